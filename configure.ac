@@ -1,0 +1,42 @@
+AC_PREREQ([2.70])
+AC_INIT([settlefs], [0.1.0])
+AC_CONFIG_SRCDIR([src/cli/main.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Werror])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AC_SYS_LARGEFILE
+AM_PROG_AR
+AC_PROG_RANLIB
+AC_PROG_SED
+PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
+
+AC_DEFINE([FUSE_USE_VERSION], [312], [The version of libfuse's interface that the source uses.])
+PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.14])
+PKG_CHECK_MODULES([LIBRARY], [libpcre2-8 jansson >= 2.11 sqlite3 >= 3.20 zlib libzstd >= 1.4])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+PKG_CHECK_EXISTS([fuse3 >= 3.17], [passthrough=yes], [passthrough="no (needs libfuse 3.17)"])
+AC_CHECK_FUNCS([closefrom], [], [AC_MSG_ERROR([settlefs needs glibc 2.34 or later])])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wmissing-prototypes -Wvla -Wundef"
+WARNING_CFLAGS="$WARNING_CFLAGS -Wstrict-prototypes -Wwrite-strings -Wpointer-arith"
+AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
+AC_SUBST([WARNING_CFLAGS])
+
+AC_ARG_WITH([systemdsystemunitdir],
+  [AS_HELP_STRING([--with-systemdsystemunitdir=DIR],
+    [where the systemd unit goes @<:@PREFIX/lib/systemd/system@:>@])],
+  [], [with_systemdsystemunitdir='${prefix}/lib/systemd/system'])
+AC_SUBST([systemdsystemunitdir], [$with_systemdsystemunitdir])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AC_MSG_NOTICE([kernel passthrough: $passthrough])
+AC_MSG_NOTICE([unit tests (cmocka): $have_cmocka])

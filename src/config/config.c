@@ -1,0 +1,222 @@
+#include "config/config.h"
+
+#include "base/files.h"
+#include "base/text.h"
+#include "config/document.h"
+
+enum { MOST_SECTIONS = 1000, MOST_IGNORED_NAMED = 20 };
+
+struct loader {
+    struct config *config;
+    struct report *report;
+    struct strings ignored;
+};
+
+static void refuse_scope(struct loader *loader, enum key key, const char *origin)
+{
+    unsigned scopes = key_table[key].scopes;
+    const char *where = !(scopes & IN_TOP) ? "in one of the rules"
+                        : scopes & IN_RULE ? "at the top level or in one of the rules"
+                        : scopes & IN_SINK ? "at the top level or in one of the sinks"
+                                           : "at the top level";
+    report_add(&loader->report->errors, "%s: not allowed here; it belongs %s", origin, where);
+}
+
+static void set_unknown(struct loader *loader, struct settings *settings, unsigned scope,
+                        const char *name, const json_t *json, const char *origin)
+{
+    bool for_plugin = text_starts_with(name, PLUGIN_KEY_PREFIX) && scope != IN_SINK;
+    bool comment = name[0] == '#' || name[0] == '$' || name[0] == '_' || name[0] == '/';
+    enum key meant = for_plugin || comment ? KEY_COUNT : key_meant(name);
+    AUTO_FREE char *as_namespace = xasprintf("%s.", name);
+    if (json_is_object(json) && !for_plugin && key_in_own_namespace(as_namespace)) {
+        report_add(&loader->report->errors, "%s: keys are flat; write \"%s.KEY\": VALUE", origin,
+                   name);
+    } else if (meant != KEY_COUNT) {
+        report_add(&loader->report->errors, "%s: unknown key; did you mean %s?", origin,
+                   key_table[meant].name);
+    } else if (scope != IN_TOP && !for_plugin && !comment) {
+        report_add(&loader->report->errors, "%s: unknown key; `settlefs --help` lists the keys",
+                   origin);
+    } else if (!comment) {
+        AUTO_FREE char *text = value_text_of(json);
+        json_put(settings->extras, name, json_text(text));
+        if (!for_plugin && loader->ignored.count <= MOST_IGNORED_NAMED)
+            strings_add(&loader->ignored,
+                        loader->ignored.count < MOST_IGNORED_NAMED ? name : "and more");
+    }
+}
+
+static bool is_section_key(enum key key)
+{
+    return key == KEY_RULES || key == KEY_SINKS;
+}
+
+static void set_key(struct loader *loader, struct settings *settings, unsigned scope,
+                    const char *name, const json_t *json, const char *place)
+{
+    AUTO_FREE char *origin = xasprintf("%s%s", place, name);
+    struct error error;
+    enum key key = key_find(name);
+    if (key == KEY_COUNT)
+        set_unknown(loader, settings, scope, name, json, origin);
+    else if (!(key_table[key].scopes & scope))
+        refuse_scope(loader, key, origin);
+    else if (is_section_key(key))
+        return;
+    else if (value_parse(&settings->values[key], key, json, &error) < 0)
+        report_add(&loader->report->errors, "%s: %s", origin, error.message);
+    else
+        settings->values[key].origin = xstrdup(origin);
+}
+
+static void set_keys(struct loader *loader, struct settings *settings, unsigned scope,
+                     json_t *object, const char *place)
+{
+    const char *name = NULL;
+    json_t *json = NULL;
+    json_object_foreach (object, name, json)
+        set_key(loader, settings, scope, name, json, place);
+}
+
+static struct settings *load_section(struct loader *loader, unsigned scope, json_t *object,
+                                     const char *place)
+{
+    struct settings *settings = settings_new(loader->config->top, place);
+    if (json_is_object(object))
+        set_keys(loader, settings, scope, object, place);
+    else
+        report_add(&loader->report->errors, "%sexpected an object of keys", place);
+    return settings;
+}
+
+static void load_rules(struct loader *loader, json_t *rules, const char *place)
+{
+    if (!json_is_array(rules) || json_array_size(rules) > MOST_SECTIONS) {
+        report_add(&loader->report->errors,
+                   "%srules: expected a list of up to %d, such as [{\"match\": \"*.log\", ...}]",
+                   place, MOST_SECTIONS);
+        return;
+    }
+    for (size_t i = 0; i < json_array_size(rules); i++) {
+        AUTO_FREE char *rule_place = xasprintf("%srules[%zu]: ", place, i);
+        struct settings *rule = load_section(loader, IN_RULE, json_array_get(rules, i), rule_place);
+        const char *glob = settings_text(rule, KEY_MATCH);
+        if (!glob)
+            settings_complain(rule, KEY_MATCH, &loader->report->errors,
+                              "missing; give a glob such as \"nginx/*.log\"");
+        else if (glob[0] == '!')
+            settings_complain(rule, KEY_MATCH, &loader->report->errors,
+                              "! is not supported; the first match wins, so put the exception in "
+                              "an earlier rule");
+        else if (text_starts_with(glob, "./"))
+            settings_complain(rule, KEY_MATCH, &loader->report->errors,
+                              "a glob that starts with ./ matches nothing; write \"%s\"", glob + 1);
+        ARRAY_PUSH(&loader->config->rules, rule);
+    }
+}
+
+static void load_sinks(struct loader *loader, json_t *sinks, const char *place)
+{
+    if (!json_is_object(sinks) || json_object_size(sinks) > MOST_SECTIONS) {
+        report_add(&loader->report->errors,
+                   "%ssinks: expected an object of up to %d, such as {\"web\": {...}}", place,
+                   MOST_SECTIONS);
+        return;
+    }
+    const char *name = NULL;
+    json_t *keys = NULL;
+    json_object_foreach (sinks, name, keys) {
+        AUTO_FREE char *sink_place = xasprintf("%ssinks.%s: ", place, name);
+        struct settings *sink = load_section(loader, IN_SINK, keys, sink_place);
+        sink->name = xstrdup(name);
+        if (!is_plain_name(name))
+            report_add(&loader->report->errors,
+                       "%sa sink is named like a directory: no slash, and 255 bytes at most",
+                       sink_place);
+        ARRAY_PUSH(&loader->config->sinks, sink);
+    }
+}
+
+/* In a .properties file or after -o, rules and sinks are JSON inside a string. */
+static json_t *section_json(json_t *from_file, json_t *from_options, const char *key)
+{
+    json_t *json =
+        json_object_get(json_object_get(from_options, key) ? from_options : from_file, key);
+    json_t *parsed = json_is_string(json)
+                         ? json_loads(json_string_value(json), JSON_REJECT_DUPLICATES, NULL)
+                         : NULL;
+    return parsed ? parsed : json_incref(json);
+}
+
+static json_t *overrides_object(const struct strings *overrides, struct report *report)
+{
+    json_t *object = json_object();
+    for (size_t i = 0; overrides && i < overrides->count; i++) {
+        const char *setting = overrides->items[i];
+        size_t length = strcspn(setting, "=");
+        AUTO_FREE char *name = xmemdup(setting, length);
+        json_t *value = setting[length] ? json_string(setting + length + 1) : NULL;
+        if (value)
+            json_put(object, name, value);
+        else
+            report_add(&report->errors, "-o %s: expected KEY=VALUE, in UTF-8", name);
+    }
+    return object;
+}
+
+struct config *config_from(const char *path, json_t *document, const struct strings *overrides,
+                           struct report *report)
+{
+    struct config *config = NEW(struct config);
+    struct loader loader = {.config = config, .report = report};
+    AUTO_FREE char *place = path ? xasprintf("%s: ", path) : xstrdup("");
+    AUTO_FREE char *folder = path_directory(path ? path : "");
+    if (path_resolve(folder, &config->folder) < 0)
+        config->folder = xstrdup(folder);
+    config->defaults = settings_new_defaults();
+    config->top = settings_new(config->defaults, place);
+
+    json_auto_t *options = overrides_object(overrides, report);
+    json_auto_t *rules = section_json(document, options, "rules");
+    json_auto_t *sinks = section_json(document, options, "sinks");
+    set_keys(&loader, config->top, IN_TOP, document, place);
+    set_keys(&loader, config->top, IN_TOP, options, "-o ");
+    if (rules)
+        load_rules(&loader, rules, place);
+    if (sinks)
+        load_sinks(&loader, sinks, place);
+    if (loader.ignored.count > 0) {
+        AUTO_FREE char *names = strings_join(&loader.ignored, ", ");
+        report_add(&report->notices, "%signoring keys of other programs: %s", place, names);
+    }
+    strings_free(&loader.ignored);
+    return config;
+}
+
+struct config *config_load(const char *path, const struct strings *overrides, struct report *report)
+{
+    json_auto_t *document = path ? document_read(path, report) : NULL;
+    return config_from(path, document, overrides, report);
+}
+
+void config_free(struct config *config)
+{
+    if (!config)
+        return;
+    for (size_t i = 0; i < config->rules.count; i++)
+        settings_free(config->rules.items[i]);
+    for (size_t i = 0; i < config->sinks.count; i++)
+        settings_free(config->sinks.items[i]);
+    free(config->rules.items);
+    free(config->sinks.items);
+    settings_free(config->top);
+    settings_free(config->defaults);
+    free(config->folder);
+    free(config);
+}
+
+char *config_path(const struct config *config, const char *path)
+{
+    return path_join(path[0] == '/' ? "" : config->folder, path);
+}

@@ -1,0 +1,22 @@
+/* A whole configuration: a file, and the keys given with -o on top of it. */
+#pragma once
+
+#include "config/settings.h"
+
+struct config {
+    struct settings *defaults, *top;
+    ARRAY(struct settings *) rules;
+    ARRAY(struct settings *) sinks;
+    char *folder; /* of the file, against which a relative plug-in or program is found */
+};
+
+/* `path` may be NULL; `overrides` are KEY=VALUE. What is wrong is reported and left at its
+ * default, so that further checks can go on. */
+NEVER_NULL struct config *config_load(const char *path, const struct strings *overrides,
+                                      struct report *report);
+/* The same from a parsed file. */
+NEVER_NULL struct config *config_from(const char *path, json_t *document,
+                                      const struct strings *overrides, struct report *report);
+void config_free(struct config *config);
+/* Makes a path that is written in the configuration absolute. */
+NEVER_NULL char *config_path(const struct config *config, const char *path);

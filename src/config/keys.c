@@ -1,0 +1,177 @@
+#include "config/keys.h"
+
+#include <ctype.h>
+
+#include "base/text.h"
+
+#define RULE_KEY (IN_TOP | IN_RULE)
+#define SINK_KEY (IN_TOP | IN_SINK)
+#define CHOICES(...)                                                                               \
+    .choices = (const char *const[])                                                               \
+    {                                                                                              \
+        __VA_ARGS__, NULL                                                                          \
+    }
+
+/* clang-format off */
+const struct key_info key_table[KEY_COUNT] = {
+    [KEY_STRATEGY] = {"fs.completion.strategy.class", TYPE_TEXT, RULE_KEY, "eof",
+        .help = "What decides that a file is finished: eof, scheduled, daily, published, idle, "
+                "closed, marker, superseded, all, any, a File Pulse class name, or a plug-in."},
+    [KEY_STRATEGIES] = {"completion.strategies", TYPE_LIST, RULE_KEY, NULL,
+        .help = "The strategies that all or any combines."},
+    [KEY_PERIOD] = {"completion.schedule.period", TYPE_CHOICE, RULE_KEY, "DAILY",
+        .help = "The stretch of time that one file covers.",
+        CHOICES("HOURLY", "DAILY", "WEEKLY", "MONTHLY")},
+    [KEY_SCHEDULE_TIME] = {"completion.schedule.time", TYPE_TIME_OF_DAY, RULE_KEY, "00:01:00",
+        .help = "The time on the first day after the period at which a file completes. For "
+                "HOURLY, that long after the hour ends."},
+    [KEY_DATE_PATTERN] = {"completion.schedule.date.pattern", TYPE_REGEX, RULE_KEY,
+        ".*?(\\d{4}-\\d{2}-\\d{2}).*",
+        .help = "Its one group is the date. It must match the whole name or, failing that, the "
+                "whole path with a leading slash."},
+    [KEY_DATE_FORMAT] = {"completion.schedule.date.format", TYPE_DATE_PATTERN, RULE_KEY,
+        "yyyy-MM-dd",
+        .help = "How that date is written."},
+    [KEY_WEEK_START] = {"completion.schedule.week.start.day", TYPE_CHOICE, RULE_KEY, "MONDAY",
+        .help = "The first day of a week.",
+        CHOICES("MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY", "SUNDAY")},
+    [KEY_WEEK_MIN_DAYS] = {"completion.schedule.week.min.days", TYPE_COUNT, RULE_KEY, NULL,
+        .help = "The days of a new year that its week 1 must hold. Unless set, 4 if weeks start "
+                "on Monday, else 1.",
+        .lowest = 1, .highest = 7},
+    [KEY_DAILY_TIME] = {"daily.completion.schedule.time", TYPE_TIME_OF_DAY, RULE_KEY, NULL,
+        .help = "An old name of completion.schedule.time, which wins over it."},
+    [KEY_DAILY_PATTERN] = {"daily.completion.schedule.date.pattern", TYPE_REGEX, RULE_KEY, NULL,
+        .help = "An old name of completion.schedule.date.pattern, which wins over it."},
+    [KEY_DAILY_FORMAT] = {"daily.completion.schedule.date.format", TYPE_DATE_PATTERN, RULE_KEY,
+        NULL,
+        .help = "An old name of completion.schedule.date.format, which wins over it."},
+    [KEY_IDLE_TIMEOUT] = {"completion.idle.timeout", TYPE_DURATION, RULE_KEY, "60s",
+        .help = "How long a file must stay unmodified, for idle."},
+    [KEY_MARKER_NAME] = {"completion.marker.name", TYPE_NAME_TEMPLATE, RULE_KEY,
+        "${file:name()}.done",
+        .help = "The name that must exist beside a file, for marker."},
+    [KEY_SERIES_PATTERN] = {"completion.series.pattern", TYPE_REGEX, RULE_KEY, NULL,
+        .help = "Searched in a name, its one group splits a directory into series, for "
+                "superseded."},
+    [KEY_READER_USERS] = {"completion.reader.users", TYPE_LIST, RULE_KEY, NULL,
+        .help = "The users, by name or number, whose reads move the offset. Unless set, all."},
+    [KEY_ON_COMPLETED] = {"on.completed", TYPE_COMMAND, RULE_KEY, NULL,
+        .help = "A program and its arguments, run with the path of each completed file."},
+    [KEY_ON_COMPLETED_TIMEOUT] = {"on.completed.timeout", TYPE_DURATION, RULE_KEY, "1h",
+        .help = "After this long, that program is killed and tried again later. 0 is off.",
+        .lowest = -1},
+    [KEY_MATCH] = {"match", TYPE_TEXT, IN_RULE, NULL,
+        .help = "The paths that a rule is for, as a gitignore glob."},
+    [KEY_DIRECTORY_TEMPLATE] = {"sink.directory.template", TYPE_DIRECTORY_TEMPLATE, SINK_KEY,
+        "out/${file:dir()}/${YYYY()}-${MM()}-${DD()}-${hh()}",
+        .help = "Where records go: below the source, or an absolute path. With no variable and "
+                "no final slash, it names one output file."},
+    [KEY_PREFIX] = {"sink.files.prefix", TYPE_NAME_TEMPLATE, SINK_KEY, "${file:stem()}",
+        .help = "The start of an output file's name."},
+    [KEY_SUFFIX] = {"sink.files.suffix", TYPE_NAME_TEMPLATE, SINK_KEY, "${file:extension()}",
+        .help = "The end of that name. It gets a leading dot if it has none."},
+    [KEY_TIME_BASIS] = {"sink.time.basis", TYPE_TIME_BASIS, SINK_KEY, "${time:now()}",
+        .help = "A record's time: its arrival, one of its fields, or an attribute."},
+    [KEY_TIME_FORMAT] = {"sink.time.format", TYPE_DATE_PATTERN, SINK_KEY, NULL,
+        .help = "How that time is written. Unless set, ISO 8601, epoch times and the usual "
+                "spellings with a month's name are recognised."},
+    [KEY_TIME_ZONE] = {"sink.time.zone", TYPE_OFFSET, SINK_KEY, "local",
+        .help = "The zone of directories, and of record times that name none."},
+    [KEY_LATE_LIMIT] = {"sink.late.record.time.limit", TYPE_DURATION, SINK_KEY, "3600",
+        .help = "How long an output file stays open after its window has ended."},
+    [KEY_LATE_ACTION] = {"sink.late.record.action", TYPE_CHOICE, SINK_KEY, "divert",
+        .help = "Whether a late record goes to the late directory or to its own.",
+        CHOICES("divert", "accept")},
+    [KEY_LATE_TEMPLATE] = {"sink.late.directory.template", TYPE_DIRECTORY_TEMPLATE, SINK_KEY,
+        "late/${YYYY()}-${MM()}-${DD()}",
+        .help = "Where late records go, by arrival time."},
+    [KEY_ERROR_TEMPLATE] = {"sink.error.directory.template", TYPE_DIRECTORY_TEMPLATE, SINK_KEY,
+        "errors/${YYYY()}-${MM()}-${DD()}",
+        .help = "Where whatever cannot be routed goes, by arrival time."},
+    [KEY_MAX_RECORDS] = {"sink.max.records", TYPE_COUNT, SINK_KEY, "0",
+        .help = "An output file closes with this many records. 0 is off.",
+        .lowest = -1},
+    [KEY_MAX_FILE_SIZE] = {"sink.max.file.size", TYPE_SIZE, SINK_KEY, "0",
+        .help = "An output file closes rather than grow past this. 0 is off.",
+        .lowest = -1},
+    [KEY_SINK_IDLE_TIMEOUT] = {"sink.idle.timeout", TYPE_DURATION, SINK_KEY, "0",
+        .help = "An output file closes this long after its last record. 0 is off.",
+        .lowest = -1},
+    [KEY_PUBLISH_ON_CLOSE] = {"sink.publish.on.close", TYPE_CHOICE, SINK_KEY, "auto",
+        .help = "Whether output files close with their last writer. Under auto they do, unless "
+                "it was appending.",
+        CHOICES("auto", "always", "never")},
+    [KEY_DATA_FORMAT] = {"sink.data.format", TYPE_CHOICE, SINK_KEY, NULL,
+        .help = "How bytes are cut into records. Unless set, text; or json if a field is used "
+                "and no pattern is set.",
+        CHOICES("text", "json", "delimited", "whole_file")},
+    [KEY_RECORD_PATTERN] = {"sink.record.pattern", TYPE_REGEX, SINK_KEY, NULL,
+        .help = "Searched in a text record, its named groups are the fields."},
+    [KEY_START_PATTERN] = {"sink.record.start.pattern", TYPE_REGEX, SINK_KEY, NULL,
+        .help = "Lines in which this is not found belong to the record before."},
+    [KEY_COMPRESSION] = {"sink.compression", TYPE_CHOICE, SINK_KEY, "none",
+        .help = "Applied when an output file closes. Its name gains .gz or .zst.",
+        CHOICES("none", "gzip", "zstd")},
+    [KEY_SUCCESS_MARKER] = {"sink.success.marker", TYPE_TEXT, SINK_KEY, NULL,
+        .help = "An empty file of this name is made in a directory once its deadline has passed "
+                "and its files are final."},
+    [KEY_DESTINATION] = {"sink.destination", TYPE_TEXT, SINK_KEY, "local",
+        .help = "local, hdfs://HOST:PORT/PATH, abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH "
+                "or rclone:REMOTE:PATH."},
+    [KEY_SPOOL_MAX_SIZE] = {"sink.spool.max.size", TYPE_SIZE, IN_TOP, "10GiB",
+        .help = "With this much waiting for remote stores, writers get ENOSPC. 0 is off.",
+        .lowest = -1},
+    [KEY_TRANSFERS] = {"sink.spool.transfers", TYPE_COUNT, IN_TOP, "8",
+        .help = "How many files are delivered at once.",
+        .lowest = 1, .highest = 64},
+    [KEY_MAX_OPEN_FILES] = {"sink.max.open.files", TYPE_COUNT, IN_TOP, "20000",
+        .help = "With more output files open than this, the one written longest ago closes early.",
+        .lowest = 1, .highest = 1000000},
+    [KEY_TIMEZONE] = {"timezone", TYPE_ZONE_NAME, IN_TOP, NULL,
+        .help = "The local time zone. Unless set, that of TZ or of the system."},
+    [KEY_RULES] = {"rules", TYPE_RULES, IN_TOP, NULL,
+        .help = "Completion settings by path. The first match wins, and inherits from the top "
+                "level."},
+    [KEY_SINKS] = {"sinks", TYPE_SINKS, IN_TOP, NULL,
+        .help = "Sink settings for the directories of these names in the sink. They inherit from "
+                "the top level."},
+};
+/* clang-format on */
+
+enum key key_find(const char *name)
+{
+    enum key key = 0;
+    while (key < KEY_COUNT && !text_equals(key_table[key].name, name))
+        key++;
+    return key;
+}
+
+bool key_in_own_namespace(const char *name)
+{
+    static const char *const prefixes[] = {"completion.", "sink.", "daily.completion.",
+                                           "fs.completion.", "on.completed"};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (text_starts_with(name, prefixes[i]))
+            return true;
+    return false;
+}
+
+enum key key_meant(const char *name)
+{
+    struct slice trimmed = slice_trim(slice_of(name));
+    AUTO_FREE char *plain = xmemdup(trimmed.data, MIN(trimmed.size, 100));
+    for (char *c = plain; *c; c++)
+        *c = (char)(*c == '_' || *c == '-' ? '.' : tolower((unsigned char)*c));
+    enum key nearest = KEY_COUNT;
+    size_t least = SIZE_MAX;
+    for (enum key key = 0; key < KEY_COUNT; key++) {
+        size_t distance = text_distance(plain, key_table[key].name);
+        if (distance < least) {
+            least = distance;
+            nearest = key;
+        }
+    }
+    size_t slips = strlen(plain) < 8 ? 1 : 2;
+    return least <= slips || key_in_own_namespace(plain) ? nearest : KEY_COUNT;
+}

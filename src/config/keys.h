@@ -1,0 +1,103 @@
+/* The one table of configuration keys, behind parsing, checking, --help and the schema. */
+#pragma once
+
+#include <stdbool.h>
+
+enum key {
+    KEY_STRATEGY,
+    KEY_STRATEGIES,
+    KEY_PERIOD,
+    KEY_SCHEDULE_TIME,
+    KEY_DATE_PATTERN,
+    KEY_DATE_FORMAT,
+    KEY_WEEK_START,
+    KEY_WEEK_MIN_DAYS,
+    KEY_DAILY_TIME,
+    KEY_DAILY_PATTERN,
+    KEY_DAILY_FORMAT,
+    KEY_IDLE_TIMEOUT,
+    KEY_MARKER_NAME,
+    KEY_SERIES_PATTERN,
+    KEY_READER_USERS,
+    KEY_ON_COMPLETED,
+    KEY_ON_COMPLETED_TIMEOUT,
+    KEY_MATCH,
+    KEY_DIRECTORY_TEMPLATE,
+    KEY_PREFIX,
+    KEY_SUFFIX,
+    KEY_TIME_BASIS,
+    KEY_TIME_FORMAT,
+    KEY_TIME_ZONE,
+    KEY_LATE_LIMIT,
+    KEY_LATE_ACTION,
+    KEY_LATE_TEMPLATE,
+    KEY_ERROR_TEMPLATE,
+    KEY_MAX_RECORDS,
+    KEY_MAX_FILE_SIZE,
+    KEY_SINK_IDLE_TIMEOUT,
+    KEY_PUBLISH_ON_CLOSE,
+    KEY_DATA_FORMAT,
+    KEY_RECORD_PATTERN,
+    KEY_START_PATTERN,
+    KEY_COMPRESSION,
+    KEY_SUCCESS_MARKER,
+    KEY_DESTINATION,
+    KEY_SPOOL_MAX_SIZE,
+    KEY_TRANSFERS,
+    KEY_MAX_OPEN_FILES,
+    KEY_TIMEZONE,
+    KEY_RULES,
+    KEY_SINKS,
+    KEY_COUNT,
+};
+
+enum key_type {
+    TYPE_TEXT,
+    TYPE_LIST,    /* an array, or text with commas */
+    TYPE_COMMAND, /* an array, or a program alone */
+    TYPE_CHOICE,
+    TYPE_COUNT,
+    TYPE_DURATION,
+    TYPE_SIZE,
+    TYPE_TIME_OF_DAY,
+    TYPE_REGEX,
+    TYPE_DATE_PATTERN,
+    TYPE_DIRECTORY_TEMPLATE,
+    TYPE_NAME_TEMPLATE,
+    TYPE_TIME_BASIS,
+    TYPE_OFFSET,
+    TYPE_ZONE_NAME,
+    TYPE_RULES,
+    TYPE_SINKS,
+};
+
+/* Where a key may stand. */
+enum key_scope { IN_TOP = 1, IN_RULE = 2, IN_SINK = 4 };
+
+struct key_info {
+    const char *name;
+    enum key_type type;
+    unsigned scopes;
+    const char *fallback; /* the default; NULL if there is none */
+    const char *help;
+    const char *const *choices; /* TYPE_CHOICE, in the order of its enum */
+    long lowest, highest;       /* numbers; 0 as the highest means no limit */
+};
+
+enum late_action { LATE_DIVERT, LATE_ACCEPT };
+enum publish_on_close { PUBLISH_AUTO, PUBLISH_ALWAYS, PUBLISH_NEVER };
+enum data_format { FORMAT_TEXT, FORMAT_JSON, FORMAT_DELIMITED, FORMAT_WHOLE_FILE };
+/* Stored in the state database. */
+enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_ZSTD };
+
+/* Keys below this are a plug-in's own. */
+#define PLUGIN_KEY_PREFIX "completion.plugin."
+
+extern const struct key_info key_table[KEY_COUNT];
+
+/* Each returns KEY_COUNT if there is no such key. */
+enum key key_find(const char *name);
+/* The key that `name` was evidently meant to be, or else the nearest if `name` is in one of
+ * settlefs's own namespaces. */
+enum key key_meant(const char *name);
+bool key_in_own_namespace(const char *name);

@@ -1,0 +1,34 @@
+#include "config/report.h"
+
+#include "base/log.h"
+
+enum { MOST_LINES = 200 };
+
+void report_add(struct strings *lines, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *line = xvasprintf(format, arguments);
+    va_end(arguments);
+    strings_intern(lines, lines->count < MOST_LINES ? line : "and more");
+}
+
+bool report_finish(struct report *report)
+{
+    for (size_t i = 0; i < report->notices.count; i++)
+        log_notice("%s", report->notices.items[i]);
+    for (size_t i = 0; i < report->warnings.count; i++)
+        log_warning("%s", report->warnings.items[i]);
+    for (size_t i = 0; i < report->errors.count; i++)
+        log_error("%s", report->errors.items[i]);
+    bool clean = report->errors.count == 0;
+    report_free(report);
+    return clean;
+}
+
+void report_free(struct report *report)
+{
+    strings_free(&report->errors);
+    strings_free(&report->warnings);
+    strings_free(&report->notices);
+}

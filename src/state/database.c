@@ -1,0 +1,249 @@
+#include "state/database.h"
+
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "state/schema.h"
+
+struct prepared {
+    const char *sql;
+    sqlite3_stmt *statement;
+};
+
+struct database {
+    pthread_mutex_t lock; /* recursive, for transactions */
+    sqlite3 *handle;
+    char *path;
+    int log_fd; /* the write-ahead log, on which SQLite holds no lock that closing could drop */
+    ARRAY(struct prepared) prepared;
+    struct log_limit failures;
+};
+
+static int failure(struct database *database, int code)
+{
+    int cause = sqlite3_system_errno(database->handle);
+    log_limited(&database->failures, "%s: %s", database->path, sqlite3_errmsg(database->handle));
+    return (code & 0xff) == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT ? -ENOSPC : -EIO;
+}
+
+static int prepare(struct database *database, const char *sql, sqlite3_stmt **statement)
+{
+    for (size_t i = 0; i < database->prepared.count; i++) {
+        *statement = database->prepared.items[i].statement;
+        if (database->prepared.items[i].sql == sql)
+            return SQLITE_OK;
+    }
+    int code =
+        sqlite3_prepare_v3(database->handle, sql, -1, SQLITE_PREPARE_PERSISTENT, statement, NULL);
+    if (code == SQLITE_OK)
+        ARRAY_PUSH(&database->prepared, (struct prepared){sql, *statement});
+    return code;
+}
+
+static int bind(sqlite3_stmt *statement, const struct parameter *parameters)
+{
+    int code = SQLITE_OK;
+    for (int i = 0; code == SQLITE_OK && parameters && parameters[i].kind != PARAMETER_END; i++) {
+        const struct parameter *parameter = &parameters[i];
+        code = parameter->kind == PARAMETER_INTEGER
+                   ? sqlite3_bind_int64(statement, i + 1, parameter->integer)
+                   : sqlite3_bind_blob64(statement, i + 1, parameter->bytes.data,
+                                         parameter->bytes.size, SQLITE_STATIC);
+    }
+    return code;
+}
+
+int database_query(struct database *database, const char *sql, const struct parameter *parameters,
+                   row_reader *reader, void *context)
+{
+    GUARD(&database->lock);
+    sqlite3_stmt *statement = NULL;
+    int code = prepare(database, sql, &statement);
+    if (code == SQLITE_OK)
+        code = bind(statement, parameters);
+    while (code == SQLITE_OK || code == SQLITE_ROW) {
+        code = sqlite3_step(statement);
+        if (code == SQLITE_ROW && reader)
+            reader(statement, context);
+    }
+    int result = code == SQLITE_DONE ? 0 : failure(database, code);
+    (void)sqlite3_reset(statement); /* only repeats the step's result */
+    return result;
+}
+
+int database_run(struct database *database, const char *sql, const struct parameter *parameters)
+{
+    return database_query(database, sql, parameters, NULL, NULL);
+}
+
+int database_begin(struct database *database)
+{
+    mutex_lock(&database->lock);
+    return database_run(database, "BEGIN IMMEDIATE", NULL);
+}
+
+int database_end(struct database *database, int result)
+{
+    if (result == 0)
+        result = database_run(database, "COMMIT", NULL);
+    /* After some failures SQLite has rolled back by itself. */
+    if (!sqlite3_get_autocommit(database->handle))
+        (void)database_run(database, "ROLLBACK", NULL);
+    mutex_unlock(&database->lock);
+    return result;
+}
+
+/* What synchronous=FULL would do at every commit; here without the lock, so no one waits. */
+int database_sync(struct database *database)
+{
+    return checked(fdatasync(database->log_fd));
+}
+
+struct slice column_bytes(sqlite3_stmt *row, int column)
+{
+    const char *data = sqlite3_column_blob(row, column);
+    return (struct slice){data ? data : "", (size_t)sqlite3_column_bytes(row, column)};
+}
+
+char *column_text(sqlite3_stmt *row, int column)
+{
+    if (sqlite3_column_type(row, column) == SQLITE_NULL)
+        return NULL;
+    struct slice bytes = column_bytes(row, column);
+    return xmemdup(bytes.data, bytes.size);
+}
+
+static int keep_first_cell(void *context, int count, char **cells, char **names UNUSED)
+{
+    char **first = context;
+    if (!*first && count > 0 && cells[0])
+        *first = xstrdup(cells[0]);
+    return 0;
+}
+
+/* For setting up: the first cell of the answer, or NULL. */
+static char *ask(struct database *database, const char *sql)
+{
+    char *answer = NULL;
+    if (sqlite3_exec(database->handle, sql, keep_first_cell, &answer, NULL) != SQLITE_OK)
+        replace_string(&answer, NULL);
+    return answer;
+}
+
+static int refuse_damaged(struct database *database, const char *cause, struct error *error)
+{
+    return FAIL(error, -EUCLEAN,
+                "the state database %s is damaged (%s). It was left untouched: restore it, or move "
+                "its folder away to start afresh",
+                database->path, cause);
+}
+
+static int refuse_unusable(struct database *database, struct error *error)
+{
+    int code = sqlite3_errcode(database->handle);
+    const char *cause = sqlite3_errmsg(database->handle);
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
+        return refuse_damaged(database, cause, error);
+    int system = sqlite3_system_errno(database->handle);
+    return FAIL(error, -EIO, "cannot use the state database %s: %s%s%s", database->path, cause,
+                system ? ": " : "", system ? error_text(-system) : "");
+}
+
+/* Reads only. Returns the format's version; 0 for an empty database. */
+static int inspect(struct database *database, struct error *error)
+{
+    AUTO_FREE char *application = ask(database, "PRAGMA application_id");
+    AUTO_FREE char *version_text = application ? ask(database, "PRAGMA user_version") : NULL;
+    if (!version_text)
+        return refuse_unusable(database, error);
+    int version = (int)strtol(version_text, NULL, 10);
+    if (version > schema_version)
+        return FAIL(error, -EPROTO,
+                    "the state database %s has format %d, which is newer than this settlefs knows "
+                    "(%d). It was left untouched: upgrade settlefs",
+                    database->path, version, schema_version);
+    AUTO_FREE char *tables = ask(database, "SELECT count(*) FROM sqlite_master");
+    AUTO_FREE char *soundness = tables ? ask(database, "PRAGMA quick_check(1)") : NULL;
+    if (!soundness)
+        return refuse_unusable(database, error);
+    if (!text_equals(soundness, "ok"))
+        return refuse_damaged(database, soundness, error);
+    bool empty = version == 0 && text_equals(tables, "0");
+    if (!empty && (version < 1 || strtol(application, NULL, 10) != SCHEMA_APPLICATION_ID))
+        return refuse_damaged(database, "it is not settlefs's", error);
+    return version;
+}
+
+static int migrate(struct database *database, int version, struct error *error)
+{
+    AUTO_BUFFER struct buffer script = {0};
+    buffer_add_text(
+        &script,
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
+        "PRAGMA journal_size_limit = 8388608; BEGIN IMMEDIATE;");
+    for (; version < schema_version; version++)
+        buffer_add_text(&script, schema_steps[version]);
+    /* Also when nothing has changed: this first commit makes and syncs the log. */
+    buffer_printf(&script, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT;",
+                  SCHEMA_APPLICATION_ID, schema_version);
+    if (sqlite3_exec(database->handle, buffer_text(&script), NULL, NULL, NULL) != SQLITE_OK)
+        return refuse_unusable(database, error);
+    AUTO_FREE char *log_path = xasprintf("%s-wal", database->path);
+    database->log_fd = checked_fd(open(log_path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW));
+    return database->log_fd < 0 ? FAIL_CODE(error, database->log_fd, "cannot open %s", log_path)
+                                : 0;
+}
+
+static int connect_to(struct database *database, struct error *error)
+{
+    /* Made here, since SQLite would let everyone read it. */
+    int fd = checked_fd(open(database->path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+    if (fd < 0)
+        return FAIL_CODE(error, fd, "cannot open the state database %s", database->path);
+    close_fd(&fd);
+    /* No checkpoint on closing until the file is known to be sound. */
+    if (sqlite3_open_v2(database->path, &database->handle,
+                        SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK ||
+        sqlite3_db_config(database->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL) !=
+            SQLITE_OK ||
+        sqlite3_busy_timeout(database->handle, 5000) != SQLITE_OK)
+        return refuse_unusable(database, error);
+    int version = inspect(database, error);
+    if (version < 0)
+        return version;
+    if (sqlite3_db_config(database->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL) != SQLITE_OK)
+        return refuse_unusable(database, error);
+    return migrate(database, version, error);
+}
+
+int database_open(const char *path, struct database **database, struct error *error)
+{
+    struct database *made = NEW(struct database);
+    made->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    made->path = xstrdup(path);
+    made->log_fd = -1;
+    int result = connect_to(made, error);
+    if (result < 0)
+        database_close(made);
+    else
+        *database = made;
+    return result;
+}
+
+void database_close(struct database *database)
+{
+    if (!database)
+        return;
+    for (size_t i = 0; i < database->prepared.count; i++)
+        (void)sqlite3_finalize(database->prepared.items[i].statement);
+    int code = sqlite3_close(database->handle);
+    if (code != SQLITE_OK)
+        (void)failure(database, code);
+    close_fd(&database->log_fd);
+    free(database->prepared.items);
+    free(database->path);
+    free(database);
+}

@@ -1,0 +1,49 @@
+/* The state folder's SQLite database. Any thread may call; calls take turns.
+ * A commit survives kill -9 at once, and power loss after database_sync. */
+#pragma once
+
+#include <sqlite3.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct database;
+
+/* Leaves a damaged, foreign or newer database as it is. */
+int database_open(const char *path, struct database **database, struct error *error);
+void database_close(struct database *database);
+
+/* A statement's parameter. */
+struct parameter {
+    enum { PARAMETER_END, PARAMETER_INTEGER, PARAMETER_BYTES } kind;
+    int64_t integer;
+    struct slice bytes; /* no data is NULL */
+};
+
+#define INTEGER(value) ((struct parameter){.kind = PARAMETER_INTEGER, .integer = (int64_t)(value)})
+#define BYTES(value) ((struct parameter){.kind = PARAMETER_BYTES, .bytes = (value)})
+#define PARAMETERS(...) ((const struct parameter[]){__VA_ARGS__, {0}})
+
+/* Paths need not be UTF-8, so text is stored as bytes. */
+static inline struct parameter TEXT(const char *text) {
+    return BYTES(text ? slice_of(text) : (struct slice){0});
+}
+
+typedef void
+row_reader(sqlite3_stmt *row, void *context);
+
+/* `sql` must be a literal: it is prepared once, and known again by its address. */
+int database_query(struct database *database, const char *sql, const struct parameter *parameters,
+                   row_reader *reader, void *context);
+int database_run(struct database *database, const char *sql, const struct parameter *parameters);
+
+/* Keeps other threads out until database_end, which must follow whatever this returns. */
+int database_begin(struct database *database);
+/* Commits if `result` is 0, or else rolls back. Returns the first failure. */
+int database_end(struct database *database, int result);
+int database_sync(struct database *database);
+
+struct slice column_bytes(sqlite3_stmt *row, int column);
+/* A copy; NULL for NULL. */
+char *column_text(sqlite3_stmt *row, int column);

@@ -1,0 +1,30 @@
+/* What is remembered of a source file. */
+#pragma once
+
+#include "base/files.h"
+#include "state/database.h"
+
+enum override { OVERRIDE_NONE, OVERRIDE_PENDING, OVERRIDE_COMPLETED };
+
+/* Checksums of bytes that have been read; see completion/fingerprint.h. */
+struct fingerprint {
+    uint32_t samples, tail;
+};
+
+struct file_row {
+    struct file_id id;   /* the device is 0 on the source's own, whose number can change */
+    uint64_t generation; /* a hash of the kernel's file handle; 0 if there is none */
+    int64_t offset;
+    struct fingerprint fingerprint;
+    int64_t read_at;           /* NEVER if no read has counted */
+    int64_t size, modified_ns; /* the file as it was at that read */
+    int64_t changed_ns;        /* its ctime when it last matched this row; 0 to check again */
+    int64_t published_size;    /* -1 unless the sink made it */
+    uint64_t handled;          /* which completion on.completed has succeeded for; or 0 */
+    enum override override;
+};
+
+int file_rows_load(struct database *database,
+                   void (*take)(const struct file_row *row, void *context), void *context);
+int file_row_save(struct database *database, const struct file_row *row);
+int file_row_delete(struct database *database, struct file_id id);

@@ -1,0 +1,90 @@
+/* What the sink needs in order to finish its work after a crash. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "state/database.h"
+
+struct owner {
+    uid_t uid;
+    gid_t gid;
+    mode_t mode;
+};
+
+enum output_stage {
+    STAGE_OPEN,
+    STAGE_COPIED, /* its compressed or rescued copy is whole and synced, and replaces it */
+    STAGE_QUEUED, /* waits for delivery */
+    STAGE_MARKER, /* the same, for a success marker, which goes last */
+};
+
+/* An output file, from before it is made until it is final. The row owns its strings. */
+struct output_row {
+    int64_t id; /* the serial of its UUID */
+    enum output_stage stage;
+    char *directory;   /* where it is: below the source, or absolute; the spool if it is remote */
+    char *temporary;   /* its name there */
+    uint64_t identity; /* a hash of its inode number and birth time; 0 until it exists */
+    char *destination; /* NULL for local */
+    char *final_directory;
+    char *name, *other_name; /* the final name, and the one to use if that is taken */
+    int compression;         /* an enum compression */
+    bool framed;             /* it holds records, so a torn end can be cut off */
+    /* A record ends at `kept`. Past it, so does one at each line end, unless `unconfirmed`: then a
+     * write was under way that is to count as a whole or not at all. */
+    int64_t kept;
+    bool unconfirmed;
+    char *error_directory; /* for what recovery cuts off */
+    char *claimed_name;    /* the remote name that was found free and may be uploaded to */
+};
+
+int output_row_save(struct database *database, const struct output_row *row);
+int output_row_delete(struct database *database, int64_t id);
+/* In the order made. `take` takes over the row's strings. */
+int output_rows_load(struct database *database, void (*take)(struct output_row *row, void *context),
+                     void *context);
+/* The highest id there has ever been. */
+int output_rows_last_id(struct database *database, int64_t *id);
+void output_row_free(struct output_row *row);
+
+struct marker_row {
+    const char *destination; /* empty for local */
+    const char *directory, *name;
+    int64_t deadline;
+};
+
+int marker_row_save(struct database *database, const struct marker_row *row);
+int marker_row_delete(struct database *database, const struct marker_row *row);
+int marker_rows_load(struct database *database,
+                     void (*take)(const struct marker_row *row, void *context), void *context);
+
+/* Bytes that a writer has had accepted, but that do not make a whole record yet. */
+struct held_row {
+    int64_t id;
+    const char *path; /* in the sink */
+    uid_t writer;
+    struct owner owner;
+    struct slice header;
+};
+
+/* Keeps the first `kept` bytes stored before, and adds `more`. Needs a transaction. */
+int held_row_save(struct database *database, const struct held_row *row, size_t kept,
+                  struct slice more);
+/* Needs a transaction. */
+int held_row_delete(struct database *database, int64_t id);
+int held_rows_load(struct database *database,
+                   void (*take)(const struct held_row *row, void *context), void *context);
+int held_row_bytes(struct database *database, int64_t id, struct buffer *bytes);
+
+struct directory_row {
+    const char *path; /* in the sink; empty for the sink itself */
+    struct owner owner;
+    struct slice attributes; /* as sink/attributes.h packs them */
+};
+
+int directory_row_save(struct database *database, const struct directory_row *row);
+int directory_row_delete(struct database *database, const char *path);
+/* Parents come before their children. */
+int directory_rows_load(struct database *database,
+                        void (*take)(const struct directory_row *row, void *context),
+                        void *context);

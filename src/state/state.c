@@ -1,0 +1,200 @@
+#include "state/state.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <pwd.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/mounts.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "base/uuid.h"
+
+#define HANDOVER_PATIENCE MINUTE
+
+static char *state_home(void)
+{
+    const char *home = getenv("XDG_STATE_HOME");
+    if (geteuid() == 0)
+        return xstrdup("/var/lib");
+    if (home && home[0] == '/')
+        return xstrdup(home);
+    home = getenv("HOME");
+    const struct passwd *user = home && *home ? NULL : getpwuid(geteuid());
+    home = user ? user->pw_dir : home;
+    return home && *home ? path_join(home, ".local/state") : NULL;
+}
+
+int state_default_path(const char *source, char **path, struct error *error)
+{
+    AUTO_FREE char *home = state_home();
+    if (!home)
+        return FAIL(error, -ENOENT, "there is no home directory for the state; give -o state=DIR");
+    char readable[65];
+    text_format(readable, sizeof readable, "%s", source + 1);
+    for (char *c = readable; *c; c++)
+        if (!is_letter(*c) && !is_digit(*c))
+            *c = '-';
+    *path =
+        xasprintf("%s/settlefs/%s-%016" PRIx64, home, readable, hash_bytes(source, strlen(source)));
+    return 0;
+}
+
+static int open_folder(struct state *state, struct error *error)
+{
+    struct stat status;
+    int result = make_directories(state->path, 0700);
+    state->directory =
+        result < 0 ? result : checked_fd(open(state->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    result = state->directory < 0 ? state->directory : checked(fstat(state->directory, &status));
+    if (result < 0)
+        return FAIL_CODE(error, result,
+                         "cannot use the state folder %s (-o state=DIR chooses another)",
+                         state->path);
+    if (status.st_uid != geteuid() || (status.st_mode & S_ISVTX))
+        return FAIL(error, -EPERM,
+                    "the state folder %s is shared or belongs to another user; give -o state= a "
+                    "folder of your own",
+                    state->path);
+    if ((status.st_mode & 077) && fchmod(state->directory, 0700) < 0)
+        return FAIL_CODE(error, last_error(), "cannot make the state folder %s private",
+                         state->path);
+    return 0;
+}
+
+/* The lock file names its holder's mount point. */
+static int take_lock(struct state *state, const char *mountpoint, struct error *error)
+{
+    state->lock = checked_fd(
+        openat(state->directory, "lock", O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+    int result = MIN(state->lock, 0);
+    for (int64_t until = monotonic_ms() + HANDOVER_PATIENCE;
+         result == 0 && flock(state->lock, LOCK_EX | LOCK_NB) < 0; sleep_ms(10)) {
+        char holder[PATH_MAX + 1] = "";
+        result = errno == EWOULDBLOCK ? (int)MIN(pread_all(state->lock, holder, PATH_MAX, 0), 0)
+                                      : last_error();
+        if (result == 0 && (mount_condition(holder) == MOUNT_ALIVE || monotonic_ms() > until))
+            return FAIL(error, -EBUSY,
+                        "the state folder %s is in use by the mount at %s; unmount that first, or "
+                        "give -o state=DIR",
+                        state->path, holder);
+    }
+    if (result == 0)
+        result = pwrite_all(state->lock, mountpoint, strlen(mountpoint) + 1, 0);
+    return result < 0 ? FAIL_CODE(error, result, "cannot lock the state folder %s", state->path)
+                      : 0;
+}
+
+static void read_value(sqlite3_stmt *row, void *context)
+{
+    *(char **)context = column_text(row, 0);
+}
+
+static int set_fact(struct state *state, const char *name, const char *value)
+{
+    return database_run(state->database, "INSERT OR REPLACE INTO facts VALUES (?, ?)",
+                        PARAMETERS(TEXT(name), TEXT(value)));
+}
+
+/* Stores `initial` if the fact is new. */
+static int get_fact(struct state *state, const char *name, const char *initial, char **value)
+{
+    int result = database_query(state->database, "SELECT value FROM facts WHERE name = ?",
+                                PARAMETERS(TEXT(name)), read_value, value);
+    if (result < 0 || *value)
+        return result;
+    *value = xstrdup(initial);
+    return set_fact(state, name, initial);
+}
+
+static void note_row(sqlite3_stmt *row UNUSED, void *context)
+{
+    *(bool *)context = true;
+}
+
+/* A folder that was just made must outlast a power cut too. */
+static int sync_ancestors(const char *path)
+{
+    AUTO_FREE char *rest = xasprintf("%s/", path);
+    for (char *slash; (slash = strrchr(rest, '/')) && slash != rest;) {
+        *slash = '\0';
+        AUTO_CLOSE int fd = open(rest, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        /* One that cannot be read, or is read-only, is not of our making. */
+        if (fd >= 0 && fsync(fd) < 0 && errno != EINVAL && errno != EROFS)
+            return last_error();
+    }
+    return 0;
+}
+
+static int load_facts(struct state *state, const char *source, struct error *error)
+{
+    AUTO_BUFFER struct buffer boot = {0};
+    AUTO_FREE char *last_boot = NULL;
+    AUTO_FREE char *last_source = NULL;
+    bool unfinished = false;
+    /* With no id to go by, a restart is the safe guess. */
+    bool known = read_file("/proc/sys/kernel/random/boot_id", 100, &boot) == 0;
+    state->boot = xstrdup(known ? buffer_text(&boot) : uuid_make(0).text);
+    if (get_fact(state, "instance", uuid_make(uuid_next_serial(0)).text, &state->instance) < 0 ||
+        get_fact(state, "boot", state->boot, &last_boot) < 0 ||
+        get_fact(state, "source", source, &last_source) < 0 ||
+        database_query(state->database, "SELECT 1 FROM outputs WHERE destination IS NULL LIMIT 1",
+                       NULL, note_row, &unfinished) < 0)
+        return FAIL(error, -EIO, "cannot use the state database in %s", state->path);
+    state->machine_restarted = !text_equals(last_boot, state->boot);
+    /* A source that has been moved is no longer at its old path. */
+    if (unfinished && !text_equals(last_source, source) && access(last_source, F_OK) == 0)
+        return FAIL(error, -EBUSY,
+                    "the state folder %s holds unfinished sink files of %s; mount that with it "
+                    "first, or give another -o state=DIR",
+                    state->path, last_source);
+    int result = set_fact(state, "source", source);
+    if (result == 0)
+        result = database_sync(state->database);
+    if (result == 0)
+        result = sync_ancestors(state->path);
+    return result < 0 ? FAIL_CODE(error, result, "cannot write the state folder %s", state->path)
+                      : 0;
+}
+
+int state_open(const char *path, const char *source, const char *mountpoint, struct state **state,
+               struct error *error)
+{
+    struct state *made = NEW(struct state);
+    *made = (struct state){.path = xstrdup(path), .directory = -1, .lock = -1};
+    AUTO_FREE char *database = path_join(path, "state.db");
+    int result = open_folder(made, error);
+    if (result == 0)
+        result = take_lock(made, mountpoint, error);
+    if (result == 0)
+        result = database_open(database, &made->database, error);
+    if (result == 0)
+        result = load_facts(made, source, error);
+    if (result < 0)
+        state_close(made);
+    else
+        *state = made;
+    return result;
+}
+
+int state_mark_recovered(struct state *state)
+{
+    return set_fact(state, "boot", state->boot);
+}
+
+void state_close(struct state *state)
+{
+    if (!state)
+        return;
+    database_close(state->database);
+    close_fd(&state->lock);
+    close_fd(&state->directory);
+    free(state->boot);
+    free(state->instance);
+    free(state->path);
+    free(state);
+}

@@ -1,0 +1,23 @@
+/* The state folder: private to its owner, and used by one mount at a time. */
+#pragma once
+
+#include "state/database.h"
+
+/* Read-only once open. */
+struct state {
+    char *path;
+    int directory, lock;
+    struct database *database;
+    char *instance;         /* a UUID that lasts as long as the folder */
+    char *boot;             /* the kernel's id of this boot */
+    bool machine_restarted; /* since the last recovery, so unsynced writes may be missing */
+};
+
+/* The folder for `source` when none is given. */
+int state_default_path(const char *source, char **path, struct error *error);
+/* Waits a while for an earlier daemon that is unmounted but still closing its files. */
+int state_open(const char *path, const char *source, const char *mountpoint, struct state **state,
+               struct error *error);
+/* Notes that what the last mount left has been dealt with. */
+int state_mark_recovered(struct state *state);
+void state_close(struct state *state);

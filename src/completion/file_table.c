@@ -1,0 +1,294 @@
+#include "completion/file_table.h"
+
+#include <stdatomic.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "base/walk.h"
+
+enum { SAVE_DELAY_MS = 200, RETRY_DELAY_MS = 2000, ROWS_PER_COMMIT = 500, PRUNE_SLACK = 1000 };
+
+struct entry {
+    struct hash_link link;
+    struct file_row row;
+    bool dirty, gone;
+    unsigned sweep; /* the last one that found the file */
+};
+
+struct file_table {
+    struct database *database;
+    int source;
+    uint64_t source_device;
+    pthread_mutex_t lock; /* taken after the database's */
+    pthread_cond_t changed;
+    struct hash entries;
+    ARRAY(struct entry *) dirty;
+    unsigned sweep;
+    size_t prune_above;
+    atomic_bool stopping;
+    pthread_t saver, pruner;
+};
+
+struct file_row file_row_blank(struct file_id id)
+{
+    return (struct file_row){.id = id, .read_at = NEVER, .published_size = -1};
+}
+
+static struct file_id stored_id(const struct file_table *table, struct file_id id)
+{
+    if (id.device == table->source_device)
+        id.device = 0;
+    return id;
+}
+
+/* By inode number alone: a later file of that number takes over the entry. */
+static struct entry *find(const struct file_table *table, struct file_id id)
+{
+    struct entry *entry = hash_first(&table->entries, hash_mix(id.device, id.inode));
+    while (entry && (entry->row.id.inode != id.inode || entry->row.id.device != id.device))
+        entry = hash_next(&entry->link);
+    return entry;
+}
+
+static struct entry *add(struct file_table *table, const struct file_row *row)
+{
+    struct entry *entry = NEW(struct entry);
+    entry->row = *row;
+    hash_insert(&table->entries, &entry->link, hash_mix(row->id.device, row->id.inode));
+    return entry;
+}
+
+static void mark_dirty(struct file_table *table, struct entry *entry)
+{
+    if (entry->dirty)
+        return;
+    entry->dirty = true;
+    ARRAY_PUSH(&table->dirty, entry);
+    if (table->dirty.count == 1 || table->entries.count == table->prune_above + 1)
+        condition_broadcast(&table->changed);
+}
+
+static bool is_row_of(const struct entry *entry, struct file_id id)
+{
+    return entry && !entry->gone && entry->row.id.birth_ns == id.birth_ns;
+}
+
+bool file_table_get(struct file_table *table, struct file_id id, struct file_row *row)
+{
+    id = stored_id(table, id);
+    GUARD(&table->lock);
+    struct entry *entry = find(table, id);
+    bool found = is_row_of(entry, id);
+    *row = found ? entry->row : file_row_blank(id);
+    return found;
+}
+
+/* Leaves out `changed_ns`, which only saves work and is not worth a commit. */
+static bool rows_agree(const struct file_row *a, const struct file_row *b)
+{
+    return a->generation == b->generation && a->offset == b->offset &&
+           a->fingerprint.samples == b->fingerprint.samples &&
+           a->fingerprint.tail == b->fingerprint.tail && a->read_at == b->read_at &&
+           a->size == b->size && a->modified_ns == b->modified_ns &&
+           a->published_size == b->published_size && a->handled == b->handled &&
+           a->override == b->override;
+}
+
+bool file_table_replace(struct file_table *table, const struct file_row *seen,
+                        const struct file_row *row)
+{
+    GUARD(&table->lock);
+    struct entry *entry = find(table, row->id);
+    struct file_row current = is_row_of(entry, row->id) ? entry->row : file_row_blank(row->id);
+    if (!rows_agree(&current, seen))
+        return false;
+    entry = entry ? entry : add(table, row);
+    entry->row = *row;
+    entry->gone = false;
+    entry->sweep = table->sweep;
+    if (!rows_agree(&current, row))
+        mark_dirty(table, entry);
+    return true;
+}
+
+void file_table_remove(struct file_table *table, struct file_id id)
+{
+    id = stored_id(table, id);
+    GUARD(&table->lock);
+    struct entry *entry = find(table, id);
+    if (is_row_of(entry, id)) {
+        entry->gone = true;
+        mark_dirty(table, entry);
+    }
+}
+
+/* Rows are copied inside the transaction, so an older copy never overwrites a newer one. */
+int file_table_save(struct file_table *table, struct file_id id)
+{
+    struct file_row row;
+    int result = database_begin(table->database);
+    if (result == 0 && file_table_get(table, id, &row))
+        result = file_row_save(table->database, &row);
+    return database_end(table->database, result);
+}
+
+static size_t take_dirty(struct file_table *table, struct entry **taken, struct entry *copies)
+{
+    GUARD(&table->lock);
+    size_t count = 0;
+    for (; count < ROWS_PER_COMMIT && table->dirty.count > 0; count++) {
+        taken[count] = table->dirty.items[--table->dirty.count];
+        taken[count]->dirty = false;
+        copies[count] = *taken[count];
+    }
+    return count;
+}
+
+/* Returns how many rows it saved. */
+static int save_some(struct file_table *table)
+{
+    struct entry *taken[ROWS_PER_COMMIT];
+    AUTO_FREE struct entry *copies = xcalloc(ROWS_PER_COMMIT, sizeof *copies);
+    int result = database_begin(table->database);
+    size_t count = take_dirty(table, taken, copies);
+    for (size_t i = 0; i < count && result == 0; i++)
+        result = copies[i].gone ? file_row_delete(table->database, copies[i].row.id)
+                                : file_row_save(table->database, &copies[i].row);
+    result = database_end(table->database, result);
+    GUARD(&table->lock);
+    for (size_t i = 0; i < count; i++) {
+        if (result < 0) {
+            mark_dirty(table, taken[i]);
+        } else if (taken[i]->gone && !taken[i]->dirty) {
+            hash_remove(&table->entries, &taken[i]->link);
+            free(taken[i]);
+        }
+    }
+    return result < 0 ? result : (int)count;
+}
+
+static void *run_saver(void *argument)
+{
+    struct file_table *table = argument;
+    int result = 0;
+    for (bool last = false; !last;) {
+        mutex_lock(&table->lock);
+        while (!table->stopping && table->dirty.count == 0)
+            condition_wait(&table->changed, &table->lock);
+        int64_t until = monotonic_ms() + (result < 0 ? RETRY_DELAY_MS : SAVE_DELAY_MS);
+        while (!table->stopping && condition_wait_until(&table->changed, &table->lock, until))
+            continue;
+        last = table->stopping;
+        mutex_unlock(&table->lock);
+        do
+            result = save_some(table);
+        while (result == ROWS_PER_COMMIT);
+    }
+    if (result < 0)
+        log_error("the latest read offsets could not be saved: %s", error_text(result));
+    return NULL;
+}
+
+static bool note_present(const char *path UNUSED, int directory UNUSED,
+                         const struct file_status *status, void *context)
+{
+    struct file_table *table = context;
+    struct file_id id = stored_id(table, status->id);
+    GUARD(&table->lock);
+    struct entry *entry = find(table, id);
+    if (is_row_of(entry, id))
+        entry->sweep = table->sweep;
+    return !table->stopping;
+}
+
+static bool count_missing(struct file_table *table, bool remove)
+{
+    GUARD(&table->lock);
+    size_t missing = 0;
+    HASH_EACH (struct entry, entry, &table->entries) {
+        if (entry->sweep == table->sweep)
+            continue;
+        missing++;
+        entry->gone |= remove;
+        if (remove)
+            mark_dirty(table, entry);
+    }
+    table->prune_above = (table->entries.count - (remove ? missing : 0)) * 2 + PRUNE_SLACK;
+    return missing > 0;
+}
+
+static bool await_growth(struct file_table *table)
+{
+    GUARD(&table->lock);
+    while (!table->stopping && table->entries.count <= table->prune_above)
+        condition_wait(&table->changed, &table->lock);
+    table->sweep++;
+    return !table->stopping;
+}
+
+/* Rows hold no path, so that files renamed at any time keep them; only a walk can tell which are
+ * gone. One walk can miss a file that is being renamed, so it takes two. */
+static void *run_pruner(void *argument)
+{
+    struct file_table *table = argument;
+    const struct walker walker = {.file = note_present, .context = table};
+    while (await_growth(table)) {
+        bool complete = walk_tree(table->source, "", &walker) == 0;
+        if (count_missing(table, false) && complete && walk_tree(table->source, "", &walker) == 0)
+            count_missing(table, true);
+    }
+    return NULL;
+}
+
+static void take_row(const struct file_row *row, void *table)
+{
+    add(table, row);
+}
+
+static void free_memory(struct file_table *table)
+{
+    HASH_EACH (struct entry, entry, &table->entries)
+        free(entry);
+    hash_free(&table->entries);
+    free(table->dirty.items);
+    free(table);
+}
+
+int file_table_new(struct database *database, int source, struct file_table **table,
+                   struct error *error)
+{
+    struct file_status root;
+    int result = file_status_at(source, "", &root);
+    if (result < 0)
+        return FAIL_CODE(error, result, "cannot read the source");
+    struct file_table *made = NEW(struct file_table);
+    *made = (struct file_table){
+        .database = database, .source = source, .source_device = root.id.device};
+    result = file_rows_load(database, take_row, made);
+    if (result < 0) {
+        free_memory(made);
+        return FAIL_CODE(error, result, "cannot load the read offsets");
+    }
+    made->prune_above = made->entries.count > 0 ? 0 : PRUNE_SLACK;
+    mutex_init(&made->lock);
+    condition_init(&made->changed);
+    thread_start(&made->saver, "offsets", run_saver, made);
+    thread_start(&made->pruner, "prune", run_pruner, made);
+    *table = made;
+    return 0;
+}
+
+void file_table_free(struct file_table *table)
+{
+    if (!table)
+        return;
+    mutex_lock(&table->lock);
+    table->stopping = true;
+    condition_broadcast(&table->changed);
+    mutex_unlock(&table->lock);
+    thread_join(table->pruner);
+    thread_join(table->saver);
+    free_memory(table);
+}

@@ -1,0 +1,23 @@
+/* The rows of source files, all in memory, so that no read waits for the database. A thread saves
+ * changes shortly after, and prunes the rows of files that are gone. Any thread may call. */
+#pragma once
+
+#include "state/file_rows.h"
+
+struct file_table;
+
+/* Borrows `source`, the root directory. */
+int file_table_new(struct database *database, int source, struct file_table **table,
+                   struct error *error);
+/* Saves what is left. */
+void file_table_free(struct file_table *table);
+
+/* Copies the row of the file with this `id`. If there is none, gives a blank one and false. */
+bool file_table_get(struct file_table *table, struct file_id id, struct file_row *row);
+/* Stores `row` if what is there is still `seen`, as file_table_get gave it. */
+bool file_table_replace(struct file_table *table, const struct file_row *seen,
+                        const struct file_row *row);
+void file_table_remove(struct file_table *table, struct file_id id);
+/* Commits one file's row now. */
+int file_table_save(struct file_table *table, struct file_id id);
+struct file_row file_row_blank(struct file_id id);

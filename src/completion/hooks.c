@@ -1,0 +1,233 @@
+#include "completion/hooks.h"
+
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "base/thread.h"
+#include "base/wakeup.h"
+
+enum { MOST_RUNNING = 8, GRACE_MS = 1000 };
+
+struct job {
+    struct named path;
+    struct deadline start; /* monotonic */
+    unsigned failures;
+    bool added_again; /* while it ran */
+};
+
+/* Only the thread touches these. */
+struct run {
+    struct job *job; /* NULL: the slot is free */
+    struct source_file file;
+    struct process process;
+    int64_t deadline;
+};
+
+struct hooks {
+    struct completion *completion;
+    int source;
+    char *mountpoint;
+    int wakeup;
+    pthread_t thread;
+    struct run runs[MOST_RUNNING];
+    struct log_limit failures;
+    pthread_mutex_t lock; /* for what follows */
+    pthread_cond_t progressed;
+    struct hash jobs;
+    struct heap waiting;
+    size_t untried;
+    struct hook_counts counts;
+    int64_t stop_at;
+};
+
+void hooks_add(struct hooks *hooks, const char *path)
+{
+    GUARD(&hooks->lock);
+    struct job *job = hash_find_name(&hooks->jobs, path);
+    if (job) {
+        job->added_again = true;
+        return;
+    }
+    job = NEW(struct job);
+    hash_insert_name(&hooks->jobs, &job->path, path);
+    heap_set(&hooks->waiting, &job->start, monotonic_ms());
+    hooks->untried++;
+    wakeup_send(hooks->wakeup);
+}
+
+static void end_try(struct hooks *hooks, struct run *run, const char *failure)
+{
+    struct job *job = run->job;
+    run->job = NULL;
+    source_file_close(&run->file);
+    if (failure)
+        log_limited(&hooks->failures, "on.completed failed for %s, and will be tried again: %s",
+                    job->path.name, failure);
+    GUARD(&hooks->lock);
+    hooks->untried -= job->failures == 0;
+    hooks->counts.failed += failure != NULL;
+    job->failures = failure ? job->failures + 1 : 0;
+    if (failure || job->added_again) {
+        hooks->untried += !failure;
+        heap_set(&hooks->waiting, &job->start,
+                 monotonic_ms() + (failure ? backoff_ms(job->failures, SECOND, 5 * MINUTE) : 0));
+    } else {
+        hash_remove_name(&hooks->jobs, &job->path);
+        free(job);
+    }
+    condition_broadcast(&hooks->progressed);
+}
+
+/* 1 if the command runs now; 0 if none is owed. */
+static int start_command(struct hooks *hooks, struct run *run, struct error *error)
+{
+    const char *path = run->job->path.name;
+    int result = source_file_find(hooks->source, path, &run->file);
+    if (result < 0)
+        return result == -ENOENT || result == -ENOTDIR || result == -ELOOP
+                   ? 0
+                   : FAIL_CODE(error, result, "cannot look at it");
+    struct judgement judgement;
+    completion_judge(hooks->completion, &run->file, 0, &judgement);
+    if (judgement.verdict.state != SETTLEFS_COMPLETED ||
+        judgement.progress.handled == source_file_version(&run->file.status))
+        return 0;
+
+    struct rules *rules = completion_rules(hooks->completion);
+    const struct rule *rule = rules_find(rules, path);
+    AUTO_STRINGS struct strings words = {0};
+    for (size_t i = 0; i < rule->command.count; i++)
+        strings_add(&words, rule->command.items[i]);
+    run->deadline = rule->command_timeout ? monotonic_ms() + rule->command_timeout : NEVER;
+    rules_release(rules);
+    if (words.count == 0)
+        return 0;
+    ARRAY_PUSH(&words, path_join(hooks->mountpoint, path));
+    ARRAY_PUSH(&words, NULL);
+    result = process_start(
+        &(struct process_options){.arguments = (const char *const *)words.items, .output = -1},
+        &run->process, error);
+    return result < 0 ? result : 1;
+}
+
+static struct job *next_job(struct hooks *hooks)
+{
+    GUARD(&hooks->lock);
+    struct deadline *due =
+        hooks->stop_at == NEVER ? heap_pop_due(&hooks->waiting, monotonic_ms()) : NULL;
+    struct job *job = due ? CONTAINER_OF(due, struct job, start) : NULL;
+    if (job)
+        job->added_again = false;
+    return job;
+}
+
+static void finish_command(struct hooks *hooks, struct run *run)
+{
+    struct error error;
+    int result = process_finish(&run->process, &error);
+    struct stat now;
+    /* By descriptor, since the command may have moved the file. */
+    if (result == 0 && fstat(run->file.fd, &now) == 0 && now.st_nlink > 0)
+        tracker_set_handled(completion_files(hooks->completion), &run->file,
+                            source_file_version(&run->file.status));
+    mutex_lock(&hooks->lock);
+    hooks->counts.succeeded += result == 0;
+    mutex_unlock(&hooks->lock);
+    end_try(hooks, run, result < 0 ? error.message : NULL);
+}
+
+static void tend(struct hooks *hooks, struct run *run, int64_t stop_at)
+{
+    if (run->job && process_has_ended(&run->process, 0)) {
+        finish_command(hooks, run);
+    } else if (run->job && monotonic_ms() >= MIN(run->deadline, stop_at)) {
+        process_kill(&run->process);
+        end_try(hooks, run,
+                stop_at == NEVER ? "it ran past on.completed.timeout"
+                                 : "it was still running at unmount");
+    }
+    while (!run->job && (run->job = next_job(hooks))) {
+        struct error error;
+        int result = start_command(hooks, run, &error);
+        if (result <= 0)
+            end_try(hooks, run, result < 0 ? error.message : NULL);
+    }
+}
+
+static void *run_hooks(void *argument)
+{
+    struct hooks *hooks = argument;
+    for (;;) {
+        wakeup_clear(hooks->wakeup);
+        mutex_lock(&hooks->lock);
+        int64_t stop_at = hooks->stop_at;
+        mutex_unlock(&hooks->lock);
+
+        struct pollfd watches[MOST_RUNNING + 1] = {{.fd = hooks->wakeup, .events = POLLIN}};
+        size_t running = 0;
+        int64_t until = stop_at;
+        for (struct run *run = hooks->runs; run < hooks->runs + MOST_RUNNING; run++) {
+            tend(hooks, run, stop_at);
+            if (run->job) {
+                watches[++running] = (struct pollfd){.fd = run->process.exited, .events = POLLIN};
+                until = MIN(until, run->deadline);
+            }
+        }
+        if (stop_at != NEVER && running == 0)
+            return NULL;
+        mutex_lock(&hooks->lock);
+        if (running < MOST_RUNNING && stop_at == NEVER)
+            until = MIN(until, heap_earliest(&hooks->waiting));
+        mutex_unlock(&hooks->lock);
+        poll_until(watches, running + 1, until);
+    }
+}
+
+struct hooks *hooks_new(struct completion *completion, int source, const char *mountpoint)
+{
+    struct hooks *hooks = NEW(struct hooks);
+    *hooks = (struct hooks){.completion = completion,
+                            .source = source,
+                            .mountpoint = xstrdup(mountpoint),
+                            .wakeup = wakeup_new(),
+                            .stop_at = NEVER};
+    mutex_init(&hooks->lock);
+    condition_init(&hooks->progressed);
+    thread_start(&hooks->thread, "hooks", run_hooks, hooks);
+    return hooks;
+}
+
+void hooks_settle(struct hooks *hooks, int64_t patience)
+{
+    int64_t until = monotonic_ms() + patience;
+    GUARD(&hooks->lock);
+    while (hooks->untried > 0 && condition_wait_until(&hooks->progressed, &hooks->lock, until))
+        continue;
+}
+
+struct hook_counts hooks_count(struct hooks *hooks)
+{
+    GUARD(&hooks->lock);
+    hooks->counts.waiting = (int64_t)hooks->jobs.count;
+    return hooks->counts;
+}
+
+void hooks_free(struct hooks *hooks)
+{
+    if (!hooks)
+        return;
+    mutex_lock(&hooks->lock);
+    hooks->stop_at = monotonic_ms() + GRACE_MS;
+    mutex_unlock(&hooks->lock);
+    wakeup_send(hooks->wakeup);
+    thread_join(hooks->thread);
+    HASH_EACH (struct job, job, &hooks->jobs) {
+        free(job->path.name);
+        free(job);
+    }
+    hash_free(&hooks->jobs);
+    heap_free(&hooks->waiting);
+    close_fd(&hooks->wakeup);
+    free(hooks->mountpoint);
+    free(hooks);
+}

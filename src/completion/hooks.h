@@ -1,0 +1,22 @@
+/* Runs on.completed commands on a thread of its own. Nothing is queued on disk: a file's row says
+ * which completion a command has succeeded for, and the next mount runs whatever is still owed. */
+#pragma once
+
+#include "completion/completion.h"
+
+struct hooks;
+
+struct hook_counts {
+    int64_t waiting, succeeded, failed;
+};
+
+/* Commands get paths below `mountpoint`. */
+struct hooks *hooks_new(struct completion *completion, int source, const char *mountpoint);
+/* Gives running commands a moment, then kills them. */
+void hooks_free(struct hooks *hooks);
+
+/* Runs the file's command, unless by then it is not completed or has been handled. */
+void hooks_add(struct hooks *hooks, const char *path);
+/* Waits until every command has had its first try, or for `patience`. */
+void hooks_settle(struct hooks *hooks, int64_t patience);
+struct hook_counts hooks_count(struct hooks *hooks);

@@ -1,0 +1,232 @@
+#include "completion/rules.h"
+
+#include <pwd.h>
+#include <stdatomic.h>
+
+#include "base/calendar.h"
+#include "base/clock.h"
+#include "base/glob.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "completion/instance.h"
+#include "completion/strategies/builtin.h"
+
+struct rules {
+    atomic_uint references;
+    ARRAY(struct rule) list; /* the top level is last */
+    struct instance *published;
+};
+
+struct host_file {
+    struct settlefs_file public;
+    const struct source_file *source;
+    const struct rules *rules;
+    const struct rule *rule;
+};
+
+static void load_readers(struct rule *rule, const struct settings *settings, struct report *report)
+{
+    const struct strings *names = &settings_value(settings, KEY_READER_USERS)->list;
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->items[i];
+        char storage[4096];
+        struct passwd entry;
+        struct passwd *user = NULL;
+        char *end = NULL;
+        unsigned long long number = strtoull(name, &end, 10);
+        if (is_digit(name[0]) && !*end && number < UINT32_MAX)
+            ARRAY_PUSH(&rule->readers, (uid_t)number);
+        else if (getpwnam_r(name, &entry, storage, sizeof storage, &user) == 0 && user)
+            ARRAY_PUSH(&rule->readers, user->pw_uid);
+        else
+            settings_complain(settings, KEY_READER_USERS, &report->errors,
+                              "there is no user \"%s\"; give user names or numbers", name);
+    }
+}
+
+static void load_command(struct rule *rule, const struct config *config,
+                         const struct settings *settings, struct report *report)
+{
+    const struct strings *words = &settings_value(settings, KEY_ON_COMPLETED)->list;
+    if (words->count == 0)
+        return;
+    const char *name = words->items[0];
+    AUTO_FREE char *wanted = strchr(name, '/') ? config_path(config, name) : xstrdup(name);
+    AUTO_FREE char *program = process_find(wanted);
+    if (!program)
+        settings_complain(
+            settings, KEY_ON_COMPLETED, &report->errors, "\"%s\" was not found, or cannot be run%s",
+            wanted,
+            strchr(name, ' ') ? "; there is no shell, so write [\"program\", \"argument\"]" : "");
+    for (size_t i = 0; program && i < words->count; i++)
+        strings_add(&rule->command, i == 0 ? program : words->items[i]);
+    rule->command_timeout = settings_number(settings, KEY_ON_COMPLETED_TIMEOUT);
+}
+
+static void add_rule(struct rules *rules, const struct config *config,
+                     const struct settings *settings, struct report *report)
+{
+    struct rule rule = {.strategy = instance_new(settings_text(settings, KEY_STRATEGY),
+                                                 KEY_STRATEGY, config, settings, report)};
+    replace_string(&rule.glob, settings_text(settings, KEY_MATCH));
+    load_readers(&rule, settings, report);
+    load_command(&rule, config, settings, report);
+    ARRAY_PUSH(&rules->list, rule);
+}
+
+/* Schedule keys with the strategy left at its default are a slip that would ship live logs. */
+static void warn_of_unused_keys(const struct config *config, struct report *report)
+{
+    if (config->top->values[KEY_STRATEGY].text || config->rules.count > 0)
+        return;
+    for (enum key key = KEY_STRATEGIES; key <= KEY_SERIES_PATTERN; key++)
+        if (config->top->values[key].text)
+            settings_complain(config->top, key, &report->warnings,
+                              "this has no effect, because %s is not set and so is eof",
+                              key_table[KEY_STRATEGY].name);
+}
+
+struct rules *rules_new(const struct config *config, struct report *report)
+{
+    struct rules *rules = NEW(struct rules);
+    rules->references = 1;
+    for (size_t i = 0; i < config->rules.count; i++)
+        add_rule(rules, config, config->rules.items[i], report);
+    add_rule(rules, config, config->top, report);
+    rules->published = instance_new("published", KEY_STRATEGY, config, config->top, report);
+    warn_of_unused_keys(config, report);
+    return rules;
+}
+
+struct rules *rules_hold(struct rules *rules)
+{
+    rules->references++;
+    return rules;
+}
+
+void rules_release(struct rules *rules)
+{
+    if (!rules || --rules->references > 0)
+        return;
+    for (size_t i = 0; i < rules->list.count; i++) {
+        struct rule *rule = &rules->list.items[i];
+        instance_free(rule->strategy);
+        strings_free(&rule->command);
+        free(rule->readers.items);
+        free(rule->glob);
+    }
+    instance_free(rules->published);
+    free(rules->list.items);
+    free(rules);
+}
+
+const struct rule *rules_find(const struct rules *rules, const char *path)
+{
+    const struct rule *rule = rules->list.items;
+    while (rule->glob && !glob_matches(rule->glob, path))
+        rule++;
+    return rule;
+}
+
+bool rules_have_command(const struct rules *rules)
+{
+    for (size_t i = 0; i < rules->list.count; i++)
+        if (rules->list.items[i].command.count > 0)
+            return true;
+    return false;
+}
+
+bool rule_counts_reader(const struct rule *rule, uid_t reader)
+{
+    for (size_t i = 0; i < rule->readers.count; i++)
+        if (rule->readers.items[i] == reader)
+            return true;
+    return rule->readers.count == 0;
+}
+
+static int open_file(const struct settlefs_file *file)
+{
+    return source_file_open(((const struct host_file *)file)->source);
+}
+
+static bool same_rule(const struct settlefs_file *file, const char *name)
+{
+    const struct host_file *host = (const struct host_file *)file;
+    AUTO_FREE char *directory = path_directory(file->path);
+    AUTO_FREE char *path = path_join(directory, name);
+    return rules_find(host->rules, path) == host->rule;
+}
+
+static struct host_file describe(const struct rules *rules, const struct question *question)
+{
+    const struct source_file *file = question->file;
+    return (struct host_file){
+        .public =
+            {
+                .path = file->path,
+                .name = path_name(file->path),
+                .directory = file->directory,
+                .size = file->status.stat.st_size,
+                .modified = floor_div(timespec_ns(file->status.stat.st_mtim), NS_PER_MS),
+                .now = question->now,
+                .offset = question->progress.offset,
+                .last_read = question->progress.read_at,
+                .read_to_end = question->progress.read_to_end,
+                .published = question->progress.published,
+                .listing = question->listing,
+                .open = open_file,
+                .same_rule = same_rule,
+            },
+        .source = file,
+        .rules = rules,
+        .rule = rules_find(rules, file->path),
+    };
+}
+
+void rules_judge(const struct rules *rules, const struct question *question,
+                 struct judgement *judgement)
+{
+    const struct host_file host = describe(rules, question);
+    const struct settlefs_file *file = &host.public;
+    const struct progress *progress = &question->progress;
+    struct settlefs_verdict *verdict = &judgement->verdict;
+    bool temporary = text_starts_with(file->name, TEMPORARY_PREFIX);
+    bool overridden = !temporary && progress->override != OVERRIDE_NONE;
+    const struct instance *strategy =
+        !host.rule->glob && (temporary || file->published) ? rules->published : host.rule->strategy;
+
+    *verdict = (struct settlefs_verdict){.due = SETTLEFS_NEVER};
+    if (temporary)
+        verdict_set(verdict, SETTLEFS_PENDING,
+                    "It has a temporary name, so it is still being written.");
+    else if (overridden)
+        verdict_set(verdict,
+                    progress->override == OVERRIDE_COMPLETED ? SETTLEFS_COMPLETED
+                                                             : SETTLEFS_PENDING,
+                    "user.completion.override says so.");
+    else
+        instance_judge(strategy, file, verdict);
+
+    const char *name = overridden ? "override" : instance_name(strategy);
+    size_t length = strnlen(name, sizeof judgement->strategy - 1);
+    *(char *)mempcpy(judgement->strategy, name, length) = '\0';
+    judgement->progress = *progress;
+    judgement->now = file->now;
+    judgement->has_command = host.rule->command.count > 0;
+    bool usual =
+        file->offset < file->size || progress->modified_since_read || verdict->due <= file->now;
+    judgement->should_read =
+        question->wants_should_read && instance_should_read(strategy, file, usual);
+}
+
+const char *state_name(enum settlefs_state state)
+{
+    return state == SETTLEFS_COMPLETED ? "COMPLETED"
+           : state == SETTLEFS_PENDING ? "PENDING"
+                                       : "INVALID";
+}
+
+int64_t shown_due(const struct settlefs_verdict *verdict)
+{
+    return verdict->due == SETTLEFS_NEVER ? NEVER : -floor_div(-verdict->due, SECOND) * SECOND;
+}

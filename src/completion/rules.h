@@ -1,0 +1,50 @@
+/* Which strategy judges which path. Never changes once built, so any thread may use it. */
+#pragma once
+
+#include <settlefs/strategy.h>
+#include <sys/types.h>
+
+#include "completion/tracker.h"
+#include "config/config.h"
+
+struct rule {
+    char *glob; /* NULL for the top level */
+    struct instance *strategy;
+    ARRAY(uid_t) readers;   /* none: everyone's reads count */
+    struct strings command; /* on.completed, its program's path absolute */
+    int64_t command_timeout;
+};
+
+struct judgement {
+    struct settlefs_verdict verdict;
+    struct progress progress;
+    int64_t now;
+    char strategy[64];
+    bool should_read; /* only if asked for */
+    bool has_command;
+};
+
+struct question {
+    const struct source_file *file;
+    struct progress progress;
+    int64_t now;
+    uint64_t listing;
+    bool wants_should_read;
+};
+
+struct rules;
+
+/* Usable only if nothing was reported as an error. Starts with one reference. */
+NEVER_NULL struct rules *rules_new(const struct config *config, struct report *report);
+struct rules *rules_hold(struct rules *rules);
+void rules_release(struct rules *rules);
+
+NEVER_NULL const struct rule *rules_find(const struct rules *rules, const char *path);
+bool rules_have_command(const struct rules *rules);
+bool rule_counts_reader(const struct rule *rule, uid_t reader);
+void rules_judge(const struct rules *rules, const struct question *question,
+                 struct judgement *judgement);
+
+const char *state_name(enum settlefs_state state);
+/* The due time as people see it: in whole seconds, and never too early. */
+int64_t shown_due(const struct settlefs_verdict *verdict);

@@ -1,0 +1,105 @@
+/* The kernel grants a read lease only on a file that no one has open or mapped for writing. That
+ * is exact for every process and namespace, which a search of /proc is not. */
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/vfs.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/thread.h"
+#include "completion/strategies/builtin.h"
+
+enum { QUIET_MS = 10 };
+
+struct closed {
+    _Atomic uint64_t waited_listing;
+};
+
+static int configure(const struct settlefs_settings *settings UNUSED, void **instance)
+{
+    *instance = NEW(struct closed);
+    return 0;
+}
+
+/* For the microsecond that the lease is held, an O_NONBLOCK open for writing would fail. So a file
+ * is left alone while someone keeps changing it. */
+static int await_quiet(struct closed *closed, const struct settlefs_file *file, int fd)
+{
+    struct stat before;
+    struct stat after;
+    if (fstat(fd, &before) < 0)
+        return last_error();
+    int64_t age = (real_ns() - timespec_ns(before.st_ctim)) / NS_PER_MS;
+    if (age < 0 || age >= QUIET_MS)
+        return 0;
+    /* After one wait, whatever is still fresh has changed since the listing began. */
+    if (file->listing && atomic_exchange(&closed->waited_listing, file->listing) == file->listing)
+        return -EBUSY;
+    sleep_ms(QUIET_MS);
+    if (fstat(fd, &after) < 0)
+        return last_error();
+    return timespec_ns(after.st_ctim) == timespec_ns(before.st_ctim) ? 0 : -EBUSY;
+}
+
+/* A lease there says nothing about writers on other machines, or behind the other daemon. */
+static bool has_unseen_writers(int fd)
+{
+    static const uint32_t types[] = {
+        0x6969,     /* NFS */
+        0xff534d42, /* CIFS */
+        0xfe534d42, /* SMB2 */
+        0x00c36400, /* Ceph */
+        0x01021997, /* 9P */
+        0x65735546, /* FUSE, virtiofs */
+        0x0bd00bd0, /* Lustre */
+        0x01161970, /* GFS2 */
+        0x7461636f, /* OCFS2 */
+        0x47504653, /* GPFS */
+        0x6b414653, /* AFS */
+    };
+    struct statfs status;
+    if (fstatfs(fd, &status) < 0)
+        return true;
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if ((uint32_t)status.f_type == types[i])
+            return true;
+    return false;
+}
+
+static int probe(struct closed *closed, const struct settlefs_file *file)
+{
+    AUTO_CLOSE int fd = file->open(file);
+    if (fd < 0)
+        return fd;
+    int result = has_unseen_writers(fd) ? -EREMOTE : await_quiet(closed, file, fd);
+    if (result < 0)
+        return result;
+    /* A broken lease sends a signal, and this one is ignored unless asked for. */
+    if (fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_RDLCK) < 0)
+        return last_error();
+    return checked(fcntl(fd, F_SETLEASE, F_UNLCK));
+}
+
+static void should_complete(void *instance, const struct settlefs_file *file,
+                            struct settlefs_verdict *verdict)
+{
+    int result = probe(instance, file);
+    if (result == 0)
+        verdict_set(verdict, SETTLEFS_COMPLETED, "No process has it open for writing.");
+    else if (result == -EAGAIN)
+        verdict_set(verdict, SETTLEFS_PENDING, "A process has it open for writing.");
+    else if (result == -EBUSY)
+        verdict_set(verdict, SETTLEFS_PENDING, "It is being written.");
+    else if (result == -EREMOTE)
+        verdict_set(verdict, SETTLEFS_INVALID,
+                    "Its writers cannot be known on a network or FUSE file system.");
+    else if (result == -EACCES)
+        verdict_set(verdict, SETTLEFS_INVALID, "Only root and its owner can know its writers.");
+    else
+        verdict_set(verdict, SETTLEFS_INVALID, "Its writers cannot be known: %s.",
+                    error_text(result));
+}
+
+const struct settlefs_strategy closed_strategy =
+    SETTLEFS_STRATEGY_FIELDS(.name = "closed", .configure = configure,
+                             .should_complete = should_complete, .release = free);

@@ -1,0 +1,90 @@
+/* all and any. */
+#include "completion/instance.h"
+#include "completion/strategies/builtin.h"
+
+struct combined {
+    ARRAY(struct instance *) members;
+};
+
+static void release(void *instance)
+{
+    struct combined *combined = instance;
+    for (size_t i = 0; i < combined->members.count; i++)
+        instance_free(combined->members.items[i]);
+    free(combined->members.items);
+    free(combined);
+}
+
+static int configure(const struct settlefs_settings *settings, void **instance)
+{
+    size_t count = instance_member_count(settings);
+    if (count == 0)
+        return settings->fail(settings, "completion.strategies",
+                              "all and any need this list, such as [\"eof\", \"scheduled\"]");
+    struct combined *combined = NEW(struct combined);
+    bool complete = true;
+    for (size_t i = 0; i < count; i++) {
+        struct instance *member = instance_new_member(settings, i);
+        complete &= member != NULL;
+        ARRAY_PUSH(&combined->members, member);
+    }
+    *instance = combined;
+    if (!complete)
+        release(combined);
+    return complete ? 0 : -1;
+}
+
+/* How finished a state is. `all` takes its least finished member's, and `any` its most. */
+static int rank(enum settlefs_state state)
+{
+    return state == SETTLEFS_COMPLETED ? 2 : state == SETTLEFS_PENDING;
+}
+
+static void adopt(struct settlefs_verdict *verdict, const struct instance *member,
+                  const struct settlefs_verdict *theirs)
+{
+    verdict_set(verdict, theirs->state, "%s: %s", instance_name(member), theirs->reason);
+}
+
+static void all_complete(void *instance, const struct settlefs_file *file,
+                         struct settlefs_verdict *verdict)
+{
+    const struct combined *combined = instance;
+    int64_t latest = INT64_MIN;
+    verdict_set(verdict, SETTLEFS_COMPLETED, "All of its strategies say so.");
+    verdict->lasting = true;
+    for (size_t i = 0; i < combined->members.count; i++) {
+        struct settlefs_verdict theirs;
+        instance_judge(combined->members.items[i], file, &theirs);
+        if (rank(theirs.state) < rank(verdict->state))
+            adopt(verdict, combined->members.items[i], &theirs);
+        /* A member that waits for something else than time leaves no due time. */
+        if (theirs.due != SETTLEFS_NEVER || theirs.state != SETTLEFS_COMPLETED)
+            latest = MAX(latest, theirs.due);
+        verdict->depends_on |= theirs.depends_on;
+        verdict->lasting &= theirs.lasting;
+    }
+    verdict->due = latest == INT64_MIN ? SETTLEFS_NEVER : latest;
+}
+
+static void any_complete(void *instance, const struct settlefs_file *file,
+                         struct settlefs_verdict *verdict)
+{
+    const struct combined *combined = instance;
+    for (size_t i = 0; i < combined->members.count; i++) {
+        struct settlefs_verdict theirs;
+        instance_judge(combined->members.items[i], file, &theirs);
+        if (i == 0 || rank(theirs.state) > rank(verdict->state))
+            adopt(verdict, combined->members.items[i], &theirs);
+        verdict->due = MIN(verdict->due, theirs.due);
+        verdict->depends_on |= theirs.depends_on;
+        verdict->lasting |= theirs.lasting;
+    }
+}
+
+const struct settlefs_strategy all_strategy =
+    SETTLEFS_STRATEGY_FIELDS(.name = "all", .configure = configure, .should_complete = all_complete,
+                             .release = release);
+const struct settlefs_strategy any_strategy =
+    SETTLEFS_STRATEGY_FIELDS(.name = "any", .configure = configure, .should_complete = any_complete,
+                             .release = release);

@@ -1,0 +1,202 @@
+#include "completion/tracker.h"
+
+#include "base/clock.h"
+#include "completion/fingerprint.h"
+
+/* A row as it is stored, and as it should be now. */
+struct revision {
+    struct file_row stored, row;
+    bool exists;
+    bool unverified; /* the file could not be read, so the offset is neither kept nor dropped */
+};
+
+/* Time stamps are coarse, so a change in the same tick would leave a fresh ctime as it is. */
+static int64_t trusted_ctime(const struct file_status *status)
+{
+    int64_t changed = timespec_ns(status->stat.st_ctim);
+    int64_t tick = status->stat.st_ctim.tv_nsec == 0 ? 2 * SECOND : 20;
+    return real_ns() - changed > tick * NS_PER_MS ? changed : 0;
+}
+
+static void restart_reading(struct file_row *row)
+{
+    row->offset = 0;
+    row->fingerprint = (struct fingerprint){0};
+    row->read_at = NEVER;
+}
+
+/* Holding a file back stays safe for whatever it holds next; calling it finished does not. */
+static void forget_content(struct file_row *row)
+{
+    restart_reading(row);
+    row->size = 0;
+    row->published_size = -1;
+    row->handled = 0;
+    if (row->override == OVERRIDE_COMPLETED)
+        row->override = OVERRIDE_NONE;
+}
+
+/* 0 if the bytes read are still there, ENODATA if they are not. */
+static int check_content(const struct file_row *row, const struct source_file *file)
+{
+    if (row->offset == 0 && file->status.stat.st_size >= row->size)
+        return 0;
+    AUTO_CLOSE int opened = file->readable ? -1 : source_file_open(file);
+    const struct byte_source source = {.fd = file->readable ? file->fd : opened};
+    /* The caller's status may be older than the row. */
+    struct stat now;
+    int result = source.fd < 0 ? source.fd : checked(fstat(source.fd, &now));
+    if (result < 0 || now.st_size < row->size)
+        return result < 0 ? result : -ENODATA;
+    struct fingerprint found = {0};
+    result = fingerprint_extend(&found, 0, row->offset, &source);
+    if (result < 0)
+        return result;
+    return found.samples == row->fingerprint.samples && found.tail == row->fingerprint.tail
+               ? 0
+               : -ENODATA;
+}
+
+static struct revision revise(struct file_table *table, const struct source_file *file)
+{
+    struct revision revision = {0};
+    revision.exists = file_table_get(table, file->status.id, &revision.stored);
+    struct file_row *row = &revision.row;
+    *row = revision.stored;
+    if (!revision.exists ||
+        (row->changed_ns != 0 && row->changed_ns == timespec_ns(file->status.stat.st_ctim)))
+        return revision;
+
+    int64_t changed = trusted_ctime(&file->status);
+    uint64_t generation = source_file_generation(file);
+    if (generation && row->generation && generation != row->generation)
+        *row = file_row_blank(row->id);
+    int result = check_content(row, file);
+    if (result == -ENODATA)
+        forget_content(row);
+    revision.unverified = result < 0 && result != -ENODATA;
+    row->changed_ns = revision.unverified ? 0 : changed;
+    row->generation = generation ? generation : row->generation;
+    return revision;
+}
+
+static bool commit(struct file_table *table, const struct source_file *file,
+                   struct revision *revision)
+{
+    if (!revision->exists)
+        revision->row.generation = source_file_generation(file);
+    return file_table_replace(table, &revision->stored, &revision->row);
+}
+
+static bool is_modified(const struct file_row *row, const struct stat *status)
+{
+    return row->read_at == NEVER || status->st_size != row->size ||
+           timespec_ns(status->st_mtim) != row->modified_ns;
+}
+
+/* Modified but no longer: it may have been rewritten where the fingerprint does not look. This is
+ * not stored, because an append looks just the same for an instant. */
+static bool is_doubtful(const struct file_row *row, const struct stat *status)
+{
+    return row->read_at != NEVER && status->st_size == row->size && is_modified(row, status) &&
+           (row->offset > FINGERPRINT_WHOLE || row->size == 0);
+}
+
+struct progress tracker_look(struct file_table *table, const struct source_file *file)
+{
+    struct revision revision = revise(table, file);
+    const struct file_row *row = &revision.row;
+    const struct stat *status = &file->status.stat;
+    if (!revision.exists)
+        return PROGRESS_NONE;
+    /* If another thread was quicker, its row is at least as fresh. */
+    (void)commit(table, file, &revision);
+    bool trusted = !revision.unverified && !is_doubtful(row, status);
+    return (struct progress){
+        .offset = trusted ? row->offset : 0,
+        .read_at = row->read_at,
+        .read_to_end = trusted && row->read_at != NEVER && row->offset == status->st_size,
+        .modified_since_read = is_modified(row, status),
+        .published = row->published_size == status->st_size,
+        .override = row->override,
+        .handled = row->handled,
+    };
+}
+
+bool tracker_note_read(struct file_table *table, const struct source_file *file, int64_t from,
+                       const char *bytes, int64_t size, int64_t now)
+{
+    const struct stat *status = &file->status.stat;
+    const struct byte_source source = {file->fd, {bytes, bytes ? (size_t)size : 0}, from};
+    for (;;) {
+        struct revision revision = revise(table, file);
+        struct file_row *row = &revision.row;
+        if (from == 0 && is_doubtful(row, status))
+            restart_reading(row);
+        bool was_at_end = row->read_at != NEVER && row->offset >= status->st_size;
+        if (revision.unverified || from > row->offset ||
+            fingerprint_extend(&row->fingerprint, row->offset, from + size, &source) < 0)
+            return false;
+        if (!is_doubtful(row, status)) {
+            row->size = MAX(status->st_size, from + size);
+            row->modified_ns = timespec_ns(status->st_mtim);
+        }
+        row->offset = MAX(row->offset, from + size);
+        row->read_at = now;
+        if (commit(table, file, &revision))
+            return !was_at_end && row->offset >= status->st_size;
+    }
+}
+
+enum change { CHANGE_TRUNCATED, CHANGE_OVERRIDE, CHANGE_PUBLISHED, CHANGE_HANDLED };
+
+static void change_row(struct file_table *table, const struct source_file *file, enum change change,
+                       uint64_t value)
+{
+    struct revision revision;
+    do {
+        revision = revise(table, file);
+        struct file_row *row = &revision.row;
+        if (row->read_at == NEVER)
+            row->size = file->status.stat.st_size;
+        if (change == CHANGE_TRUNCATED)
+            forget_content(row);
+        else if (change == CHANGE_OVERRIDE)
+            row->override = (enum override)value;
+        else if (change == CHANGE_PUBLISHED)
+            row->published_size = file->status.stat.st_size;
+        else
+            row->handled = value;
+    } while (!commit(table, file, &revision));
+}
+
+int tracker_note_truncation(struct file_table *table, const struct source_file *file)
+{
+    struct file_row row;
+    if (!file_table_get(table, file->status.id, &row))
+        return 0;
+    change_row(table, file, CHANGE_TRUNCATED, 0);
+    return file_table_save(table, file->status.id);
+}
+
+int tracker_set_override(struct file_table *table, const struct source_file *file,
+                         enum override override)
+{
+    enum override before = tracker_look(table, file).override;
+    change_row(table, file, CHANGE_OVERRIDE, override);
+    int result = file_table_save(table, file->status.id);
+    if (result < 0)
+        change_row(table, file, CHANGE_OVERRIDE, before);
+    return result;
+}
+
+int tracker_set_published(struct file_table *table, const struct source_file *file)
+{
+    change_row(table, file, CHANGE_PUBLISHED, 0);
+    return file_table_save(table, file->status.id);
+}
+
+void tracker_set_handled(struct file_table *table, const struct source_file *file, uint64_t version)
+{
+    change_row(table, file, CHANGE_HANDLED, version);
+}

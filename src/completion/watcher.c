@@ -1,0 +1,211 @@
+#include "completion/watcher.h"
+
+#include "base/thread.h"
+#include "base/wakeup.h"
+
+enum {
+    /* Gathers a burst of events. It also matters to `closed`: the kernel reports a close a moment
+     * before it stops counting the writer. */
+    GATHER_MS = 20,
+    BLIND_RESCAN_MS = 2000,
+    REST_FACTOR = 4, /* rests this many times as long as it worked */
+};
+
+struct requests {
+    struct strings paths;
+    uint64_t settles;
+    bool refresh;
+};
+
+struct watcher {
+    struct completion *completion;
+    struct clock *clock;
+    struct hooks *hooks;
+    struct completion_listener listener;
+    int source, wakeup;
+    struct alarm alarm;
+    pthread_t thread;
+    bool started;
+    struct watched_tree *tree; /* the thread's own; NULL while it is not needed */
+    pthread_mutex_t lock;      /* for what follows */
+    pthread_cond_t changed;
+    struct requests requests;
+    uint64_t settled;
+    unsigned followers;
+    bool active, stopping;
+};
+
+static void ring(struct alarm *alarm)
+{
+    wakeup_send(CONTAINER_OF(alarm, struct watcher, alarm)->wakeup);
+}
+
+static void note_change(const char *path, void *context)
+{
+    struct watcher *watcher = context;
+    GUARD(&watcher->lock);
+    if (!watcher->active)
+        return;
+    strings_add(&watcher->requests.paths, path);
+    if (watcher->requests.paths.count == 1)
+        wakeup_send(watcher->wakeup);
+}
+
+/* False when it is time to stop. */
+static bool take_requests(struct watcher *watcher, int64_t not_before, struct requests *requests,
+                          bool *needed)
+{
+    GUARD(&watcher->lock);
+    while (!watcher->stopping && watcher->requests.settles == watcher->settled &&
+           condition_wait_until(&watcher->changed, &watcher->lock, not_before))
+        continue;
+    struct rules *rules = completion_rules(watcher->completion);
+    *needed = watcher->active = watcher->followers > 0 || rules_have_command(rules);
+    rules_release(rules);
+    *requests = watcher->requests;
+    watcher->requests = (struct requests){.settles = requests->settles};
+    return !watcher->stopping;
+}
+
+static void update(struct watcher *watcher, const struct requests *requests, bool rescan)
+{
+    if (!watcher->tree)
+        watcher->tree = watched_tree_new(watcher->completion, watcher->hooks, watcher->source,
+                                         watcher->listener);
+    else if (rescan)
+        watched_tree_touch_all(watcher->tree);
+    watched_tree_read_events(watcher->tree);
+    for (size_t i = 0; i < requests->paths.count; i++)
+        watched_tree_touch(watcher->tree, requests->paths.items[i]);
+    watched_tree_update(watcher->tree, clock_now(watcher->clock));
+    clock_ring_by(watcher->clock, &watcher->alarm, watched_tree_next_due(watcher->tree));
+}
+
+static void *run(void *argument)
+{
+    struct watcher *watcher = argument;
+    int64_t not_before = 0;
+    int64_t rescan_at = NEVER;
+    struct requests requests = {0};
+    for (bool needed = false; take_requests(watcher, not_before, &requests, &needed);) {
+        int64_t started = monotonic_ms();
+        bool blind = rescan_at != NEVER;
+        bool rescan = requests.refresh || started >= rescan_at ||
+                      (blind && requests.settles != watcher->settled);
+        if (needed) {
+            update(watcher, &requests, rescan);
+        } else {
+            watched_tree_free(watcher->tree);
+            watcher->tree = NULL;
+        }
+        strings_free(&requests.paths);
+        mutex_lock(&watcher->lock);
+        watcher->settled = requests.settles;
+        condition_broadcast(&watcher->changed);
+        mutex_unlock(&watcher->lock);
+
+        int64_t ended = monotonic_ms();
+        int64_t rest = (ended - started) * REST_FACTOR;
+        if (!needed || !watched_tree_is_blind(watcher->tree))
+            rescan_at = NEVER;
+        else if (rescan || !blind)
+            rescan_at = ended + MAX(rest, BLIND_RESCAN_MS);
+        struct pollfd watches[] = {
+            {.fd = watcher->wakeup, .events = POLLIN},
+            {.fd = needed ? watched_tree_fd(watcher->tree) : -1, .events = POLLIN}};
+        poll_until(watches, COUNT_OF(watches), rescan_at);
+        wakeup_clear(watcher->wakeup);
+        not_before = monotonic_ms() + GATHER_MS;
+        not_before = MAX(not_before, ended + MIN(rest, SECOND));
+    }
+    strings_free(&requests.paths);
+    return NULL;
+}
+
+struct watcher *watcher_new(struct completion *completion, struct clock *clock, int source,
+                            const char *mountpoint, struct completion_listener listener)
+{
+    struct watcher *watcher = NEW(struct watcher);
+    *watcher = (struct watcher){.completion = completion,
+                                .clock = clock,
+                                .hooks = hooks_new(completion, source, mountpoint),
+                                .listener = listener,
+                                .source = source,
+                                .wakeup = wakeup_new(),
+                                .alarm.ring = ring};
+    mutex_init(&watcher->lock);
+    condition_init(&watcher->changed);
+    completion_listen(completion, note_change, watcher);
+    return watcher;
+}
+
+void watcher_start(struct watcher *watcher)
+{
+    thread_start(&watcher->thread, "watcher", run, watcher);
+    watcher->started = true;
+}
+
+/* With the lock held. */
+static void wake(struct watcher *watcher)
+{
+    condition_broadcast(&watcher->changed);
+    wakeup_send(watcher->wakeup);
+}
+
+void watcher_free(struct watcher *watcher)
+{
+    if (!watcher)
+        return;
+    mutex_lock(&watcher->lock);
+    watcher->stopping = true;
+    wake(watcher);
+    mutex_unlock(&watcher->lock);
+    if (watcher->started)
+        thread_join(watcher->thread);
+    hooks_free(watcher->hooks);
+    completion_listen(watcher->completion, NULL, NULL);
+    watched_tree_free(watcher->tree);
+    strings_free(&watcher->requests.paths);
+    close_fd(&watcher->wakeup);
+    free(watcher);
+}
+
+static void catch_up(struct watcher *watcher, unsigned new_followers)
+{
+    GUARD(&watcher->lock);
+    watcher->followers += new_followers;
+    uint64_t ticket = ++watcher->requests.settles;
+    wake(watcher);
+    while (watcher->settled < ticket && !watcher->stopping)
+        condition_wait(&watcher->changed, &watcher->lock);
+}
+
+void watcher_follow(struct watcher *watcher)
+{
+    catch_up(watcher, 1);
+}
+
+void watcher_unfollow(struct watcher *watcher)
+{
+    GUARD(&watcher->lock);
+    watcher->followers--;
+    wake(watcher);
+}
+
+void watcher_refresh(struct watcher *watcher)
+{
+    GUARD(&watcher->lock);
+    watcher->requests.refresh = true;
+    wake(watcher);
+}
+
+void watcher_settle(struct watcher *watcher, int64_t patience)
+{
+    catch_up(watcher, 0);
+    hooks_settle(watcher->hooks, patience);
+}
+
+struct hook_counts watcher_count_hooks(struct watcher *watcher)
+{
+    return hooks_count(watcher->hooks);
+}

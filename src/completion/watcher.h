@@ -1,0 +1,25 @@
+/* Notices completions as they happen, for on.completed and for those who follow events. It watches
+ * the source only while one of the two needs it. Any thread may call. */
+#pragma once
+
+#include "completion/watched_tree.h"
+
+struct watcher;
+
+/* The listener is called on the watcher's thread. */
+struct watcher *watcher_new(struct completion *completion, struct clock *clock, int source,
+                            const char *mountpoint, struct completion_listener listener);
+/* Once the mount is usable, since commands go through it. */
+void watcher_start(struct watcher *watcher);
+/* Stop the clock first. */
+void watcher_free(struct watcher *watcher);
+
+/* Adds a follower, and returns once every later completion will be announced. */
+void watcher_follow(struct watcher *watcher);
+void watcher_unfollow(struct watcher *watcher);
+/* Judges every file again, after a reload or a step back in time. */
+void watcher_refresh(struct watcher *watcher);
+/* Returns once all that has happened so far is announced, and its commands have had a try or
+ * `patience` is used up. */
+void watcher_settle(struct watcher *watcher, int64_t patience);
+struct hook_counts watcher_count_hooks(struct watcher *watcher);

@@ -1,0 +1,27 @@
+/* Writes a batch to its output files: all of it, or after a failure none. */
+#pragma once
+
+#include "sink/output/batch.h"
+#include "sink/output/outputs.h"
+
+/* One writer's side. The first part is the caller's to set; the rest starts zeroed. */
+struct appender {
+    const struct profile *profile;
+    uid_t user;
+    struct owner owner;
+    int64_t now;
+    const char *error_directory;
+    /* Optional: more changes for the database, to be committed together with the records. */
+    int (*confirm)(void *context);
+    void *context;
+    bool sync_first; /* the records must be durable before that commit */
+
+    size_t attached; /* at least as many as the outputs that know it as a writer */
+    /* After a failure, the group whose directory cannot be used; NULL for other causes. */
+    const struct group *refused;
+    ARRAY(struct addition) additions;
+    struct buffer key, gathered;
+};
+
+int append_batch(struct outputs *outputs, struct appender *appender, struct batch *batch);
+void appender_free(struct appender *appender);

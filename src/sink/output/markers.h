@@ -1,0 +1,23 @@
+/* Success markers. A directory gets its own once its deadline has passed and no output file holds
+ * it back. Any thread may call. */
+#pragma once
+
+#include "sink/output/store.h"
+
+struct marker;
+
+/* Loads the markers still owed, and makes none until markers_start. */
+int markers_new(struct store *store, struct markers **markers);
+void markers_start(struct markers *markers);
+/* Stop the clock first. */
+void markers_free(struct markers *markers);
+
+/* Holds back the marker of the row's final directory. */
+int markers_hold(struct markers *markers, const struct output_row *row, const char *name,
+                 int64_t deadline, struct marker **marker);
+/* The same for a recovered file; NULL if its directory is owed none. */
+struct marker *markers_hold_known(struct markers *markers, const struct output_row *row);
+/* Lets go of *marker, if set, for a file that came to nothing. */
+void markers_withdraw(struct markers *markers, struct marker **marker);
+/* Lets go of *marker, if set, and makes it now if it is due. */
+void markers_release(struct markers *markers, struct marker **marker);

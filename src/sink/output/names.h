@@ -1,0 +1,14 @@
+/* The names of output files. What is too long is cut short in front of the part that is unique. */
+#pragma once
+
+#include "config/keys.h"
+#include "state/sink_rows.h"
+
+NEVER_NULL char *name_temporary(const char *prefix, unsigned index, const char *suffix);
+/* Sets the row's final names, from its id and compression: <prefix>_<uuid><suffix>. */
+void name_by_parts(struct output_row *row, const char *prefix, const char *suffix);
+/* The same for a file that wants `name` itself. If that is taken, the UUID goes at `split`. */
+void name_exactly(struct output_row *row, const char *name, const char *split);
+/* The temporary name of its compressed or rescued copy. */
+NEVER_NULL char *name_of_copy(const struct output_row *row);
+const char *compression_extension(enum compression compression);

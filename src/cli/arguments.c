@@ -1,0 +1,125 @@
+#include "cli/command.h"
+
+#include <getopt.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/timestamp.h"
+#include "base/units.h"
+
+/* getopt's value for a long option is its bit, above any letter. */
+#define LONG(bit) ((bit) << 8)
+
+static const struct option long_options[] = {
+    {"config", required_argument, NULL, LONG(OPTION_CONFIG)},
+    {"foreground", no_argument, NULL, LONG(OPTION_FOREGROUND)},
+    {"at", required_argument, NULL, LONG(OPTION_AT)},
+    {"json", no_argument, NULL, LONG(OPTION_JSON)},
+    {"prometheus", no_argument, NULL, LONG(OPTION_PROMETHEUS)},
+    {"state", required_argument, NULL, LONG(OPTION_STATE)},
+    {"timeout", required_argument, NULL, LONG(OPTION_TIMEOUT)},
+    {"name", required_argument, NULL, LONG(OPTION_NAME)},
+    {"help", no_argument, NULL, 'h'},
+    {0},
+};
+
+static void set_timeout(struct arguments *arguments, const char *text, struct report *report)
+{
+    struct error error;
+    int64_t timeout = 0;
+    if (units_parse_duration(text, &timeout, &error) < 0)
+        report_add(&report->errors, "--timeout: %s", error.message);
+    arguments->deadline = timeout < 0 ? NEVER : monotonic_ms() + timeout;
+}
+
+static void set_option(struct arguments *arguments, enum option_bit option, const char *value,
+                       struct report *report)
+{
+    if (option == OPTION_CONFIG)
+        replace_string(&arguments->options.config, value);
+    else if (option == OPTION_LIST)
+        mount_options_add(&arguments->options, value, report);
+    else if (option == OPTION_TIMEOUT)
+        set_timeout(arguments, value, report);
+    else if (option == OPTION_AT)
+        arguments->at = value;
+    else if (option == OPTION_STATE)
+        arguments->state = value;
+    else if (option == OPTION_NAME)
+        arguments->name = value;
+    arguments->foreground |= option == OPTION_FOREGROUND;
+    arguments->json |= option == OPTION_JSON;
+    arguments->prometheus |= option == OPTION_PROMETHEUS;
+}
+
+static void refuse_option(int found, int index, char **words, struct report *report)
+{
+    bool known = found != '?' && found != ':';
+    AUTO_FREE char *name = index >= 0 && known ? xasprintf("--%s", long_options[index].name)
+                           : known || (optopt > 0 && optopt < LONG(1))
+                               ? xasprintf("-%c", known ? found : optopt)
+                               : xstrdup(words[optind - 1]);
+    report_add(&report->errors, found == ':' ? "%s needs a value" : "%s is not an option here",
+               name);
+}
+
+bool arguments_parse(const struct command *command, int count, char **words,
+                     struct arguments *arguments, bool *wants_help)
+{
+    struct report report = {0};
+    arguments->deadline = NEVER;
+    for (int found, index = -1;
+         (found = getopt_long(count, words, ":c:o:fh", long_options, &index)) != -1; index = -1) {
+        unsigned option = found == 'c'   ? OPTION_CONFIG
+                          : found == 'o' ? OPTION_LIST
+                          : found == 'f' ? OPTION_FOREGROUND
+                                         : (unsigned)found >> 8;
+        if (found == 'h')
+            *wants_help = true;
+        else if (option & command->options)
+            set_option(arguments, (enum option_bit)option, optarg, &report);
+        else
+            refuse_option(found, index, words, &report);
+    }
+    if (*wants_help) {
+        report_free(&report);
+        return true;
+    }
+    arguments->operands = words + optind;
+    arguments->operand_count = (size_t)(count - optind);
+    mount_options_finish(&arguments->options, &report);
+    if (arguments->json && arguments->prometheus)
+        report_add(&report.errors, "give --json or --prometheus, not both");
+    if (arguments->operand_count < command->fewest_operands ||
+        arguments->operand_count > command->most_operands)
+        report_add(&report.errors, "too %s arguments",
+                   arguments->operand_count < command->fewest_operands ? "few" : "many");
+    if (report.errors.count > 0)
+        report_add(&report.errors, "usage: settlefs %s%s%s (see settlefs --help)", command->name,
+                   *command->name ? " " : "", command->usage);
+    return report_finish(&report);
+}
+
+bool arguments_load_setup(const struct arguments *arguments, struct setup *setup, int64_t *now)
+{
+    const struct mount_options *options = &arguments->options;
+    struct report report = {0};
+    struct error error;
+    *setup = setup_load(options->config, &options->overrides, &report);
+    setup_apply_zone(setup, &report);
+    for (size_t i = 0; i < options->fuse.count; i++)
+        report_add(&report.errors,
+                   "-o %s: not a configuration key; `settlefs --help` lists the keys",
+                   options->fuse.items[i]);
+    const char *time = arguments->at ? arguments->at : options->clock;
+    *now = real_ms();
+    if (time && timestamp_parse_argument(time, now, &error) < 0)
+        report_add(&report.errors, "--at: %s", error.message);
+    return report_finish(&report);
+}
+
+enum exit_status command_failed(const struct error *error)
+{
+    log_error("%s", error->message);
+    return STATUS_FAILED;
+}

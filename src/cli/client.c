@@ -1,0 +1,129 @@
+#include "cli/client.h"
+
+#include <grp.h>
+#include <sys/wait.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "base/mounts.h"
+#include "fs/filesystem.h"
+
+char *client_attribute(const char *path, const char *name)
+{
+    char value[8192];
+    ssize_t size = getxattr(path, name, value, sizeof value);
+    return size < 0 ? NULL : xmemdup(value, (size_t)size);
+}
+
+int client_inspect(const char *path, struct mount_info *info, struct error *error)
+{
+    AUTO_FREE char *value = client_attribute(path, CONTROL_ATTRIBUTE);
+    if (!value && (errno == ENODATA || errno == ENOTSUP))
+        return FAIL(error, -ENODATA, "%s is not in a settlefs mount, or is in its sink", path);
+    if (!value && errno == ENOTCONN)
+        return FAIL(error, -ENOTCONN,
+                    "the mount at %s is dead; mount it again, which finishes what was left open",
+                    path);
+    if (!value)
+        return FAIL_CODE(error, last_error(), "%s", path);
+    char *rest = NULL;
+    info->now = strtoll(value, &rest, 10);
+    if (strlen(rest) < 4 || strlen(rest) > sizeof info->state)
+        return FAIL(error, -EPROTO, "%s is not in a settlefs mount", path);
+    info->in_view = rest[1] == '1';
+    memcpy(info->state, rest + 3, strlen(rest + 3) + 1);
+    return 0;
+}
+
+/* The kernel keeps even root out of an ordinary user's mount, so a child asks as that user. */
+static int inspect_as_owner(const char *path, struct owner owner, struct mount_info *info,
+                            struct error *error)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return FAIL_CODE(error, last_error(), "%s", path);
+    AUTO_CLOSE int reader = ends[0];
+    pid_t child = fork();
+    if (child == 0)
+        _exit(setgroups(0, NULL) < 0 || setgid(owner.gid) < 0 || setuid(owner.uid) < 0 ||
+              client_inspect(path, info, error) < 0 ||
+              write_all(ends[1], info->state, strlen(info->state)) < 0);
+    close_fd(&ends[1]);
+    int status = 0;
+    ssize_t size = child < 0 || waitpid(child, &status, 0) < 0 || status != 0
+                       ? -1
+                       : read(reader, info->state, sizeof info->state - 1);
+    if (size <= 0)
+        return FAIL(error, -EACCES, "cannot reach the mount at %s, not even as its owner", path);
+    info->state[size] = '\0';
+    return 0;
+}
+
+static int find_state(const char *path, struct mount_info *info, uid_t *daemon_user,
+                      struct error *error)
+{
+    /* The last name is not looked at, since it may be a mount that root cannot enter. */
+    AUTO_FREE char *whole = realpath(path, NULL);
+    AUTO_FREE char *parent = path_directory(path);
+    AUTO_FREE char *resolved_parent = realpath(*parent ? parent : ".", NULL);
+    AUTO_FREE char *absolute =
+        whole ? xstrdup(whole)
+              : path_join(resolved_parent ? resolved_parent : parent, path_name(path));
+    AUTO_FREE char *mountpoint = NULL;
+    struct owner owner = {0};
+    if (mount_find(absolute, &mountpoint, &owner.uid, &owner.gid) < 0)
+        return FAIL(error, -ENOENT,
+                    access(path, F_OK) == 0 ? "%s is not a settlefs mount" : "%s does not exist",
+                    path);
+    *daemon_user = owner.uid;
+    /* By way of the mount, which also lets every close that came before take effect. */
+    int result = client_inspect(mountpoint, info, error);
+    return result == -EACCES && geteuid() == 0 && owner.uid != 0
+               ? inspect_as_owner(mountpoint, owner, info, error)
+               : result;
+}
+
+int client_send(const char *path, json_t *request, struct channel *channel, struct error *error)
+{
+    json_auto_t *owned = request;
+    struct mount_info info;
+    uid_t expected = 0;
+    uid_t actual = 0;
+    int result = find_state(path, &info, &expected, error);
+    if (result < 0)
+        return result;
+    AUTO_CLOSE int state = checked_fd(open(info.state, O_PATH | O_DIRECTORY | O_CLOEXEC));
+    channel->fd = state < 0 ? state : channel_connect(state);
+    if (channel->fd == -EACCES)
+        return FAIL(error, -EACCES,
+                    "permission denied: only root and the mounting user may do that");
+    result = channel->fd < 0 ? channel->fd : channel_peer(channel, &actual);
+    if (result == 0)
+        result = actual == expected ? channel_send(channel, json_incref(owned)) : -EPERM;
+    /* A daemon that refuses has closed already, and its reason is waiting to be read. */
+    return result < 0 && result != -EPIPE
+               ? FAIL_CODE(error, result, "cannot reach the daemon of %s", path)
+               : 0;
+}
+
+int client_receive(struct channel *channel, int64_t deadline, json_t **message, struct error *error)
+{
+    int result = channel_receive(channel, deadline, message);
+    if (result < 0)
+        return result == -ECONNRESET ? FAIL(error, result, "the daemon has ended")
+                                     : FAIL_CODE(error, result, "no answer from the daemon");
+    const char *failure = json_get_text(*message, "error", NULL);
+    return failure ? FAIL(error, -EIO, "%s", failure) : 0;
+}
+
+int client_ask(const char *path, json_t *request, json_t **answer, struct error *error)
+{
+    AUTO_CHANNEL struct channel channel = CHANNEL_NONE;
+    int result = client_send(path, request, &channel, error);
+    return result < 0 ? result : client_receive(&channel, NEVER, answer, error);
+}
+
+json_t *client_request(const char *command)
+{
+    return json_pack("{ss}", "command", command);
+}

@@ -1,0 +1,25 @@
+/* Finding a mount from a path, and talking to its daemon. */
+#pragma once
+
+#include "base/error.h"
+#include "daemon/channel.h"
+
+struct mount_info {
+    int64_t now; /* by the mount's clock */
+    bool in_view;
+    char state[4096];
+};
+
+/* For a path in the mirror or the view. */
+int client_inspect(const char *path, struct mount_info *info, struct error *error);
+/* An attribute's value, or NULL with errno set. */
+char *client_attribute(const char *path, const char *name);
+
+/* Connects to the mount that holds `path`, and sends `request`, which it takes over. */
+int client_send(const char *path, json_t *request, struct channel *channel, struct error *error);
+/* A message with an error is a failure. */
+int client_receive(struct channel *channel, int64_t deadline, json_t **message,
+                   struct error *error);
+/* Both in one. */
+int client_ask(const char *path, json_t *request, json_t **answer, struct error *error);
+json_t *client_request(const char *command);

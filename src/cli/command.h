@@ -1,0 +1,61 @@
+/* The commands, and what their command lines have said. */
+#pragma once
+
+#include "daemon/mount_options.h"
+#include "daemon/setup.h"
+
+enum option_bit {
+    OPTION_CONFIG = 1 << 0,
+    OPTION_LIST = 1 << 1, /* -o */
+    OPTION_FOREGROUND = 1 << 2,
+    OPTION_AT = 1 << 3,
+    OPTION_JSON = 1 << 4,
+    OPTION_PROMETHEUS = 1 << 5,
+    OPTION_STATE = 1 << 6,
+    OPTION_TIMEOUT = 1 << 7,
+    OPTION_NAME = 1 << 8,
+};
+
+struct arguments {
+    char **operands;
+    size_t operand_count;
+    struct mount_options options; /* -o, and -c as its `config` */
+    const char *at, *state, *name;
+    int64_t deadline; /* of --timeout, monotonic; or NEVER */
+    bool foreground, json, prometheus;
+};
+
+struct command {
+    const char *name; /* empty for mounting */
+    const char *usage, *summary;
+    unsigned options;
+    size_t fewest_operands, most_operands;
+    enum exit_status (*run)(struct arguments *arguments);
+};
+
+extern const struct command commands[];
+extern const size_t command_count;
+
+enum exit_status run_check(struct arguments *arguments);
+enum exit_status run_explain(struct arguments *arguments);
+enum exit_status run_route(struct arguments *arguments);
+enum exit_status run_ls(struct arguments *arguments);
+enum exit_status run_status(struct arguments *arguments);
+enum exit_status run_flush(struct arguments *arguments);
+enum exit_status run_clock(struct arguments *arguments);
+enum exit_status run_wait(struct arguments *arguments);
+enum exit_status run_events(struct arguments *arguments);
+enum exit_status run_schema(struct arguments *arguments);
+
+/* arguments.c: false after saying what is wrong. `wants_help` ends the parsing. */
+bool arguments_parse(const struct command *command, int count, char **words,
+                     struct arguments *arguments, bool *wants_help);
+/* For the commands that need no mount: the configuration, and the time to go by. */
+bool arguments_load_setup(const struct arguments *arguments, struct setup *setup, int64_t *now);
+
+/* Says why, and yields the status of a command that has failed. */
+enum exit_status command_failed(const struct error *error);
+
+/* help.c */
+void print_help(void);
+void print_command_help(const struct command *command);

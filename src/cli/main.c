@@ -1,0 +1,121 @@
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "cli/command.h"
+#include "daemon/daemon.h"
+
+static enum exit_status run_mount(struct arguments *arguments)
+{
+    return daemon_run(arguments->operands[0], arguments->operands[1], &arguments->options,
+                      arguments->foreground);
+}
+
+#define CONFIGURED (OPTION_CONFIG | OPTION_LIST)
+
+/* clang-format off */
+const struct command commands[] = {
+    {"", "SOURCE MOUNTPOINT [-c FILE] [-o OPTION,...] [-f]",
+     "mount; returns once the mount is usable, or with -f stays in the foreground",
+     CONFIGURED | OPTION_FOREGROUND, 2, 2, run_mount},
+    {"check", "[-o KEY=VALUE] [--json] FILE",
+     "validate a configuration and print the settings in force",
+     CONFIGURED | OPTION_JSON, 0, 1, run_check},
+    {"explain", "[-c FILE] [-o KEY=VALUE] [--at TIME] [--json] NAME...",
+     "say how files would be judged, with no mount",
+     CONFIGURED | OPTION_AT | OPTION_JSON, 1, SIZE_MAX, run_explain},
+    {"route", "[-c FILE] [-o KEY=VALUE] [--at TIME] [--name NAME] [--json]",
+     "say where each record on standard input would go, with no mount",
+     CONFIGURED | OPTION_AT | OPTION_NAME | OPTION_JSON, 0, 0, run_route},
+    {"ls", "[--state STATE] [--json] PATH...",
+     "list the files at or below each path, with state, progress, due time and reason",
+     OPTION_STATE | OPTION_JSON, 0, SIZE_MAX, run_ls},
+    {"status", "[--json | --prometheus] MOUNT",
+     "show open output files, counts and the delivery queue",
+     OPTION_JSON | OPTION_PROMETHEUS, 1, 1, run_status},
+    {"flush", "[--timeout DURATION] MOUNT",
+     "close every open output file, and wait until each is final",
+     OPTION_TIMEOUT | OPTION_JSON, 1, 1, run_flush},
+    {"clock", "MOUNT TIME",
+     "move a rehearsal clock, and wait for all that falls due",
+     OPTION_JSON, 2, 2, run_clock},
+    {"wait", "[--timeout DURATION] PATH...",
+     "wait until all of the files are completed",
+     OPTION_TIMEOUT | OPTION_JSON, 1, SIZE_MAX, run_wait},
+    {"events", "MOUNT",
+     "print a JSON line as each file is completed or published",
+     OPTION_JSON, 1, 1, run_events},
+    {"schema", "",
+     "print a JSON Schema of the configuration, for editors",
+     OPTION_JSON, 0, 0, run_schema},
+};
+/* clang-format on */
+
+const size_t command_count = COUNT_OF(commands);
+
+/* NULL after pointing out a slip. */
+static const struct command *find_command(const char *word)
+{
+    for (size_t i = 1; i < command_count; i++)
+        if (text_equals(word, commands[i].name))
+            return &commands[i];
+    for (size_t i = 1; i < command_count && strlen(word) < 20 && !strpbrk(word, "/.-"); i++) {
+        if (text_distance(word, commands[i].name) == 1 && access(word, F_OK) < 0) {
+            log_error("\"%s\" is neither a command nor a directory; did you mean %s?", word,
+                      commands[i].name);
+            return NULL;
+        }
+    }
+    return &commands[0];
+}
+
+static enum exit_status run(int count, char **words)
+{
+    const char *first = count > 1 ? words[1] : "";
+    if (text_equals(first, "--version") || text_equals(first, "-V")) {
+        printf("settlefs %s (libfuse %s)\n", PACKAGE_VERSION, filesystem_library_version());
+        return STATUS_DONE;
+    }
+    const struct command *command = find_command(first);
+    if (!command)
+        return STATUS_USAGE;
+    int skipped = command != &commands[0];
+    struct arguments arguments = {0};
+    bool wants_help = count == 2 && text_equals(first, "help");
+    enum exit_status status = STATUS_DONE;
+    if (!wants_help &&
+        !arguments_parse(command, count - skipped, words + skipped, &arguments, &wants_help))
+        status = STATUS_USAGE;
+    else if (!wants_help)
+        status = command->run(&arguments);
+    else if (skipped)
+        print_command_help(command);
+    else
+        print_help();
+    mount_options_free(&arguments.options);
+    return status;
+}
+
+/* Started with one of them closed, the first file opened would take its place. */
+static bool fill_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 &&
+            open("/dev/null", O_RDWR) != fd) /* NOLINT(android-cloexec-open) */
+            return false;
+    return true;
+}
+
+int main(int count, char **words)
+{
+    /* An inherited "ignore" would hide the status of every child. */
+    if (!fill_standard_descriptors() || signal(SIGCHLD, SIG_DFL) == SIG_ERR)
+        return STATUS_FAILED;
+    json_object_seed(0); /* before there are threads */
+    enum exit_status status = run(count, words);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return (int)status;
+    log_error("cannot write to standard output");
+    return STATUS_FAILED;
+}

@@ -1,0 +1,112 @@
+#include "cli/table.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/timestamp.h"
+#include "base/units.h"
+
+/* Rows are held back to be aligned, but not without end. */
+enum { MOST_CELLS_HELD = 50000 };
+
+static size_t column_count(const struct table *table)
+{
+    size_t count = 1;
+    while (count < TABLE_MAX_COLUMNS && table->headings[count])
+        count++;
+    return count;
+}
+
+static size_t width_of(const char *text)
+{
+    size_t width = 0;
+    for (; *text; text++)
+        width += (*text & 0xc0) != 0x80;
+    return width;
+}
+
+static const char *colour_of(const char *cell)
+{
+    static const char *const colours[][2] = {
+        {"COMPLETED", "32"}, {"ok", "32"},    {"PENDING", "33"}, {"late", "33"},
+        {"INVALID", "31"},   {"error", "31"}, {"failing", "31"}};
+    for (size_t i = 0; i < COUNT_OF(colours); i++)
+        if (text_equals(cell, colours[i][0]))
+            return colours[i][1];
+    return NULL;
+}
+
+static bool wants_colour(void)
+{
+    const char *refusal = getenv("NO_COLOR");
+    const char *terminal = getenv("TERM");
+    return isatty(STDOUT_FILENO) && !(refusal && *refusal) &&
+           !(terminal && text_equals(terminal, "dumb"));
+}
+
+static const char *heading_of(const struct table *table, size_t column)
+{
+    return table->headings[column] + (table->headings[column][0] == '>');
+}
+
+static void print_cell(const struct table *table, size_t column, const char *cell,
+                       const char *colour)
+{
+    bool right = table->headings[column][0] == '>';
+    bool last = column + 1 == column_count(table);
+    int padding =
+        (int)(MAX(table->widths[column], width_of(heading_of(table, column))) - width_of(cell));
+    printf("%*s", right ? padding : 0, "");
+    if (colour)
+        printf("\033[%sm%s\033[0m", colour, cell);
+    else
+        printf("%s", cell);
+    printf("%*s%s", right || last ? 0 : padding, "", last ? "\n" : "  ");
+}
+
+void table_finish(struct table *table)
+{
+    size_t columns = column_count(table);
+    bool coloured = wants_colour();
+    for (size_t column = 0; !table->headed && table->cells.count > 0 && column < columns; column++)
+        print_cell(table, column, heading_of(table, column), coloured ? "1" : NULL);
+    table->headed = true;
+    for (size_t i = 0; i < table->cells.count; i++)
+        print_cell(table, i % columns, table->cells.items[i],
+                   coloured ? colour_of(table->cells.items[i]) : NULL);
+    strings_free(&table->cells);
+}
+
+void table_add(struct table *table, const char *const *cells)
+{
+    for (size_t column = 0; column < column_count(table); column++) {
+        char *cell = text_printable(cells[column] ? cells[column] : "-");
+        table->widths[column] = MAX(table->widths[column], width_of(cell));
+        ARRAY_PUSH(&table->cells, cell);
+    }
+    if (table->cells.count > MOST_CELLS_HELD)
+        table_finish(table);
+}
+
+void print_json(json_t *object)
+{
+    AUTO_FREE char *line = json_line(object);
+    json_decref(object);
+    printf("%s", line);
+}
+
+char *relative_time(int64_t instant, int64_t now)
+{
+    /* A deadline is a window's last millisecond, and "59m 59s" would be pedantic. */
+    struct readable distance = readable_duration(llabs(instant - now) + (instant > now));
+    return instant > now ? xasprintf("in %s", distance.text) : xasprintf("%s ago", distance.text);
+}
+
+char *relative_timestamp(const char *timestamp, int64_t now)
+{
+    int64_t instant = 0;
+    return timestamp && timestamp_parse_iso(slice_of(timestamp), ZONE_LOCAL, &instant)
+               ? relative_time(instant, now)
+               : NULL;
+}

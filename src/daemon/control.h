@@ -1,0 +1,14 @@
+/* Serves the control socket to root and the mounting user, with a thread for each connection. */
+#pragma once
+
+#include "daemon/channel.h"
+
+struct control;
+
+typedef void request_handler(const struct channel *channel, const json_t *request, void *context);
+
+/* Listens at once, but accepts only after control_start. */
+int control_new(int state, request_handler *handle, void *context, struct control **control);
+void control_start(struct control *control);
+/* Gives connections a moment to finish, then cuts them. */
+void control_free(struct control *control);

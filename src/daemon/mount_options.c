@@ -1,0 +1,118 @@
+#include "daemon/mount_options.h"
+
+#include "base/files.h"
+#include "base/text.h"
+#include "config/keys.h"
+
+enum { DEFAULT_THREADS = 64, MOST_THREADS = 1024 };
+
+/* For mount(8) and systemd, or for the loop of libfuse that settlefs does not use. */
+static bool is_for_others(const char *name)
+{
+    static const char *const names[] = {
+        "defaults",   "auto",       "noauto",     "nofail",          "_netdev",
+        "user",       "users",      "nouser",     "owner",           "group",
+        "comment",    "relatime",   "norelatime", "strictatime",     "lazytime",
+        "nolazytime", "nodiratime", "clone_fd",   "max_idle_threads"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (text_equals(name, names[i]))
+            return true;
+    return text_starts_with(name, "x-") || text_starts_with(name, "X-");
+}
+
+static char **slot_of(struct mount_options *options, const char *name)
+{
+    const struct {
+        const char *name;
+        char **slot;
+    } slots[] = {{"config", &options->config},
+                 {"state", &options->state},
+                 {"clock", &options->clock},
+                 {"completed_name", &options->completed_name},
+                 {"sink_name", &options->sink_name}};
+    for (size_t i = 0; i < COUNT_OF(slots); i++)
+        if (text_equals(name, slots[i].name))
+            return slots[i].slot;
+    return NULL;
+}
+
+static void set_threads(struct mount_options *options, const char *value, struct report *report)
+{
+    char *end = NULL;
+    long count = strtol(value, &end, 10);
+    if (*end || count < 2 || count > MOST_THREADS)
+        report_add(&report->errors, "-o max_threads: give a number from 2 to %d", MOST_THREADS);
+    else
+        options->max_threads = (int)count;
+}
+
+static void add_one(struct mount_options *options, const char *option, struct report *report)
+{
+    size_t length = strcspn(option, "=");
+    AUTO_FREE char *name = xmemdup(option, length);
+    const char *value = option + length + (option[length] == '=');
+    char **slot = slot_of(options, name);
+    if (!*option || is_for_others(name))
+        return;
+    if (slot && !*value)
+        report_add(&report->errors, "-o %s: it needs a value, as in %s=...", name, name);
+    else if (slot)
+        replace_string(slot, value);
+    else if (text_equals(option, "hide_views"))
+        options->hide_views = true;
+    else if (text_equals(option, "nopassthrough"))
+        options->no_passthrough = true;
+    else if (text_equals(name, "max_threads"))
+        set_threads(options, value, report);
+    else
+        strings_add(key_meant(name) != KEY_COUNT || (strchr(name, '.') && *value)
+                        ? &options->overrides
+                        : &options->fuse,
+                    option);
+}
+
+void mount_options_add(struct mount_options *options, const char *list, struct report *report)
+{
+    AUTO_BUFFER struct buffer option = {0};
+    int depth = 0; /* no option starts inside the brackets of a pattern, template or list */
+    for (const char *c = list;; c++) {
+        if (*c == '\0' || (*c == ',' && depth <= 0)) {
+            add_one(options, buffer_text(&option), report);
+            option.size = 0;
+            depth = 0;
+            if (*c == '\0')
+                return;
+            continue;
+        }
+        depth += (*c == '{' || *c == '[' || *c == '(') - (*c == '}' || *c == ']' || *c == ')');
+        if (*c == '\\' && c[1] && c[1] != ',')
+            buffer_add_byte(&option, *c);
+        c += *c == '\\' && c[1];
+        buffer_add_byte(&option, *c);
+    }
+}
+
+void mount_options_finish(struct mount_options *options, struct report *report)
+{
+    if (!options->completed_name)
+        options->completed_name = xstrdup(".completed");
+    if (!options->sink_name)
+        options->sink_name = xstrdup("sink");
+    if (!options->max_threads)
+        options->max_threads = DEFAULT_THREADS;
+    if (!is_plain_name(options->completed_name) || !is_plain_name(options->sink_name) ||
+        text_equals(options->completed_name, options->sink_name))
+        report_add(&report->errors,
+                   "-o completed_name, -o sink_name: give two different names, each with no slash");
+}
+
+void mount_options_free(struct mount_options *options)
+{
+    free(options->config);
+    free(options->state);
+    free(options->clock);
+    free(options->completed_name);
+    free(options->sink_name);
+    strings_free(&options->overrides);
+    strings_free(&options->fuse);
+}

@@ -1,0 +1,113 @@
+#include "daemon/daemon.h"
+
+#include "base/mounts.h"
+
+#define REFUSE(status, ...) (log_error(__VA_ARGS__), (status))
+
+/* What a crash left would make every use of the path fail. Only the parent is resolved here. */
+static int clear_dead_mount(const char *mountpoint, struct error *error)
+{
+    AUTO_FREE char *trimmed = xstrdup(mountpoint);
+    for (size_t end = strlen(trimmed); end > 1 && trimmed[end - 1] == '/'; end--)
+        trimmed[end - 1] = '\0';
+    AUTO_FREE char *parent = path_directory(trimmed);
+    AUTO_FREE char *resolved = NULL;
+    if (path_resolve(parent, &resolved) < 0)
+        return 0;
+    AUTO_FREE char *path = path_join(resolved, path_name(trimmed));
+    AUTO_FREE char *target = realpath(path, NULL); /* it may be a link */
+    const char *actual = target ? target : path;
+    if (mount_condition(actual) != MOUNT_DEAD)
+        return 0;
+    log_notice("replacing the dead mount at %s", actual);
+    return mount_detach(actual, error);
+}
+
+static int find_directory(const char *role, const char *path, char **resolved, struct error *error)
+{
+    struct stat status;
+    *resolved = realpath(path, NULL);
+    if (!*resolved || stat(*resolved, &status) < 0) {
+        if (errno == ENOTCONN)
+            return FAIL(error, -ENOTCONN, "the %s %s is on a dead mount; run: fusermount3 -uz %s",
+                        role, path, path);
+        return errno == ENOENT ? FAIL(error, -ENOENT, "the %s %s does not exist", role, path)
+                               : FAIL_CODE(error, last_error(), "cannot use the %s %s", role, path);
+    }
+    return S_ISDIR(status.st_mode)
+               ? 0
+               : FAIL(error, -ENOTDIR, "the %s %s is not a directory", role, path);
+}
+
+static int check_name_is_free(const struct daemon *daemon, const char *name, const char *option,
+                              struct error *error)
+{
+    struct file_status status;
+    int result = file_status_at(daemon->paths.source, name, &status);
+    if (result == 0)
+        return FAIL(error, -EEXIST,
+                    "%s has an entry named %s already; choose another name with -o %s=NAME",
+                    daemon->source_path, name, option);
+    return result == -ENOENT
+               ? 0
+               : FAIL_CODE(error, result, "cannot read the source %s", daemon->source_path);
+}
+
+static int open_source(struct daemon *daemon, const char *source, const char *mountpoint,
+                       struct error *error)
+{
+    const struct mount_options *options = daemon->options;
+    if (clear_dead_mount(mountpoint, error) < 0 ||
+        find_directory("source", source, &daemon->source_path, error) < 0 ||
+        find_directory("mount point", mountpoint, &daemon->mountpoint, error) < 0)
+        return -EINVAL;
+    if (mount_condition(daemon->mountpoint) == MOUNT_ALIVE)
+        return FAIL(
+            error, -EBUSY,
+            "settlefs is mounted on %s already, and its state folder is in use; unmount that first",
+            daemon->mountpoint);
+    daemon->paths = (struct layout_paths){
+        .source = checked_fd(open(daemon->source_path, O_PATH | O_DIRECTORY | O_CLOEXEC)),
+        .source_path = daemon->source_path,
+        .mountpoint = daemon->mountpoint,
+        .completed_name = options->completed_name,
+        .sink_name = options->sink_name,
+    };
+    if (daemon->paths.source < 0)
+        return FAIL_CODE(error, daemon->paths.source, "cannot open the source %s", source);
+    int result = check_name_is_free(daemon, options->completed_name, "completed_name", error);
+    return result < 0 ? result : check_name_is_free(daemon, options->sink_name, "sink_name", error);
+}
+
+static int find_state(struct daemon *daemon, struct error *error)
+{
+    AUTO_FREE char *fallback = NULL;
+    int result =
+        daemon->options->state ? 0 : state_default_path(daemon->source_path, &fallback, error);
+    if (result < 0)
+        return result;
+    const char *path = fallback ? fallback : daemon->options->state;
+    result = path_resolve(path, &daemon->state_path);
+    return result < 0 ? FAIL_CODE(error, result, "cannot use the state folder %s", path) : 0;
+}
+
+enum exit_status daemon_find_paths(struct daemon *daemon, const char *source,
+                                   const char *mountpoint)
+{
+    struct error error;
+    if (open_source(daemon, source, mountpoint, &error) < 0 || find_state(daemon, &error) < 0)
+        return REFUSE(STATUS_FAILED, "%s", error.message);
+    const char *inside = path_below(daemon->source_path, daemon->mountpoint);
+    if (inside && *inside)
+        return REFUSE(STATUS_USAGE,
+                      "the mount point %s is inside the source, so the mirror would contain "
+                      "itself; mount on the source itself, or outside it",
+                      daemon->mountpoint);
+    if (path_below(daemon->source_path, daemon->state_path) ||
+        path_below(daemon->mountpoint, daemon->state_path))
+        return REFUSE(STATUS_USAGE,
+                      "the state folder %s is inside the source or the mount point; choose one "
+                      "outside with -o state=DIR",
+                      daemon->state_path);
+    return STATUS_DONE;
+}

@@ -1,0 +1,104 @@
+/* What the commands ask of a running mount. */
+#include "daemon/daemon.h"
+
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/timestamp.h"
+#include "base/wakeup.h"
+
+enum { HANGUP_CHECK_MS = 250, COMMAND_PATIENCE_MS = 2000, DELIVERY_PATIENCE_MS = 30000 };
+
+static json_t *failure(const char *message)
+{
+    return json_pack("{so}", "error", json_text(message));
+}
+
+static json_t *status(struct daemon *daemon)
+{
+    struct hook_counts hooks = watcher_count_hooks(daemon->watcher);
+    json_t *object = json_object();
+    json_put(object, "mountpoint", json_text(daemon->mountpoint));
+    json_put(object, "source", json_text(daemon->source_path));
+    json_put(object, "state", json_text(daemon->state_path));
+    json_put(object, "instance", json_text(daemon->state->instance));
+    json_put(object, "version", json_text(PACKAGE_VERSION));
+    json_put(object, "pid", json_integer(getpid()));
+    json_put(object, "time", json_time(clock_now(daemon->clock)));
+    json_put(object, "rehearsal", json_boolean(clock_is_rehearsal(daemon->clock)));
+    json_put(object, "passthrough", json_boolean(filesystem_uses_passthrough(daemon->filesystem)));
+    json_put(object, "reloads", json_integer(daemon->reloads));
+    json_put(object, "failed_reloads", json_integer(daemon->failed_reloads));
+    json_put(object, "followers", json_integer((json_int_t)events_count_followers(daemon->events)));
+    json_put(object, "commands",
+             json_pack("{sI sI sI}", "waiting", (json_int_t)hooks.waiting, "succeeded",
+                       (json_int_t)hooks.succeeded, "failures", (json_int_t)hooks.failed));
+    json_put(object, "requests", filesystem_count_requests(daemon->filesystem));
+    sink_describe(daemon->sink, object);
+    return object;
+}
+
+static bool has_hung_up(const struct channel *channel)
+{
+    struct pollfd watch = {.fd = channel->fd, .events = POLLIN};
+    poll_until(&watch, 1, 0);
+    return watch.revents != 0;
+}
+
+static json_t *flush(struct daemon *daemon, const struct channel *channel)
+{
+    struct error error;
+    if (sink_flush(daemon->sink, &error) < 0)
+        return failure(error.message);
+    struct delivery *delivery = sink_delivery(daemon->sink);
+    uint64_t ticket = delivery_hurry(delivery);
+    while (!delivery_await(delivery, ticket, monotonic_ms() + HANGUP_CHECK_MS))
+        if (has_hung_up(channel))
+            return failure("the flush was given up");
+    return json_object();
+}
+
+static json_t *move_clock(struct daemon *daemon, const char *time)
+{
+    struct error error;
+    int64_t target = 0;
+    if (!clock_is_rehearsal(daemon->clock))
+        return failure("this mount runs on the real clock; to rehearse, mount with -o clock=TIME");
+    if (timestamp_parse_argument(time, &target, &error) < 0)
+        return failure(error.message);
+    /* First, so that what happened before the move is announced with the time it had. */
+    watcher_settle(daemon->watcher, 0);
+    bool backwards = target < clock_now(daemon->clock);
+    clock_move(daemon->clock, target);
+    sink_await(daemon->sink, NULL);
+    delivery_drain(sink_delivery(daemon->sink), monotonic_ms() + DELIVERY_PATIENCE_MS);
+    if (backwards)
+        watcher_refresh(daemon->watcher);
+    watcher_settle(daemon->watcher, COMMAND_PATIENCE_MS);
+    return json_object();
+}
+
+static void follow(struct daemon *daemon, const struct channel *channel)
+{
+    struct follower *follower = events_follow(daemon->events);
+    watcher_follow(daemon->watcher);
+    (void)channel_send(channel, json_object()); /* if it has gone, the next call notices */
+    events_send(daemon->events, follower, channel);
+    watcher_unfollow(daemon->watcher);
+}
+
+void daemon_handle_request(const struct channel *channel, const json_t *request, void *daemon)
+{
+    const char *command = json_get_text(request, "command", "");
+    if (text_equals(command, "events")) {
+        follow(daemon, channel);
+        return;
+    }
+    json_t *answer =
+        text_equals(command, "status")  ? status(daemon)
+        : text_equals(command, "flush") ? flush(daemon, channel)
+        : text_equals(command, "clock")
+            ? move_clock(daemon, json_get_text(request, "time", ""))
+            : failure("the daemon does not know this command; it may be an older settlefs");
+    (void)channel_send(channel, answer); /* the command may have given up */
+}

@@ -1,0 +1,26 @@
+#include "daemon/setup.h"
+
+struct setup setup_load(const char *path, const struct strings *overrides, struct report *report)
+{
+    struct setup setup = {.config = config_load(path, overrides, report)};
+    setup.rules = rules_new(setup.config, report);
+    setup.profiles = profiles_new(setup.config, report);
+    return setup;
+}
+
+void setup_apply_zone(const struct setup *setup, struct report *report)
+{
+    const char *zone = settings_text(setup->config->top, KEY_TIMEZONE);
+    int result = zone ? zone_set_local(zone) : 0;
+    if (result < 0)
+        settings_complain(setup->config->top, KEY_TIMEZONE, &report->errors, "%s",
+                          error_text(result));
+}
+
+void setup_free(struct setup *setup)
+{
+    profiles_release(setup->profiles);
+    rules_release(setup->rules);
+    config_free(setup->config);
+    *setup = (struct setup){0};
+}

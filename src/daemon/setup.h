@@ -1,0 +1,20 @@
+/* A configuration with everything built from it, which is the only way to know that it is valid. */
+#pragma once
+
+#include "completion/rules.h"
+#include "sink/records/profile.h"
+
+enum exit_status { STATUS_DONE, STATUS_FAILED, STATUS_USAGE };
+
+struct setup {
+    struct config *config;
+    struct rules *rules;
+    struct profiles *profiles;
+};
+
+/* `path` may be NULL. Usable only if nothing was reported as an error. */
+struct setup setup_load(const char *path, const struct strings *overrides, struct report *report);
+/* Makes its `timezone` the local one. Call before any thread starts. */
+void setup_apply_zone(const struct setup *setup, struct report *report);
+void setup_free(struct setup *setup);
+#define AUTO_SETUP __attribute__((cleanup(setup_free)))

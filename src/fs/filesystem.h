@@ -1,0 +1,39 @@
+/* The FUSE file system: the mirror, the view of completed files, and the sink. */
+#pragma once
+
+#include "completion/completion.h"
+#include "sink/sink.h"
+
+/* For settlefs's own commands, and not listed. Asked of anything but the sink, it gives the time by
+ * the mount's clock, 1 in the view or 0 in the mirror, and the state folder, with spaces between.
+ */
+#define CONTROL_ATTRIBUTE "user.settlefs.control"
+
+struct filesystem;
+
+/* Borrowed. */
+struct filesystem_options {
+    struct layout_paths paths;
+    const char *state_path;
+    const struct strings *fuse_options;
+    bool hide_views, allow_passthrough;
+    int max_threads;
+    int ended; /* a wakeup, sent when the kernel ends the mount */
+};
+
+/* EINVAL for an option that FUSE does not know. */
+int filesystem_new(const struct filesystem_options *options, struct filesystem **filesystem,
+                   struct error *error);
+/* Names what would keep anyone from mounting on this machine. */
+int filesystem_check_device(struct error *error);
+/* Returns once requests are being served. */
+int filesystem_mount(struct filesystem *filesystem, struct clock *clock,
+                     struct completion *completion, struct sink *sink, struct error *error);
+/* Stops serving and unmounts. True if it had been unmounted from outside. */
+bool filesystem_unmount(struct filesystem *filesystem);
+void filesystem_free(struct filesystem *filesystem);
+
+bool filesystem_uses_passthrough(const struct filesystem *filesystem);
+/* How many requests of each kind have been served. */
+json_t *filesystem_count_requests(const struct filesystem *filesystem);
+const char *filesystem_library_version(void);

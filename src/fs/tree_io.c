@@ -1,0 +1,145 @@
+/* Reading and writing, and counting what is read. */
+#include "fs/tree.h"
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "fs/credentials.h"
+#include "fs/loop.h"
+#include "fs/sink_operations.h"
+
+/* Below this, copying is cheaper than splicing. */
+enum { SMALLEST_SPLICE = 32768 };
+
+/* The file as it is before a read that counts. */
+static int prepare_read(const struct handle *handle, struct source_file *file)
+{
+    *file = (struct source_file){.path = "", .directory = -1, .fd = handle->fd, .readable = true};
+    return file_status_at(handle->fd, "", &file->status);
+}
+
+static void count_read(struct filesystem *fs, const struct handle *handle,
+                       const struct source_file *file, off_t offset, const char *bytes,
+                       int64_t size)
+{
+    if (file->status.stat.st_nlink == 0 ||
+        !completion_note_read(fs->completion, file, offset, bytes, size))
+        return;
+    AUTO_FREE char *path = nodes_path(fs->nodes, handle->node);
+    completion_note_change(fs->completion, path);
+}
+
+void tree_read(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offset,
+               struct fuse_file_info *info)
+{
+    const struct handle *handle = handle_of(info);
+    /* Reads for the page cache, which serve mmap and read-ahead, come with no owner. */
+    bool counts = handle->counts_reads && info->lock_owner != 0;
+    if (!counts && size >= SMALLEST_SPLICE) {
+        struct fuse_bufvec from_file = FUSE_BUFVEC_INIT(size);
+        from_file.buf[0] = (struct fuse_buf){.size = size,
+                                             .flags = FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK,
+                                             .fd = handle->fd,
+                                             .pos = offset};
+        (void)fuse_reply_data(request, &from_file, 0);
+        return;
+    }
+    struct source_file file;
+    char *bytes = loop_scratch();
+    int result = counts ? prepare_read(handle, &file) : 0;
+    ssize_t got =
+        result < 0 ? result : pread_all(handle->fd, bytes, MIN(size, LARGEST_TRANSFER), offset);
+    if (counts && got >= 0)
+        count_read(filesystem_of(request), handle, &file, offset, bytes, got);
+    reply_bytes(request, bytes, got);
+}
+
+static ssize_t write_bytes(fuse_req_t request, const struct fuse_file_info *info, const char *bytes,
+                           size_t size, off_t offset)
+{
+    int result = credentials_write_as(request);
+    if (result < 0)
+        return result;
+    /* At the source's own end, which others may have moved since the kernel last looked. */
+    int flags = (info->flags & O_APPEND) && !info->writepage ? RWF_APPEND : 0;
+    ssize_t written =
+        pwritev2(handle_of(info)->fd, &(struct iovec){(void *)bytes, size}, 1, offset, flags);
+    return written < 0 ? last_error() : written;
+}
+
+void tree_write(fuse_req_t request, fuse_ino_t id UNUSED, const char *bytes, size_t size,
+                off_t offset, struct fuse_file_info *info)
+{
+    reply_written(request, write_bytes(request, info, bytes, size, offset));
+}
+
+void tree_fsync(fuse_req_t request, fuse_ino_t id UNUSED, int data_only,
+                struct fuse_file_info *info)
+{
+    int fd = handle_of(info)->fd;
+    reply_result(request, checked(data_only ? fdatasync(fd) : fsync(fd)));
+}
+
+void tree_fallocate(fuse_req_t request, fuse_ino_t id UNUSED, int mode, off_t offset, off_t length,
+                    struct fuse_file_info *info)
+{
+    int result = credentials_write_as(request);
+    reply_result(request, result < 0
+                              ? result
+                              : checked(fallocate(handle_of(info)->fd, mode, offset, length)));
+}
+
+void tree_lseek(fuse_req_t request, fuse_ino_t id UNUSED, off_t offset, int whence,
+                struct fuse_file_info *info)
+{
+    const struct handle *handle = handle_of(info);
+    struct source_file file;
+    bool counts = handle->counts_reads && whence == SEEK_DATA && prepare_read(handle, &file) == 0;
+    off_t found = lseek(handle->fd, offset, whence);
+    int result = checked(found);
+    /* cp does not read holes; being told where one ends is as good. */
+    off_t hole_end = result == -ENXIO && counts ? file.status.stat.st_size : found;
+    if (counts && hole_end > offset)
+        count_read(filesystem_of(request), handle, &file, offset, NULL, hole_end - offset);
+    if (result < 0)
+        reply_result(request, result);
+    else
+        (void)fuse_reply_lseek(request, found);
+}
+
+static ssize_t copy_within_source(fuse_req_t request, int from, off_t from_offset, int to,
+                                  off_t to_offset, size_t size)
+{
+    const size_t largest_reply = 1U << 30;
+    int result = credentials_write_as(request);
+    ssize_t copied = result < 0 ? 0
+                                : copy_file_range(from, &from_offset, to, &to_offset,
+                                                  MIN(size, largest_reply), 0);
+    return copied < 0 ? last_error() : result < 0 ? result : copied;
+}
+
+void tree_copy_file_range(fuse_req_t request, fuse_ino_t from_id, off_t from_offset,
+                          struct fuse_file_info *from, fuse_ino_t to_id, off_t to_offset,
+                          struct fuse_file_info *to, size_t size, int flags UNUSED)
+{
+    const struct handle *source = handle_of(from);
+    if (is_sink_id(from_id) || (!source->counts_reads && !is_sink_id(to_id))) {
+        reply_written(request, is_sink_id(from_id)
+                                   ? -EOPNOTSUPP
+                                   : copy_within_source(request, source->fd, from_offset,
+                                                        handle_of(to)->fd, to_offset, size));
+        return;
+    }
+    struct source_file file;
+    char *bytes = loop_scratch();
+    int result = prepare_read(source, &file);
+    ssize_t copied = result < 0
+                         ? result
+                         : pread_all(source->fd, bytes, MIN(size, LARGEST_TRANSFER), from_offset);
+    if (copied > 0)
+        copied = is_sink_id(to_id) ? write_to_sink(to, bytes, (size_t)copied, to_offset)
+                                   : write_bytes(request, to, bytes, (size_t)copied, to_offset);
+    if (source->counts_reads && copied >= 0)
+        count_read(filesystem_of(request), source, &file, from_offset, bytes, copied);
+    reply_written(request, copied);
+}

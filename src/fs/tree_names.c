@@ -1,0 +1,222 @@
+/* Making, removing and renaming. */
+#include "fs/tree.h"
+
+#include <stdio.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+#include "fs/credentials.h"
+
+int locate_for_creating(struct filesystem *fs, struct node *parent, const char *name,
+                        struct located *directory)
+{
+    if (parent->in_view || is_reserved_name(fs, parent, name))
+        return parent->in_view ? -EROFS : -EEXIST;
+    return nodes_locate(fs->nodes, parent, LOCATE_FD, directory);
+}
+
+mode_t creation_mode(fuse_req_t request, int directory, mode_t mode)
+{
+    mode_t mask = fuse_req_ctx(request)->umask;
+    return !(mode & mask) ||
+                   getxattr(fd_path(directory).text, "system.posix_acl_default", NULL, 0) > 0
+               ? mode
+               : mode & ~mask;
+}
+
+static void make(fuse_req_t request, fuse_ino_t parent_id, const char *name, mode_t mode,
+                 dev_t device, const char *target)
+{
+    struct filesystem *fs = filesystem_of(request);
+    struct node *parent = node_of(fs, parent_id);
+    struct fuse_entry_param entry;
+    AUTO_LOCATED struct located directory = LOCATED_NONE;
+    int result = locate_for_creating(fs, parent, name, &directory);
+    int fd = directory.file.fd;
+    if (result == 0) {
+        mode = creation_mode(request, fd, mode);
+        result = credentials_begin_creating(request);
+        if (result == 0)
+            result = checked(target          ? symlinkat(target, fd, name)
+                             : S_ISDIR(mode) ? mkdirat(fd, name, mode)
+                                             : mknodat(fd, name, mode, device));
+        credentials_end_creating();
+    }
+    reply_entry(request, result < 0 ? result : lookup_child(fs, parent, &directory, name, &entry),
+                &entry);
+}
+
+void tree_mknod(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
+{
+    make(request, parent, name, mode, device, NULL);
+}
+
+void tree_mkdir(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode)
+{
+    make(request, parent, name, S_IFDIR | mode, 0, NULL);
+}
+
+void tree_symlink(fuse_req_t request, const char *target, fuse_ino_t parent, const char *name)
+{
+    make(request, parent, name, 0, 0, target);
+}
+
+void tree_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent_id, const char *name)
+{
+    struct filesystem *fs = filesystem_of(request);
+    struct node *node = node_of(fs, id);
+    struct node *parent = node_of(fs, parent_id);
+    struct fuse_entry_param entry;
+    AUTO_LOCATED struct located directory = LOCATED_NONE;
+    AUTO_LOCATED struct located existing = LOCATED_NONE;
+    bool lasting = false;
+    int result = locate_for_creating(fs, parent, name, &directory);
+    if (result == 0)
+        result = nodes_locate(fs->nodes, node, LOCATE_FD, &existing);
+    if (result == 0 && node->in_view && !view_shows(fs, &existing.file, 0, &lasting))
+        result = -ENOENT;
+    if (result == 0)
+        result = checked(linkat(AT_FDCWD, fd_path(existing.file.fd).text, directory.file.fd, name,
+                                AT_SYMLINK_FOLLOW));
+    if (result == 0)
+        result = lookup_child(fs, parent, &directory, name, &entry);
+    if (result == 0)
+        nodes_refresh_twins(fs, node_of(fs, entry.ino));
+    reply_entry(request, result, &entry);
+}
+
+/* A name that is about to be removed, replaced or moved. */
+struct subject {
+    struct filesystem *fs;
+    struct node *parent, *node; /* no node: there is no such name */
+    struct located directory;
+    char *path;
+    struct source_file file;
+};
+
+static void subject_close(struct subject *subject)
+{
+    if (subject->node)
+        nodes_forget(subject->fs->nodes, subject->node, 1);
+    located_close(&subject->directory);
+    free(subject->path);
+}
+
+#define AUTO_SUBJECT __attribute__((cleanup(subject_close)))
+
+/* The kernel has checked permissions, the sticky bit's among them, for the file it knows by that
+ * name. If another is there now, it must look again. */
+static int find_subject(struct subject *subject, struct filesystem *fs, fuse_ino_t parent,
+                        const char *name)
+{
+    *subject = (struct subject){.fs = fs, .parent = node_of(fs, parent), .directory = LOCATED_NONE};
+    if (is_reserved_name(fs, subject->parent, name))
+        return -EBUSY;
+    int result = nodes_locate(fs->nodes, subject->parent, LOCATE_FD, &subject->directory);
+    if (result < 0)
+        return result;
+    subject->path = path_join(subject->directory.path, name);
+    subject->file = (struct source_file){
+        .path = subject->path, .directory = subject->directory.file.fd, .fd = -1};
+    result = file_status_at(subject->file.directory, name, &subject->file.status);
+    if (result < 0)
+        return result == -ENOENT ? 0 : result;
+    subject->node = nodes_find(fs->nodes, subject->parent, name, &subject->file.status);
+    return subject->node ? 0 : -ESTALE;
+}
+
+/* Taking a file out of the view means that it has been shipped. So it must still be finished, and
+ * still be what was last read there. */
+static int check_leaving(const struct subject *subject)
+{
+    bool lasting = false;
+    if (!subject->node)
+        return -ENOENT;
+    if (!subject->parent->in_view)
+        return 0;
+    if (!view_shows(subject->fs, &subject->file, 0, &lasting))
+        return -ENOENT;
+    uint32_t shipped = subject->node->shipped;
+    return shipped && shipped != (uint32_t)source_file_version(&subject->file.status) ? -EBUSY : 0;
+}
+
+static void note_gone(const struct subject *subject)
+{
+    const struct file_status *status = &subject->file.status;
+    subject->node->unlinked = true;
+    if (S_ISREG(status->stat.st_mode) && status->stat.st_nlink == 1)
+        file_table_remove(completion_files(subject->fs->completion), status->id);
+    nodes_refresh_twins(subject->fs, subject->node);
+}
+
+static void remove_name(fuse_req_t request, fuse_ino_t parent, const char *name, int flags)
+{
+    AUTO_SUBJECT struct subject subject;
+    int result = find_subject(&subject, filesystem_of(request), parent, name);
+    if (result == 0)
+        result = check_leaving(&subject);
+    if (result == 0)
+        result = checked(unlinkat(subject.file.directory, name, flags));
+    if (result == 0)
+        note_gone(&subject);
+    reply_result(request, result);
+}
+
+void tree_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    remove_name(request, parent, name, 0);
+}
+
+void tree_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    remove_name(request, parent, name, AT_REMOVEDIR);
+}
+
+static int rename_subjects(const struct subject *from, const struct subject *to, unsigned flags)
+{
+    struct filesystem *fs = from->fs;
+    const char *name = path_name(from->path);
+    const char *new_name = path_name(to->path);
+    if (to->parent->in_view || (from->parent->in_view && (S_ISDIR(from->file.status.stat.st_mode) ||
+                                                          (flags & RENAME_EXCHANGE))))
+        return -EROFS;
+    /* Two names of one file: rename does nothing, but the kernel, which sees two files, moves its
+     * entry all the same. The nodes follow suit, and the old name gets a new one. */
+    if (to->node && file_id_equals(from->file.status.id, to->file.status.id) &&
+        !(flags & RENAME_EXCHANGE)) {
+        if (flags & RENAME_NOREPLACE)
+            return -EEXIST;
+        nodes_move(fs->nodes, from->node, to->parent, new_name);
+        to->node->unlinked = true;
+        return 0;
+    }
+    GUARD(nodes_renaming(fs->nodes));
+    if (renameat2(from->file.directory, name, to->file.directory, new_name, flags) < 0)
+        return last_error();
+    nodes_move(fs->nodes, from->node, to->parent, new_name);
+    if (to->node && (flags & RENAME_EXCHANGE))
+        nodes_move(fs->nodes, to->node, from->parent, name);
+    else if (to->node)
+        note_gone(to);
+    return 0;
+}
+
+void tree_rename(fuse_req_t request, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+                 const char *new_name, unsigned flags)
+{
+    struct filesystem *fs = filesystem_of(request);
+    AUTO_SUBJECT struct subject from;
+    AUTO_SUBJECT struct subject to;
+    int result = find_subject(&from, fs, parent, name);
+    int target_result = find_subject(&to, fs, new_parent, new_name);
+    if (result == 0)
+        result = target_result < 0 ? target_result : check_leaving(&from);
+    if (result == 0)
+        result = rename_subjects(&from, &to, flags);
+    if (result == 0)
+        nodes_refresh_twins(fs, from.node);
+    if (result == 0 && to.node && (flags & RENAME_EXCHANGE))
+        nodes_refresh_twins(fs, to.node);
+    reply_result(request, result);
+}

@@ -1,0 +1,161 @@
+/* Opening and closing files. */
+#include "fs/tree.h"
+
+#include <unistd.h>
+
+#include "fs/credentials.h"
+#include "fs/locks.h"
+#include "fs/loop.h"
+#include "fs/negotiation.h"
+
+/* O_APPEND is left to each write, because fcntl can change it and mmap must not obey it. */
+static int source_flags(int flags)
+{
+    return (flags & (O_ACCMODE | O_TRUNC | O_SYNC | O_DSYNC | O_NOATIME)) | O_CLOEXEC;
+}
+
+void handle_free(struct handle *handle)
+{
+    if (handle->listing) {
+        close_directory(&handle->listing->stream);
+        handle->fd = -1;
+    }
+    close_fd(&handle->fd);
+    free(handle->listing);
+    free(handle);
+}
+
+void tree_close_handle(struct filesystem *fs, struct handle *handle)
+{
+    struct stat status;
+    locks_drop_handle(fs->locks, handle);
+    features_release_backing(fs, nodes_remove_handle(fs->nodes, handle));
+    /* Freeing a large deleted file takes a while. */
+    if (fstat(handle->fd, &status) == 0 && status.st_nlink == 0)
+        loop_close_took_effect();
+    handle_free(handle);
+}
+
+/* Takes over `fd`. */
+static struct handle *add_handle(fuse_req_t request, struct node *node,
+                                 const struct source_file *file, int fd,
+                                 struct fuse_file_info *info)
+{
+    struct filesystem *fs = filesystem_of(request);
+    struct handle *handle = NEW(struct handle);
+    *handle = (struct handle){.node = node,
+                              .fd = fd,
+                              .file = node->link.hash,
+                              .writes = (info->flags & O_ACCMODE) != O_RDONLY,
+                              .in_view = node->in_view};
+    handle->counts_reads =
+        !handle->writes && !handle->in_view &&
+        completion_counts_reader(fs->completion, file->path, fuse_req_ctx(request)->uid);
+    nodes_add_handle(fs->nodes, handle);
+    info->fh = (uintptr_t)handle;
+    features_choose_io(request, handle, info);
+    return handle;
+}
+
+static int open_in_view(struct filesystem *fs, struct node *node, const struct located *located,
+                        struct fuse_file_info *info)
+{
+    const struct file_status *status = &located->file.status;
+    bool lasting = false;
+    if ((info->flags & O_ACCMODE) != O_RDONLY || (info->flags & O_TRUNC))
+        return -EROFS;
+    if (!view_shows(fs, &located->file, 0, &lasting))
+        return -ENOENT;
+    uint32_t stamp = status_stamp(&status->stat);
+    info->keep_cache = atomic_exchange(&node->cached, stamp) == stamp;
+    node->shipped = (uint32_t)source_file_version(status);
+    return 0;
+}
+
+static int open_located(fuse_req_t request, struct located *located, int flags)
+{
+    int result = flags & O_TRUNC ? credentials_write_as(request) : 0;
+    int fd = result < 0 ? result : reopen(located->file.fd, source_flags(flags));
+    if (fd == -EPERM && (flags & O_APPEND)) /* chattr +a */
+        fd = reopen(located->file.fd, source_flags(flags) | O_APPEND);
+    if (fd >= 0 && (flags & O_TRUNC))
+        note_truncation(filesystem_of(request), &located->file);
+    return fd;
+}
+
+void tree_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    struct filesystem *fs = filesystem_of(request);
+    struct node *node = node_of(fs, id);
+    AUTO_LOCATED struct located located = LOCATED_NONE;
+    int result = nodes_locate(fs->nodes, node, LOCATE_FD, &located);
+    if (result == 0 && node->in_view)
+        result = open_in_view(fs, node, &located, info);
+    int fd = result < 0 ? result : open_located(request, &located, info->flags);
+    if (fd < 0) {
+        reply_result(request, fd);
+        return;
+    }
+    struct handle *handle = add_handle(request, node, &located.file, fd, info);
+    /* cp and cat go by the size that the kernel has cached. */
+    if (node->reported != status_stamp(&located.file.status.stat))
+        refresh_attributes(fs, id);
+    if (handle->writes || (info->flags & O_TRUNC))
+        nodes_refresh_twins(fs, node);
+    if (fuse_reply_open(request, info) < 0)
+        tree_close_handle(fs, handle);
+}
+
+/* Always exclusively: the kernel has checked no permission on a file that has just appeared. */
+static int create_file(fuse_req_t request, int directory, const char *name, mode_t mode, int flags)
+{
+    mode = creation_mode(request, directory, mode);
+    int result = credentials_begin_creating(request);
+    int fd =
+        result < 0
+            ? result
+            : checked_fd(openat(directory, name, source_flags(flags) | O_CREAT | O_EXCL, mode));
+    credentials_end_creating();
+    return fd == -EEXIST && !(flags & O_EXCL) ? -ESTALE : fd;
+}
+
+void tree_create(fuse_req_t request, fuse_ino_t parent_id, const char *name, mode_t mode,
+                 struct fuse_file_info *info)
+{
+    struct filesystem *fs = filesystem_of(request);
+    struct node *parent = node_of(fs, parent_id);
+    AUTO_LOCATED struct located directory = LOCATED_NONE;
+    struct fuse_entry_param entry;
+    int result = locate_for_creating(fs, parent, name, &directory);
+    AUTO_CLOSE int fd =
+        result < 0 ? result : create_file(request, directory.file.fd, name, mode, info->flags);
+    AUTO_FREE char *path = fd < 0 ? NULL : path_join(directory.path, name);
+    struct source_file file = {.path = path, .directory = directory.file.fd, .fd = fd};
+    result = fd < 0 ? fd : file_status_at(fd, "", &file.status);
+    if (result == 0)
+        result = describe_child(fs, parent, &file, 0, &entry);
+    if (result < 0) {
+        reply_result(request, result);
+        return;
+    }
+    struct handle *handle = add_handle(request, node_of(fs, entry.ino), &file, take_fd(&fd), info);
+    if (fuse_reply_create(request, &entry, info) < 0) {
+        tree_close_handle(fs, handle);
+        nodes_forget(fs->nodes, node_of(fs, entry.ino), 1);
+    }
+}
+
+void tree_flush(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info)
+{
+    const struct handle *handle = handle_of(info);
+    locks_drop_owner(filesystem_of(request)->locks, handle, info->lock_owner);
+    /* On NFS, a write's failure may show only when some descriptor of the file is closed. */
+    int copy = handle->writes ? fcntl(handle->fd, F_DUPFD_CLOEXEC, 0) : -1;
+    reply_result(request, copy < 0 ? 0 : checked(close(copy)));
+}
+
+void tree_release(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info)
+{
+    tree_close_handle(filesystem_of(request), handle_of(info));
+    reply_result(request, 0);
+}

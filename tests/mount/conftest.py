@@ -1,0 +1,71 @@
+import ctypes
+import os
+import shutil
+import stat
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import BUILD, Mount, run  # noqa: E402
+
+CLONE_NEWNS = 0x20000
+
+
+def scratch_directory():
+    """On a disk, and open to the other users that tests run as."""
+    path = Path(tempfile.mkdtemp(prefix="settlefs-test-", dir="/var/tmp"))
+    path.chmod(0o755)
+    return path
+
+
+def enter_private_mounts(scratch):
+    """Root's test mounts then vanish with the tests, however those end."""
+    if os.geteuid() != 0 or ctypes.CDLL(None).unshare(CLONE_NEWNS) != 0:
+        return
+    run("mount", "--make-rprivate", "/")
+    # A machine without udev leaves /dev/fuse to root. This copy is only the tests' to see.
+    if os.path.exists("/dev/fuse") and os.stat("/dev/fuse").st_mode & 0o006 != 0o006:
+        devices = scratch / "devices"
+        devices.mkdir()
+        run("mount", "-t", "tmpfs", "-o", "mode=700", "tmpfs", devices)
+        os.mknod(devices / "fuse", stat.S_IFCHR, os.stat("/dev/fuse").st_rdev)
+        os.chmod(devices / "fuse", 0o666)
+        run("mount", "--bind", devices / "fuse", "/dev/fuse")
+        run("umount", devices)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def programs():
+    scratch = scratch_directory()
+    enter_private_mounts(scratch)
+    shutil.copy(BUILD / "settlefs", scratch)
+    os.umask(0o022)
+    os.environ.update(PATH=f"{scratch}:{os.environ['PATH']}:/usr/sbin:/sbin", TZ="UTC")
+    os.environ.update(LC_ALL="C.UTF-8", RCLONE_CONFIG="/dev/null")
+    yield scratch
+    shutil.rmtree(scratch)
+
+
+@pytest.fixture
+def new_fs():
+    made = []
+
+    def make():
+        made.append(Mount(scratch_directory()))
+        return made[-1]
+
+    yield make
+    for mount in reversed(made):
+        try:
+            mount.close()
+        finally:
+            subprocess.run(["rm", "-rf", "--one-file-system", mount.base], check=False)
+
+
+@pytest.fixture
+def fs(new_fs):
+    return new_fs()

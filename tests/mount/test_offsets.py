@@ -1,0 +1,237 @@
+"""What moves a file's offset, and when a file counts as another one."""
+
+import os
+import random
+import sqlite3
+
+import pytest
+from harness import append, fails_with, need_program, need_root, run, wait_for
+
+pytestmark = pytest.mark.passthrough
+
+LARGE = b"".join(b"line %d of a large file\n" % n for n in range(50000))
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "cat a.log > /dev/null",
+        "cat a.log > ../copy",
+        "cat a.log | cat > /dev/null",
+        "cp a.log ../copy",
+        "cp a.log copy",
+        "cp a.log sink/",
+        "dd if=a.log of=/dev/null bs=1000",
+        "gzip -c a.log > /dev/null",
+        "rsync a.log ../copy",
+        "tar cf ../copy.tar a.log",
+        "python3 -c 'import shutil; shutil.copyfile(\"a.log\", \"../copy\")'",
+    ],
+)
+def test_reading_it_all_completes_it_and_an_append_reopens_it(fs, reader):
+    fs.put("a.log", LARGE)
+    assert fs.mount().state("a.log") == "PENDING"
+    fs.shell(reader)
+    assert (fs.state("a.log"), fs.offset("a.log")) == ("COMPLETED", len(LARGE))
+    fs.shell("echo more >> a.log")
+    assert (fs.state("a.log"), fs.offset("a.log")) == ("PENDING", len(LARGE))
+    fs.shell(f"tail -c +{len(LARGE) + 1} a.log")
+    assert fs.state("a.log") == "COMPLETED"
+
+
+@pytest.mark.parametrize(
+    "reader, offset",
+    [("head -c 10 a.log", 10), ("tail -n 1 a.log", 0), ("ls -l; stat a.log; wc -c a.log", 0)],
+)
+def test_looking_at_it_does_not(fs, reader, offset):
+    fs.put("a.log", LARGE)
+    fs.mount().shell(reader)
+    assert (fs.state("a.log"), fs.offset("a.log")) == ("PENDING", offset)
+
+
+def test_cp_completes_a_sparse_file(fs):
+    with open(fs.source / "a", "wb") as file:
+        file.seek(1 << 20)
+        file.write(b"middle")
+        file.truncate(3 << 20)
+    fs.mount().shell("cp a ../copy; cmp ../copy ../source/a")
+    assert fs.state("a") == "COMPLETED"
+
+
+def test_an_empty_file_needs_a_read(fs):
+    fs.put("empty", b"")
+    assert fs.mount().state("empty") == "PENDING"
+    fs.shell("cat empty")
+    assert fs.state("empty") == "COMPLETED"
+
+
+def test_the_attributes(fs):
+    fs.put("a.log", b"12345")
+    listed = fs.mount().shell("getfattr -d a.log").stdout.splitlines()
+    assert listed[1:-1] == [
+        'user.completion.offset="0"',
+        'user.completion.reason="It has not been read yet."',
+        'user.completion.should_read="true"',
+        'user.completion.state="PENDING"',
+        'user.completion.strategy="eof"',
+    ]
+    with fails_with("ENOTSUP"):
+        os.setxattr(fs.path / "a.log", "user.completion.state", b"COMPLETED")
+    with fails_with("ENODATA"):
+        fs.attribute("a.log", "due")
+    assert fs.shell("cp -a a.log b.log").stderr == ""
+    assert os.listxattr(fs.source / "b.log") == []
+
+
+def test_the_read_back_off(fs):
+    path = fs.put("app-2026-03-12.log")
+    fs.mount({"fs.completion.strategy.class": "scheduled"}, "2026-03-12T12:00:00Z")
+    answers = []
+    for step in (
+        lambda: None,
+        lambda: fs.read(path.name),
+        lambda: append(path, b"more\n"),
+        lambda: fs.read(path.name),
+        lambda: os.utime(path, (1, 1)),
+        lambda: fs.read(path.name),
+        lambda: fs.clock("2026-03-13T00:01:00Z"),
+    ):
+        step()
+        answers.append(fs.attribute(path.name, "should_read"))
+    assert answers == ["true", "false", "true", "false", "true", "false", "true"]
+
+
+def test_an_override_overrules_persists_and_is_not_copied(fs):
+    name = "user.completion.override"
+    fs.put("a.log")
+    path = fs.mount().path / "a.log"
+    os.setxattr(path, name, b"COMPLETED")
+    fs.crash()
+    assert fs.remount().state("a.log") == "COMPLETED"
+    assert name not in os.listxattr(path) and os.getxattr(path, name) == b"COMPLETED"
+    fs.shell("cp -a a.log b.log")
+    assert fs.state("b.log") == "PENDING"
+    os.setxattr(path, name, b"PENDING")
+    assert fs.state("a.log") == "PENDING"
+    os.removexattr(path, name)
+    assert fs.state("a.log") == "COMPLETED"
+    with fails_with("EINVAL"):
+        os.setxattr(path, name, b"SOON")
+
+
+def test_only_the_named_users_reads_count(fs):
+    need_root()
+    fs.put("a.log")
+    fs.mount({"completion.reader.users": ["nobody"]})
+    fs.shell("cat a.log")
+    fs.shell("cat a.log", user="daemon")
+    assert fs.state("a.log") == "PENDING"
+    fs.shell("cat a.log", user="nobody")
+    assert fs.state("a.log") == "COMPLETED"
+
+
+def recreate_on_the_same_inode(path, data):
+    inode = path.stat().st_ino
+    path.unlink()
+    for attempt in range(2000):
+        candidate = path.with_name(f"candidate-{attempt}")
+        candidate.write_bytes(data)
+        if candidate.stat().st_ino == inode:
+            candidate.rename(path)
+            return
+    # Another test took the number, or the file system never reuses one: a new inode it is.
+    candidate.rename(path)
+
+
+def rewrite(path, data):
+    with open(path, "r+b") as file:
+        file.truncate(0)
+        file.write(data)
+
+
+SAME_START = LARGE[:1024] + LARGE[1024:].upper()
+REPLACEMENTS = {
+    "same inode and bytes": lambda path: recreate_on_the_same_inode(path, LARGE),
+    "replaced by rename": lambda path: run("sh", "-c", 'cp "$0" "$0~"; mv "$0~" "$0"', path),
+    "truncated": lambda path: rewrite(path, LARGE[:10]),
+    "regrown to the same size": lambda path: rewrite(path, LARGE.upper()),
+    "regrown beyond": lambda path: rewrite(path, LARGE.upper() * 2),
+    "same first kilobyte": lambda path: rewrite(path, SAME_START),
+    "same first kilobyte, longer": lambda path: rewrite(path, SAME_START + b"more\n"),
+}
+
+
+@pytest.mark.parametrize("where", ["through", "underneath", "unmounted"])
+@pytest.mark.parametrize("change", REPLACEMENTS)
+def test_another_file_starts_at_0(fs, change, where):
+    fs.put("a.log", LARGE)
+    fs.mount().read("a.log")
+    if where == "unmounted":
+        fs.unmount()
+    REPLACEMENTS[change]((fs.path if where == "through" else fs.source) / "a.log")
+    if where == "unmounted":
+        fs.remount()
+    assert (fs.offset("a.log"), fs.state("a.log")) == (0, "PENDING")
+    fs.read("a.log")
+    assert fs.state("a.log") == "COMPLETED"
+
+
+@pytest.mark.parametrize("where", ["through", "underneath", "unmounted"])
+def test_renames_and_hard_links_keep_the_offset(fs, where):
+    fs.put("a.log", LARGE)
+    fs.put("twin.log", LARGE)
+    fs.mount().read("a.log")
+    if where == "unmounted":
+        fs.unmount()
+    root = fs.path if where == "through" else fs.source
+    run("sh", "-ec", "mkdir d; mv a.log d/b.log; ln d/b.log link; chmod 600 link", cwd=root)
+    if where == "unmounted":
+        fs.remount()
+    assert [fs.state(name) for name in ("d/b.log", "link")] == ["COMPLETED"] * 2
+    assert fs.state("twin.log") == "PENDING"
+    append(fs.path / "link", b"more\n")
+    assert [fs.state(name) for name in ("d/b.log", "link")] == ["PENDING"] * 2
+
+
+@pytest.mark.parametrize("where", ["path", "source"])
+@pytest.mark.parametrize("mode", ["create", "copytruncate"])
+def test_logrotate(fs, mode, where):
+    log = fs.put("app.log", LARGE)
+    fs.mount().read("app.log")
+    settings = fs.base / "logrotate.conf"
+    settings.write_text(f"{getattr(fs, where)}/app.log {{\n rotate 2\n {mode}\n}}\n")
+    run(need_program("logrotate"), "-f", "-s", fs.base / "logrotate.state", settings)
+    append(log, LARGE.upper() + b"past the old offset\n")
+    assert (fs.state("app.log"), fs.offset("app.log")) == ("PENDING", 0)
+    assert fs.state("app.log.1") == ("COMPLETED" if mode == "create" else "PENDING")
+
+
+def test_a_crash_never_moves_an_offset_forward(fs):
+    generator = random.Random(1)
+    fs.put("a.log", LARGE)
+    fs.mount()
+    for _ in range(5):
+        start = fs.offset("a.log")
+        with open(fs.path / "a.log", "rb", buffering=0) as file:
+            end = start + len(os.pread(file.fileno(), generator.randrange(100000), start))
+        fs.crash()
+        assert fs.remount().offset("a.log") in (start, end)
+
+
+def test_rows_of_vanished_files_are_pruned(fs):
+    def rows():
+        database = sqlite3.connect(f"file:{fs.state_folder}/state.db?mode=ro", uri=True)
+        count = database.execute("SELECT count(*) FROM files").fetchone()[0]
+        database.close()
+        return count
+
+    paths = [fs.put(f"{n}.log") for n in range(10)]
+    fs.mount().shell("cat *.log")
+    wait_for(lambda: rows() == 10)
+    fs.shell("rm 0.log")
+    wait_for(lambda: rows() == 9)
+    for path in paths[1:8]:
+        path.unlink()
+    fs.remount()
+    wait_for(lambda: rows() == 2)
+    assert sorted(os.listdir(fs.view)) == ["8.log", "9.log"]

@@ -10,3 +10,13 @@ settlefs_LDADD = libsettlefs.a $(FUSE_LIBS) $(LIBRARY_LIBS)
 pkginclude_HEADERS = include/settlefs/strategy.h
 
 include src/sources.am
+
+# Filled in by make rather than configure, so that the directories are final.
+FILL_IN = $(AM_V_GEN)$(MKDIR_P) $(@D) && $(SED) -e 's|@VERSION[@]|$(VERSION)|g' \
+	-e 's|@prefix[@]|$(prefix)|g' -e 's|@bindir[@]|$(bindir)|g' \
+	-e 's|@includedir[@]|$(includedir)|g' -e 's|@plugindir[@]|$(plugindir)|g' \
+	$(srcdir)/$@.in > $@
+
+pkgconfig_DATA = system/settlefs.pc
+system/settlefs.pc: system/settlefs.pc.in Makefile
+	$(FILL_IN)

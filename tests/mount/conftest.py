@@ -10,7 +10,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import BUILD, Mount, run  # noqa: E402
+from harness import BUILD, PROJECT, Mount, run  # noqa: E402
 
 CLONE_NEWNS = 0x20000
 
@@ -69,3 +69,12 @@ def new_fs():
 @pytest.fixture
 def fs(new_fs):
     return new_fs()
+
+
+@pytest.fixture(scope="session")
+def faults(programs):
+    """Gives the environment for a daemon whose calls fail as tests/tools/faults.c describes."""
+    library = programs / "faults.so"
+    run("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", PROJECT / "tests/tools/faults.c", "-o", library)
+    sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+    return lambda **settings: {"LD_PRELOAD": library, "ASAN_OPTIONS": sanitizer, **settings}

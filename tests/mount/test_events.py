@@ -1,0 +1,162 @@
+"""ls, wait, events and on.completed."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import NOON, STRATEGY, append, json_lines, run, wait_for
+
+SCHEDULED = {STRATEGY: "scheduled"}
+MIDNIGHT = "2026-03-13T00:01:00+00:00"
+
+
+def follow(fs):
+    follower = fs.spawn("settlefs", "events", fs.path, stdout=subprocess.PIPE)
+    fs.opened.append(follower.stdout)
+    wait_for(lambda: fs.status()["followers"] == 1)
+    return follower
+
+
+def next_event(follower):
+    event = json.loads(follower.stdout.readline())
+    return event["event"], event["path"]
+
+
+def recorder(fs, before=""):
+    """A command that notes each path, and a function that gives those noted."""
+    notes = fs.base / "notes"
+    notes.touch()
+    command = ["sh", "-c", f'{before}\nprintf "%s\\0" "$1" >> {notes}', "-"]
+    return {"on.completed": command}, lambda: notes.read_text().split("\0")[:-1]
+
+
+def test_ls(fs):
+    fs.put("d/app-2026-03-12.log", b"x" * 2048)
+    fs.put("old-2026-03-01.log")
+    fs.mount(SCHEDULED, "2026-03-12T20:49:00Z").shell("head -c 1024 d/*")
+    rows = [line.split() for line in fs.shell("settlefs ls .").stdout.splitlines()]
+    assert rows[0] == ["PATH", "STATE", "SIZE", "READ", "DUE", "REASON"]
+    assert rows[1][:8] == ["d/app-2026-03-12.log", "PENDING", "2.0", "KiB", "50%", "in", "3h", "12m"]
+    (row,) = json_lines(fs.shell("settlefs ls --json --state pending .").stdout)
+    assert (row["offset"], row["size"], row["due"]) == (1024, 2048, MIDNIGHT)
+    assert "not in a settlefs mount" in run("settlefs", "ls", fs.source, status=1).stderr
+
+
+def test_wait(fs):
+    fs.put("a.log")
+    paths = [fs.mount().path / "a.log", fs.path / "later/b.log"]
+    assert "PENDING" in run("settlefs", "wait", "--timeout", "0", *paths, status=1).stderr
+    waiter = fs.spawn("settlefs", "wait", *paths)
+    wait_for(lambda: fs.status()["followers"] == 1)
+    fs.read("a.log")
+    fs.put("later/b.log")
+    assert waiter.poll() is None
+    fs.read("later/b.log")
+    assert waiter.wait() == 0
+
+
+def test_events_come_from_reads_timers_the_source_and_the_sink(fs):
+    fs.put("done-2020-01-01.log")
+    fs.put("today-2026-03-12.log")
+    fs.put("read.txt")
+    follower = follow(fs.mount({"rules": [{"match": "*.log", **SCHEDULED}]}, NOON))
+    fs.read("read.txt")
+    assert next_event(follower) == ("completed", "read.txt")
+    fs.put("../staged/deep/a-2020-01-01.log").parents[1].rename(fs.source / "new")
+    assert next_event(follower) == ("completed", "new/deep/a-2020-01-01.log")
+    fs.clock(MIDNIGHT)
+    expected = {"event": "completed", "path": "today-2026-03-12.log", "size": 7, "time": MIDNIGHT}
+    assert json.loads(follower.stdout.readline()) == expected
+    fs.shell("echo hi > sink/f")
+    (name,) = fs.files("out")
+    assert {next_event(follower), next_event(follower)} == {
+        ("published", f"out/{name}"),
+        ("completed", f"out/{name}"),
+    }
+    fs.unmount()
+    assert (follower.stdout.read(), follower.wait()) == (b"", 0)
+
+
+@pytest.mark.parametrize("strategy", ["closed", "marker", "superseded"])
+def test_events_follow_what_happens_around_a_file(fs, strategy):
+    writer = fs.open(fs.put("a", modified=1))
+    follower = follow(fs.mount({STRATEGY: strategy}))
+    writer.close() if strategy == "closed" else fs.put("a.done")
+    assert next_event(follower) == ("completed", "a")
+
+
+def test_an_overflow_of_inotify_is_followed_by_a_rescan(fs):
+    limit = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    if limit > 200000:
+        pytest.skip("this machine's inotify queue is too long to fill quickly")
+    noise = [fs.open(fs.put(name)) for name in ("x", "y")]
+    follower = follow(fs.mount(SCHEDULED))
+    fs.daemon.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, fs.daemon.pid, os.WSTOPPED)
+    for number in range(limit + 1):
+        noise[number % 2].write(b".")
+    fs.put("unseen-2020-01-01.log")
+    fs.daemon.send_signal(signal.SIGCONT)
+    assert next_event(follower) == ("completed", "unseen-2020-01-01.log")
+
+
+def test_without_watches_it_rescans(fs, faults):
+    follower = follow(fs.mount(SCHEDULED, env=faults(FAULT_NO_WATCHES=1)))
+    fs.put("a-2020-01-01.log")
+    assert next_event(follower) == ("completed", "a-2020-01-01.log")
+    assert "max_user_watches" in fs.log
+
+
+@pytest.mark.concurrent
+def test_a_stuck_reader_and_a_hung_command_stall_nothing(fs):
+    hung = {"match": "out/", STRATEGY: "published", "on.completed": ["sh", "-c", "sleep 999"]}
+    follower = follow(fs.mount({"sink.max.records": 1, "rules": [hung]}))
+    follower.send_signal(signal.SIGSTOP)
+    append(fs.sink / ("long" * 45), b"x\n" * 800)
+    fs.flush()
+    assert len(fs.files()) == 800
+    wait_for(lambda: fs.status()["commands"]["waiting"] == 800)
+    fs.unmount()
+
+
+def test_on_completed_runs_once_for_each_completion_with_the_name_as_text(fs):
+    name = "$(touch pwned); -rf\n'a'.log"
+    fs.put(name)
+    config, noted = recorder(fs)
+    fs.mount(config, NOON).read(name)
+    wait_for(lambda: noted() == [f"{fs.path}/{name}"])
+    wait_for(lambda: fs.status()["commands"]["succeeded"] == 1)
+    fs.remount().clock(NOON)
+    assert len(noted()) == 1
+    append(fs.path / name, b"more\n")
+    fs.read(name)
+    wait_for(lambda: len(noted()) == 2)
+    assert os.listdir(fs.source) == [name]
+
+
+def test_on_completed_catches_up_with_what_fell_due_while_unmounted(fs):
+    fs.put("a-2026-03-12.log")
+    config, noted = recorder(fs)
+    fs.mount({**SCHEDULED, **config}, NOON).clock(NOON)
+    fs.unmount()
+    assert noted() == []
+    fs.mount({**SCHEDULED, **config}, MIDNIGHT)
+    wait_for(lambda: noted() == [f"{fs.path}/a-2026-03-12.log"])
+
+
+@pytest.mark.parametrize("first_try", ["exit 1", "sleep 999"])
+def test_a_command_that_fails_or_hangs_is_tried_again(fs, first_try):
+    fs.put("a-2020-01-01.log")
+    config, noted = recorder(fs, f"if mkdir {fs.base}/tried; then {first_try}; fi")
+    fs.mount({**SCHEDULED, **config, "on.completed.timeout": "1s"})
+    wait_for(lambda: fs.status()["commands"]["succeeded"] == 1)
+    assert len(noted()) == 1 and fs.status()["commands"]["failures"] >= 1
+
+
+def test_a_command_may_work_through_the_mount(fs):
+    fs.put("a-2020-01-01.log")
+    fs.mount({**SCHEDULED, "on.completed": ["rm"]})
+    wait_for(lambda: os.listdir(fs.source) == [])

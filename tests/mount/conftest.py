@@ -50,8 +50,7 @@ def programs():
     shutil.rmtree(scratch)
 
 
-@pytest.fixture
-def new_fs():
+def mount_factory():
     made = []
 
     def make():
@@ -64,6 +63,10 @@ def new_fs():
             mount.close()
         finally:
             subprocess.run(["rm", "-rf", "--one-file-system", mount.base], check=False)
+
+
+new_fs = pytest.fixture(mount_factory, name="new_fs")
+new_module_fs = pytest.fixture(mount_factory, name="new_module_fs", scope="module")
 
 
 @pytest.fixture

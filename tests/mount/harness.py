@@ -117,6 +117,14 @@ def is_mounted(path):
     return any(line.split()[4] == shown for line in open("/proc/self/mountinfo", errors="replace"))
 
 
+def stop(child):
+    """Asks first, so that a server takes its workers with it."""
+    child.terminate()
+    child.send_signal(signal.SIGCONT)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(10)
+
+
 class Mount:
     """A source, a mount point and a state folder, and the daemon that serves them."""
 
@@ -265,6 +273,9 @@ class Mount:
     def status(self):
         return json.loads(run("settlefs", "status", "--json", self.path).stdout)
 
+    def wait_for_records(self, count):
+        wait_for(lambda: self.status()["records"] >= count)
+
     def flush(self):
         run("settlefs", "flush", self.path)
 
@@ -279,7 +290,7 @@ class Mount:
         try:
             for child in self.children:
                 if child is not self.daemon and child.poll() is None:
-                    child.kill()
+                    stop(child)
             if self.daemon:
                 self.unmount()
         finally:

@@ -1,0 +1,95 @@
+# shellcheck shell=bash
+# Shared by the scripts beside it: installing what is missing, and building.
+set -euo pipefail
+
+project=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cd "$project"
+
+# Debian's, which is the one that sees Debian's Python packages.
+# shellcheck disable=SC2034
+python=/usr/bin/python3
+export PYTHONDONTWRITEBYTECODE=1
+# Programs that are unpacked or installed for the tests alone.
+tools=${SETTLEFS_TOOLS:-$project/build/tools}
+
+say() { printf '\n== %s\n' "$*"; }
+die() { echo "$0: $*" >&2; exit 1; }
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+
+update_package_lists() {
+    [ -n "${package_lists_updated:-}" ] || as_root apt-get update -qq
+    package_lists_updated=1
+}
+
+install_packages() {
+    local package missing=()
+    if ! command -v apt-get > /dev/null; then
+        echo "This is not Debian; make sure that you have the equivalent of: $*" >&2
+        return
+    fi
+    for package; do
+        [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2> /dev/null)" = installed ] ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    say "Installing ${missing[*]}"
+    update_package_lists
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qqy --no-install-recommends "${missing[@]}" > /dev/null
+}
+
+install_build_packages() {
+    install_packages build-essential autoconf automake pkg-config fuse3 libfuse3-dev libpcre2-dev \
+        libjansson-dev libsqlite3-dev zlib1g-dev libzstd-dev libcmocka-dev attr tzdata
+}
+
+# nginx and rsyslog are unpacked rather than installed, so that no service starts on this machine.
+unpack_servers() {
+    export PATH=$tools/servers/usr/sbin:$PATH
+    command -v apt-get > /dev/null || return 0
+    install_packages libestr0 libfastjson4 liblognorm5 libssl3
+    [ ! -d "$tools/servers" ] || return 0
+    say "Unpacking nginx and rsyslog"
+    update_package_lists
+    local scratch package
+    scratch=$(mktemp -d)
+    chmod 777 "$scratch"
+    (cd "$scratch" && apt-get download -qq nginx rsyslog)
+    for package in "$scratch"/*.deb; do dpkg -x "$package" "$scratch/root"; done
+    mkdir -p "$tools"
+    mv "$scratch/root" "$tools/servers"
+    rm -r "$scratch"
+}
+
+# conda_environment NAME ARGUMENT...: makes $tools/NAME from conda-forge, unless it is there.
+conda_environment() {
+    local prefix=$tools/$1
+    shift
+    [ ! -e "$prefix/.complete" ] || return 0
+    command -v micromamba > /dev/null || die "this needs micromamba, to install $*"
+    say "Installing $*"
+    rm -rf "$prefix"
+    micromamba create -qy -p "$prefix" --override-channels -c conda-forge "$@" > /dev/null
+    touch "$prefix/.complete"
+}
+
+# build NAME [CONFIGURE-ARGUMENT...]: builds in build/NAME.
+build() {
+    local directory=build/$1
+    shift
+    say "Building in $directory"
+    [ -x configure ] || autoreconf --install 2>&1 | sed '/: installing /d'
+    mkdir -p "$directory"
+    [ -e "$directory/Makefile" ] || (cd "$directory" && ../../configure --quiet "$@")
+    make -s -C "$directory" -j "$(nproc)" V=0 > /dev/null
+}
+
+# The same against libfuse 3.18, which has kernel passthrough. Only that library comes from there.
+build_with_passthrough() {
+    conda_environment libfuse libfuse3=3.18
+    local prefix=$tools/libfuse
+    mkdir -p "$prefix/only"
+    cp -P "$prefix"/lib/libfuse3.so* "$prefix/only/"
+    build passthrough --enable-werror FUSE_CFLAGS="-I$prefix/include/fuse3" \
+        FUSE_LIBS="-L$prefix/only -Wl,-rpath,$prefix/only:$prefix/lib -lfuse3"
+}

@@ -1,0 +1,200 @@
+"""kill -9 and failing system calls: no acknowledged record is lost, doubled or torn."""
+
+import errno
+import gzip
+import itertools
+import os
+import random
+import re
+import sqlite3
+import threading
+
+import pytest
+from harness import LONG, NOON, TEMPLATE, append, need_program, tree, wait_for
+
+FLAT = {TEMPLATE: "out/"}
+
+
+def contents(files):
+    return [gzip.decompress(data) if name.endswith(".gz") else data for name, data in files.items()]
+
+
+def finals(files):
+    return {name: data for name, data in files.items() if "/_tmp_" not in name}
+
+
+class Writer(threading.Thread):
+    """Writes numbered records in random pieces until the mount fails."""
+
+    def __init__(self, path, number, seed, lines):
+        super().__init__()
+        self.path, self.number, self.lines = path, number, lines
+        self.random = random.Random(seed)
+        self.sent = self.acknowledged = b""
+
+    def record(self, count):
+        first = b"R %d %d %s\n" % (self.number, count, b"x" * self.random.randrange(3000))
+        return first + b" continued\n" * (self.lines - 1)
+
+    def run(self):
+        try:
+            with open(self.path, "ab", buffering=0) as file:
+                for count in itertools.count():
+                    self.sent += self.record(count)
+                    if self.random.random() < 0.3:
+                        end = self.random.randint(len(self.acknowledged), len(self.sent))
+                        file.write(self.sent[len(self.acknowledged) : end])
+                        self.acknowledged = self.sent[:end]
+        except OSError as error:
+            self.error = error.errno
+
+    def check(self, records):
+        found = b"".join(record for record in records if record.startswith(b"R %d " % self.number))
+        assert self.error in (errno.ENOTCONN, errno.ECONNABORTED)
+        assert self.sent.startswith(found), "a record is doubled, torn or out of order"
+        assert len(found) >= self.acknowledged.rfind(b"\n") + 1, "a record is lost"
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("seed", range(1000 if LONG else 12))
+def test_kill_9_at_random_under_load(fs, seed):
+    generator = random.Random(seed)
+    config = {**FLAT, "sink.files.prefix": "all", "sink.max.records": generator.choice([7, 50, 0])}
+    config["sink.compression"] = generator.choice(["none", "gzip"])
+    lines = generator.choice([1, 1, 3])
+    if lines > 1:
+        config["sink.record.start.pattern"] = "^R"
+    fs.mount(config)
+    writers = [Writer(fs.sink / str(n), n, generator.random(), lines) for n in range(3)]
+    for writer in writers:
+        writer.start()
+    enough = generator.randrange(1, 200000)
+    wait_for(lambda: all(len(writer.acknowledged) >= enough for writer in writers))
+    fs.crash()
+    for writer in writers:
+        writer.join()
+
+    before = finals(tree(fs.source))
+    after = fs.remount().files()
+    assert after == finals(after) and before.items() <= after.items()
+    assert all(data.endswith(b"\n") for data in contents(after))
+    records = [r for data in contents(after) for r in re.split(b"(?m)^(?=R)", data) if r]
+    assert all(record.startswith(b"R ") for record in records)
+    for writer in writers:
+        writer.check(records)
+
+
+RECORDS = [b"record %d\n" % n for n in range(3)]
+BINARY = b"\0binary"
+FAULTS = {"kill": 0, "EIO": errno.EIO, "ENOSPC": errno.ENOSPC}
+SCENARIOS = {
+    "plain": {**FLAT, "sink.success.marker": "_SUCCESS", "sink.late.record.time.limit": 60},
+    "gzip": {**FLAT, "sink.compression": "gzip"},
+    "one name": {TEMPLATE: "out/one"},
+}
+
+
+def each_fault(new_fs, faults, threads, fault):
+    """Yields a new mount and its environment, until no call is left to fail."""
+    for call in itertools.count(1):
+        fs = new_fs()
+        yield fs, faults(FAULT_THREADS=threads, FAULT_AT=call, FAULT_ERRNO=FAULTS[fault])
+        fs.close()
+        if "fault injected" not in fs.log:
+            assert call > 10
+            return
+
+
+def check_whole_after_a_clean_mount(fs, config, expected):
+    before = finals(tree(fs.source))
+    after = fs.mount(config, "2026-03-12T13:00:00Z").files()
+    assert before.items() <= after.items(), fs.log
+    assert after == finals(after), fs.log
+    assert (after.pop("out/_SUCCESS", None) == b"") == ("sink.success.marker" in config), fs.log
+    # A daemon that cannot read the boot's id assumes a power cut, and keeps the torn end.
+    kept = {name: data for name, data in after.items() if "/torn_" not in name}
+    assert sorted(contents(kept)) == sorted(expected), fs.log
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_a_fault_at_each_call_of_closing_and_compressing(new_fs, faults, scenario, fault):
+    for fs, env in each_fault(new_fs, faults, "close,compress", fault):
+        append(fs.mount(SCENARIOS[scenario], NOON, env=env).sink / "f", b"".join(RECORDS))
+        fs.daemon.terminate()
+        fs.reap()
+        check_whole_after_a_clean_mount(fs, SCENARIOS[scenario], [b"".join(RECORDS)])
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("scenario", SCENARIOS if LONG else ["gzip"])
+def test_a_fault_at_each_call_of_recovering(new_fs, faults, scenario, fault):
+    for fs, env in each_fault(new_fs, faults, "settlefs,close,compress", fault):
+        append(fs.mount(SCENARIOS[scenario], NOON).sink / "f", b"".join(RECORDS))
+        fs.open(fs.sink / "upload").write(BINARY)
+        fs.crash()
+        append(fs.source / "out/_tmp_f_0", b"torn rec")
+        if fs.try_mount(SCENARIOS[scenario], NOON, env=env):
+            fs.daemon.terminate()
+            fs.reap()
+        check_whole_after_a_clean_mount(fs, SCENARIOS[scenario], [b"".join(RECORDS), BINARY])
+
+
+def test_after_a_power_cut_a_torn_end_is_set_aside(fs):
+    writer = fs.open(fs.mount(FLAT, NOON).sink / "f")
+    writer.write(b"whole\nsynced but unfinished")
+    os.fsync(writer.fileno())
+    fs.crash()
+    append(fs.source / "out/_tmp_f_0", b"torn\0\0")
+    database = sqlite3.connect(fs.state_folder / "state.db", isolation_level=None)
+    database.execute("UPDATE facts SET value = 'earlier' WHERE name = ?", [b"boot"])
+    database.close()
+    assert fs.remount().output() == [
+        ("errors/2026-03-12/f_*", b"synced but unfinished"),
+        ("errors/2026-03-12/torn_*", b"torn\0\0"),
+        ("out/f_*", b"whole\n"),
+    ]
+
+
+def trace(fs, config, action):
+    """The successful syncs, renames and removals of an action, with paths made short."""
+    fs.mount(config)
+    calls = "fsync,fdatasync,renameat2,unlinkat"
+    tracer = fs.spawn(
+        *[need_program("strace"), "-fyzq", "-e", calls, "-o", fs.base / "trace", "-p", fs.daemon.pid]
+    )
+    tasks = f"/proc/{fs.daemon.pid}/task"
+    wait_for(lambda: all("TracerPid:\t0" not in open(f"{tasks}/{t}/status").read() for t in os.listdir(tasks)))
+    action()
+    tracer.terminate()
+    tracer.wait()
+    found = re.findall(r"(\w+)\(\d+<([^>]*)>(?:, \"([^\"]*))?", (fs.base / "trace").read_text())
+    return [
+        (call.replace("data", ""), re.sub(r"f_[-\w]{36}", "f_*", name or os.path.basename(path)))
+        for call, path, name in found
+    ]
+
+
+def in_order(steps, calls):
+    remaining = iter(calls)
+    return all(step in remaining for step in steps)
+
+
+def test_closing_syncs_the_file_renames_it_and_syncs_the_directories(fs):
+    calls = trace(fs, FLAT, lambda: fs.shell("echo x > sink/f; settlefs flush ."))
+    steps = [("fsync", "_tmp_f_0"), ("renameat2", "_tmp_f_0"), ("fsync", "out"), ("fsync", "source")]
+    assert in_order(steps, calls), calls
+
+
+def test_the_original_goes_only_after_its_compressed_copy_is_durable(fs):
+    config = {**FLAT, "sink.compression": "gzip"}
+    calls = trace(fs, config, lambda: fs.shell("echo x > sink/f; settlefs flush ."))
+    copy = "_tmp_f_*.gz"
+    steps = [("fsync", copy), ("fsync", "state.db-wal"), ("renameat2", copy), ("fsync", "out")]
+    assert in_order([*steps, ("unlinkat", "_tmp_f_0")], calls), calls
+
+
+def test_a_writers_fsync_reaches_the_file_its_name_and_the_state(fs):
+    calls = trace(fs, FLAT, lambda: fs.shell("echo x | dd of=sink/f oflag=append conv=fsync"))
+    names = ["_tmp_f_0", "out", "source", "state.db-wal"]
+    assert in_order([("fsync", name) for name in names], calls), calls

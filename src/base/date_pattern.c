@@ -202,7 +202,8 @@ static bool take_number(struct parser *parser, char symbol, const struct letter 
 {
     bool fraction = symbol == 'S';
     int most = letter->digits == 4 && count == 2 ? 2 : MAX(count, letter->digits);
-    int fewest = fraction ? 1 : count;
+    /* File Pulse's ww takes W9 as well as W09. */
+    int fewest = fraction || letter->field == DATE_WEEK ? 1 : count;
     /* syslog and ctime pad a day with a space. */
     if (letter->field == DATE_DAY && take_byte(parser, ' '))
         fewest = 1;

@@ -203,6 +203,7 @@ def test_a_kill_at_each_call_of_delivery_neither_doubles_nor_loses(new_fs, fault
         if run("settlefs", "flush", fs.path, status=None).returncode == 0:
             break
         fs.reap()
+        assert "fault injected" in fs.log
         remote.mount(FLAT).flush()
         assert remote.files() == {"out/a.bin": b"\0data"} and spool(fs) == {}
         fs.close()

@@ -7,7 +7,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -15,6 +14,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 static long setting(const char *name)
 {
@@ -25,9 +25,11 @@ static long setting(const char *name)
 static bool strikes(const char *call)
 {
     static atomic_long count;
+    static atomic_int daemon; /* a child that it forks has the name of the forking thread */
+    atomic_compare_exchange_strong(&daemon, &(int){0}, getpid());
     char thread[16] = "";
     const char *threads = getenv("FAULT_THREADS");
-    if (!threads || prctl(PR_GET_NAME, thread) < 0 || !strstr(threads, thread) ||
+    if (!threads || getpid() != daemon || prctl(PR_GET_NAME, thread) < 0 || !strstr(threads, thread) ||
         ++count != setting("FAULT_AT"))
         return false;
     (void)fprintf(stderr, "fault injected in %s\n", call);

@@ -1,0 +1,30 @@
+/* A date pattern on the first line, and then a time, read by that pattern and by none. */
+#include "fuzz.h"
+
+#include "base/date_pattern.h"
+#include "base/timestamp.h"
+
+static void read_and_round_trip(struct slice text, const char *pattern)
+{
+    const int64_t now = 1773316800000;
+    const int64_t year_10000 = 253402300800000;
+    int64_t time = 0;
+    int64_t again = 0;
+    if (!timestamp_parse_record(text, pattern, ZONE_UTC, now, &time) || time < 0 ||
+        time >= year_10000)
+        return;
+    require(timestamp_parse_iso(slice_of(timestamp_format(time, ZONE_UTC).text), ZONE_UTC, &again));
+    require(again == time);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct slice text = {(const char *)data, size};
+    AUTO_FREE char *pattern = take_line(&text);
+    struct date_fields fields;
+    struct error error;
+    if (date_pattern_check(pattern, &fields, &error) == 0)
+        read_and_round_trip(text, pattern);
+    read_and_round_trip(text, NULL);
+    return 0;
+}

@@ -1,0 +1,81 @@
+#include "properties.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "sink/records/router.h"
+
+/* Notes each record's size, kind and outcome. Returns the bytes cut off. */
+static size_t cut_all(const struct profile *profile, struct slice data, size_t piece,
+                      struct buffer *notes)
+{
+    struct router router = {0};
+    struct splitter splitter = {0};
+    size_t used = 0;
+    router_configure(&router, profile, "f", (struct identity){"", ""});
+    for (size_t arrived = 0; arrived <= data.size;) {
+        arrived += piece;
+        enum stream_end end = arrived > data.size ? STREAM_CLOSED : STREAM_OPEN;
+        struct slice so_far = {data.data, MIN(arrived, data.size)};
+        for (struct cut cut; splitter_next(&splitter, profile, &router.fields.layout,
+                                           slice_from(so_far, used), end, &cut);) {
+            router_route(&router, &cut, 0);
+            buffer_printf(notes, "%zu:%d:%d ", cut.bytes.size, cut.kind, router.route.outcome);
+            used += cut.bytes.data == data.data + used ? cut.bytes.size : data.size + 1;
+        }
+    }
+    router_free(&router);
+    return used;
+}
+
+bool cuts_alike_in_pieces(const struct profile *profile, struct slice data, size_t piece)
+{
+    AUTO_BUFFER struct buffer at_once = {0};
+    AUTO_BUFFER struct buffer in_pieces = {0};
+    return cut_all(profile, data, data.size + 1, &at_once) == data.size &&
+           cut_all(profile, data, piece, &in_pieces) == data.size &&
+           slice_equals(buffer_slice(&at_once), buffer_slice(&in_pieces));
+}
+
+enum { JANSSON_FLAGS = JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL | JSON_DECODE_ANY };
+
+static bool is_same_value(const json_t *expected, struct slice found)
+{
+    if (json_is_string(expected))
+        return found.data && slice_equals(found, (struct slice){json_string_value(expected),
+                                                                json_string_length(expected)});
+    if (!json_is_number(expected) && !json_is_boolean(expected))
+        return !found.data;
+    json_auto_t *parsed = json_loadb(found.data, found.size, JANSSON_FLAGS, NULL);
+    return json_equal(parsed, expected);
+}
+
+bool scans_like_jansson(struct slice record, bool *valid)
+{
+    static const char *const texts[] = {"/a", "/b/a", "/b[1]"};
+    struct json_paths paths = {0};
+    struct slice values[COUNT_OF(texts)];
+    AUTO_BUFFER struct buffer scratch = {0};
+    struct error error;
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        if (json_paths_add(&paths, texts[i], &error) < 0)
+            abort();
+    const char *problem = json_fields_read(&paths, record, values, &scratch);
+    json_paths_free(&paths);
+    *valid = !problem;
+
+    json_error_t cause;
+    json_auto_t *object = json_loadb(record.data, record.size, JANSSON_FLAGS, &cause);
+    /* Each has limits of its own on what is valid JSON. */
+    if ((problem && strstr(problem, "deep")) ||
+        (!object && (json_error_code(&cause) == json_error_numeric_overflow ||
+                     json_error_code(&cause) == json_error_null_byte_in_key)))
+        return true;
+    /* jansson overlooks a NUL byte right behind a number or a word. */
+    if (!json_is_object(object) || memchr(record.data, '\0', record.size))
+        return problem != NULL;
+    const json_t *b = json_object_get(object, "b");
+    return !problem && is_same_value(json_object_get(object, "a"), values[0]) &&
+           is_same_value(json_object_get(b, "a"), values[1]) &&
+           is_same_value(json_array_get(b, 1), values[2]);
+}

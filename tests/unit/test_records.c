@@ -1,0 +1,122 @@
+/* Cutting bytes into records, and reading their fields. */
+#include "support.h"
+
+#include "../tools/properties.h"
+#include "base/text.h"
+#include "sink/records/router.h"
+
+#define BY_K "sink.directory.template=${record:value('/k')}\nsink.error.directory.template=E\n"
+#define DELIMITED BY_K "sink.data.format=delimited"
+#define MULTI_LINE BY_K "sink.record.pattern=^(?<k>a)\nsink.record.start.pattern=^a"
+#define PICK(seed, array) (array)[random_below(seed, COUNT_OF(array))]
+
+/* Each record's directory, with a space behind it. */
+static char *directories(const char *config, const char *input)
+{
+    AUTO_SETUP struct setup setup = setup_from("a", config, NULL);
+    struct router router = {0};
+    struct splitter splitter = {0};
+    struct buffer found = {0};
+    struct slice rest = slice_of(input);
+    router_configure(&router, setup.profiles->list.items[0], "f", (struct identity){"", ""});
+    for (struct cut cut;
+         splitter_next(&splitter, router.profile, &router.fields.layout, rest, STREAM_CLOSED, &cut);
+         rest = slice_from(rest, cut.bytes.size)) {
+        router_route(&router, &cut, 0);
+        if (router.route.outcome != OUTCOME_SKIPPED)
+            buffer_printf(&found, "%s ", router.route.place.data);
+    }
+    router_free(&router);
+    return buffer_take(&found);
+}
+
+TEST(records_as_people_save_them)
+{
+    static const char *const rows[][3] = {
+        {DELIMITED, "k,n\na,1\nb,2", "a b "},
+        {DELIMITED, UTF8_BOM "\"K\";\"n\"\r\n\"a\";1,5\r\n;\r\n\r\nb;2\r\n", "a b "},
+        {DELIMITED, "n\t k \n1,2\ta\n", "a "},
+        {DELIMITED, "Export of today\n\nk,n\na,1\n", "E a "},
+        {DELIMITED, "sep=;\nk;n\na;1\n", "E a "},
+        {DELIMITED, "k,n\na,1\nk,n\nb,2\n", "a b "},
+        {DELIMITED, "k,n\n\"a\"\"b\",\"1\n2\"\n", "a\"b "},
+        {DELIMITED, "k,n\na,\"stray\nb,2\nc,3\n", "E b c "},
+        {DELIMITED, "n,k\n1\n1,a,extra\n1,b,\n", "E E b "},
+        {DELIMITED, "x,y\n1,2\n", "E E "},
+        {BY_K, UTF8_BOM "{\"k\":\"a\"}\r\n\n {\"k\" : 2} \n{\"k\":\"\\u00e9\"}", "a 2 é "},
+        {BY_K, "{\"k\":\"a\"} x\n{\"k\":{}}\n{'k':1}\n{\"k\":\"\xff\"}\n{\"k\":1}\n", "E E E E 1 "},
+        {MULTI_LINE, " orphan\na\n b\n c\na", "E a a "},
+    };
+    EACH (row, rows) {
+        AUTO_FREE char *found = directories((*row)[0], (*row)[1]);
+        assert_string_equal(found, (*row)[2]);
+    }
+}
+
+TEST(records_do_not_depend_on_how_writes_cut_them)
+{
+    static const char *const configs[] = {"{}", BY_K, DELIMITED, MULTI_LINE};
+    static const char *const tokens[] = {"a", "k", ",", ";", "\"", "\n", "\r\n", " ", "{\"k\":1}"};
+    uint64_t seed = 1;
+    EACH (config, configs) {
+        AUTO_SETUP struct setup setup = setup_from("a", *config, NULL);
+        for (int round = 0; round < 3000; round++) {
+            AUTO_BUFFER struct buffer data = {0};
+            for (size_t count = random_below(&seed, 40); count > 0; count--)
+                buffer_add_text(&data, PICK(&seed, tokens));
+            if (!cuts_alike_in_pieces(setup.profiles->list.items[0], buffer_slice(&data),
+                                      1 + random_below(&seed, 7)))
+                fail_msg("%s\nwith: %s", *config, buffer_text(&data));
+        }
+    }
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static void add_json(struct buffer *out, uint64_t *seed, int depth)
+{
+    static const char *const keys[] = {"\"a\":", "\"b\" : ", "\"\\u0061\":", "\"\":", "\"ab\":"};
+    static const char *const leaves[] = {
+        "0",    "-1.5e+3", "12345678901234567890", "true",           "false",
+        "null", "\"\"",    "\"é and a long tail\"", "\"\\n\\\"\\/\"", "\"\\ud83d\\ude00\\u0000\""};
+    size_t kind = depth == 0 ? 0 : depth > 3 ? 2 : random_below(seed, 4);
+    if (kind > 1) {
+        buffer_add_text(out, PICK(seed, leaves));
+        return;
+    }
+    buffer_add_byte(out, "{["[kind]);
+    for (size_t count = random_below(seed, 4); count > 0; count--) {
+        buffer_add_text(out, kind == 0 ? PICK(seed, keys) : " ");
+        add_json(out, seed, depth + 1);
+        buffer_add_text(out, count > 1 ? "," : "");
+    }
+    buffer_add_byte(out, "}]"[kind]);
+}
+
+TEST(the_json_scanner_agrees_with_jansson)
+{
+    static const char damage[] = "{}[]\",:\\ 0e.-u\t\xc3\xff";
+    enum { ROUNDS = 40000 };
+    uint64_t seed = 1;
+    int accepted = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        AUTO_BUFFER struct buffer record = {0};
+        bool valid = false;
+        add_json(&record, &seed, 0);
+        if (round % 2)
+            buffer_text(&record)[random_below(&seed, record.size)] = PICK(&seed, damage);
+        if (!scans_like_jansson(buffer_slice(&record), &valid))
+            fail_msg("%s", buffer_text(&record));
+        accepted += valid;
+    }
+    assert_in_range(accepted, ROUNDS / 2, ROUNDS * 3 / 4);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(records_as_people_save_them),
+        cmocka_unit_test(records_do_not_depend_on_how_writes_cut_them),
+        cmocka_unit_test(the_json_scanner_agrees_with_jansson),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

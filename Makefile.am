@@ -22,3 +22,9 @@ FILL_IN = $(AM_V_GEN)$(MKDIR_P) $(@D) && $(SED) -e 's|@VERSION[@]|$(VERSION)|g' 
 pkgconfig_DATA = system/settlefs.pc
 system/settlefs.pc: system/settlefs.pc.in Makefile
 	$(FILL_IN)
+
+EXTRA_PROGRAMS += bench/load
+bench_load_LDADD =
+.PHONY: bench
+bench: settlefs bench/load
+	SETTLEFS_BUILD=$(abs_builddir) $(srcdir)/scripts/bench $(BENCH_FLAGS)

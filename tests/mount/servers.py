@@ -102,7 +102,7 @@ class Hdfs:
         text = "".join(f"<property><name>{k}</name><value>{v}</value></property>" for k, v in settings.items())
         for name in ("core-site.xml", "hdfs-site.xml"):
             (self.home / name).write_text(f"<configuration>{text}</configuration>")
-        (jars,) = (services() / "hadoop").glob("**/site-packages/pyspark/jars")
+        (jars,) = (services() / "hadoop").glob("**/pyspark/jars")
         self.java = [services() / "java/bin/java", "-XX:TieredStopAtLevel=1", "-cp", f"{self.home}:{jars}/*"]
         run(*self.java, "org.apache.hadoop.hdfs.server.namenode.NameNode", "-format")
         self.start()

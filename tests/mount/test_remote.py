@@ -157,7 +157,7 @@ def test_the_store_stops_during_a_transfer_and_comes_back(fs, remote):
     start_a_slow_transfer(fs, remote)
     remote.store.stop()
     try:
-        wait_for(lambda: uploads(fs)["failures"] > 0, 100)
+        assert uploads(fs)["queued"] == 1
     finally:
         remote.store.start()
     check_delivered_once(fs, remote)

@@ -1,6 +1,8 @@
 /* Templates, globs and remote destinations. */
 #include "support.h"
 
+#include <stdlib.h>
+
 #include "base/clock.h"
 #include "base/glob.h"
 #include "base/template.h"
@@ -131,8 +133,8 @@ TEST(globs_are_gitignores)
 TEST(destinations)
 {
     static const char *const rows[][2] = {
-        {"hdfs://nn:9000/a/b", ":hdfs,namenode='nn:9000':/a/b"},
-        {"hdfs://nn", ":hdfs,namenode='nn:8020':/"},
+        {"hdfs://nn:9000/a/b", ":hdfs,namenode='nn:9000',username='etl':/a/b"},
+        {"hdfs://nn", ":hdfs,namenode='nn:8020',username='etl':/"},
         {"abfss://box@acct.dfs.core.windows.net/a", ":azureblob,account='acct':box/a"},
         {"rclone:s3:bucket/a", "s3:bucket/a"},
         {"s3://bucket", NULL},
@@ -141,6 +143,7 @@ TEST(destinations)
         {"abfss://box@acct.dfs.core.windows.net/a?sig=SECRET", NULL},
         {"rclone::s3,secret_access_key=SECRET:b", NULL},
     };
+    assert_int_equal(setenv("HADOOP_USER_NAME", "etl", 1) | unsetenv("RCLONE_HDFS_USERNAME"), 0);
     EACH (row, rows) {
         struct error error = {""};
         AUTO_FREE char *remote = NULL;

@@ -1,5 +1,9 @@
 #include "sink/remote/destination.h"
 
+#include <pwd.h>
+#include <stdlib.h>
+#include <unistd.h>
+
 #include "base/regex.h"
 #include "base/text.h"
 
@@ -16,6 +20,20 @@ static bool matches(const char *pattern, const char *text, struct slice *groups)
     return found;
 }
 
+/* rclone insists on a user for HDFS. Hadoop's own clients take this one. */
+static char *hdfs_user_setting(void)
+{
+    char storage[4096];
+    struct passwd entry;
+    struct passwd *own = NULL;
+    const char *name = getenv("HADOOP_USER_NAME");
+    if (!name && getpwuid_r(geteuid(), &entry, storage, sizeof storage, &own) == 0 && own)
+        name = own->pw_name;
+    return !name || strchr(name, '\'') || getenv("RCLONE_HDFS_USERNAME")
+               ? xstrdup("")
+               : xasprintf(",username='%s'", name);
+}
+
 #define GROUP(n) (int)groups[n].size, groups[n].data
 
 int destination_remote(const char *destination, char **remote, struct error *error)
@@ -29,7 +47,8 @@ int destination_remote(const char *destination, char **remote, struct error *err
                 groups)) {
         groups[2] = groups[2].data ? groups[2] : slice_of("8020");
         groups[3] = groups[3].size ? groups[3] : slice_of("/");
-        *remote = xasprintf(":hdfs,namenode='%.*s:%.*s':%.*s", GROUP(1), GROUP(2), GROUP(3));
+        AUTO_FREE char *user = hdfs_user_setting();
+        *remote = xasprintf(":hdfs,namenode='%.*s:%.*s'%s:%.*s", GROUP(1), GROUP(2), user, GROUP(3));
     } else if (matches("(?i)abfss?://([a-z0-9$-]+)@([a-z0-9]+)\\.dfs\\.core\\.windows\\.net(/.*|)",
                        destination, groups)) {
         *remote = xasprintf(":azureblob,account='%.*s':%.*s%.*s", GROUP(2), GROUP(1), GROUP(3));

@@ -1,0 +1,146 @@
+"""Scratch space, inputs, and the file systems under test."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+TIMEOUT = 900
+PEERS = {
+    "bindfs": ["bindfs", "-f", "--no-allow-other"],
+    "bindfs --multithreaded": ["bindfs", "-f", "--no-allow-other", "--multithreaded"],
+    "mergerfs": ["mergerfs", "-f", "-o", "minfreespace=0"],
+}
+
+Word = str | int | Path
+
+
+def run(*words: Word, cwd: Path | None = None) -> str:
+    command = [str(word) for word in words]
+    return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT).stdout
+
+
+def timed(script: str, cwd: Path) -> tuple[float, str]:
+    started = time.perf_counter()
+    output = run("bash", "-euo", "pipefail", "-c", script, cwd=cwd)
+    return time.perf_counter() - started, output
+
+
+def require(holds: bool, what: str) -> None:
+    if not holds:
+        raise SystemExit(f"wrong result: {what}")
+
+
+def wait_for(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 120
+    while not condition():
+        require(time.monotonic() < deadline, "timed out")
+        time.sleep(0.005)
+
+
+def files_in(root: Path) -> list[Path]:
+    return sorted(path for path in root.rglob("*") if path.is_file())
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    path = Path(tempfile.mkdtemp(prefix="settlefs-bench-", dir=os.environ.get("TMPDIR", "/var/tmp")))
+    try:
+        yield path
+    finally:
+        run("rm", "-rf", "--one-file-system", path)
+
+
+@contextmanager
+def server(*words: Word) -> Iterator["subprocess.Popen[bytes]"]:
+    process = subprocess.Popen([str(word) for word in ("timeout", "-k10", TIMEOUT, *words)])
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait()
+
+
+@contextmanager
+def mounted(command: Sequence[Word], source: Path, parent: Path) -> Iterator[Path]:
+    point = parent / "mount"
+    point.mkdir()
+    try:
+        with server(*command, source, point):
+            wait_for(point.is_mount)
+            yield point
+    finally:
+        subprocess.run(["fusermount3", "-quz", point], check=False)
+
+
+@dataclass
+class Mount:
+    program: Path
+    path: Path
+
+    def status(self) -> Any:
+        return json.loads(run(self.program, "status", "--json", self.path))
+
+    def flush(self) -> None:
+        run(self.program, "flush", self.path)
+
+    def megabytes(self, field: str = "VmHWM") -> float:
+        lines = Path(f"/proc/{self.status()['pid']}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+@dataclass
+class Rig:
+    programs: dict[str, Path]  # "settlefs", and "passthrough" if there is such a build
+    load: Path
+    lines: bytes
+    rounds: int
+
+    @contextmanager
+    def settlefs(self, source: Path, config: Mapping[str, object], build: str = "settlefs") -> Iterator[Mount]:
+        """Always with 1,024 descriptors, and a fresh state folder."""
+        with scratch() as home:
+            (home / "config.json").write_text(json.dumps(config))
+            options = f"config={home}/config.json,state={home}/state"
+            command: list[Word] = ["prlimit", "--nofile=1024", self.programs[build], "-fo", options]
+            with mounted(command, source, home) as point:
+                mount = Mount(self.programs[build], point)
+                yield mount
+                require(mount.status()["passthrough"] == (build == "passthrough"), "passthrough")
+
+    @contextmanager
+    def mirror(self, subject: str, source: Path, config: Mapping[str, object]) -> Iterator[Path]:
+        """`source`, seen through a peer, a build of settlefs, or nothing."""
+        if subject in PEERS:
+            with scratch() as home, mounted(PEERS[subject], source, home) as point:
+                yield point
+        elif subject in self.programs:
+            with self.settlefs(source, config, subject) as mount:
+                yield mount.path
+        else:
+            yield source
+
+    def sample(self, path: Path, size: int) -> Path:
+        """Whole log lines, repeated to about `size` bytes."""
+        with open(path, "wb") as file:
+            for _ in range(max(1, size // len(self.lines))):
+                file.write(self.lines)
+        return path
+
+    def write(self, source: Path, target: Path, size: int, repeats: int = 1, *more: str) -> list[float]:
+        """Seconds, and with "timed" the p99 and longest write in microseconds."""
+        return [float(n) for n in run("sh", "-c", '"$@" 2>&1', "-", self.load, source, target, size, repeats, *more).split()]
+
+
+def find(program: str) -> str:
+    path = shutil.which(program)
+    if not path:
+        raise SystemExit(f"{program} is missing; scripts/bench installs it")
+    return path

@@ -9,7 +9,29 @@ noinst_LIBRARIES = libsettlefs.a
 settlefs_LDADD = libsettlefs.a $(FUSE_LIBS) $(LIBRARY_LIBS)
 pkginclude_HEADERS = include/settlefs/strategy.h
 
-EXTRA_DIST =
+dist_man_MANS = man/settlefs.1 man/settlefs.json.5
+dist_pkgdata_DATA = system/settlefs.schema.json
+pkgconfig_DATA = system/settlefs.pc
+systemdsystemunit_DATA = system/settlefs@.service
+
+bashcompletiondir = $(datadir)/bash-completion/completions
+dist_bashcompletion_DATA = system/completions/settlefs
+
+nobase_dist_doc_DATA = README.md docs/architecture.md docs/completion.md docs/configuration.md \
+	docs/migrating.md docs/mounting.md docs/performance.md docs/promises.md docs/remote.md \
+	docs/sink.md examples/README.md examples/plugin/csv_trailer.c \
+	examples/file-pulse/daily.json examples/file-pulse/eof.json \
+	examples/file-pulse/legacy-daily.json examples/file-pulse/monthly.json \
+	examples/file-pulse/weekly-sunday.json examples/file-pulse/weekly.json \
+	examples/recipes/backfill.json examples/recipes/drop-folder.json examples/recipes/nginx.json \
+	examples/recipes/ship-yesterday.json \
+	examples/streamsets/hourly.json examples/streamsets/single-file.json
+
+EXTRA_DIST = .clang-format .clang-tidy CONTRIBUTING.md LICENSE bench debian scripts \
+	examples/scratch-mount.sh examples/streamsets/replay examples/tour \
+	system/settlefs.pc.in system/settlefs@.service.in
+CLEANFILES = $(pkgconfig_DATA) $(systemdsystemunit_DATA) $(EXTRA_PROGRAMS)
+
 include src/sources.am
 include tests/tests.am
 
@@ -19,12 +41,15 @@ FILL_IN = $(AM_V_GEN)$(MKDIR_P) $(@D) && $(SED) -e 's|@VERSION[@]|$(VERSION)|g' 
 	-e 's|@includedir[@]|$(includedir)|g' -e 's|@plugindir[@]|$(plugindir)|g' \
 	$(srcdir)/$@.in > $@
 
-pkgconfig_DATA = system/settlefs.pc
 system/settlefs.pc: system/settlefs.pc.in Makefile
+	$(FILL_IN)
+
+system/settlefs@.service: system/settlefs@.service.in Makefile
 	$(FILL_IN)
 
 EXTRA_PROGRAMS += bench/load
 bench_load_LDADD =
+
 .PHONY: bench
 bench: settlefs bench/load
 	SETTLEFS_BUILD=$(abs_builddir) $(srcdir)/scripts/bench $(BENCH_FLAGS)

@@ -1,12 +1,11 @@
 # shellcheck shell=bash
-# Shared by the scripts beside it: installing what is missing, and building.
+# Shared by the scripts beside it: installing what is missing, building and testing.
 set -euo pipefail
 
 project=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cd "$project"
 
 # Debian's, which is the one that sees Debian's Python packages.
-# shellcheck disable=SC2034
 python=/usr/bin/python3
 export PYTHONDONTWRITEBYTECODE=1
 # Programs that are unpacked or installed for the tests alone.
@@ -92,4 +91,28 @@ build_with_passthrough() {
     cp -P "$prefix"/lib/libfuse3.so* "$prefix/only/"
     build passthrough --enable-werror FUSE_CFLAGS="-I$prefix/include/fuse3" \
         FUSE_LIBS="-L$prefix/only -Wl,-rpath,$prefix/only:$prefix/lib -lfuse3"
+}
+
+install_test_packages() {
+    install_build_packages
+    install_packages python3-pytest python3-pytest-xdist python3-pytest-timeout python3-jsonschema \
+        acl bash-completion e2fsprogs fio logrotate rclone rsync strace zstd
+    unpack_servers
+}
+
+unit_tests() {
+    say "Unit tests of build/$1"
+    make -s -C "build/$1" -j "$(nproc)" V=0 VERBOSE=1 check > "build/$1/check.out" 2>&1 ||
+        { cat "build/$1/check.out"; return 1; }
+    grep -h PASSED "build/$1"/tests/unit/*.log
+}
+
+# mount_tests BUILD [PYTEST-ARGUMENT...]
+mount_tests() {
+    say "Tests of build/$1 on real mounts"
+    local build=$project/build/$1
+    shift
+    # They mostly wait, so more run at once than there are processors.
+    (cd tests/mount && SETTLEFS_BUILD=$build SETTLEFS_LOGS=${SETTLEFS_LOGS:-$project/../shared/logs} \
+        "$python" -m pytest -q --tb=short -n "$(($(nproc) + 2))" --maxprocesses 12 "$@")
 }

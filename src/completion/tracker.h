@@ -16,7 +16,7 @@ struct progress {
 
 struct progress tracker_look(struct file_table *table, const struct source_file *file);
 
-/* Counts a read of `size` bytes at `from`; `bytes` may be NULL for a hole. `file` is readable, and
+/* Counts a read of `size` bytes at `from`; `bytes` may be NULL. `file` is readable, and
  * its status is from before the read. True if the offset has just reached the end. */
 bool tracker_note_read(struct file_table *table, const struct source_file *file, int64_t from,
                        const char *bytes, int64_t size, int64_t now);

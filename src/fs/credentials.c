@@ -1,10 +1,11 @@
 #include "fs/credentials.h"
 
 #include <linux/capability.h>
-#include <signal.h>
 #include <sys/fsuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "fs/caller.h"
 
 /* The kernel keeps credentials for each thread, and so does this copy of them. */
 static _Thread_local enum { SETID_UNKNOWN, SETID_KEPT, SETID_CLEARED } setid_handling;
@@ -62,50 +63,4 @@ void credentials_end_creating(void)
         log_fatal("a thread cannot get its own identity back");
     creating = false;
     setid_handling = SETID_UNKNOWN;
-}
-
-bool caller_is_root(fuse_req_t request)
-{
-    return fuse_req_ctx(request)->uid == 0;
-}
-
-bool caller_is_in_group(fuse_req_t request, gid_t group)
-{
-    int room = fuse_req_getgroups(request, 0, NULL);
-    AUTO_FREE gid_t *groups = xcalloc((size_t)MAX(room, 0), sizeof *groups);
-    int count = room > 0 ? fuse_req_getgroups(request, room, groups) : 0;
-    for (int i = 0; i < MIN(count, room); i++)
-        if (groups[i] == group)
-            return true;
-    return fuse_req_ctx(request)->gid == group;
-}
-
-static bool read_process_file(pid_t pid, const char *name, struct buffer *text)
-{
-    AUTO_FREE char *path = xasprintf("/proc/%d/task/%d/%s", pid, pid, name);
-    return pid > 0 && read_file(path, 1024 * 1024UL, text) == 0;
-}
-
-bool caller_was_killed(fuse_req_t request)
-{
-    const int exit_code_field = 52;
-    pid_t pid = fuse_req_ctx(request)->pid;
-    AUTO_BUFFER struct buffer status = {0};
-    AUTO_BUFFER struct buffer stat = {0};
-    /* Reading stat would deadlock with a process that is closing files in exec. One that is
-     * exiting has no memory left, which status shows without that lock. */
-    if (!read_process_file(pid, "status", &status) || strstr(buffer_text(&status), "\nVmSize:"))
-        return false;
-    /* The exit code is hidden from some readers, but the fatal signal then still shows here. */
-    const char *pending = strstr(status.data, "\nShdPnd:");
-    const char *field =
-        read_process_file(pid, "stat", &stat) ? strrchr(buffer_text(&stat), ')') : NULL;
-    for (int number = 2; field && number < exit_code_field; number++)
-        field = strchr(field + 1, ' ');
-    long code = field ? strtol(field, NULL, 10) : 0;
-    const unsigned long long fatal = 1ULL << (SIGKILL - 1) | 1ULL << (SIGTERM - 1) |
-                                     1ULL << (SIGINT - 1) | 1ULL << (SIGHUP - 1) |
-                                     1ULL << (SIGPIPE - 1);
-    return (code & 0x7f) != 0 || (code == 0 && pending &&
-                                  (strtoull(pending + strlen("\nShdPnd:"), NULL, 16) & fatal) != 0);
 }

@@ -13,8 +13,3 @@ void credentials_end_creating(void);
  * operation that could affect those bits says which it wants. */
 int credentials_keep_setid(bool keep);
 int credentials_write_as(fuse_req_t request);
-
-bool caller_is_root(fuse_req_t request);
-bool caller_is_in_group(fuse_req_t request, gid_t group);
-/* Whether the caller is closing its files because a signal has killed it. */
-bool caller_was_killed(fuse_req_t request);

@@ -33,6 +33,13 @@ struct filesystem {
     struct list sink_handles;
 };
 
+/* A handle's unbroken run of reads for the page cache. */
+struct cache_reads {
+    _Atomic int64_t next;         /* where it goes on */
+    _Atomic int64_t spliced_from; /* where its sendfile or splice began; negative for mmap */
+    _Atomic int64_t refused_end;  /* of the last read that was refused */
+};
+
 /* An open file or directory. */
 struct handle {
     struct list_link link; /* in its node's, or in the sink's */
@@ -41,6 +48,7 @@ struct handle {
     uint64_t file;         /* the same for all handles whose locks meet */
     bool writes, in_view;
     bool counts_reads;
+    struct cache_reads cache_reads;
     struct entry *entry;
     struct entry_handle *stream;
     struct listing *listing;

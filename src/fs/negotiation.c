@@ -137,11 +137,11 @@ void features_release_backing(struct filesystem *fs UNUSED, int backing_id UNUSE
 void features_negotiate(void *filesystem, struct fuse_conn_info *connection)
 {
     struct filesystem *fs = filesystem;
-    /* No asynchronous direct I/O: it would split a read into pieces that arrive in any order. */
-    unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS |
-                      FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_DONT_MASK | FUSE_CAP_SPLICE_WRITE |
-                      FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_PARALLEL_DIROPS |
-                      FUSE_CAP_POSIX_ACL;
+    /* No asynchronous reads: to be counted, they must arrive in order and while the caller waits.
+     */
+    unsigned wanted = FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS | FUSE_CAP_ATOMIC_O_TRUNC |
+                      FUSE_CAP_DONT_MASK | FUSE_CAP_SPLICE_WRITE | FUSE_CAP_READDIRPLUS |
+                      FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_POSIX_ACL;
     /* Only an older kernel has to cache files that may change while they are open. */
     if (!fs->features.maps_direct_files)
         wanted |= FUSE_CAP_AUTO_INVAL_DATA;

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "base/thread.h"
-#include "fs/credentials.h"
+#include "fs/caller.h"
 #include "fs/locks.h"
 #include "fs/loop.h"
 #include "fs/tree.h"

@@ -1,9 +1,10 @@
-/* Reading and writing, and counting what is read. */
+/* Reading and writing. */
 #include "fs/tree.h"
 
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "fs/counted_reads.h"
 #include "fs/credentials.h"
 #include "fs/loop.h"
 #include "fs/sink_operations.h"
@@ -11,30 +12,16 @@
 /* Below this, copying is cheaper than splicing. */
 enum { SMALLEST_SPLICE = 32768 };
 
-/* The file as it is before a read that counts. */
-static int prepare_read(const struct handle *handle, struct source_file *file)
-{
-    *file = (struct source_file){.path = "", .directory = -1, .fd = handle->fd, .readable = true};
-    return file_status_at(handle->fd, "", &file->status);
-}
-
-static void count_read(struct filesystem *fs, const struct handle *handle,
-                       const struct source_file *file, off_t offset, const char *bytes,
-                       int64_t size)
-{
-    if (file->status.stat.st_nlink == 0 ||
-        !completion_note_read(fs->completion, file, offset, bytes, size))
-        return;
-    AUTO_FREE char *path = nodes_path(fs->nodes, handle->node);
-    completion_note_change(fs->completion, path);
-}
-
 void tree_read(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offset,
                struct fuse_file_info *info)
 {
-    const struct handle *handle = handle_of(info);
-    /* Reads for the page cache, which serve mmap and read-ahead, come with no owner. */
+    struct handle *handle = handle_of(info);
+    /* Reads for the page cache come with no owner. */
     bool counts = handle->counts_reads && info->lock_owner != 0;
+    if (handle->counts_reads && !counts && !admit_cache_read(request, handle, offset, size)) {
+        reply_result(request, -EAGAIN);
+        return;
+    }
     if (!counts && size >= SMALLEST_SPLICE) {
         struct fuse_bufvec from_file = FUSE_BUFVEC_INIT(size);
         from_file.buf[0] = (struct fuse_buf){.size = size,

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "base/timestamp.h"
+#include "fs/caller.h"
 #include "fs/credentials.h"
 #include "fs/loop.h"
 

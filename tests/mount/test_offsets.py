@@ -49,6 +49,43 @@ def test_looking_at_it_does_not(fs, reader, offset):
     assert (fs.state("a.log"), fs.offset("a.log")) == ("PENDING", offset)
 
 
+def send(path, start, piece, explicit, splice=False, until=None):
+    """What sendfile or splice gives, in pieces, from an explicit offset or the file's own."""
+    received, (out, into) = b"", os.pipe()
+    with open(path, "rb", buffering=0) as file, open(out, "rb") as pipe, open(into, "wb"):
+        file.seek(0 if explicit else start)
+        while (at := start + len(received)) != until:
+            count = piece if until is None else min(piece, until - at)
+            source, offset = file.fileno(), at if explicit else None
+            if splice:
+                sent = os.splice(source, into, count, offset)
+            else:
+                sent = os.sendfile(into, source, offset, count)
+            if sent == 0:
+                break
+            received += pipe.read(sent)
+    return received
+
+
+@pytest.mark.parametrize("splice", [False, True])
+@pytest.mark.parametrize("explicit", [False, True])
+def test_sendfile_and_splice_count_only_what_they_ask_for(fs, explicit, splice):
+    generator = random.Random(1)
+    sizes = [1, 4096, 4097, 20000, *(4096 * pages + 100 for pages in range(60, 100)), len(LARGE)]
+    fs.mount()
+    for size in sizes:
+        path = fs.path / fs.put(str(size), LARGE[:size]).name
+        piece = generator.choice([4096, 65536, 1 << 24])
+        assert send(path, 1, piece, explicit, splice) == LARGE[1:size]
+        assert fs.offset(path.name) == 0
+        until = generator.choice([size - 1, generator.randrange(size)])
+        assert send(path, 0, piece, explicit, splice, until) == LARGE[:until]
+        offset = fs.offset(path.name)
+        assert offset <= until
+        assert send(path, offset, 1 << 24 if offset else piece, explicit, splice) == LARGE[offset:size]
+        assert fs.state(path.name) == "COMPLETED", (size, piece, offset)
+
+
 def test_cp_completes_a_sparse_file(fs):
     with open(fs.source / "a", "wb") as file:
         file.seek(1 << 20)

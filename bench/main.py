@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, required=True, help="with settlefs and bench/load")
     parser.add_argument("--passthrough", type=Path, help="a build on libfuse 3.17 or later")
     parser.add_argument("--log", type=Path, default=Path("/var/log/dpkg.log"), help="real lines")
+    parser.add_argument("--remote", help="rclone's name of an empty place to deliver to")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("workloads", nargs="*", help=f"all, or some of: {' '.join(WORKLOADS)}")
     arguments = parser.parse_args()
@@ -40,7 +41,7 @@ def main() -> None:
     builds = {"settlefs": arguments.build, "passthrough": arguments.passthrough}
     programs = {name: build.resolve() / "settlefs" for name, build in builds.items() if build}
     lines = b"".join(line + b"\n" for line in arguments.log.read_bytes().splitlines()[:2000])
-    rig = Rig(programs, arguments.build.resolve() / "bench/load", lines, arguments.rounds)
+    rig = Rig(programs, arguments.build.resolve() / "bench/load", lines, arguments.rounds, arguments.remote)
     print(f"Linux {platform.release()}, {os.cpu_count()} processors, lines of {arguments.log.name}")
     for name, program in programs.items():
         print(f"{name}: {run(program, '--version').strip()}")

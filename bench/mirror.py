@@ -64,7 +64,9 @@ def listing(rig: Rig) -> None:
             compare(times, "settlefs", BEST_PEER, 1.5)
             compare(times, "settlefs view", BEST_PEER, 1.5)
             if command.startswith("ls"):
-                compare(times, "settlefs view", "bare", 1 / 3)
+                long_listing = times["bare"]
+            print("  and beside ls -l on the bare source:")
+            compare({**times, "bare": long_listing}, "settlefs view", "bare", 1 / 3)
 
 
 def million(rig: Rig) -> None:

@@ -102,6 +102,7 @@ class Rig:
     load: Path
     lines: bytes
     rounds: int
+    remote: str | None  # for delivery; else a local directory stands in
 
     @contextmanager
     def settlefs(self, source: Path, config: Mapping[str, object], build: str = "settlefs") -> Iterator[Mount]:

@@ -85,28 +85,39 @@ def idle(rig: Rig) -> None:
         limit("resident, MB", mount.megabytes("VmRSS"), 10)
 
 
+def deliver(rig: Rig, subject: str, home: Path, pattern: str) -> float:
+    """For settlefs, the time includes syncing and closing the files."""
+    with scratch() as disk, scratch() as source:
+        target = f"{rig.remote or f':local:{disk}'}/{disk.name}"
+        if subject == "rclone copy":
+            seconds = timed(f'{find("rclone")} copy --include "{pattern}" . "{target}"', home)[0]
+        else:
+            with rig.settlefs(source, {"sink.destination": f"rclone:{target}"}) as mount:
+                timed(f"for f in {pattern}; do cat $f >> {mount.path}/sink/${{f#*/}}; done; sync", home)
+                seconds = timed(f"{mount.program} flush {mount.path}", home)[0]
+        sizes = run("rclone", "lsf", "-R", "--files-only", "--format=s", target).split()
+        expected = [str(path.stat().st_size) for path in home.glob(pattern)]
+        require(sorted(sizes) == sorted(expected), "the files delivered")
+        run("rclone", "purge", target)
+        return seconds
+
+
 def delivery(rig: Rig) -> None:
-    os.environ.update(RCLONE_CONFIG="/dev/null", RCLONE_CONFIG_DISK_TYPE="local")
+    if not rig.remote:
+        os.environ["RCLONE_CONFIG"] = "/dev/null"
     with scratch() as home:
         (home / "small").mkdir()
         for number in range(1000):
             (home / f"small/{number}.log").write_bytes(b"".join(rig.lines.splitlines(True)[:30]))
         (home / "large").mkdir()
         rig.sample(home / "large/a.log", 10**9)
-
-        for folders, title in (("small/*", "1,000 small files"), ("large/*", "one of 1 GB"), ("*/*", "both")):
-
-            def work(subject: str) -> float:
-                with scratch() as target, scratch() as source:
-                    if subject == "rclone copy":
-                        seconds = timed(f"{find('rclone')} copy --include '{folders}' . disk:{target}", home)[0]
-                    else:
-                        with rig.settlefs(source, {"sink.destination": f"rclone:disk:{target}"}) as mount:
-                            timed(f"for f in {folders}; do cat $f >> {mount.path}/sink/${{f#*/}}; done; sync", home)
-                            seconds = timed(f"{mount.program} flush {mount.path}", home)[0]
-                    sizes = [sorted(path.stat().st_size for path in paths) for paths in (files_in(target), home.glob(folders))]
-                    require(sizes[0] == sizes[1], "the files delivered")
-                    return seconds
-
-            times = measure(f"delivery of {title} to a local remote, runs/minute", 60, ["rclone copy", "settlefs"], rig.rounds, work)
+        cases = {"small/*": "1,000 small files", "large/*": "one of 1 GB", "*/*": "both"}
+        for pattern, what in cases.items():
+            times = measure(
+                f"delivery of {what} to {rig.remote or 'a local directory'}, runs/minute",
+                60,
+                ["rclone copy", "settlefs"],
+                rig.rounds,
+                lambda subject: deliver(rig, subject, home, pattern),
+            )
             compare(times, "settlefs", "rclone copy", 1 / 1.5)

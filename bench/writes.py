@@ -71,7 +71,7 @@ def route_with_rsyslog(sample: Path, target: Path) -> float:
             input(type="imptcp" path="{home}/socket")
             template(name="place" type="string" string="{target}/%$!time:1:13%/%$!host%/a")
             template(name="bare" type="string" string="%rawmsg%\\n")
-            global(maxMessageSize="64k" parser.escapeControlCharactersOnReceive="off")
+            global(maxMessageSize="64k" internalmsg.severity="error" parser.escapeControlCharactersOnReceive="off")
             action(type="mmjsonparse" cookie="" useRawMsg="on")
             action(type="omfile" dynaFile="place" template="bare" dynaFileCacheSize="100"
                    ioBufferSize="64k")"""

@@ -17,6 +17,13 @@ struct features {
     atomic_bool passthrough, ready; /* the rest is settled before `ready` */
 };
 
+/* Threads that have been looking up files one after another, by a hash of their id. */
+enum { LOOKER_SLOTS = 64 };
+struct looker {
+    _Atomic pid_t pid;
+    atomic_uint lookups;
+};
+
 struct filesystem {
     struct filesystem_options options;
     uint64_t source_device;
@@ -29,6 +36,7 @@ struct filesystem {
     struct loop *loop;
     struct nodes *nodes;
     struct locks *locks;
+    struct looker lookers[LOOKER_SLOTS];
     pthread_mutex_t sink_handles_lock;
     struct list sink_handles;
 };

@@ -1,6 +1,7 @@
 #include "fs/loop.h"
 
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/thread.h"
@@ -21,6 +22,8 @@ struct worker {
     struct loop *loop;
     pthread_t thread;
     char *request, *scratch;
+    int pipe[2];
+    int pipe_room;            /* 0 while it has none */
     struct list_link closing; /* while it serves a close */
     uint64_t turn;            /* of the request it serves */
     bool is_closing;
@@ -191,6 +194,27 @@ char *loop_scratch(void)
     return current_worker->scratch;
 }
 
+static void close_pipe(struct worker *worker)
+{
+    for (size_t end = 0; end < 2 && worker->pipe_room > 0; end++)
+        close_fd(&worker->pipe[end]);
+    worker->pipe_room = 0;
+}
+
+const int *loop_pipe(size_t size)
+{
+    struct worker *worker = current_worker;
+    int needed = (int)size + getpagesize(); /* the bytes may start inside a page */
+    int left = 0;
+    if (worker->pipe_room > 0 && (ioctl(worker->pipe[0], FIONREAD, &left) < 0 || left > 0))
+        close_pipe(worker);
+    if (worker->pipe_room == 0 && pipe2(worker->pipe, O_CLOEXEC) < 0)
+        return NULL;
+    int room = worker->pipe_room < needed ? fcntl(worker->pipe[0], F_SETPIPE_SZ, needed) : 0;
+    worker->pipe_room = MAX(MAX(worker->pipe_room, 1), room);
+    return worker->pipe_room >= needed ? worker->pipe : NULL;
+}
+
 static bool serve_one(struct worker *worker)
 {
     struct loop *loop = worker->loop;
@@ -224,6 +248,7 @@ static void *run_worker(void *argument)
     mutex_unlock(&worker->loop->lock);
     while (serve_one(worker))
         continue;
+    close_pipe(worker);
     return NULL;
 }
 

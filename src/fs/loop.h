@@ -21,4 +21,7 @@ void loop_free(struct loop *loop);
 void loop_close_took_effect(void);
 /* LARGEST_TRANSFER bytes for the calling thread's request. */
 NEVER_NULL char *loop_scratch(void);
+/* The two ends of the calling thread's pipe, empty and with room for `size` bytes of a file; or
+ * NULL. */
+const int *loop_pipe(size_t size);
 json_t *loop_count_requests(struct loop *loop);

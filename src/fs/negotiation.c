@@ -17,6 +17,10 @@ enum { FLAGS_WORD = 3, REQUEST_MORE_FLAGS_WORD = 4, REPLY_MORE_FLAGS_WORD = 8 };
 /* So that a close never queues behind read-ahead, and is seen before what its process does next. */
 enum { MOST_BACKGROUND_REQUESTS = 4096 };
 
+/* A larger file in the view is read past the page cache. Filling a second cache beside the source's
+ * halves the speed of the first read, and such a file is seldom read twice. */
+enum { LARGEST_CACHED = 16 * 1024 * 1024 };
+
 void features_note_offer(struct filesystem *fs, const struct fuse_in_header *request)
 {
     const uint32_t *words = (const uint32_t *)(request + 1);
@@ -141,7 +145,7 @@ void features_negotiate(void *filesystem, struct fuse_conn_info *connection)
      */
     unsigned wanted = FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS | FUSE_CAP_ATOMIC_O_TRUNC |
                       FUSE_CAP_DONT_MASK | FUSE_CAP_SPLICE_WRITE | FUSE_CAP_READDIRPLUS |
-                      FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_POSIX_ACL;
+                      FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_POSIX_ACL;
     /* Only an older kernel has to cache files that may change while they are open. */
     if (!fs->features.maps_direct_files)
         wanted |= FUSE_CAP_AUTO_INVAL_DATA;
@@ -151,7 +155,7 @@ void features_negotiate(void *filesystem, struct fuse_conn_info *connection)
     connection->max_background = MOST_BACKGROUND_REQUESTS;
 }
 
-void features_choose_io(fuse_req_t request, const struct handle *handle,
+void features_choose_io(fuse_req_t request, const struct handle *handle, int64_t size,
                         struct fuse_file_info *info)
 {
     const struct filesystem *fs = filesystem_of(request);
@@ -159,7 +163,9 @@ void features_choose_io(fuse_req_t request, const struct handle *handle,
     if (use_passthrough(request, handle, info)) {
         info->direct_io = handle->counts_reads;
         info->keep_cache = false;
-    } else if (!handle->in_view) {
+    } else if (handle->in_view) {
+        info->direct_io = size > LARGEST_CACHED && fs->features.maps_direct_files;
+    } else {
         info->direct_io = (info->flags & O_ACCMODE) != O_RDWR || fs->features.maps_direct_files;
     }
 }

@@ -13,6 +13,6 @@ void features_negotiate(void *filesystem, struct fuse_conn_info *connection);
 
 /* Chooses how a file that has been added to its node is read and written: through the page cache,
  * through the daemon, or by passthrough. */
-void features_choose_io(fuse_req_t request, const struct handle *handle,
+void features_choose_io(fuse_req_t request, const struct handle *handle, int64_t size,
                         struct fuse_file_info *info);
 void features_release_backing(struct filesystem *fs, int backing_id);

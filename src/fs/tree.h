@@ -97,6 +97,8 @@ void tree_copy_file_range(fuse_req_t request, fuse_ino_t from_id, off_t from_off
                           struct fuse_file_info *to, size_t size, int flags);
 
 /* tree_listing.c */
+/* Those who look up many files get attributes with their listings. */
+void listing_note_lookup(fuse_req_t request);
 
 void tree_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info);
 void tree_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,

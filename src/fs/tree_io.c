@@ -12,33 +12,59 @@
 /* Below this, copying is cheaper than splicing. */
 enum { SMALLEST_SPLICE = 32768 };
 
+/* `offset` is negative for a pipe. */
+static void reply_spliced(fuse_req_t request, int fd, size_t size, off_t offset)
+{
+    struct fuse_bufvec from = FUSE_BUFVEC_INIT(size);
+    from.buf[0] = (struct fuse_buf){.size = size,
+                                    .flags = FUSE_BUF_IS_FD | (offset < 0 ? 0 : FUSE_BUF_FD_SEEK),
+                                    .fd = fd,
+                                    .pos = offset};
+    (void)fuse_reply_data(request, &from, 0);
+}
+
+/* The bytes wait in a pipe, because a read counts after it has succeeded and before its caller goes
+ * on. False if it has to be done by copying. */
+static bool splice_and_count(fuse_req_t request, const struct handle *handle,
+                             const struct source_file *file, size_t size, off_t offset)
+{
+    int64_t wanted = MIN((int64_t)size, file->status.stat.st_size - offset);
+    const int *ends = wanted < SMALLEST_SPLICE ? NULL : loop_pipe((size_t)wanted);
+    if (!ends || splice(handle->fd, &(off_t){offset}, ends[1], NULL, (size_t)wanted,
+                        SPLICE_F_NONBLOCK) != wanted)
+        return false;
+    count_read(filesystem_of(request), handle, file, offset, NULL, wanted);
+    reply_spliced(request, ends[0], (size_t)wanted, -1);
+    return true;
+}
+
+static void read_and_count(fuse_req_t request, const struct handle *handle, size_t size,
+                           off_t offset)
+{
+    struct source_file file;
+    int result = prepare_read(handle, &file);
+    if (result == 0 && splice_and_count(request, handle, &file, size, offset))
+        return;
+    ssize_t got = result < 0 ? result : pread_all(handle->fd, loop_scratch(), size, offset);
+    if (got >= 0)
+        count_read(filesystem_of(request), handle, &file, offset, loop_scratch(), got);
+    reply_bytes(request, loop_scratch(), got);
+}
+
 void tree_read(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offset,
                struct fuse_file_info *info)
 {
     struct handle *handle = handle_of(info);
+    size = MIN(size, LARGEST_TRANSFER);
     /* Reads for the page cache come with no owner. */
-    bool counts = handle->counts_reads && info->lock_owner != 0;
-    if (handle->counts_reads && !counts && !admit_cache_read(request, handle, offset, size)) {
+    if (handle->counts_reads && info->lock_owner != 0)
+        read_and_count(request, handle, size, offset);
+    else if (handle->counts_reads && !admit_cache_read(request, handle, offset, size))
         reply_result(request, -EAGAIN);
-        return;
-    }
-    if (!counts && size >= SMALLEST_SPLICE) {
-        struct fuse_bufvec from_file = FUSE_BUFVEC_INIT(size);
-        from_file.buf[0] = (struct fuse_buf){.size = size,
-                                             .flags = FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK,
-                                             .fd = handle->fd,
-                                             .pos = offset};
-        (void)fuse_reply_data(request, &from_file, 0);
-        return;
-    }
-    struct source_file file;
-    char *bytes = loop_scratch();
-    int result = counts ? prepare_read(handle, &file) : 0;
-    ssize_t got =
-        result < 0 ? result : pread_all(handle->fd, bytes, MIN(size, LARGEST_TRANSFER), offset);
-    if (counts && got >= 0)
-        count_read(filesystem_of(request), handle, &file, offset, bytes, got);
-    reply_bytes(request, bytes, got);
+    else if (size >= SMALLEST_SPLICE)
+        reply_spliced(request, handle->fd, size, offset);
+    else
+        reply_bytes(request, loop_scratch(), pread_all(handle->fd, loop_scratch(), size, offset));
 }
 
 static ssize_t write_bytes(fuse_req_t request, const struct fuse_file_info *info, const char *bytes,

@@ -9,15 +9,39 @@
 #define AFTER_VIEW (INT64_MAX - 1)
 #define AFTER_SINK (INT64_MAX - 2)
 
+enum { LOOKUPS_OF_A_LOOKER = 16 };
+
 struct reply {
     fuse_req_t request;
     struct filesystem *fs;
     struct handle *handle;
     const char *directory_path;
-    bool with_attributes;
+    bool plus, with_attributes; /* the form has room for them; they are worth sending */
     char *bytes;
     size_t size, room;
 };
+
+static struct looker *looker_of(fuse_req_t request)
+{
+    return &filesystem_of(request)->lookers[(unsigned)fuse_req_ctx(request)->pid % LOOKER_SLOTS];
+}
+
+void listing_note_lookup(fuse_req_t request)
+{
+    struct looker *looker = looker_of(request);
+    pid_t pid = fuse_req_ctx(request)->pid;
+    if (atomic_exchange(&looker->pid, pid) != pid)
+        looker->lookups = 0;
+    looker->lookups += looker->lookups < LOOKUPS_OF_A_LOOKER;
+}
+
+/* Attributes save a request for each file, but triple the cost for those who want names alone. The
+ * kernel's own guess misses programs that read a whole directory first, as du and rclone do. */
+static bool wants_attributes(fuse_req_t request)
+{
+    const struct looker *looker = looker_of(request);
+    return looker->pid == fuse_req_ctx(request)->pid && looker->lookups >= LOOKUPS_OF_A_LOOKER;
+}
 
 void tree_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
@@ -47,7 +71,7 @@ static bool add(struct reply *reply, const char *name, const struct fuse_entry_p
 {
     char *end = reply->bytes + reply->size;
     size_t room = reply->room - reply->size;
-    size_t size = reply->with_attributes
+    size_t size = reply->plus
                       ? fuse_add_direntry_plus(reply->request, end, room, name, entry, next)
                       : fuse_add_direntry(reply->request, end, room, name, &entry->attr, next);
     if (size <= room)
@@ -118,14 +142,20 @@ static int add_source_entries(struct reply *reply)
 }
 
 static void read_directory(fuse_req_t request, size_t size, off_t position,
-                           const struct fuse_file_info *info, bool with_attributes)
+                           const struct fuse_file_info *info, bool plus)
 {
     struct filesystem *fs = filesystem_of(request);
     struct handle *handle = handle_of(info);
     struct listing *listing = handle->listing;
     AUTO_FREE char *path = nodes_path(fs->nodes, handle->node);
-    struct reply reply = {
-        request, fs, handle, path, with_attributes, loop_scratch(), 0, MIN(size, LARGEST_TRANSFER)};
+    struct reply reply = {.request = request,
+                          .fs = fs,
+                          .handle = handle,
+                          .directory_path = path,
+                          .plus = plus,
+                          .with_attributes = plus && wants_attributes(request),
+                          .bytes = loop_scratch(),
+                          .room = MIN(size, LARGEST_TRANSFER)};
     bool has_own = node_id(fs, handle->node) == FUSE_ROOT_ID && !fs->options.hide_views;
     bool room = true;
     if (position == 0) {

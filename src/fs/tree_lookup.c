@@ -107,5 +107,7 @@ void tree_lookup(fuse_req_t request, fuse_ino_t parent_id, const char *name)
         entry.attr_timeout =
             describe_node(fs, nodes_view_root(fs->nodes), &directory.file, true, &entry.attr);
     }
+    if (result == 0 && S_ISREG(entry.attr.st_mode))
+        listing_note_lookup(request);
     reply_entry(request, result, &entry);
 }

@@ -53,7 +53,7 @@ static struct handle *add_handle(fuse_req_t request, struct node *node,
         completion_counts_reader(fs->completion, file->path, fuse_req_ctx(request)->uid);
     nodes_add_handle(fs->nodes, handle);
     info->fh = (uintptr_t)handle;
-    features_choose_io(request, handle, info);
+    features_choose_io(request, handle, file->status.stat.st_size, info);
     return handle;
 }
 

@@ -175,6 +175,14 @@ static void add_cut(struct writer *writer, const struct cut *cut, bool continues
                     route->place.data, route->cause.message);
 }
 
+/* Whether every line of this write goes where the last one went, whatever it holds. */
+static bool all_lines_go_alike(const struct router *router)
+{
+    const struct profile *profile = router->profile;
+    return profile->format == FORMAT_TEXT && !profile->start_pattern &&
+           profile->inputs.fields.count == 0 && router->route.outcome == OUTCOME_OK;
+}
+
 /* Returns the bytes used up. */
 static size_t build_batch(struct writer *writer, struct splitter *splitter, struct slice input,
                           enum stream_end end, struct tally *tally)
@@ -188,6 +196,11 @@ static size_t build_batch(struct writer *writer, struct splitter *splitter, stru
          continues = splitter->oversized) {
         used += cut.bytes.size;
         add_cut(writer, &cut, continues, tally);
+        struct slice rest = slice_from(input, used);
+        if (all_lines_go_alike(router) && rest.size <= RECORD_MAX_SIZE) {
+            tally->records += batch_add_lines(&writer->batch, &rest);
+            used = input.size - rest.size;
+        }
     }
     /* With no field to know a header by, a lone first line may as well be data. */
     if (end == STREAM_CLOSED && writer->header_unused &&

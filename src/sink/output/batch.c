@@ -66,6 +66,15 @@ static size_t find_group(struct batch *batch, const struct router *router, uint6
     return batch->groups.count - 1;
 }
 
+static inline void add_record(struct batch *batch, struct group *group, struct slice record)
+{
+    int32_t index = (int32_t)batch->records.count;
+    ARRAY_PUSH(&batch->records,
+               (struct batch_record){record.data, (uint32_t)record.size, NO_INDEX});
+    *(group->first == NO_INDEX ? &group->first : &batch->records.items[group->last].next) = index;
+    group->last = index;
+}
+
 void batch_add(struct batch *batch, struct router *router, const struct cut *cut,
                uint64_t oversized)
 {
@@ -75,13 +84,23 @@ void batch_add(struct batch *batch, struct router *router, const struct cut *cut
         batch->last_group = find_group(batch, router, fragment ? oversized : 0);
     route->moved = fragment;
     struct group *group = &batch->groups.items[batch->last_group];
-    int32_t index = (int32_t)batch->records.count;
-    ARRAY_PUSH(&batch->records,
-               (struct batch_record){route->record.data, (uint32_t)route->record.size, NO_INDEX});
-    *(group->first == NO_INDEX ? &group->first : &batch->records.items[group->last].next) = index;
-    group->last = index;
+    add_record(batch, group, route->record);
     group->ends = cut->kind == CUT_LAST_FRAGMENT;
     batch->irregular |= !cut->one_line && !fragment;
+}
+
+int64_t batch_add_lines(struct batch *batch, struct slice *text)
+{
+    struct group *group = &batch->groups.items[batch->last_group];
+    struct slice rest = *text;
+    int64_t count = 0;
+    for (const char *end; (end = memchr(rest.data, '\n', rest.size)); count++) {
+        size_t size = (size_t)(end - rest.data) + 1;
+        add_record(batch, group, (struct slice){rest.data, size});
+        rest = slice_from(rest, size);
+    }
+    *text = rest;
+    return count;
 }
 
 int64_t batch_set_aside(struct batch *batch, size_t group, struct router *router)

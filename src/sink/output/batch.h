@@ -40,6 +40,9 @@ void batch_free(struct batch *batch);
  * from those of any other. */
 void batch_add(struct batch *batch, struct router *router, const struct cut *cut,
                uint64_t oversized);
+/* Adds the whole lines of `text` to the group of the last record, and takes them off it. Returns
+ * how many. */
+int64_t batch_add_lines(struct batch *batch, struct slice *text);
 /* Moves a group's records to where `router` has just set a record aside. Returns how many. */
 int64_t batch_set_aside(struct batch *batch, size_t group, struct router *router);
 const char *group_place(const struct batch *batch, const struct group *group);

@@ -41,7 +41,13 @@ def main() -> None:
     builds = {"settlefs": arguments.build, "passthrough": arguments.passthrough}
     programs = {name: build.resolve() / "settlefs" for name, build in builds.items() if build}
     lines = b"".join(line + b"\n" for line in arguments.log.read_bytes().splitlines()[:2000])
-    rig = Rig(programs, arguments.build.resolve() / "bench/load", lines, arguments.rounds, arguments.remote)
+    rig = Rig(
+        programs,
+        arguments.build.resolve() / "bench/load",
+        lines,
+        arguments.rounds,
+        arguments.remote,
+    )
     print(f"Linux {platform.release()}, {os.cpu_count()} processors, lines of {arguments.log.name}")
     for name, program in programs.items():
         print(f"{name}: {run(program, '--version').strip()}")

@@ -14,7 +14,9 @@ def subjects(rig: Rig) -> list[str]:
     return ["bare", *PEERS, *rig.programs, *(build + IN_VIEW for build in rig.programs)]
 
 
-def time_script(rig: Rig, subject: str, source: Path, script: str, warm: bool = False) -> tuple[float, str]:
+def time_script(
+    rig: Rig, subject: str, source: Path, script: str, warm: bool = False
+) -> tuple[float, str]:
     """On a fresh mount."""
     with rig.mirror(subject.removesuffix(IN_VIEW), source, SCHEDULED) as point:
         place = point / ".completed" if subject.endswith(IN_VIEW) else point
@@ -40,7 +42,9 @@ def read(rig: Rig) -> None:
                 megabytes,
                 subjects(rig),
                 rig.rounds,
-                lambda name: time_script(rig, name, source, "cat *.log > /dev/null", which == "second")[0],
+                lambda name: time_script(
+                    rig, name, source, "cat *.log > /dev/null", which == "second"
+                )[0],
             )
             compare(times, "settlefs view", BEST_PEER, 1.5)
             compare(times, "passthrough view", "bare", 0.95)
@@ -78,11 +82,15 @@ def million(rig: Rig) -> None:
         seconds = []
         for place, count in (("0", 100_000), (".", 1_000_000)):
             with rig.settlefs(source, SCHEDULED) as mount:
-                took, output = timed(f"find {place} -type f -size 0 | wc -l", mount.path / ".completed")
+                took, output = timed(
+                    f"find {place} -type f -size 0 | wc -l", mount.path / ".completed"
+                )
                 require(int(output) == count, "the files found")
                 seconds.append(took)
                 print(f"  {count:,} files in the view: {took:.2f} s")
                 if count == 1_000_000:
                     run("sh", "-c", "find [0-9] -size 1", cwd=mount.path)
-                    limit("the daemon's peak after walking the mirror too, MB", mount.megabytes(), 300)
+                    limit(
+                        "the daemon's peak after walking the mirror too, MB", mount.megabytes(), 300
+                    )
         limit("ten times the files, times as long", seconds[1] / seconds[0], 10)

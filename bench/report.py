@@ -15,7 +15,9 @@ def spread(values: list[float]) -> str:
     return f"{median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
 
 
-def measure(title: str, amount: float, subjects: Iterable[str], rounds: int, work: Callable[[str], float]) -> Times:
+def measure(
+    title: str, amount: float, subjects: Iterable[str], rounds: int, work: Callable[[str], float]
+) -> Times:
     """`work` gives the seconds that a subject took for `amount`. Subjects take turns, so that a
     slow moment of the machine falls on all of them."""
     times: Times = {subject: [] for subject in subjects}
@@ -39,4 +41,7 @@ def compare(times: Times, subject: str, other: str, target: float) -> None:
 
 
 def limit(what: str, value: float, most: float) -> None:
-    print(f"  {what}: {value:,.1f}; at most {most:g}, {'met' if value <= most else 'MISSED'}", flush=True)
+    print(
+        f"  {what}: {value:,.1f}; at most {most:g}, {'met' if value <= most else 'MISSED'}",
+        flush=True,
+    )

@@ -24,7 +24,9 @@ Word = str | int | Path
 
 def run(*words: Word, cwd: Path | None = None) -> str:
     command = [str(word) for word in words]
-    return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT).stdout
+    return subprocess.run(
+        command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT
+    ).stdout
 
 
 def timed(script: str, cwd: Path) -> tuple[float, str]:
@@ -51,7 +53,9 @@ def files_in(root: Path) -> list[Path]:
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    path = Path(tempfile.mkdtemp(prefix="settlefs-bench-", dir=os.environ.get("TMPDIR", "/var/tmp")))
+    path = Path(
+        tempfile.mkdtemp(prefix="settlefs-bench-", dir=os.environ.get("TMPDIR", "/var/tmp"))
+    )
     try:
         yield path
     finally:
@@ -105,7 +109,9 @@ class Rig:
     remote: str | None  # for delivery; else a local directory stands in
 
     @contextmanager
-    def settlefs(self, source: Path, config: Mapping[str, object], build: str = "settlefs") -> Iterator[Mount]:
+    def settlefs(
+        self, source: Path, config: Mapping[str, object], build: str = "settlefs"
+    ) -> Iterator[Mount]:
         """Always with 1,024 descriptors, and a fresh state folder."""
         with scratch() as home:
             (home / "config.json").write_text(json.dumps(config))
@@ -135,9 +141,16 @@ class Rig:
                 file.write(self.lines)
         return path
 
-    def write(self, source: Path, target: Path, size: int, repeats: int = 1, *more: str) -> list[float]:
+    def write(
+        self, source: Path, target: Path, size: int, repeats: int = 1, *more: str
+    ) -> list[float]:
         """Seconds, and with "timed" the p99 and longest write in microseconds."""
-        return [float(n) for n in run("sh", "-c", '"$@" 2>&1', "-", self.load, source, target, size, repeats, *more).split()]
+        return [
+            float(n)
+            for n in run(
+                "sh", "-c", '"$@" 2>&1', "-", self.load, source, target, size, repeats, *more
+            ).split()
+        ]
 
 
 def find(program: str) -> str:

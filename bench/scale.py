@@ -31,7 +31,11 @@ def partitions(rig: Rig) -> None:
             seconds.append(time.perf_counter() - started)
             sizes = [path.read_bytes().count(b"\n") for path in files_in(target)]
             require(sizes == [20] * count, "one file for each partition")
-            limit(f"{count:,} partitions in {seconds[-1]:.2f} s; the daemon's peak, MB", mount.megabytes(), 200)
+            limit(
+                f"{count:,} partitions in {seconds[-1]:.2f} s; the daemon's peak, MB",
+                mount.megabytes(),
+                200,
+            )
     limit("ten times the partitions, times as long", seconds[1] / seconds[0], 10)
 
 
@@ -45,8 +49,12 @@ def writers(rig: Rig) -> None:
         seconds = time.perf_counter() - started
         mount.flush()
         found = b"".join(path.read_bytes() for path in files_in(target)).splitlines()
-        require(sorted(found) == sorted(rig.lines.splitlines() * count), "every line of every writer")
-        print(f"\n256 writers of 777 bytes a write, to one file: {len(found) / seconds:,.0f} lines/s")
+        require(
+            sorted(found) == sorted(rig.lines.splitlines() * count), "every line of every writer"
+        )
+        print(
+            f"\n256 writers of 777 bytes a write, to one file: {len(found) / seconds:,.0f} lines/s"
+        )
         limit("the daemon's peak, MB", mount.megabytes(), 200)
 
 
@@ -93,7 +101,10 @@ def deliver(rig: Rig, subject: str, home: Path, pattern: str) -> float:
             seconds = timed(f'{find("rclone")} copy --include "{pattern}" . "{target}"', home)[0]
         else:
             with rig.settlefs(source, {"sink.destination": f"rclone:{target}"}) as mount:
-                timed(f"for f in {pattern}; do cat $f >> {mount.path}/sink/${{f#*/}}; done; sync", home)
+                timed(
+                    f"for f in {pattern}; do cat $f >> {mount.path}/sink/${{f#*/}}; done; sync",
+                    home,
+                )
                 seconds = timed(f"{mount.program} flush {mount.path}", home)[0]
         sizes = run("rclone", "lsf", "-R", "--files-only", "--format=s", target).split()
         expected = [str(path.stat().st_size) for path in home.glob(pattern)]

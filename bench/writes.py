@@ -10,7 +10,10 @@ from pathlib import Path
 from report import BEST_PEER, compare, measure, spread
 from rig import PEERS, Rig, files_in, find, require, run, scratch, server, timed, wait_for
 
-PIPES = {"cronolog": "cronolog %Y-%m-%d-%H/app.log", "rotatelogs": "rotatelogs app.%Y-%m-%d-%H 3600"}
+PIPES = {
+    "cronolog": "cronolog %Y-%m-%d-%H/app.log",
+    "rotatelogs": "rotatelogs app.%Y-%m-%d-%H 3600",
+}
 BLOCK = 65536
 
 
@@ -26,7 +29,9 @@ def append(rig: Rig, subject: str, sample: Path, size: int) -> float:
             seconds = timed(script, target)[0]
         else:
             with rig.mirror(subject.removesuffix(" sink"), target, {}) as point:
-                seconds = rig.write(sample, point / ("sink/a" if "sink" in subject else "a"), size)[0]
+                seconds = rig.write(sample, point / ("sink/a" if "sink" in subject else "a"), size)[
+                    0
+                ]
         require(checksum(files_in(target)) == checksum([sample]), f"the output of {subject}")
         return seconds
 
@@ -34,9 +39,21 @@ def append(rig: Rig, subject: str, sample: Path, size: int) -> float:
 def lines(rig: Rig) -> None:
     with scratch() as home:
         sample = rig.sample(home / "sample", 20_000_000)
-        subjects = ["bare", *PEERS, *PIPES, *rig.programs, *(f"{build} sink" for build in rig.programs)]
+        subjects = [
+            "bare",
+            *PEERS,
+            *PIPES,
+            *rig.programs,
+            *(f"{build} sink" for build in rig.programs),
+        ]
         count = sample.read_bytes().count(b"\n")
-        times = measure("one line per write, lines/s", count, subjects, rig.rounds, lambda name: append(rig, name, sample, 0))
+        times = measure(
+            "one line per write, lines/s",
+            count,
+            subjects,
+            rig.rounds,
+            lambda name: append(rig, name, sample, 0),
+        )
         compare(times, "settlefs", BEST_PEER, 1.2)
         compare(times, "settlefs sink", BEST_PEER, 1.5)
         compare(times, "passthrough", "bare", 0.8)
@@ -47,7 +64,13 @@ def blocks(rig: Rig) -> None:
     with scratch() as home:
         sample = rig.sample(home / "sample", 500_000_000)
         megabytes, subjects = sample.stat().st_size / 1e6, ["bare", *PIPES, "settlefs sink"]
-        times = measure("64 KiB writes, MB/s", megabytes, subjects, rig.rounds, lambda name: append(rig, name, sample, BLOCK))
+        times = measure(
+            "64 KiB writes, MB/s",
+            megabytes,
+            subjects,
+            rig.rounds,
+            lambda name: append(rig, name, sample, BLOCK),
+        )
         compare(times, "settlefs sink", "cronolog", 1.0)
 
 
@@ -81,7 +104,10 @@ def route_with_rsyslog(sample: Path, target: Path) -> float:
                 wait_for(lambda: connection.connect_ex(str(home / "socket")) == 0)
                 started = time.perf_counter()
                 connection.sendfile(file)
-            wait_for(lambda: sum(path.stat().st_size for path in files_in(target)) >= sample.stat().st_size)
+            wait_for(
+                lambda: sum(path.stat().st_size for path in files_in(target))
+                >= sample.stat().st_size
+            )
             return time.perf_counter() - started
 
 
@@ -93,7 +119,12 @@ def routed_json(rig: Rig) -> None:
             for number in range(count):
                 moment = datetime.fromtimestamp(1773316800 + number / 100, timezone.utc)
                 text, host = moment.isoformat(timespec="milliseconds"), f"web{number * 7 % 8}"
-                print(json.dumps({"time": text, "host": host, "message": messages[number % len(messages)]}), file=file)
+                print(
+                    json.dumps(
+                        {"time": text, "host": host, "message": messages[number % len(messages)]}
+                    ),
+                    file=file,
+                )
                 expected[f"{text[:13]}/{host}"] += 1
 
         def work(subject: str) -> float:
@@ -102,7 +133,10 @@ def routed_json(rig: Rig) -> None:
                     seconds = route_with_rsyslog(home / "sample", target)
                 else:
                     seconds = route_with_settlefs(rig, home / "sample", target)
-                found = {str(path.parent.relative_to(target)): path.read_bytes().count(b"\n") for path in files_in(target)}
+                found = {
+                    str(path.parent.relative_to(target)): path.read_bytes().count(b"\n")
+                    for path in files_in(target)
+                }
                 require(found == expected, f"the routing of {subject}")
                 return seconds
 
@@ -115,7 +149,11 @@ def routed_json(rig: Rig) -> None:
 def latency(rig: Rig) -> None:
     print("\none line per write into the sink, microseconds for a write")
     closing = {"sink.max.file.size": "1MiB"}
-    cases = {"one file": {}, "a new file each MiB": closing, "and gzip": {**closing, "sink.compression": "gzip"}}
+    cases = {
+        "one file": {},
+        "a new file each MiB": closing,
+        "and gzip": {**closing, "sink.compression": "gzip"},
+    }
     with scratch() as home:
         sample = rig.sample(home / "sample", 20_000_000)
         for name, config in cases.items():
@@ -126,4 +164,6 @@ def latency(rig: Rig) -> None:
                         results.append(rig.write(sample, mount.path / "sink/a", 0, 1, "timed"))
                     found = run("sh", "-c", 'zcat -f "$@" | cksum', "-", *files_in(target))
                     require(found == checksum([sample]), name)
-            print(f"  {name:20} p99 {spread([r[1] for r in results])}, longest {spread([r[2] for r in results])}")
+            print(
+                f"  {name:20} p99 {spread([r[1] for r in results])}, longest {spread([r[2] for r in results])}"
+            )

@@ -9,10 +9,10 @@ static const struct profiles *each_format(void)
     if (profiles)
         return profiles;
     struct report report = {0};
-    json_auto_t *document = json_pack(
-        "{ss s{s{ss} s{ss ss}}}", "sink.directory.template", "${record:value('/a')}", "sinks", "csv",
-        "sink.data.format", "delimited", "text", "sink.record.pattern", "(?<a>a.)",
-        "sink.record.start.pattern", "^a");
+    json_auto_t *document =
+        json_pack("{ss s{s{ss} s{ss ss}}}", "sink.directory.template", "${record:value('/a')}",
+                  "sinks", "csv", "sink.data.format", "delimited", "text", "sink.record.pattern",
+                  "(?<a>a.)", "sink.record.start.pattern", "^a");
     struct config *config = config_from(NULL, document, NULL, &report);
     profiles = profiles_new(config, &report);
     config_free(config);

@@ -30,7 +30,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         buffer_add_byte(&out, '/');
         require(strlen(buffer_text(&out)) == out.size && !strstr(out.data, "/../"));
         require(count_of(out.data, "/") <= count_of(text, "/") + 2);
-        require(template_window_end(&template, ZONE_UTC, (int64_t)size << 30) > (int64_t)size << 30);
+        require(template_window_end(&template, ZONE_UTC, (int64_t)size << 30) > (int64_t)size
+                                                                                    << 30);
     }
     template_free(&template);
     template_inputs_free(&inputs);

@@ -14,7 +14,9 @@ from harness import need_program, run, stop, tree, wait_for
 
 def free_ports(count):
     with contextlib.ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        listeners = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [listener.getsockname()[1] for listener in listeners]
 
 
@@ -47,7 +49,9 @@ class Nginx:
 
 def services():
     if "SETTLEFS_SERVICES" not in os.environ:
-        pytest.skip("HDFS and Azurite are tested by: scripts/with-services scripts/test -m services")
+        pytest.skip(
+            "HDFS and Azurite are tested by: scripts/with-services scripts/test -m services"
+        )
     return Path(os.environ["SETTLEFS_SERVICES"])
 
 
@@ -87,7 +91,12 @@ class Hdfs:
         self.port, *others = free_ports(5)
         for name in ("hdfs", "datanode", "static"):
             (self.home / f"webapps/{name}/WEB-INF").mkdir(parents=True)
-        addresses = ["namenode.http-address", "datanode.address", "datanode.ipc.address", "datanode.http.address"]
+        addresses = [
+            "namenode.http-address",
+            "datanode.address",
+            "datanode.ipc.address",
+            "datanode.http.address",
+        ]
         settings = {
             "fs.defaultFS": f"hdfs://127.0.0.1:{self.port}",
             "hadoop.tmp.dir": self.home / "data",
@@ -99,22 +108,34 @@ class Hdfs:
             "dfs.namenode.datanode.registration.ip-hostname-check": "false",
             **{f"dfs.{key}": f"127.0.0.1:{port}" for key, port in zip(addresses, others)},
         }
-        text = "".join(f"<property><name>{k}</name><value>{v}</value></property>" for k, v in settings.items())
+        text = "".join(
+            f"<property><name>{k}</name><value>{v}</value></property>" for k, v in settings.items()
+        )
         for name in ("core-site.xml", "hdfs-site.xml"):
             (self.home / name).write_text(f"<configuration>{text}</configuration>")
         (jars,) = (services() / "hadoop").glob("**/pyspark/jars")
-        self.java = [services() / "java/bin/java", "-XX:TieredStopAtLevel=1", "-cp", f"{self.home}:{jars}/*"]
+        self.java = [
+            services() / "java/bin/java",
+            "-XX:TieredStopAtLevel=1",
+            "-cp",
+            f"{self.home}:{jars}/*",
+        ]
         run(*self.java, "org.apache.hadoop.hdfs.server.namenode.NameNode", "-format")
         self.start()
 
     def start(self):
         log = self.owner.open(self.home / "log")
         self.processes = [
-            self.owner.spawn(*self.java, f"org.apache.hadoop.hdfs.server.{name}", stdout=log, stderr=log)
+            self.owner.spawn(
+                *self.java, f"org.apache.hadoop.hdfs.server.{name}", stdout=log, stderr=log
+            )
             for name in ("namenode.NameNode", "datanode.DataNode")
         ]
         await_port(self.port, self.processes[0])
-        wait_for(lambda: self.shell("-put", "-f", self.home / "core-site.xml", "/probe").returncode == 0, 120)
+        wait_for(
+            lambda: self.shell("-put", "-f", self.home / "core-site.xml", "/probe").returncode == 0,
+            120,
+        )
 
     def stop(self):
         for process in self.processes:
@@ -170,6 +191,15 @@ class Azurite:
     def files(self, folder):
         copy = self.owner.base / "copy"
         run("rm", "-rf", copy)
-        result = run("rclone", "copy", f":azureblob,account=tests:logs/{folder}", copy, env=self.env, status=None)
-        assert result.returncode == 0 or re.search("directory not found", result.stderr), result.stderr
+        result = run(
+            "rclone",
+            "copy",
+            f":azureblob,account=tests:logs/{folder}",
+            copy,
+            env=self.env,
+            status=None,
+        )
+        assert result.returncode == 0 or re.search(
+            "directory not found", result.stderr
+        ), result.stderr
         return tree(copy)

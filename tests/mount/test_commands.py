@@ -56,7 +56,9 @@ def test_the_clock_of_a_real_mount_cannot_be_moved(fs):
 
 
 def test_check_prints_the_settings_and_one_notice_of_foreign_keys(fs):
-    file = fs.configure({"name": "x", "config": {"topic": "t", "tasks.max": 1, "sink.compression": "GZIP"}})
+    file = fs.configure(
+        {"name": "x", "config": {"topic": "t", "tasks.max": 1, "sink.compression": "GZIP"}}
+    )
     result = run("settlefs", "check", "--json", file)
     (settings,) = json_lines(result.stdout)
     assert (settings["sink.compression"], settings[STRATEGY]) == ("gzip", "eof")
@@ -66,7 +68,16 @@ def test_check_prints_the_settings_and_one_notice_of_foreign_keys(fs):
 
 def test_explain_keeps_the_order_given():
     names = ["z-2026-03-11.log", "undated", "a-2026-03-12.log"]
-    result = run("settlefs", "explain", "-c", EXAMPLES / "file-pulse/daily.json", "--at", NOON, "--json", *names)
+    result = run(
+        "settlefs",
+        "explain",
+        "-c",
+        EXAMPLES / "file-pulse/daily.json",
+        "--at",
+        NOON,
+        "--json",
+        *names,
+    )
     assert [(row["path"], row["state"], row["due"]) for row in json_lines(result.stdout)] == [
         (names[0], "COMPLETED", "2026-03-12T01:00:00+00:00"),
         (names[1], "INVALID", None),
@@ -94,7 +105,12 @@ def test_each_example_is_valid_to_the_program_and_to_the_schema(path):
 
 @pytest.mark.parametrize(
     "config",
-    [{"sink.compression": "lz4"}, {"sink.max.record": 1}, {"rules": [{}]}, {"config": {"sink.x": 1}}],
+    [
+        {"sink.compression": "lz4"},
+        {"sink.max.record": 1},
+        {"rules": [{}]},
+        {"config": {"sink.x": 1}},
+    ],
 )
 def test_the_schema_refuses_what_the_program_refuses(fs, config):
     run("settlefs", "check", fs.configure(config), status=2)

@@ -161,10 +161,23 @@ def trace(fs, config, action):
     fs.mount(config)
     calls = "fsync,fdatasync,renameat2,unlinkat"
     tracer = fs.spawn(
-        *[need_program("strace"), "-fyzq", "-e", calls, "-o", fs.base / "trace", "-p", fs.daemon.pid]
+        *[
+            need_program("strace"),
+            "-fyzq",
+            "-e",
+            calls,
+            "-o",
+            fs.base / "trace",
+            "-p",
+            fs.daemon.pid,
+        ]
     )
     tasks = f"/proc/{fs.daemon.pid}/task"
-    wait_for(lambda: all("TracerPid:\t0" not in open(f"{tasks}/{t}/status").read() for t in os.listdir(tasks)))
+    wait_for(
+        lambda: all(
+            "TracerPid:\t0" not in open(f"{tasks}/{t}/status").read() for t in os.listdir(tasks)
+        )
+    )
     action()
     tracer.terminate()
     tracer.wait()
@@ -182,7 +195,12 @@ def in_order(steps, calls):
 
 def test_closing_syncs_the_file_renames_it_and_syncs_the_directories(fs):
     calls = trace(fs, FLAT, lambda: fs.shell("echo x > sink/f; settlefs flush ."))
-    steps = [("fsync", "_tmp_f_0"), ("renameat2", "_tmp_f_0"), ("fsync", "out"), ("fsync", "source")]
+    steps = [
+        ("fsync", "_tmp_f_0"),
+        ("renameat2", "_tmp_f_0"),
+        ("fsync", "out"),
+        ("fsync", "source"),
+    ]
     assert in_order(steps, calls), calls
 
 

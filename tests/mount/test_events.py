@@ -39,7 +39,16 @@ def test_ls(fs):
     fs.mount(SCHEDULED, "2026-03-12T20:49:00Z").shell("head -c 1024 d/*")
     rows = [line.split() for line in fs.shell("settlefs ls .").stdout.splitlines()]
     assert rows[0] == ["PATH", "STATE", "SIZE", "READ", "DUE", "REASON"]
-    assert rows[1][:8] == ["d/app-2026-03-12.log", "PENDING", "2.0", "KiB", "50%", "in", "3h", "12m"]
+    assert rows[1][:8] == [
+        "d/app-2026-03-12.log",
+        "PENDING",
+        "2.0",
+        "KiB",
+        "50%",
+        "in",
+        "3h",
+        "12m",
+    ]
     (row,) = json_lines(fs.shell("settlefs ls --json --state pending .").stdout)
     assert (row["offset"], row["size"], row["due"]) == (1024, 2048, MIDNIGHT)
     assert "not in a settlefs mount" in run("settlefs", "ls", fs.source, status=1).stderr

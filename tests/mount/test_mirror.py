@@ -43,7 +43,12 @@ def test_odd_names_disturb_no_listing(fs):
         fs.put(os.fsdecode(name))
     fs.put("app-2020-01-01.log")
     fs.mount({"fs.completion.strategy.class": "scheduled"})
-    assert set(os.listdir(bytes(fs.path))) == {*names, b"app-2020-01-01.log", b"sink", b".completed"}
+    assert set(os.listdir(bytes(fs.path))) == {
+        *names,
+        b"app-2020-01-01.log",
+        b"sink",
+        b".completed",
+    }
     assert os.listdir(fs.view) == ["app-2020-01-01.log"]
     assert {fs.state(os.fsdecode(name)) for name in names} == {"INVALID"}
     assert len(run("settlefs", "ls", "--json", fs.path).stdout.splitlines()) == len(names) + 1
@@ -150,7 +155,9 @@ def test_sqlite_with_a_write_ahead_log_from_several_processes(fs):
 
 
 @pytest.mark.parametrize("lock", ["flock", "lockf"])
-@pytest.mark.parametrize("holder, rival", [("path", "path"), ("path", "source"), ("source", "path")])
+@pytest.mark.parametrize(
+    "holder, rival", [("path", "path"), ("path", "source"), ("source", "path")]
+)
 def test_locks_meet_above_and_underneath(fs, lock, holder, rival):
     fs.put("a")
     fs.mount()

@@ -87,7 +87,9 @@ class Run:
 
     def open_writer(self):
         writer = model.Writer(self.random.choice(NAMES), self.random.random() < 0.5)
-        self.writers[writer] = self.fs.open(self.fs.sink / writer.name, "ab" if writer.appends else "wb")
+        self.writers[writer] = self.fs.open(
+            self.fs.sink / writer.name, "ab" if writer.appends else "wb"
+        )
 
     def write(self):
         if not self.writers:
@@ -131,7 +133,9 @@ class Run:
 
         final, still_open = {}, {}
         for path, data in tree(fs.path / "out").items():
-            hour, temporary, name = re.fullmatch(rf"(.*)/(_tmp_)?(\w)_(?:\d+|{UUID})", path).groups()
+            hour, temporary, name = re.fullmatch(
+                rf"(.*)/(_tmp_)?(\w)_(?:\d+|{UUID})", path
+            ).groups()
             key = (datetime.strptime(hour + "Z", "%Y-%m-%d-%H%z").timestamp() // model.HOUR, name)
             (still_open if temporary else final).setdefault(key, []).append(data)
         assert final == self.sink.final
@@ -159,7 +163,9 @@ WEIGHTS = {
 @pytest.mark.parametrize("seed", range(300 if LONG else 8))
 def test_the_mount_follows_the_model(fs, seed):
     run = Run(fs, seed)
-    for operation in run.random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=500 if LONG else 200):
+    for operation in run.random.choices(
+        list(WEIGHTS), list(WEIGHTS.values()), k=500 if LONG else 200
+    ):
         print(operation.__name__, end=" ")
         operation(run)
         run.check()

@@ -148,7 +148,9 @@ def test_a_missing_fuse_device_is_named(fs):
     assert "/dev/fuse is missing" in result.stderr
 
 
-@pytest.mark.parametrize("damage, cause", [("newer", "newer"), ("text", "damaged"), ("page", "damaged")])
+@pytest.mark.parametrize(
+    "damage, cause", [("newer", "newer"), ("text", "damaged"), ("page", "damaged")]
+)
 def test_an_unusable_database_is_named_and_left_untouched(fs, damage, cause):
     fs.mount().unmount()
     path = fs.state_folder / "state.db"

@@ -25,7 +25,7 @@ LARGE = b"".join(b"line %d of a large file\n" % n for n in range(50000))
         "gzip -c a.log > /dev/null",
         "rsync a.log ../copy",
         "tar cf ../copy.tar a.log",
-        "python3 -c 'import shutil; shutil.copyfile(\"a.log\", \"../copy\")'",
+        'python3 -c \'import shutil; shutil.copyfile("a.log", "../copy")\'',
     ],
 )
 def test_reading_it_all_completes_it_and_an_append_reopens_it(fs, reader):
@@ -82,7 +82,9 @@ def test_sendfile_and_splice_count_only_what_they_ask_for(fs, explicit, splice):
         assert send(path, 0, piece, explicit, splice, until) == LARGE[:until]
         offset = fs.offset(path.name)
         assert offset <= until
-        assert send(path, offset, 1 << 24 if offset else piece, explicit, splice) == LARGE[offset:size]
+        assert (
+            send(path, offset, 1 << 24 if offset else piece, explicit, splice) == LARGE[offset:size]
+        )
         assert fs.state(path.name) == "COMPLETED", (size, piece, offset)
 
 

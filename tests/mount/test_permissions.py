@@ -54,7 +54,9 @@ def answers(directory, attempts, user, groups):
 
 
 @pytest.mark.parametrize("user, groups", [(OWNER, []), (OTHER, []), (OTHER, [TEAM])])
-@pytest.mark.parametrize("place, attempts", [("path", CHANGES + READS), ("view", READS)], ids=["mirror", "view"])
+@pytest.mark.parametrize(
+    "place, attempts", [("path", CHANGES + READS), ("view", READS)], ids=["mirror", "view"]
+)
 def test_the_answers_are_those_of_the_bare_file_system(fs, place, attempts, user, groups):
     bare = fs.base / "bare"
     bare.mkdir()
@@ -137,7 +139,9 @@ def test_a_directory_swapped_for_a_link_underneath_leads_nowhere(fs, outside):
 def test_the_state_folder_and_the_control_channel_are_private(fs):
     fs.put("a.log")
     fs.mount(clock=NOON).shell("echo x >> sink/f")
-    assert all(path.stat().st_mode & 0o077 == 0 for path in [fs.state_folder, *fs.state_folder.iterdir()])
+    assert all(
+        path.stat().st_mode & 0o077 == 0 for path in [fs.state_folder, *fs.state_folder.iterdir()]
+    )
     for loosened in (False, True):
         if loosened:
             run("chmod", "777", fs.state_folder, fs.state_folder / "control")

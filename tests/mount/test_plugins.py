@@ -7,7 +7,9 @@ from harness import BUILD, EXAMPLES, STRATEGY, append, is_mounted, run
 @pytest.fixture
 def build(fs):
     root = fs.base / "installed"
-    run("make", "-C", BUILD, "install-pkgincludeHEADERS", "install-pkgconfigDATA", f"DESTDIR={root}")
+    run(
+        "make", "-C", BUILD, "install-pkgincludeHEADERS", "install-pkgconfigDATA", f"DESTDIR={root}"
+    )
     (description,) = root.rglob("settlefs.pc")
     env = {"PKG_CONFIG_PATH": description.parent, "PKG_CONFIG_SYSROOT_DIR": root}
     flags = run("pkg-config", "--cflags", "settlefs", env=env).stdout.split()

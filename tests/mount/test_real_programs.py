@@ -16,7 +16,9 @@ TEXT = b"".join(b"line %d \xff\r\n" % n for n in range(40000)) + b"no line end"
 BINARY = b"\0" + random.Random(1).randbytes(3 << 20)
 
 
-@pytest.mark.parametrize("data, name", [(TEXT, "out/a_*.dat"), (BINARY, "out/a.dat")], ids=["text", "binary"])
+@pytest.mark.parametrize(
+    "data, name", [(TEXT, "out/a_*.dat"), (BINARY, "out/a.dat")], ids=["text", "binary"]
+)
 @pytest.mark.parametrize(
     "command",
     [

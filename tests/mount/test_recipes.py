@@ -70,7 +70,9 @@ def test_the_replay_of_the_worked_examples(fs):
     fs.mount().unmount()
     shown = run(EXAMPLES / "streamsets/replay").stdout
     assert re.search(r"12:59:59.999\n +out/2022-03-12-11/sdc-\S+ +2 records\n", shown)
-    assert re.search(r"04:26:00\n +out/single_output_file +3 records\n +out/single_output_file_", shown)
+    assert re.search(
+        r"04:26:00\n +out/single_output_file +3 records\n +out/single_output_file_", shown
+    )
 
 
 def test_the_readme_shows_what_the_tour_prints(fs):

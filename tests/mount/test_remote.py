@@ -103,12 +103,16 @@ def test_a_real_log_routed_by_record_time(fs, remote):
     files = remote.files()
     counts = [f"{Path(name).parent}\t{len(data.splitlines())}" for name, data in files.items()]
     assert counts == real_log("HDFS.expected.tsv").read_text().splitlines()
-    assert Counter(b"".join(files.values()).splitlines()) == Counter(real_log("HDFS.log").read_bytes().splitlines())
+    assert Counter(b"".join(files.values()).splitlines()) == Counter(
+        real_log("HDFS.log").read_bytes().splitlines()
+    )
 
 
 @pytest.mark.concurrent
 def test_events_name_the_remote_path_and_the_marker_comes_last(fs, remote):
-    remote.mount({"sink.max.records": 1, "sink.success.marker": "_SUCCESS", "sink.compression": "gzip"})
+    remote.mount(
+        {"sink.max.records": 1, "sink.success.marker": "_SUCCESS", "sink.compression": "gzip"}
+    )
     follower = fs.spawn("settlefs", "events", fs.path, stdout=subprocess.PIPE)
     fs.opened.append(follower.stdout)
     wait_for(lambda: fs.status()["followers"] == 1)
@@ -127,7 +131,9 @@ def test_two_hosts_share_a_destination_and_overwrite_nothing(fs, new_fs, remote)
 
 
 def start_a_slow_transfer(fs, remote):
-    (remote.mount(FLAT, RCLONE_BWLIMIT="3M", RCLONE_BUFFER_SIZE=0).sink / "a.bin").write_bytes(LARGE)
+    (remote.mount(FLAT, RCLONE_BWLIMIT="3M", RCLONE_BUFFER_SIZE=0).sink / "a.bin").write_bytes(
+        LARGE
+    )
     tasks = Path(f"/proc/{fs.daemon.pid}/task")
 
     def is_under_way():
@@ -173,7 +179,10 @@ def test_an_outage_fills_the_spool_stalls_no_one_and_outlasts_a_remount(fs, remo
             append(fs.sink / "f", record)
         wait_for(lambda: uploads(fs)["last_error"], 100)
         assert (uploads(fs)["queued"], uploads(fs)["queued_bytes"]) == (3, 3000)
-        assert "3 to deliver" in run("settlefs", "flush", "--timeout", "0.1s", fs.path, status=1).stderr
+        assert (
+            "3 to deliver"
+            in run("settlefs", "flush", "--timeout", "0.1s", fs.path, status=1).stderr
+        )
         fs.unmount()
     finally:
         remote.store.start()

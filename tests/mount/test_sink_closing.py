@@ -127,7 +127,11 @@ def test_the_idle_timeout_starts_again_with_each_record(fs):
 
 @pytest.mark.parametrize(
     "setting, names",
-    [("auto", ["_tmp_a_0", "w_*"]), ("always", ["a_*", "w_*"]), ("never", ["_tmp_a_0", "_tmp_w_0"])],
+    [
+        ("auto", ["_tmp_a_0", "w_*"]),
+        ("always", ["a_*", "w_*"]),
+        ("never", ["_tmp_a_0", "_tmp_w_0"]),
+    ],
 )
 def test_publish_on_close_and_flush(fs, setting, names):
     fs.mount({**FLAT, "sink.publish.on.close": setting}).shell("echo 1 >> sink/a; echo 2 > sink/w")
@@ -245,7 +249,9 @@ def test_an_evicted_descriptor_does_not_close_its_file(fs):
 
 
 def test_past_the_limit_on_open_files_the_oldest_closes_early(fs):
-    fs.mount({**FLAT, "sink.max.open.files": 2}).shell("for f in a b a c; do echo x >> sink/$f; done")
+    fs.mount({**FLAT, "sink.max.open.files": 2}).shell(
+        "for f in a b a c; do echo x >> sink/$f; done"
+    )
     assert [name for name, _ in fs.output("out")] == ["_tmp_a_0", "_tmp_c_0", "b_*"]
     assert fs.status()["closed_early"] == 1
 

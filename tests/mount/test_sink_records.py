@@ -26,7 +26,9 @@ def test_real_logs_give_the_expected_counts(fs, name):
     for path, data in fs.files().items():
         counts[os.path.dirname(path)] += len(data.splitlines())
         lines += data.splitlines()
-    expected = [line.split("\t") for line in real_log(f"{name}.expected.tsv").read_text().splitlines()]
+    expected = [
+        line.split("\t") for line in real_log(f"{name}.expected.tsv").read_text().splitlines()
+    ]
     assert counts == {directory: int(count) for directory, count in expected}
     assert sorted(lines) == sorted(log.read_bytes().splitlines())
 

@@ -59,7 +59,9 @@ def test_hourly(fs):
     fs.put("app-2026031211.log")
     schedule = {"period": "hourly", "time": "00:05", "date.pattern": r"\D*(\d+).*"}
     config = {f"completion.schedule.{key}": value for key, value in schedule.items()}
-    fs.mount({STRATEGY: "scheduled", "completion.schedule.date.format": "yyyyMMddHH", **config}, NOON)
+    fs.mount(
+        {STRATEGY: "scheduled", "completion.schedule.date.format": "yyyyMMddHH", **config}, NOON
+    )
     assert fs.attribute("app-2026031211.log", "due") == "2026-03-12T12:05:00+00:00"
 
 
@@ -169,7 +171,11 @@ def test_sink_output_is_judged_by_published_unless_a_rule_matches(fs):
     fs.shell("echo a > sink/plain; echo b > sink/ruled; echo c >> sink/open")
     temporary, plain, ruled = fs.files()
     fs.read(temporary)
-    assert [fs.state(name) for name in (temporary, plain, ruled)] == ["PENDING", "COMPLETED", "PENDING"]
+    assert [fs.state(name) for name in (temporary, plain, ruled)] == [
+        "PENDING",
+        "COMPLETED",
+        "PENDING",
+    ]
     assert fs.remount().attribute(plain, "strategy") == "published"
     append(fs.path / plain, b"tampered\n")
     wait_for(lambda: not (fs.view / plain).exists())

@@ -6,7 +6,9 @@ import pytest
 from harness import BUILD, STRATEGY, need_program, need_root, run
 
 
-@pytest.mark.parametrize("how", ["-T fstab $PWD/source", "-t fuse.settlefs source source -o $options"])
+@pytest.mark.parametrize(
+    "how", ["-T fstab $PWD/source", "-t fuse.settlefs source source -o $options"]
+)
 def test_mount_and_fstab_with_syslog(fs, programs, how):
     need_root()
     fs.put("a-2020-01-01.log")
@@ -33,5 +35,7 @@ def test_the_systemd_unit_verifies(fs, programs):
     run("make", "-C", BUILD, "system/settlefs@.service")
     unit = (BUILD / "system/settlefs@.service").read_text()
     installed = unit.split("ExecStart=")[1].split()[0]
-    path = fs.put("settlefs@var-log.service", unit.replace(installed, f"{programs}/settlefs").encode())
+    path = fs.put(
+        "settlefs@var-log.service", unit.replace(installed, f"{programs}/settlefs").encode()
+    )
     assert run(need_program("systemd-analyze"), "verify", "--man=no", path).stderr == ""

@@ -29,8 +29,8 @@ static bool strikes(const char *call)
     atomic_compare_exchange_strong(&daemon, &(int){0}, getpid());
     char thread[16] = "";
     const char *threads = getenv("FAULT_THREADS");
-    if (!threads || getpid() != daemon || prctl(PR_GET_NAME, thread) < 0 || !strstr(threads, thread) ||
-        ++count != setting("FAULT_AT"))
+    if (!threads || getpid() != daemon || prctl(PR_GET_NAME, thread) < 0 ||
+        !strstr(threads, thread) || ++count != setting("FAULT_AT"))
         return false;
     (void)fprintf(stderr, "fault injected in %s\n", call);
     if (setting("FAULT_ERRNO") == 0)

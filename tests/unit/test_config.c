@@ -8,10 +8,12 @@ TEST(every_form_gives_the_same_settings)
 {
     static const char *const rows[][2] = {
         {"a.json", "{\"sink.max.records\": 5, \"sink.compression\": \"gzip\"}"},
-        {"a.json", UTF8_BOM "{\r\n\"sink.max.records\": \" 5\",\r\n\"sink.compression\": \"GZip\"}"},
+        {"a.json",
+         UTF8_BOM "{\r\n\"sink.max.records\": \" 5\",\r\n\"sink.compression\": \"GZip\"}"},
         {"a.json", "{\"name\": \"c\", \"config\": {\"sink.max.records\": 5.0, \"topic\": \"t\","
                    "\"sink.compression\": \"gzip\", \"tasks.max\": 1}}"},
-        {"a.properties", "# note\r\nsink.max.records = 5\r\n\r\nsink.compression: gz\\\r\n  ip\r\n"},
+        {"a.properties",
+         "# note\r\nsink.max.records = 5\r\n\r\nsink.compression: gz\\\r\n  ip\r\n"},
         {"a", UTF8_BOM "connector.class=X\nsink.max.records 5\nsink.compression=gzip"},
     };
     EACH (row, rows) {

@@ -65,9 +65,12 @@ TEST(templates_render)
 TEST(wrong_templates_say_what_is_wrong)
 {
     static const char *const rows[][2] = {
-        {"${yyyy()}", "YYYY"},           {"out/{YYYY()}", "$"},
-        {"${YYYY()}/${DD()}", "MM"},     {"${YYYY()", "}"},
-        {"${record:value(/a)}", "quot"}, {"${YYYY()}${MM()}${DD()}${hh()}${every(0, mm())}", "every"},
+        {"${yyyy()}", "YYYY"},
+        {"out/{YYYY()}", "$"},
+        {"${YYYY()}/${DD()}", "MM"},
+        {"${YYYY()", "}"},
+        {"${record:value(/a)}", "quot"},
+        {"${YYYY()}${MM()}${DD()}${hh()}${every(0, mm())}", "every"},
     };
     EACH (row, rows) {
         AUTO_PARSED struct parsed parsed = {0};
@@ -81,7 +84,8 @@ static void check_window(const struct parsed *parsed, int64_t time, uint64_t *se
     int64_t end = template_window_end(&parsed->template, ZONE_LOCAL, time);
     assert_true(end > time);
     AUTO_FREE char *first = render(parsed, time, "");
-    AUTO_FREE char *inside = render(parsed, time + (int64_t)random_below(seed, (size_t)(end - time)), "");
+    AUTO_FREE char *inside =
+        render(parsed, time + (int64_t)random_below(seed, (size_t)(end - time)), "");
     AUTO_FREE char *last = render(parsed, end - 1, "");
     AUTO_FREE char *next = render(parsed, end, "");
     assert_string_equal(first, inside);
@@ -118,12 +122,22 @@ TEST(globs_are_gitignores)
         const char *glob, *path;
         bool matches;
     } rows[] = {
-        {"*.log", "a/b/c.log", true},   {"*.log", "c.log.1", false}, {"/*.log", "a/c.log", false},
-        {"a/*.log", "a/c.log", true},   {"a/*.log", "b/a/c.log", false},
-        {"a/*.log", "a/b/c.log", false}, {"a/**/c", "a/c", true},    {"a/**/c", "a/x/y/c", true},
-        {"**/a/c", "x/a/c", true},      {"a/**", "a/x/y", true},     {"a/", "x/a/c", true},
-        {"a/", "x/a", false},           {"f[0-9]?", "f1x", true},    {"f[!0-9]", "f1", false},
-        {"\\*", "*", true},             {"*", ".hidden", true},
+        {"*.log", "a/b/c.log", true},
+        {"*.log", "c.log.1", false},
+        {"/*.log", "a/c.log", false},
+        {"a/*.log", "a/c.log", true},
+        {"a/*.log", "b/a/c.log", false},
+        {"a/*.log", "a/b/c.log", false},
+        {"a/**/c", "a/c", true},
+        {"a/**/c", "a/x/y/c", true},
+        {"**/a/c", "x/a/c", true},
+        {"a/**", "a/x/y", true},
+        {"a/", "x/a/c", true},
+        {"a/", "x/a", false},
+        {"f[0-9]?", "f1x", true},
+        {"f[!0-9]", "f1", false},
+        {"\\*", "*", true},
+        {"*", ".hidden", true},
     };
     EACH (row, rows)
         if (glob_matches(row->glob, row->path) != row->matches)

@@ -76,7 +76,7 @@ static void add_json(struct buffer *out, uint64_t *seed, int depth)
 {
     static const char *const keys[] = {"\"a\":", "\"b\" : ", "\"\\u0061\":", "\"\":", "\"ab\":"};
     static const char *const leaves[] = {
-        "0",    "-1.5e+3", "12345678901234567890", "true",           "false",
+        "0",    "-1.5e+3", "12345678901234567890",  "true",           "false",
         "null", "\"\"",    "\"é and a long tail\"", "\"\\n\\\"\\/\"", "\"\\ud83d\\ude00\\u0000\""};
     size_t kind = depth == 0 ? 0 : depth > 3 ? 2 : random_below(seed, 4);
     if (kind > 1) {

@@ -48,7 +48,8 @@ int destination_remote(const char *destination, char **remote, struct error *err
         groups[2] = groups[2].data ? groups[2] : slice_of("8020");
         groups[3] = groups[3].size ? groups[3] : slice_of("/");
         AUTO_FREE char *user = hdfs_user_setting();
-        *remote = xasprintf(":hdfs,namenode='%.*s:%.*s'%s:%.*s", GROUP(1), GROUP(2), user, GROUP(3));
+        *remote =
+            xasprintf(":hdfs,namenode='%.*s:%.*s'%s:%.*s", GROUP(1), GROUP(2), user, GROUP(3));
     } else if (matches("(?i)abfss?://([a-z0-9$-]+)@([a-z0-9]+)\\.dfs\\.core\\.windows\\.net(/.*|)",
                        destination, groups)) {
         *remote = xasprintf(":azureblob,account='%.*s':%.*s%.*s", GROUP(2), GROUP(1), GROUP(3));

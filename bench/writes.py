@@ -149,7 +149,7 @@ def routed_json(rig: Rig) -> None:
 def latency(rig: Rig) -> None:
     print("\none line per write into the sink, microseconds for a write")
     closing = {"sink.max.file.size": "1MiB"}
-    cases = {
+    cases: dict[str, dict[str, str]] = {
         "one file": {},
         "a new file each MiB": closing,
         "and gzip": {**closing, "sink.compression": "gzip"},

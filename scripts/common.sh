@@ -96,7 +96,7 @@ build_with_passthrough() {
 install_test_packages() {
     install_build_packages
     install_packages python3-pytest python3-pytest-xdist python3-pytest-timeout python3-jsonschema \
-        acl bash-completion e2fsprogs fio logrotate rclone rsync strace zstd
+        acl bash-completion e2fsprogs fio logrotate rclone rsync strace systemd zstd
     unpack_servers
 }
 

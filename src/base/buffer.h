@@ -61,8 +61,8 @@ static inline struct slice buffer_slice(const struct buffer *buffer)
     do {                                                                                           \
         if ((array)->count == (array)->capacity) {                                                 \
             (array)->capacity = (array)->capacity * 2 + 2;                                         \
-            (array)->items =                                                                       \
-                xreallocarray((array)->items, (array)->capacity, sizeof *(array)->items);          \
+            (array)->items = xreallocarray((array)->items, (array)->capacity,                      \
+                                           sizeof(__typeof__(*(array)->items)));                   \
         }                                                                                          \
         (array)->items[(array)->count] = __VA_ARGS__;                                              \
         (array)->count++;                                                                          \

@@ -35,9 +35,11 @@ struct hash_cursor {
 void *hash_step(const struct hash *table, struct hash_cursor *cursor);
 
 /* The body may remove `item` and no other, and must not insert or break. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration can have none */
 #define HASH_EACH(type, item, table)                                                               \
     for (struct hash_cursor item##_at = {0}; item##_at.bucket < (table)->size;)                    \
         for (type *item = hash_step(table, &item##_at); item; (item) = hash_step(table, &item##_at))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The link of an item that is found by a name, which the link owns. */
 struct named {

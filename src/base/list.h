@@ -24,7 +24,9 @@ static inline void *list_item(struct list_link *link, size_t offset)
 #define LIST_FIRST(list, type, member) LIST_ITEM((list)->first, type, member)
 
 /* The body may remove `item`, and no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration can have none */
 #define LIST_EACH(type, item, list, member)                                                        \
     for (type *item = LIST_FIRST(list, type, member), *item##_next = NULL;                         \
          (item) && (item##_next = LIST_ITEM((item)->member.next, type, member), 1);                \
          (item) = item##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */

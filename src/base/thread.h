@@ -18,12 +18,13 @@ void mutex_lock(pthread_mutex_t *mutex);
 void mutex_unlock(pthread_mutex_t *mutex);
 void mutex_unlock_slot(pthread_mutex_t **slot);
 
+typedef pthread_mutex_t *mutex_guard;
+#define GUARD_ATTRIBUTES __attribute__((cleanup(mutex_unlock_slot), unused))
 #define GUARD_NAME_(line) guard_##line
 #define GUARD_NAME(line) GUARD_NAME_(line)
 /* Holds `mutex` to the end of the scope. */
 #define GUARD(mutex)                                                                               \
-    __attribute__((cleanup(mutex_unlock_slot), unused)) pthread_mutex_t *GUARD_NAME(__LINE__) =    \
-        (mutex_lock(mutex), (mutex))
+    mutex_guard GUARD_NAME(__LINE__) GUARD_ATTRIBUTES = (mutex_lock(mutex), (mutex))
 
 void condition_init(pthread_cond_t *condition);
 void condition_signal(pthread_cond_t *condition);

@@ -72,9 +72,11 @@ void table_finish(struct table *table)
     for (size_t column = 0; !table->headed && table->cells.count > 0 && column < columns; column++)
         print_cell(table, column, heading_of(table, column), coloured ? "1" : NULL);
     table->headed = true;
-    for (size_t i = 0; i < table->cells.count; i++)
-        print_cell(table, i % columns, table->cells.items[i],
-                   coloured ? colour_of(table->cells.items[i]) : NULL);
+    for (size_t i = 0, column = 0; i < table->cells.count; i++) {
+        const char *cell = table->cells.items[i];
+        print_cell(table, column, cell, coloured ? colour_of(cell) : NULL);
+        column = column + 1 < columns ? column + 1 : 0;
+    }
     strings_free(&table->cells);
 }
 

@@ -46,7 +46,8 @@ static void set_threads(struct mount_options *options, const char *value, struct
         options->max_threads = (int)count;
 }
 
-static void add_one(struct mount_options *options, const char *option, struct report *report)
+__attribute__((nonnull)) static void add_one(struct mount_options *options, const char *option,
+                                             struct report *report)
 {
     size_t length = strcspn(option, "=");
     AUTO_FREE char *name = xmemdup(option, length);

@@ -27,13 +27,13 @@ int filesystem_new(const struct filesystem_options *options, struct filesystem *
 /* Names what would keep anyone from mounting on this machine. */
 int filesystem_check_device(struct error *error);
 /* Returns once requests are being served. */
-int filesystem_mount(struct filesystem *filesystem, struct clock *clock,
-                     struct completion *completion, struct sink *sink, struct error *error);
+int filesystem_mount(struct filesystem *fs, struct clock *clock, struct completion *completion,
+                     struct sink *sink, struct error *error);
 /* Stops serving and unmounts. True if it had been unmounted from outside. */
-bool filesystem_unmount(struct filesystem *filesystem);
-void filesystem_free(struct filesystem *filesystem);
+bool filesystem_unmount(struct filesystem *fs);
+void filesystem_free(struct filesystem *fs);
 
-bool filesystem_uses_passthrough(const struct filesystem *filesystem);
+bool filesystem_uses_passthrough(const struct filesystem *fs);
 /* How many requests of each kind have been served. */
-json_t *filesystem_count_requests(const struct filesystem *filesystem);
+json_t *filesystem_count_requests(const struct filesystem *fs);
 const char *filesystem_library_version(void);

@@ -241,14 +241,16 @@ static void *run_worker(void *argument)
 {
     struct worker *worker = current_worker = argument;
     /* Untouched pages cost nothing. */
-    AUTO_FREE char *request = worker->request = xreallocarray(NULL, REQUEST_ROOM, 1);
-    AUTO_FREE char *scratch = worker->scratch = xreallocarray(NULL, LARGEST_TRANSFER, 1);
+    worker->request = xreallocarray(NULL, REQUEST_ROOM, 1);
+    worker->scratch = xreallocarray(NULL, LARGEST_TRANSFER, 1);
     mutex_lock(&worker->loop->lock);
     worker->loop->waiting--;
     mutex_unlock(&worker->loop->lock);
     while (serve_one(worker))
         continue;
     close_pipe(worker);
+    free(worker->request);
+    free(worker->scratch);
     return NULL;
 }
 

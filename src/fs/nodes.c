@@ -118,11 +118,11 @@ static void drop_references(struct nodes *nodes, struct node *node, uint64_t ref
     }
 }
 
-static bool is_within(const struct node *node, const struct node *ancestor)
+static bool is_within(const struct node *inner, const struct node *outer)
 {
-    while (node && node != ancestor)
-        node = node->parent;
-    return node != NULL;
+    while (inner && inner != outer)
+        inner = inner->parent;
+    return inner != NULL;
 }
 
 static void move(struct nodes *nodes, struct node *node, struct node *parent, const char *name)

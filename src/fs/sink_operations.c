@@ -13,9 +13,8 @@
 
 static struct entry *entry_of(fuse_ino_t id)
 {
-    return (struct entry *)(uintptr_t)(id &
-                                       ~(fuse_ino_t)
-                                           SINK_ID_BIT); /* NOLINT(performance-no-int-to-ptr) */
+    uintptr_t address = id & ~(fuse_ino_t)SINK_ID_BIT;
+    return (struct entry *)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
 static struct stat status_of(struct entry *entry)

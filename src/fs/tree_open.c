@@ -125,7 +125,7 @@ void tree_create(fuse_req_t request, fuse_ino_t parent_id, const char *name, mod
     struct filesystem *fs = filesystem_of(request);
     struct node *parent = node_of(fs, parent_id);
     AUTO_LOCATED struct located directory = LOCATED_NONE;
-    struct fuse_entry_param entry;
+    struct fuse_entry_param entry = {0};
     int result = locate_for_creating(fs, parent, name, &directory);
     AUTO_CLOSE int fd =
         result < 0 ? result : create_file(request, directory.file.fd, name, mode, info->flags);

@@ -21,17 +21,23 @@ struct parameter {
     struct slice bytes; /* no data is NULL */
 };
 
-#define INTEGER(value) ((struct parameter){.kind = PARAMETER_INTEGER, .integer = (int64_t)(value)})
-#define BYTES(value) ((struct parameter){.kind = PARAMETER_BYTES, .bytes = (value)})
-#define PARAMETERS(...) ((const struct parameter[]){__VA_ARGS__, {0}})
-
-/* Paths need not be UTF-8, so text is stored as bytes. */
-static inline struct parameter TEXT(const char *text) {
-    return BYTES(text ? slice_of(text) : (struct slice){0});
+static inline struct parameter bytes_parameter(struct slice bytes)
+{
+    return (struct parameter){.kind = PARAMETER_BYTES, .bytes = bytes};
 }
 
-typedef void
-row_reader(sqlite3_stmt *row, void *context);
+/* Paths need not be UTF-8, so text is stored as bytes. */
+static inline struct parameter text_parameter(const char *text)
+{
+    return bytes_parameter(text ? slice_of(text) : (struct slice){0});
+}
+
+typedef void row_reader(sqlite3_stmt *row, void *context);
+
+#define INTEGER(value) ((struct parameter){.kind = PARAMETER_INTEGER, .integer = (int64_t)(value)})
+#define BYTES bytes_parameter
+#define TEXT text_parameter
+#define PARAMETERS(...) ((const struct parameter[]){__VA_ARGS__, {0}})
 
 /* `sql` must be a literal: it is prepared once, and known again by its address. */
 int database_query(struct database *database, const char *sql, const struct parameter *parameters,

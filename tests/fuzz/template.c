@@ -24,9 +24,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         values[i] = value;
     buffer_add_byte(&out, '/');
     if (template_parse(&template, text, TEMPLATE_DIRECTORY, &inputs, &error) == 0 &&
-        template_render(&template,
-                        &(struct template_values){calendar_split(0), values, values, "f", "i", "h"},
-                        &out)) {
+        template_render(
+            &template,
+            &(struct template_values){calendar_split(0), values, values, "f", "i", "h", false},
+            &out)) {
         buffer_add_byte(&out, '/');
         require(strlen(buffer_text(&out)) == out.size && !strstr(out.data, "/../"));
         require(count_of(out.data, "/") <= count_of(text, "/") + 2);

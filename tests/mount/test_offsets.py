@@ -169,19 +169,6 @@ def test_only_the_named_users_reads_count(fs):
     assert fs.state("a.log") == "COMPLETED"
 
 
-def recreate_on_the_same_inode(path, data):
-    inode = path.stat().st_ino
-    path.unlink()
-    for attempt in range(2000):
-        candidate = path.with_name(f"candidate-{attempt}")
-        candidate.write_bytes(data)
-        if candidate.stat().st_ino == inode:
-            candidate.rename(path)
-            return
-    # Another test took the number, or the file system never reuses one: a new inode it is.
-    candidate.rename(path)
-
-
 def rewrite(path, data):
     with open(path, "r+b") as file:
         file.truncate(0)
@@ -190,7 +177,6 @@ def rewrite(path, data):
 
 SAME_START = LARGE[:1024] + LARGE[1024:].upper()
 REPLACEMENTS = {
-    "same inode and bytes": lambda path: recreate_on_the_same_inode(path, LARGE),
     "replaced by rename": lambda path: run("sh", "-c", 'cp "$0" "$0~"; mv "$0~" "$0"', path),
     "truncated": lambda path: rewrite(path, LARGE[:10]),
     "regrown to the same size": lambda path: rewrite(path, LARGE.upper()),
@@ -213,6 +199,26 @@ def test_another_file_starts_at_0(fs, change, where):
     assert (fs.offset("a.log"), fs.state("a.log")) == (0, "PENDING")
     fs.read("a.log")
     assert fs.state("a.log") == "COMPLETED"
+
+
+@pytest.mark.parametrize("where", ["through", "underneath", "unmounted"])
+def test_the_same_bytes_on_the_same_inode_number_start_at_0(fs, where):
+    fs.mount()
+    # Another process may take the number first.
+    for attempt in range(50):
+        inode = fs.put(name := f"{attempt}.log", LARGE).stat().st_ino
+        fs.read(name)
+        if where == "unmounted":
+            fs.unmount()
+        path = (fs.path if where == "through" else fs.source) / name
+        path.unlink()
+        path.write_bytes(LARGE)
+        if where == "unmounted":
+            fs.remount()
+        assert (fs.offset(name), fs.state(name)) == (0, "PENDING")
+        if (fs.source / name).stat().st_ino == inode:
+            return
+    pytest.skip("this file system does not use an inode number again")
 
 
 @pytest.mark.parametrize("where", ["through", "underneath", "unmounted"])

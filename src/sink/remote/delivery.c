@@ -65,23 +65,28 @@ static bool must_wait(const struct item *item)
 }
 
 /* Lowers *wake to when something that is put off becomes ready. */
+static struct item *first_ready(const struct destination *destination, int64_t now, int64_t *wake)
+{
+    if (destination->failures > 0 && destination->running > 0)
+        return NULL;
+    LIST_EACH (struct item, item, &destination->waiting, in_waiting) {
+        int64_t ready_at = MAX(item->retry_at, destination->retry_at);
+        if (ready_at > now)
+            *wake = MIN(*wake, ready_at);
+        else if (!must_wait(item))
+            return item;
+    }
+    return NULL;
+}
+
+/* Of the least busy destination, so that a slow store does not take every worker. */
 static struct item *ready_item(const struct delivery *delivery, int64_t now, int64_t *wake)
 {
     struct item *best = NULL;
     HASH_EACH (struct destination, destination, &delivery->destinations) {
-        if (destination->waiting.count == 0 ||
-            (destination->failures > 0 && destination->running > 0))
-            continue;
-        LIST_EACH (struct item, item, &destination->waiting, in_waiting) {
-            int64_t ready_at = MAX(item->retry_at, destination->retry_at);
-            if (ready_at > now) {
-                *wake = MIN(*wake, ready_at);
-            } else if (!must_wait(item)) {
-                /* The least busy first, so that a slow store does not take every worker. */
-                best = !best || destination->running < best->destination->running ? item : best;
-                break;
-            }
-        }
+        struct item *item = first_ready(destination, now, wake);
+        if (item && (!best || destination->running < best->destination->running))
+            best = item;
     }
     return best;
 }

@@ -218,7 +218,7 @@ const int *loop_pipe(size_t size)
 static bool serve_one(struct worker *worker)
 {
     struct loop *loop = worker->loop;
-    const struct fuse_in_header *header = (const void *)worker->request;
+    struct fuse_in_header *header = (void *)worker->request;
     bool queued = false;
     become_listener(loop);
     size_t size = receive(worker, &queued);
@@ -228,8 +228,7 @@ static bool serve_one(struct worker *worker)
         condition_broadcast(&loop->closed);
         return false;
     }
-    if (header->opcode == FUSE_INIT)
-        features_note_offer(loop->fs, header);
+    features_screen(loop->fs, header);
     stop_listening(worker, header, queued);
     fuse_session_process_buf(loop->fs->session,
                              &(struct fuse_buf){.size = size, .mem = worker->request});

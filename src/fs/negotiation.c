@@ -7,6 +7,7 @@
 #include "fs/credentials.h"
 
 /* From the kernel's protocol, which is newer than some headers. */
+#define PROTOCOL_STATX 52
 #define PROTOCOL_KILLPRIV_V2 (UINT64_C(1) << 28)
 #define PROTOCOL_EXTENDED_FLAGS (UINT64_C(1) << 30)
 #define PROTOCOL_DIRECT_IO_ALLOW_MMAP (UINT64_C(1) << 36)
@@ -21,7 +22,7 @@ enum { MOST_BACKGROUND_REQUESTS = 4096 };
  * halves the speed of the first read, and such a file is seldom read twice. */
 enum { LARGEST_CACHED = 16 * 1024 * 1024 };
 
-void features_note_offer(struct filesystem *fs, const struct fuse_in_header *request)
+static void note_offer(struct filesystem *fs, const struct fuse_in_header *request)
 {
     const uint32_t *words = (const uint32_t *)(request + 1);
     struct features *features = &fs->features;
@@ -29,6 +30,16 @@ void features_note_offer(struct filesystem *fs, const struct fuse_in_header *req
     if (features->offered & PROTOCOL_EXTENDED_FLAGS)
         features->offered |= (uint64_t)words[REQUEST_MORE_FLAGS_WORD] << 32;
     features->maps_direct_files = (features->offered & PROTOCOL_DIRECT_IO_ALLOW_MMAP) != 0;
+}
+
+void features_screen(struct filesystem *fs, struct fuse_in_header *request)
+{
+    if (request->opcode == FUSE_INIT)
+        note_offer(fs, request);
+    /* Some builds of libfuse 3.18 never answer this one. All say ENOSYS to a kind that does not
+     * exist, and the kernel then uses getattr. */
+    if (request->opcode == PROTOCOL_STATX)
+        request->opcode = 0;
 }
 
 /* Adds two flags to the reply. The first lets readers in the mirror use mmap; the second saves the

@@ -7,8 +7,8 @@
 
 /* After mounting, and before the first request. */
 int features_install(struct filesystem *fs);
-/* Sees the handshake before libfuse does. */
-void features_note_offer(struct filesystem *fs, const struct fuse_in_header *request);
+/* Sees each request before libfuse does. */
+void features_screen(struct filesystem *fs, struct fuse_in_header *request);
 void features_negotiate(void *filesystem, struct fuse_conn_info *connection);
 
 /* Chooses how a file that has been added to its node is read and written: through the page cache,

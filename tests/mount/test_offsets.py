@@ -212,7 +212,11 @@ def test_the_same_bytes_on_the_same_inode_number_start_at_0(fs, where):
             fs.unmount()
         path = (fs.path if where == "through" else fs.source) / name
         path.unlink()
-        path.write_bytes(LARGE)
+        for spare in range(30):
+            path.write_bytes(LARGE)
+            if path.stat().st_ino == inode or spare == 29:
+                break
+            path.rename(f"{path}.{spare}")
         if where == "unmounted":
             fs.remount()
         assert (fs.offset(name), fs.state(name)) == (0, "PENDING")

@@ -151,3 +151,13 @@ def test_bash_completion(fs, line, expected):
         COMP_LINE=$0 COMP_POINT=${{#0}} COMP_WORDS=($0); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
         _settlefs settlefs; echo "${{COMPREPLY[@]}}" """
     assert run("bash", "-c", script, line, cwd=fs.source).stdout.split() == expected
+
+
+@pytest.mark.parametrize(
+    "kind, text",
+    [("delimited", "t,a\r1,b\r"), ("delimited", 't,"a"\r1,"b"\r'), ("json", '{"t":1}\r{"t":2}\r')],
+)
+def test_lines_that_end_in_cr_alone_are_named_as_the_cause(kind, text):
+    options = f"sink.data.format={kind},sink.time.basis=${{record:value('/t')}}"
+    (row,) = json_lines(run("settlefs", "route", "--json", "-o", options, input=text).stdout)
+    assert row["outcome"] == "error" and "CR alone" in row["reason"]

@@ -24,6 +24,14 @@ static bool find_column(struct slice header, char delimiter, const char *name, s
     return any;
 }
 
+bool has_bare_cr(struct slice record, struct error *cause)
+{
+    record = slice_chomp(record);
+    if (memchr(record.data, '\n', record.size) || !memchr(record.data, '\r', record.size))
+        return false;
+    return FAIL(cause, true, "its lines end in CR alone; save it with LF or CRLF");
+}
+
 bool fields_take_header(struct fields *fields, const struct profile *profile, struct slice row,
                         struct error *cause)
 {
@@ -31,8 +39,8 @@ bool fields_take_header(struct fields *fields, const struct profile *profile, st
     char delimiter = delimited_guess_delimiter(names);
     size_t columns[MAX_FIELDS] = {0};
     struct row_scan scan = {0};
-    if (!memchr(names.data, '\n', names.size) && memchr(names.data, '\r', names.size))
-        return FAIL(cause, false, "its lines end in CR alone; save it with LF or CRLF");
+    if (has_bare_cr(row, cause))
+        return false;
     for (size_t field = 0; field < profile->inputs.fields.count; field++) {
         const char *name = profile->inputs.fields.items[field] + 1;
         if (!find_column(names, delimiter, name, &columns[field]))
@@ -87,7 +95,9 @@ static enum fields_result read_json(struct fields *fields, const struct profile 
         return FIELDS_BLANK;
     const char *problem =
         json_fields_read(&profile->paths, record, fields->values, &fields->scratch);
-    return problem ? FAIL(cause, FIELDS_BROKEN, "%s", problem) : FIELDS_READ;
+    if (problem && !has_bare_cr(record, cause))
+        error_format(cause, "%s", problem);
+    return problem ? FIELDS_BROKEN : FIELDS_READ;
 }
 
 static enum fields_result read_text(struct fields *fields, const struct profile *profile,

@@ -24,4 +24,6 @@ enum fields_result fields_read(struct fields *fields, const struct profile *prof
 /* Makes `row` the header, if it names every field in use. */
 bool fields_take_header(struct fields *fields, const struct profile *profile, struct slice row,
                         struct error *cause);
+/* If so, `cause` says it: such a file is one long line, whatever else seems wrong with it. */
+bool has_bare_cr(struct slice record, struct error *cause);
 void fields_free(struct fields *fields);

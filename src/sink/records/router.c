@@ -226,10 +226,11 @@ void router_route(struct router *router, const struct cut *cut, int64_t now)
     struct route *route = &router->route;
     route->record = cut->bytes;
     if (cut->kind != CUT_RECORD || cut->bytes.size > RECORD_MAX_SIZE) {
-        router_set_aside(router,
-                         cut->kind == CUT_BROKEN ? "a quoted cell is not closed properly"
-                                                 : "it is over 16 MiB",
-                         now);
+        if (cut->kind != CUT_BROKEN)
+            error_format(&route->cause, "it is over 16 MiB");
+        else if (!has_bare_cr(cut->bytes, &route->cause))
+            error_format(&route->cause, "a quoted cell is not closed properly");
+        router_set_aside(router, route->cause.message, now);
         return;
     }
     enum fields_result result = fields_read(&router->fields, profile, cut->bytes, &route->cause);

@@ -145,10 +145,13 @@ void tree_create(fuse_req_t request, fuse_ino_t parent_id, const char *name, mod
     }
 }
 
-void tree_flush(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info)
+void tree_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     const struct handle *handle = handle_of(info);
     locks_drop_owner(filesystem_of(request)->locks, handle, info->lock_owner);
+    /* So that the next open asks for its size, without which sendfile could not count. */
+    if (handle->writes)
+        refresh_attributes(filesystem_of(request), id);
     /* On NFS, a write's failure may show only when some descriptor of the file is closed. */
     int copy = handle->writes ? fcntl(handle->fd, F_DUPFD_CLOEXEC, 0) : -1;
     reply_result(request, copy < 0 ? 0 : checked(close(copy)));

@@ -88,6 +88,14 @@ def test_sendfile_and_splice_count_only_what_they_ask_for(fs, explicit, splice):
         assert fs.state(path.name) == "COMPLETED", (size, piece, offset)
 
 
+def test_sendfile_counts_on_a_file_that_was_just_written(fs):
+    (fs.mount().path / "a.log").write_bytes(LARGE)
+    reader = os.open(fs.path / "a.log", os.O_RDONLY)
+    sent = os.sendfile(fs.open(fs.base / "copy", "wb").fileno(), reader, None, 1 << 24)
+    os.close(reader)
+    assert (sent, fs.state("a.log")) == (len(LARGE), "COMPLETED")
+
+
 def test_cp_completes_a_sparse_file(fs):
     with open(fs.source / "a", "wb") as file:
         file.seek(1 << 20)

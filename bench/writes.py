@@ -94,12 +94,15 @@ def route_with_rsyslog(sample: Path, target: Path) -> float:
             input(type="imptcp" path="{home}/socket")
             template(name="place" type="string" string="{target}/%$!time:1:13%/%$!host%/a")
             template(name="bare" type="string" string="%rawmsg%\\n")
-            global(maxMessageSize="64k" internalmsg.severity="error" parser.escapeControlCharactersOnReceive="off")
+            global(maxMessageSize="64k" parser.escapeControlCharactersOnReceive="off")
             action(type="mmjsonparse" cookie="" useRawMsg="on")
             action(type="omfile" dynaFile="place" template="bare" dynaFileCacheSize="100"
                    ioBufferSize="64k")"""
         )
-        with server(program, "-n", "-f", home / "conf", "-i", home / "pid", "-M", modules):
+        quietly = ["sh", "-c", 'exec "$@" 2> /dev/null', "-"]
+        with server(
+            *quietly, program, "-n", "-f", home / "conf", "-i", home / "pid", "-M", modules
+        ):
             with socket.socket(socket.AF_UNIX) as connection, open(sample, "rb") as file:
                 wait_for(lambda: connection.connect_ex(str(home / "socket")) == 0)
                 started = time.perf_counter()

@@ -1,10 +1,12 @@
 """Routing by what a record says."""
 
+import json
 import os
+import random
 from collections import Counter
 
 import pytest
-from harness import BY_FIELD, NOON, TEMPLATE, append, json_lines, real_log, run
+from harness import BY_FIELD, HOURLY, NOON, TEMPLATE, append, json_lines, real_log, run
 
 BY_KEY = {TEMPLATE: "out/${record:value('/k')}"}
 ERRORS = "errors/2026-03-12/f_*"
@@ -184,3 +186,19 @@ def test_status_for_people_and_for_prometheus(fs):
     metrics = run("settlefs", "status", "--prometheus", fs.path).stdout.splitlines()
     label = f'{{mount="{fs.base}/odd\\"name"}}'
     assert {f"settlefs_records_total{label} 2", f"settlefs_open_files{label} 1"} <= set(metrics)
+
+
+@pytest.mark.parametrize("prefix", ["f", "${YYYY()}${MM()}${DD()}${hh()}${mm()}"])
+def test_records_that_jump_between_windows_and_values_each_find_their_place(fs, prefix):
+    generator, expected, lines = random.Random(1), {}, []
+    for _ in range(3000):
+        hour, minute = generator.randrange(9, 12), generator.choice(["00", "59"])
+        a, b = ("x" * generator.choice([1, 2, 3, 200]) for _ in range(2))
+        lines.append(json.dumps({"t": f"2026-03-12T{hour:02}:{minute}Z", "a": a, "b": b}) + "\n")
+        name = "f" if prefix == "f" else f"20260312{hour:02}{minute}"
+        key = f"out/2026-03-12-{hour:02}/{a}/{b}/{name}_*"
+        expected[key] = expected.get(key, b"") + lines[-1].encode()
+    config = {**BY_FIELD, "sink.files.prefix": prefix, "sink.late.record.action": "accept"}
+    config[TEMPLATE] = HOURLY + "/${record:value('/a')}/${record:value('/b')}"
+    (fs.mount(config, NOON).sink / "f").write_text("".join(lines))
+    assert dict(fs.output()) == expected

@@ -29,6 +29,16 @@ static void load_template(struct builder *builder, struct template *template, en
         builder->field_keys[known] = key;
 }
 
+static uint32_t fields_used(const struct template *template)
+{
+    uint32_t fields = 0;
+    for (size_t i = 0; i < template->parts.count; i++)
+        if (template->parts.items[i].kind == PART_FIELD &&
+            template->parts.items[i].index < MAX_FIELDS)
+            fields |= 1U << template->parts.items[i].index;
+    return fields;
+}
+
 static void load_templates(struct builder *builder)
 {
     struct profile *profile = builder->profile;
@@ -43,10 +53,11 @@ static void load_templates(struct builder *builder)
         COMPLAIN(
             builder, KEY_ERROR_TEMPLATE,
             "a broken record may have no fields or attributes; use time and file variables only");
-    profile->places_by_field = template_uses(&profile->directory, PART_FIELD) ||
-                               template_uses(&profile->late_directory, PART_FIELD) ||
-                               template_uses(&profile->prefix, PART_FIELD) ||
-                               template_uses(&profile->suffix, PART_FIELD);
+    profile->place_fields = fields_used(&profile->directory) |
+                            fields_used(&profile->late_directory) | fields_used(&profile->prefix) |
+                            fields_used(&profile->suffix);
+    profile->names_use_time =
+        template_uses(&profile->prefix, PART_TIME) || template_uses(&profile->suffix, PART_TIME);
     const char *start = template_start(&profile->directory);
     profile->may_name_file =
         template_is_fixed(&profile->directory) && *start && !text_ends_with(start, "/");

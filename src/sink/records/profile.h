@@ -12,7 +12,8 @@ struct profile {
     char *name; /* NULL for the top level */
     struct template directory, late_directory, error_directory, prefix, suffix, time_basis;
     struct template_inputs inputs;
-    bool places_by_field;
+    uint32_t place_fields; /* a bit for each field that a directory or a name uses */
+    bool names_use_time;
     bool may_name_file; /* the directory template has no variable and no final slash */
     char *time_format;
     zone_t zone;

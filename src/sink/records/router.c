@@ -1,16 +1,32 @@
 #include "sink/records/router.h"
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "base/timestamp.h"
 #include "sink/records/attributes.h"
 
-enum { LONGEST_TIME = 100 };
+enum { LONGEST_TIME = 100, KNOWN_PLACES = 256, LONGEST_KEY = 256 };
+
+struct known_place {
+    struct buffer key, place;
+};
+
+static void forget_places(struct router *router)
+{
+    for (size_t i = 0; router->known_places && i < KNOWN_PLACES; i++) {
+        buffer_free(&router->known_places[i].key);
+        buffer_free(&router->known_places[i].place);
+    }
+    free(router->known_places);
+    router->known_places = NULL;
+    router->placed_period = NEVER;
+}
 
 static void forget_results(struct router *router)
 {
     memset(router->windows, 0, sizeof router->windows);
-    router->placed_second = NEVER;
+    forget_places(router);
     router->time_text.size = 0;
     for (size_t i = 0; i < router->profile->inputs.attributes.count; i++) {
         const char *name = router->profile->inputs.attributes.items[i];
@@ -45,6 +61,8 @@ void router_free(struct router *router)
     buffer_free(&router->packed_attributes);
     buffer_free(&router->route.place);
     buffer_free(&router->time_text);
+    buffer_free(&router->place_key);
+    forget_places(router);
     free(router->file);
 }
 
@@ -58,16 +76,22 @@ const char *place_suffix(const char *place)
     return place_prefix(place_prefix(place));
 }
 
-static int64_t deadline_of(struct router *router, const struct template *template,
-                           enum outcome outcome, int64_t time)
+static int64_t window_end(struct router *router, const struct template *template, int64_t time)
 {
     const struct profile *profile = router->profile;
-    struct window *window = &router->windows[outcome];
-    if (template->finest == UNIT_NONE)
-        return time + profile->late_limit;
+    struct window *window =
+        &router->windows[template == &profile->directory        ? OUTCOME_OK
+                         : template == &profile->late_directory ? OUTCOME_LATE
+                                                                : OUTCOME_ERROR];
     if (time < window->from || time >= window->end)
         *window = (struct window){time, template_window_end(template, profile->zone, time)};
-    return window->end - 1 + profile->late_limit;
+    return window->end;
+}
+
+static int64_t deadline_of(struct router *router, const struct template *template, int64_t time)
+{
+    return (template->finest == UNIT_NONE ? time : window_end(router, template, time) - 1) +
+           router->profile->late_limit;
 }
 
 static bool needs_record(const struct template *template)
@@ -89,39 +113,80 @@ static void add_names(const struct router *router, const struct template_values 
     buffer_add_byte(place, '\0');
 }
 
-/* False if the directory's name is too long. */
-static bool place(struct router *router, const struct template *template, enum outcome outcome,
-                  int64_t time)
+static bool render_place(struct router *router, const struct template *template, int64_t time)
 {
-    const struct profile *profile = router->profile;
     struct route *route = &router->route;
-    int64_t second = floor_div(time, SECOND);
-    route->windowed = template->finest != UNIT_NONE;
-    route->diverted = template != &profile->directory;
-    if (second == router->placed_second && outcome == route->outcome && !profile->places_by_field)
-        return true;
+    bool broken = route->outcome == OUTCOME_ERROR;
     const struct template_values values = {
-        .time = calendar_split(time + zone_offset(profile->zone, time)),
+        .time = calendar_split(time + zone_offset(router->profile->zone, time)),
         .fields = router->fields.values,
         .attributes = router->attributes,
         .file = router->file,
         .instance = router->identity.instance,
         .hostname = router->identity.hostname,
     };
-    route->outcome = outcome;
-    route->moved = true;
-    route->place.size = 0;
-    router->placed_second = NEVER;
-    bool fits = template_render(template, &values, &route->place);
-    if (!fits && outcome != OUTCOME_ERROR)
-        return false;
-    if (!fits) {
+    if (!template_render(template, &values, &route->place)) {
+        if (!broken)
+            return false;
         route->place.size = 0;
         buffer_add_text(&route->place, "errors");
     }
     buffer_add_byte(&route->place, '\0');
-    add_names(router, &values, outcome == OUTCOME_ERROR, &route->place);
-    router->placed_second = second;
+    add_names(router, &values, broken, &route->place);
+    return true;
+}
+
+/* Where the place for this period and these fields is remembered; NULL if it is not worth it. */
+static struct known_place *find_known_place(struct router *router, int64_t period)
+{
+    struct buffer *key = &router->place_key;
+    uint32_t fields = router->route.outcome == OUTCOME_ERROR ? 0 : router->profile->place_fields;
+    if (!fields)
+        return NULL;
+    key->size = 0;
+    buffer_add(key, (int64_t[]){period, router->route.outcome}, 2 * sizeof(int64_t));
+    for (; fields; fields &= fields - 1) {
+        struct slice value = router->fields.values[__builtin_ctz(fields)];
+        if (key->size + value.size > LONGEST_KEY)
+            return NULL;
+        buffer_add_byte(key, (char)value.size);
+        buffer_add(key, value.data, value.size);
+    }
+    if (!router->known_places)
+        router->known_places = xcalloc(KNOWN_PLACES, sizeof *router->known_places);
+    return &router->known_places[hash_bytes(key->data, key->size) % KNOWN_PLACES];
+}
+
+/* False if the directory's name is too long. */
+static bool place(struct router *router, const struct template *template, enum outcome outcome,
+                  int64_t time)
+{
+    const struct profile *profile = router->profile;
+    struct route *route = &router->route;
+    route->windowed = template->finest != UNIT_NONE;
+    route->diverted = template != &profile->directory;
+    /* A number for the stretch of time in which the time variables stay the same. */
+    int64_t period = profile->names_use_time ? floor_div(time, SECOND)
+                     : route->windowed       ? window_end(router, template, time)
+                                             : 0;
+    if (period == router->placed_period && outcome == route->outcome && !profile->place_fields)
+        return true;
+
+    route->outcome = outcome;
+    route->moved = true;
+    route->place.size = 0;
+    router->placed_period = NEVER;
+    struct known_place *known = find_known_place(router, period);
+    if (known && slice_equals(buffer_slice(&known->key), buffer_slice(&router->place_key))) {
+        buffer_add(&route->place, known->place.data, known->place.size);
+    } else if (!render_place(router, template, time)) {
+        return false;
+    } else if (known) {
+        known->key.size = known->place.size = 0;
+        buffer_add(&known->key, router->place_key.data, router->place_key.size);
+        buffer_add(&known->place, route->place.data, route->place.size);
+    }
+    router->placed_period = period;
     return true;
 }
 
@@ -131,8 +196,7 @@ void router_set_aside(struct router *router, const char *cause, int64_t now)
     if (cause != route->cause.message)
         error_format(&route->cause, "%s", cause);
     place(router, &router->profile->error_directory, OUTCOME_ERROR, now);
-    route->closes = route->deadline =
-        deadline_of(router, &router->profile->error_directory, OUTCOME_ERROR, now);
+    route->closes = route->deadline = deadline_of(router, &router->profile->error_directory, now);
 }
 
 static int parse_time(struct router *router, struct slice text, int64_t now, struct error *cause)
@@ -191,12 +255,12 @@ static int route_by_time(struct router *router, int64_t now)
     int64_t time = 0;
     if (record_time(router, now, &time, &route->cause) < 0)
         return -EINVAL;
-    route->closes = route->deadline = deadline_of(router, &profile->directory, OUTCOME_OK, time);
+    route->closes = route->deadline = deadline_of(router, &profile->directory, time);
     bool late = route->deadline < now;
     bool divert = late && profile->late_action == LATE_DIVERT;
     if (late)
-        route->closes = divert ? deadline_of(router, &profile->late_directory, OUTCOME_LATE, now)
-                               : now + profile->late_limit;
+        route->closes =
+            divert ? deadline_of(router, &profile->late_directory, now) : now + profile->late_limit;
     if (!place(router, divert ? &profile->late_directory : &profile->directory,
                late ? OUTCOME_LATE : OUTCOME_OK, divert ? now : time))
         return FAIL(&route->cause, -ENAMETOOLONG, "a value makes its directory's name too long");

@@ -37,8 +37,10 @@ struct router {
     struct slice attributes[MAX_FIELDS];
     struct route route; /* of the last record */
     /* What was worked out last, since the next record is mostly the same. */
-    struct window windows[3]; /* by outcome */
-    int64_t placed_second;
+    struct window windows[3]; /* by the outcome that a template is for */
+    int64_t placed_period;
+    struct buffer place_key;
+    struct known_place *known_places; /* by a hash of their keys; only if fields decide */
     struct buffer time_text;
     int64_t time, time_read_at;
 };

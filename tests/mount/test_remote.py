@@ -1,8 +1,13 @@
 """Delivery through rclone: to local disk, and with the services to HDFS and Azurite."""
 
+import base64
+import contextlib
+import http.client
 import json
 import random
+import socket
 import subprocess
+import sys
 import uuid
 from collections import Counter
 from pathlib import Path
@@ -225,3 +230,17 @@ def test_a_missing_or_old_rclone_is_named_before_mounting(fs, programs, script, 
         fs.put("../rclone", f"#!/bin/sh\n{script}\n".encode()).chmod(0o755)
     words = fs.command_line({"sink.destination": "rclone:store:x"})
     assert cause in run(*words, env={"PATH": f"{programs}:{fs.base}"}, status=2).stderr
+
+
+def test_its_rclone_answers_no_one_else(fs):
+    Remote(fs, LocalStore(fs)).mount(FLAT).shell("echo x > sink/f; settlefs flush .")
+    tasks = Path(f"/proc/{fs.daemon.pid}/task")
+    (child,) = [pid for path in tasks.glob("*/children") for pid in path.read_text().split()]
+    own = {path.readlink().name for path in Path(f"/proc/{child}/fd").iterdir()}
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+    ((host, port),) = [r[1].split(":") for r in rows if r[3] == "0A" and f"socket:[{r[9]}]" in own]
+    assert socket.inet_ntoa(int(host, 16).to_bytes(4, sys.byteorder)) == "127.0.0.1"
+    for headers in ({}, {"Authorization": "Basic " + base64.b64encode(b"settlefs:").decode()}):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", int(port, 16))) as client:
+            client.request("POST", "/rc/noop", headers=headers)
+            assert client.getresponse().status == 401

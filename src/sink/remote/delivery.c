@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "sink/remote/destination.h"
 #include "sink/remote/upload.h"
 
 #define RCLONE_IDLE_LIFE MINUTE
@@ -16,6 +17,7 @@
 
 struct destination {
     struct named name;
+    char *remote; /* as rclone spells it; NULL until its first transfer */
     _Atomic int rename_support;
     unsigned failures; /* in a row; while there are any, one file at a time tries its luck */
     int64_t retry_at;
@@ -144,6 +146,7 @@ static int deliver(struct delivery *delivery, struct rclone *rclone, struct item
 {
     const struct delivery_options *options = &delivery->options;
     const struct upload upload = {rclone,
+                                  item->destination->remote,
                                   options->database,
                                   options->spool,
                                   &item->row,
@@ -229,7 +232,12 @@ static void *run_worker(void *argument)
     GUARD(&delivery->lock);
     for (struct item *item; (item = take_item(delivery));) {
         struct error error;
-        int result = need_rclone(delivery, &error);
+        struct destination *destination = item->destination;
+        int result = destination->remote
+                         ? 0
+                         : destination_remote(destination->name.name, &destination->remote, &error);
+        if (result == 0)
+            result = need_rclone(delivery, &error);
         struct rclone *rclone = delivery->rclone;
         mutex_unlock(&delivery->lock);
         if (result == 0)
@@ -271,6 +279,7 @@ void delivery_free(struct delivery *delivery)
         free_item(item);
     HASH_EACH (struct destination, destination, &delivery->destinations) {
         free(destination->name.name);
+        free(destination->remote);
         free(destination);
     }
     hash_free(&delivery->destinations);

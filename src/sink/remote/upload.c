@@ -6,7 +6,6 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "base/timestamp.h"
-#include "sink/remote/destination.h"
 
 struct transfer {
     const struct upload *upload;
@@ -166,11 +165,8 @@ static int send_file(const struct transfer *transfer, const char *name, const ch
 int upload_run(const struct upload *upload, char **path, struct error *error)
 {
     const struct output_row *row = upload->row;
-    AUTO_FREE char *remote = NULL;
-    int result = destination_remote(row->destination, &remote, error);
-    const struct transfer transfer = {upload, remote, error};
-    if (result == 0)
-        result = find_rename_support(&transfer);
+    const struct transfer transfer = {upload, upload->remote, error};
+    int result = find_rename_support(&transfer);
     if (result < 0)
         return result;
     bool fell_back = row->claimed_name && text_equals(row->claimed_name, row->other_name);

@@ -11,6 +11,7 @@ enum rename_support { RENAME_UNKNOWN, RENAME_REAL, RENAME_NEEDLESS };
 
 struct upload {
     struct rclone *rclone;
+    const char *remote; /* the destination, as rclone spells it */
     struct database *database;
     const char *spool;
     struct output_row *row;

@@ -15,6 +15,16 @@ from harness import BUILD, PROJECT, Mount, run  # noqa: E402
 CLONE_NEWNS = 0x20000
 
 
+def pytest_collection_modifyitems(items):
+    """Workers take runs of neighbouring tests, so the slow sweeps are spread over the first half."""
+    slow = [
+        item for item in items if "_at_each_call_of_" in item.name and "remote" not in item.nodeid
+    ]
+    items[:] = [item for item in items if item not in slow]
+    for number, item in enumerate(slow):
+        items.insert(number * len(items) // (2 * len(slow)), item)
+
+
 def scratch_directory():
     """On a disk, and open to the other users that tests run as."""
     path = Path(tempfile.mkdtemp(prefix="settlefs-test-", dir="/var/tmp"))

@@ -202,8 +202,10 @@ static void handle_event(struct watched_tree *tree, const struct inotify_event *
 {
     struct directory *directory = directory_of_watch(tree, event->wd);
     tree->rescan |= (event->mask & IN_Q_OVERFLOW) != 0;
-    if (directory && (event->mask & IN_IGNORED))
+    if (directory && (event->mask & IN_IGNORED)) {
         drop_directory(tree, directory);
+        return;
+    }
     if (!directory || event->len == 0)
         return;
     directory->happened |=

@@ -113,6 +113,6 @@ mount_tests() {
     local build=$project/build/$1
     shift
     # They mostly wait, so more run at once than there are processors.
-    (cd tests/mount && SETTLEFS_BUILD=$build SETTLEFS_LOGS=${SETTLEFS_LOGS:-$project/../shared/logs} \
+    (cd tests/mount && SETTLEFS_BUILD=$build \
         "$python" -m pytest -q --tb=short -n "$(($(nproc) + 2))" --maxprocesses 12 "$@")
 }

@@ -119,8 +119,9 @@ static void set_up_store(struct store *store, const struct sink_options *options
     /* Most descriptors are left for the mirror's open files. */
     store->descriptor_budget =
         getrlimit(RLIMIT_NOFILE, &limit) < 0 ? 64 : MIN(limit.rlim_cur / 3, MOST_DESCRIPTORS);
-    store->delivery = delivery_new((struct delivery_options){
-        store->database, store->spool, options->listener.published, options->listener.context});
+    store->delivery = delivery_new(
+        (struct delivery_options){store->database, store->spool, &store->spooled,
+                                  options->listener.published, options->listener.context});
     places_init(&store->places, options->paths);
     mutex_init(&store->descriptors_lock);
 }

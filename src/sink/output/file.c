@@ -203,13 +203,15 @@ int output_file_reserve(struct store *store, struct output_file *file, int64_t s
     int64_t growth = size - file->spooled;
     if (!file->row.destination)
         return 0;
-    if (growth > 0 && store->spool_limit > 0 &&
-        store->spooled + delivery_queued_bytes(store->delivery) + growth > store->spool_limit) {
-        log_limited(&store->failures, "the spool has reached sink.spool.max.size, so writers get "
-                                      "ENOSPC until more is delivered");
-        return -ENOSPC;
-    }
-    store->spooled += growth;
+    int64_t used = store->spooled;
+    do {
+        if (growth > 0 && store->spool_limit > 0 && used + growth > store->spool_limit) {
+            log_limited(&store->failures,
+                        "the spool has reached sink.spool.max.size, so writers get "
+                        "ENOSPC until more is delivered");
+            return -ENOSPC;
+        }
+    } while (!atomic_compare_exchange_weak(&store->spooled, &used, used + growth));
     file->spooled = size;
     return 0;
 }

@@ -125,7 +125,9 @@ static int hand_over(struct store *store, struct output_file *file, const char *
     output_file_close(store, file);
     replace_string(&file->row.temporary, temporary);
     file->row.stage = STAGE_QUEUED;
-    output_file_reserve(store, file, 0);
+    /* In one step, so that no writer finds room that is not there. */
+    store->spooled += status.stat.st_size - file->spooled;
+    file->spooled = 0;
     delivery_add(store->delivery, &file->row, &status.stat, false);
     return 0;
 }

@@ -136,6 +136,7 @@ static void requeue(struct store *store, struct output_row *row)
     AUTO_FREE char *path = path_join(store->spool, row->temporary);
     if (lstat(path, &status) < 0)
         status = (struct stat){0}; /* delivery looks again, and reports it */
+    store->spooled += status.st_size;
     delivery_add(store->delivery, row, &status, true);
 }
 

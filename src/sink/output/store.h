@@ -28,7 +28,7 @@ struct store {
     struct delivery *delivery;
     struct publication_listener listener;
     _Atomic int64_t last_id;
-    _Atomic int64_t spooled; /* bytes of remote files that are not queued yet */
+    _Atomic int64_t spooled; /* bytes of remote files, open or queued */
     _Atomic int64_t spool_limit;
     _Atomic int64_t published, lost;
     struct log_limit failures;

@@ -38,7 +38,6 @@ struct item {
 
 struct delivery {
     struct delivery_options options;
-    _Atomic int64_t queued_bytes;
     struct log_limit failures;
     pthread_mutex_t lock;
     pthread_cond_t work, progressed;
@@ -50,7 +49,7 @@ struct delivery {
     bool starting_rclone, stopping;
     int64_t idle_since;
     uint64_t tickets;
-    int64_t delivered, failed, last_error_at;
+    int64_t queued_bytes, delivered, failed, last_error_at;
     char *last_error;
 };
 
@@ -222,6 +221,7 @@ static void note_result(struct delivery *delivery, struct item *item, const char
     destination->retry_at = 0;
     delivery->delivered++;
     delivery->queued_bytes -= item->size;
+    *delivery->options.spooled -= item->size;
     list_remove(&delivery->queue, &item->in_queue);
     free_item(item);
 }
@@ -323,11 +323,6 @@ void delivery_add(struct delivery *delivery, struct output_row *row, const struc
         ARRAY_PUSH(&delivery->workers, worker);
     }
     condition_signal(&delivery->work);
-}
-
-int64_t delivery_queued_bytes(const struct delivery *delivery)
-{
-    return delivery->queued_bytes;
 }
 
 uint64_t delivery_hurry(struct delivery *delivery)

@@ -12,6 +12,7 @@ struct delivery;
 struct delivery_options {
     struct database *database;
     const char *spool;
+    _Atomic int64_t *spooled; /* each delivered file's size is taken off this */
     void (*published)(const char *path, int64_t size, void *context);
     void *context;
 };
@@ -24,7 +25,6 @@ void delivery_set_transfers(struct delivery *delivery, size_t transfers);
 /* Takes over a row that is saved as queued. `resumed` says that it is from an earlier mount. */
 void delivery_add(struct delivery *delivery, struct output_row *row, const struct stat *status,
                   bool resumed);
-int64_t delivery_queued_bytes(const struct delivery *delivery);
 
 /* Ends every back-off, and returns a ticket for all that is queued now. */
 uint64_t delivery_hurry(struct delivery *delivery);

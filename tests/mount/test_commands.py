@@ -161,3 +161,24 @@ def test_lines_that_end_in_cr_alone_are_named_as_the_cause(kind, text):
     options = f"sink.data.format={kind},sink.time.basis=${{record:value('/t')}}"
     (row,) = json_lines(run("settlefs", "route", "--json", "-o", options, input=text).stdout)
     assert row["outcome"] == "error" and "CR alone" in row["reason"]
+
+
+@pytest.mark.parametrize(
+    "period, date_format, advice",
+    [
+        ("HOURLY", "yyyy-MM-dd-HH", []),
+        ("DAILY", "yyyy-MM-dd-HH", []),
+        ("WEEKLY", "yyyy-MM-dd", []),
+        ("WEEKLY", "YYYY-ww", []),
+        ("MONTHLY", "yyyy-MM", []),
+        ("DAILY", "YYYY-ww", ["WEEKLY"]),
+        ("WEEKLY", "yyyy-MM", ["MONTHLY"]),
+    ],
+)
+def test_a_warning_only_for_a_period_shorter_than_the_date_names(fs, period, date_format, advice):
+    schedule = {
+        "completion.schedule.period": period,
+        "completion.schedule.date.format": date_format,
+    }
+    warnings = run("settlefs", "check", fs.configure({STRATEGY: "scheduled", **schedule})).stderr
+    assert [line.split()[-1] for line in warnings.splitlines()] == advice

@@ -44,7 +44,7 @@ static int check_format(const struct schedule *schedule, const struct settlefs_s
     if (date_has(&fields, DATE_WEEK_YEAR) && !date_has(&fields, DATE_WEEK))
         settings->warn(settings, FORMAT_KEY,
                        "YYYY is the year of a week, and is read as yyyy here");
-    if (named > schedule->period)
+    if (named > DAILY && named > schedule->period)
         settings->warn(
             settings, FORMAT_KEY,
             named == WEEKLY

@@ -25,9 +25,14 @@ bool caller_is_in_group(fuse_req_t request, gid_t group)
     return fuse_req_ctx(request)->gid == group;
 }
 
+static char *process_path(pid_t pid, const char *name)
+{
+    return xasprintf("/proc/%d/task/%d/%s", pid, pid, name);
+}
+
 static bool read_process_file(pid_t pid, const char *name, struct buffer *text)
 {
-    AUTO_FREE char *path = xasprintf("/proc/%d/task/%d/%s", pid, pid, name);
+    AUTO_FREE char *path = process_path(pid, name);
     return pid > 0 && read_file(path, 1024 * 1024UL, text) == 0;
 }
 
@@ -81,7 +86,7 @@ static bool find_system_call(pid_t pid, struct system_call *call)
 static bool find_position(pid_t pid, int fd, uint64_t pointer, int64_t *position)
 {
     if (pointer) {
-        AUTO_FREE char *path = xasprintf("/proc/%d/task/%d/mem", pid, pid);
+        AUTO_FREE char *path = process_path(pid, "mem");
         AUTO_CLOSE int memory = open(path, O_RDONLY | O_CLOEXEC);
         return memory >= 0 &&
                pread_all(memory, position, sizeof *position, (int64_t)pointer) == sizeof *position;

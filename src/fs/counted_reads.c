@@ -26,12 +26,13 @@ bool admit_cache_read(fuse_req_t request, struct handle *handle, off_t offset, s
     struct source_file file;
     int64_t start = 0;
     int64_t end = 0;
-    if (offset == 0 || offset != reads->next)
-        reads->spliced_from = caller_is_splicing(request, &start, &end) ? start : -1;
     int64_t from = reads->spliced_from;
+    bool new_run = offset == 0 || offset != reads->next;
+    if (new_run)
+        reads->spliced_from = from = caller_is_splicing(request, &start, &end) ? start : -1;
     reads->next = offset + (int64_t)size;
     if (from < 0 || prepare_read(handle, &file) < 0 || reads->next < file.status.stat.st_size ||
-        !caller_is_splicing(request, &start, &end))
+        (!new_run && !caller_is_splicing(request, &start, &end)))
         return true;
 
     /* What comes a second time is no read-ahead, and refusing it would fail the program. */

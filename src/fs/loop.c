@@ -22,8 +22,8 @@ struct worker {
     struct loop *loop;
     pthread_t thread;
     char *request, *scratch;
-    int pipe[2];
-    int pipe_room;            /* 0 while it has none */
+    int pipe[2]; /* negative until it is needed */
+    int pipe_room;
     struct list_link closing; /* while it serves a close */
     uint64_t turn;            /* of the request it serves */
     bool is_closing;
@@ -57,7 +57,7 @@ static void add_worker(struct loop *loop)
     if (loop->stopping || loop->workers.count >= (size_t)loop->fs->options.max_threads)
         return;
     struct worker *worker = NEW(struct worker);
-    worker->loop = loop;
+    *worker = (struct worker){.loop = loop, .pipe = {-1, -1}};
     if (thread_try_start(&worker->thread, "fuse", run_worker, worker) < 0) {
         free(worker);
         return;
@@ -196,8 +196,8 @@ char *loop_scratch(void)
 
 static void close_pipe(struct worker *worker)
 {
-    for (size_t end = 0; end < 2 && worker->pipe_room > 0; end++)
-        close_fd(&worker->pipe[end]);
+    close_fd(&worker->pipe[0]);
+    close_fd(&worker->pipe[1]);
     worker->pipe_room = 0;
 }
 
@@ -206,13 +206,17 @@ const int *loop_pipe(size_t size)
     struct worker *worker = current_worker;
     int needed = (int)size + getpagesize(); /* the bytes may start inside a page */
     int left = 0;
-    if (worker->pipe_room > 0 && (ioctl(worker->pipe[0], FIONREAD, &left) < 0 || left > 0))
+    if (worker->pipe[0] >= 0 && (ioctl(worker->pipe[0], FIONREAD, &left) < 0 || left > 0))
         close_pipe(worker);
-    if (worker->pipe_room == 0 && pipe2(worker->pipe, O_CLOEXEC) < 0)
+    if (worker->pipe[0] < 0 && pipe2(worker->pipe, O_CLOEXEC) < 0)
         return NULL;
-    int room = worker->pipe_room < needed ? fcntl(worker->pipe[0], F_SETPIPE_SZ, needed) : 0;
-    worker->pipe_room = MAX(MAX(worker->pipe_room, 1), room);
-    return worker->pipe_room >= needed ? worker->pipe : NULL;
+    if (worker->pipe_room >= needed)
+        return worker->pipe;
+    int room = fcntl(worker->pipe[0], F_SETPIPE_SZ, needed);
+    if (room < 0)
+        return NULL;
+    worker->pipe_room = room;
+    return worker->pipe;
 }
 
 static bool serve_one(struct worker *worker)

@@ -15,7 +15,7 @@
 /* The words of the handshake's request and reply that hold the flags. */
 enum { FLAGS_WORD = 3, REQUEST_MORE_FLAGS_WORD = 4, REPLY_MORE_FLAGS_WORD = 8 };
 
-/* So that a close never queues behind read-ahead, and is seen before what its process does next. */
+/* So that a close never queues behind others, and is seen before what its process does next. */
 enum { MOST_BACKGROUND_REQUESTS = 4096 };
 
 /* A larger file in the view is read past the page cache. Filling a second cache beside the source's

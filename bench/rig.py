@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 TIMEOUT = 900
+BLOCK = 65536
 PEERS = {
     "bindfs": ["bindfs", "-f", "--no-allow-other"],
     "bindfs --multithreaded": ["bindfs", "-f", "--no-allow-other", "--multithreaded"],

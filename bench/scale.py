@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from report import compare, limit, measure
-from rig import Rig, files_in, find, require, run, scratch, timed
+from rig import BLOCK, Rig, files_in, find, require, run, scratch, timed
 
 BY_KEY = {"sink.directory.template": "${record:value('/k')}"}
-BLOCK = 65536
 
 
 def keyed_sample(rig: Rig, path: Path, keys: int) -> Path:

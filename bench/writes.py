@@ -8,13 +8,12 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from report import BEST_PEER, compare, measure, spread
-from rig import PEERS, Rig, files_in, find, require, run, scratch, server, timed, wait_for
+from rig import BLOCK, PEERS, Rig, files_in, find, require, run, scratch, server, timed, wait_for
 
 PIPES = {
     "cronolog": "cronolog %Y-%m-%d-%H/app.log",
     "rotatelogs": "rotatelogs app.%Y-%m-%d-%H 3600",
 }
-BLOCK = 65536
 
 
 def checksum(paths: list[Path]) -> str:

@@ -26,6 +26,7 @@ UUID = "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
 NOON = "2026-03-12T12:00:00Z"
 STRATEGY = "fs.completion.strategy.class"
 TEMPLATE = "sink.directory.template"
+FLAT = {TEMPLATE: "out/"}
 HOURLY = "out/${YYYY()}-${MM()}-${DD()}-${hh()}"
 BY_FIELD = {"sink.time.basis": "${record:value('/t')}"}
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
@@ -76,6 +77,10 @@ def as_user(user, groups=()):
     return ["setpriv", f"--reuid={entry.pw_uid}", f"--regid={entry.pw_gid}", extra]
 
 
+def environment(settings):
+    return {**os.environ, **{key: str(value) for key, value in (settings or {}).items()}}
+
+
 def run(*words, status=0, user=None, groups=(), env=None, **options):
     """Runs a program to its end. A `status` of None accepts any."""
     result = subprocess.run(
@@ -83,7 +88,7 @@ def run(*words, status=0, user=None, groups=(), env=None, **options):
         capture_output=True,
         encoding="utf-8",
         errors="surrogateescape",
-        env={**os.environ, **{key: str(value) for key, value in (env or {}).items()}},
+        env=environment(env),
         timeout=options.pop("timeout", MOUNT_TIMEOUT),
         **options,
     )
@@ -110,6 +115,12 @@ def anonymous(files):
 def append(path, data):
     with open(path, "ab", buffering=0) as file:
         assert file.write(data) == len(data)
+
+
+def write_in_pieces(path, data, size):
+    with open(path, "wb", buffering=0) as file:
+        for start in range(0, len(data), size):
+            file.write(data[start : start + size])
 
 
 def is_mounted(path):
@@ -215,7 +226,7 @@ class Mount:
         """Starts a program that ends with the test, if not before."""
         child = subprocess.Popen(
             [*(as_user(user) or ["setpriv"]), "--pdeathsig=KILL", *map(str, words)],
-            env={**os.environ, **{key: str(value) for key, value in (env or {}).items()}},
+            env=environment(env),
             **options,
         )
         self.children.append(child)
@@ -275,6 +286,12 @@ class Mount:
 
     def wait_for_records(self, count):
         wait_for(lambda: self.status()["records"] >= count)
+
+    def follow_events(self):
+        follower = self.spawn("settlefs", "events", self.path, stdout=subprocess.PIPE)
+        self.opened.append(follower.stdout)
+        wait_for(lambda: self.status()["followers"] == 1)
+        return follower
 
     def flush(self):
         run("settlefs", "flush", self.path)

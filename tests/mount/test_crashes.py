@@ -10,9 +10,7 @@ import sqlite3
 import threading
 
 import pytest
-from harness import LONG, NOON, TEMPLATE, append, need_program, tree, wait_for
-
-FLAT = {TEMPLATE: "out/"}
+from harness import FLAT, LONG, NOON, TEMPLATE, append, need_program, tree, wait_for
 
 
 def contents(files):

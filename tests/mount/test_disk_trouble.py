@@ -5,9 +5,7 @@ import os
 import shutil
 
 import pytest
-from harness import NOON, TEMPLATE, append, fails_with, need_root, run
-
-FLAT = {TEMPLATE: "out/"}
+from harness import FLAT, NOON, append, fails_with, need_root, run
 
 
 def fill(directory):

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,13 +10,6 @@ from harness import NOON, STRATEGY, append, json_lines, run, wait_for
 
 SCHEDULED = {STRATEGY: "scheduled"}
 MIDNIGHT = "2026-03-13T00:01:00+00:00"
-
-
-def follow(fs):
-    follower = fs.spawn("settlefs", "events", fs.path, stdout=subprocess.PIPE)
-    fs.opened.append(follower.stdout)
-    wait_for(lambda: fs.status()["followers"] == 1)
-    return follower
 
 
 def next_event(follower):
@@ -71,7 +63,7 @@ def test_events_come_from_reads_timers_the_source_and_the_sink(fs):
     fs.put("done-2020-01-01.log")
     fs.put("today-2026-03-12.log")
     fs.put("read.txt")
-    follower = follow(fs.mount({"rules": [{"match": "*.log", **SCHEDULED}]}, NOON))
+    follower = fs.mount({"rules": [{"match": "*.log", **SCHEDULED}]}, NOON).follow_events()
     fs.read("read.txt")
     assert next_event(follower) == ("completed", "read.txt")
     fs.put("../staged/deep/a-2020-01-01.log").parents[1].rename(fs.source / "new")
@@ -92,7 +84,7 @@ def test_events_come_from_reads_timers_the_source_and_the_sink(fs):
 @pytest.mark.parametrize("strategy", ["closed", "marker", "superseded"])
 def test_events_follow_what_happens_around_a_file(fs, strategy):
     writer = fs.open(fs.put("a", modified=1))
-    follower = follow(fs.mount({STRATEGY: strategy}))
+    follower = fs.mount({STRATEGY: strategy}).follow_events()
     writer.close() if strategy == "closed" else fs.put("a.done")
     assert next_event(follower) == ("completed", "a")
 
@@ -102,7 +94,7 @@ def test_an_overflow_of_inotify_is_followed_by_a_rescan(fs):
     if limit > 200000:
         pytest.skip("this machine's inotify queue is too long to fill quickly")
     noise = [fs.open(fs.put(name)) for name in ("x", "y")]
-    follower = follow(fs.mount(SCHEDULED))
+    follower = fs.mount(SCHEDULED).follow_events()
     fs.daemon.send_signal(signal.SIGSTOP)
     os.waitid(os.P_PID, fs.daemon.pid, os.WSTOPPED)
     for number in range(limit + 1):
@@ -113,7 +105,7 @@ def test_an_overflow_of_inotify_is_followed_by_a_rescan(fs):
 
 
 def test_without_watches_it_rescans(fs, faults):
-    follower = follow(fs.mount(SCHEDULED, env=faults(FAULT_NO_WATCHES=1)))
+    follower = fs.mount(SCHEDULED, env=faults(FAULT_NO_WATCHES=1)).follow_events()
     fs.put("a-2020-01-01.log")
     assert next_event(follower) == ("completed", "a-2020-01-01.log")
     assert "max_user_watches" in fs.log
@@ -122,7 +114,7 @@ def test_without_watches_it_rescans(fs, faults):
 @pytest.mark.concurrent
 def test_a_stuck_reader_and_a_hung_command_stall_nothing(fs):
     hung = {"match": "out/", STRATEGY: "published", "on.completed": ["sh", "-c", "sleep 999"]}
-    follower = follow(fs.mount({"sink.max.records": 1, "rules": [hung]}))
+    follower = fs.mount({"sink.max.records": 1, "rules": [hung]}).follow_events()
     follower.send_signal(signal.SIGSTOP)
     append(fs.sink / ("long" * 45), b"x\n" * 800)
     fs.flush()

@@ -8,10 +8,9 @@ import socket
 from pathlib import Path
 
 import pytest
-from harness import NOON, TEMPLATE, need_program, wait_for
+from harness import FLAT, NOON, need_program, wait_for
 from servers import Nginx, await_port, free_ports
 
-FLAT = {TEMPLATE: "out/"}
 TEXT = b"".join(b"line %d \xff\r\n" % n for n in range(40000)) + b"no line end"
 BINARY = b"\0" + random.Random(1).randbytes(3 << 20)
 

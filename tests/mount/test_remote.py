@@ -6,7 +6,6 @@ import http.client
 import json
 import random
 import socket
-import subprocess
 import sys
 import uuid
 from collections import Counter
@@ -15,8 +14,8 @@ from pathlib import Path
 import pytest
 from harness import (
     EXAMPLES,
+    FLAT,
     NOON,
-    TEMPLATE,
     anonymous,
     append,
     fails_with,
@@ -29,7 +28,6 @@ from servers import Azurite, Hdfs, LocalStore
 
 SERVICES = pytest.mark.services
 STORES = [LocalStore, pytest.param(Hdfs, marks=SERVICES), pytest.param(Azurite, marks=SERVICES)]
-FLAT = {TEMPLATE: "out/"}
 LARGE = b"\0" + random.Random(1).randbytes(12 << 20)
 
 
@@ -67,6 +65,11 @@ def uploads(fs):
 
 def spool(fs):
     return tree(fs.state_folder / "settlefs-spool")
+
+
+def children_of_daemon(fs):
+    tasks = Path(f"/proc/{fs.daemon.pid}/task")
+    return [pid for path in tasks.glob("*/children") for pid in path.read_text().split()]
 
 
 def example(name):
@@ -118,9 +121,7 @@ def test_events_name_the_remote_path_and_the_marker_comes_last(fs, remote):
     remote.mount(
         {"sink.max.records": 1, "sink.success.marker": "_SUCCESS", "sink.compression": "gzip"}
     )
-    follower = fs.spawn("settlefs", "events", fs.path, stdout=subprocess.PIPE)
-    fs.opened.append(follower.stdout)
-    wait_for(lambda: fs.status()["followers"] == 1)
+    follower = fs.follow_events()
     fs.shell("seq 20 >> sink/f; settlefs clock . 2026-03-12T14:00:00Z")
     paths = [json.loads(follower.stdout.readline())["path"] for _ in range(21)]
     assert paths[-1] == f"{remote.destination}/out/2026-03-12-12/_SUCCESS"
@@ -139,11 +140,9 @@ def start_a_slow_transfer(fs, remote):
     (remote.mount(FLAT, RCLONE_BWLIMIT="3M", RCLONE_BUFFER_SIZE=0).sink / "a.bin").write_bytes(
         LARGE
     )
-    tasks = Path(f"/proc/{fs.daemon.pid}/task")
 
     def is_under_way():
-        children = " ".join(path.read_text() for path in tasks.glob("*/children")).split()
-        reads = [Path(f"/proc/{pid}/io").read_text().split()[1] for pid in children]
+        reads = [Path(f"/proc/{pid}/io").read_text().split()[1] for pid in children_of_daemon(fs)]
         return any(int(count) > 2 << 20 for count in reads)
 
     wait_for(is_under_way)
@@ -234,8 +233,7 @@ def test_a_missing_or_old_rclone_is_named_before_mounting(fs, programs, script, 
 
 def test_its_rclone_answers_no_one_else(fs):
     Remote(fs, LocalStore(fs)).mount(FLAT).shell("echo x > sink/f; settlefs flush .")
-    tasks = Path(f"/proc/{fs.daemon.pid}/task")
-    (child,) = [pid for path in tasks.glob("*/children") for pid in path.read_text().split()]
+    (child,) = children_of_daemon(fs)
     own = {path.readlink().name for path in Path(f"/proc/{child}/fd").iterdir()}
     rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
     ((host, port),) = [r[1].split(":") for r in rows if r[3] == "0A" and f"socket:[{r[9]}]" in own]

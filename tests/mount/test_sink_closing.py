@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import (
     EXAMPLES,
+    FLAT,
     NOON,
     TEMPLATE,
     UUID,
@@ -19,9 +20,8 @@ from harness import (
     run,
     tree,
     wait_for,
+    write_in_pieces,
 )
-
-FLAT = {TEMPLATE: "out/"}
 
 
 def replay(fs, example, steps):
@@ -92,17 +92,11 @@ def test_a_group_of_commands_gives_one_file(fs):
     assert fs.output() == [("out/f_*", b"a\nb\n")]
 
 
-def write_in_pieces(fs, data, size=777):
-    with open(fs.sink / "in.log", "wb", buffering=0) as file:
-        for start in range(0, len(data), size):
-            file.write(data[start : start + size])
-
-
 @pytest.mark.parametrize("log", ["made up", "HDFS.log"])
 def test_max_records(fs, log):
     made_up = b"".join(b"%d %s\r\n" % (n, b"x" * (n % 97)) for n in range(2000))
     data = made_up if log == "made up" else real_log(log).read_bytes()
-    write_in_pieces(fs.mount({"sink.max.records": 300}, NOON), data)
+    write_in_pieces(fs.mount({"sink.max.records": 300}, NOON).sink / "in.log", data, 777)
     files = fs.files().values()
     assert [len(content.splitlines()) for content in files] == [300] * 6 + [200]
     assert b"".join(files) == data
@@ -111,7 +105,7 @@ def test_max_records(fs, log):
 def test_max_size_never_splits_a_record(fs):
     large = b"x" * 30 + b"\n"
     fs.mount({"sink.max.file.size": "10B"}, NOON)
-    write_in_pieces(fs, b"1234\n1234\n123\n123456\n" + large + b"1\n", 3)
+    write_in_pieces(fs.sink / "in.log", b"1234\n1234\n123\n123456\n" + large + b"1\n", 3)
     assert list(fs.files().values()) == [b"1234\n1234\n", b"123\n", b"123456\n", large, b"1\n"]
 
 

@@ -8,9 +8,8 @@ import subprocess
 import zipfile
 
 import pytest
-from harness import NOON, TEMPLATE, append, fails_with, run
+from harness import FLAT, NOON, append, fails_with, run
 
-FLAT = {TEMPLATE: "out/"}
 WHOLE = {**FLAT, "sink.data.format": "whole_file"}
 BINARY = b"\0" + random.Random(1).randbytes(300000)
 

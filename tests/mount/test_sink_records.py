@@ -6,16 +6,24 @@ import random
 from collections import Counter
 
 import pytest
-from harness import BY_FIELD, HOURLY, NOON, TEMPLATE, append, json_lines, real_log, run
+from harness import (
+    BY_FIELD,
+    HOURLY,
+    NOON,
+    TEMPLATE,
+    append,
+    json_lines,
+    real_log,
+    run,
+    write_in_pieces,
+)
 
 BY_KEY = {TEMPLATE: "out/${record:value('/k')}"}
 ERRORS = "errors/2026-03-12/f_*"
 
 
 def routed(fs, config, data, piece=1 << 20):
-    with open(fs.mount(config, NOON).sink / "f", "wb", buffering=0) as file:
-        for start in range(0, len(data), piece):
-            file.write(data[start : start + piece])
+    write_in_pieces(fs.mount(config, NOON).sink / "f", data, piece)
     return fs.output()
 
 

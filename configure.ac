@@ -17,7 +17,7 @@ PKG_INSTALLDIR
 
 AC_DEFINE([FUSE_USE_VERSION], [312], [The version of libfuse's interface that the source uses.])
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.14])
-PKG_CHECK_MODULES([LIBRARY], [libpcre2-8 jansson >= 2.11 sqlite3 >= 3.20 zlib libzstd >= 1.4])
+PKG_CHECK_MODULES([LIBRARY], [libpcre2-8 jansson >= 2.11 sqlite3 >= 3.20 zlib libzstd >= 1.4 libcap])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 PKG_CHECK_EXISTS([fuse3 >= 3.17], [passthrough=yes], [passthrough="no (needs libfuse 3.17)"])

@@ -39,7 +39,7 @@ install_packages() {
 
 install_build_packages() {
     install_packages build-essential autoconf automake pkg-config fuse3 libfuse3-dev libpcre2-dev \
-        libjansson-dev libsqlite3-dev zlib1g-dev libzstd-dev libcmocka-dev attr tzdata
+        libjansson-dev libsqlite3-dev zlib1g-dev libzstd-dev libcap-dev libcmocka-dev attr tzdata
 }
 
 # nginx and rsyslog are unpacked rather than installed, so that no service starts on this machine.
@@ -96,7 +96,8 @@ build_with_passthrough() {
 install_test_packages() {
     install_build_packages
     install_packages python3-pytest python3-pytest-xdist python3-pytest-timeout python3-jsonschema \
-        acl bash-completion e2fsprogs fio logrotate rclone rsync strace systemd zstd
+        acl bash-completion btrfs-progs e2fsprogs fio logrotate rclone rsync strace systemd \
+        xfsprogs zstd
     unpack_servers
 }
 

@@ -243,6 +243,18 @@ class Mount:
         run("mount", "-t", "tmpfs", "-o", f"size={size},mode=755", "tmpfs", path)
         self.extra_mounts.append(path)
 
+    def mount_disk(self, path, kind="ext4", megabytes=64, mkfs=()):
+        """A new file system on a loop device. Returns its image."""
+        need_root()
+        image = self.base / f"disk{len(self.extra_mounts)}.img"
+        with open(image, "wb") as file:
+            file.truncate(max(megabytes, {"xfs": 300, "btrfs": 128}.get(kind, 0)) << 20)
+        run(need_program(f"mkfs.{kind}"), "-q", *mkfs, image)
+        path.mkdir(exist_ok=True)
+        run("mount", "-o", "loop", image, path)
+        self.extra_mounts.append(path)
+        return image
+
     def shell(self, script, **options):
         return run("bash", "-euo", "pipefail", "-c", script, cwd=self.path, **options)
 

@@ -28,3 +28,5 @@ int file_rows_load(struct database *database,
                    void (*take)(const struct file_row *row, void *context), void *context);
 int file_row_save(struct database *database, const struct file_row *row);
 int file_row_delete(struct database *database, struct file_id id);
+
+#define FILE_ROWS_FORMAT_2 ""

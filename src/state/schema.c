@@ -1,6 +1,9 @@
 #include "state/schema.h"
 
 #include "base/memory.h"
+#include "state/file_rows.h"
+#include "state/shipment_rows.h"
+#include "state/sink_rows.h"
 
 /* The columns are explained beside the structs that hold them, in this folder's headers. */
 /* clang-format off */
@@ -27,6 +30,8 @@ const char *const schema_steps[] = {
 
     "CREATE TABLE sink_directories (path BLOB PRIMARY KEY, uid INTEGER, gid INTEGER,"
     " mode INTEGER, attributes BLOB) WITHOUT ROWID;",
+
+    FILE_ROWS_FORMAT_2 SHIPMENT_ROWS_FORMAT_2 SINK_ROWS_FORMAT_2,
 };
 /* clang-format on */
 

@@ -88,3 +88,5 @@ int directory_row_delete(struct database *database, const char *path);
 int directory_rows_load(struct database *database,
                         void (*take)(const struct directory_row *row, void *context),
                         void *context);
+
+#define SINK_ROWS_FORMAT_2 ""

@@ -1,0 +1,1 @@
+#include "state/shipment_rows.h"

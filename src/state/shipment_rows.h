@@ -1,0 +1,3 @@
+#pragma once
+
+#define SHIPMENT_ROWS_FORMAT_2 ""

@@ -76,8 +76,8 @@ static int start(struct daemon *daemon, const struct setup *setup, int64_t rehea
     result = control_new(daemon->state->directory, daemon_handle_request, daemon, &daemon->control);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot make the control socket in %s", daemon->state_path);
-    return filesystem_mount(daemon->filesystem, daemon->clock, daemon->completion, daemon->sink,
-                            error);
+    return filesystem_mount(daemon->filesystem, daemon->state->database, daemon->clock,
+                            daemon->completion, daemon->sink, error);
 }
 
 static const char *zone_of(const struct setup *setup)

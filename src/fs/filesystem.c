@@ -96,10 +96,11 @@ int filesystem_check_device(struct error *error)
     return 0;
 }
 
-int filesystem_mount(struct filesystem *fs, struct clock *clock, struct completion *completion,
-                     struct sink *sink, struct error *error)
+int filesystem_mount(struct filesystem *fs, struct database *database, struct clock *clock,
+                     struct completion *completion, struct sink *sink, struct error *error)
 {
     const char *mountpoint = fs->options.paths.mountpoint;
+    fs->database = database;
     fs->clock = clock;
     fs->completion = completion;
     fs->sink = sink;

@@ -27,8 +27,8 @@ int filesystem_new(const struct filesystem_options *options, struct filesystem *
 /* Names what would keep anyone from mounting on this machine. */
 int filesystem_check_device(struct error *error);
 /* Returns once requests are being served. */
-int filesystem_mount(struct filesystem *fs, struct clock *clock, struct completion *completion,
-                     struct sink *sink, struct error *error);
+int filesystem_mount(struct filesystem *fs, struct database *database, struct clock *clock,
+                     struct completion *completion, struct sink *sink, struct error *error);
 /* Stops serving and unmounts. True if it had been unmounted from outside. */
 bool filesystem_unmount(struct filesystem *fs);
 void filesystem_free(struct filesystem *fs);

@@ -28,6 +28,7 @@ struct filesystem {
     struct filesystem_options options;
     uint64_t source_device;
     unsigned max_read;
+    struct database *database;
     struct clock *clock;
     struct completion *completion;
     struct sink *sink;
@@ -54,6 +55,8 @@ struct handle {
     struct node *node;     /* NULL in the sink */
     int fd;                /* in the sink, only once it has been used for flock */
     uint64_t file;         /* the same for all handles whose locks meet */
+    uid_t uid;             /* who opened it */
+    gid_t gid;
     bool writes, in_view;
     bool counts_reads;
     struct cache_reads cache_reads;

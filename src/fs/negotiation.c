@@ -1,10 +1,11 @@
 #include "fs/negotiation.h"
 
 #include <sys/ioctl.h>
+#include <sys/statvfs.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "fs/credentials.h"
+#include "base/credentials.h"
 
 /* From the kernel's protocol, which is newer than some headers. */
 #define PROTOCOL_STATX 52
@@ -104,11 +105,14 @@ static int register_backing(void *context)
 {
     const struct backing_request *wanted = context;
     struct filesystem *fs = wanted->fs;
-    /* The kernel writes with the credentials of this moment, for whoever opens the file later. */
-    if (!fs->features.passthrough || credentials_keep_setid(false) < 0)
+    /* The kernel writes with the credentials of this moment, for whoever opens the file later or
+     * inherits a descriptor. So they are never root's. */
+    const unsigned nobody = 65534;
+    if (!fs->features.passthrough || credentials_write_as(nobody, nobody) < 0)
         return 0;
     int id = checked_fd(
         ioctl(fuse_session_fd(fs->session), BACKING_OPEN, &(struct backing_map){.fd = wanted->fd}));
+    credentials_resume();
     if (id == -EPERM || id == -ELOOP || id == -EOPNOTSUPP)
         fs->features.passthrough = false; /* no CAP_SYS_ADMIN, or a source such as overlayfs */
     return MAX(id, 0);
@@ -166,13 +170,21 @@ void features_negotiate(void *filesystem, struct fuse_conn_info *connection)
     connection->max_background = MOST_BACKGROUND_REQUESTS;
 }
 
+/* Root's reserved blocks are out of passthrough's reach. */
+static bool may_need_reserve(const struct handle *handle)
+{
+    struct statvfs disk;
+    return handle->writes && handle->uid == 0 && fstatvfs(handle->fd, &disk) == 0 &&
+           disk.f_bavail < disk.f_bfree - disk.f_bavail;
+}
+
 void features_choose_io(fuse_req_t request, const struct handle *handle, int64_t size,
                         struct fuse_file_info *info)
 {
     const struct filesystem *fs = filesystem_of(request);
     /* With passthrough as well, reads still come here, and only mmap goes to the source. */
     if (use_passthrough(request, handle, info)) {
-        info->direct_io = handle->counts_reads;
+        info->direct_io = handle->counts_reads || may_need_reserve(handle);
         info->keep_cache = false;
     } else if (handle->in_view) {
         info->direct_io = size > LARGEST_CACHED && fs->features.maps_direct_files;

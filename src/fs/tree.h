@@ -1,7 +1,19 @@
 /* The operations on the mirror and on the view, which is the mirror with a filter and no way in. */
 #pragma once
 
+#include "base/credentials.h"
 #include "fs/nodes.h"
+
+/* Each lasts until credentials_resume. */
+static inline int spend_as_caller(fuse_req_t request)
+{
+    return credentials_spend_as(fuse_req_ctx(request)->uid, fuse_req_ctx(request)->gid);
+}
+
+static inline int write_as_caller(fuse_req_t request)
+{
+    return credentials_write_as(fuse_req_ctx(request)->uid, fuse_req_ctx(request)->gid);
+}
 
 /* A directory that is being read. */
 struct listing {

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "fs/counted_reads.h"
-#include "fs/credentials.h"
 #include "fs/loop.h"
 #include "fs/sink_operations.h"
 
@@ -70,13 +69,16 @@ void tree_read(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offs
 static ssize_t write_bytes(fuse_req_t request, const struct fuse_file_info *info, const char *bytes,
                            size_t size, off_t offset)
 {
-    int result = credentials_write_as(request);
+    const struct handle *handle = handle_of(info);
+    /* The pages of a mapping are written back in no one's name. */
+    int result =
+        info->writepage ? credentials_write_as(handle->uid, handle->gid) : write_as_caller(request);
     if (result < 0)
         return result;
     /* At the source's own end, which others may have moved since the kernel last looked. */
     int flags = (info->flags & O_APPEND) && !info->writepage ? RWF_APPEND : 0;
-    ssize_t written =
-        pwritev2(handle_of(info)->fd, &(struct iovec){(void *)bytes, size}, 1, offset, flags);
+    ssize_t written = pwritev2(handle->fd, &(struct iovec){(void *)bytes, size}, 1, offset, flags);
+    credentials_resume();
     return written < 0 ? last_error() : written;
 }
 
@@ -96,10 +98,11 @@ void tree_fsync(fuse_req_t request, fuse_ino_t id UNUSED, int data_only,
 void tree_fallocate(fuse_req_t request, fuse_ino_t id UNUSED, int mode, off_t offset, off_t length,
                     struct fuse_file_info *info)
 {
-    int result = credentials_write_as(request);
-    reply_result(request, result < 0
-                              ? result
-                              : checked(fallocate(handle_of(info)->fd, mode, offset, length)));
+    int result = write_as_caller(request);
+    if (result == 0)
+        result = checked(fallocate(handle_of(info)->fd, mode, offset, length));
+    credentials_resume();
+    reply_result(request, result);
 }
 
 void tree_lseek(fuse_req_t request, fuse_ino_t id UNUSED, off_t offset, int whence,
@@ -124,11 +127,13 @@ static ssize_t copy_within_source(fuse_req_t request, int from, off_t from_offse
                                   off_t to_offset, size_t size)
 {
     const size_t largest_reply = 1U << 30;
-    int result = credentials_write_as(request);
-    ssize_t copied = result < 0 ? 0
-                                : copy_file_range(from, &from_offset, to, &to_offset,
-                                                  MIN(size, largest_reply), 0);
-    return copied < 0 ? last_error() : result < 0 ? result : copied;
+    int result = write_as_caller(request);
+    if (result < 0)
+        return result;
+    ssize_t copied =
+        copy_file_range(from, &from_offset, to, &to_offset, MIN(size, largest_reply), 0);
+    credentials_resume();
+    return copied < 0 ? last_error() : copied;
 }
 
 void tree_copy_file_range(fuse_req_t request, fuse_ino_t from_id, off_t from_offset,

@@ -5,8 +5,6 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "fs/credentials.h"
-
 void tree_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     struct filesystem *fs = filesystem_of(request);
@@ -50,12 +48,23 @@ static int set_size(fuse_req_t request, struct source_file *file, off_t size,
                     const struct fuse_file_info *info)
 {
     bool shrinks = size < file->status.stat.st_size;
-    int result = credentials_write_as(request);
+    int result = write_as_caller(request);
     if (result == 0)
         result = checked(info && handle_of(info)->writes ? ftruncate(handle_of(info)->fd, size)
                                                          : truncate(fd_path(file->fd).text, size));
+    credentials_resume();
     if (result == 0 && shrinks)
         note_truncation(filesystem_of(request), file);
+    return result;
+}
+
+/* The file's blocks move to the new group's quota. */
+static int set_owner(fuse_req_t request, const struct source_file *file, uid_t uid, gid_t gid)
+{
+    int result = spend_as_caller(request);
+    if (result == 0)
+        result = checked(fchownat(file->fd, "", uid, gid, AT_EMPTY_PATH));
+    credentials_resume();
     return result;
 }
 
@@ -67,9 +76,9 @@ static int change(fuse_req_t request, struct source_file *file, const struct sta
     gid_t gid = changes & FUSE_SET_ATTR_GID ? wanted->st_gid : (gid_t)-1;
     struct timespec times[2];
     requested_times(wanted, changes, times);
-    int result = credentials_keep_setid(true);
-    if (result == 0 && (changes & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)))
-        result = checked(fchownat(file->fd, "", uid, gid, AT_EMPTY_PATH));
+    int result = 0;
+    if (changes & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID))
+        result = set_owner(request, file, uid, gid);
     if (result == 0 && (changes & FUSE_SET_ATTR_MODE))
         result = S_ISLNK(file->status.stat.st_mode) ? -EOPNOTSUPP
                                                     : checked(chmod(path.text, wanted->st_mode));

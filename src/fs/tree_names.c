@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "fs/credentials.h"
 
 int locate_for_creating(struct filesystem *fs, struct node *parent, const char *name,
                         struct located *directory)
@@ -36,12 +35,12 @@ static void make(fuse_req_t request, fuse_ino_t parent_id, const char *name, mod
     int fd = directory.file.fd;
     if (result == 0) {
         mode = creation_mode(request, fd, mode);
-        result = credentials_begin_creating(request);
+        result = spend_as_caller(request);
         if (result == 0)
             result = checked(target          ? symlinkat(target, fd, name)
                              : S_ISDIR(mode) ? mkdirat(fd, name, mode)
                                              : mknodat(fd, name, mode, device));
-        credentials_end_creating();
+        credentials_resume();
     }
     reply_entry(request, result < 0 ? result : lookup_child(fs, parent, &directory, name, &entry),
                 &entry);
@@ -77,8 +76,11 @@ void tree_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent_id, const ch
     if (result == 0 && node->in_view && !view_shows(fs, &existing.file, 0, &lasting))
         result = -ENOENT;
     if (result == 0)
+        result = spend_as_caller(request);
+    if (result == 0)
         result = checked(linkat(AT_FDCWD, fd_path(existing.file.fd).text, directory.file.fd, name,
                                 AT_SYMLINK_FOLLOW));
+    credentials_resume();
     if (result == 0)
         result = lookup_child(fs, parent, &directory, name, &entry);
     if (result == 0)

@@ -3,7 +3,6 @@
 
 #include <unistd.h>
 
-#include "fs/credentials.h"
 #include "fs/locks.h"
 #include "fs/loop.h"
 #include "fs/negotiation.h"
@@ -46,6 +45,8 @@ static struct handle *add_handle(fuse_req_t request, struct node *node,
     *handle = (struct handle){.node = node,
                               .fd = fd,
                               .file = node->link.hash,
+                              .uid = fuse_req_ctx(request)->uid,
+                              .gid = fuse_req_ctx(request)->gid,
                               .writes = (info->flags & O_ACCMODE) != O_RDONLY,
                               .in_view = node->in_view};
     handle->counts_reads =
@@ -74,10 +75,11 @@ static int open_in_view(struct filesystem *fs, struct node *node, const struct l
 
 static int open_located(fuse_req_t request, struct located *located, int flags)
 {
-    int result = flags & O_TRUNC ? credentials_write_as(request) : 0;
+    int result = flags & O_TRUNC ? write_as_caller(request) : 0;
     int fd = result < 0 ? result : reopen(located->file.fd, source_flags(flags));
     if (fd == -EPERM && (flags & O_APPEND)) /* chattr +a */
         fd = reopen(located->file.fd, source_flags(flags) | O_APPEND);
+    credentials_resume();
     if (fd >= 0 && (flags & O_TRUNC))
         note_truncation(filesystem_of(request), &located->file);
     return fd;
@@ -110,12 +112,12 @@ void tree_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 static int create_file(fuse_req_t request, int directory, const char *name, mode_t mode, int flags)
 {
     mode = creation_mode(request, directory, mode);
-    int result = credentials_begin_creating(request);
+    int result = spend_as_caller(request);
     int fd =
         result < 0
             ? result
             : checked_fd(openat(directory, name, source_flags(flags) | O_CREAT | O_EXCL, mode));
-    credentials_end_creating();
+    credentials_resume();
     return fd == -EEXIST && !(flags & O_EXCL) ? -ESTALE : fd;
 }
 

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "base/timestamp.h"
 #include "fs/caller.h"
-#include "fs/credentials.h"
 #include "fs/loop.h"
 
 #define OVERRIDE_NAME COMPLETION_PREFIX "override"
@@ -169,12 +168,15 @@ static int change(fuse_req_t request, struct node *node, const char *name, const
         return result < 0 ? result : set_override(fs, &located.file, value, size, flags);
     /* An ACL sets the mode, and so clears the set-group-id bit of a file in another's group. */
     const struct stat *status = &located.file.status.stat;
-    result = credentials_keep_setid(!(status->st_mode & S_ISGID) || caller_is_root(request) ||
-                                    caller_is_in_group(request, status->st_gid));
+    bool clears_setgid =
+        (status->st_mode & S_ISGID) && !caller_is_in_group(request, status->st_gid);
     const struct fd_path path = fd_path(located.file.fd);
-    return result < 0 ? result
-                      : checked(value ? setxattr(path.text, name, value, size, flags)
-                                      : removexattr(path.text, name));
+    result = clears_setgid ? write_as_caller(request) : spend_as_caller(request);
+    if (result == 0)
+        result = checked(value ? setxattr(path.text, name, value, size, flags)
+                               : removexattr(path.text, name));
+    credentials_resume();
+    return result;
 }
 
 static void change_and_reply(fuse_req_t request, fuse_ino_t id, const char *name, const char *value,

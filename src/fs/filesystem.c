@@ -9,7 +9,9 @@
 #include "fs/dispatch.h"
 #include "fs/locks.h"
 #include "fs/loop.h"
+#include "fs/mount_flags.h"
 #include "fs/negotiation.h"
+#include "fs/shipments.h"
 #include "fs/sink_operations.h"
 #include "fs/tree.h"
 
@@ -76,7 +78,13 @@ int filesystem_new(const struct filesystem_options *options, struct filesystem *
             fs->max_read =
                 (unsigned)strtoul(fuse_options->items[i] + strlen("max_read="), NULL, 10);
     fuse_set_log_func(log_from_library);
-    fs->session = new_session(fs, fuse_options->items, fuse_options->count);
+    AUTO_STRINGS struct strings all = {0};
+    for (size_t i = 0; i < fuse_options->count; i++)
+        strings_add(&all, fuse_options->items[i]);
+    result = mount_flags_inherit(options->paths.source, &all, &fs->granted_flags);
+    if (result < 0)
+        return FAIL_CODE(error, result, "cannot read %s", options->paths.source_path);
+    fs->session = new_session(fs, all.items, all.count);
     return fs->session ? 0 : name_unknown_option(fs, error);
 }
 
@@ -100,13 +108,18 @@ int filesystem_mount(struct filesystem *fs, struct database *database, struct cl
                      struct completion *completion, struct sink *sink, struct error *error)
 {
     const char *mountpoint = fs->options.paths.mountpoint;
-    fs->database = database;
     fs->clock = clock;
     fs->completion = completion;
     fs->sink = sink;
+    int result = limits_init(&fs->limits);
+    if (result < 0)
+        return FAIL_CODE(error, result, "cannot read the limit on open files");
+    result = shipments_new(database, SHIPMENTS_PER_USER, SHIPMENTS_PER_MOUNT, &fs->shipments);
+    if (result < 0)
+        return FAIL_CODE(error, result, "cannot read the state in %s", fs->options.state_path);
     if (fuse_session_mount(fs->session, mountpoint) < 0)
         return FAIL(error, -EIO, "cannot mount on %s", mountpoint);
-    int result = features_install(fs);
+    result = features_install(fs);
     if (result == 0)
         result = loop_start(fs);
     return result < 0 ? FAIL_CODE(error, result, "cannot serve %s", mountpoint) : 0;
@@ -131,6 +144,8 @@ void filesystem_free(struct filesystem *fs)
     locks_free(fs->locks);
     sink_handles_free(fs);
     nodes_free(fs->nodes, handle_free);
+    shipments_free(fs->shipments);
+    limits_free(&fs->limits);
     free(fs);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/list.h"
 #include "fs/filesystem.h"
+#include "fs/limits.h"
 
 /* Under a second, as promised for changes made directly in the source. */
 #define CACHE_SECONDS 0.9
@@ -28,7 +29,7 @@ struct filesystem {
     struct filesystem_options options;
     uint64_t source_device;
     unsigned max_read;
-    struct database *database;
+    unsigned long granted_flags; /* see mount_flags.h */
     struct clock *clock;
     struct completion *completion;
     struct sink *sink;
@@ -37,6 +38,8 @@ struct filesystem {
     struct loop *loop;
     struct nodes *nodes;
     struct locks *locks;
+    struct shipments *shipments;
+    struct limits limits;
     struct looker lookers[LOOKER_SLOTS];
     pthread_mutex_t sink_handles_lock;
     struct list sink_handles;
@@ -57,6 +60,7 @@ struct handle {
     uint64_t file;         /* the same for all handles whose locks meet */
     uid_t uid;             /* who opened it */
     gid_t gid;
+    struct charge charge; /* for `fd` */
     bool writes, in_view;
     bool counts_reads;
     struct cache_reads cache_reads;

@@ -3,10 +3,12 @@
 #include "base/text.h"
 #include "base/thread.h"
 
+enum { LEAVING_LOCKS = 64 };
+
 struct nodes {
     int source;
     struct node *root, *view_root;
-    pthread_mutex_t lock, renaming;
+    pthread_mutex_t lock, renaming, leaving[LEAVING_LOCKS];
     struct hash table;
 };
 
@@ -64,6 +66,8 @@ struct nodes *nodes_new(int source, const struct file_status *root)
     nodes->source = source;
     mutex_init(&nodes->lock);
     mutex_init(&nodes->renaming);
+    for (size_t i = 0; i < LEAVING_LOCKS; i++)
+        mutex_init(&nodes->leaving[i]);
     nodes->root = add(nodes, NULL, "", root);
     nodes->view_root = add(nodes, NULL, "", root);
     nodes->view_root->in_view = true;
@@ -216,6 +220,11 @@ char *nodes_path(struct nodes *nodes, const struct node *node)
 pthread_mutex_t *nodes_renaming(struct nodes *nodes)
 {
     return &nodes->renaming;
+}
+
+pthread_mutex_t *nodes_leaving(struct nodes *nodes, const struct file_status *status)
+{
+    return &nodes->leaving[inode_hash(status) % LEAVING_LOCKS];
 }
 
 void located_close(struct located *located)

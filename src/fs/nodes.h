@@ -25,8 +25,8 @@ struct node {
     struct node_opens *opens; /* NULL while it is not open */
     uint32_t birth;           /* a hash of its type and birth time */
     /* Hashes of its size and times when the kernel was last told them, and when it was last opened
-     * in the view; and of its content then, or 0. */
-    _Atomic uint32_t reported, cached, shipped;
+     * in the view. */
+    _Atomic uint32_t reported, cached;
     atomic_bool in_view, unlinked;
     char first_name[];
 };
@@ -69,6 +69,9 @@ NEVER_NULL char *nodes_path(struct nodes *nodes, const struct node *node);
 
 /* Held from before a rename in the source until its nodes have moved. */
 pthread_mutex_t *nodes_renaming(struct nodes *nodes);
+/* Held while a file is checked and taken out of the view, and while a writer's handle is added, so
+ * that one of the two comes first. Several files share each. Taken before nodes_renaming. */
+pthread_mutex_t *nodes_leaving(struct nodes *nodes, const struct file_status *status);
 /* ESTALE if its name now leads elsewhere, which makes the kernel look it up again. */
 int nodes_locate(struct nodes *nodes, struct node *node, unsigned flags, struct located *located);
 

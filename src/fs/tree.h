@@ -3,6 +3,7 @@
 
 #include "base/credentials.h"
 #include "fs/nodes.h"
+#include "fs/shipments.h"
 
 /* Each lasts until credentials_resume. */
 static inline int spend_as_caller(fuse_req_t request)
@@ -15,12 +16,20 @@ static inline int write_as_caller(fuse_req_t request)
     return credentials_write_as(fuse_req_ctx(request)->uid, fuse_req_ctx(request)->gid);
 }
 
+/* For the descriptor of a new handle. */
+static inline int charge_caller(fuse_req_t request, struct charge *charge)
+{
+    struct allowance *descriptors = filesystem_of(request)->limits.descriptors;
+    return charge_take(charge, descriptors, fuse_req_ctx(request)->uid) ? 0 : -EMFILE;
+}
+
 /* A directory that is being read. */
 struct listing {
     DIR *stream; /* owns its handle's descriptor */
     off_t position;
     struct dirent *unsent; /* at `position`, and too much for the last reply */
     uint64_t device, number;
+    struct charge charge;
 };
 
 /* tree_lookup.c */
@@ -28,6 +37,9 @@ struct listing {
 /* Whether the view shows a file. `lasting` says that the kernel may cache the answer. */
 bool view_shows(struct filesystem *fs, const struct source_file *file, uint64_t listing,
                 bool *lasting);
+/* The caller's use of a file in the view, which was found by name. */
+int describe_shipment(fuse_req_t request, const struct source_file *file,
+                      struct shipment *shipment);
 /* What the kernel is told of a file, and for how long it may keep that. */
 double describe_node(struct filesystem *fs, struct node *node, const struct source_file *file,
                      bool lasting, struct stat *status);

@@ -48,7 +48,13 @@ void tree_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info
     struct filesystem *fs = filesystem_of(request);
     struct node *node = node_of(fs, id);
     AUTO_LOCATED struct located located = LOCATED_NONE;
-    int result = nodes_locate(fs->nodes, node, LOCATE_FD, &located);
+    AUTO_CHARGE struct charge descriptor = {0};
+    AUTO_CHARGE struct charge buffer = {0};
+    int result = charge_take(&buffer, fs->limits.directories, fuse_req_ctx(request)->uid)
+                     ? charge_caller(request, &descriptor)
+                     : -EMFILE;
+    if (result == 0)
+        result = nodes_locate(fs->nodes, node, LOCATE_FD, &located);
     AUTO_CLOSE int fd = result < 0 ? result : reopen(located.file.fd, O_RDONLY | O_DIRECTORY);
     DIR *stream = fd < 0 ? NULL : fdopendir(fd);
     if (!stream) {
@@ -56,9 +62,13 @@ void tree_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info
         return;
     }
     struct handle *handle = NEW(struct handle);
-    *handle = (struct handle){
-        .node = node, .fd = take_fd(&fd), .file = node->link.hash, .listing = NEW(struct listing)};
-    *handle->listing = (struct listing){.stream = stream, .device = located.file.status.id.device};
+    *handle = (struct handle){.node = node,
+                              .fd = take_fd(&fd),
+                              .file = node->link.hash,
+                              .charge = charge_move(&descriptor),
+                              .listing = NEW(struct listing)};
+    *handle->listing = (struct listing){
+        .stream = stream, .device = located.file.status.id.device, .charge = charge_move(&buffer)};
     nodes_add_handle(fs->nodes, handle);
     info->fh = (uintptr_t)handle;
     if (fuse_reply_open(request, info) < 0)

@@ -2,6 +2,7 @@
 #include "fs/tree.h"
 
 #include "base/text.h"
+#include "fs/mount_flags.h"
 #include "fs/sink_operations.h"
 
 bool view_shows(struct filesystem *fs, const struct source_file *file, uint64_t listing,
@@ -14,6 +15,22 @@ bool view_shows(struct filesystem *fs, const struct source_file *file, uint64_t 
     completion_judge(fs->completion, file, listing, &judgement);
     *lasting = judgement.verdict.lasting && !clock_is_rehearsal(fs->clock);
     return judgement.verdict.state == SETTLEFS_COMPLETED;
+}
+
+int describe_shipment(fuse_req_t request, const struct source_file *file, struct shipment *shipment)
+{
+    struct file_status directory;
+    int result = file_status_at(file->directory, "", &directory);
+    if (result < 0)
+        return result;
+    *shipment =
+        (struct shipment){.path = file->path,
+                          .directory = hash_mix(hash_mix(directory.id.device, directory.id.inode),
+                                                (uint64_t)directory.id.birth_ns),
+                          .uid = fuse_req_ctx(request)->uid,
+                          .version = source_file_version(&file->status),
+                          .now = clock_now(filesystem_of(request)->clock)};
+    return 0;
 }
 
 ino_t shown_inode(const struct filesystem *fs, uint64_t device, uint64_t inode, bool view_directory)
@@ -38,6 +55,7 @@ double describe_node(struct filesystem *fs, struct node *node, const struct sour
     node->reported = status_stamp(status);
     if (directory)
         return CACHE_SECONDS;
+    mount_flags_disarm(fs->granted_flags, file, status);
     /* These change without the kernel seeing it: by another name, by a write, by the sink. */
     if (status->st_nlink > 1 || (status->st_mode & (S_ISUID | S_ISGID)) || is_temporary(file))
         return 0;

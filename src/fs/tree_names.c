@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "fs/removal.h"
 
 int locate_for_creating(struct filesystem *fs, struct node *parent, const char *name,
                         struct located *directory)
@@ -128,21 +129,6 @@ static int find_subject(struct subject *subject, struct filesystem *fs, fuse_ino
     return subject->node ? 0 : -ESTALE;
 }
 
-/* Taking a file out of the view means that it has been shipped. So it must still be finished, and
- * still be what was last read there. */
-static int check_leaving(const struct subject *subject)
-{
-    bool lasting = false;
-    if (!subject->node)
-        return -ENOENT;
-    if (!subject->parent->in_view)
-        return 0;
-    if (!view_shows(subject->fs, &subject->file, 0, &lasting))
-        return -ENOENT;
-    uint32_t shipped = subject->node->shipped;
-    return shipped && shipped != (uint32_t)source_file_version(&subject->file.status) ? -EBUSY : 0;
-}
-
 static void note_gone(const struct subject *subject)
 {
     const struct file_status *status = &subject->file.status;
@@ -152,37 +138,11 @@ static void note_gone(const struct subject *subject)
     nodes_refresh_twins(subject->fs, subject->node);
 }
 
-static void remove_name(fuse_req_t request, fuse_ino_t parent, const char *name, int flags)
-{
-    AUTO_SUBJECT struct subject subject;
-    int result = find_subject(&subject, filesystem_of(request), parent, name);
-    if (result == 0)
-        result = check_leaving(&subject);
-    if (result == 0)
-        result = checked(unlinkat(subject.file.directory, name, flags));
-    if (result == 0)
-        note_gone(&subject);
-    reply_result(request, result);
-}
-
-void tree_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
-{
-    remove_name(request, parent, name, 0);
-}
-
-void tree_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
-{
-    remove_name(request, parent, name, AT_REMOVEDIR);
-}
-
 static int rename_subjects(const struct subject *from, const struct subject *to, unsigned flags)
 {
     struct filesystem *fs = from->fs;
     const char *name = path_name(from->path);
     const char *new_name = path_name(to->path);
-    if (to->parent->in_view || (from->parent->in_view && (S_ISDIR(from->file.status.stat.st_mode) ||
-                                                          (flags & RENAME_EXCHANGE))))
-        return -EROFS;
     /* Two names of one file: rename does nothing, but the kernel, which sees two files, moves its
      * entry all the same. The nodes follow suit, and the old name gets a new one. */
     if (to->node && file_id_equals(from->file.status.id, to->file.status.id) &&
@@ -204,6 +164,79 @@ static int rename_subjects(const struct subject *from, const struct subject *to,
     return 0;
 }
 
+/* Unlinks a file, or renames it if there is a `to`. That says that it has been shipped, so it must
+ * still be finished, still be what the caller opened, and have no writer. */
+static int take_out_of_view(fuse_req_t request, const struct subject *from,
+                            const struct subject *to, unsigned flags)
+{
+    struct filesystem *fs = from->fs;
+    struct shipment shipment;
+    bool lasting = false;
+    if (!view_shows(fs, &from->file, 0, &lasting))
+        return -ENOENT;
+    int result = describe_shipment(request, &from->file, &shipment);
+    if (result < 0)
+        return result;
+    if (!shipments_allow_removal(fs->shipments, &shipment))
+        return -EBUSY;
+    struct lease lease = LEASE_NONE;
+    pthread_mutex_t *leaving = nodes_leaving(fs->nodes, &from->file.status);
+    mutex_lock(leaving);
+    result = nodes_has_writer(fs->nodes, from->node) ? -EBUSY : removal_begin(&from->file, &lease);
+    if (result == 0)
+        result = to ? rename_subjects(from, to, flags) : removal_unlink(&from->file, &lease);
+    mutex_unlock(leaving);
+    /* This frees the file's blocks, which can be slow. */
+    lease_release(&lease);
+    if (result == 0)
+        shipments_note_removal(fs->shipments, &shipment);
+    return result;
+}
+
+static int remove_subject(fuse_req_t request, const struct subject *subject, int flags)
+{
+    if (!subject->node)
+        return -ENOENT;
+    if (subject->parent->in_view && !S_ISDIR(subject->file.status.stat.st_mode))
+        return take_out_of_view(request, subject, NULL, 0);
+    return checked(unlinkat(subject->file.directory, path_name(subject->path), flags));
+}
+
+static void remove_name(fuse_req_t request, fuse_ino_t parent, const char *name, int flags)
+{
+    AUTO_SUBJECT struct subject subject;
+    int result = find_subject(&subject, filesystem_of(request), parent, name);
+    if (result == 0)
+        result = remove_subject(request, &subject, flags);
+    if (result == 0)
+        note_gone(&subject);
+    reply_result(request, result);
+}
+
+void tree_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    remove_name(request, parent, name, 0);
+}
+
+void tree_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    remove_name(request, parent, name, AT_REMOVEDIR);
+}
+
+static int move_subject(fuse_req_t request, const struct subject *from, const struct subject *to,
+                        unsigned flags)
+{
+    if (!from->node)
+        return -ENOENT;
+    if (to->parent->in_view)
+        return -EROFS;
+    if (!from->parent->in_view)
+        return rename_subjects(from, to, flags);
+    if (S_ISDIR(from->file.status.stat.st_mode) || (flags & RENAME_EXCHANGE))
+        return -EROFS;
+    return take_out_of_view(request, from, to, flags);
+}
+
 void tree_rename(fuse_req_t request, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
                  const char *new_name, unsigned flags)
 {
@@ -213,9 +246,7 @@ void tree_rename(fuse_req_t request, fuse_ino_t parent, const char *name, fuse_i
     int result = find_subject(&from, fs, parent, name);
     int target_result = find_subject(&to, fs, new_parent, new_name);
     if (result == 0)
-        result = target_result < 0 ? target_result : check_leaving(&from);
-    if (result == 0)
-        result = rename_subjects(&from, &to, flags);
+        result = target_result < 0 ? target_result : move_subject(request, &from, &to, flags);
     if (result == 0)
         nodes_refresh_twins(fs, from.node);
     if (result == 0 && to.node && (flags & RENAME_EXCHANGE))

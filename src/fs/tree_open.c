@@ -3,9 +3,14 @@
 
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "fs/locks.h"
 #include "fs/loop.h"
+#include "fs/mount_flags.h"
 #include "fs/negotiation.h"
+
+/* The kernel's own flag on an open for execve. */
+enum { OPEN_TO_EXECUTE = 040 };
 
 /* O_APPEND is left to each write, because fcntl can change it and mmap must not obey it. */
 static int source_flags(int flags)
@@ -17,9 +22,11 @@ void handle_free(struct handle *handle)
 {
     if (handle->listing) {
         close_directory(&handle->listing->stream);
+        charge_release(&handle->listing->charge);
         handle->fd = -1;
     }
     close_fd(&handle->fd);
+    charge_release(&handle->charge);
     free(handle->listing);
     free(handle);
 }
@@ -35,10 +42,27 @@ void tree_close_handle(struct filesystem *fs, struct handle *handle)
     handle_free(handle);
 }
 
-/* Takes over `fd`. */
-static struct handle *add_handle(fuse_req_t request, struct node *node,
-                                 const struct source_file *file, int fd,
-                                 struct fuse_file_info *info)
+/* A writer must either be seen by a removal through the view, or find that it has come too late. */
+static int admit(struct filesystem *fs, struct handle *handle, const struct source_file *file)
+{
+    struct stat status;
+    if (!handle->writes || file->directory < 0) {
+        nodes_add_handle(fs->nodes, handle);
+        return 0;
+    }
+    GUARD(nodes_leaving(fs->nodes, &file->status));
+    if (fstat(handle->fd, &status) < 0)
+        return last_error();
+    /* The kernel then looks the name up again. */
+    if (status.st_nlink == 0)
+        return -ESTALE;
+    nodes_add_handle(fs->nodes, handle);
+    return 0;
+}
+
+/* Takes over `fd` and `charge`, and puts the handle into `info`. */
+static int add_handle(fuse_req_t request, struct node *node, const struct source_file *file, int fd,
+                      struct charge *charge, struct fuse_file_info *info)
 {
     struct filesystem *fs = filesystem_of(request);
     struct handle *handle = NEW(struct handle);
@@ -47,29 +71,41 @@ static struct handle *add_handle(fuse_req_t request, struct node *node,
                               .file = node->link.hash,
                               .uid = fuse_req_ctx(request)->uid,
                               .gid = fuse_req_ctx(request)->gid,
+                              .charge = charge_move(charge),
                               .writes = (info->flags & O_ACCMODE) != O_RDONLY,
                               .in_view = node->in_view};
-    handle->counts_reads =
-        !handle->writes && !handle->in_view &&
-        completion_counts_reader(fs->completion, file->path, fuse_req_ctx(request)->uid);
-    nodes_add_handle(fs->nodes, handle);
+    handle->counts_reads = !handle->writes && !handle->in_view &&
+                           completion_counts_reader(fs->completion, file->path, handle->uid);
+    int result = admit(fs, handle, file);
+    if (result < 0) {
+        handle_free(handle);
+        return result;
+    }
     info->fh = (uintptr_t)handle;
     features_choose_io(request, handle, file->status.stat.st_size, info);
-    return handle;
+    return 0;
 }
 
-static int open_in_view(struct filesystem *fs, struct node *node, const struct located *located,
-                        struct fuse_file_info *info)
+static int check_in_view(struct filesystem *fs, const struct located *located, int flags)
 {
-    const struct file_status *status = &located->file.status;
     bool lasting = false;
-    if ((info->flags & O_ACCMODE) != O_RDONLY || (info->flags & O_TRUNC))
+    if ((flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC))
         return -EROFS;
-    if (!view_shows(fs, &located->file, 0, &lasting))
-        return -ENOENT;
-    uint32_t stamp = status_stamp(&status->stat);
+    return view_shows(fs, &located->file, 0, &lasting) ? 0 : -ENOENT;
+}
+
+/* Only once the file is open: an attempt that fails has shipped nothing. */
+static int note_open_in_view(fuse_req_t request, struct node *node, const struct located *located,
+                             struct fuse_file_info *info)
+{
+    struct shipment shipment;
+    uint32_t stamp = status_stamp(&located->file.status.stat);
+    int result = located->by_name ? describe_shipment(request, &located->file, &shipment) : 0;
+    if (result < 0)
+        return result;
+    if (located->by_name)
+        shipments_note_open(filesystem_of(request)->shipments, &shipment);
     info->keep_cache = atomic_exchange(&node->cached, stamp) == stamp;
-    node->shipped = (uint32_t)source_file_version(status);
     return 0;
 }
 
@@ -85,20 +121,40 @@ static int open_located(fuse_req_t request, struct located *located, int flags)
     return fd;
 }
 
+static int open_node(fuse_req_t request, struct node *node, struct located *located,
+                     struct fuse_file_info *info)
+{
+    struct filesystem *fs = filesystem_of(request);
+    AUTO_CHARGE struct charge charge = {0};
+    bool in_view = node->in_view;
+    int result = charge_caller(request, &charge);
+    if (result == 0)
+        result = nodes_locate(fs->nodes, node, LOCATE_FD, located);
+    if (result == 0 && in_view)
+        result = check_in_view(fs, located, info->flags);
+    if (result < 0)
+        return result;
+    if ((info->flags & OPEN_TO_EXECUTE) && mount_flags_forbid_exec(&located->file))
+        return -EACCES;
+    AUTO_CLOSE int fd = open_located(request, located, info->flags);
+    if (fd < 0)
+        return fd;
+    result = in_view ? note_open_in_view(request, node, located, info) : 0;
+    return result < 0 ? result
+                      : add_handle(request, node, &located->file, take_fd(&fd), &charge, info);
+}
+
 void tree_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     struct filesystem *fs = filesystem_of(request);
     struct node *node = node_of(fs, id);
     AUTO_LOCATED struct located located = LOCATED_NONE;
-    int result = nodes_locate(fs->nodes, node, LOCATE_FD, &located);
-    if (result == 0 && node->in_view)
-        result = open_in_view(fs, node, &located, info);
-    int fd = result < 0 ? result : open_located(request, &located, info->flags);
-    if (fd < 0) {
-        reply_result(request, fd);
+    int result = open_node(request, node, &located, info);
+    if (result < 0) {
+        reply_result(request, result);
         return;
     }
-    struct handle *handle = add_handle(request, node, &located.file, fd, info);
+    struct handle *handle = handle_of(info);
     /* cp and cat go by the size that the kernel has cached. */
     if (node->reported != status_stamp(&located.file.status.stat))
         refresh_attributes(fs, id);
@@ -128,7 +184,10 @@ void tree_create(fuse_req_t request, fuse_ino_t parent_id, const char *name, mod
     struct node *parent = node_of(fs, parent_id);
     AUTO_LOCATED struct located directory = LOCATED_NONE;
     struct fuse_entry_param entry = {0};
-    int result = locate_for_creating(fs, parent, name, &directory);
+    AUTO_CHARGE struct charge charge = {0};
+    int result = charge_caller(request, &charge);
+    if (result == 0)
+        result = locate_for_creating(fs, parent, name, &directory);
     AUTO_CLOSE int fd =
         result < 0 ? result : create_file(request, directory.file.fd, name, mode, info->flags);
     AUTO_FREE char *path = fd < 0 ? NULL : path_join(directory.path, name);
@@ -140,11 +199,15 @@ void tree_create(fuse_req_t request, fuse_ino_t parent_id, const char *name, mod
         reply_result(request, result);
         return;
     }
-    struct handle *handle = add_handle(request, node_of(fs, entry.ino), &file, take_fd(&fd), info);
-    if (fuse_reply_create(request, &entry, info) < 0) {
-        tree_close_handle(fs, handle);
-        nodes_forget(fs->nodes, node_of(fs, entry.ino), 1);
-    }
+    struct node *node = node_of(fs, entry.ino);
+    result = add_handle(request, node, &file, take_fd(&fd), &charge, info);
+    if (result < 0)
+        reply_result(request, result);
+    else if (fuse_reply_create(request, &entry, info) < 0)
+        tree_close_handle(fs, handle_of(info));
+    else
+        return;
+    nodes_forget(fs->nodes, node, 1);
 }
 
 void tree_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)

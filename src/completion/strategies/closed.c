@@ -1,11 +1,8 @@
-/* The kernel grants a read lease only on a file that no one has open or mapped for writing. That
- * is exact for every process and namespace, which a search of /proc is not. */
-#include <signal.h>
+/* Complete once no one has it open or mapped for writing. */
 #include <stdatomic.h>
-#include <sys/vfs.h>
 
 #include "base/clock.h"
-#include "base/files.h"
+#include "base/lease.h"
 #include "base/thread.h"
 #include "completion/strategies/builtin.h"
 
@@ -41,31 +38,6 @@ static int await_quiet(struct closed *closed, const struct settlefs_file *file, 
     return timespec_ns(after.st_ctim) == timespec_ns(before.st_ctim) ? 0 : -EBUSY;
 }
 
-/* A lease there says nothing about writers on other machines, or behind the other daemon. */
-static bool has_unseen_writers(int fd)
-{
-    static const uint32_t types[] = {
-        0x6969,     /* NFS */
-        0xff534d42, /* CIFS */
-        0xfe534d42, /* SMB2 */
-        0x00c36400, /* Ceph */
-        0x01021997, /* 9P */
-        0x65735546, /* FUSE, virtiofs */
-        0x0bd00bd0, /* Lustre */
-        0x01161970, /* GFS2 */
-        0x7461636f, /* OCFS2 */
-        0x47504653, /* GPFS */
-        0x6b414653, /* AFS */
-    };
-    struct statfs status;
-    if (fstatfs(fd, &status) < 0)
-        return true;
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        if ((uint32_t)status.f_type == types[i])
-            return true;
-    return false;
-}
-
 static int probe(struct closed *closed, const struct settlefs_file *file)
 {
     AUTO_CLOSE int fd = file->open(file);
@@ -74,10 +46,9 @@ static int probe(struct closed *closed, const struct settlefs_file *file)
     int result = has_unseen_writers(fd) ? -EREMOTE : await_quiet(closed, file, fd);
     if (result < 0)
         return result;
-    /* A broken lease sends a signal, and this one is ignored unless asked for. */
-    if (fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_RDLCK) < 0)
-        return last_error();
-    return checked(fcntl(fd, F_SETLEASE, F_UNLCK));
+    AUTO_LEASE struct lease lease = LEASE_NONE;
+    result = lease_take(&lease, take_fd(&fd));
+    return result == 0 && lease.misses_mappings ? -EXDEV : result;
 }
 
 static void should_complete(void *instance, const struct settlefs_file *file,
@@ -93,6 +64,10 @@ static void should_complete(void *instance, const struct settlefs_file *file,
     else if (result == -EREMOTE)
         verdict_set(verdict, SETTLEFS_INVALID,
                     "Its writers cannot be known on a network or FUSE file system.");
+    else if (result == -EXDEV)
+        verdict_set(
+            verdict, SETTLEFS_INVALID,
+            "Its writers cannot be known on an overlayfs whose upper directory is out of reach.");
     else if (result == -EACCES)
         verdict_set(verdict, SETTLEFS_INVALID, "Only root and its owner can know its writers.");
     else

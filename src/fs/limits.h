@@ -1,0 +1,28 @@
+/* What one user, and all together, may hold through the mirror and the view. */
+#pragma once
+
+#include "base/allowance.h"
+
+enum { SHIPMENTS_PER_USER = 250000, SHIPMENTS_PER_MOUNT = 1000000 };
+
+struct limits {
+    struct allowance *descriptors;  /* open files and directories, and owners of record locks */
+    struct allowance *directories;  /* each has a buffer of 32 KiB */
+    struct allowance *lock_waiters; /* each has a thread */
+};
+
+/* After the limit on open files has been raised. */
+int limits_init(struct limits *limits);
+void limits_free(struct limits *limits);
+
+/* One unit of an allowance. Zeroed, it is none. */
+struct charge {
+    struct allowance *allowance;
+    uid_t uid;
+};
+
+bool charge_take(struct charge *charge, struct allowance *allowance, uid_t uid);
+/* Returns *charge, and leaves none there. */
+struct charge charge_move(struct charge *charge);
+void charge_release(struct charge *charge);
+#define AUTO_CHARGE __attribute__((cleanup(charge_release)))

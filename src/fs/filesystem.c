@@ -111,7 +111,7 @@ int filesystem_mount(struct filesystem *fs, struct database *database, struct cl
     fs->clock = clock;
     fs->completion = completion;
     fs->sink = sink;
-    int result = limits_init(&fs->limits);
+    int result = limits_init(&fs->limits, fs->options.max_threads);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot read the limit on open files");
     result = shipments_new(database, SHIPMENTS_PER_USER, SHIPMENTS_PER_MOUNT, &fs->shipments);

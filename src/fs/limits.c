@@ -6,7 +6,7 @@
 
 enum { MOST_DESCRIPTORS = 65536, MOST_DIRECTORIES = 4096, MOST_LOCK_WAITERS = 1024 };
 
-int limits_init(struct limits *limits)
+int limits_init(struct limits *limits, int max_threads)
 {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
@@ -17,6 +17,8 @@ int limits_init(struct limits *limits)
         .descriptors = allowance_new("open files", descriptors / 2, descriptors),
         .directories = allowance_new("open directories", MOST_DIRECTORIES / 4, MOST_DIRECTORIES),
         .lock_waiters = allowance_new("waits for locks", MOST_LOCK_WAITERS / 4, MOST_LOCK_WAITERS),
+        .lease_waiters =
+            allowance_new("waits for leases", MAX(max_threads / 8, 1), max_threads / 2),
     };
     return 0;
 }
@@ -26,6 +28,7 @@ void limits_free(struct limits *limits)
     allowance_free(limits->descriptors);
     allowance_free(limits->directories);
     allowance_free(limits->lock_waiters);
+    allowance_free(limits->lease_waiters);
 }
 
 bool charge_take(struct charge *charge, struct allowance *allowance, uid_t uid)

@@ -6,13 +6,14 @@
 enum { SHIPMENTS_PER_USER = 250000, SHIPMENTS_PER_MOUNT = 1000000 };
 
 struct limits {
-    struct allowance *descriptors;  /* open files and directories, and owners of record locks */
-    struct allowance *directories;  /* each has a buffer of 32 KiB */
-    struct allowance *lock_waiters; /* each has a thread */
+    struct allowance *descriptors;   /* open files and directories, and owners of record locks */
+    struct allowance *directories;   /* each has a buffer of 32 KiB */
+    struct allowance *lock_waiters;  /* each has a thread */
+    struct allowance *lease_waiters; /* each keeps a thread from serving requests */
 };
 
 /* After the limit on open files has been raised. */
-int limits_init(struct limits *limits);
+int limits_init(struct limits *limits, int max_threads);
 void limits_free(struct limits *limits);
 
 /* One unit of an allowance. Zeroed, it is none. */

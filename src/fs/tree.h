@@ -94,6 +94,8 @@ void tree_removexattr(fuse_req_t request, fuse_ino_t id, const char *name);
 
 /* tree_open.c */
 
+/* Someone's lease can hold an open up for 45 s. EAGAIN if too many of the caller's are waiting. */
+int reopen_for_caller(fuse_req_t request, int file, int flags);
 void tree_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info);
 void tree_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
                  struct fuse_file_info *info);

@@ -48,10 +48,12 @@ static int set_size(fuse_req_t request, struct source_file *file, off_t size,
                     const struct fuse_file_info *info)
 {
     bool shrinks = size < file->status.stat.st_size;
-    int result = write_as_caller(request);
+    bool by_handle = info && handle_of(info)->writes;
+    AUTO_CLOSE int opened = by_handle ? -1 : reopen_for_caller(request, file->fd, O_WRONLY);
+    int fd = by_handle ? handle_of(info)->fd : opened;
+    int result = fd < 0 ? fd : write_as_caller(request);
     if (result == 0)
-        result = checked(info && handle_of(info)->writes ? ftruncate(handle_of(info)->fd, size)
-                                                         : truncate(fd_path(file->fd).text, size));
+        result = checked(ftruncate(fd, size));
     credentials_resume();
     if (result == 0 && shrinks)
         note_truncation(filesystem_of(request), file);

@@ -138,7 +138,8 @@ static void note_gone(const struct subject *subject)
     nodes_refresh_twins(subject->fs, subject->node);
 }
 
-static int rename_subjects(const struct subject *from, const struct subject *to, unsigned flags)
+static int rename_subjects(fuse_req_t request, const struct subject *from, const struct subject *to,
+                           unsigned flags)
 {
     struct filesystem *fs = from->fs;
     const char *name = path_name(from->path);
@@ -154,8 +155,13 @@ static int rename_subjects(const struct subject *from, const struct subject *to,
         return 0;
     }
     GUARD(nodes_renaming(fs->nodes));
-    if (renameat2(from->file.directory, name, to->file.directory, new_name, flags) < 0)
-        return last_error();
+    int result = spend_as_caller(request);
+    if (result == 0)
+        result =
+            checked(renameat2(from->file.directory, name, to->file.directory, new_name, flags));
+    credentials_resume();
+    if (result < 0)
+        return result;
     nodes_move(fs->nodes, from->node, to->parent, new_name);
     if (to->node && (flags & RENAME_EXCHANGE))
         nodes_move(fs->nodes, to->node, from->parent, name);
@@ -184,7 +190,8 @@ static int take_out_of_view(fuse_req_t request, const struct subject *from,
     mutex_lock(leaving);
     result = nodes_has_writer(fs->nodes, from->node) ? -EBUSY : removal_begin(&from->file, &lease);
     if (result == 0)
-        result = to ? rename_subjects(from, to, flags) : removal_unlink(&from->file, &lease);
+        result =
+            to ? rename_subjects(request, from, to, flags) : removal_unlink(&from->file, &lease);
     mutex_unlock(leaving);
     /* This frees the file's blocks, which can be slow. */
     lease_release(&lease);
@@ -231,7 +238,7 @@ static int move_subject(fuse_req_t request, const struct subject *from, const st
     if (to->parent->in_view)
         return -EROFS;
     if (!from->parent->in_view)
-        return rename_subjects(from, to, flags);
+        return rename_subjects(request, from, to, flags);
     if (S_ISDIR(from->file.status.stat.st_mode) || (flags & RENAME_EXCHANGE))
         return -EROFS;
     return take_out_of_view(request, from, to, flags);

@@ -12,6 +12,9 @@
 /* The kernel's own flag on an open for execve. */
 enum { OPEN_TO_EXECUTE = 040 };
 
+/* Ample for the leases that settlefs itself takes. */
+enum { BRIEF_LEASE_MS = 50 };
+
 /* O_APPEND is left to each write, because fcntl can change it and mmap must not obey it. */
 static int source_flags(int flags)
 {
@@ -109,12 +112,30 @@ static int note_open_in_view(fuse_req_t request, struct node *node, const struct
     return 0;
 }
 
+int reopen_for_caller(fuse_req_t request, int file, int flags)
+{
+    int fd = reopen(file, flags | O_NONBLOCK);
+    if (fd != -EAGAIN)
+        return fd;
+    AUTO_CHARGE struct charge waiting = {0};
+    if (charge_take(&waiting, filesystem_of(request)->limits.lease_waiters,
+                    fuse_req_ctx(request)->uid))
+        return reopen(file, flags);
+    for (int64_t until = monotonic_ms() + BRIEF_LEASE_MS;
+         fd == -EAGAIN && monotonic_ms() < until;) {
+        sleep_ms(1);
+        fd = reopen(file, flags | O_NONBLOCK);
+    }
+    return fd;
+}
+
 static int open_located(fuse_req_t request, struct located *located, int flags)
 {
     int result = flags & O_TRUNC ? write_as_caller(request) : 0;
-    int fd = result < 0 ? result : reopen(located->file.fd, source_flags(flags));
+    int fd =
+        result < 0 ? result : reopen_for_caller(request, located->file.fd, source_flags(flags));
     if (fd == -EPERM && (flags & O_APPEND)) /* chattr +a */
-        fd = reopen(located->file.fd, source_flags(flags) | O_APPEND);
+        fd = reopen_for_caller(request, located->file.fd, source_flags(flags) | O_APPEND);
     credentials_resume();
     if (fd >= 0 && (flags & O_TRUNC))
         note_truncation(filesystem_of(request), &located->file);

@@ -143,3 +143,27 @@ def test_a_user_can_have_only_so_many_waiting_for_locks(fs):
     wait_for(lambda: threads() > before)
     held.close()
     assert (other.wait(), waiters.communicate()[0]) == (0, b"")
+
+
+LEASER = """import fcntl, os, signal, sys, threading
+signal.signal(signal.SIGIO, signal.SIG_IGN)
+lease = os.open(sys.argv[1], os.O_RDONLY)
+fcntl.fcntl(lease, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+def wait():
+    try:
+        open(sys.argv[2], "r+").close()
+    except BlockingIOError:
+        os.write(1, b"refused\\n")
+for _ in range(8):
+    threading.Thread(target=wait).start()
+sys.stdin.read(); os.close(lease)"""
+
+
+def test_waiting_for_leases_leaves_threads_for_others(fs):
+    shutil.chown(fs.put("a"), USER)
+    fs.mount(options=["max_threads=8"])
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    leaser = fs.spawn(PYTHON, "-c", LEASER, fs.source / "a", fs.path / "a", user=USER, **pipes)
+    assert [leaser.stdout.readline() for _ in range(7)] == [b"refused\n"] * 7
+    fs.shell("echo x > b")
+    assert (leaser.communicate()[0], leaser.returncode) == (b"", 0)

@@ -56,7 +56,8 @@ struct settlefs_file {
     /* Opens the file for reading, without moving its offset. Returns a descriptor, which the caller
      * closes, or a negative errno. */
     int (*open)(const struct settlefs_file *file);
-    /* Whether a file of this name in the same directory would fall under the same rule. */
+    /* Whether a file of this name in the same directory would fall under the same rule, and pass
+     * its filters on names. */
     bool (*same_rule)(const struct settlefs_file *file, const char *name);
 };
 

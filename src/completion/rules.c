@@ -9,6 +9,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "completion/instance.h"
+#include "completion/listing_filters.h"
 #include "completion/strategies/builtin.h"
 
 struct rules {
@@ -69,6 +70,8 @@ static void add_rule(struct rules *rules, const struct config *config,
     struct rule rule = {.strategy = instance_new(settings_text(settings, KEY_STRATEGY),
                                                  KEY_STRATEGY, config, settings, report)};
     replace_string(&rule.glob, settings_text(settings, KEY_MATCH));
+    rule.judges_output = rule.glob && settings->values[KEY_STRATEGY].text;
+    rule.filters = listing_filters_new(settings, report);
     load_readers(&rule, settings, report);
     load_command(&rule, config, settings, report);
     ARRAY_PUSH(&rules->list, rule);
@@ -111,6 +114,7 @@ void rules_release(struct rules *rules)
     for (size_t i = 0; i < rules->list.count; i++) {
         struct rule *rule = &rules->list.items[i];
         instance_free(rule->strategy);
+        listing_filters_free(rule->filters);
         strings_free(&rule->command);
         free(rule->readers.items);
         free(rule->glob);
@@ -154,7 +158,8 @@ static bool same_rule(const struct settlefs_file *file, const char *name)
     const struct host_file *host = (const struct host_file *)file;
     AUTO_FREE char *directory = path_directory(file->path);
     AUTO_FREE char *path = path_join(directory, name);
-    return rules_find(host->rules, path) == host->rule;
+    return rules_find(host->rules, path) == host->rule &&
+           listing_filters_accept_name(host->rule->filters, name);
 }
 
 static struct host_file describe(const struct rules *rules, const struct question *question)
@@ -192,8 +197,8 @@ void rules_judge(const struct rules *rules, const struct question *question,
     struct settlefs_verdict *verdict = &judgement->verdict;
     bool temporary = text_starts_with(file->name, TEMPORARY_PREFIX);
     bool overridden = !temporary && progress->override != OVERRIDE_NONE;
-    const struct instance *strategy =
-        !host.rule->glob && (temporary || file->published) ? rules->published : host.rule->strategy;
+    bool is_output = !host.rule->judges_output && (temporary || file->published);
+    const struct instance *strategy = is_output ? rules->published : host.rule->strategy;
 
     *verdict = (struct settlefs_verdict){.due = SETTLEFS_NEVER};
     if (temporary)
@@ -206,6 +211,8 @@ void rules_judge(const struct rules *rules, const struct question *question,
                     "user.completion.override says so.");
     else
         instance_judge(strategy, file, verdict);
+    bool listed = temporary || overridden || is_output ||
+                  listing_filters_apply(host.rule->filters, file, verdict);
 
     const char *name = overridden ? "override" : instance_name(strategy);
     size_t length = strnlen(name, sizeof judgement->strategy - 1);
@@ -216,7 +223,7 @@ void rules_judge(const struct rules *rules, const struct question *question,
     bool usual =
         file->offset < file->size || progress->modified_since_read || verdict->due <= file->now;
     judgement->should_read =
-        question->wants_should_read && instance_should_read(strategy, file, usual);
+        question->wants_should_read && listed && instance_should_read(strategy, file, usual);
 }
 
 const char *state_name(enum settlefs_state state)

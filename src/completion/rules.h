@@ -10,6 +10,8 @@
 struct rule {
     char *glob; /* NULL for the top level */
     struct instance *strategy;
+    bool judges_output; /* it names a strategy of its own, which then judges the sink's files too */
+    struct listing_filters *filters;
     ARRAY(uid_t) readers;   /* none: everyone's reads count */
     struct strings command; /* on.completed, its program's path absolute */
     int64_t command_timeout;

@@ -60,6 +60,12 @@ static int parse_choice(struct value *value, const char *const *choices, struct 
 
 static int parse_number(struct value *value, const struct key_info *key, struct error *error)
 {
+    /* Java's Long.MAX_VALUE, which connector files write for no limit. */
+    if (text_starts_with(key->name, "file.filter.") &&
+        text_equals(value->text, "9223372036854775807")) {
+        value->number = INT64_MAX;
+        return 0;
+    }
     int result = key->type == TYPE_COUNT ? units_parse_count(value->text, &value->number, error)
                  : key->type == TYPE_DURATION
                      ? units_parse_duration(value->text, &value->number, error)
@@ -146,7 +152,9 @@ int value_parse(struct value *value, enum key key, const json_t *json, struct er
     const struct key_info *info = &key_table[key];
     bool is_list = info->type == TYPE_LIST || info->type == TYPE_COMMAND;
     value_free(value);
-    if (!json_is_string(json) && !json_is_number(json) && !(is_list && json_is_array(json)))
+    bool is_switch = key == KEY_RECURSIVE && json_is_boolean(json);
+    if (!json_is_string(json) && !json_is_number(json) && !is_switch &&
+        !(is_list && json_is_array(json)))
         return FAIL(error, -EINVAL, "expected %s",
                     is_list ? "a list of strings" : "a string or a number");
     AUTO_FREE char *text = value_text_of(json);

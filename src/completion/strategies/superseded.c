@@ -5,19 +5,25 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "completion/strategies/builtin.h"
+#include "completion/strategies/series_order.h"
 
 #define SERIES_KEY "completion.series.pattern"
 
+/* The files most likely to have taken over from the others. Only these are compared with each
+ * file, so that a listing is not quadratic. */
+enum lead { LAST_MODIFIED, LAST_BEGUN, LAST_NAME, SHORTEST_NAME, LEAD_COUNT };
+
 struct series {
     struct named key;
-    char *newest;
-    int64_t modified_ns;
+    char *names[LEAD_COUNT];
+    struct series_member leaders[LEAD_COUNT];
 };
 
-/* The newest file of each series in the directory surveyed last, so that a listing is not
- * quadratic. A file is completed only after its successor has been looked at afresh. */
+/* Keeps the series of the directory surveyed last. A file is completed only after its successor
+ * has been looked at afresh. */
 struct superseded {
     struct regex *pattern; /* NULL: a directory is one series */
+    void *closed;          /* an instance of that strategy */
     pthread_mutex_t lock;
     struct hash survey;
     char *surveyed_directory;
@@ -28,7 +34,8 @@ static void free_survey(struct hash *survey)
 {
     HASH_EACH (struct series, series, survey) {
         free(series->key.name);
-        free(series->newest);
+        for (enum lead lead = 0; lead < LEAD_COUNT; lead++)
+            free(series->names[lead]);
         free(series);
     }
     hash_free(survey);
@@ -38,6 +45,7 @@ static void release(void *instance)
 {
     struct superseded *superseded = instance;
     regex_free(superseded->pattern);
+    closed_strategy.release(superseded->closed);
     free_survey(&superseded->survey);
     free(superseded->surveyed_directory);
     free(superseded);
@@ -48,6 +56,10 @@ static int configure(const struct settlefs_settings *settings, void **instance)
     struct superseded *superseded = NEW(struct superseded);
     const char *pattern = settings->text(settings, SERIES_KEY);
     struct error error;
+    if (closed_strategy.configure(settings, &superseded->closed) < 0) {
+        free(superseded);
+        return -1;
+    }
     mutex_init(&superseded->lock);
     *instance = superseded;
     if (!pattern || (regex_new(pattern, REGEX_SEARCH, &superseded->pattern, &error) == 0 &&
@@ -69,13 +81,34 @@ static enum regex_result series_of(const struct superseded *superseded, const ch
     return result;
 }
 
-/* INT64_MIN for what is not a regular file. */
-static int64_t modified_ns(int directory, const char *name)
+static bool takes_lead(enum lead lead, const struct series_member *member,
+                       const struct series_member *leader)
 {
-    struct stat status;
-    return fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode)
-               ? timespec_ns(status.st_mtim)
-               : INT64_MIN;
+    if (!leader->name)
+        return true;
+    if (name_is_compressed(member->name) != name_is_compressed(leader->name))
+        return name_is_compressed(leader->name);
+    switch (lead) {
+    case LAST_MODIFIED:
+        return member->modified_ns > leader->modified_ns;
+    case LAST_BEGUN:
+        return member->begun_ns > leader->begun_ns;
+    case LAST_NAME:
+        return strverscmp(member->name, leader->name) > 0;
+    default:
+        return strlen(member->name) < strlen(leader->name);
+    }
+}
+
+static void add_member(struct series *series, const struct series_member *member)
+{
+    for (enum lead lead = 0; lead < LEAD_COUNT; lead++) {
+        if (!takes_lead(lead, member, &series->leaders[lead]))
+            continue;
+        replace_string(&series->names[lead], member->name);
+        series->leaders[lead] = *member;
+        series->leaders[lead].name = series->names[lead];
+    }
 }
 
 static int take_survey(const struct superseded *superseded, const struct settlefs_file *file,
@@ -89,71 +122,97 @@ static int take_survey(const struct superseded *superseded, const struct settlef
         if (text_starts_with(name, TEMPORARY_PREFIX) ||
             series_of(superseded, name, &key) != REGEX_MATCH || !file->same_rule(file, name))
             continue;
-        int64_t modified = modified_ns(file->directory, name);
+        struct series_member member;
+        if (!series_member_find(file->directory, name, &member))
+            continue;
         struct series *series = hash_find_name(survey, key);
         if (!series) {
             series = NEW(struct series);
             hash_insert_name(survey, &series->key, key);
         }
-        if (!series->newest || modified > series->modified_ns) {
-            replace_string(&series->newest, name);
-            series->modified_ns = modified;
-        }
+        add_member(series, &member);
     }
     return result;
 }
 
+static void copy_leaders(const struct hash *survey, const char *key, struct strings *leaders)
+{
+    const struct series *series = hash_find_name(survey, key);
+    strings_free(leaders);
+    for (enum lead lead = 0; series && lead < LEAD_COUNT; lead++)
+        strings_add(leaders, series->names[lead]);
+}
+
 /* The last survey's answer. False if it is too old to be the last word. */
 static bool recall(struct superseded *superseded, const struct settlefs_file *file,
-                   const char *directory, const char *key, char **newest)
+                   const char *directory, const char *key, struct strings *leaders)
 {
     GUARD(&superseded->lock);
     if (!superseded->surveyed_directory || !text_equals(superseded->surveyed_directory, directory))
         return false;
-    const struct series *series = hash_find_name(&superseded->survey, key);
-    replace_string(newest, series ? series->newest : NULL);
+    copy_leaders(&superseded->survey, key, leaders);
     return file->listing != 0 && file->listing == superseded->surveyed_listing;
 }
 
-static bool is_newer(const struct settlefs_file *file, const char *other)
+static bool pick_successor(const struct settlefs_file *file, const struct strings *leaders,
+                           struct series_member *successor)
 {
-    if (!other)
-        return false;
-    /* The other first: if this file is written in between, it is the newer. */
-    int64_t theirs = modified_ns(file->directory, other);
-    int64_t ours = modified_ns(file->directory, file->name);
-    /* No such file: a name given to explain, or one that has just been removed. */
-    return theirs > (ours == INT64_MIN ? file->modified * NS_PER_MS + NS_PER_MS : ours);
+    for (size_t i = 0; i < leaders->count; i++) {
+        /* For a name given to explain, or a file that has just been removed. */
+        int64_t modified = file->modified * NS_PER_MS + NS_PER_MS;
+        struct series_member member = {file->name, file->size, modified, modified};
+        /* The other first: if this file is written in between, it is the newer. */
+        if (!series_member_find(file->directory, leaders->items[i], successor))
+            continue;
+        (void)series_member_find(file->directory, file->name, &member);
+        if (series_member_follows(successor, &member))
+            return true;
+    }
+    return false;
 }
 
-/* 1 and the successor's name, or 0 if there is none. */
+/* 1 and the successor, whose name is one of `leaders`; or 0 if there is none. */
 static int find_successor(struct superseded *superseded, const struct settlefs_file *file,
-                          const char *key, char **newest)
+                          const char *key, struct strings *leaders, struct series_member *successor)
 {
     AUTO_FREE char *directory = path_directory(file->path);
-    bool current = recall(superseded, file, directory, key, newest);
-    if (is_newer(file, *newest))
+    bool current = recall(superseded, file, directory, key, leaders);
+    if (pick_successor(file, leaders, successor))
         return 1;
     if (current || file->directory < 0)
         return 0;
     struct hash survey = {0};
     int result = take_survey(superseded, file, &survey);
-    const struct series *series = hash_find_name(&survey, key);
-    replace_string(newest, series ? series->newest : NULL);
+    copy_leaders(&survey, key, leaders);
     mutex_lock(&superseded->lock);
     free_survey(&superseded->survey);
     superseded->survey = survey;
     superseded->surveyed_listing = result < 0 ? 0 : file->listing;
     replace_string(&superseded->surveyed_directory, directory);
     mutex_unlock(&superseded->lock);
-    return result < 0 ? result : is_newer(file, *newest);
+    return result < 0 ? result : pick_successor(file, leaders, successor);
+}
+
+/* A logger keeps its file until it is told of the new one, and the copy that copytruncate or a
+ * compressor makes grows while the live log does. */
+static bool is_being_rotated(const struct superseded *superseded, const struct settlefs_file *file,
+                             const struct series_member *successor)
+{
+    if (successor->size > 0 && !name_is_compressed(file->name) &&
+        !name_is_rotated_from(file->name, successor->name))
+        return false;
+    struct settlefs_verdict verdict = {.due = SETTLEFS_NEVER};
+    closed_strategy.should_complete(superseded->closed, file, &verdict);
+    return verdict.state == SETTLEFS_PENDING ||
+           (verdict.state == SETTLEFS_INVALID && successor->size == 0);
 }
 
 static void should_complete(void *instance, const struct settlefs_file *file,
                             struct settlefs_verdict *verdict)
 {
     AUTO_FREE char *key = NULL;
-    AUTO_FREE char *newest = NULL;
+    AUTO_STRINGS struct strings leaders = {0};
+    struct series_member successor = {0};
     enum regex_result match = series_of(instance, file->name, &key);
     if (match != REGEX_MATCH) {
         verdict_set(verdict, SETTLEFS_INVALID, "The series pattern %s.",
@@ -161,12 +220,18 @@ static void should_complete(void *instance, const struct settlefs_file *file,
                                            : "does not match its name");
         return;
     }
-    int result = find_successor(instance, file, key, &newest);
-    verdict->depends_on = SETTLEFS_NAMES_BESIDE | (result > 0 ? 0 : SETTLEFS_WRITES_BESIDE);
-    if (result > 0)
-        verdict_set(verdict, SETTLEFS_COMPLETED, "%s was modified later.", newest);
+    int result = find_successor(instance, file, key, &leaders, &successor);
+    bool finished = result > 0 && !is_being_rotated(instance, file, &successor);
+    verdict->depends_on = SETTLEFS_NAMES_BESIDE | (finished ? 0 : SETTLEFS_WRITES_BESIDE);
+    if (finished)
+        verdict_set(verdict, SETTLEFS_COMPLETED, "%s follows it and was modified later.",
+                    successor.name);
+    else if (result > 0)
+        verdict_set(verdict, SETTLEFS_PENDING, "%s follows it, but it may still be written.",
+                    successor.name);
     else if (result == 0)
-        verdict_set(verdict, SETTLEFS_PENDING, "No file of its series was modified later.");
+        verdict_set(verdict, SETTLEFS_PENDING,
+                    "No file of its series follows it and was modified later.");
     else
         verdict_set(verdict, SETTLEFS_INVALID, "Its directory cannot be listed: %s.",
                     error_text(result));

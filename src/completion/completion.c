@@ -21,7 +21,7 @@ int completion_new(struct rules *rules, struct database *database, int source, s
     struct completion *made = NEW(struct completion);
     *made = (struct completion){.database = database, .clock = clock, .rules = rules};
     mutex_init(&made->lock);
-    int result = file_table_new(database, source, &made->files, error);
+    int result = file_table_new(database, source, tracker_greet, &made->files, error);
     if (result < 0)
         completion_free(made);
     else

@@ -1,6 +1,8 @@
 #include "completion/file_table.h"
 
+#include <limits.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
@@ -9,9 +11,10 @@
 #include "base/walk.h"
 
 enum { SAVE_DELAY_MS = 200, RETRY_DELAY_MS = 2000, ROWS_PER_COMMIT = 500, PRUNE_SLACK = 1000 };
+enum { MOST_PER_INODE = 8, MOST_SPARED = 100000, LAST_WALK_MS = 1000 };
 
 struct entry {
-    struct hash_link link;
+    struct hash_link link, by_place;
     struct file_row row;
     bool dirty, gone;
     unsigned sweep; /* the last one that found the file */
@@ -23,7 +26,10 @@ struct file_table {
     uint64_t source_device;
     pthread_mutex_t lock; /* taken after the database's */
     pthread_cond_t changed;
-    struct hash entries;
+    struct hash entries, places;
+    file_greeter *greet;
+    ARRAY(uint64_t) devices; /* those on which this sweep found files */
+    int64_t walk_until; /* for the walk at unmount */
     ARRAY(struct entry *) dirty;
     unsigned sweep;
     size_t prune_above;
@@ -43,20 +49,41 @@ static struct file_id stored_id(const struct file_table *table, struct file_id i
     return id;
 }
 
-/* By inode number alone: a later file of that number takes over the entry. */
+static struct entry *first_of_inode(const struct file_table *table, struct file_id id)
+{
+    return hash_first(&table->entries, hash_mix(0, id.inode));
+}
+
 static struct entry *find(const struct file_table *table, struct file_id id)
 {
-    struct entry *entry = hash_first(&table->entries, hash_mix(id.device, id.inode));
-    while (entry && (entry->row.id.inode != id.inode || entry->row.id.device != id.device))
+    struct entry *entry = first_of_inode(table, id);
+    while (entry && !file_id_equals(entry->row.id, id))
         entry = hash_next(&entry->link);
     return entry;
+}
+
+static struct entry *find_at(const struct file_table *table, uint64_t place)
+{
+    struct hash_link *link = hash_first(&table->places, place);
+    return link ? CONTAINER_OF(link, struct entry, by_place) : NULL;
+}
+
+static void set_place(struct file_table *table, struct entry *entry, uint64_t place)
+{
+    if (entry->row.place)
+        hash_remove(&table->places, &entry->by_place);
+    entry->row.place = place;
+    if (place)
+        hash_insert(&table->places, &entry->by_place, place);
 }
 
 static struct entry *add(struct file_table *table, const struct file_row *row)
 {
     struct entry *entry = NEW(struct entry);
     entry->row = *row;
-    hash_insert(&table->entries, &entry->link, hash_mix(row->id.device, row->id.inode));
+    entry->row.place = 0;
+    set_place(table, entry, row->place);
+    hash_insert(&table->entries, &entry->link, hash_mix(0, row->id.inode));
     return entry;
 }
 
@@ -70,9 +97,88 @@ static void mark_dirty(struct file_table *table, struct entry *entry)
         condition_broadcast(&table->changed);
 }
 
-static bool is_row_of(const struct entry *entry, struct file_id id)
+static void drop(struct file_table *table, struct entry *entry)
 {
-    return entry && !entry->gone && entry->row.id.birth_ns == id.birth_ns;
+    entry->gone = true;
+    set_place(table, entry, 0);
+    mark_dirty(table, entry);
+}
+
+/* A few earlier files of an inode number are kept, since they may have been restored elsewhere. */
+static void make_room(struct file_table *table, struct file_id id)
+{
+    struct entry *oldest = NULL;
+    size_t count = 0;
+    for (struct entry *entry = first_of_inode(table, id); entry; entry = hash_next(&entry->link)) {
+        if (entry->gone || entry->row.id.device != id.device || entry->row.id.inode != id.inode)
+            continue;
+        count++;
+        if (!oldest || entry->row.id.birth_ns < oldest->row.id.birth_ns)
+            oldest = entry;
+    }
+    if (count >= MOST_PER_INODE)
+        drop(table, oldest);
+}
+
+static bool is_live(const struct entry *entry)
+{
+    return entry && !entry->gone;
+}
+
+static uint64_t place_of(const char *path)
+{
+    return hash_bytes(path, strlen(path)) | 1;
+}
+
+static bool read_fd_link(int fd, char target[PATH_MAX])
+{
+    ssize_t size = readlink(fd_path(fd).text, target, PATH_MAX - 1);
+    target[MAX(size, 0)] = '\0';
+    return size > 0;
+}
+
+uint64_t file_table_place(const struct file_table *table, const struct source_file *file)
+{
+    if (*file->path)
+        return place_of(file->path);
+    char root[PATH_MAX];
+    char whole[PATH_MAX];
+    if (!read_fd_link(table->source, root) || !read_fd_link(file->fd, whole))
+        return 0;
+    const char *path = path_below(root, whole);
+    return path ? place_of(path) : 0;
+}
+
+bool file_table_get_at(struct file_table *table, uint64_t place, struct file_row *row)
+{
+    GUARD(&table->lock);
+    const struct entry *entry = find_at(table, place);
+    if (entry)
+        *row = entry->row;
+    return entry != NULL;
+}
+
+static bool has_inode(struct file_table *table, struct file_id id)
+{
+    GUARD(&table->lock);
+    return first_of_inode(table, id) != NULL;
+}
+
+bool file_table_get_twin(struct file_table *table, const struct source_file *file,
+                         struct file_row *row)
+{
+    struct file_id id = file->status.id;
+    uint64_t generation = has_inode(table, id) ? source_file_generation(file) : 0;
+    if (!generation)
+        return false;
+    GUARD(&table->lock);
+    for (struct entry *entry = first_of_inode(table, id); entry; entry = hash_next(&entry->link)) {
+        if (!entry->gone && entry->row.id.inode == id.inode && entry->row.generation == generation) {
+            *row = entry->row;
+            return true;
+        }
+    }
+    return false;
 }
 
 bool file_table_get(struct file_table *table, struct file_id id, struct file_row *row)
@@ -80,7 +186,7 @@ bool file_table_get(struct file_table *table, struct file_id id, struct file_row
     id = stored_id(table, id);
     GUARD(&table->lock);
     struct entry *entry = find(table, id);
-    bool found = is_row_of(entry, id);
+    bool found = is_live(entry);
     *row = found ? entry->row : file_row_blank(id);
     return found;
 }
@@ -93,7 +199,7 @@ static bool rows_agree(const struct file_row *a, const struct file_row *b)
            a->fingerprint.tail == b->fingerprint.tail && a->read_at == b->read_at &&
            a->size == b->size && a->modified_ns == b->modified_ns &&
            a->published_size == b->published_size && a->handled == b->handled &&
-           a->override == b->override;
+           a->override == b->override && a->place == b->place && a->stamp == b->stamp && a->content == b->content;
 }
 
 bool file_table_replace(struct file_table *table, const struct file_row *seen,
@@ -101,10 +207,20 @@ bool file_table_replace(struct file_table *table, const struct file_row *seen,
 {
     GUARD(&table->lock);
     struct entry *entry = find(table, row->id);
-    struct file_row current = is_row_of(entry, row->id) ? entry->row : file_row_blank(row->id);
+    struct file_row current = is_live(entry) ? entry->row : file_row_blank(row->id);
     if (!rows_agree(&current, seen))
         return false;
-    entry = entry ? entry : add(table, row);
+    /* A place belongs to one row: the last that was seen there. */
+    struct entry *rival = row->place != current.place ? find_at(table, row->place) : NULL;
+    if (rival) {
+        set_place(table, rival, 0);
+        mark_dirty(table, rival);
+    }
+    if (!entry) {
+        make_room(table, row->id);
+        entry = add(table, row);
+    }
+    set_place(table, entry, row->place);
     entry->row = *row;
     entry->gone = false;
     entry->sweep = table->sweep;
@@ -118,10 +234,8 @@ void file_table_remove(struct file_table *table, struct file_id id)
     id = stored_id(table, id);
     GUARD(&table->lock);
     struct entry *entry = find(table, id);
-    if (is_row_of(entry, id)) {
-        entry->gone = true;
-        mark_dirty(table, entry);
-    }
+    if (is_live(entry))
+        drop(table, entry);
 }
 
 /* Rows are copied inside the transaction, so an older copy never overwrites a newer one. */
@@ -191,29 +305,56 @@ static void *run_saver(void *argument)
     return NULL;
 }
 
-static bool note_present(const char *path UNUSED, int directory UNUSED,
-                         const struct file_status *status, void *context)
+static bool was_found_on(const struct file_table *table, uint64_t device)
+{
+    for (size_t i = table->devices.count; i > 0; i--)
+        if (table->devices.items[i - 1] == device)
+            return true;
+    return false;
+}
+
+/* False if the file has no row for this path. */
+static bool note_row(struct file_table *table, const char *path, struct file_id id)
+{
+    GUARD(&table->lock);
+    if (!was_found_on(table, id.device))
+        ARRAY_PUSH(&table->devices, id.device);
+    struct entry *entry = find(table, id);
+    if (!is_live(entry))
+        return false;
+    entry->sweep = table->sweep;
+    return entry->row.place == place_of(path);
+}
+
+static bool note_present(const char *path, int directory, const struct file_status *status,
+                         void *context)
 {
     struct file_table *table = context;
-    struct file_id id = stored_id(table, status->id);
-    GUARD(&table->lock);
-    struct entry *entry = find(table, id);
-    if (is_row_of(entry, id))
-        entry->sweep = table->sweep;
+    if (!note_row(table, path, stored_id(table, status->id)))
+        table->greet(table, &(struct source_file){.path = path, .directory = directory, .fd = -1, .status = *status});
     return !table->stopping;
+}
+
+static bool note_last(const char *path, int directory, const struct file_status *status,
+                      void *context)
+{
+    const struct file_table *table = context;
+    return note_present(path, directory, status, context) && monotonic_ms() < table->walk_until;
 }
 
 static bool count_missing(struct file_table *table, bool remove)
 {
     GUARD(&table->lock);
     size_t missing = 0;
+    size_t spared = 0;
     HASH_EACH (struct entry, entry, &table->entries) {
-        if (entry->sweep == table->sweep)
+        /* A file system with no file in sight may just not be mounted, or restored, yet. */
+        if (entry->sweep == table->sweep ||
+            (!was_found_on(table, entry->row.id.device) && spared++ < MOST_SPARED))
             continue;
         missing++;
-        entry->gone |= remove;
         if (remove)
-            mark_dirty(table, entry);
+            drop(table, entry);
     }
     table->prune_above = (table->entries.count - (remove ? missing : 0)) * 2 + PRUNE_SLACK;
     return missing > 0;
@@ -225,10 +366,11 @@ static bool await_growth(struct file_table *table)
     while (!table->stopping && table->entries.count <= table->prune_above)
         condition_wait(&table->changed, &table->lock);
     table->sweep++;
+    table->devices.count = 0;
     return !table->stopping;
 }
 
-/* Rows hold no path, so that files renamed at any time keep them; only a walk can tell which are
+/* A file keeps its row when it is renamed, at any time, so only a walk can tell which are
  * gone. One walk can miss a file that is being renamed, so it takes two. */
 static void *run_pruner(void *argument)
 {
@@ -252,11 +394,13 @@ static void free_memory(struct file_table *table)
     HASH_EACH (struct entry, entry, &table->entries)
         free(entry);
     hash_free(&table->entries);
+    hash_free(&table->places);
+    free(table->devices.items);
     free(table->dirty.items);
     free(table);
 }
 
-int file_table_new(struct database *database, int source, struct file_table **table,
+int file_table_new(struct database *database, int source, file_greeter *greet, struct file_table **table,
                    struct error *error)
 {
     struct file_status root;
@@ -265,7 +409,7 @@ int file_table_new(struct database *database, int source, struct file_table **ta
         return FAIL_CODE(error, result, "cannot read the source");
     struct file_table *made = NEW(struct file_table);
     *made = (struct file_table){
-        .database = database, .source = source, .source_device = root.id.device};
+        .database = database, .source = source, .greet = greet, .source_device = root.id.device};
     result = file_rows_load(database, take_row, made);
     if (result < 0) {
         free_memory(made);
@@ -284,6 +428,13 @@ void file_table_free(struct file_table *table)
 {
     if (!table)
         return;
+    mutex_lock(&table->lock);
+    bool has_rows = table->entries.count > 0;
+    mutex_unlock(&table->lock);
+    /* Notes where renamed files are now, so that a restore of them is recognised. */
+    table->walk_until = monotonic_ms() + LAST_WALK_MS;
+    if (has_rows)
+        (void)walk_tree(table->source, "", &(struct walker){.file = note_last, .context = table});
     mutex_lock(&table->lock);
     table->stopping = true;
     condition_broadcast(&table->changed);

@@ -2,18 +2,28 @@
  * changes shortly after, and prunes the rows of files that are gone. Any thread may call. */
 #pragma once
 
+#include "completion/source_file.h"
 #include "state/file_rows.h"
 
 struct file_table;
 
+/* Told of each file that a walk finds with no row for its path, before any row is pruned. */
+typedef void file_greeter(struct file_table *table, const struct source_file *file);
+
 /* Borrows `source`, the root directory. */
-int file_table_new(struct database *database, int source, struct file_table **table,
-                   struct error *error);
+int file_table_new(struct database *database, int source, file_greeter *greet,
+                   struct file_table **table, struct error *error);
 /* Saves what is left. */
 void file_table_free(struct file_table *table);
 
 /* Copies the row of the file with this `id`. If there is none, gives a blank one and false. */
 bool file_table_get(struct file_table *table, struct file_id id, struct file_row *row);
+/* The same for the row last seen at `place`, and for a row with this inode number and generation. */
+bool file_table_get_at(struct file_table *table, uint64_t place, struct file_row *row);
+bool file_table_get_twin(struct file_table *table, const struct source_file *file,
+                         struct file_row *row);
+/* The file's place, also if it comes with no path. 0 if it cannot be known. */
+uint64_t file_table_place(const struct file_table *table, const struct source_file *file);
 /* Stores `row` if what is there is still `seen`, as file_table_get gave it. */
 bool file_table_replace(struct file_table *table, const struct file_row *seen,
                         const struct file_row *row);

@@ -48,7 +48,8 @@ int source_file_open(const struct source_file *file)
                : -ESTALE;
 }
 
-uint64_t source_file_generation(const struct source_file *file)
+/* 0 if there is no handle. */
+static uint64_t hash_handle(const struct source_file *file, int flags, int *type)
 {
     union {
         struct file_handle handle;
@@ -57,9 +58,24 @@ uint64_t source_file_generation(const struct source_file *file)
     int mount = 0;
     bool by_fd = file->fd >= 0;
     if (name_to_handle_at(by_fd ? file->fd : file->directory, by_fd ? "" : path_name(file->path),
-                          &found.handle, &mount, AT_EMPTY_PATH) < 0)
+                          &found.handle, &mount, AT_EMPTY_PATH | flags) < 0)
         return 0;
+    *type = found.handle.handle_type;
     return hash_bytes(found.room + sizeof(struct file_handle), found.handle.handle_bytes) | 1;
+}
+
+uint64_t source_file_generation(const struct source_file *file)
+{
+    /* AT_HANDLE_FID and OVL_FILEID_V1, which the C library's headers may lack. */
+    enum { ONLY_TO_IDENTIFY = 0x200, OVERLAY_HANDLE = 0xf8 };
+    int type = 0;
+    uint64_t generation = hash_handle(file, 0, &type);
+    if (generation)
+        return generation;
+    /* overlayfs gives only this kind, which a copy-up leaves as it is. That of other file systems
+     * may be no more than the inode number. */
+    generation = hash_handle(file, ONLY_TO_IDENTIFY, &type);
+    return type == OVERLAY_HANDLE ? generation : 0;
 }
 
 uint64_t source_file_version(const struct file_status *status)

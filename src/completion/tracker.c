@@ -2,11 +2,14 @@
 
 #include "base/clock.h"
 #include "completion/fingerprint.h"
+#include "completion/identity.h"
 
 /* A row as it is stored, and as it should be now. */
 struct revision {
     struct file_row stored, row;
-    bool exists;
+    bool exists; /* stored, or inherited */
+    bool moved;  /* it takes over from the row of `former` */
+    struct file_id former;
     bool unverified; /* the file could not be read, so the offset is neither kept nor dropped */
 };
 
@@ -57,12 +60,41 @@ static int check_content(const struct file_row *row, const struct source_file *f
                : -ENODATA;
 }
 
+/* For a file with no row of its own. */
+static void inherit(struct file_table *table, const struct source_file *file,
+                    struct revision *revision)
+{
+    struct file_row *row = &revision->row;
+    struct file_row kin;
+    uint64_t place = file_table_place(table, file);
+    enum kinship kinship = identity_find_kin(table, file, place, &kin);
+    if (kinship != KIN_NONE) {
+        revision->exists = true;
+        revision->moved = kinship == KIN_SAME;
+        revision->former = kin.id;
+        kin.id = row->id;
+        kin.generation = 0;
+        kin.changed_ns = 0;
+        *row = kin;
+    }
+    if (row->published_size < 0 && identity_is_marked_published(file, place)) {
+        revision->exists = true;
+        row->size = row->published_size = file->status.stat.st_size;
+    }
+    row->place = place;
+}
+
 static struct revision revise(struct file_table *table, const struct source_file *file)
 {
     struct revision revision = {0};
     revision.exists = file_table_get(table, file->status.id, &revision.stored);
     struct file_row *row = &revision.row;
     *row = revision.stored;
+    if (!revision.exists)
+        inherit(table, file, &revision);
+    /* Of several names one is kept, or each look would be a commit. */
+    else if (!row->place || (*file->path && file->status.stat.st_nlink == 1))
+        row->place = file_table_place(table, file);
     if (!revision.exists ||
         (row->changed_ns != 0 && row->changed_ns == timespec_ns(file->status.stat.st_ctim)))
         return revision;
@@ -85,7 +117,12 @@ static bool commit(struct file_table *table, const struct source_file *file,
 {
     if (!revision->exists)
         revision->row.generation = source_file_generation(file);
-    return file_table_replace(table, &revision->stored, &revision->row);
+    identity_note_likeness(&revision->row, file);
+    if (!file_table_replace(table, &revision->stored, &revision->row))
+        return false;
+    if (revision->moved && !file_id_equals(revision->former, revision->row.id))
+        file_table_remove(table, revision->former);
+    return true;
 }
 
 static bool is_modified(const struct file_row *row, const struct stat *status)
@@ -121,6 +158,18 @@ struct progress tracker_look(struct file_table *table, const struct source_file 
         .override = row->override,
         .handled = row->handled,
     };
+}
+
+void tracker_greet(struct file_table *table, const struct source_file *file)
+{
+    (void)tracker_look(table, file);
+}
+
+int tracker_note_final_name(struct file_table *table, const struct source_file *file)
+{
+    return tracker_look(table, file).published
+               ? identity_mark_published(file, file_table_place(table, file))
+               : 0;
 }
 
 bool tracker_note_read(struct file_table *table, const struct source_file *file, int64_t from,
@@ -172,8 +221,7 @@ static void change_row(struct file_table *table, const struct source_file *file,
 
 int tracker_note_truncation(struct file_table *table, const struct source_file *file)
 {
-    struct file_row row;
-    if (!file_table_get(table, file->status.id, &row))
+    if (!revise(table, file).exists)
         return 0;
     change_row(table, file, CHANGE_TRUNCATED, 0);
     return file_table_save(table, file->status.id);

@@ -15,6 +15,10 @@ struct progress {
 #define PROGRESS_NONE ((struct progress){.read_at = NEVER, .modified_since_read = true})
 
 struct progress tracker_look(struct file_table *table, const struct source_file *file);
+/* A file_greeter: lets a restored or renamed file find its row. */
+void tracker_greet(struct file_table *table, const struct source_file *file);
+/* Notes where a published file now is, and marks the file itself. */
+int tracker_note_final_name(struct file_table *table, const struct source_file *file);
 
 /* Counts a read of `size` bytes at `from`; `bytes` may be NULL. `file` is readable, and
  * its status is from before the read. True if the offset has just reached the end. */

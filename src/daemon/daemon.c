@@ -22,9 +22,14 @@ static void on_finished(int fd, void *context)
         (void)tracker_set_published(completion_files(daemon->completion), &file);
 }
 
-static void on_published(const char *path, int64_t size, void *daemon)
+static void on_published(const char *path, int64_t size, void *context)
 {
-    events_announce(((struct daemon *)daemon)->events, "published", path, size);
+    const struct daemon *daemon = context;
+    AUTO_SOURCE_FILE struct source_file file;
+    /* Where the file system takes no attributes, the state folder alone has the mark. */
+    if (source_file_find(daemon->paths.source, path, &file) == 0)
+        (void)tracker_note_final_name(completion_files(daemon->completion), &file);
+    events_announce(daemon->events, "published", path, size);
 }
 
 static void on_completed(const char *path, int64_t size, void *daemon)

@@ -21,6 +21,8 @@ struct file_row {
     int64_t changed_ns;        /* its ctime when it last matched this row; 0 to check again */
     int64_t published_size;    /* -1 unless the sink made it */
     uint64_t handled;          /* which completion on.completed has succeeded for; or 0 */
+    uint64_t place;            /* a hash of the path at which it was last seen; or 0 */
+    uint32_t stamp, content;   /* of a marked file, to know a copy by; see completion/identity.h */
     enum override override;
 };
 
@@ -29,4 +31,13 @@ int file_rows_load(struct database *database,
 int file_row_save(struct database *database, const struct file_row *row);
 int file_row_delete(struct database *database, struct file_id id);
 
-#define FILE_ROWS_FORMAT_2 ""
+/* The birth joins the key, since a row may still be wanted after its numbers have been reused. */
+#define FILE_ROWS_FORMAT_2 \
+    "ALTER TABLE files RENAME TO old_files;" \
+    "CREATE TABLE files (device INTEGER, inode INTEGER, birth INTEGER, generation INTEGER," \
+    " read_offset INTEGER, samples INTEGER, tail INTEGER, read_at INTEGER, size INTEGER," \
+    " modified INTEGER, changed INTEGER, override INTEGER, published_size INTEGER," \
+    " handled INTEGER, place INTEGER, stamp INTEGER, content INTEGER," \
+    " PRIMARY KEY (device, inode, birth)) WITHOUT ROWID;" \
+    "INSERT INTO files SELECT *, 0, 0, 0 FROM old_files;" \
+    "DROP TABLE old_files;"

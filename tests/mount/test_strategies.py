@@ -6,7 +6,7 @@ import time
 from datetime import datetime, timedelta
 
 import pytest
-from harness import EXAMPLES, NOON, STRATEGY, append, need_root, run, wait_for
+from harness import EXAMPLES, NOON, STRATEGY, append, need_program, need_root, run, wait_for
 
 NOON_SECONDS = datetime.fromisoformat(NOON).timestamp()
 
@@ -140,7 +140,9 @@ def test_superseded_by_series_and_rule(fs):
     rule = {"match": "*.log", STRATEGY: "superseded", "completion.series.pattern": r"^(\w+)-"}
     assert os.listdir(fs.mount({"rules": [rule]}).view) == ["web-1.log"]
     append(fs.source / "web-1.log", b"written again\n")
-    assert os.listdir(fs.view) == ["web-2.log"]
+    assert os.listdir(fs.view) == []
+    append(fs.source / "web-2.log", b"still live\n")
+    assert os.listdir(fs.view) == ["web-1.log"]
     (fs.source / "web-1.log").unlink()
     assert fs.state("web-2.log") == "PENDING"
 
@@ -179,3 +181,55 @@ def test_sink_output_is_judged_by_published_unless_a_rule_matches(fs):
     assert fs.remount().attribute(plain, "strategy") == "published"
     append(fs.path / plain, b"tampered\n")
     wait_for(lambda: not (fs.view / plain).exists())
+
+
+@pytest.mark.parametrize("how", ["create", "copytruncate", "create\ndateext", "create\ncompress"])
+def test_superseded_never_completes_the_live_log(fs, how):
+    live = fs.put("app.log", modified=1)
+    fs.mount({STRATEGY: "superseded"})
+    (fs.base / "rotate.conf").write_text(f"{live} {{\nrotate 2\n{how}\n}}\n")
+    run(need_program("logrotate"), "-f", "-s", fs.base / "rotated", fs.base / "rotate.conf")
+    (old,) = set(fs.source.iterdir()) - {live}
+    for script in ['echo late >> "$0"', 'touch "$0"', 'cp "$0" ../x; rm "$0"; cp ../x "$0"']:
+        run("sh", "-ec", script, old, cwd=fs.source)
+        assert fs.state("app.log") == "PENDING"
+    os.utime(live, (time.time() + 1,) * 2)
+    wait_for(lambda: os.listdir(fs.view) == [old.name])
+
+
+def test_a_rule_with_no_strategy_leaves_the_output_completed(fs):
+    fs.mount({"rules": [{"match": "out/**", "on.completed": ["true"]}]}).shell("echo a > sink/a")
+    assert [fs.state(name) for name in fs.files()] == ["COMPLETED"]
+
+
+DATES = {"date.regex.extractor.pattern": r"(\d+-\d+-\d+)", "date.max.date": "2026-03-02"}
+
+
+@pytest.mark.parametrize(
+    "name, keys, kept",
+    [
+        ("Regex", {"regex.pattern": r"\w\.log"}, ["a.log", "d/b.log"]),
+        ("IgnoreHidden", {}, ["a.log", "d/b.log", "2026-03-01", "2026-03-02"]),
+        ("Size", {"minimum.size.bytes": 1, "maximum.size.bytes": 2}, ["d/b.log", ".c"]),
+        ("LastModified", {"minimum.age.ms": 1000, "maximum.age.ms": 3000}, [".c"]),
+        ("DateInFilename", DATES, ["2026-03-01"]),
+    ],
+)
+def test_file_pulse_filters(fs, name, keys, kept):
+    names = ["a.log", "d/b.log", ".c", "2026-03-01", "2026-03-02", ".hidden/e.log"]
+    for number, path in enumerate(names):
+        fs.put(path, b"x" * number, modified=NOON_SECONDS - number)
+    package = "io.streamthoughts.kafka.connect.filepulse.fs.filter"
+    config = {f"file.filter.{key}": value for key, value in keys.items()}
+    config["fs.listing.filters"] = f"{package}.{name}FileListFilter"
+    fs.mount({STRATEGY: "closed", **config}, NOON)
+    assert [path for path in names if fs.state(path) == "COMPLETED"] == kept
+
+
+def test_a_flat_listing_and_an_unknown_filter(fs):
+    fs.put("a"), fs.put("d/b")
+    listing = {"fs.listing.recursive.enabled": False, "fs.listing.filters": "com.example.Mine"}
+    fs.mount({STRATEGY: "closed", **listing})
+    assert (fs.state("a"), fs.state("d/b")) == ("COMPLETED", "PENDING")
+    assert "recursive" in fs.attribute("d/b", "reason")
+    assert "com.example.Mine" in fs.log and "widens" in fs.log

@@ -94,6 +94,8 @@ int client_send(const char *path, json_t *request, struct channel *channel, stru
         return result;
     AUTO_CLOSE int state = checked_fd(open(info.state, O_PATH | O_DIRECTORY | O_CLOEXEC));
     channel->fd = state < 0 ? state : channel_connect(state);
+    if (channel->fd == -ENOENT || channel->fd == -ECONNREFUSED)
+        channel->fd = channel_connect_spare(info.state);
     if (channel->fd == -EACCES)
         return FAIL(error, -EACCES,
                     "permission denied: only root and the mounting user may do that");

@@ -29,7 +29,7 @@ struct file_table {
     struct hash entries, places;
     file_greeter *greet;
     ARRAY(uint64_t) devices; /* those on which this sweep found files */
-    int64_t walk_until; /* for the walk at unmount */
+    int64_t walk_until;      /* for the walk at unmount */
     ARRAY(struct entry *) dirty;
     unsigned sweep;
     size_t prune_above;
@@ -173,7 +173,8 @@ bool file_table_get_twin(struct file_table *table, const struct source_file *fil
         return false;
     GUARD(&table->lock);
     for (struct entry *entry = first_of_inode(table, id); entry; entry = hash_next(&entry->link)) {
-        if (!entry->gone && entry->row.id.inode == id.inode && entry->row.generation == generation) {
+        if (!entry->gone && entry->row.id.inode == id.inode &&
+            entry->row.generation == generation) {
             *row = entry->row;
             return true;
         }
@@ -199,7 +200,8 @@ static bool rows_agree(const struct file_row *a, const struct file_row *b)
            a->fingerprint.tail == b->fingerprint.tail && a->read_at == b->read_at &&
            a->size == b->size && a->modified_ns == b->modified_ns &&
            a->published_size == b->published_size && a->handled == b->handled &&
-           a->override == b->override && a->place == b->place && a->stamp == b->stamp && a->content == b->content;
+           a->override == b->override && a->place == b->place && a->stamp == b->stamp &&
+           a->content == b->content;
 }
 
 bool file_table_replace(struct file_table *table, const struct file_row *seen,
@@ -331,7 +333,8 @@ static bool note_present(const char *path, int directory, const struct file_stat
 {
     struct file_table *table = context;
     if (!note_row(table, path, stored_id(table, status->id)))
-        table->greet(table, &(struct source_file){.path = path, .directory = directory, .fd = -1, .status = *status});
+        table->greet(table, &(struct source_file){
+                                .path = path, .directory = directory, .fd = -1, .status = *status});
     return !table->stopping;
 }
 
@@ -400,8 +403,8 @@ static void free_memory(struct file_table *table)
     free(table);
 }
 
-int file_table_new(struct database *database, int source, file_greeter *greet, struct file_table **table,
-                   struct error *error)
+int file_table_new(struct database *database, int source, file_greeter *greet,
+                   struct file_table **table, struct error *error)
 {
     struct file_status root;
     int result = file_status_at(source, "", &root);

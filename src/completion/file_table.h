@@ -18,7 +18,8 @@ void file_table_free(struct file_table *table);
 
 /* Copies the row of the file with this `id`. If there is none, gives a blank one and false. */
 bool file_table_get(struct file_table *table, struct file_id id, struct file_row *row);
-/* The same for the row last seen at `place`, and for a row with this inode number and generation. */
+/* The same for the row last seen at `place`, and for a row with this inode number and generation.
+ */
 bool file_table_get_at(struct file_table *table, uint64_t place, struct file_row *row);
 bool file_table_get_twin(struct file_table *table, const struct source_file *file,
                          struct file_row *row);

@@ -154,7 +154,8 @@ static const char *check_name(const struct listing_filters *filters, const char 
 static const char *check_directory(const struct listing_filters *filters, const char *path)
 {
     if (!filters->recursive && strchr(path, '/'))
-        return "It is left out: it is in a subdirectory, and fs.listing.recursive.enabled is false.";
+        return "It is left out: it is in a subdirectory, and fs.listing.recursive.enabled is "
+               "false.";
     AUTO_FREE char *directory = path_directory(path);
     AUTO_FREE char *steps = xasprintf("/%s", directory);
     return strstr(steps, "/.") ? "It is left out: File Pulse lists no hidden directory." : NULL;
@@ -165,8 +166,9 @@ static char *uri_of(const struct listing_filters *filters, const struct settlefs
 {
     AUTO_FREE char *found =
         filters->directory ? NULL : realpath(fd_path(file->directory).text, NULL);
-    AUTO_FREE char *path = found ? path_join(found, file->name)
-                                 : path_join(filters->directory ? filters->directory : "/", file->path);
+    AUTO_FREE char *path =
+        found ? path_join(found, file->name)
+              : path_join(filters->directory ? filters->directory : "/", file->path);
     struct buffer uri = {0};
     buffer_add_text(&uri, "file:");
     for (const char *c = path; *c; c++) {
@@ -237,9 +239,11 @@ bool listing_filters_apply(const struct listing_filters *filters, const struct s
     if (!filters->checks_age || age_of(file) > filters->age.lowest)
         return true;
     /* A due time must be one that can be shown; this one is over a century away. */
-    int64_t old_enough =
-        filters->age.lowest >= INT64_C(1) << 42 ? SETTLEFS_NEVER : file->modified + filters->age.lowest + 1;
-    verdict->due = verdict->state == SETTLEFS_COMPLETED ? old_enough : MAX(verdict->due, old_enough);
+    int64_t old_enough = filters->age.lowest >= INT64_C(1) << 42
+                             ? SETTLEFS_NEVER
+                             : file->modified + filters->age.lowest + 1;
+    verdict->due =
+        verdict->state == SETTLEFS_COMPLETED ? old_enough : MAX(verdict->due, old_enough);
     verdict_set(verdict, SETTLEFS_PENDING,
                 "LastModifiedFileListFilter leaves it out until it is older than %" PRId64
                 " ms (file.filter.minimum.age.ms).",

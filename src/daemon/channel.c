@@ -1,11 +1,13 @@
 #include "daemon/channel.h"
 
+#include <inttypes.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "base/wakeup.h"
 
@@ -31,13 +33,40 @@ int channel_listen(int state)
     return take_fd(&fd);
 }
 
-int channel_connect(int state)
+static int connect_to(struct sockaddr_un address)
 {
-    const struct sockaddr_un address = address_in(state);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     return fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof address) < 0
                ? last_error()
                : take_fd(&fd);
+}
+
+int channel_connect(int state)
+{
+    return connect_to(address_in(state));
+}
+
+static struct sockaddr_un spare_address(const char *state_path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    text_format(address.sun_path + 1, sizeof address.sun_path - 1, "settlefs-%016" PRIx64,
+                hash_bytes(state_path, strlen(state_path)));
+    return address;
+}
+
+int channel_listen_spare(const char *state_path)
+{
+    const struct sockaddr_un address = spare_address(state_path);
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || bind(fd, (const struct sockaddr *)&address, sizeof address) < 0 ||
+        listen(fd, SOMAXCONN) < 0)
+        return last_error();
+    return take_fd(&fd);
+}
+
+int channel_connect_spare(const char *state_path)
+{
+    return connect_to(spare_address(state_path));
 }
 
 int channel_peer(const struct channel *channel, uid_t *user)

@@ -18,6 +18,10 @@ struct channel {
 /* Both take the state folder, and return a socket. */
 int channel_listen(int state);
 int channel_connect(int state);
+/* The same on an abstract address, for when a full disk has no room for the socket. No file mode
+ * guards it, so both ends check their peer. */
+int channel_listen_spare(const char *state_path);
+int channel_connect_spare(const char *state_path);
 int channel_peer(const struct channel *channel, uid_t *user);
 
 /* Takes over `message`. */

@@ -85,9 +85,14 @@ static void *accept_connections(void *argument)
     }
 }
 
-int control_new(int state, request_handler *handle, void *context, struct control **control)
+int control_new(int state, const char *state_path, request_handler *handle, void *context,
+                struct control **control)
 {
-    int listener = channel_listen(state);
+    int listener = state < 0 ? -ENOSPC : channel_listen(state);
+    if (listener == -ENOSPC || listener == -EDQUOT) {
+        listener = channel_listen_spare(state_path);
+        state = -1;
+    }
     if (listener < 0)
         return listener;
     *control = NEW(struct control);
@@ -116,7 +121,7 @@ void control_free(struct control *control)
         thread_join(control->thread);
     close_fd(&control->listener);
     close_fd(&control->stop);
-    if (unlinkat(control->state, CHANNEL_SOCKET_NAME, 0) < 0)
+    if (control->state >= 0 && unlinkat(control->state, CHANNEL_SOCKET_NAME, 0) < 0)
         log_warning("cannot remove the control socket: %s", error_text(last_error()));
     mutex_lock(&control->lock);
     for (int64_t until = monotonic_ms() + GRACE_MS; control->connections.count > 0;) {

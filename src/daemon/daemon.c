@@ -78,7 +78,8 @@ static int start(struct daemon *daemon, const struct setup *setup, int64_t rehea
     result = sink_new(&sink, profiles_hold(setup->profiles), &daemon->sink, error);
     if (result < 0)
         return result;
-    result = control_new(daemon->state->directory, daemon_handle_request, daemon, &daemon->control);
+    result = control_new(daemon->state->directory, daemon->state_path, daemon_handle_request,
+                         daemon, &daemon->control);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot make the control socket in %s", daemon->state_path);
     return filesystem_mount(daemon->filesystem, daemon->state->database, daemon->clock,

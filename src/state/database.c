@@ -17,6 +17,7 @@ struct database {
     pthread_mutex_t lock; /* recursive, for transactions */
     sqlite3 *handle;
     char *path;
+    _Atomic bool is_stand_in; /* while true, there is no log */
     int log_fd; /* the write-ahead log, on which SQLite holds no lock that closing could drop */
     ARRAY(struct prepared) prepared;
     struct log_limit failures;
@@ -24,6 +25,8 @@ struct database {
 
 static int failure(struct database *database, int code)
 {
+    if (database->is_stand_in && (code & 0xff) == SQLITE_READONLY)
+        return -ENOSPC;
     int cause = sqlite3_system_errno(database->handle);
     log_limited(&database->failures, "%s: %s", database->path, sqlite3_errmsg(database->handle));
     return (code & 0xff) == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT ? -ENOSPC : -EIO;
@@ -99,7 +102,7 @@ int database_end(struct database *database, int result)
 /* What synchronous=FULL would do at every commit; here without the lock, so no one waits. */
 int database_sync(struct database *database)
 {
-    return checked(fdatasync(database->log_fd));
+    return database->is_stand_in ? 0 : checked(fdatasync(database->log_fd));
 }
 
 struct slice column_bytes(sqlite3_stmt *row, int column)
@@ -148,8 +151,11 @@ static int refuse_unusable(struct database *database, struct error *error)
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
         return refuse_damaged(database, cause, error);
     int system = sqlite3_system_errno(database->handle);
-    return FAIL(error, -EIO, "cannot use the state database %s: %s%s%s", database->path, cause,
-                system ? ": " : "", system ? error_text(-system) : "");
+    /* When SQLite cannot create a file, it tries to read it, and reports that failure. */
+    bool full = code == SQLITE_FULL || system == ENOSPC || system == EDQUOT ||
+                (code == SQLITE_CANTOPEN && system == ENOENT);
+    return FAIL(error, full ? -ENOSPC : -EIO, "cannot use the state database %s: %s%s%s",
+                database->path, cause, system ? ": " : "", system ? error_text(-system) : "");
 }
 
 /* Reads only. Returns the format's version; 0 for an empty database. */
@@ -219,13 +225,17 @@ static int connect_to(struct database *database, struct error *error)
     return migrate(database, version, error);
 }
 
-int database_open(const char *path, struct database **database, struct error *error)
+static struct database *database_new(const char *path)
 {
     struct database *made = NEW(struct database);
     made->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     made->path = xstrdup(path);
     made->log_fd = -1;
-    int result = connect_to(made, error);
+    return made;
+}
+
+static int hand_over(struct database *made, int result, struct database **database)
+{
     if (result < 0)
         database_close(made);
     else
@@ -233,12 +243,105 @@ int database_open(const char *path, struct database **database, struct error *er
     return result;
 }
 
+int database_open(const char *path, struct database **database, struct error *error)
+{
+    struct database *made = database_new(path);
+    return hand_over(made, connect_to(made, error), database);
+}
+
+/* Needs no room: the index of a log stays in memory, and with no log none is made. */
+static int connect_to_read(struct database *database, struct error *error)
+{
+    AUTO_FREE char *log_path = xasprintf("%s-wal", database->path);
+    AUTO_BUFFER struct buffer uri = {0};
+    buffer_add_text(&uri, "file:");
+    for (const char *c = database->path; *c; c++)
+        buffer_printf(&uri, "%%%02x", (unsigned char)*c);
+    if (access(log_path, F_OK) < 0 && errno == ENOENT)
+        buffer_add_text(&uri, "?immutable=1");
+    if (sqlite3_open_v2(buffer_text(&uri), &database->handle,
+                        SQLITE_OPEN_READWRITE | SQLITE_OPEN_URI, NULL) != SQLITE_OK ||
+        sqlite3_db_config(database->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL) !=
+            SQLITE_OK ||
+        sqlite3_exec(database->handle, "PRAGMA locking_mode = EXCLUSIVE", NULL, NULL, NULL) !=
+            SQLITE_OK)
+        return refuse_unusable(database, error);
+    return inspect(database, error);
+}
+
+/* Returns the format of what it copied. */
+static int copy_stored(struct database *copy, struct error *error)
+{
+    if (access(copy->path, F_OK) < 0 && errno == ENOENT)
+        return 0;
+    struct database *stored = database_new(copy->path);
+    int version = connect_to_read(stored, error);
+    if (version > 0) {
+        sqlite3_backup *backup = sqlite3_backup_init(copy->handle, "main", stored->handle, "main");
+        int code = backup ? sqlite3_backup_step(backup, -1) : SQLITE_ERROR;
+        if (sqlite3_backup_finish(backup) != SQLITE_OK || code != SQLITE_DONE)
+            version = refuse_unusable(copy, error);
+    }
+    database_close(stored);
+    return version;
+}
+
+static int fill_stand_in(struct database *database, struct error *error)
+{
+    if (sqlite3_open_v2(":memory:", &database->handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
+                        NULL) != SQLITE_OK)
+        return refuse_unusable(database, error);
+    int version = copy_stored(database, error);
+    if (version < 0)
+        return version;
+    AUTO_BUFFER struct buffer script = {0};
+    buffer_add_text(&script, "PRAGMA temp_store = MEMORY;");
+    for (; version < schema_version; version++)
+        buffer_add_text(&script, schema_steps[version]);
+    buffer_add_text(&script, "PRAGMA query_only = 1;");
+    if (sqlite3_exec(database->handle, buffer_text(&script), NULL, NULL, NULL) != SQLITE_OK)
+        return refuse_unusable(database, error);
+    return 0;
+}
+
+int database_open_stand_in(const char *path, struct database **database, struct error *error)
+{
+    struct database *made = database_new(path);
+    made->is_stand_in = true;
+    return hand_over(made, fill_stand_in(made, error), database);
+}
+
+static void forget_prepared(struct database *database)
+{
+    for (size_t i = 0; i < database->prepared.count; i++)
+        (void)sqlite3_finalize(database->prepared.items[i].statement);
+    database->prepared.count = 0;
+}
+
+int database_leave_stand_in(struct database *database, struct error *error)
+{
+    if (!database->is_stand_in)
+        return 0;
+    struct database *real = NULL;
+    int result = database_open(database->path, &real, error);
+    if (result < 0)
+        return result;
+    GUARD(&database->lock);
+    forget_prepared(database);
+    sqlite3 *copy = database->handle;
+    database->handle = real->handle;
+    database->log_fd = take_fd(&real->log_fd);
+    database->is_stand_in = false;
+    real->handle = copy;
+    database_close(real);
+    return 0;
+}
+
 void database_close(struct database *database)
 {
     if (!database)
         return;
-    for (size_t i = 0; i < database->prepared.count; i++)
-        (void)sqlite3_finalize(database->prepared.items[i].statement);
+    forget_prepared(database);
     int code = sqlite3_close(database->handle);
     if (code != SQLITE_OK)
         (void)failure(database, code);

@@ -12,6 +12,12 @@ struct database;
 
 /* Leaves a damaged, foreign or newer database as it is. */
 int database_open(const char *path, struct database **database, struct error *error);
+/* For when that gave ENOSPC: a copy in memory, in today's format. It can be read, and every write
+ * fails with ENOSPC, so nothing is taken that could be lost. */
+int database_open_stand_in(const char *path, struct database **database, struct error *error);
+/* Puts the real database in a stand-in's place. Does nothing to a real one. One caller at a time.
+ */
+int database_leave_stand_in(struct database *database, struct error *error);
 void database_close(struct database *database);
 
 /* A statement's parameter. */

@@ -39,13 +39,15 @@ int file_rows_load(struct database *database,
 int file_row_save(struct database *database, const struct file_row *row)
 {
     return database_run(
-        database, "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        database,
+        "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         PARAMETERS(INTEGER(row->id.device), INTEGER(row->id.inode), INTEGER(row->id.birth_ns),
                    INTEGER(row->generation), INTEGER(row->offset),
                    INTEGER(row->fingerprint.samples), INTEGER(row->fingerprint.tail),
                    INTEGER(row->read_at), INTEGER(row->size), INTEGER(row->modified_ns),
                    INTEGER(row->changed_ns), INTEGER(row->override), INTEGER(row->published_size),
-                   INTEGER(row->handled), INTEGER(row->place), INTEGER(row->stamp), INTEGER(row->content)));
+                   INTEGER(row->handled), INTEGER(row->place), INTEGER(row->stamp),
+                   INTEGER(row->content)));
 }
 
 int file_row_delete(struct database *database, struct file_id id)

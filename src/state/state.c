@@ -9,12 +9,30 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/hash.h"
+#include "base/log.h"
 #include "base/mounts.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/uuid.h"
 
 #define HANDOVER_PATIENCE MINUTE
+
+enum { RETRY_MS = 100, REST_FACTOR = 10 };
+
+/* The writes that opening takes. On a full disk a thread tries them until they succeed. */
+struct state_writer {
+    char *source, *mountpoint;
+    int lock;
+    bool locked;
+    pthread_t thread;
+    bool started;
+    atomic_bool stopping;
+};
+
+static bool is_full(int result)
+{
+    return result == -ENOSPC || result == -EDQUOT;
+}
 
 static char *state_home(void)
 {
@@ -44,13 +62,13 @@ int state_default_path(const char *source, char **path, struct error *error)
     return 0;
 }
 
-static int open_folder(struct state *state, struct error *error)
+static int open_folder(const struct state *state, int *directory, struct error *error)
 {
     struct stat status;
     int result = make_directories(state->path, 0700);
-    state->directory =
+    *directory =
         result < 0 ? result : checked_fd(open(state->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    result = state->directory < 0 ? state->directory : checked(fstat(state->directory, &status));
+    result = *directory < 0 ? *directory : checked(fstat(*directory, &status));
     if (result < 0)
         return FAIL_CODE(error, result,
                          "cannot use the state folder %s (-o state=DIR chooses another)",
@@ -60,22 +78,24 @@ static int open_folder(struct state *state, struct error *error)
                     "the state folder %s is shared or belongs to another user; give -o state= a "
                     "folder of your own",
                     state->path);
-    if ((status.st_mode & 077) && fchmod(state->directory, 0700) < 0)
+    if ((status.st_mode & 077) && fchmod(*directory, 0700) < 0)
         return FAIL_CODE(error, last_error(), "cannot make the state folder %s private",
                          state->path);
     return 0;
 }
 
 /* The lock file names its holder's mount point. */
-static int take_lock(struct state *state, const char *mountpoint, struct error *error)
+static int take_lock(const struct state *state, int directory, struct error *error)
 {
-    state->lock = checked_fd(
-        openat(state->directory, "lock", O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
-    int result = MIN(state->lock, 0);
+    struct state_writer *writer = state->writer;
+    close_fd(&writer->lock);
+    writer->lock =
+        checked_fd(openat(directory, "lock", O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+    int result = MIN(writer->lock, 0);
     for (int64_t until = monotonic_ms() + HANDOVER_PATIENCE;
-         result == 0 && flock(state->lock, LOCK_EX | LOCK_NB) < 0; sleep_ms(10)) {
+         result == 0 && flock(writer->lock, LOCK_EX | LOCK_NB) < 0; sleep_ms(10)) {
         char holder[PATH_MAX + 1] = "";
-        result = errno == EWOULDBLOCK ? (int)MIN(pread_all(state->lock, holder, PATH_MAX, 0), 0)
+        result = errno == EWOULDBLOCK ? (int)MIN(pread_all(writer->lock, holder, PATH_MAX, 0), 0)
                                       : last_error();
         if (result == 0 && (mount_condition(holder) == MOUNT_ALIVE || monotonic_ms() > until))
             return FAIL(error, -EBUSY,
@@ -83,8 +103,7 @@ static int take_lock(struct state *state, const char *mountpoint, struct error *
                         "give -o state=DIR",
                         state->path, holder);
     }
-    if (result == 0)
-        result = pwrite_all(state->lock, mountpoint, strlen(mountpoint) + 1, 0);
+    writer->locked = result == 0;
     return result < 0 ? FAIL_CODE(error, result, "cannot lock the state folder %s", state->path)
                       : 0;
 }
@@ -100,15 +119,14 @@ static int set_fact(struct state *state, const char *name, const char *value)
                         PARAMETERS(TEXT(name), TEXT(value)));
 }
 
-/* Stores `initial` if the fact is new. */
+/* Gives `initial` if the fact is new. */
 static int get_fact(struct state *state, const char *name, const char *initial, char **value)
 {
     int result = database_query(state->database, "SELECT value FROM facts WHERE name = ?",
                                 PARAMETERS(TEXT(name)), read_value, value);
-    if (result < 0 || *value)
-        return result;
-    *value = xstrdup(initial);
-    return set_fact(state, name, initial);
+    if (!*value)
+        *value = xstrdup(initial);
+    return result;
 }
 
 static void note_row(sqlite3_stmt *row UNUSED, void *context)
@@ -152,7 +170,19 @@ static int load_facts(struct state *state, const char *source, struct error *err
                     "the state folder %s holds unfinished sink files of %s; mount that with it "
                     "first, or give another -o state=DIR",
                     state->path, last_source);
-    int result = set_fact(state, "source", source);
+    return 0;
+}
+
+static int save_facts(struct state *state, struct error *error)
+{
+    const struct state_writer *writer = state->writer;
+    int result = pwrite_all(writer->lock, writer->mountpoint, strlen(writer->mountpoint) + 1, 0);
+    if (result == 0)
+        result = database_run(
+            state->database, "INSERT OR IGNORE INTO facts VALUES (?, ?), (?, ?)",
+            PARAMETERS(TEXT("instance"), TEXT(state->instance), TEXT("boot"), TEXT(state->boot)));
+    if (result == 0)
+        result = set_fact(state, "source", writer->source);
     if (result == 0)
         result = database_sync(state->database);
     if (result == 0)
@@ -161,19 +191,80 @@ static int load_facts(struct state *state, const char *source, struct error *err
                       : 0;
 }
 
+static int claim_folder(const struct state *state, int *directory, struct error *error)
+{
+    int result = open_folder(state, directory, error);
+    return result < 0 ? result : take_lock(state, *directory, error);
+}
+
+static int resume_writing(struct state *state, struct error *error)
+{
+    AUTO_CLOSE int directory = -1;
+    int result = state->writer->locked ? 0 : claim_folder(state, &directory, error);
+    if (result < 0)
+        return result;
+    result = database_leave_stand_in(state->database, error);
+    return result < 0 ? result : save_facts(state, error);
+}
+
+static void *await_room(void *argument)
+{
+    struct state *state = argument;
+    int reported = 0;
+    for (int64_t next = 0; !state->writer->stopping; sleep_ms(RETRY_MS)) {
+        struct error error;
+        int64_t started = monotonic_ms();
+        if (started < next)
+            continue;
+        int result = resume_writing(state, &error);
+        if (result == 0) {
+            log_notice("the state folder %s has room again", state->path);
+            break;
+        }
+        if (!is_full(result) && result != reported)
+            log_error("%s", error.message);
+        reported = result;
+        next = started + (monotonic_ms() - started) * REST_FACTOR;
+    }
+    return NULL;
+}
+
+static int open_state(struct state *state, struct error *error)
+{
+    struct state_writer *writer = state->writer;
+    AUTO_FREE char *database = path_join(state->path, "state.db");
+    int result = claim_folder(state, &state->directory, error);
+    if (result == 0)
+        result = database_open(database, &state->database, error);
+    bool full = is_full(result);
+    if (full)
+        result = database_open_stand_in(database, &state->database, error);
+    if (result < 0)
+        return result;
+    result = load_facts(state, writer->source, error);
+    if (result < 0)
+        return result;
+    result = full ? -ENOSPC : save_facts(state, error);
+    if (!is_full(result))
+        return result;
+    log_warning("the disk of the state folder %s is full. The mirror and the view work; offsets "
+                "are saved, and the sink and overrides work, once there is room",
+                state->path);
+    thread_start(&writer->thread, "state", await_room, state);
+    writer->started = true;
+    return 0;
+}
+
 int state_open(const char *path, const char *source, const char *mountpoint, struct state **state,
                struct error *error)
 {
     struct state *made = NEW(struct state);
-    *made = (struct state){.path = xstrdup(path), .directory = -1, .lock = -1};
-    AUTO_FREE char *database = path_join(path, "state.db");
-    int result = open_folder(made, error);
-    if (result == 0)
-        result = take_lock(made, mountpoint, error);
-    if (result == 0)
-        result = database_open(database, &made->database, error);
-    if (result == 0)
-        result = load_facts(made, source, error);
+    *made =
+        (struct state){.path = xstrdup(path), .directory = -1, .writer = NEW(struct state_writer)};
+    made->writer->source = xstrdup(source);
+    made->writer->mountpoint = xstrdup(mountpoint);
+    made->writer->lock = -1;
+    int result = open_state(made, error);
     if (result < 0)
         state_close(made);
     else
@@ -183,15 +274,22 @@ int state_open(const char *path, const char *source, const char *mountpoint, str
 
 int state_mark_recovered(struct state *state)
 {
-    return set_fact(state, "boot", state->boot);
+    return state->machine_restarted ? set_fact(state, "boot", state->boot) : 0;
 }
 
 void state_close(struct state *state)
 {
     if (!state)
         return;
+    struct state_writer *writer = state->writer;
+    writer->stopping = true;
+    if (writer->started)
+        thread_join(writer->thread);
     database_close(state->database);
-    close_fd(&state->lock);
+    close_fd(&writer->lock);
+    free(writer->source);
+    free(writer->mountpoint);
+    free(writer);
     close_fd(&state->directory);
     free(state->boot);
     free(state->instance);

@@ -6,7 +6,8 @@
 /* Read-only once open. */
 struct state {
     char *path;
-    int directory, lock;
+    int directory; /* negative if a full disk kept it from being made */
+    struct state_writer *writer;
     struct database *database;
     char *instance;         /* a UUID that lasts as long as the folder */
     char *boot;             /* the kernel's id of this boot */
@@ -15,7 +16,8 @@ struct state {
 
 /* The folder for `source` when none is given. */
 int state_default_path(const char *source, char **path, struct error *error);
-/* Waits a while for an earlier daemon that is unmounted but still closing its files. */
+/* Waits a while for an earlier daemon that is unmounted but still closing its files.
+ * On a full disk it succeeds, with a database that refuses writes until there is room. */
 int state_open(const char *path, const char *source, const char *mountpoint, struct state **state,
                struct error *error);
 /* Notes that what the last mount left has been dealt with. */

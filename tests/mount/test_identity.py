@@ -28,7 +28,10 @@ def mark(fs, prefix=""):
 
 
 def assert_marked(fs, prefix=""):
-    assert [fs.attribute(prefix + n, "override") for n in ("held", "done")] == ["PENDING", "COMPLETED"]
+    assert [fs.attribute(prefix + n, "override") for n in ("held", "done")] == [
+        "PENDING",
+        "COMPLETED",
+    ]
     assert fs.offset(prefix + "read") == 7
 
 

@@ -18,9 +18,9 @@ bool series_member_find(int directory, const char *name, struct series_member *m
 
 bool name_is_compressed(const char *name)
 {
-    static const char *const extensions[] = {".gz", ".bz2", ".xz",  ".zst", ".zstd", ".lz4",
-                                             ".lz", ".lzo", ".lzma", ".z",   ".zip",  ".7z",
-                                             ".br", ".tgz", ".tar", ".snappy"};
+    static const char *const extensions[] = {".gz", ".bz2", ".xz",   ".zst",   ".zstd", ".lz4",
+                                             ".lz", ".lzo", ".lzma", ".z",     ".zip",  ".7z",
+                                             ".br", ".tgz", ".tar",  ".snappy"};
     for (size_t i = 0; i < COUNT_OF(extensions); i++)
         if (text_equals_any_case(path_extension(name), extensions[i]))
             return true;

@@ -17,7 +17,11 @@ static struct {
 } own;
 
 /* The kernel keeps credentials for each thread, and these calls change only the caller's. */
-static _Thread_local bool acting;
+static _Thread_local struct role {
+    uid_t uid;
+    gid_t gid;
+    const cap_t *capabilities; /* NULL while it acts for no one */
+} acting;
 
 static cap_t without(cap_t capabilities, cap_value_t dropped)
 {
@@ -50,9 +54,12 @@ static int act_as(uid_t uid, gid_t gid, const cap_t *capabilities)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (pthread_once(&once, learn_own) != 0)
         log_fatal("cannot read the process's capabilities");
+    if (acting.capabilities == capabilities && acting.uid == uid && acting.gid == gid)
+        return 0;
+    credentials_resume();
     if (!own.all || (uid == 0 && gid == own.gid))
         return 0;
-    acting = true;
+    acting = (struct role){uid, gid, capabilities};
     /* Leaving uid 0 drops the capabilities that stand in for the user's other groups. */
     int result =
         set_file_ids(uid, gid) ? checked(cap_set_proc(uid == 0 ? own.all : *capabilities)) : -EPERM;
@@ -73,11 +80,11 @@ int credentials_write_as(uid_t uid, gid_t gid)
 
 void credentials_resume(void)
 {
-    if (!acting)
+    if (!acting.capabilities)
         return;
     int saved = errno;
     if (!set_file_ids(0, own.gid) || cap_set_proc(own.all) < 0)
         log_fatal("a thread cannot get its own identity back");
-    acting = false;
+    acting.capabilities = NULL;
     errno = saved;
 }

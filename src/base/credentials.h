@@ -7,8 +7,9 @@
 #include <sys/types.h>
 
 /* Until credentials_resume, what this thread makes belongs to the user, and what it allocates is
- * held to quota limits and kept out of root's reserved blocks. Free for root. Calls do not nest.
- * After a failure the thread is itself again. */
+ * held to quota limits and kept out of root's reserved blocks. Free for root, and for the user
+ * in force. A call replaces the one before; after a failure the thread is itself again. Start no
+ * thread meanwhile, since it would inherit the role. */
 int credentials_spend_as(uid_t uid, gid_t gid);
 /* The same, and unless the user is root, its writes clear set-id bits as that user's would. */
 int credentials_write_as(uid_t uid, gid_t gid);

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/credentials.h"
 #include "base/thread.h"
 #include "base/wakeup.h"
 #include "fs/negotiation.h"
@@ -58,6 +59,7 @@ static void add_worker(struct loop *loop)
         return;
     struct worker *worker = NEW(struct worker);
     *worker = (struct worker){.loop = loop, .pipe = {-1, -1}};
+    credentials_resume();
     if (thread_try_start(&worker->thread, "fuse", run_worker, worker) < 0) {
         free(worker);
         return;
@@ -232,6 +234,9 @@ static bool serve_one(struct worker *worker)
         condition_broadcast(&loop->closed);
         return false;
     }
+    /* A write to the mirror leaves the thread acting for its writer, who may well write again. */
+    if (header->opcode != FUSE_WRITE || is_sink_id(header->nodeid))
+        credentials_resume();
     features_screen(loop->fs, header);
     stop_listening(worker, header, queued);
     fuse_session_process_buf(loop->fs->session,

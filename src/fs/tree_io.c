@@ -66,6 +66,8 @@ void tree_read(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offs
         reply_bytes(request, loop_scratch(), pread_all(handle->fd, loop_scratch(), size, offset));
 }
 
+/* Leaves the thread acting for the writer. Switching back and forth costs half as much as a small
+ * write, so the loop resumes only when another kind of request comes. */
 static ssize_t write_bytes(fuse_req_t request, const struct fuse_file_info *info, const char *bytes,
                            size_t size, off_t offset)
 {
@@ -78,7 +80,6 @@ static ssize_t write_bytes(fuse_req_t request, const struct fuse_file_info *info
     /* At the source's own end, which others may have moved since the kernel last looked. */
     int flags = (info->flags & O_APPEND) && !info->writepage ? RWF_APPEND : 0;
     ssize_t written = pwritev2(handle->fd, &(struct iovec){(void *)bytes, size}, 1, offset, flags);
-    credentials_resume();
     return written < 0 ? last_error() : written;
 }
 
@@ -157,6 +158,7 @@ void tree_copy_file_range(fuse_req_t request, fuse_ino_t from_id, off_t from_off
     if (copied > 0)
         copied = is_sink_id(to_id) ? write_to_sink(to, bytes, (size_t)copied, to_offset)
                                    : write_bytes(request, to, bytes, (size_t)copied, to_offset);
+    credentials_resume();
     if (source->counts_reads && copied >= 0)
         count_read(filesystem_of(request), source, &file, from_offset, bytes, copied);
     reply_written(request, copied);

@@ -57,7 +57,9 @@ def test_backfill(fs):
     fs.put("../old/access.log", second)
     fs.put("../old/access.log.2.gz", gzip.compress(first))
     env = {"OLD": fs.base / "old", "CONFIG": configuration("backfill")}
-    result = fs.mount(configuration("backfill"), NOON, ["hide_views"]).shell(block("backfill", "sh"), env=env)
+    result = fs.mount(configuration("backfill"), NOON, ["hide_views"]).shell(
+        block("backfill", "sh"), env=env
+    )
     assert "by-day/2020/01/01" in result.stdout
     found = {name: run(need_program("zstd"), "-dc", fs.view / name).stdout for name in fs.files()}
     assert anonymous(found) == [

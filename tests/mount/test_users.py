@@ -83,6 +83,20 @@ def test_roots_reserved_blocks_are_roots_alone(fs):
         fs.shell("cat big > roots; rm -rf roots f d* e*; : > held; sync -f ../source")
 
 
+def test_a_write_leaves_nothing_of_its_user_to_the_next_request(fs):
+    fs.put("theirs").chmod(0o666)
+    fs.put("roots").chmod(0o4755)
+    roots = fs.mount(options=["nopassthrough"]).open(fs.path / "roots")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    script = f"exec 3>> {fs.path}/theirs; while read; do echo x >&3; echo; done"
+    with fs.spawn("bash", "-c", script, user=USER, **pipes) as writer:
+        for action in (lambda: roots.write(b"x"), lambda: (fs.path / "roots").chmod(0o6755)):
+            writer.stdin.write(b"\n")
+            writer.stdout.readline()
+            action()
+            assert (fs.source / "roots").stat().st_mode & 0o4000
+
+
 HOARDER = """import fcntl, os, sys
 held = []
 try:

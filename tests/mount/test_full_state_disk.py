@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sqlite3
 
 import pytest
 from harness import run, wait_for
@@ -39,3 +40,41 @@ def test_a_full_disk_mounts_and_recovers(fs, before, kind):
     assert list(fs.files("out").values()) == [b"a\n"]
     assert sorted(os.listdir(fs.remount().view)) == sorted(finished + ["out"])
     assert fs.status()["instance"] == instance
+
+
+FORMAT_1 = """
+    CREATE TABLE facts (name BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID;
+    CREATE TABLE files (device INTEGER, inode INTEGER, birth INTEGER, generation INTEGER,
+        read_offset INTEGER, samples INTEGER, tail INTEGER, read_at INTEGER, size INTEGER,
+        modified INTEGER, changed INTEGER, override INTEGER, published_size INTEGER,
+        handled INTEGER, PRIMARY KEY (device, inode)) WITHOUT ROWID;
+    CREATE TABLE outputs (id INTEGER PRIMARY KEY AUTOINCREMENT, stage INTEGER, directory BLOB,
+        temporary BLOB, identity INTEGER, destination BLOB, final_directory BLOB, name BLOB,
+        other_name BLOB, compression INTEGER, framed INTEGER, kept INTEGER, unconfirmed INTEGER,
+        error_directory BLOB, claimed_name BLOB);
+    CREATE TABLE markers (destination BLOB, directory BLOB, name BLOB, deadline INTEGER,
+        PRIMARY KEY (destination, directory)) WITHOUT ROWID;
+    CREATE TABLE held (id INTEGER PRIMARY KEY, path BLOB, writer INTEGER, uid INTEGER,
+        gid INTEGER, mode INTEGER, header BLOB);
+    CREATE TABLE held_bytes (held INTEGER, position INTEGER, bytes BLOB,
+        PRIMARY KEY (held, position));
+    CREATE TABLE sink_directories (path BLOB PRIMARY KEY, uid INTEGER, gid INTEGER, mode INTEGER,
+        attributes BLOB) WITHOUT ROWID;
+    PRAGMA application_id = 0x53544c46; PRAGMA user_version = 1; PRAGMA journal_mode = WAL;
+"""
+
+
+def test_format_1_is_migrated_once_there_is_room(fs):
+    disk = fs.base / "disk"
+    fs.mount_tmpfs(disk, "4m")
+    fs.state_folder = disk / "state"
+    fs.state_folder.mkdir()
+    inode, birth = run("stat", "-c", "%i %.9W", fs.put("a.log")).stdout.replace(".", "").split()
+    with contextlib.closing(sqlite3.connect(fs.state_folder / "state.db")) as database:
+        row = f"0, {inode}, {birth}, 0, 0, 0, 0, {2**63 - 1}, 7, 0, 0, 2, -1, 0"
+        database.executescript(f"{FORMAT_1} INSERT INTO files VALUES ({row});")
+    fill(disk)
+    assert fs.mount().state("a.log") == "COMPLETED"
+    (disk / "big").unlink()
+    wait_for(lambda: "has room again" in fs.log)
+    assert fs.remount().state("a.log") == "COMPLETED"

@@ -20,6 +20,7 @@ static const struct metric {
     {NULL, "published", "published_files_total", "Local files given their final names."},
     {NULL, "closed_early", "closed_early_total", "Files closed at sink.max.open.files."},
     {NULL, "lost", "lost_files_total", "Open files removed underneath, beyond rescue."},
+    {NULL, "stranded", "stranded_files", "Temporary files of no known writer, left alone."},
     {NULL, "writers", "writers", "Open files in the sink."},
     {NULL, "open_files", "open_files", "Output files that are not final yet."},
     {NULL, "failed_reloads", "failed_reloads_total", "Reloads refused for a bad configuration."},
@@ -118,6 +119,9 @@ static void print_summary(const json_t *status)
                json_array_size(json_object_get(status, "open_files")),
                json_get_integer(status, "published"), json_get_integer(status, "closed_early"),
                json_get_integer(status, "lost"));
+    if (json_get_integer(status, "stranded") > 0)
+        print_line("stranded", "%" PRId64 " temporary files of no known writer; the log names them",
+                   json_get_integer(status, "stranded"));
     print_uploads(json_object_get(status, "uploads"));
     print_line("commands", "%" PRId64 " succeeded, %" PRId64 " waiting, %" PRId64 " failures",
                json_get_integer(hooks, "succeeded"), json_get_integer(hooks, "waiting"),

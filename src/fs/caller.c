@@ -3,11 +3,13 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "base/thread.h"
 
-enum { FALL_ASLEEP_PATIENCE_MS = 200 };
+enum { FALL_ASLEEP_PATIENCE_MS = 200, INTERRUPT_PATIENCE_MS = 20 };
 
 bool caller_is_root(fuse_req_t request)
 {
@@ -25,6 +27,14 @@ bool caller_is_in_group(fuse_req_t request, gid_t group)
     return fuse_req_ctx(request)->gid == group;
 }
 
+/* A /proc of another pid namespace has other processes under the same numbers. */
+static bool can_be_seen(pid_t pid)
+{
+    char self[16] = "";
+    return pid > 0 && readlink("/proc/self", self, sizeof self - 1) > 0 &&
+           strtol(self, NULL, 10) == getpid();
+}
+
 static char *process_path(pid_t pid, const char *name)
 {
     return xasprintf("/proc/%d/task/%d/%s", pid, pid, name);
@@ -33,11 +43,21 @@ static char *process_path(pid_t pid, const char *name)
 static bool read_process_file(pid_t pid, const char *name, struct buffer *text)
 {
     AUTO_FREE char *path = process_path(pid, name);
-    return pid > 0 && read_file(path, 1024 * 1024UL, text) == 0;
+    return can_be_seen(pid) && read_file(path, 1024 * 1024UL, text) == 0;
+}
+
+/* A process that is dying of a signal still has it pending, so the kernel interrupts its close. */
+static bool is_interrupted(fuse_req_t request)
+{
+    for (int waited = 0; waited < INTERRUPT_PATIENCE_MS && !fuse_req_interrupted(request); waited++)
+        sleep_ms(1);
+    return fuse_req_interrupted(request);
 }
 
 bool caller_was_killed(fuse_req_t request)
 {
+    if (!can_be_seen(fuse_req_ctx(request)->pid))
+        return is_interrupted(request);
     const int exit_code_field = 52;
     pid_t pid = fuse_req_ctx(request)->pid;
     AUTO_BUFFER struct buffer status = {0};

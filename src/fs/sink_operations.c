@@ -145,7 +145,8 @@ static int open_handle(fuse_req_t request, struct entry *entry, struct fuse_file
 {
     struct filesystem *fs = filesystem_of(request);
     struct entry_handle *stream = NULL;
-    int result = entry_open(entry, info->flags, fuse_req_ctx(request)->uid, &stream);
+    int result = entry_open(entry, info->flags, fuse_req_ctx(request)->uid,
+                            fuse_req_ctx(request)->pid, &stream);
     if (result < 0)
         return result;
     struct handle *handle = NEW(struct handle);
@@ -219,8 +220,8 @@ ssize_t write_to_sink(const struct fuse_file_info *info, const char *bytes, size
                       off_t offset)
 {
     struct entry_handle *stream = handle_of(info)->stream;
-    int result =
-        entry_write(stream, (struct slice){bytes, size}, offset, (info->flags & O_APPEND) != 0);
+    int result = entry_write(stream, info->lock_owner, (struct slice){bytes, size}, offset,
+                             (info->flags & O_APPEND) != 0);
     if (result == 0 && (info->flags & O_DSYNC))
         result = entry_sync(stream);
     return result < 0 ? result : (ssize_t)size;
@@ -236,8 +237,9 @@ static void on_flush(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_
 {
     const struct handle *handle = handle_of(info);
     locks_drop_owner(filesystem_of(request)->locks, handle, info->lock_owner);
-    if (entry_is_whole(handle->stream))
-        entry_note_close(handle->stream, caller_was_killed(request));
+    entry_note_close(handle->stream,
+                     (struct closer){info->lock_owner, fuse_req_ctx(request)->pid,
+                                     entry_is_whole(handle->stream) && caller_was_killed(request)});
     reply_result(request, 0);
 }
 

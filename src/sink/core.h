@@ -3,6 +3,7 @@
 
 #include <limits.h>
 
+#include "base/allowance.h"
 #include "sink/output/outputs.h"
 #include "sink/records/router.h"
 #include "sink/sink.h"
@@ -16,19 +17,17 @@ struct sink {
     char hostname[HOST_NAME_MAX + 1];
     _Atomic int64_t serial; /* for whatever needs a number of its own */
     _Atomic int64_t records, bytes, late, errors;
+    struct allowance *unfinished; /* bytes of records that are not whole yet */
+    _Atomic int64_t spare_memory; /* that writers keep for their next writes */
+    size_t stranded;              /* temporary files of no known writer, which were left alone */
     struct log_limit refusals;
     struct profiles *_Atomic profiles; /* read without the lock only to compare */
     pthread_mutex_t lock;
-    struct hash headers;
 };
 
 /* A reference, for the caller to release. */
 struct profiles *sink_profiles(struct sink *sink);
 enum data_format sink_format_of(struct sink *sink, const char *path);
-
-/* The last header written to a path, for a program that comes back to append rows alone. */
-void sink_remember_header(struct sink *sink, const char *path, struct slice header);
-void sink_recall_header(struct sink *sink, const char *path, struct buffer *header);
 
 /* Who writes what. */
 struct origin {

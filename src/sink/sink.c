@@ -4,23 +4,16 @@
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "base/units.h"
 #include "base/uuid.h"
 #include "sink/entries/entry.h"
 #include "sink/output/recovery.h"
 #include "sink/remote/rclone.h"
 #include "sink/waiting_writers.h"
 
-enum {
-    MOST_HEADERS = 1000,
-    LONGEST_HEADER = 65536,
-    MOST_DESCRIPTORS = 16384,
-    DRAIN_PATIENCE_MS = 3000
-};
-
-struct remembered_header {
-    struct named path;
-    struct buffer header;
-};
+enum { MOST_DESCRIPTORS = 16384, DRAIN_PATIENCE_MS = 3000 };
+#define UNFINISHED_FOR_A_USER (64 * MIB)
+#define UNFINISHED_FOR_THE_MOUNT (256 * MIB)
 
 static void prepare_template(struct template *template, enum key key,
                              const struct layout_paths *paths, struct report *report)
@@ -77,38 +70,6 @@ void sink_set_profiles(struct sink *sink, struct profiles *profiles)
     profiles_release(old);
 }
 
-static void forget_headers(struct sink *sink)
-{
-    HASH_EACH (struct remembered_header, remembered, &sink->headers) {
-        buffer_free(&remembered->header);
-        free(remembered->path.name);
-        free(remembered);
-    }
-    hash_free(&sink->headers);
-}
-
-void sink_remember_header(struct sink *sink, const char *path, struct slice header)
-{
-    GUARD(&sink->lock);
-    struct remembered_header *remembered = hash_find_name(&sink->headers, path);
-    if (!remembered) {
-        if (sink->headers.count >= MOST_HEADERS)
-            forget_headers(sink);
-        remembered = NEW(struct remembered_header);
-        hash_insert_name(&sink->headers, &remembered->path, path);
-    }
-    remembered->header.size = 0;
-    buffer_add(&remembered->header, header.data, header.size <= LONGEST_HEADER ? header.size : 0);
-}
-
-void sink_recall_header(struct sink *sink, const char *path, struct buffer *header)
-{
-    GUARD(&sink->lock);
-    const struct remembered_header *remembered = hash_find_name(&sink->headers, path);
-    if (remembered)
-        buffer_add(header, remembered->header.data, remembered->header.size);
-}
-
 static void set_up_store(struct store *store, const struct sink_options *options)
 {
     struct rlimit limit;
@@ -128,7 +89,9 @@ static void set_up_store(struct store *store, const struct sink_options *options
 
 static int recover(struct sink *sink, struct state *state, struct error *error)
 {
-    int result = recover_outputs(sink->outputs, state->machine_restarted, error);
+    struct database *database = sink->store.database;
+    int result = recover_outputs(sink->outputs, sink->profiles, state->machine_restarted,
+                                 &sink->stranded, error);
     if (result < 0)
         return result;
     /* First, so that the held records come behind those of the old files. */
@@ -136,7 +99,12 @@ static int recover(struct sink *sink, struct state *state, struct error *error)
     result = waiting_writers_recover(sink->waiting);
     if (result == 0)
         result = state_mark_recovered(state);
-    if (result < 0)
+    if (result == 0)
+        result = census_save(database, sink->stranded ? CENSUS_UNKNOWN : CENSUS_UNLESS_POWER_CUT);
+    if (result == 0)
+        result = database_sync(database);
+    /* A full disk must leave the mirror, through which room is made. */
+    if (result < 0 && result != -ENOSPC)
         return FAIL_CODE(error, result, "cannot use the state database in %s", state->path);
     /* A file that cannot be finished now is logged and tried again, and stops no mount. */
     (void)sink_flush(sink, error);
@@ -155,6 +123,8 @@ int sink_new(const struct sink_options *options, struct profiles *profiles, stru
         made->hostname[0] = '\0';
     made->identity = (struct identity){options->state->instance, made->hostname};
     made->serial = uuid_next_serial(0);
+    made->unfinished = allowance_new("bytes of unfinished records", UNFINISHED_FOR_A_USER,
+                                     UNFINISHED_FOR_THE_MOUNT);
     made->outputs = outputs_new(&made->store);
     made->waiting = waiting_writers_new(made);
     int result = entries_new(made, &made->entries);
@@ -176,6 +146,9 @@ bool sink_finish(struct sink *sink, bool writers_gone)
     if (result < 0)
         log_error("%s; the next mount will finish it", error.message);
     delivery_drain(sink->store.delivery, monotonic_ms() + DRAIN_PATIENCE_MS);
+    /* Without it, the next mount only has to look for strays. */
+    if (result == 0 && sink->stranded == 0)
+        (void)census_save(sink->store.database, CENSUS_COMPLETE);
     return result == 0;
 }
 
@@ -190,7 +163,7 @@ void sink_free(struct sink *sink)
     delivery_free(sink->store.delivery);
     places_destroy(&sink->store.places);
     profiles_release(sink->profiles);
-    forget_headers(sink);
+    allowance_free(sink->unfinished);
     free(sink->store.spool);
     free(sink);
 }
@@ -239,6 +212,7 @@ void sink_describe(struct sink *sink, json_t *object)
     json_put(object, "published", json_integer(sink->store.published));
     json_put(object, "closed_early", json_integer(sink->outputs->closed_early));
     json_put(object, "lost", json_integer(sink->store.lost));
+    json_put(object, "stranded", json_integer((json_int_t)sink->stranded));
     json_put(object, "writers", json_integer((json_int_t)entries_count_handles(sink->entries)));
     json_put(object, "uploads", delivery_describe(sink->store.delivery));
     json_put(object, "open_files", outputs_describe(sink->outputs));

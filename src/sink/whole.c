@@ -2,11 +2,10 @@
 
 #include <unistd.h>
 
+#include "base/credentials.h"
 #include "base/text.h"
 #include "sink/output/names.h"
 #include "sink/writer.h"
-
-enum { REPLAY_BLOCK_SIZE = 1024 * 1024 };
 
 struct whole {
     struct sink *sink;
@@ -91,6 +90,7 @@ static int create(struct whole *whole, const struct origin *origin)
     AUTO_PLANNER struct planner planner = plan(whole->sink, origin);
     const struct route *route = &planner.router.route;
     output_file_init(store, file, origin->owner);
+    file->spender = origin->user;
     router_route_whole(&planner.router, whole->began);
     bool known = !whole->as_records && route->outcome != OUTCOME_ERROR &&
                  !(is_staging_name(path_name(origin->path)) &&
@@ -98,7 +98,8 @@ static int create(struct whole *whole, const struct origin *origin)
                  aim(whole, &planner, origin->path) == 0;
     int result = known ? hold_marker(whole, &planner) : 0;
     if (known && !file->row.destination) {
-        AUTO_CLOSE int directory = places_make(&store->places, file->row.final_directory);
+        AUTO_CLOSE int directory =
+            places_make(&store->places, file->row.final_directory, file->spender);
         result = directory == -EROFS || directory == -ENOSPC ? directory : result;
         known = directory >= 0;
         file->row.directory = xstrdup(file->row.final_directory);
@@ -163,7 +164,7 @@ static void unpin(struct pin *pinned)
 
 #define AUTO_UNPIN __attribute__((cleanup(unpin)))
 
-int whole_write(struct whole *whole, struct slice bytes, int64_t offset)
+int whole_write(struct whole *whole, uid_t user, struct slice bytes, int64_t offset)
 {
     AUTO_UNPIN struct pin pinned = pin(whole);
     int64_t end = offset + (int64_t)bytes.size;
@@ -172,7 +173,10 @@ int whole_write(struct whole *whole, struct slice bytes, int64_t offset)
                      ? pinned.fd
                      : output_file_reserve(&whole->sink->store, &whole->output->file, size);
     if (result == 0)
+        result = credentials_spend_as(user, whole->output->file.owner.gid);
+    if (result == 0)
         result = pwrite_all(pinned.fd, bytes.data, bytes.size, offset);
+    credentials_resume();
     if (result < 0) {
         whole->failed_at = whole->failed_at < 0 ? offset : MIN(whole->failed_at, offset);
         return result;
@@ -227,23 +231,29 @@ bool whole_is_condemned(const struct whole *whole)
     return whole->condemned || whole->failed_at >= 0;
 }
 
-/* The staged file goes only once its records are as durable as it may have been. */
-static int replay(struct whole *whole, const struct origin *origin)
+/* From the commit on, the file is a writer's backlog and no output. */
+static int hand_to_writer(struct whole *whole, const struct origin *origin)
 {
-    AUTO_FREE char *block = xcalloc(REPLAY_BLOCK_SIZE, 1);
+    struct store *store = &whole->sink->store;
+    struct output_file *file = &whole->output->file;
+    int result = output_file_sync(store, file);
+    if (result < 0)
+        return result;
     struct writer *writer = writer_new(whole->sink, origin);
-    int result = 0;
-    for (int64_t offset = 0; result == 0 && offset < whole_size(whole);
-         offset += REPLAY_BLOCK_SIZE) {
-        ssize_t size = whole_read(whole, block, REPLAY_BLOCK_SIZE, offset);
-        result = size < 0 ? (int)size : writer_write(writer, (struct slice){block, (size_t)size});
+    result = database_begin(store->database);
+    if (result == 0)
+        result = output_row_delete(store->database, file->row.id);
+    if (result == 0)
+        result = writer_adopt_backlog(writer, file->row.temporary);
+    result = database_end(store->database, result);
+    if (result < 0) {
+        writer_release(writer);
+        return result;
     }
-    if (result == 0)
-        result = writer_sync(writer);
-    (void)writer_close(writer); /* its rest is stored, and it retries by itself */
-    if (result == 0)
-        output_file_discard(&whole->sink->store, &whole->output->file);
-    return result;
+    whole->sink->bytes += whole_size(whole);
+    output_file_reserve(store, file, 0);
+    (void)writer_close(writer); /* it logs a failure, and retries by itself */
+    return 0;
 }
 
 /* NULL if its row now points to its own directory; else why not. */
@@ -258,7 +268,7 @@ static const char *aim_home(struct whole *whole, struct planner *planner, const 
     int result = aim(whole, planner, path);
     /* Now, so that whoever looks for the file finds its directory and waits there. */
     AUTO_CLOSE int directory =
-        result < 0 || row->destination ? -1 : places_make(&store->places, row->final_directory);
+        result < 0 || row->destination ? -1 : places_make(&store->places, row->final_directory, 0);
     if (result == 0)
         result = !row->destination && directory < 0 ? directory : hold_marker(whole, planner);
     whole->sink->late += result == 0 && route->outcome == OUTCOME_LATE;
@@ -303,9 +313,9 @@ int whole_finish(struct whole *whole, const struct origin *origin)
 {
     bool as_records = whole->as_records && !whole_is_condemned(whole) &&
                       sink_format_of(whole->sink, origin->path) != FORMAT_WHOLE_FILE;
-    int result = as_records ? replay(whole, origin) : 0;
+    int result = as_records ? hand_to_writer(whole, origin) : 0;
     if (result < 0)
-        whole_condemn(whole, "its records could not all be written");
+        whole_condemn(whole, "it could not be made durable");
     if (!as_records || result < 0)
         hand_to_closer(whole, origin);
     whole_free(whole);

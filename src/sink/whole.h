@@ -11,7 +11,7 @@ int whole_new(struct sink *sink, const struct origin *origin, bool as_records,
               struct whole **whole);
 
 int64_t whole_size(const struct whole *whole);
-int whole_write(struct whole *whole, struct slice bytes, int64_t offset);
+int whole_write(struct whole *whole, uid_t user, struct slice bytes, int64_t offset);
 ssize_t whole_read(struct whole *whole, char *bytes, size_t size, int64_t offset);
 int whole_truncate(struct whole *whole, int64_t size);
 int whole_set_times(struct whole *whole, struct timespec accessed, struct timespec modified);

@@ -17,6 +17,10 @@ int writer_write(struct writer *writer, struct slice bytes);
 int writer_sync(struct writer *writer);
 int writer_set_owner(struct writer *writer, struct owner owner);
 void writer_set_attributes(struct writer *writer, struct slice attributes);
+/* Inside a transaction: gives a new writer a durable file of the spool, which closing routes. */
+int writer_adopt_backlog(struct writer *writer, const char *name);
+/* Its program still has it open, so an unfinished line is set aside on closing. */
+void writer_cut_short(struct writer *writer);
 /* Gives up the caller's reference. What cannot be written now is kept and tried again. */
 int writer_close(struct writer *writer);
 

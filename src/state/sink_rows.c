@@ -26,7 +26,7 @@ int output_row_save(struct database *database, const struct output_row *row)
                    TEXT(row->temporary), INTEGER(row->identity), TEXT(row->destination),
                    TEXT(row->final_directory), TEXT(row->name), TEXT(row->other_name),
                    INTEGER(row->compression), INTEGER(row->framed), INTEGER(row->kept),
-                   INTEGER(row->unconfirmed), TEXT(row->error_directory), TEXT(row->claimed_name)));
+                   INTEGER(row->tail), TEXT(row->error_directory), TEXT(row->claimed_name)));
 }
 
 int output_row_delete(struct database *database, int64_t id)
@@ -50,7 +50,7 @@ static void read_output(sqlite3_stmt *row, void *context)
         .compression = sqlite3_column_int(row, 9),
         .framed = sqlite3_column_int(row, 10) != 0,
         .kept = sqlite3_column_int64(row, 11),
-        .unconfirmed = sqlite3_column_int(row, 12) != 0,
+        .tail = (enum output_tail)sqlite3_column_int(row, 12),
         .error_directory = column_text(row, 13),
         .claimed_name = column_text(row, 14),
     };
@@ -124,10 +124,12 @@ static int drop_held_bytes(struct database *database, int64_t id, size_t from)
 int held_row_save(struct database *database, const struct held_row *row, size_t kept,
                   struct slice more)
 {
-    int result = database_run(database, "INSERT OR REPLACE INTO held VALUES (?, ?, ?, ?, ?, ?, ?)",
-                              PARAMETERS(INTEGER(row->id), TEXT(row->path), INTEGER(row->writer),
-                                         INTEGER(row->owner.uid), INTEGER(row->owner.gid),
-                                         INTEGER(row->owner.mode), BYTES(row->header)));
+    int result = database_run(
+        database, "INSERT OR REPLACE INTO held VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        PARAMETERS(INTEGER(row->id), TEXT(row->path), INTEGER(row->writer), INTEGER(row->owner.uid),
+                   INTEGER(row->owner.gid), INTEGER(row->owner.mode), BYTES(row->header),
+                   BYTES(row->attributes), INTEGER(row->flags), TEXT(row->backlog),
+                   INTEGER(row->position)));
     if (result == 0)
         result = drop_held_bytes(database, row->id, kept);
     return result < 0 ? result
@@ -145,12 +147,17 @@ static void read_held(sqlite3_stmt *row, void *context)
 {
     const struct loader *loader = context;
     AUTO_FREE char *path = column_text(row, 1);
+    AUTO_FREE char *backlog = column_text(row, 9);
     struct held_row held = {
         .id = sqlite3_column_int64(row, 0),
         .path = path,
         .writer = (uid_t)sqlite3_column_int64(row, 2),
         .owner = column_owner(row, 3),
         .header = column_bytes(row, 6),
+        .attributes = column_bytes(row, 7),
+        .flags = (unsigned)sqlite3_column_int(row, 8),
+        .backlog = backlog,
+        .position = sqlite3_column_int64(row, 10),
     };
     loader->take.held(&held, loader->context);
 }
@@ -162,7 +169,7 @@ int held_rows_load(struct database *database,
                           &(struct loader){.take.held = take, .context = context});
 }
 
-static void read_held_bytes(sqlite3_stmt *row, void *context)
+static void read_bytes(sqlite3_stmt *row, void *context)
 {
     struct slice bytes = column_bytes(row, 0);
     buffer_add(context, bytes.data, bytes.size);
@@ -171,7 +178,7 @@ static void read_held_bytes(sqlite3_stmt *row, void *context)
 int held_row_bytes(struct database *database, int64_t id, struct buffer *bytes)
 {
     return database_query(database, "SELECT bytes FROM held_bytes WHERE held = ? ORDER BY position",
-                          PARAMETERS(INTEGER(id)), read_held_bytes, bytes);
+                          PARAMETERS(INTEGER(id)), read_bytes, bytes);
 }
 
 int directory_row_save(struct database *database, const struct directory_row *row)
@@ -202,4 +209,36 @@ int directory_rows_load(struct database *database,
     return database_query(database, "SELECT * FROM sink_directories ORDER BY path", NULL,
                           read_directory,
                           &(struct loader){.take.directory = take, .context = context});
+}
+
+int header_row_save(struct database *database, const char *path, struct slice header)
+{
+    int result =
+        database_run(database, "INSERT OR REPLACE INTO headers (path, header) VALUES (?, ?)",
+                     PARAMETERS(TEXT(path), BYTES(header)));
+    if (result < 0)
+        return result;
+    return database_run(
+        database, "DELETE FROM headers WHERE id <= (SELECT max(id) FROM headers) - 100000", NULL);
+}
+
+int header_row_load(struct database *database, const char *path, struct buffer *header)
+{
+    return database_query(database, "SELECT header FROM headers WHERE path = ?",
+                          PARAMETERS(TEXT(path)), read_bytes, header);
+}
+
+int census_save(struct database *database, enum census census)
+{
+    return database_run(database, "INSERT OR REPLACE INTO facts VALUES (?, ?)",
+                        PARAMETERS(TEXT("census"), INTEGER(census)));
+}
+
+int census_load(struct database *database, enum census *census)
+{
+    int64_t value = CENSUS_UNKNOWN;
+    int result = database_query(database, "SELECT value FROM facts WHERE name = ?",
+                                PARAMETERS(TEXT("census")), read_integer, &value);
+    *census = (enum census)value;
+    return result;
 }

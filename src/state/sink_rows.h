@@ -11,11 +11,23 @@ struct owner {
     mode_t mode;
 };
 
+static inline bool owner_equals(struct owner a, struct owner b)
+{
+    return a.uid == b.uid && a.gid == b.gid && (a.mode & 0777) == (b.mode & 0777);
+}
+
 enum output_stage {
     STAGE_OPEN,
     STAGE_COPIED, /* its compressed or rescued copy is whole and synced, and replaces it */
     STAGE_QUEUED, /* waits for delivery */
     STAGE_MARKER, /* the same, for a success marker, which goes last */
+};
+
+/* What recovery does with the bytes past an output's `kept`. */
+enum output_tail {
+    TAIL_LINES,       /* keeps the whole lines */
+    TAIL_UNCONFIRMED, /* a write was under way, which counts as a whole or not at all */
+    TAIL_REPEATED,    /* the same, and its bytes are durable elsewhere and will be written again */
 };
 
 /* An output file, from before it is made until it is final. The row owns its strings. */
@@ -30,10 +42,8 @@ struct output_row {
     char *name, *other_name; /* the final name, and the one to use if that is taken */
     int compression;         /* an enum compression */
     bool framed;             /* it holds records, so a torn end can be cut off */
-    /* A record ends at `kept`. Past it, so does one at each line end, unless `unconfirmed`: then a
-     * write was under way that is to count as a whole or not at all. */
-    int64_t kept;
-    bool unconfirmed;
+    int64_t kept;            /* a record ends here */
+    enum output_tail tail;
     char *error_directory; /* for what recovery cuts off */
     char *claimed_name;    /* the remote name that was found free and may be uploaded to */
 };
@@ -58,13 +68,24 @@ int marker_row_delete(struct database *database, const struct marker_row *row);
 int marker_rows_load(struct database *database,
                      void (*take)(const struct marker_row *row, void *context), void *context);
 
-/* Bytes that a writer has had accepted, but that do not make a whole record yet. */
+enum held_flags {
+    HELD_DURABLE = 1,       /* its bytes must outlast a power cut */
+    HELD_OVERSIZED = 2,     /* they go on a record that is too large */
+    HELD_MID_LINE = 4,      /* inside a line of it */
+    HELD_HEADER_UNUSED = 8, /* no row has followed the header yet */
+};
+
+/* Bytes that a writer has had accepted, and that are in no output file yet. */
 struct held_row {
     int64_t id;
     const char *path; /* in the sink */
     uid_t writer;
     struct owner owner;
-    struct slice header;
+    struct slice header, attributes;
+    unsigned flags;
+    /* If set, the bytes are not in the database but in this file of the spool, from `position`. */
+    const char *backlog;
+    int64_t position;
 };
 
 /* Keeps the first `kept` bytes stored before, and adds `more`. Needs a transaction. */
@@ -89,4 +110,16 @@ int directory_rows_load(struct database *database,
                         void (*take)(const struct directory_row *row, void *context),
                         void *context);
 
-#define SINK_ROWS_FORMAT_2 ""
+/* The last header written to a path in the sink. The latest 100,000 paths are kept. */
+int header_row_save(struct database *database, const char *path, struct slice header);
+int header_row_load(struct database *database, const char *path, struct buffer *header);
+
+/* Whether every temporary file has a row, and will have one after a power cut. */
+enum census { CENSUS_UNKNOWN, CENSUS_UNLESS_POWER_CUT, CENSUS_COMPLETE };
+int census_save(struct database *database, enum census census);
+int census_load(struct database *database, enum census *census);
+
+#define SINK_ROWS_FORMAT_2                                                                         \
+    "ALTER TABLE held ADD attributes BLOB; ALTER TABLE held ADD flags INTEGER DEFAULT 1;"          \
+    "ALTER TABLE held ADD backlog BLOB; ALTER TABLE held ADD position INTEGER;"                    \
+    "CREATE TABLE headers (id INTEGER PRIMARY KEY, path BLOB UNIQUE, header BLOB);"

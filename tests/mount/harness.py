@@ -10,6 +10,7 @@ import select
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import threading
 import time
@@ -216,6 +217,13 @@ class Mount:
     def crash(self):
         self.daemon.kill()
         assert self.reap() == -signal.SIGKILL, self.log
+
+    def pretend_reboot(self):
+        """While unmounted: makes the state folder's last boot another than this one."""
+        if (self.state_folder / "state.db").exists():
+            database = sqlite3.connect(self.state_folder / "state.db", isolation_level=None)
+            database.execute("UPDATE facts SET value = 'earlier' WHERE name = ?", [b"boot"])
+            database.close()
 
     def reload(self, config):
         self.configure(config)

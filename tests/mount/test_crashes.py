@@ -1,16 +1,18 @@
 """kill -9 and failing system calls: no acknowledged record is lost, doubled or torn."""
 
+import contextlib
 import errno
 import gzip
 import itertools
 import os
 import random
 import re
-import sqlite3
+import shutil
+import subprocess
 import threading
 
 import pytest
-from harness import FLAT, LONG, NOON, TEMPLATE, append, need_program, tree, wait_for
+from harness import FLAT, LONG, NOON, TEMPLATE, anonymous, append, need_program, run, tree, wait_for
 
 
 def contents(files):
@@ -138,15 +140,131 @@ def test_a_fault_at_each_call_of_recovering(new_fs, faults, scenario, fault):
         check_whole_after_a_clean_mount(fs, SCENARIOS[scenario], [b"".join(RECORDS), BINARY])
 
 
+def until_accepted(action):
+    """Repeats a call that met the fault, as a careful program would. False if the daemon died."""
+    for _ in range(3):
+        try:
+            action()
+            return True
+        except OSError as error:
+            if error.errno in (errno.ENOTCONN, errno.ECONNABORTED):
+                return False
+            assert error.errno in (errno.EIO, errno.ENOSPC)
+    raise AssertionError("the failure outlasted its cause")
+
+
+BY_LETTER = {
+    TEMPLATE: "out/${record:value('/k')}/",
+    "sink.record.pattern": r"^(?<k>\w)",
+    "sink.record.start.pattern": r"^\w",
+    "sink.max.records": 2,
+}
+
+
+def records_in(files):
+    return sorted(r for data in files.values() for r in re.split(rb"(?m)^(?=\w)", data) if r)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_at_each_call_of_appending_and_rolling_back(new_fs, faults, fault):
+    pieces = [b"a1\n more\n", b"b2\na3\n more\na4\n"]
+    for fs, env in each_fault(new_fs, faults, "fuse", fault):
+        fs.mount(BY_LETTER, NOON, env=env)
+        opened, accepted = [], b""
+        alive = until_accepted(lambda: opened.append(fs.open(fs.sink / "f")))
+        for piece in pieces:
+            if alive and (alive := until_accepted(lambda: opened[0].write(piece))):
+                accepted += piece
+                alive = until_accepted(lambda: os.fsync(opened[0].fileno()))
+        fs.daemon.terminate()
+        fs.reap()
+        after = fs.mount(BY_LETTER, NOON).files()
+        allowed = [accepted] if alive else [accepted, b"".join(pieces[: 1 + bool(accepted)])]
+        assert records_in(after) in [records_in({"": data}) for data in allowed], fs.log
+        assert all(re.match("out/[ab]/f_", name) for name in after), fs.log
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_at_each_call_of_routing_a_staged_file(new_fs, faults, fault):
+    data = b"a1\n more\nb2\n"
+    for fs, env in each_fault(new_fs, faults, "fuse", fault):
+        fs.mount(BY_LETTER, NOON, env=env)
+        opened = []
+        if until_accepted(lambda: opened.append(fs.open(fs.sink / "f.part", "wb"))):
+            written = until_accepted(lambda: opened[0].write(data))
+            with contextlib.suppress(OSError):
+                opened[0].close()
+                os.rename(fs.sink / "f.part", fs.sink / "f")
+        fs.daemon.terminate()
+        fs.reap()
+        after = fs.mount(BY_LETTER, NOON).files()
+        if opened and written:
+            assert records_in(after) == records_in({"": data}), fs.log
+        assert after == finals(after) and not list(fs.state_folder.glob("*spool/*")), fs.log
+
+
+def test_kill_9_while_a_staged_file_is_routed_doubles_nothing(fs):
+    data = b"k,n\n" + b"".join(b"a,%099d\n" % n for n in range(300000))
+    fs.mount({TEMPLATE: "out/${record:value('/k')}/", "sink.data.format": "delimited"})
+    (fs.sink / "f.part").write_bytes(data)
+    fs.spawn("mv", fs.sink / "f.part", fs.sink / "f", stderr=subprocess.DEVNULL)
+    wait_for(lambda: any(p.stat().st_size > 5 << 20 for p in fs.source.glob("out/a/*")))
+    fs.crash()
+    files = fs.remount().files()
+    assert all(name.startswith("out/a/f_") and v[:4] == data[:4] for name, v in files.items())
+    assert b"".join(content[4:] for content in files.values()) == data[4:]
+
+
+def test_a_staged_file_that_does_not_fit_waits_for_room(fs):
+    data = b"".join(b"%099d\n" % n for n in range(60000))
+    fs.mount_tmpfs(fs.source, "5m")
+    (fs.mount(FLAT, NOON).sink / "f.part").write_bytes(data)
+    os.rename(fs.sink / "f.part", fs.sink / "f")
+    assert "No space left" in run("settlefs", "flush", fs.path, status=1).stderr
+    run("mount", "-o", "remount,size=20m", fs.source)
+    fs.flush()
+    assert b"".join(fs.files("out").values()) == data and fs.files("errors") == {}
+
+
+def test_a_held_record_keeps_its_attributes_over_a_crash(fs):
+    config = {TEMPLATE: "out/${record:attribute('a')}/", "sink.record.start.pattern": "^R"}
+    writer = fs.open(fs.mount(config).sink / "f")
+    os.setxattr(writer.fileno(), "user.a", b"x")
+    writer.write(b"R1\n")
+    fs.crash()
+    assert fs.remount().output() == [("out/x/f_*", b"R1\n")]
+
+
+def test_temporary_files_are_closed_after_the_state_folder_is_lost(fs):
+    config = {**FLAT, "sinks": {"z": {TEMPLATE: "packed/${YYYY()}/", "sink.compression": "gzip"}}}
+    fs.mount(config, NOON).shell("echo 1 >> sink/a.log; echo 2 >> sink/z/b; echo 3 >> sink/busy")
+    fs.open(fs.sink / "half.bin").write(BINARY)
+    fs.crash()
+    shutil.rmtree(fs.state_folder)
+    append(fs.source / "out/_tmp_a_0.log", b"torn")
+    busy = fs.open(fs.source / "out/_tmp_busy_0")
+    fs.put("elsewhere/_tmp_theirs_0", b"not ours\n")
+    files = fs.remount().files()
+    assert list(zip(dict(anonymous(files)), contents(files))) == [
+        ("elsewhere/_tmp_theirs_0", b"not ours\n"),
+        ("errors/2026-03-12/half.bin", BINARY),
+        ("errors/2026-03-12/torn_*", b"torn"),
+        ("out/_tmp_busy_0", b"3\n"),
+        ("out/a_*.log", b"1\n"),
+        ("packed/2026/b_*.gz", b"2\n"),
+    ]
+    assert fs.status()["stranded"] == 1 and re.search("_tmp_busy_0.*has it open", fs.log)
+    busy.close()
+    assert ("out/busy_*", b"3\n") in fs.remount().output() and fs.status()["stranded"] == 0
+
+
 def test_after_a_power_cut_a_torn_end_is_set_aside(fs):
     writer = fs.open(fs.mount(FLAT, NOON).sink / "f")
     writer.write(b"whole\nsynced but unfinished")
     os.fsync(writer.fileno())
     fs.crash()
     append(fs.source / "out/_tmp_f_0", b"torn\0\0")
-    database = sqlite3.connect(fs.state_folder / "state.db", isolation_level=None)
-    database.execute("UPDATE facts SET value = 'earlier' WHERE name = ?", [b"boot"])
-    database.close()
+    fs.pretend_reboot()
     assert fs.remount().output() == [
         ("errors/2026-03-12/f_*", b"synced but unfinished"),
         ("errors/2026-03-12/torn_*", b"torn\0\0"),

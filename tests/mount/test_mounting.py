@@ -45,7 +45,10 @@ def test_a_signal_ends_it_cleanly_with_writers_open(fs, number):
     fs.daemon.send_signal(number)
     assert fs.reap() == 0
     assert not is_mounted(fs.path)
-    assert fs.output() == [("out/2026-03-12-12/app_*.log", b"one\nunfinished")]
+    assert fs.output() == [
+        ("errors/2026-03-12/app_*.log", b"unfinished"),
+        ("out/2026-03-12-12/app_*.log", b"one\n"),
+    ]
 
 
 def test_it_returns_once_the_mount_is_usable(fs):

@@ -8,7 +8,7 @@ import subprocess
 import zipfile
 
 import pytest
-from harness import FLAT, NOON, append, fails_with, run
+from harness import FLAT, NOON, append, fails_with, need_root, run
 
 WHOLE = {**FLAT, "sink.data.format": "whole_file"}
 BINARY = b"\0" + random.Random(1).randbytes(300000)
@@ -77,6 +77,41 @@ def test_a_killed_writers_whole_file_is_set_aside(fs, number):
     assert "killed" in fs.log
 
 
+KILLED, PUBLISHED = "errors/2026-03-12/a.bin", "out/a.bin"
+OWN_PIDS = ["unshare", "--pid", "--fork", "--kill-child"]
+
+
+@pytest.mark.parametrize(
+    "script, place",
+    [
+        (r"{ printf '\0'; yes | head -c 10; } > a.bin 2>&1", PUBLISHED),
+        (r"{ printf '\0'; sh -c 'kill $$'; echo end; } > a.bin", PUBLISHED),
+        (r"""{ sh -c 'printf "\0"; kill -9 $$'; true; } > a.bin""", KILLED),
+        (r"""{ sh -c 'printf "\0"; kill $$'; echo end; } > a.bin""", KILLED),
+        (r"""sh -c 'exec > a.bin; head -c 9 /dev/zero; kill -9 $$'; true""", KILLED),
+    ],
+    ids=["broken pipe", "killed helper", "killed writer", "one of two writers", "killed opener"],
+)
+@pytest.mark.parametrize("inside", ["neither", "writer", "daemon", "daemon with its own /proc"])
+def test_a_whole_file_is_judged_by_the_processes_that_write_it(fs, script, place, inside):
+    if inside != "neither":
+        need_root()
+    if "daemon" in inside and "exec >" in script:
+        place = PUBLISHED  # a daemon that sees no pids cannot tell the opener from a helper
+    wrapper = OWN_PIDS if "daemon" in inside else []
+    if "/proc" in inside:
+        fs.mount_tmpfs(fs.base / "shared", "1m")
+        run("mount", "--make-shared", fs.base / "shared")
+        fs.path = fs.base / "shared/mount"
+        fs.path.mkdir()
+        wrapper = [*wrapper, "--mount-proc", "--propagation=unchanged"]
+    fs.mount(FLAT, NOON, wrapper=wrapper)
+    run(*(OWN_PIDS if inside == "writer" else []), "bash", "-c", f"cd {fs.sink}; {script}")
+    assert list(fs.files()) == [place]
+    run("fusermount3", "-u", fs.path)
+    assert fs.reap() == 0
+
+
 def test_entries_behave_like_files_and_never_remove_routed_data(fs):
     path = fs.mount(FLAT, NOON).sink / "a.log"
     file = fs.open(path, "a+b")
@@ -129,6 +164,6 @@ def test_the_limit_on_open_files_is_a_clear_refusal(fs):
     files = [fs.open(fs.mount().sink / "f")] + [fs.open(fs.sink / "f") for _ in range(4095)]
     with fails_with("ENFILE"):
         fs.open(fs.sink / "f")
-    assert "limit of 4096" in fs.log
+    assert "the limit for a user is 4096" in fs.log
     files[0].close()
     fs.open(fs.sink / "f")

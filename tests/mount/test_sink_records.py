@@ -126,6 +126,7 @@ def test_delimited_rows_go_under_their_header(fs, separator, end):
         (ERRORS, broken),
         ("out/a/f_*", header + a + c),
         ("out/b/f_*", header + b),
+        ("out/f_*", header + separator + end),
     ]
 
 
@@ -134,6 +135,24 @@ def test_the_header_heads_every_file_and_is_remembered_for_an_appender(fs):
     fs.shell(r"printf 'a,b\n1,2\n' >> sink/f; printf '3,4\n5,6\n' >> sink/f")
     fs.flush()
     assert list(fs.files().values()) == [b"a,b\n1,2\n3,4\n", b"a,b\n5,6\n"]
+
+
+@pytest.mark.parametrize("end", ["unmount", "crash"])
+def test_the_header_is_remembered_over_a_remount_and_past_many_others(fs, end):
+    fs.mount({**BY_KEY, "sink.data.format": "delimited"}, NOON)
+    append(fs.sink / "f", b"k,n\na,1\n")
+    for number in range(1100):
+        append(fs.sink / f"other{number}", b"k,m\n")
+    getattr(fs, end)()
+    append(fs.remount().sink / "f", b"a,2\n")
+    fs.flush()
+    assert fs.output() == [("out/a/f_*", b"k,n\na,1\n"), ("out/a/f_*", b"k,n\na,2\n")]
+
+
+def test_rows_of_empty_cells_are_kept(fs):
+    data = b'a,b\r\n1,2\r\n,\r\n"",\r\n , \r\n'
+    config = {"sink.directory.template": "out/", "sink.data.format": "delimited"}
+    assert routed(fs, config, b",\r\n" + data, 5) == [(ERRORS, b",\r\n"), ("out/f_*", data)]
 
 
 def test_a_stack_trace_stays_with_its_line(fs):

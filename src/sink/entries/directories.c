@@ -58,6 +58,9 @@ static void take_row(const struct directory_row *row, void *context)
     directory->status.st_gid = row->owner.gid;
     directory->status.st_mode = S_IFDIR | (row->owner.mode & 07777);
     buffer_add(&directory->attributes, row->attributes.data, row->attributes.size);
+    if (directory->charged == 0)
+        directory->maker = row->owner.uid;
+    (void)entry_charge(directory); /* what is there stays, paid for or not */
 }
 
 int directories_load(struct entries *entries)

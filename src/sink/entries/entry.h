@@ -49,12 +49,21 @@ int entry_set_attribute(struct entry *entry, const char *name, struct slice valu
 int entry_lock_anchor(struct entry *entry);
 
 /* `flags` are open's. */
-int entry_open(struct entry *entry, int flags, uid_t user, struct entry_handle **handle);
-int entry_write(struct entry_handle *handle, struct slice bytes, int64_t offset, bool appends);
+int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
+               struct entry_handle **handle);
+/* `process` is any number that stands for the writing process, or 0. */
+int entry_write(struct entry_handle *handle, uint64_t process, struct slice bytes, int64_t offset,
+                bool appends);
 ssize_t entry_read(struct entry_handle *handle, char *bytes, size_t size, int64_t offset);
 int entry_sync(struct entry_handle *handle);
 /* Whether it matters if its writer has been killed. */
 bool entry_is_whole(struct entry_handle *handle);
-/* A process has closed one of the handle's descriptors, or has died with it open. */
-void entry_note_close(struct entry_handle *handle, bool killed);
+/* A process that has closed one of a handle's descriptors, or has died with it open. */
+struct closer {
+    uint64_t process; /* as for entry_write */
+    pid_t pid;        /* 0 if it is not known */
+    bool killed;
+};
+
+void entry_note_close(struct entry_handle *handle, struct closer closer);
 void entry_close(struct entry_handle *handle);

@@ -4,7 +4,9 @@
 #include "base/thread.h"
 #include "sink/writer.h"
 
-enum { MOST_HANDLES = 4096 };
+#define KILLED "its writer was killed"
+
+enum { MOST_PROCESSES_NOTED = 16 };
 
 /* Under its entry's own lock. */
 struct entry_handle {
@@ -14,7 +16,13 @@ struct entry_handle {
     bool writes, appends;
     bool fresh;  /* it made or emptied the file, and nothing has been written since */
     bool closed; /* the last thing it saw was a close */
-    char *path;  /* when it was opened: a logger's rotation does not change where records go */
+    /* The latest processes that wrote through it. */
+    uint64_t processes[MOST_PROCESSES_NOTED];
+    unsigned next_process;
+    bool unknown_writer; /* a write came from no process in particular */
+    pid_t opener;
+    bool opener_killed; /* and nothing has been written since */
+    char *path; /* when it was opened: a logger's rotation does not change where records go */
     int64_t position;
     uint64_t attributes_version;
     struct writer *writer;
@@ -90,17 +98,16 @@ static void start_afresh(struct entry *entry)
     set_size(entry, 0);
 }
 
-int entry_open(struct entry *entry, int flags, uid_t user, struct entry_handle **handle)
+int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
+               struct entry_handle **handle)
 {
     struct entries *entries = entry->entries;
     GUARD(&entry->io);
-    if (entries->handles >= MOST_HANDLES) {
-        log_limited(&entries->sink->refusals, "the sink has reached its limit of %d open files",
-                    MOST_HANDLES);
+    if (!allowance_take(entries->open_files, user, 1))
         return -ENFILE;
-    }
     struct entry_handle opened = {.entry = entry,
                                   .user = user,
+                                  .opener = opener,
                                   .writes = (flags & O_ACCMODE) != O_RDONLY,
                                   .appends = (flags & O_APPEND) != 0,
                                   .fresh = (flags & (O_TRUNC | O_CREAT)) != 0};
@@ -110,8 +117,10 @@ int entry_open(struct entry *entry, int flags, uid_t user, struct entry_handle *
     entry->references += !removed;
     entry->last_writer = opened.writes ? user : entry->last_writer;
     mutex_unlock(&entries->lock);
-    if (removed)
+    if (removed) {
+        allowance_give_back(entries->open_files, user, 1);
         return -ESTALE;
+    }
     if (flags & O_TRUNC)
         start_afresh(entry);
     *handle = NEW(struct entry_handle);
@@ -145,18 +154,18 @@ static int write_whole(struct entry_handle *handle, struct slice bytes, int64_t 
                        bool appends)
 {
     struct whole *whole = handle->upload->whole;
-    int result = whole_write(whole, bytes, appends ? whole_size(whole) : offset);
+    int result = whole_write(whole, handle->user, bytes, appends ? whole_size(whole) : offset);
     if (result == 0 && handle->upload == handle->entry->upload)
         set_size(handle->entry, whole_size(whole));
     return result;
 }
 
-static void prepare_writer(struct entry_handle *handle)
+static int prepare_writer(struct entry_handle *handle)
 {
     struct entries *entries = handle->entry->entries;
     uint64_t version = entries->attributes_version;
     if (handle->writer && version == handle->attributes_version)
-        return;
+        return 0;
     AUTO_ORIGIN struct owned_origin owned = entry_origin(handle->entry);
     struct origin origin = {handle->path, handle->user, owned.origin.owner, handle->appends,
                             owned.origin.attributes};
@@ -165,6 +174,7 @@ static void prepare_writer(struct entry_handle *handle)
     else if (entry_stat(handle->entry).st_nlink > 0) /* a removed one has lost its directories */
         writer_set_attributes(handle->writer, origin.attributes);
     handle->attributes_version = version;
+    return writer_set_owner(handle->writer, origin.owner);
 }
 
 static int write_records(struct entry_handle *handle, struct slice bytes, int64_t offset,
@@ -179,8 +189,9 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
             handle->path);
         return -ESPIPE;
     }
-    prepare_writer(handle);
-    int result = writer_write(handle->writer, bytes);
+    int result = prepare_writer(handle);
+    if (result == 0)
+        result = writer_write(handle->writer, bytes);
     if (result < 0)
         return result;
     handle->position = (appends ? size : offset) + (int64_t)bytes.size;
@@ -188,11 +199,23 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
     return 0;
 }
 
-int entry_write(struct entry_handle *handle, struct slice bytes, int64_t offset, bool appends)
+static bool has_written(const struct entry_handle *handle, uint64_t process)
+{
+    for (size_t i = 0; i < MOST_PROCESSES_NOTED; i++)
+        if (handle->processes[i] == process)
+            return true;
+    return false;
+}
+
+int entry_write(struct entry_handle *handle, uint64_t process, struct slice bytes, int64_t offset,
+                bool appends)
 {
     struct entry *entry = handle->entry;
     GUARD(&entry->io);
-    handle->closed = handle->fresh = false;
+    handle->closed = handle->fresh = handle->opener_killed = false;
+    handle->unknown_writer |= !process;
+    if (!has_written(handle, process))
+        handle->processes[handle->next_process++ % MOST_PROCESSES_NOTED] = process;
     int result =
         handle->upload || entry->streaming ? 0 : choose_kind(handle, bytes, offset, appends);
     if (result < 0)
@@ -245,12 +268,13 @@ int entry_truncate(struct entry *entry, int64_t size)
     return result;
 }
 
-int entry_pass_on_owner(struct entry *entry, struct owner owner)
+int entry_pass_on_owner(struct entry *entry)
 {
+    AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
     int result = 0;
     LIST_EACH (struct entry_handle, handle, &entry->handles, link)
         if (handle->writer && result == 0)
-            result = writer_set_owner(handle->writer, owner);
+            result = writer_set_owner(handle->writer, owned.origin.owner);
     return result;
 }
 
@@ -262,19 +286,24 @@ bool entry_is_whole(struct entry_handle *handle)
             sink_format_of(handle->entry->entries->sink, handle->path) == FORMAT_WHOLE_FILE);
 }
 
-void entry_note_close(struct entry_handle *handle, bool killed)
+void entry_note_close(struct entry_handle *handle, struct closer closer)
 {
     GUARD(&handle->entry->io);
     handle->closed = true;
-    handle->fresh &= !killed;
-    if (killed && handle->upload)
-        whole_condemn(handle->upload->whole, "its writer was killed");
+    handle->fresh &= !closer.killed;
+    bool wrote = has_written(handle, closer.process);
+    /* A child that only inherited the descriptor says nothing about the file. */
+    if (closer.killed && handle->upload && (wrote || handle->unknown_writer))
+        whole_condemn(handle->upload->whole, KILLED);
+    handle->opener_killed |= closer.killed && closer.pid != 0 && closer.pid == handle->opener;
 }
 
 static void leave_upload(struct entry_handle *handle)
 {
     struct entry *entry = handle->entry;
     struct upload_in_progress *upload = handle->upload;
+    if (handle->opener_killed)
+        whole_condemn(upload->whole, KILLED);
     if (--upload->writers > 0)
         return;
     AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
@@ -317,8 +346,13 @@ void entry_close(struct entry_handle *handle)
     entry->unsynced |= handle->writer || handle->upload;
     entry->streaming &= !last_writer;
     linger(entry);
+    if (entry->handles.count == 0) {
+        GUARD(&entry->entries->lock);
+        close_fd(&entry->lock_anchor);
+    }
     mutex_unlock(&entry->io);
     entry->entries->handles--;
+    allowance_give_back(entry->entries->open_files, handle->user, 1);
     entry_release(entry, 1);
     free(handle->path);
     free(handle);
@@ -332,6 +366,8 @@ void entry_close_handles(struct entry *entry, bool writers_gone)
         handle->fresh &= finished;
         if (handle->upload && !finished)
             whole_condemn(handle->upload->whole, "it was still being written at unmount");
+        if (handle->writer && !finished)
+            writer_cut_short(handle->writer);
         entry_close(handle);
     }
 }

@@ -22,6 +22,9 @@ struct entry {
     struct buffer attributes;
     struct deadline expiry;
     uid_t last_writer;
+    uid_t maker;      /* who pays for its memory */
+    int64_t charged;  /* that much, while it has a name */
+    mode_t concealed; /* once removed: the permissions that its directories had made void */
     bool removed;
     atomic_bool named_sink;
     int lock_anchor;
@@ -38,11 +41,12 @@ struct entries {
     struct alarm alarm;
     _Atomic uint64_t attributes_version;
     atomic_size_t handles;
+    struct allowance *open_files, *memory;
+    struct owner source; /* of the source's root */
     pthread_mutex_t lock;
     struct entry *root;
     struct list all;
     struct heap expiries;
-    size_t directories;
     uint64_t inodes;
 };
 
@@ -65,6 +69,10 @@ void entry_attach(struct entry *entry, struct entry *directory, const char *name
 void entry_detach(struct entry *entry);
 NEVER_NULL char *entry_path(const struct entry *entry);
 struct owner entry_owner(const struct entry *entry);
+/* The permissions of a file that its directories make void, and that its output must lack. */
+mode_t entry_concealed(const struct entry *entry);
+/* Brings what its maker pays up to date. False if that is more than is allowed. */
+bool entry_charge(struct entry *entry);
 void entry_touch(struct entry *entry, bool content);
 /* A closed file goes away after `linger`; NEVER keeps it. */
 void entry_expire_in(struct entry *entry, int64_t linger);
@@ -77,6 +85,6 @@ int directories_load(struct entries *entries);
 /* These two need the entry's own lock. The first publishes a whole file that no one has open and
  * that has no staging name; with a `cause`, it sets it aside whatever its name. */
 int entry_finish_upload(struct entry *entry, const struct origin *origin, const char *cause);
-int entry_pass_on_owner(struct entry *entry, struct owner owner);
+int entry_pass_on_owner(struct entry *entry);
 
 void entry_close_handles(struct entry *entry, bool writers_gone);

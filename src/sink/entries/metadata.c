@@ -26,6 +26,7 @@ struct owned_origin entry_origin(struct entry *entry)
                                    .user = entry->last_writer,
                                    .owner = entry_owner(entry),
                                    .attributes = buffer_slice(&owned.attributes)};
+    owned.origin.owner.mode &= ~entry_concealed(entry);
     return owned;
 }
 
@@ -35,21 +36,28 @@ void owned_origin_free(struct owned_origin *owned)
     buffer_free(&owned->attributes);
 }
 
-int entry_set_owner(struct entry *entry, struct owner owner)
+static int change_owner(struct entry *entry, struct owner owner)
 {
-    GUARD(&entry->io);
-    int result = entry_pass_on_owner(entry, owner);
     GUARD(&entry->entries->lock);
     struct stat before = entry->status;
     entry->status.st_uid = owner.uid;
     entry->status.st_gid = owner.gid;
     entry->status.st_mode = (before.st_mode & S_IFMT) | (owner.mode & 07777);
     entry_touch(entry, false);
-    if (result == 0 && S_ISDIR(before.st_mode))
-        result = directory_save(entry);
+    if (!S_ISDIR(before.st_mode))
+        return 0;
+    entry->entries->attributes_version++;
+    int result = directory_save(entry);
     if (result < 0)
         entry->status = before;
     return result;
+}
+
+int entry_set_owner(struct entry *entry, struct owner owner)
+{
+    GUARD(&entry->io);
+    int result = change_owner(entry, owner);
+    return result < 0 ? result : entry_pass_on_owner(entry);
 }
 
 int entry_set_times(struct entry *entry, struct timespec accessed, struct timespec modified)
@@ -80,11 +88,14 @@ int entry_set_attribute(struct entry *entry, const char *name, struct slice valu
     AUTO_BUFFER struct buffer before = {0};
     buffer_add(&before, entry->attributes.data, entry->attributes.size);
     int result = attributes_set(&entry->attributes, name, value);
+    if (result == 0 && !entry_charge(entry))
+        result = -ENOSPC;
     if (result == 0 && S_ISDIR(entry->status.st_mode))
         result = directory_save(entry);
     if (result < 0) {
-        entry->attributes.size = 0;
+        buffer_free(&entry->attributes);
         buffer_add(&entry->attributes, before.data, before.size);
+        (void)entry_charge(entry); /* it had that much before */
     }
     entry->entries->attributes_version++;
     return result;

@@ -2,8 +2,16 @@
 #include "sink/entries/internal.h"
 
 #include "base/thread.h"
+#include "base/units.h"
 
-enum { MOST_DIRECTORIES = 100000, BLOCK_SIZE = 65536 };
+enum {
+    BLOCK_SIZE = 65536,
+    ENTRY_COST = 512,
+    HANDLES_FOR_A_USER = 4096,
+    HANDLES_FOR_THE_MOUNT = 16384
+};
+#define MEMORY_FOR_A_USER (128 * MIB)
+#define MEMORY_FOR_THE_MOUNT (512 * MIB)
 
 void entry_touch(struct entry *entry, bool content)
 {
@@ -19,12 +27,47 @@ struct owner entry_owner(const struct entry *entry)
     return (struct owner){entry->status.st_uid, entry->status.st_gid, entry->status.st_mode};
 }
 
+static bool shuts_out_more(struct owner directory, struct owner source)
+{
+    bool group_passes =
+        (directory.mode & S_IXGRP) && (directory.gid == source.gid || (directory.mode & S_IXOTH));
+    if (source.mode & S_IXOTH)
+        return (directory.mode & 011) != 011;
+    return (source.mode & S_IXGRP) && !group_passes;
+}
+
+mode_t entry_concealed(const struct entry *entry)
+{
+    mode_t concealed = entry->concealed;
+    for (const struct entry *above = entry->parent; above; above = above->parent) {
+        struct owner directory = entry_owner(above);
+        /* The source's own root guards the output as well. */
+        if (!shuts_out_more(directory, entry->entries->source))
+            continue;
+        bool group_passes = directory.gid == entry->status.st_gid && (directory.mode & S_IXGRP);
+        concealed |= group_passes ? S_IRWXO : S_IRWXO | S_IRWXG;
+    }
+    return concealed;
+}
+
+bool entry_charge(struct entry *entry)
+{
+    struct allowance *memory = entry->entries->memory;
+    int64_t cost = entry->removed ? 0 : ENTRY_COST + (int64_t)entry->attributes.size;
+    if (!allowance_take(memory, entry->maker, cost - entry->charged))
+        return false;
+    allowance_give_back(memory, entry->maker, entry->charged - cost);
+    entry->charged = cost;
+    return true;
+}
+
 void entry_attach(struct entry *entry, struct entry *directory, const char *name)
 {
     replace_string(&entry->name.name, NULL);
     hash_insert_name(&directory->children, &entry->name, name);
     entry->parent = directory;
     entry->removed = false;
+    entry->concealed = 0;
     directory->status.st_nlink += S_ISDIR(entry->status.st_mode);
     entry_touch(directory, true);
 }
@@ -32,6 +75,7 @@ void entry_attach(struct entry *entry, struct entry *directory, const char *name
 void entry_detach(struct entry *entry)
 {
     struct entry *directory = entry->parent;
+    entry->concealed = entry_concealed(entry);
     hash_remove(&directory->children, &entry->name.link);
     directory->status.st_nlink -= S_ISDIR(entry->status.st_mode);
     entry_touch(directory, true);
@@ -46,6 +90,7 @@ struct entry *entry_add(struct entries *entries, struct entry *directory, const 
     entry->entries = entries;
     entry->references = 1;
     entry->lock_anchor = -1;
+    entry->maker = owner.uid;
     entry->status = (struct stat){.st_ino = ++entries->inodes,
                                   .st_mode = owner.mode,
                                   .st_nlink = S_ISDIR(owner.mode) ? 2 : 1,
@@ -56,7 +101,6 @@ struct entry *entry_add(struct entries *entries, struct entry *directory, const 
     entry->status.st_atim = entry->status.st_mtim;
     mutex_init(&entry->io);
     list_append(&entries->all, &entry->everywhere);
-    entries->directories += S_ISDIR(owner.mode);
     if (directory)
         entry_attach(entry, directory, name);
     return entry;
@@ -65,7 +109,7 @@ struct entry *entry_add(struct entries *entries, struct entry *directory, const 
 static void entry_free(struct entry *entry)
 {
     struct entries *entries = entry->entries;
-    entries->directories -= S_ISDIR(entry->status.st_mode);
+    allowance_give_back(entries->memory, entry->maker, entry->charged);
     list_remove(&entries->all, &entry->everywhere);
     heap_set(&entries->expiries, &entry->expiry, NEVER);
     hash_free(&entry->children);
@@ -129,17 +173,12 @@ int entry_create(struct entry *directory, const char *name, struct owner owner,
         hash_find_name(&directory->children, name) ? -EEXIST : check_new_name(directory, name);
     if (result < 0)
         return result;
-    if (is_directory && entries->directories >= MOST_DIRECTORIES) {
-        log_limited(&entries->sink->refusals, "the sink has reached its limit of %d directories",
-                    MOST_DIRECTORIES);
-        return -ENOSPC;
-    }
     if (directory->status.st_mode & S_ISGID) {
         owner.gid = directory->status.st_gid;
         owner.mode |= is_directory ? S_ISGID : 0;
     }
     struct entry *made = entry_add(entries, directory, name, owner);
-    result = is_directory ? directory_save(made) : 0;
+    result = !entry_charge(made) ? -ENOSPC : is_directory ? directory_save(made) : 0;
     if (result < 0) {
         entry_detach(made);
         entry_free(made);
@@ -162,9 +201,11 @@ static int unlink_entry(struct entry *entry, bool is_directory)
     AUTO_FREE char *path = entry_path(entry);
     int result =
         is_directory ? directory_row_delete(entry->entries->sink->store.database, path) : 0;
-    if (result == 0)
-        entry_detach(entry);
-    return result;
+    if (result < 0)
+        return result;
+    entry_detach(entry);
+    entry_charge(entry);
+    return 0;
 }
 
 /* Takes over a reference. */
@@ -278,6 +319,7 @@ static void ring(struct alarm *alarm)
         bool expired = entry->handles.count == 0 && !entry->removed && !entry->expiry.position;
         if (expired) {
             entry_detach(entry);
+            entry_charge(entry);
             entry->references--;
         }
         mutex_unlock(&entries->lock);
@@ -294,8 +336,12 @@ int entries_new(struct sink *sink, struct entries **entries)
     made->alarm.ring = ring;
     mutex_init(&made->lock);
     int result = checked(fstat(sink->store.places.paths.source, &source));
-    made->root = entry_add(made, NULL, "",
-                           (struct owner){source.st_uid, source.st_gid, S_IFDIR | source.st_mode});
+    made->open_files =
+        allowance_new("open files in the sink", HANDLES_FOR_A_USER, HANDLES_FOR_THE_MOUNT);
+    made->memory =
+        allowance_new("bytes for names in the sink", MEMORY_FOR_A_USER, MEMORY_FOR_THE_MOUNT);
+    made->source = (struct owner){source.st_uid, source.st_gid, S_IFDIR | source.st_mode};
+    made->root = entry_add(made, NULL, "", made->source);
     return result < 0 ? result : directories_load(made);
 }
 
@@ -321,6 +367,8 @@ void entries_free(struct entries *entries)
     LIST_EACH (struct entry, entry, &entries->all, everywhere)
         entry_free(entry);
     heap_free(&entries->expiries);
+    allowance_free(entries->open_files);
+    allowance_free(entries->memory);
     free(entries);
 }
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/credentials.h"
 #include "base/thread.h"
 #include "sink/output/names.h"
 
@@ -15,7 +16,10 @@ struct addition {
     struct output *output;
     const struct group *group;
     struct extent extent; /* afterwards */
-    bool created, full;
+    /* A stretch of the writer's own bytes while they lie together, else a copy in `gathered`. */
+    const char *stretch;
+    size_t gathered_at, size;
+    bool created, full, written;
 };
 
 struct transaction {
@@ -55,10 +59,13 @@ static struct partition *find_partition(const struct transaction *transaction,
     const struct buffer *key = &transaction->appender->key;
     uint64_t hash = build_key(transaction, group);
     struct partition *partition = hash_first(&outputs->partitions, hash);
-    while (partition && !slice_equals(buffer_slice(&partition->key), buffer_slice(key)))
+    struct owner owner = transaction->appender->owner;
+    while (partition && !(slice_equals(buffer_slice(&partition->key), buffer_slice(key)) &&
+                          owner_equals(partition->owner, owner)))
         partition = hash_next(&partition->link);
     if (!partition) {
         partition = NEW(struct partition);
+        partition->owner = owner;
         buffer_add(&partition->key, key->data, key->size);
         hash_insert(&outputs->partitions, &partition->link, hash);
     }
@@ -125,6 +132,7 @@ static int create_file(const struct transaction *transaction, const struct group
         name_exactly(&file->row, path_name(place), strchr(place, '\0'));
     else
         name_by_parts(&file->row, place_prefix(place), place_suffix(place));
+    file->spender = appender->user;
     int result = output_file_aim(store, file, profile->destination, directory);
     if (result == 0 && profile->marker && !group->diverted)
         result = markers_hold(store->markers, &file->row, profile->marker, group->deadline,
@@ -173,36 +181,34 @@ static bool has_room(const struct profile *profile, const struct group *group, s
              extent.size + extent.mid_line + (int64_t)size <= profile->max_size));
 }
 
-/* Bytes to write at once: a stretch of the writer's own while they lie together, else a copy. */
-static void gather(struct buffer *gathered, struct slice *bytes, const char *data, size_t size)
+static void gather(struct buffer *gathered, struct addition *addition, const char *data,
+                   size_t size)
 {
     if (size == 0)
         return;
-    if (bytes->size == 0) {
-        *bytes = (struct slice){data, size};
-    } else if (gathered->size == 0 && bytes->data + bytes->size == data) {
-        bytes->size += size;
-    } else {
-        if (gathered->size == 0)
-            buffer_add(gathered, bytes->data, bytes->size);
+    if (addition->size == 0) {
+        addition->stretch = data;
+    } else if (!addition->stretch || addition->stretch + addition->size != data) {
+        if (addition->stretch) {
+            addition->gathered_at = gathered->size;
+            buffer_add(gathered, addition->stretch, addition->size);
+        }
+        addition->stretch = NULL;
         buffer_add(gathered, data, size);
-        *bytes = buffer_slice(gathered);
     }
+    addition->size += size;
 }
 
 /* Takes as many records from *next as fit. */
-static struct slice fill(const struct transaction *transaction, struct addition *addition,
-                         int32_t *next)
+static void fill(const struct transaction *transaction, struct addition *addition, int32_t *next)
 {
     const struct profile *profile = transaction->appender->profile;
     const struct group *group = addition->group;
     struct buffer *gathered = &transaction->appender->gathered;
     struct extent *extent = &addition->extent;
     struct slice header = group_header(transaction->batch, group);
-    struct slice bytes = {0};
-    gathered->size = 0;
     if (extent->size == 0) {
-        gather(gathered, &bytes, header.data, header.size);
+        gather(gathered, addition, header.data, header.size);
         extent->size = (int64_t)header.size;
     }
     for (; *next != NO_INDEX; *next = transaction->batch->records.items[*next].next) {
@@ -212,58 +218,17 @@ static struct slice fill(const struct transaction *transaction, struct addition 
         if (!has_room(profile, group, *extent, record->size))
             break;
         if (extent->mid_line)
-            gather(gathered, &bytes, "\n", 1);
-        gather(gathered, &bytes, record->data, record->size);
+            gather(gathered, addition, "\n", 1);
+        gather(gathered, addition, record->data, record->size);
         extent->size += extent->mid_line + (int64_t)record->size;
         extent->records = group->oversized ? 1 : extent->records + 1;
         extent->mid_line = !group->oversized && record->data[record->size - 1] != '\n';
     }
     addition->full = *next != NO_INDEX || group->ends || !has_room(profile, group, *extent, 1);
-    return bytes;
 }
 
-/* ESTALE if it has been removed or changed underneath. */
-static int write_to(const struct transaction *transaction, const struct addition *addition, int fd,
-                    struct slice bytes)
-{
-    struct output *output = addition->output;
-    struct output_file *file = &output->file;
-    mode_t mode = transaction->appender->owner.mode;
-    struct stat status;
-    if (fstat(fd, &status) < 0)
-        return last_error();
-    if (status.st_nlink == 0 || status.st_size != output->extent.size)
-        return -ESTALE;
-    /* A shared file shows no record to more users than its writer's own file would. */
-    if (!addition->created && (status.st_mode & 077 & ~mode) &&
-        fchmod(fd, status.st_mode & (mode | 0700) & 0777) < 0 && errno != EPERM)
-        return last_error();
-    int result = output_file_reserve(transaction->store, file, addition->extent.size);
-    if (result == 0 && transaction->two_phase) {
-        file->row.kept = output->extent.size;
-        file->row.unconfirmed = true;
-        result = output_row_save(transaction->store->database, &file->row);
-    }
-    if (result == 0)
-        result = pwrite_all(fd, bytes.data, bytes.size, output->extent.size);
-    return result == -EBADF ? -ESTALE : result;
-}
-
-static int write_addition(const struct transaction *transaction, const struct addition *addition,
-                          struct slice bytes)
-{
-    struct output_file *file = &addition->output->file;
-    int fd = output_file_pin(transaction->store, file);
-    if (fd < 0)
-        return fd;
-    int result = write_to(transaction, addition, fd, bytes);
-    output_file_unpin(transaction->store, file);
-    return result == 0 && transaction->appender->sync_first
-               ? output_file_sync(transaction->store, file)
-               : result;
-}
-
-static int write_group(const struct transaction *transaction, const struct group *group)
+/* Decides which outputs get which of the group's records, and makes those that are missing. */
+static int plan_group(const struct transaction *transaction, const struct group *group)
 {
     struct appender *appender = transaction->appender;
     struct output *output = group->partition->current;
@@ -276,69 +241,138 @@ static int write_group(const struct transaction *transaction, const struct group
         int result = created ? create_output(transaction, group, &output) : 0;
         if (result < 0)
             return result;
-        ARRAY_PUSH(&appender->additions,
-                   (struct addition){output, group, output->extent, created, false});
-        struct addition *addition = &appender->additions.items[appender->additions.count - 1];
-        struct slice bytes = fill(transaction, addition, &next);
-        result = bytes.size > 0 ? write_addition(transaction, addition, bytes) : 0;
-        if (result < 0)
-            return result;
+        struct addition addition = {
+            .output = output, .group = group, .extent = output->extent, .created = created};
+        fill(transaction, &addition, &next);
+        ARRAY_PUSH(&appender->additions, addition);
     }
     return 0;
 }
 
-static int confirm(const struct transaction *transaction)
+/* ESTALE if it has been removed or changed underneath. */
+static int write_to(const struct transaction *transaction, struct addition *addition, int fd)
+{
+    const struct appender *appender = transaction->appender;
+    struct output *output = addition->output;
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return last_error();
+    if (status.st_nlink == 0 || status.st_size != output->extent.size)
+        return -ESTALE;
+    int result = output_file_reserve(transaction->store, &output->file, addition->extent.size);
+    if (result == 0)
+        result = credentials_spend_as(appender->user, appender->owner.gid);
+    if (result < 0)
+        return result;
+    addition->written = true;
+    result = pwrite_all(
+        fd, addition->stretch ? addition->stretch : appender->gathered.data + addition->gathered_at,
+        addition->size, output->extent.size);
+    credentials_resume();
+    /* Only a head start, so that the syncs to come share one journal commit. */
+    if (result == 0 && appender->durable)
+        (void)sync_file_range(fd, output->extent.size, 0, SYNC_FILE_RANGE_WRITE);
+    return result == -EBADF ? -ESTALE : result;
+}
+
+static int write_addition(const struct transaction *transaction, struct addition *addition)
+{
+    struct output *output = addition->output;
+    if (addition->size == 0)
+        return 0;
+    int fd = output_file_pin(transaction->store, &output->file);
+    int result = fd < 0 ? fd : write_to(transaction, addition, fd);
+    if (fd >= 0)
+        output_file_unpin(transaction->store, &output->file);
+    if (result == -ESTALE) {
+        GUARD(&transaction->outputs->lock);
+        output->must_close = true;
+    }
+    return result;
+}
+
+static struct output_row row_with_tail(const struct addition *addition, enum output_tail tail)
+{
+    struct output_row row = addition->output->file.row;
+    row.kept = tail == TAIL_LINES ? addition->extent.size : addition->output->extent.size;
+    row.tail = tail;
+    return row;
+}
+
+/* Commits `tail` for every output of the batch: before the write, or with TAIL_LINES after it. */
+static int mark_rows(const struct transaction *transaction, enum output_tail tail)
 {
     const struct appender *appender = transaction->appender;
     struct database *database = transaction->store->database;
     int result = database_begin(database);
     for (size_t i = 0; i < appender->additions.count && result == 0; i++) {
-        struct output_row row = appender->additions.items[i].output->file.row;
-        row.kept = appender->additions.items[i].extent.size;
-        row.unconfirmed = false;
+        const struct output_row row = row_with_tail(&appender->additions.items[i], tail);
         result = output_row_save(database, &row);
     }
-    if (result == 0 && appender->confirm)
+    if (result == 0 && tail == TAIL_LINES && appender->confirm)
         result = appender->confirm(appender->context);
     result = database_end(database, result);
     for (size_t i = 0; i < appender->additions.count && result == 0; i++) {
-        struct output_row *row = &appender->additions.items[i].output->file.row;
-        row->kept = appender->additions.items[i].extent.size;
-        row->unconfirmed = false;
+        const struct addition *addition = &appender->additions.items[i];
+        struct output_row *row = &addition->output->file.row;
+        row->kept = row_with_tail(addition, tail).kept;
+        row->tail = tail;
     }
     return result;
 }
 
-static int cut_back(struct store *store, struct output *output)
+static int write_batch(const struct transaction *transaction)
 {
-    int fd = output_file_pin(store, &output->file);
+    struct appender *appender = transaction->appender;
+    int result = 0;
+    appender->gathered.size = 0;
+    for (size_t i = 0; i < transaction->batch->groups.count && result == 0; i++)
+        result = plan_group(transaction, &transaction->batch->groups.items[i]);
+    if (result == 0 && transaction->two_phase)
+        result = mark_rows(transaction, appender->durable ? TAIL_REPEATED : TAIL_UNCONFIRMED);
+    /* Or a power cut could keep the records but not the mark, and they would be written twice. */
+    if (result == 0 && appender->durable)
+        result = database_sync(transaction->store->database);
+    for (size_t i = 0; i < appender->additions.count && result == 0; i++)
+        result = write_addition(transaction, &appender->additions.items[i]);
+    for (size_t i = 0; i < appender->additions.count && result == 0 && appender->durable; i++)
+        result = output_file_sync(transaction->store, &appender->additions.items[i].output->file);
+    return result == 0 && transaction->two_phase ? mark_rows(transaction, TAIL_LINES) : result;
+}
+
+static int cut_back(const struct transaction *transaction, struct output *output)
+{
+    int fd = output_file_pin(transaction->store, &output->file);
     if (fd < 0)
         return fd;
     int result = checked(ftruncate(fd, output->extent.size));
-    output_file_unpin(store, &output->file);
+    if (result == 0 && transaction->appender->durable)
+        result = checked(fdatasync(fd));
+    output_file_unpin(transaction->store, &output->file);
     return result;
 }
 
-/* `stale` says that the last output was not written to, because it is no longer ours. */
-static void roll_back(const struct transaction *transaction, bool stale)
+static void roll_back(const struct transaction *transaction)
 {
     struct store *store = transaction->store;
     struct appender *appender = transaction->appender;
-    for (; appender->additions.count > 0; stale = false) {
+    while (appender->additions.count > 0) {
         const struct addition *addition = &appender->additions.items[--appender->additions.count];
         struct output *output = addition->output;
+        struct output_row *row = &output->file.row;
+        bool overlong = addition->written && cut_back(transaction, output) < 0;
         if (addition->created) {
             output_file_discard(store, &output->file);
             abandon(store, output);
             continue;
         }
-        bool overlong = !stale && cut_back(store, output) < 0;
         output_file_reserve(store, &output->file, output->extent.size);
-        /* While its row says "unconfirmed", recovery would cut off whatever came next. */
-        bool unconfirmed = output->file.row.unconfirmed;
-        output->file.row.unconfirmed = overlong && unconfirmed;
-        bool unusable = stale || overlong ||
-                        (unconfirmed && output_row_save(store->database, &output->file.row) < 0);
+        /* While its row has that mark, recovery would cut off whatever came next. */
+        bool marked = row->tail != TAIL_LINES;
+        if (!overlong)
+            row->tail = TAIL_LINES;
+        bool unusable = overlong || output->file.suspect ||
+                        (marked && output_row_save(store->database, row) < 0);
         GUARD(&transaction->outputs->lock);
         output->overlong = overlong;
         output->must_close |= unusable;
@@ -424,13 +458,9 @@ int append_batch(struct outputs *outputs, struct appender *appender, struct batc
     for (size_t restarts = 0; result == -ESTALE && restarts <= batch->groups.count + 1;
          restarts++) {
         claim_partitions(&transaction);
-        result = 0;
-        for (size_t i = 0; i < batch->groups.count && result == 0; i++)
-            result = write_group(&transaction, &batch->groups.items[i]);
-        if (result == 0 && transaction.two_phase)
-            result = confirm(&transaction);
+        result = write_batch(&transaction);
         if (result < 0)
-            roll_back(&transaction, result == -ESTALE);
+            roll_back(&transaction);
         finish(&transaction);
     }
     return result == -ESTALE ? -EIO : result;
@@ -439,6 +469,13 @@ int append_batch(struct outputs *outputs, struct appender *appender, struct batc
 void appender_free(struct appender *appender)
 {
     free(appender->additions.items);
+    appender->additions.items = NULL;
+    appender->additions.capacity = 0;
     buffer_free(&appender->key);
     buffer_free(&appender->gathered);
+}
+
+size_t appender_footprint(const struct appender *appender)
+{
+    return appender->additions.capacity * sizeof(struct addition) + appender->gathered.capacity;
 }

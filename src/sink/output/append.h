@@ -14,7 +14,7 @@ struct appender {
     /* Optional: more changes for the database, to be committed together with the records. */
     int (*confirm)(void *context);
     void *context;
-    bool sync_first; /* the records must be durable before that commit */
+    bool durable; /* that commit lets go of a durable copy of the records */
 
     size_t attached; /* at least as many as the outputs that know it as a writer */
     /* After a failure, the group whose directory cannot be used; NULL for other causes. */
@@ -24,4 +24,6 @@ struct appender {
 };
 
 int append_batch(struct outputs *outputs, struct appender *appender, struct batch *batch);
+/* The memory that it keeps between batches, and freeing that. It stays usable. */
+size_t appender_footprint(const struct appender *appender);
 void appender_free(struct appender *appender);

@@ -18,6 +18,12 @@ void batch_free(struct batch *batch)
     *batch = (struct batch){0};
 }
 
+size_t batch_footprint(const struct batch *batch)
+{
+    return batch->records.capacity * sizeof(struct batch_record) +
+           batch->groups.capacity * sizeof(struct group) + batch->text.capacity;
+}
+
 const char *group_place(const struct batch *batch, const struct group *group)
 {
     return batch->text.data + group->place_at;

@@ -36,6 +36,7 @@ struct batch {
 
 void batch_clear(struct batch *batch);
 void batch_free(struct batch *batch);
+size_t batch_footprint(const struct batch *batch);
 /* Adds the record that `router` has just routed. `oversized` tells the fragments of one record
  * from those of any other. */
 void batch_add(struct batch *batch, struct router *router, const struct cut *cut,

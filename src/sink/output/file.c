@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/credentials.h"
 #include "base/hash.h"
 #include "base/thread.h"
 #include "base/uuid.h"
@@ -10,7 +11,8 @@
 void output_file_init(struct store *store, struct output_file *file, struct owner owner)
 {
     int64_t last = store->last_id;
-    *file = (struct output_file){.owner = owner, .knows_owner = true, .fd = -1};
+    *file =
+        (struct output_file){.owner = owner, .spender = owner.uid, .knows_owner = true, .fd = -1};
     do
         file->row.id = uuid_next_serial(last);
     while (!atomic_compare_exchange_weak(&store->last_id, &last, file->row.id));
@@ -51,6 +53,20 @@ int output_file_apply_owner(int fd, struct owner owner, bool temporary)
         errno != ENOTSUP)
         return last_error();
     return fchmod(fd, mode) < 0 && errno != EPERM && errno != ENOTSUP ? last_error() : 0;
+}
+
+int output_create(int directory, const char *name, uid_t spender, struct owner owner)
+{
+    int result = credentials_spend_as(spender, owner.gid);
+    if (result < 0)
+        return result;
+    AUTO_CLOSE int fd =
+        checked_fd(openat(directory, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+    result = fd < 0 ? fd : output_file_apply_owner(fd, owner, true);
+    credentials_resume();
+    if (fd >= 0 && result < 0)
+        (void)unlinkat(directory, name, 0); /* else it is found empty, and cleared up */
+    return result < 0 ? result : take_fd(&fd);
 }
 
 /* With the lock held. */
@@ -118,15 +134,12 @@ static int create_named(struct store *store, struct output_file *file, int direc
     result = output_row_save(store->database, &file->row);
     if (result < 0)
         return result;
-    AUTO_CLOSE int fd = checked_fd(
-        openat(directory, file->row.temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+    AUTO_CLOSE int fd = output_create(directory, file->row.temporary, file->spender, file->owner);
     result = fd < 0 ? fd : file_status_at(fd, "", &status);
     if (result == 0) {
         file->row.identity = output_identity(&status);
-        result = output_file_apply_owner(fd, file->owner, true);
-    }
-    if (result == 0)
         result = output_row_save(store->database, &file->row);
+    }
     if (result < 0) {
         /* If either fails, recovery finds an empty file or none, and clears up. */
         if (fd < 0 || unlinkat(directory, file->row.temporary, 0) == 0)
@@ -145,15 +158,20 @@ int output_file_create(struct store *store, struct output_file *file, const char
     bool in_spool = row->destination || !prefix;
     if (in_spool || !row->directory)
         replace_string(&row->directory, in_spool ? store->spool : row->final_directory);
-    AUTO_CLOSE int directory = places_make(&store->places, row->directory);
+    AUTO_CLOSE int directory = places_make(&store->places, row->directory, file->spender);
     int result = directory < 0 ? directory : -EEXIST;
     for (; result == -EEXIST; ++*index) {
         free(row->temporary);
-        row->temporary = in_spool ? xasprintf(TEMPORARY_PREFIX "%s", uuid_make(row->id).text)
-                                  : name_temporary(prefix, *index, suffix);
+        row->temporary = row->framed && !in_spool ? name_temporary(prefix, *index, suffix)
+                                                  : name_unique_temporary(row);
         result = create_named(store, file, directory);
     }
     return result;
+}
+
+int remove_durably(int directory, const char *name)
+{
+    return unlinkat(directory, name, 0) < 0 ? last_error() : checked(fsync(directory));
 }
 
 void output_file_discard(struct store *store, struct output_file *file)
@@ -163,7 +181,7 @@ void output_file_discard(struct store *store, struct output_file *file)
     int result =
         directory < 0 ? directory : file_status_at(directory, file->row.temporary, &status);
     if (result == 0 && output_identity(&status) == file->row.identity)
-        result = checked(unlinkat(directory, file->row.temporary, 0));
+        result = remove_durably(directory, file->row.temporary);
     if (result == 0 || result == -ENOENT)
         result = output_row_delete(store->database, file->row.id);
     if (result < 0)

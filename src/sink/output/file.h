@@ -8,6 +8,7 @@
 struct output_file {
     struct output_row row;
     struct owner owner;
+    uid_t spender;         /* whose share of the disk it takes */
     struct marker *marker; /* that waits for it, or NULL */
     int64_t spooled;       /* its share of store->spooled */
     bool knows_owner;      /* false after recovery */
@@ -27,8 +28,9 @@ void output_file_init(struct store *store, struct output_file *file, struct owne
 /* Says where it will end up. `directory` is what a template gave. */
 int output_file_aim(struct store *store, struct output_file *file, const char *destination,
                     const char *directory);
-/* Makes it, once aimed and named, as _tmp_<prefix>_<n><suffix> with the first free n from *index;
- * in its row's directory if that is set; or in the spool, if it is remote or `prefix` is NULL. */
+/* Makes it, once aimed and named, in its row's directory if that is set; or in the spool, if it is
+ * remote or `prefix` is NULL. Records get _tmp_<prefix>_<n><suffix>, with the first free n from
+ * *index. */
 int output_file_create(struct store *store, struct output_file *file, const char *prefix,
                        const char *suffix, unsigned *index);
 /* Removes the file and its row. */
@@ -52,3 +54,7 @@ int output_file_reserve(struct store *store, struct output_file *file, int64_t s
 uint64_t output_identity(const struct file_status *status);
 /* Opens the regular file `name`, and no device or link put in its place. */
 int output_open(int directory, const char *name, struct file_status *status);
+/* Makes a temporary file out of the spender's share of the disk, and returns a descriptor. */
+int output_create(int directory, const char *name, uid_t spender, struct owner owner);
+/* For a file whose row goes next: one that outlived its row would be taken for a stray. */
+int remove_durably(int directory, const char *name);

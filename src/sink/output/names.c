@@ -29,6 +29,15 @@ char *name_temporary(const char *prefix, unsigned index, const char *suffix)
     return compose(TEMPORARY_PREFIX, slice_of(prefix), number, suffix, NAME_MAX);
 }
 
+char *name_unique_temporary(const struct output_row *row)
+{
+    const size_t room = NAME_MAX - sizeof TEMPORARY_PREFIX - sizeof(struct uuid);
+    if (row->destination) /* rclone would read some names differently */
+        return xasprintf(TEMPORARY_PREFIX "%s", uuid_make(row->id).text);
+    return xasprintf(TEMPORARY_PREFIX "%s_%.*s", uuid_make(row->id).text,
+                     (int)utf8_fit(slice_of(row->name), room), row->name);
+}
+
 /* A final name must not look temporary, and tells how it is compressed. */
 static char *finish(const struct output_row *row, const char *name)
 {

@@ -5,6 +5,8 @@
 #include "state/sink_rows.h"
 
 NEVER_NULL char *name_temporary(const char *prefix, unsigned index, const char *suffix);
+/* _tmp_<uuid>_<name>, for what holds no records that a line end would mark. */
+NEVER_NULL char *name_unique_temporary(const struct output_row *row);
 /* Sets the row's final names, from its id and compression: <prefix>_<uuid><suffix>. */
 void name_by_parts(struct output_row *row, const char *prefix, const char *suffix);
 /* The same for a file that wants `name` itself. If that is taken, the UUID goes at `split`. */

@@ -39,6 +39,7 @@ struct output {
 struct partition {
     struct hash_link link;
     struct buffer key;
+    struct owner owner; /* part of the key, but not of its hash, since chmod can change it */
     struct output *current;
     unsigned closing;    /* outputs that still have their temporary names */
     unsigned next_index; /* after the last temporary name taken */

@@ -94,13 +94,12 @@ static bool has_writer(const struct output *output, const void *writer)
 }
 
 /* Keeps the closer off a writer's open outputs until let_go. */
-static struct output_list keep_open(struct outputs *outputs, const void *writer, bool sole)
+static struct output_list keep_open(struct outputs *outputs, const void *writer)
 {
     struct output_list kept = {0};
     GUARD(&outputs->lock);
     LIST_EACH (struct output, output, &outputs->open, link) {
-        if (has_writer(output, writer) &&
-            (!sole || (output->writers_ever == 1 && !output->partition->claimed))) {
+        if (has_writer(output, writer)) {
             output->syncers++;
             ARRAY_PUSH(&kept, output);
         }
@@ -140,7 +139,7 @@ static int await_synced(struct outputs *outputs, const void *writer)
 
 int outputs_sync_writer(struct outputs *outputs, const void *writer)
 {
-    struct output_list kept = keep_open(outputs, writer, false);
+    struct output_list kept = keep_open(outputs, writer);
     int result = 0;
     for (size_t i = 0; i < kept.count && result == 0; i++)
         result = output_file_sync(outputs->store, &kept.items[i]->file);
@@ -150,22 +149,41 @@ int outputs_sync_writer(struct outputs *outputs, const void *writer)
     return result < 0 ? result : database_sync(outputs->store->database);
 }
 
+/* Claims the partitions of the open outputs that only this writer has written to. */
+static struct output_list claim_own(struct outputs *outputs, const void *writer)
+{
+    struct output_list own = {0};
+    GUARD(&outputs->lock);
+    LIST_EACH (struct output, output, &outputs->open, link) {
+        if (has_writer(output, writer) && output->writers_ever == 1 &&
+            !output->partition->claimed) {
+            output->partition->claimed = true;
+            ARRAY_PUSH(&own, output);
+        }
+    }
+    return own;
+}
+
 int outputs_set_owner(struct outputs *outputs, const void *writer, struct owner owner)
 {
-    struct output_list kept = keep_open(outputs, writer, true);
-    int result = 0;
-    for (size_t i = 0; i < kept.count && result == 0; i++) {
-        struct output_file *file = &kept.items[i]->file;
-        int fd = output_file_pin(outputs->store, file);
-        if (fd < 0)
-            continue;
-        result = output_file_apply_owner(fd, owner, true);
-        output_file_unpin(outputs->store, file);
+    struct output_list own = claim_own(outputs, writer);
+    int failure = 0;
+    for (size_t i = 0; i < own.count; i++) {
+        struct output *output = own.items[i];
+        int fd = output_file_pin(outputs->store, &output->file);
+        int result = fd < 0 ? fd : output_file_apply_owner(fd, owner, true);
+        if (fd >= 0)
+            output_file_unpin(outputs->store, &output->file);
+        failure = fd < 0 ? failure : MIN(failure, result);
         GUARD(&outputs->lock);
-        file->owner = owner;
+        output->file.owner = output->partition->owner = owner;
+        output->partition->claimed = false;
+        if (result < 0 || output->must_close)
+            output_close(output);
+        condition_broadcast(&outputs->released);
     }
-    let_go(outputs, &kept);
-    return result;
+    free(own.items);
+    return failure;
 }
 
 static bool detach(struct output *output, const void *writer)

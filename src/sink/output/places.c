@@ -1,5 +1,6 @@
 #include "sink/output/places.h"
 
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -71,7 +72,18 @@ static int make_child(struct places *places, int parent, const char *parent_path
     return take_fd(&child);
 }
 
-int places_make(struct places *places, const char *directory)
+/* A new directory is not the spender's own, so the kernel would let it take root's reserve. */
+static int check_room(int directory, uid_t spender)
+{
+    struct statvfs disk;
+    if (spender == 0)
+        return 0;
+    if (fstatvfs(directory, &disk) < 0)
+        return last_error();
+    return disk.f_blocks > 0 && disk.f_bavail == 0 ? -ENOSPC : 0;
+}
+
+int places_make(struct places *places, const char *directory, uid_t spender)
 {
     AUTO_FREE char *existing = xstrdup(directory);
     AUTO_CLOSE int fd = -1;
@@ -85,7 +97,8 @@ int places_make(struct places *places, const char *directory)
         const char *rest = directory + strlen(existing);
         rest += *rest == '/';
         AUTO_FREE char *name = xmemdup(rest, strcspn(rest, "/"));
-        int child = make_child(places, fd, existing, name);
+        int room = check_room(fd, spender);
+        int child = room < 0 ? room : make_child(places, fd, existing, name);
         close_fd(&fd);
         fd = child;
         free(existing);

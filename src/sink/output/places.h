@@ -30,7 +30,7 @@ bool places_is_reserved(const struct places *places, const char *directory);
 /* A descriptor that can be synced. */
 int places_open(const struct places *places, const char *directory);
 /* The same, making what is missing with its parent's owner and mode. */
-int places_make(struct places *places, const char *directory);
+int places_make(struct places *places, const char *directory, uid_t spender);
 /* Makes an open directory's entries durable, and with them every directory made so far. */
 int places_sync(struct places *places, int directory);
 

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <unistd.h>
 
+#include "base/credentials.h"
 #include "base/text.h"
 #include "sink/output/compress.h"
 #include "sink/output/names.h"
@@ -28,7 +29,7 @@ static int remove_if_named(struct store *store, const char *directory_path, cons
 {
     AUTO_CLOSE int directory = places_open(&store->places, directory_path);
     int named = is_named(directory, name, row);
-    return named <= 0 ? named : checked(unlinkat(directory, name, 0));
+    return named <= 0 ? named : remove_durably(directory, name);
 }
 
 /* A file that was moved underneath would otherwise be there twice. */
@@ -51,14 +52,14 @@ static int write_copy(struct output_file *file, int from, int directory, const c
     struct stat original;
     if (fstat(from, &original) < 0 || (unlinkat(directory, name, 0) < 0 && errno != ENOENT))
         return last_error();
-    AUTO_CLOSE int to =
-        checked_fd(openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+    const struct owner owner = {original.st_uid, original.st_gid, original.st_mode};
+    AUTO_CLOSE int to = output_create(directory, name, file->spender, owner);
     if (to < 0)
         return to;
-    int result = compress_file(from, to, (enum compression)file->row.compression);
+    int result = credentials_spend_as(file->spender, owner.gid);
     if (result == 0)
-        result = output_file_apply_owner(
-            to, (struct owner){original.st_uid, original.st_gid, original.st_mode}, true);
+        result = compress_file(from, to, (enum compression)file->row.compression);
+    credentials_resume();
     if (result == 0)
         result = checked(futimens(to, (struct timespec[]){original.st_atim, original.st_mtim}));
     if (result == 0)
@@ -72,7 +73,7 @@ int publish_copy(struct store *store, struct output_file *file)
 {
     struct output_row *row = &file->row;
     AUTO_FREE char *name = name_of_copy(row);
-    AUTO_CLOSE int directory = places_make(&store->places, home_of(store, row));
+    AUTO_CLOSE int directory = places_make(&store->places, home_of(store, row), 0);
     int from = directory < 0 ? directory : output_file_pin(store, file);
     if (from < 0)
         return from;
@@ -165,7 +166,7 @@ static int finish_locally(struct store *store, struct output_file *file, int fro
                           const char *temporary)
 {
     struct output_row *row = &file->row;
-    AUTO_CLOSE int to = places_make(&store->places, row->final_directory);
+    AUTO_CLOSE int to = places_make(&store->places, row->final_directory, 0);
     int result = MIN(to, 0);
     if (result == 0 && !file->final_path) {
         result = give_final_name(store, file, from < 0 ? to : from, temporary, to);
@@ -231,6 +232,9 @@ int publish(struct store *store, struct output_file *file, int64_t length)
     }
     if (result == 0 && file->row_outdated && !file->suspect)
         result = output_row_save(store->database, row);
+    /* After a power cut, the database must know of every record that has a final name. */
+    if (result == 0)
+        result = database_sync(store->database);
     if (result < 0)
         return result;
     AUTO_CLOSE int directory = places_open(&store->places, row->directory);

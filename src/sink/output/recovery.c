@@ -1,31 +1,105 @@
 #include "sink/output/recovery.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "sink/output/names.h"
+#include "sink/output/strays.h"
 
 enum { BLOCK_SIZE = 65536 };
+
+/* A held record that was never synced. A power cut may have kept both it and its later write. */
+struct doubt {
+    int64_t id;
+    uid_t owner;
+    struct buffer bytes;
+};
 
 struct recovery {
     struct outputs *outputs;
     struct store *store;
     bool machine_restarted;
     ARRAY(struct output_row) rows;
+    ARRAY(struct doubt) doubts;
+    ARRAY(struct output *) mended;
+    struct hash known; /* the paths of the files that a row accounts for */
+    int failure;
 };
 
 static void take_row(struct output_row *row, void *context)
 {
     struct recovery *recovery = context;
+    /* The state folder may have been moved. */
+    if (row->directory[0] == '/' && text_equals(path_name(row->directory), SPOOL_NAME))
+        replace_string(&row->directory, recovery->store->spool);
     ARRAY_PUSH(&recovery->rows, *row);
 }
 
+/* False if it was known already. */
+static bool note_known(struct recovery *recovery, const char *directory, const char *name)
+{
+    AUTO_FREE char *path = path_join(directory, name);
+    if (hash_find_name(&recovery->known, path))
+        return false;
+    hash_insert_name(&recovery->known, NEW(struct named), path);
+    return true;
+}
+
+static void note_backlog(const struct held_row *row, void *context)
+{
+    struct recovery *recovery = context;
+    if (row->backlog)
+        note_known(recovery, recovery->store->spool, row->backlog);
+}
+
+static void note_doubt(const struct held_row *row, void *context)
+{
+    struct recovery *recovery = context;
+    if (!recovery->machine_restarted || (row->flags & HELD_DURABLE))
+        return;
+    struct doubt doubt = {.id = row->id, .owner = row->owner.uid};
+    int result = held_row_bytes(recovery->store->database, row->id, &doubt.bytes);
+    recovery->failure = MIN(recovery->failure, result);
+    ARRAY_PUSH(&recovery->doubts, doubt);
+}
+
+static int drop_held(struct database *database, int64_t id)
+{
+    int result = database_begin(database);
+    return database_end(database, result < 0 ? result : held_row_delete(database, id));
+}
+
+/* Drops the doubtful records that the file has, among those that its row knows nothing of. */
+static int settle_doubts(const struct recovery *recovery, const struct output_row *row, int fd,
+                         const struct stat *status)
+{
+    size_t size = (size_t)status->st_size;
+    if (recovery->doubts.count == 0 || status->st_size <= row->kept)
+        return 0;
+    char *content = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (content == MAP_FAILED)
+        return last_error();
+    int result = 0;
+    for (size_t i = 0; i < recovery->doubts.count && result == 0; i++) {
+        const struct doubt *doubt = &recovery->doubts.items[i];
+        struct slice record = slice_skip_bom(buffer_slice(&doubt->bytes));
+        if (doubt->owner == status->st_uid &&
+            memmem(content + row->kept, size - (size_t)row->kept, record.data, record.size))
+            result = drop_held(recovery->store->database, doubt->id);
+    }
+    return munmap(content, size) < 0 ? last_error() : result;
+}
+
 /* The length of the file's whole records. */
-static int64_t whole_length(const struct output_row *row, int fd, int64_t size)
+static int64_t whole_length(const struct recovery *recovery, const struct output_row *row, int fd,
+                            int64_t size)
 {
     if (!row->framed)
         return size;
-    if (row->unconfirmed && row->kept <= size)
+    /* After a power cut, the mark may be older than many writes that were acknowledged. */
+    if (row->kept <= size && (row->tail == TAIL_REPEATED ||
+                              (row->tail == TAIL_UNCONFIRMED && !recovery->machine_restarted)))
         return row->kept;
     AUTO_FREE char *block = xcalloc(BLOCK_SIZE, 1);
     int64_t floor = row->kept <= size ? row->kept : 0;
@@ -53,7 +127,7 @@ static int copy_tail(int from, int64_t offset, int to)
     }
 }
 
-static int set_tail_aside(const struct recovery *recovery, const struct output_row *row, int fd,
+static int set_tail_aside(struct recovery *recovery, const struct output_row *row, int fd,
                           const struct stat *status, int64_t from)
 {
     struct store *store = recovery->store;
@@ -76,7 +150,7 @@ static int set_tail_aside(const struct recovery *recovery, const struct output_r
         result = output_file_sync(store, file);
     log_warning("the torn end of %s/%s goes to %s", row->directory, row->temporary,
                 file->row.final_directory);
-    outputs_close_file(tail);
+    ARRAY_PUSH(&recovery->mended, tail);
     return result;
 }
 
@@ -99,8 +173,31 @@ static bool was_renamed(struct store *store, const struct output_row *row)
     return false;
 }
 
+/* Whether another file under the row's temporary name may be the row's own, restored from a backup.
+ * A hard link could be to anything, and a power cut can lose the row of a later file. */
+static bool may_be_restored(const struct recovery *recovery, const struct output_row *row,
+                            const struct stat *status)
+{
+    bool name_is_reused = row->framed && !row->destination;
+    return status->st_nlink == 1 &&
+           (row->identity == 0 || !name_is_reused || !recovery->machine_restarted);
+}
+
+static int cut_torn_end(struct recovery *recovery, const struct output_row *row, int fd,
+                        const struct stat *status, int64_t length)
+{
+    if (length == status->st_size)
+        return 0;
+    if (recovery->machine_restarted && row->tail != TAIL_REPEATED) {
+        int result = set_tail_aside(recovery, row, fd, status, length);
+        if (result < 0)
+            return result;
+    }
+    return checked(ftruncate(fd, length));
+}
+
 /* 1 if there is something to publish. */
-static int mend(const struct recovery *recovery, struct output *output)
+static int mend(struct recovery *recovery, struct output *output)
 {
     struct store *store = recovery->store;
     struct output_row *row = &output->file.row;
@@ -111,23 +208,19 @@ static int mend(const struct recovery *recovery, struct output *output)
     AUTO_CLOSE int fd = directory < 0 ? directory : output_open(directory, row->temporary, &status);
     if (fd < 0)
         return fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP ? 0 : fd;
-    /* A tree restored from a backup has new inodes. A hard link could be to anything. */
-    if (output_identity(&status) != row->identity && status.stat.st_nlink != 1)
+    if (output_identity(&status) != row->identity && !may_be_restored(recovery, row, &status.stat))
         return 0;
     bool never_written = row->identity == 0 || row->framed;
     row->identity = output_identity(&status);
-    int64_t length = whole_length(row, fd, status.stat.st_size);
+    int64_t length = whole_length(recovery, row, fd, status.stat.st_size);
     if (length < 0)
         return (int)length;
     output->extent.size = length;
-    if (length < status.stat.st_size) {
-        int result = recovery->machine_restarted
-                         ? set_tail_aside(recovery, row, fd, &status.stat, length)
-                         : 0;
-        if (result < 0 || ftruncate(fd, length) < 0)
-            return result < 0 ? result : last_error();
-    }
-    return length > 0 || !never_written;
+    int result = cut_torn_end(recovery, row, fd, &status.stat, length);
+    status.stat.st_size = length;
+    if (result == 0)
+        result = settle_doubts(recovery, row, fd, &status.stat);
+    return result < 0 ? result : length > 0 || !never_written;
 }
 
 static void requeue(struct store *store, struct output_row *row)
@@ -141,7 +234,7 @@ static void requeue(struct store *store, struct output_row *row)
 }
 
 /* `superseded` says that a later row has the same temporary name, so the file there is not ours. */
-static void recover(const struct recovery *recovery, struct output_row *row, bool superseded)
+static void recover(struct recovery *recovery, struct output_row *row, bool superseded)
 {
     struct store *store = recovery->store;
     if (row->stage == STAGE_QUEUED || row->stage == STAGE_MARKER) {
@@ -157,7 +250,7 @@ static void recover(const struct recovery *recovery, struct output_row *row, boo
     int result = file->row.stage == STAGE_COPIED ? 1 : superseded ? 0 : mend(recovery, output);
     if (result > 0) {
         file->marker = markers_hold_known(store->markers, &file->row);
-        outputs_close_file(output);
+        ARRAY_PUSH(&recovery->mended, output);
         return;
     }
     if (result == 0) {
@@ -170,30 +263,87 @@ static void recover(const struct recovery *recovery, struct output_row *row, boo
     output_free(output);
 }
 
-int recover_outputs(struct outputs *outputs, bool machine_restarted, struct error *error)
+static void recover_rows(struct recovery *recovery)
+{
+    size_t count = recovery->rows.count;
+    AUTO_FREE bool *superseded = xcalloc(count, sizeof *superseded);
+    for (size_t i = count; i-- > 0;)
+        superseded[i] = !note_known(recovery, recovery->rows.items[i].directory,
+                                    recovery->rows.items[i].temporary);
+    for (size_t i = 0; i < count; i++)
+        recover(recovery, &recovery->rows.items[i], superseded[i]);
+}
+
+static void forget_rows(struct recovery *recovery)
+{
+    for (size_t i = 0; i < recovery->rows.count; i++)
+        output_row_free(&recovery->rows.items[i]);
+    recovery->rows.count = 0;
+    HASH_EACH (struct named, path, &recovery->known) {
+        free(path->name);
+        free(path);
+    }
+    hash_free(&recovery->known);
+    recovery->known = (struct hash){0};
+}
+
+static void note_row(struct output_row *row, void *context)
+{
+    struct recovery *recovery = context;
+    take_row(row, recovery);
+    row = &recovery->rows.items[recovery->rows.count - 1];
+    AUTO_FREE char *copy = name_of_copy(row);
+    note_known(recovery, row->directory, row->temporary);
+    note_known(recovery, row->destination ? recovery->store->spool : row->final_directory, copy);
+}
+
+static void adopt_stray(struct output_row *row, void *recovery)
+{
+    recover(recovery, row, false);
+}
+
+/* A stray has no row: the state folder was lost, or a power cut lost the row. */
+static int recover_strays(struct recovery *recovery, const struct profiles *profiles,
+                          size_t *stranded)
+{
+    struct database *database = recovery->store->database;
+    enum census census = CENSUS_UNKNOWN;
+    int result = census_load(database, &census);
+    if (result < 0 || census == CENSUS_COMPLETE ||
+        (census == CENSUS_UNLESS_POWER_CUT && !recovery->machine_restarted))
+        return result;
+    result = output_rows_load(database, note_row, recovery);
+    if (result == 0)
+        result = held_rows_load(database, note_backlog, recovery);
+    if (result < 0)
+        return result;
+    recovery->machine_restarted = true; /* for all that is known of them */
+    *stranded = strays_adopt(recovery->store, profiles, &recovery->known, census == CENSUS_UNKNOWN, adopt_stray, recovery);
+    return 0;
+}
+
+int recover_outputs(struct outputs *outputs, const struct profiles *profiles,
+                    bool machine_restarted, size_t *stranded, struct error *error)
 {
     struct recovery recovery = {
         .outputs = outputs, .store = outputs->store, .machine_restarted = machine_restarted};
     int result = output_rows_load(recovery.store->database, take_row, &recovery);
-    size_t count = recovery.rows.count;
-    AUTO_FREE struct named *names = xcalloc(count, sizeof *names);
-    struct hash taken = {0};
-    for (size_t i = count; i-- > 0;) {
-        struct output_row *row = &recovery.rows.items[i];
-        /* The state folder may have been moved. */
-        if (row->directory[0] == '/' && text_equals(path_name(row->directory), SPOOL_NAME))
-            replace_string(&row->directory, recovery.store->spool);
-        AUTO_FREE char *path = path_join(row->directory, row->temporary);
-        if (!hash_find_name(&taken, path))
-            hash_insert_name(&taken, &names[i], path);
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (result == 0)
-            recover(&recovery, &recovery.rows.items[i], !names[i].name);
-        output_row_free(&recovery.rows.items[i]);
-        free(names[i].name);
-    }
-    hash_free(&taken);
+    if (result == 0)
+        result = held_rows_load(recovery.store->database, note_doubt, &recovery);
+    result = MIN(result, recovery.failure);
+    if (result == 0)
+        recover_rows(&recovery);
+    forget_rows(&recovery);
+    if (result == 0)
+        result = recover_strays(&recovery, profiles, stranded);
+    forget_rows(&recovery);
+    /* Only now, so that no file is made or renamed during the search for strays. */
+    for (size_t i = 0; i < recovery.mended.count; i++)
+        outputs_close_file(recovery.mended.items[i]);
+    for (size_t i = 0; i < recovery.doubts.count; i++)
+        buffer_free(&recovery.doubts.items[i].bytes);
+    free(recovery.doubts.items);
+    free(recovery.mended.items);
     free(recovery.rows.items);
     return result < 0 ? FAIL_CODE(error, result, "cannot load the sink's unfinished files") : 0;
 }

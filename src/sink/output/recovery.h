@@ -2,7 +2,9 @@
 #pragma once
 
 #include "sink/output/outputs.h"
+#include "sink/records/profile.h"
 
 /* After `machine_restarted`, a torn end may have been acknowledged, so it is set aside rather than
- * dropped. Returns with the files closing. */
-int recover_outputs(struct outputs *outputs, bool machine_restarted, struct error *error);
+ * dropped. `stranded` counts the strays that were left alone. Returns with the files closing. */
+int recover_outputs(struct outputs *outputs, const struct profiles *profiles,
+                    bool machine_restarted, size_t *stranded, struct error *error);

@@ -69,7 +69,7 @@ char delimited_guess_delimiter(struct slice header)
     return best;
 }
 
-bool delimited_is_blank(struct slice row)
+bool delimited_is_empty(struct slice row)
 {
     for (size_t i = 0; i < row.size; i++)
         if (!is_space(row.data[i]) && !is_delimiter(row.data[i], 0))

@@ -19,7 +19,7 @@ struct row_scan {
 bool delimited_scan_line(struct row_scan *scan, struct slice line, char delimiter);
 char delimited_guess_delimiter(struct slice header);
 /* Whether it has only delimiters and white space, as spreadsheets save an empty row. */
-bool delimited_is_blank(struct slice row);
+bool delimited_is_empty(struct slice row);
 
 /* Takes the next cell off `row`, which has no line end, and has no data after its last cell. The
  * cell is in `row` or `scratch`, which must have room for the whole row. */

@@ -65,8 +65,10 @@ static enum fields_result read_row(struct fields *fields, const struct profile *
 {
     size_t wanted = profile->inputs.fields.count;
     struct slice row = slice_chomp(record);
-    if (delimited_is_blank(row))
+    if (slice_trim(row).size == 0 && !memchr(row.data, '\t', row.size))
         return FIELDS_BLANK;
+    if (fields->header.size == 0 && delimited_is_empty(row))
+        return FAIL(cause, FIELDS_BROKEN, "it is a row of empty cells, above the header");
     if (fields->header.size == 0)
         return fields_take_header(fields, profile, record, cause) ? FIELDS_HEADER : FIELDS_BROKEN;
     if (slice_equals(row, slice_chomp(buffer_slice(&fields->header))) ||

@@ -66,6 +66,18 @@ void router_free(struct router *router)
     free(router->file);
 }
 
+size_t router_footprint(const struct router *router)
+{
+    return router->fields.scratch.capacity +
+           (router->known_places ? KNOWN_PLACES * (LONGEST_KEY + router->route.place.capacity) : 0);
+}
+
+void router_trim(struct router *router)
+{
+    buffer_free(&router->fields.scratch);
+    forget_places(router);
+}
+
 const char *place_prefix(const char *place)
 {
     return place + strlen(place) + 1;

@@ -50,6 +50,9 @@ void router_configure(struct router *router, const struct profile *profile, cons
                       struct identity identity);
 void router_set_attributes(struct router *router, struct slice packed);
 void router_free(struct router *router);
+/* About how much memory it keeps only to save time, and freeing that. */
+size_t router_footprint(const struct router *router);
+void router_trim(struct router *router);
 
 /* Each leaves its answer in router->route. */
 void router_route(struct router *router, const struct cut *cut, int64_t now);

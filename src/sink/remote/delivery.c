@@ -162,7 +162,9 @@ static int deliver(struct delivery *delivery, struct rclone *rclone, struct item
                             : upload_run(&upload, &path, error);
         if (result < 0)
             return result;
-        if (unlink(local) < 0)
+        /* Durably, since a file that outlived its row would be taken for a stray. */
+        AUTO_CLOSE int spool = checked_fd(open(options->spool, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+        if (spool < 0 || unlink(local) < 0 || fsync(spool) < 0)
             return FAIL_CODE(error, last_error(), "cannot remove %s", local);
         const char *destination = item->row.destination;
         AUTO_FREE char *shown = text_ends_with(destination, ":")

@@ -21,12 +21,13 @@ int output_row_save(struct database *database, const struct output_row *row)
 {
     return database_run(
         database,
-        "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         PARAMETERS(INTEGER(row->id), INTEGER(row->stage), TEXT(row->directory),
                    TEXT(row->temporary), INTEGER(row->identity), TEXT(row->destination),
                    TEXT(row->final_directory), TEXT(row->name), TEXT(row->other_name),
                    INTEGER(row->compression), INTEGER(row->framed), INTEGER(row->kept),
-                   INTEGER(row->tail), TEXT(row->error_directory), TEXT(row->claimed_name)));
+                   INTEGER(row->tail), TEXT(row->error_directory), TEXT(row->claimed_name),
+                   TEXT(row->start_pattern)));
 }
 
 int output_row_delete(struct database *database, int64_t id)
@@ -53,6 +54,7 @@ static void read_output(sqlite3_stmt *row, void *context)
         .tail = (enum output_tail)sqlite3_column_int(row, 12),
         .error_directory = column_text(row, 13),
         .claimed_name = column_text(row, 14),
+        .start_pattern = column_text(row, 15),
     };
     loader->take.output(&output, loader->context);
 }
@@ -77,8 +79,9 @@ int output_rows_last_id(struct database *database, int64_t *id)
 
 void output_row_free(struct output_row *row)
 {
-    char *strings[] = {row->directory, row->temporary,  row->destination,     row->final_directory,
-                       row->name,      row->other_name, row->error_directory, row->claimed_name};
+    char *strings[] = {row->directory,       row->temporary,    row->destination,
+                       row->final_directory, row->name,         row->other_name,
+                       row->error_directory, row->claimed_name, row->start_pattern};
     for (size_t i = 0; i < COUNT_OF(strings); i++)
         free(strings[i]);
     *row = (struct output_row){0};
@@ -125,11 +128,11 @@ int held_row_save(struct database *database, const struct held_row *row, size_t 
                   struct slice more)
 {
     int result = database_run(
-        database, "INSERT OR REPLACE INTO held VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        database, "INSERT OR REPLACE INTO held VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         PARAMETERS(INTEGER(row->id), TEXT(row->path), INTEGER(row->writer), INTEGER(row->owner.uid),
                    INTEGER(row->owner.gid), INTEGER(row->owner.mode), BYTES(row->header),
                    BYTES(row->attributes), INTEGER(row->flags), TEXT(row->backlog),
-                   INTEGER(row->position)));
+                   INTEGER(row->position), INTEGER(row->backlog_size)));
     if (result == 0)
         result = drop_held_bytes(database, row->id, kept);
     return result < 0 ? result
@@ -158,6 +161,7 @@ static void read_held(sqlite3_stmt *row, void *context)
         .flags = (unsigned)sqlite3_column_int(row, 8),
         .backlog = backlog,
         .position = sqlite3_column_int64(row, 10),
+        .backlog_size = sqlite3_column_int64(row, 11),
     };
     loader->take.held(&held, loader->context);
 }

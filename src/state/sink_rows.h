@@ -44,6 +44,7 @@ struct output_row {
     bool framed;             /* it holds records, so a torn end can be cut off */
     int64_t kept;            /* a record ends here */
     enum output_tail tail;
+    char *start_pattern;   /* of its records, if they can have several lines */
     char *error_directory; /* for what recovery cuts off */
     char *claimed_name;    /* the remote name that was found free and may be uploaded to */
 };
@@ -85,7 +86,7 @@ struct held_row {
     unsigned flags;
     /* If set, the bytes are not in the database but in this file of the spool, from `position`. */
     const char *backlog;
-    int64_t position;
+    int64_t position, backlog_size;
 };
 
 /* Keeps the first `kept` bytes stored before, and adds `more`. Needs a transaction. */
@@ -122,4 +123,5 @@ int census_load(struct database *database, enum census *census);
 #define SINK_ROWS_FORMAT_2                                                                         \
     "ALTER TABLE held ADD attributes BLOB; ALTER TABLE held ADD flags INTEGER DEFAULT 1;"          \
     "ALTER TABLE held ADD backlog BLOB; ALTER TABLE held ADD position INTEGER;"                    \
+    "ALTER TABLE outputs ADD start_pattern BLOB; ALTER TABLE held ADD backlog_size INTEGER;"       \
     "CREATE TABLE headers (id INTEGER PRIMARY KEY, path BLOB UNIQUE, header BLOB);"

@@ -128,7 +128,7 @@ def test_a_power_cut_at_random_loses_doubles_and_strands_nothing(fs, seed):
     sent = {record for program in programs for record in program.sent}
     found = []
     for name, text in texts.items():
-        records = [r for r in re.split(b"(?m)^(?=R)", text.removeprefix(b"\0\n")) if r]
+        records = [r for r in re.split(b"(?m)^(?=R)|\0+", text.removeprefix(b"\0\n")) if r]
         assert name.startswith("errors/") or (records and sent.issuperset(records)), name
         found += [record for record in records if record in sent]
     assert len(found) == len(set(found)), "a record is doubled"
@@ -150,6 +150,15 @@ def test_a_held_record_that_reached_its_file_is_there_once(fs, synced):
     machine.cut_power()
     assert b"".join(machine.boot().files().values()).startswith(b"R0\nR1\n detail\n")
     assert b"".join(fs.files().values()).count(b"R1") == 1
+
+
+def test_records_behind_a_hole_are_set_aside_with_the_one_that_it_tore(fs):
+    fs.open(fs.mount({**FLAT, **MULTI_LINE}).sink / "f").write(b"R0\n a\nR1\n b\nR2\n")
+    fs.crash()
+    torn = b"R1\n b".ljust(4096 - 6, b"\0") + b"later\n"
+    (fs.source / "out/_tmp_f_0").write_bytes(b"R0\n a\n" + torn)
+    fs.pretend_reboot()
+    assert list(fs.remount().files().values()) == [torn, b"R0\n a\n", b"R2\n"]
 
 
 def test_a_held_record_outlives_a_crash_and_a_reboot(fs):

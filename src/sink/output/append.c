@@ -132,6 +132,7 @@ static int create_file(const struct transaction *transaction, const struct group
         name_exactly(&file->row, path_name(place), strchr(place, '\0'));
     else
         name_by_parts(&file->row, place_prefix(place), place_suffix(place));
+    replace_string(&file->row.start_pattern, profile->start_text);
     file->spender = appender->user;
     int result = output_file_aim(store, file, profile->destination, directory);
     if (result == 0 && profile->marker && !group->diverted)

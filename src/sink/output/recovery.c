@@ -6,8 +6,7 @@
 #include "base/text.h"
 #include "sink/output/names.h"
 #include "sink/output/strays.h"
-
-enum { BLOCK_SIZE = 65536 };
+#include "sink/output/torn.h"
 
 /* A held record that was never synced. A power cut may have kept both it and its later write. */
 struct doubt {
@@ -71,64 +70,22 @@ static int drop_held(struct database *database, int64_t id)
 }
 
 /* Drops the doubtful records that the file has, among those that its row knows nothing of. */
-static int settle_doubts(const struct recovery *recovery, const struct output_row *row, int fd,
-                         const struct stat *status)
+static int settle_doubts(const struct recovery *recovery, const struct output_row *row,
+                         struct slice records, uid_t owner)
 {
-    size_t size = (size_t)status->st_size;
-    if (recovery->doubts.count == 0 || status->st_size <= row->kept)
-        return 0;
-    char *content = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (content == MAP_FAILED)
-        return last_error();
+    struct slice unknown = slice_from(records, MIN(records.size, (size_t)row->kept));
     int result = 0;
     for (size_t i = 0; i < recovery->doubts.count && result == 0; i++) {
         const struct doubt *doubt = &recovery->doubts.items[i];
         struct slice record = slice_skip_bom(buffer_slice(&doubt->bytes));
-        if (doubt->owner == status->st_uid &&
-            memmem(content + row->kept, size - (size_t)row->kept, record.data, record.size))
+        if (doubt->owner == owner && memmem(unknown.data, unknown.size, record.data, record.size))
             result = drop_held(recovery->store->database, doubt->id);
     }
-    return munmap(content, size) < 0 ? last_error() : result;
+    return result;
 }
 
-/* The length of the file's whole records. */
-static int64_t whole_length(const struct recovery *recovery, const struct output_row *row, int fd,
-                            int64_t size)
-{
-    if (!row->framed)
-        return size;
-    /* After a power cut, the mark may be older than many writes that were acknowledged. */
-    if (row->kept <= size && (row->tail == TAIL_REPEATED ||
-                              (row->tail == TAIL_UNCONFIRMED && !recovery->machine_restarted)))
-        return row->kept;
-    AUTO_FREE char *block = xcalloc(BLOCK_SIZE, 1);
-    int64_t floor = row->kept <= size ? row->kept : 0;
-    for (int64_t end = size; end > floor;) {
-        int64_t start = MAX(floor, end - BLOCK_SIZE);
-        ssize_t got = pread_all(fd, block, (size_t)(end - start), start);
-        if (got < 0)
-            return got;
-        const char *line_end = memrchr(block, '\n', (size_t)got);
-        if (line_end)
-            return start + (line_end - block) + 1;
-        end = start;
-    }
-    return floor;
-}
-
-static int copy_tail(int from, int64_t offset, int to)
-{
-    AUTO_FREE char *block = xcalloc(BLOCK_SIZE, 1);
-    for (;; offset += BLOCK_SIZE) {
-        ssize_t got = pread_all(from, block, BLOCK_SIZE, offset);
-        int result = got < 0 ? (int)got : write_all(to, block, (size_t)got);
-        if (result < 0 || got < BLOCK_SIZE)
-            return result;
-    }
-}
-
-static int set_tail_aside(struct recovery *recovery, const struct output_row *row, int fd,
-                          const struct stat *status, int64_t from)
+static int set_tail_aside(struct recovery *recovery, const struct output_row *row,
+                          const struct stat *status, struct slice torn)
 {
     struct store *store = recovery->store;
     struct output *tail = output_new(recovery->outputs);
@@ -144,7 +101,7 @@ static int set_tail_aside(struct recovery *recovery, const struct output_row *ro
         output_free(tail);
         return to;
     }
-    result = copy_tail(fd, from, to);
+    result = write_all(to, torn.data, torn.size);
     output_file_unpin(store, file);
     if (result == 0)
         result = output_file_sync(store, file);
@@ -183,17 +140,25 @@ static bool may_be_restored(const struct recovery *recovery, const struct output
            (row->identity == 0 || !name_is_reused || !recovery->machine_restarted);
 }
 
-static int cut_torn_end(struct recovery *recovery, const struct output_row *row, int fd,
-                        const struct stat *status, int64_t length)
+static int cut_torn_end(struct recovery *recovery, struct output *output, int fd,
+                        const struct stat *status)
 {
-    if (length == status->st_size)
+    const struct output_row *row = &output->file.row;
+    size_t size = (size_t)status->st_size;
+    if (size == 0)
         return 0;
-    if (recovery->machine_restarted && row->tail != TAIL_REPEATED) {
-        int result = set_tail_aside(recovery, row, fd, status, length);
-        if (result < 0)
-            return result;
-    }
-    return checked(ftruncate(fd, length));
+    char *content = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (content == MAP_FAILED)
+        return last_error();
+    struct tear tear = tear_find(row, (struct slice){content, size}, recovery->machine_restarted);
+    const struct slice torn = {content + tear.whole, tear.accepted - tear.whole};
+    int result = torn.size > 0 ? set_tail_aside(recovery, row, status, torn) : 0;
+    if (result == 0)
+        result =
+            settle_doubts(recovery, row, (struct slice){content, tear.accepted}, status->st_uid);
+    (void)munmap(content, size); /* fails only for a wrong address */
+    output->extent.size = (int64_t)tear.whole;
+    return result < 0 || tear.whole == size ? result : checked(ftruncate(fd, (off_t)tear.whole));
 }
 
 /* 1 if there is something to publish. */
@@ -212,15 +177,8 @@ static int mend(struct recovery *recovery, struct output *output)
         return 0;
     bool never_written = row->identity == 0 || row->framed;
     row->identity = output_identity(&status);
-    int64_t length = whole_length(recovery, row, fd, status.stat.st_size);
-    if (length < 0)
-        return (int)length;
-    output->extent.size = length;
-    int result = cut_torn_end(recovery, row, fd, &status.stat, length);
-    status.stat.st_size = length;
-    if (result == 0)
-        result = settle_doubts(recovery, row, fd, &status.stat);
-    return result < 0 ? result : length > 0 || !never_written;
+    int result = cut_torn_end(recovery, output, fd, &status.stat);
+    return result < 0 ? result : output->extent.size > 0 || !never_written;
 }
 
 static void requeue(struct store *store, struct output_row *row)
@@ -318,7 +276,8 @@ static int recover_strays(struct recovery *recovery, const struct profiles *prof
     if (result < 0)
         return result;
     recovery->machine_restarted = true; /* for all that is known of them */
-    *stranded = strays_adopt(recovery->store, profiles, &recovery->known, census == CENSUS_UNKNOWN, adopt_stray, recovery);
+    *stranded = strays_adopt(recovery->store, profiles, &recovery->known, census == CENSUS_UNKNOWN,
+                             adopt_stray, recovery);
     return 0;
 }
 

@@ -135,6 +135,7 @@ static int describe(const struct search *search, const struct stray *stray, int 
     if (row->framed) {
         AUTO_FREE char *prefix = xmemdup(groups[PREFIX].data, groups[PREFIX].size);
         row->compression = (int)(root->for_errors ? COMPRESSION_NONE : root->profile->compression);
+        replace_string(&row->start_pattern, root->profile->start_text);
         name_by_parts(row, prefix, groups[SUFFIX].data);
         return output_file_aim(search->store, file, NULL, stray->directory);
     }
@@ -201,10 +202,12 @@ static void find_strays(struct search *search)
         qsort(search->strays.items, search->strays.count, sizeof(struct stray), by_name);
 }
 
-size_t strays_adopt(struct store *store, const struct profiles *profiles, const struct hash *known, bool state_is_new,
-                    void (*adopt)(struct output_row *row, void *context), void *context)
+size_t strays_adopt(struct store *store, const struct profiles *profiles, const struct hash *known,
+                    bool state_is_new, void (*adopt)(struct output_row *row, void *context),
+                    void *context)
 {
-    struct search search = {.store = store, .profiles = profiles, .known = known, .state_is_new = state_is_new};
+    struct search search = {
+        .store = store, .profiles = profiles, .known = known, .state_is_new = state_is_new};
     struct error error;
     if (regex_new(NAME_PATTERN, REGEX_WHOLE, &search.names, &error) < 0)
         log_fatal(error.message);

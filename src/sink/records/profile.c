@@ -118,6 +118,8 @@ static void load_format(struct builder *builder)
                                                                        : FORMAT_TEXT;
     profile->record_pattern = load_pattern(builder, KEY_RECORD_PATTERN);
     profile->start_pattern = load_pattern(builder, KEY_START_PATTERN);
+    if (profile->start_pattern)
+        profile->start_text = xstrdup(settings_text(settings, KEY_START_PATTERN));
     for (size_t field = 0; field < MIN(profile->inputs.fields.count, MAX_FIELDS); field++)
         load_field(builder, field);
 }
@@ -173,6 +175,7 @@ static void profile_free(struct profile *profile)
     json_paths_free(&profile->paths);
     free(profile->name);
     free(profile->time_format);
+    free(profile->start_text);
     free(profile->marker);
     free(profile->destination);
     free(profile);

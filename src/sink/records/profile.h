@@ -23,6 +23,7 @@ struct profile {
     enum publish_on_close publish_on_close;
     enum data_format format;
     struct regex *record_pattern, *start_pattern;
+    char *start_text;       /* of start_pattern */
     int groups[MAX_FIELDS]; /* of record_pattern, for each field */
     struct json_paths paths;
     enum compression compression;

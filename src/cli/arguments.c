@@ -2,10 +2,10 @@
 
 #include <getopt.h>
 
-#include "base/clock.h"
-#include "base/log.h"
-#include "base/timestamp.h"
-#include "base/units.h"
+#include "os/log.h"
+#include "time/clock.h"
+#include "time/timestamp.h"
+#include "util/units.h"
 
 /* getopt's value for a long option is its bit, above any letter. */
 #define LONG(bit) ((bit) << 8)

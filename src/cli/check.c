@@ -1,6 +1,6 @@
-#include "base/log.h"
 #include "cli/command.h"
 #include "cli/table.h"
+#include "os/log.h"
 
 static json_t *value_json(const struct value *value, enum key key)
 {

@@ -1,9 +1,9 @@
 #include <stdio.h>
 
-#include "base/heap.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/table.h"
+#include "util/heap.h"
 
 enum exit_status run_events(struct arguments *arguments)
 {

@@ -1,10 +1,10 @@
-#include "base/calendar.h"
-#include "base/clock.h"
-#include "base/log.h"
-#include "base/text.h"
-#include "base/timestamp.h"
 #include "cli/command.h"
 #include "cli/table.h"
+#include "os/log.h"
+#include "time/calendar.h"
+#include "time/clock.h"
+#include "time/timestamp.h"
+#include "util/text.h"
 
 /* A name that does not exist stands for an empty file modified now. */
 static int find_file(const char *name, int64_t now, struct source_file *file)

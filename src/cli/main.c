@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/text.h"
 #include "cli/command.h"
 #include "daemon/daemon.h"
+#include "util/text.h"
 
 static enum exit_status run_mount(struct arguments *arguments)
 {

@@ -2,11 +2,11 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "base/files.h"
-#include "base/timestamp.h"
 #include "cli/command.h"
 #include "cli/table.h"
-#include "sink/records/router.h"
+#include "os/files.h"
+#include "sink/route/router.h"
+#include "time/timestamp.h"
 
 enum { READ_SIZE = 65536 };
 

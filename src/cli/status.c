@@ -1,12 +1,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/text.h"
-#include "base/timestamp.h"
-#include "base/units.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/table.h"
+#include "time/timestamp.h"
+#include "util/text.h"
+#include "util/units.h"
 
 static const struct metric {
     const char *group, *field; /* in the status; no group is the top level */

@@ -1,8 +1,8 @@
 /* A command's rows: an aligned table for people, or with --json one object a line. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/json.h"
+#include "util/buffer.h"
+#include "util/json.h"
 
 enum { TABLE_MAX_COLUMNS = 8 };
 

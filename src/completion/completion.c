@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "base/thread.h"
+#include "os/thread.h"
 
 struct completion {
     struct database *database;

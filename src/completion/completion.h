@@ -2,8 +2,8 @@
  * Any thread may call. */
 #pragma once
 
-#include "base/clock.h"
 #include "completion/rules.h"
+#include "time/clock.h"
 
 struct completion;
 

@@ -4,11 +4,11 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/hash.h"
-#include "base/log.h"
-#include "base/thread.h"
-#include "base/walk.h"
+#include "os/log.h"
+#include "os/thread.h"
+#include "os/walk.h"
+#include "time/clock.h"
+#include "util/hash.h"
 
 enum { SAVE_DELAY_MS = 200, RETRY_DELAY_MS = 2000, ROWS_PER_COMMIT = 500, PRUNE_SLACK = 1000 };
 enum { MOST_PER_INODE = 8, MOST_SPARED = 100000, LAST_WALK_MS = 1000 };

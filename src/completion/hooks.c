@@ -1,10 +1,10 @@
 #include "completion/hooks.h"
 
-#include "base/hash.h"
-#include "base/log.h"
-#include "base/process.h"
-#include "base/thread.h"
-#include "base/wakeup.h"
+#include "os/log.h"
+#include "os/process.h"
+#include "os/thread.h"
+#include "os/wakeup.h"
+#include "util/hash.h"
 
 enum { MOST_RUNNING = 8, GRACE_MS = 1000 };
 

@@ -5,9 +5,9 @@
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
-#include "base/clock.h"
-#include "base/hash.h"
 #include "completion/fingerprint.h"
+#include "time/clock.h"
+#include "util/hash.h"
 
 /* The mirror hides and refuses names with this prefix. */
 #define PUBLISHED_NAME "user.completion.published"

@@ -1,8 +1,8 @@
 #include "completion/instance.h"
 
-#include "base/text.h"
 #include "completion/plugin.h"
 #include "completion/strategies/builtin.h"
+#include "util/text.h"
 
 #define FILE_PULSE_PACKAGE "io.streamthoughts.kafka.connect.filepulse.source."
 #define FURTHEST_DUE INT64_C(253402300799000) /* the end of the year 9999 */

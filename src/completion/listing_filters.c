@@ -2,11 +2,11 @@
 
 #include <inttypes.h>
 
-#include "base/date_pattern.h"
-#include "base/files.h"
-#include "base/regex.h"
-#include "base/text.h"
 #include "completion/strategies/builtin.h"
+#include "os/files.h"
+#include "time/date_pattern.h"
+#include "util/regex.h"
+#include "util/text.h"
 
 #define FILTER_PACKAGE "io.streamthoughts.kafka.connect.filepulse.fs.filter."
 #define ISO_DATE "yyyy-MM-dd"

@@ -3,9 +3,9 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
-#include "base/files.h"
-#include "base/log.h"
-#include "base/text.h"
+#include "os/files.h"
+#include "os/log.h"
+#include "util/text.h"
 
 char *plugin_locate(const char *name, const struct config *config)
 {

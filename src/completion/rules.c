@@ -3,14 +3,14 @@
 #include <pwd.h>
 #include <stdatomic.h>
 
-#include "base/calendar.h"
-#include "base/clock.h"
-#include "base/glob.h"
-#include "base/process.h"
-#include "base/text.h"
 #include "completion/instance.h"
 #include "completion/listing_filters.h"
 #include "completion/strategies/builtin.h"
+#include "os/process.h"
+#include "time/calendar.h"
+#include "time/clock.h"
+#include "util/glob.h"
+#include "util/text.h"
 
 struct rules {
     atomic_uint references;

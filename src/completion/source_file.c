@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "base/hash.h"
+#include "util/hash.h"
 
 int source_file_find(int root, const char *path, struct source_file *file)
 {

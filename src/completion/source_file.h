@@ -1,7 +1,7 @@
 /* A regular file of the source, as it was at one moment. */
 #pragma once
 
-#include "base/files.h"
+#include "os/files.h"
 
 /* Borrows everything, unless it came from source_file_find. */
 struct source_file {

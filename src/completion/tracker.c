@@ -1,8 +1,8 @@
 #include "completion/tracker.h"
 
-#include "base/clock.h"
 #include "completion/fingerprint.h"
 #include "completion/identity.h"
+#include "time/clock.h"
 
 /* A row as it is stored, and as it should be now. */
 struct revision {

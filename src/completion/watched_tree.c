@@ -3,9 +3,9 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#include "base/hash.h"
-#include "base/log.h"
-#include "base/walk.h"
+#include "os/log.h"
+#include "os/walk.h"
+#include "util/hash.h"
 
 #define NAME_EVENTS (IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO)
 #define WATCHED_EVENTS (NAME_EVENTS | IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE)

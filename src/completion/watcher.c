@@ -1,7 +1,7 @@
 #include "completion/watcher.h"
 
-#include "base/thread.h"
-#include "base/wakeup.h"
+#include "os/thread.h"
+#include "os/wakeup.h"
 
 enum {
     /* Gathers a burst of events. It also matters to `closed`: the kernel reports a close a moment

@@ -1,6 +1,6 @@
 #include "config/properties.h"
 
-#include "base/text.h"
+#include "util/text.h"
 
 struct reader {
     struct slice rest;

@@ -1,6 +1,6 @@
 #include "config/report.h"
 
-#include "base/log.h"
+#include "os/log.h"
 
 enum { MOST_LINES = 200 };
 

@@ -1,7 +1,7 @@
 /* What is wrong with a configuration, collected so that one run tells all of it. */
 #pragma once
 
-#include "base/buffer.h"
+#include "util/buffer.h"
 
 struct report {
     struct strings errors, warnings, notices;

@@ -1,10 +1,10 @@
 #include "config/value.h"
 
-#include "base/date_pattern.h"
-#include "base/regex.h"
-#include "base/template.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "template/template.h"
+#include "time/date_pattern.h"
+#include "util/regex.h"
+#include "util/text.h"
+#include "util/units.h"
 
 char *value_text_of(const json_t *json)
 {

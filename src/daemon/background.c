@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/files.h"
-#include "base/log.h"
+#include "os/files.h"
+#include "os/log.h"
 
 _Noreturn static void await_child(pid_t child, int news)
 {

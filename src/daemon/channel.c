@@ -5,11 +5,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/files.h"
-#include "base/hash.h"
-#include "base/text.h"
-#include "base/wakeup.h"
+#include "os/files.h"
+#include "os/wakeup.h"
+#include "time/clock.h"
+#include "util/hash.h"
+#include "util/text.h"
 
 enum { READ_SIZE = 65536, LARGEST_MESSAGE = 512 * 1024 * 1024 };
 

@@ -3,12 +3,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/files.h"
-#include "base/list.h"
-#include "base/log.h"
-#include "base/thread.h"
-#include "base/wakeup.h"
+#include "os/files.h"
+#include "os/log.h"
+#include "os/thread.h"
+#include "os/wakeup.h"
+#include "time/clock.h"
+#include "util/list.h"
 
 enum { MOST_CONNECTIONS = 128, GRACE_MS = 500, REQUEST_PATIENCE_MS = 10000, ACCEPT_RETRY_MS = 100 };
 

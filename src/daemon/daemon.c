@@ -5,16 +5,17 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "base/text.h"
-#include "base/timestamp.h"
-#include "base/wakeup.h"
 #include "daemon/background.h"
 #include "daemon/control.h"
+#include "os/wakeup.h"
+#include "time/timestamp.h"
+#include "util/text.h"
 
-enum { MOST_DESCRIPTORS = 1024 * 1024 };
+enum { MOST_DESCRIPTORS = 1024 * 1024, DRAIN_PATIENCE_MS = 3000 };
 
-static void on_finished(int fd, void *context)
+static void on_sealed(const struct event *event, void *context)
 {
+    int fd = event->fd;
     const struct daemon *daemon = context;
     struct source_file file = {.path = "", .directory = -1, .fd = fd};
     /* If it cannot be saved now, it is with the next batch. */
@@ -22,8 +23,10 @@ static void on_finished(int fd, void *context)
         (void)tracker_set_published(completion_files(daemon->completion), &file);
 }
 
-static void on_published(const char *path, int64_t size, void *context)
+static void on_published(const struct event *event, void *context)
 {
+    const char *path = event->path;
+    int64_t size = event->size;
     const struct daemon *daemon = context;
     AUTO_SOURCE_FILE struct source_file file;
     /* Where the file system takes no attributes, the state folder alone has the mark. */
@@ -73,8 +76,14 @@ static int start(struct daemon *daemon, const struct setup *setup, int64_t rehea
     daemon->watcher =
         watcher_new(daemon->completion, daemon->clock, daemon->paths.source, daemon->mountpoint,
                     (struct completion_listener){on_completed, daemon});
-    const struct sink_options sink = {
-        daemon->state, daemon->clock, daemon->paths, {on_finished, on_published, daemon}};
+    daemon->bus = bus_new();
+    bus_subscribe(daemon->bus, EVENT_SEALED, on_sealed, daemon);
+    bus_subscribe(daemon->bus, EVENT_PUBLISHED, on_published, daemon);
+    daemon->spool = spool_new(daemon->state->path);
+    daemon->delivery = delivery_new(
+        (struct delivery_options){daemon->state->database, daemon->spool, daemon->bus});
+    const struct sink_options sink = {daemon->state, daemon->clock, daemon->paths,
+                                      daemon->bus,   daemon->spool, daemon->delivery};
     result = sink_new(&sink, profiles_hold(setup->profiles), &daemon->sink, error);
     if (result < 0)
         return result;
@@ -145,12 +154,17 @@ static bool stop(struct daemon *daemon, bool served)
     if (daemon->clock)
         clock_stop(daemon->clock);
     bool finished = !served || sink_finish(daemon->sink, writers_gone);
+    if (served)
+        delivery_drain(daemon->delivery, monotonic_ms() + DRAIN_PATIENCE_MS);
     if (daemon->events)
         events_end(daemon->events);
     control_free(daemon->control);
     watcher_free(daemon->watcher);
     filesystem_free(daemon->filesystem);
     sink_free(daemon->sink);
+    delivery_free(daemon->delivery);
+    spool_free(daemon->spool);
+    bus_free(daemon->bus);
     completion_free(daemon->completion);
     events_free(daemon->events);
     clock_free(daemon->clock);

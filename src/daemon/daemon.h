@@ -18,6 +18,9 @@ struct daemon {
     struct events *events;
     struct completion *completion;
     struct watcher *watcher;
+    struct bus *bus;
+    struct spool *spool;
+    struct delivery *delivery;
     struct sink *sink;
     struct filesystem *filesystem;
     struct control *control;

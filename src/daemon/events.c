@@ -1,9 +1,9 @@
 #include "daemon/events.h"
 
-#include "base/files.h"
-#include "base/list.h"
-#include "base/thread.h"
-#include "base/wakeup.h"
+#include "os/files.h"
+#include "os/thread.h"
+#include "os/wakeup.h"
+#include "util/list.h"
 
 enum { LARGEST_BACKLOG = 16 * 1024 * 1024 };
 

@@ -2,8 +2,8 @@
  * behind is told so and dropped. Any thread may call. */
 #pragma once
 
-#include "base/clock.h"
 #include "daemon/channel.h"
+#include "time/clock.h"
 
 struct events;
 struct follower;

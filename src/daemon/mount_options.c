@@ -1,8 +1,8 @@
 #include "daemon/mount_options.h"
 
-#include "base/files.h"
-#include "base/text.h"
 #include "config/keys.h"
+#include "os/files.h"
+#include "util/text.h"
 
 enum { DEFAULT_THREADS = 64, MOST_THREADS = 1024 };
 

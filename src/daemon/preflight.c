@@ -1,6 +1,6 @@
 #include "daemon/daemon.h"
 
-#include "base/mounts.h"
+#include "os/mounts.h"
 
 #define REFUSE(status, ...) (log_error(__VA_ARGS__), (status))
 

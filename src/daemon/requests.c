@@ -3,9 +3,9 @@
 
 #include <unistd.h>
 
-#include "base/text.h"
-#include "base/timestamp.h"
-#include "base/wakeup.h"
+#include "os/wakeup.h"
+#include "time/timestamp.h"
+#include "util/text.h"
 
 enum { HANGUP_CHECK_MS = 250, COMMAND_PATIENCE_MS = 2000, DELIVERY_PATIENCE_MS = 30000 };
 
@@ -35,6 +35,7 @@ static json_t *status(struct daemon *daemon)
                        (json_int_t)hooks.succeeded, "failures", (json_int_t)hooks.failed));
     json_put(object, "requests", filesystem_count_requests(daemon->filesystem));
     sink_describe(daemon->sink, object);
+    json_put(object, "uploads", delivery_describe(daemon->delivery));
     return object;
 }
 
@@ -50,7 +51,7 @@ static json_t *flush(struct daemon *daemon, const struct channel *channel)
     struct error error;
     if (sink_flush(daemon->sink, &error) < 0)
         return failure(error.message);
-    struct delivery *delivery = sink_delivery(daemon->sink);
+    struct delivery *delivery = daemon->delivery;
     uint64_t ticket = delivery_hurry(delivery);
     while (!delivery_await(delivery, ticket, monotonic_ms() + HANGUP_CHECK_MS))
         if (has_hung_up(channel))
@@ -70,8 +71,8 @@ static json_t *move_clock(struct daemon *daemon, const char *time)
     watcher_settle(daemon->watcher, 0);
     bool backwards = target < clock_now(daemon->clock);
     clock_move(daemon->clock, target);
-    sink_await(daemon->sink, NULL);
-    delivery_drain(sink_delivery(daemon->sink), monotonic_ms() + DELIVERY_PATIENCE_MS);
+    sink_settle(daemon->sink);
+    delivery_drain(daemon->delivery, monotonic_ms() + DELIVERY_PATIENCE_MS);
     if (backwards)
         watcher_refresh(daemon->watcher);
     watcher_settle(daemon->watcher, COMMAND_PATIENCE_MS);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "completion/rules.h"
-#include "sink/records/profile.h"
+#include "sink/route/profile.h"
 
 enum exit_status { STATUS_DONE, STATUS_FAILED, STATUS_USAGE };
 

@@ -5,9 +5,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/text.h"
-#include "base/thread.h"
+#include "os/thread.h"
+#include "time/clock.h"
+#include "util/text.h"
 
 enum { FALL_ASLEEP_PATIENCE_MS = 200, INTERRUPT_PATIENCE_MS = 20 };
 

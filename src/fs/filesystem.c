@@ -3,9 +3,6 @@
 
 #include <unistd.h>
 
-#include "base/process.h"
-#include "base/text.h"
-#include "base/thread.h"
 #include "fs/dispatch.h"
 #include "fs/locks.h"
 #include "fs/loop.h"
@@ -14,6 +11,9 @@
 #include "fs/shipments.h"
 #include "fs/sink_operations.h"
 #include "fs/tree.h"
+#include "os/process.h"
+#include "os/thread.h"
+#include "util/text.h"
 
 PRINTF_LIKE(2, 0)
 static void log_from_library(enum fuse_log_level level UNUSED, const char *format,

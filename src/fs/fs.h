@@ -3,9 +3,9 @@
 
 #include <fuse_lowlevel.h>
 
-#include "base/list.h"
 #include "fs/filesystem.h"
 #include "fs/limits.h"
+#include "util/list.h"
 
 /* Under a second, as promised for changes made directly in the source. */
 #define CACHE_SECONDS 0.9

@@ -2,7 +2,7 @@
 
 #include <sys/resource.h>
 
-#include "base/error.h"
+#include "util/error.h"
 
 enum { MOST_DESCRIPTORS = 65536, MOST_DIRECTORIES = 4096, MOST_LOCK_WAITERS = 1024 };
 

@@ -1,7 +1,7 @@
 /* What one user, and all together, may hold through the mirror and the view. */
 #pragma once
 
-#include "base/allowance.h"
+#include "os/allowance.h"
 
 enum { SHIPMENTS_PER_USER = 250000, SHIPMENTS_PER_MOUNT = 1000000 };
 

@@ -2,10 +2,10 @@
 
 #include <sys/file.h>
 
-#include "base/hash.h"
-#include "base/text.h"
-#include "base/thread.h"
-#include "sink/entries/entry.h"
+#include "os/thread.h"
+#include "sink/namespace/entry.h"
+#include "util/hash.h"
+#include "util/text.h"
 
 enum { LONGEST_PAUSE_MS = 20 };
 

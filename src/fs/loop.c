@@ -4,10 +4,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "base/credentials.h"
-#include "base/thread.h"
-#include "base/wakeup.h"
 #include "fs/negotiation.h"
+#include "os/credentials.h"
+#include "os/thread.h"
+#include "os/wakeup.h"
 
 enum {
     REQUEST_ROOM = LARGEST_TRANSFER + 8192,

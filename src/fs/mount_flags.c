@@ -2,7 +2,7 @@
 
 #include <sys/statvfs.h>
 
-#include "base/text.h"
+#include "util/text.h"
 
 int mount_flags_inherit(int source, struct strings *options, unsigned long *granted)
 {

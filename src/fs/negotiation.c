@@ -5,7 +5,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "base/credentials.h"
+#include "os/credentials.h"
 
 /* From the kernel's protocol, which is newer than some headers. */
 #define PROTOCOL_STATX 52

@@ -1,7 +1,7 @@
 #include "fs/nodes.h"
 
-#include "base/text.h"
-#include "base/thread.h"
+#include "os/thread.h"
+#include "util/text.h"
 
 enum { LEAVING_LOCKS = 64 };
 

@@ -6,8 +6,8 @@
  * makes the kernel's permission checks apply to the very file that is opened. */
 #pragma once
 
-#include "base/hash.h"
 #include "fs/fs.h"
+#include "util/hash.h"
 
 struct node_opens {
     struct list handles;

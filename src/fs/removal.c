@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "base/log.h"
+#include "os/log.h"
 
 static int check_unchanged(const struct source_file *file, const char *name)
 {

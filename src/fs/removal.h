@@ -1,8 +1,8 @@
 /* Taking a file away from its name without losing the bytes of a writer underneath the mount. */
 #pragma once
 
-#include "base/lease.h"
 #include "completion/source_file.h"
+#include "os/lease.h"
 
 /* Keeps new writers waiting for as long as `lease` is held, where leases allow. EBUSY if the file
  * has a writer, or is no longer as `file` describes it. */

@@ -1,12 +1,12 @@
 #include "fs/shipments.h"
 
-#include "base/allowance.h"
-#include "base/clock.h"
-#include "base/files.h"
-#include "base/hash.h"
-#include "base/list.h"
-#include "base/thread.h"
+#include "os/allowance.h"
+#include "os/files.h"
+#include "os/thread.h"
 #include "state/shipment_rows.h"
+#include "time/clock.h"
+#include "util/hash.h"
+#include "util/list.h"
 
 /* The path and place of a record which says that some opens of its user have gone unrecorded. No
  * name has this hash, since those are odd. */

@@ -2,14 +2,14 @@
 
 #include <stdio.h>
 
-#include "base/text.h"
-#include "base/thread.h"
 #include "fs/caller.h"
 #include "fs/locks.h"
 #include "fs/loop.h"
 #include "fs/tree.h"
-#include "sink/entries/entry.h"
-#include "sink/records/attributes.h"
+#include "os/thread.h"
+#include "sink/namespace/entry.h"
+#include "util/attributes.h"
+#include "util/text.h"
 
 static struct entry *entry_of(fuse_ino_t id)
 {

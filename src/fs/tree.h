@@ -1,9 +1,9 @@
 /* The operations on the mirror and on the view, which is the mirror with a filter and no way in. */
 #pragma once
 
-#include "base/credentials.h"
 #include "fs/nodes.h"
 #include "fs/shipments.h"
+#include "os/credentials.h"
 
 /* Each lasts until credentials_resume. */
 static inline int spend_as_caller(fuse_req_t request)

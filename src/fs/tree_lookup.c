@@ -1,9 +1,9 @@
 /* Finding names, and what the kernel is told about them. */
 #include "fs/tree.h"
 
-#include "base/text.h"
 #include "fs/mount_flags.h"
 #include "fs/sink_operations.h"
+#include "util/text.h"
 
 bool view_shows(struct filesystem *fs, const struct source_file *file, uint64_t listing,
                 bool *lasting)

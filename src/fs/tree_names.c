@@ -5,8 +5,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "base/thread.h"
 #include "fs/removal.h"
+#include "os/thread.h"
 
 int locate_for_creating(struct filesystem *fs, struct node *parent, const char *name,
                         struct located *directory)

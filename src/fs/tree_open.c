@@ -3,11 +3,11 @@
 
 #include <unistd.h>
 
-#include "base/thread.h"
 #include "fs/locks.h"
 #include "fs/loop.h"
 #include "fs/mount_flags.h"
 #include "fs/negotiation.h"
+#include "os/thread.h"
 
 /* The kernel's own flag on an open for execve. */
 enum { OPEN_TO_EXECUTE = 040 };

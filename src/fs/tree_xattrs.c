@@ -5,10 +5,10 @@
 #include <linux/limits.h>
 #include <sys/xattr.h>
 
-#include "base/text.h"
-#include "base/timestamp.h"
 #include "fs/caller.h"
 #include "fs/loop.h"
+#include "time/timestamp.h"
+#include "util/text.h"
 
 #define OVERRIDE_NAME COMPLETION_PREFIX "override"
 

@@ -3,9 +3,9 @@
 
 #include <limits.h>
 
-#include "base/allowance.h"
+#include "os/allowance.h"
 #include "sink/output/outputs.h"
-#include "sink/records/router.h"
+#include "sink/route/router.h"
 #include "sink/sink.h"
 
 struct sink {

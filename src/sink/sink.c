@@ -3,15 +3,15 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/thread.h"
-#include "base/units.h"
-#include "base/uuid.h"
-#include "sink/entries/entry.h"
+#include "delivery/rclone.h"
+#include "os/thread.h"
+#include "sink/namespace/entry.h"
 #include "sink/output/recovery.h"
-#include "sink/remote/rclone.h"
 #include "sink/waiting_writers.h"
+#include "time/uuid.h"
+#include "util/units.h"
 
-enum { MOST_DESCRIPTORS = 16384, DRAIN_PATIENCE_MS = 3000 };
+enum { MOST_DESCRIPTORS = 16384 };
 #define UNFINISHED_FOR_A_USER (64 * MIB)
 #define UNFINISHED_FOR_THE_MOUNT (256 * MIB)
 
@@ -60,7 +60,7 @@ enum data_format sink_format_of(struct sink *sink, const char *path)
 
 void sink_set_profiles(struct sink *sink, struct profiles *profiles)
 {
-    sink->store.spool_limit = profiles->spool_limit;
+    spool_set_limit(sink->store.count, profiles->spool_limit);
     sink->outputs->max_open = profiles->max_open_files;
     delivery_set_transfers(sink->store.delivery, (size_t)profiles->transfers);
     entries_name_sinks(sink->entries, profiles);
@@ -75,14 +75,13 @@ static void set_up_store(struct store *store, const struct sink_options *options
     struct rlimit limit;
     store->database = options->state->database;
     store->clock = options->clock;
-    store->listener = options->listener;
+    store->bus = options->bus;
+    store->count = options->spool;
     store->spool = path_join(options->state->path, SPOOL_NAME);
     /* Most descriptors are left for the mirror's open files. */
     store->descriptor_budget =
         getrlimit(RLIMIT_NOFILE, &limit) < 0 ? 64 : MIN(limit.rlim_cur / 3, MOST_DESCRIPTORS);
-    store->delivery = delivery_new(
-        (struct delivery_options){store->database, store->spool, &store->spooled,
-                                  options->listener.published, options->listener.context});
+    store->delivery = options->delivery;
     places_init(&store->places, options->paths);
     mutex_init(&store->descriptors_lock);
 }
@@ -145,7 +144,6 @@ bool sink_finish(struct sink *sink, bool writers_gone)
     int result = sink_flush(sink, &error);
     if (result < 0)
         log_error("%s; the next mount will finish it", error.message);
-    delivery_drain(sink->store.delivery, monotonic_ms() + DRAIN_PATIENCE_MS);
     /* Without it, the next mount only has to look for strays. */
     if (result == 0 && sink->stranded == 0)
         (void)census_save(sink->store.database, CENSUS_COMPLETE);
@@ -160,7 +158,6 @@ void sink_free(struct sink *sink)
     waiting_writers_free(sink->waiting);
     outputs_free(sink->outputs);
     markers_free(sink->store.markers);
-    delivery_free(sink->store.delivery);
     places_destroy(&sink->store.places);
     profiles_release(sink->profiles);
     allowance_free(sink->unfinished);
@@ -171,11 +168,6 @@ void sink_free(struct sink *sink)
 struct entry *sink_root(struct sink *sink)
 {
     return entries_root(sink->entries);
-}
-
-struct delivery *sink_delivery(struct sink *sink)
-{
-    return sink->store.delivery;
 }
 
 int sink_flush(struct sink *sink, struct error *error)
@@ -198,6 +190,25 @@ bool sink_await(struct sink *sink, const char *directory)
     return outputs_await(sink->outputs, directory);
 }
 
+bool sink_await_names(struct sink *sink, const char *directory, const char *name UNUSED,
+                      struct waiter *waiter)
+{
+    if (!outputs_await(sink->outputs, directory))
+        return false;
+    waiter->wake(waiter);
+    return true;
+}
+
+void sink_settle(struct sink *sink)
+{
+    outputs_await(sink->outputs, NULL);
+}
+
+bool sink_await_room(struct sink *sink UNUSED, uint64_t file UNUSED, struct waiter *waiter UNUSED)
+{
+    return false; /* appending waits by itself */
+}
+
 bool sink_is_closing(const struct sink *sink)
 {
     return sink->outputs->unsettled > 0;
@@ -214,6 +225,5 @@ void sink_describe(struct sink *sink, json_t *object)
     json_put(object, "lost", json_integer(sink->store.lost));
     json_put(object, "stranded", json_integer((json_int_t)sink->stranded));
     json_put(object, "writers", json_integer((json_int_t)entries_count_handles(sink->entries)));
-    json_put(object, "uploads", delivery_describe(sink->store.delivery));
     json_put(object, "open_files", outputs_describe(sink->outputs));
 }

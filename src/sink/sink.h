@@ -2,8 +2,9 @@
 #pragma once
 
 #include "sink/output/store.h"
-#include "sink/records/profile.h"
+#include "sink/route/profile.h"
 #include "state/state.h"
+#include "util/waiter.h"
 
 struct sink;
 
@@ -11,7 +12,9 @@ struct sink_options {
     struct state *state;
     struct clock *clock;
     struct layout_paths paths;
-    struct publication_listener listener;
+    struct bus *bus;
+    struct spool *spool;
+    struct delivery *delivery;
 };
 
 /* What depends on the mount or the machine: resolves absolute templates, and looks for rclone. */
@@ -31,15 +34,21 @@ void sink_free(struct sink *sink);
 void sink_set_profiles(struct sink *sink, struct profiles *profiles);
 
 struct entry *sink_root(struct sink *sink);
-struct delivery *sink_delivery(struct sink *sink);
 /* Returns once every output is final or queued for delivery. */
 int sink_flush(struct sink *sink, struct error *error);
 /* Makes its directories durable, and the renames of whole files made so far. */
 int sink_sync_names(struct sink *sink);
-/* Waits for the files that are getting their final names in a directory of the source, or with
- * NULL anywhere. True if it waited. */
+/* Waits for the files that are getting their final names in a directory of the source: those that
+ * could be called `name`, or with NULL any. See util/waiter.h. */
+bool sink_await_names(struct sink *sink, const char *directory, const char *name,
+                      struct waiter *waiter);
+/* The same for every directory, on the calling thread. */
+void sink_settle(struct sink *sink);
+/* Before a write to the file with this inode number: waits while too many of its outputs are
+ * closing, so that memory stays flat. See util/waiter.h. */
+bool sink_await_room(struct sink *sink, uint64_t file, struct waiter *waiter);
 bool sink_await(struct sink *sink, const char *directory);
-/* Whether sink_await could have anything to wait for. */
+/* Whether sink_await_names could have anything to wait for. */
 bool sink_is_closing(const struct sink *sink);
 /* Adds its counts and open files to `object`. */
 void sink_describe(struct sink *sink, json_t *object);

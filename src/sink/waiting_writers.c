@@ -1,6 +1,6 @@
 #include "sink/waiting_writers.h"
 
-#include "base/thread.h"
+#include "os/thread.h"
 #include "sink/writer.h"
 
 struct waiting_writers {

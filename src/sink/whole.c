@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include "base/credentials.h"
-#include "base/text.h"
+#include "os/credentials.h"
 #include "sink/output/names.h"
 #include "sink/writer.h"
+#include "util/text.h"
 
 struct whole {
     struct sink *sink;

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "base/thread.h"
+#include "os/thread.h"
 #include "sink/output/append.h"
 #include "sink/waiting_writers.h"
 

@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include "base/files.h"
-#include "base/log.h"
-#include "base/text.h"
-#include "base/thread.h"
+#include "os/files.h"
+#include "os/log.h"
+#include "os/thread.h"
 #include "state/schema.h"
+#include "util/text.h"
 
 struct prepared {
     const char *sql;

@@ -1,7 +1,7 @@
 /* What is remembered of a source file. */
 #pragma once
 
-#include "base/files.h"
+#include "os/files.h"
 #include "state/database.h"
 
 enum override { OVERRIDE_NONE, OVERRIDE_PENDING, OVERRIDE_COMPLETED };

@@ -1,9 +1,9 @@
 #include "state/schema.h"
 
-#include "base/memory.h"
 #include "state/file_rows.h"
 #include "state/shipment_rows.h"
 #include "state/sink_rows.h"
+#include "util/memory.h"
 
 /* The columns are explained beside the structs that hold them, in this folder's headers. */
 /* clang-format off */

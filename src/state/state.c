@@ -6,14 +6,14 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/files.h"
-#include "base/hash.h"
-#include "base/log.h"
-#include "base/mounts.h"
-#include "base/text.h"
-#include "base/thread.h"
-#include "base/uuid.h"
+#include "os/files.h"
+#include "os/log.h"
+#include "os/mounts.h"
+#include "os/thread.h"
+#include "time/clock.h"
+#include "time/uuid.h"
+#include "util/hash.h"
+#include "util/text.h"
 
 #define HANDOVER_PATIENCE MINUTE
 

@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #include "config/document.h"
-#include "sink/records/profile.h"
+#include "sink/route/profile.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

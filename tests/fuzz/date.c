@@ -1,8 +1,8 @@
 /* A date pattern on the first line, and then a time, read by that pattern and by none. */
 #include "fuzz.h"
 
-#include "base/date_pattern.h"
-#include "base/timestamp.h"
+#include "time/date_pattern.h"
+#include "time/timestamp.h"
 
 static void read_and_round_trip(struct slice text, const char *pattern)
 {

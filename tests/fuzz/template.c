@@ -1,7 +1,7 @@
 /* A template on the first line, and then a value, which must not leave its segment. */
 #include "fuzz.h"
 
-#include "base/template.h"
+#include "template/template.h"
 
 static size_t count_of(const char *text, const char *part)
 {

@@ -3,7 +3,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
-#include "sink/records/router.h"
+#include "sink/route/router.h"
 
 /* Notes each record's size, kind and outcome. Returns the bytes cut off. */
 static size_t cut_all(const struct profile *profile, struct slice data, size_t piece,

@@ -1,7 +1,7 @@
 /* What must hold for any input. The unit tests try seeded inputs, and the fuzzers their own. */
 #pragma once
 
-#include "sink/records/profile.h"
+#include "sink/route/profile.h"
 
 /* Whether the records are the same when `data` comes in pieces as when it comes at once, and
  * together are `data`. */

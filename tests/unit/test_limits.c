@@ -3,9 +3,9 @@
 
 #include <unistd.h>
 
-#include "base/allowance.h"
-#include "base/clock.h"
 #include "fs/shipments.h"
+#include "os/allowance.h"
+#include "time/clock.h"
 
 static int64_t take_all(struct allowance *allowance, uid_t uid)
 {

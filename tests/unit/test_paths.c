@@ -3,10 +3,10 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
-#include "base/glob.h"
-#include "base/template.h"
-#include "sink/remote/destination.h"
+#include "delivery/destination.h"
+#include "template/template.h"
+#include "time/clock.h"
+#include "util/glob.h"
 
 struct parsed {
     struct template template;

@@ -2,8 +2,8 @@
 #include "support.h"
 
 #include "../tools/properties.h"
-#include "base/text.h"
-#include "sink/records/router.h"
+#include "sink/route/router.h"
+#include "util/text.h"
 
 #define BY_K "sink.directory.template=${record:value('/k')}\nsink.error.directory.template=E\n"
 #define DELIMITED BY_K "sink.data.format=delimited"

@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "base/clock.h"
-#include "base/files.h"
-#include "base/json.h"
+#include "os/files.h"
+#include "time/clock.h"
+#include "util/json.h"
 
 enum { ZONE, PERIOD, TIME, PATTERN, FORMAT, WEEK_START, NAME, MODIFIED, DUE, COLUMNS };
 

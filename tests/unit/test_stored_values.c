@@ -3,10 +3,10 @@
 
 #include <sys/mman.h>
 
-#include "base/files.h"
-#include "base/hash.h"
-#include "base/uuid.h"
 #include "completion/fingerprint.h"
+#include "os/files.h"
+#include "time/uuid.h"
+#include "util/hash.h"
 
 enum { FILE_SIZE = 1000000 };
 

@@ -3,9 +3,9 @@
 
 #include <time.h>
 
-#include "base/calendar.h"
-#include "base/clock.h"
-#include "base/units.h"
+#include "time/calendar.h"
+#include "time/clock.h"
+#include "util/units.h"
 
 static const char *read_time(const char *text, const char *pattern, struct timestamp *shown)
 {

@@ -3,7 +3,7 @@
 
 #include <settlefs/strategy.h>
 
-#include "base/memory.h"
+#include "util/memory.h"
 
 extern const struct settlefs_strategy eof_strategy, scheduled_strategy, daily_strategy,
     published_strategy, idle_strategy, closed_strategy, marker_strategy, superseded_strategy,

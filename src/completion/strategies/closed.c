@@ -1,10 +1,10 @@
 /* Complete once no one has it open or mapped for writing. */
 #include <stdatomic.h>
 
-#include "base/clock.h"
-#include "base/lease.h"
-#include "base/thread.h"
 #include "completion/strategies/builtin.h"
+#include "os/lease.h"
+#include "os/thread.h"
+#include "time/clock.h"
 
 enum { QUIET_MS = 10 };
 

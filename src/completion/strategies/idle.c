@@ -1,5 +1,5 @@
-#include "base/units.h"
 #include "completion/strategies/builtin.h"
+#include "util/units.h"
 
 struct idle {
     int64_t timeout;

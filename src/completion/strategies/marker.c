@@ -1,6 +1,6 @@
-#include "base/files.h"
-#include "base/template.h"
 #include "completion/strategies/builtin.h"
+#include "os/files.h"
+#include "template/template.h"
 
 #define NAME_KEY "completion.marker.name"
 

@@ -1,8 +1,8 @@
-#include "base/clock.h"
-#include "base/date_pattern.h"
-#include "base/regex.h"
-#include "base/text.h"
 #include "completion/strategies/builtin.h"
+#include "time/clock.h"
+#include "time/date_pattern.h"
+#include "util/regex.h"
+#include "util/text.h"
 
 #define PERIOD_KEY "completion.schedule.period"
 #define PATTERN_KEY "completion.schedule.date.pattern"

@@ -1,7 +1,7 @@
 #include "completion/strategies/series_order.h"
 
-#include "base/files.h"
-#include "base/text.h"
+#include "os/files.h"
+#include "util/text.h"
 
 #define DIGITS "0123456789"
 

@@ -1,11 +1,11 @@
-#include "base/clock.h"
-#include "base/files.h"
-#include "base/hash.h"
-#include "base/regex.h"
-#include "base/text.h"
-#include "base/thread.h"
 #include "completion/strategies/builtin.h"
 #include "completion/strategies/series_order.h"
+#include "os/files.h"
+#include "os/thread.h"
+#include "time/clock.h"
+#include "util/hash.h"
+#include "util/regex.h"
+#include "util/text.h"
 
 #define SERIES_KEY "completion.series.pattern"
 

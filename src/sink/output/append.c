@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "base/credentials.h"
-#include "base/thread.h"
+#include "os/credentials.h"
+#include "os/thread.h"
 #include "sink/output/names.h"
 
 enum {

@@ -1,6 +1,6 @@
 #include "sink/output/batch.h"
 
-#include "base/hash.h"
+#include "util/hash.h"
 
 void batch_clear(struct batch *batch)
 {

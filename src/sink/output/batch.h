@@ -1,7 +1,7 @@
 /* The records of one write, grouped by where they go. Starts zeroed, and is used again. */
 #pragma once
 
-#include "sink/records/router.h"
+#include "sink/route/router.h"
 
 enum { BATCH_BUCKETS = 256, NO_INDEX = -1 };
 

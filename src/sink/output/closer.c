@@ -1,7 +1,7 @@
 /* Takes outputs from open to final, on threads of its own. */
 #include "sink/output/output.h"
 
-#include "base/thread.h"
+#include "os/thread.h"
 #include "sink/output/publish.h"
 
 struct output *output_new(struct outputs *outputs)

@@ -4,7 +4,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include "base/files.h"
+#include "os/files.h"
 
 enum { BLOCK_SIZE = 128 * 1024 };
 

@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include "base/credentials.h"
-#include "base/hash.h"
-#include "base/thread.h"
-#include "base/uuid.h"
+#include "os/credentials.h"
+#include "os/thread.h"
 #include "sink/output/names.h"
+#include "time/uuid.h"
+#include "util/hash.h"
 
 void output_file_init(struct store *store, struct output_file *file, struct owner owner)
 {
@@ -192,7 +192,7 @@ void output_file_discard(struct store *store, struct output_file *file)
 void output_file_destroy(struct store *store, struct output_file *file)
 {
     output_file_close(store, file);
-    store->spooled -= file->spooled;
+    spool_adjust(store->count, -file->spooled);
     free(file->final_path);
     output_row_free(&file->row);
 }
@@ -221,15 +221,8 @@ int output_file_reserve(struct store *store, struct output_file *file, int64_t s
     int64_t growth = size - file->spooled;
     if (!file->row.destination)
         return 0;
-    int64_t used = store->spooled;
-    do {
-        if (growth > 0 && store->spool_limit > 0 && used + growth > store->spool_limit) {
-            log_limited(&store->failures,
-                        "the spool has reached sink.spool.max.size, so writers get "
-                        "ENOSPC until more is delivered");
-            return -ENOSPC;
-        }
-    } while (!atomic_compare_exchange_weak(&store->spooled, &used, used + growth));
+    if (!spool_reserve(store->count, growth))
+        return -ENOSPC;
     file->spooled = size;
     return 0;
 }

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "base/hash.h"
-#include "base/thread.h"
+#include "os/thread.h"
 #include "sink/output/file.h"
+#include "util/hash.h"
 
 struct marker {
     struct named key;
@@ -69,9 +69,9 @@ static int make_local(struct store *store, const struct marker *marker)
     int result = output_file_apply_owner(
         fd, (struct owner){parent.st_uid, parent.st_gid, parent.st_mode & 0644}, false);
     if (marker->directory[0] != '/')
-        store->listener.finished(fd, store->listener.context);
+        bus_publish(store->bus, &(struct event){.kind = EVENT_SEALED, .fd = fd});
     AUTO_FREE char *path = path_join(marker->directory, marker->name);
-    store->listener.published(path, 0, store->listener.context);
+    bus_publish(store->bus, &(struct event){EVENT_PUBLISHED, path, 0, -1});
     return result < 0 ? result : places_sync(&store->places, directory);
 }
 

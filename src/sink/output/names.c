@@ -2,9 +2,9 @@
 
 #include <limits.h>
 
-#include "base/files.h"
-#include "base/text.h"
-#include "base/uuid.h"
+#include "os/files.h"
+#include "time/uuid.h"
+#include "util/text.h"
 
 enum { LONGEST_SUFFIX = 64 };
 

@@ -1,9 +1,9 @@
 /* An output file in memory: open while records come, then closing until it is final. */
 #pragma once
 
-#include "base/hash.h"
-#include "base/work_queue.h"
+#include "os/work_queue.h"
 #include "sink/output/file.h"
+#include "util/hash.h"
 
 struct extent {
     int64_t size, records;

@@ -1,6 +1,6 @@
 #include "sink/output/outputs.h"
 
-#include "base/thread.h"
+#include "os/thread.h"
 
 enum { STATE_SYNC_DELAY_MS = 100 };
 

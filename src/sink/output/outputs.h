@@ -1,8 +1,8 @@
 /* Every output file of a mount, from its first record to its final name. Any thread may call. */
 #pragma once
 
-#include "base/json.h"
 #include "sink/output/output.h"
+#include "util/json.h"
 
 struct outputs *outputs_new(struct store *store);
 /* Stop the clock and flush first. What could not be finished is left to recovery. */

@@ -3,8 +3,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "base/text.h"
-#include "base/thread.h"
+#include "os/thread.h"
+#include "util/text.h"
 
 void places_init(struct places *places, struct layout_paths paths)
 {

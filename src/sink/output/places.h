@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "base/files.h"
+#include "os/files.h"
 
 /* Borrowed. Paths are absolute and hold no link. */
 struct layout_paths {

@@ -3,10 +3,10 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "base/credentials.h"
-#include "base/text.h"
+#include "os/credentials.h"
 #include "sink/output/compress.h"
 #include "sink/output/names.h"
+#include "util/text.h"
 
 /* Where its last temporary name is, and for a local file its final one. */
 static const char *home_of(const struct store *store, const struct output_row *row)
@@ -127,7 +127,7 @@ static int hand_over(struct store *store, struct output_file *file, const char *
     replace_string(&file->row.temporary, temporary);
     file->row.stage = STAGE_QUEUED;
     /* In one step, so that no writer finds room that is not there. */
-    store->spooled += status.stat.st_size - file->spooled;
+    spool_adjust(store->count, status.stat.st_size - file->spooled);
     file->spooled = 0;
     delivery_add(store->delivery, &file->row, &status.stat, false);
     return 0;
@@ -148,7 +148,7 @@ static int give_final_name(struct store *store, struct output_file *file, int fr
         (mode & 0600) != 0600 && chmod(fd_path(fd).text, mode) < 0)
         return last_error();
     if (row->final_directory[0] != '/' && S_ISREG(status.stat.st_mode))
-        store->listener.finished(fd, store->listener.context);
+        bus_publish(store->bus, &(struct event){.kind = EVENT_SEALED, .fd = fd});
     const char *name = row->name;
     result = rename_exclusive(from, temporary, to, name);
     if (result == -EEXIST && !text_equals(name, row->other_name)) {
@@ -184,7 +184,8 @@ static int finish_locally(struct store *store, struct output_file *file, int fro
     (void)output_row_delete(store->database, row->id); /* else recovery finds nothing to do */
     store->published++;
     if (file->final_path)
-        store->listener.published(file->final_path, file->final_size, store->listener.context);
+        bus_publish(store->bus,
+                    &(struct event){EVENT_PUBLISHED, file->final_path, file->final_size, -1});
     return 0;
 }
 

@@ -3,10 +3,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/text.h"
 #include "sink/output/names.h"
 #include "sink/output/strays.h"
 #include "sink/output/torn.h"
+#include "util/text.h"
 
 /* A held record that was never synced. A power cut may have kept both it and its later write. */
 struct doubt {
@@ -124,7 +124,7 @@ static bool was_renamed(struct store *store, const struct output_row *row)
             output_identity(&status) != row->identity)
             continue;
         if (row->final_directory[0] != '/')
-            store->listener.finished(fd, store->listener.context);
+            bus_publish(store->bus, &(struct event){.kind = EVENT_SEALED, .fd = fd});
         return true;
     }
     return false;
@@ -187,7 +187,7 @@ static void requeue(struct store *store, struct output_row *row)
     AUTO_FREE char *path = path_join(store->spool, row->temporary);
     if (lstat(path, &status) < 0)
         status = (struct stat){0}; /* delivery looks again, and reports it */
-    store->spooled += status.st_size;
+    spool_adjust(store->count, status.st_size);
     delivery_add(store->delivery, row, &status, true);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "sink/output/outputs.h"
-#include "sink/records/profile.h"
+#include "sink/route/profile.h"
 
 /* After `machine_restarted`, a torn end may have been acknowledged, so it is set aside rather than
  * dropped. `stranded` counts the strays that were left alone. Returns with the files closing. */

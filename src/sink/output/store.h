@@ -3,21 +3,11 @@
 
 #include <stdatomic.h>
 
-#include "base/clock.h"
-#include "base/list.h"
-#include "base/log.h"
+#include "delivery/delivery.h"
+#include "os/log.h"
 #include "sink/output/places.h"
-#include "sink/remote/delivery.h"
-
-#define SPOOL_NAME "settlefs-spool"
-
-struct publication_listener {
-    /* A file in the source is about to get its final name, or has it. `fd` is open on it. */
-    void (*finished)(int fd, void *context);
-    /* `path` is below the source, absolute or remote. */
-    void (*published)(const char *path, int64_t size, void *context);
-    void *context;
-};
+#include "time/clock.h"
+#include "util/list.h"
 
 struct store {
     struct database *database;
@@ -26,10 +16,9 @@ struct store {
     char *spool; /* an absolute directory in the state folder */
     struct markers *markers;
     struct delivery *delivery;
-    struct publication_listener listener;
+    struct bus *bus;
+    struct spool *count;
     _Atomic int64_t last_id;
-    _Atomic int64_t spooled; /* bytes of remote files, open or queued */
-    _Atomic int64_t spool_limit;
     _Atomic int64_t published, lost;
     struct log_limit failures;
     /* Output files whose descriptor is not in use, the longest unused first. */

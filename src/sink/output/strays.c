@@ -1,11 +1,11 @@
 #include "sink/output/strays.h"
 
-#include "base/lease.h"
-#include "base/regex.h"
-#include "base/text.h"
+#include "os/lease.h"
 #include "sink/output/file.h"
 #include "sink/output/names.h"
-#include "sink/records/router.h"
+#include "sink/route/router.h"
+#include "util/regex.h"
+#include "util/text.h"
 
 #define UUID_PATTERN "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}"
 /* The names of names.h: a file of records, a whole file, and a copy. */

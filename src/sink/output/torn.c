@@ -1,7 +1,7 @@
 #include "sink/output/torn.h"
 
-#include "base/regex.h"
-#include "base/text.h"
+#include "util/regex.h"
+#include "util/text.h"
 
 enum { SECTOR_SIZE = 512 };
 

@@ -1,0 +1,35 @@
+/* The durable queue of files for remote stores, and the threads that empty it. Any thread may
+ * call, and none waits for the network unless it asks to. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "delivery/spool.h"
+#include "events/bus.h"
+#include "state/sink_rows.h"
+#include "util/json.h"
+
+struct delivery;
+
+struct delivery_options {
+    struct database *database;
+    struct spool *spool; /* each delivered file is taken off its count */
+    struct bus *bus;
+};
+
+struct delivery *delivery_new(struct delivery_options options);
+/* Breaks off transfers. Their files stay queued for the next mount. */
+void delivery_free(struct delivery *delivery);
+void delivery_set_transfers(struct delivery *delivery, size_t transfers);
+
+/* Takes over a row that is saved as queued. `resumed` says that it is from an earlier mount. */
+void delivery_add(struct delivery *delivery, struct output_row *row, const struct stat *status,
+                  bool resumed);
+
+/* Ends every back-off, and returns a ticket for all that is queued now. */
+uint64_t delivery_hurry(struct delivery *delivery);
+/* Waits until those files are delivered or until `deadline`, which is monotonic. */
+bool delivery_await(struct delivery *delivery, uint64_t ticket, int64_t deadline);
+/* Waits while files keep arriving: until none is left, one fails, or `deadline`. */
+void delivery_drain(struct delivery *delivery, int64_t deadline);
+json_t *delivery_describe(struct delivery *delivery);

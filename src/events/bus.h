@@ -1,0 +1,34 @@
+/* The one way in which the parts of a mount tell each other what has happened to a file. */
+#pragma once
+
+#include <stdint.h>
+
+#include "util/memory.h"
+
+enum event_kind {
+    EVENT_SEALED,    /* an output in the source is about to get its final name, or has it */
+    EVENT_PUBLISHED, /* an output has its final name, here or on a remote store */
+    EVENT_CHANGED,   /* a file's state may be another, with no trace in the source */
+    EVENT_COMPLETED,
+    EVENT_KIND_COUNT,
+};
+
+/* Borrowed for the call. */
+struct event {
+    enum event_kind kind;
+    const char *path; /* below the source, absolute or remote; not for EVENT_SEALED */
+    int64_t size;
+    int fd; /* for EVENT_SEALED only: open on the file */
+};
+
+/* Runs on the publisher's thread, so it must be quick. It may publish in its turn. */
+typedef void event_listener(const struct event *event, void *context);
+
+struct bus;
+
+NEVER_NULL struct bus *bus_new(void);
+void bus_free(struct bus *bus);
+/* Only while no other thread uses the bus. Listeners are called in the order subscribed. */
+void bus_subscribe(struct bus *bus, enum event_kind kind, event_listener *listener, void *context);
+/* Any thread may call. */
+void bus_publish(const struct bus *bus, const struct event *event);

@@ -1,0 +1,78 @@
+/* Paths and file system calls that are safe in a tree which other users can change. */
+#pragma once
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+#include "util/buffer.h"
+#include "util/error.h"
+
+/* The name of a file that the sink has not finished starts with this. */
+#define TEMPORARY_PREFIX "_tmp_"
+
+/* Closes *slot unless it is negative, and makes it so. Data that matters is synced before, so
+ * close has no error left to report. */
+void close_fd(int *slot);
+#define AUTO_CLOSE __attribute__((cleanup(close_fd)))
+/* Returns *slot and keeps AUTO_CLOSE from closing it. */
+int take_fd(int *slot);
+
+void close_directory(DIR **slot);
+#define AUTO_CLOSEDIR __attribute__((cleanup(close_directory)))
+
+/* An empty `directory` or `name` adds no slash. */
+NEVER_NULL char *path_join(const char *directory, const char *name);
+const char *path_name(const char *path);
+/* What is before the last slash; empty if there is none. */
+NEVER_NULL char *path_directory(const char *path);
+/* Where the last dot of a name is, or its end. A leading dot starts no extension. */
+const char *path_extension(const char *name);
+/* The part of `path` below `directory`, empty for the directory itself; NULL if outside. */
+const char *path_below(const char *directory, const char *path);
+/* An absolute path with no link or dot in the part of it that exists. */
+int path_resolve(const char *path, char **resolved);
+bool is_dot_name(const char *name);
+/* Whether a file can have this name. */
+bool is_plain_name(const char *name);
+
+/* A path that leads to what `fd` is open on, for calls that take no O_PATH descriptor. */
+struct fd_path {
+    char text[32];
+};
+struct fd_path fd_path(int fd);
+int reopen(int fd, int flags);
+
+/* Opens `path`, of any length, below `root` and follows no symbolic link. Empty is the root. */
+int open_beneath(int root, const char *path, int flags);
+/* Opens `name` in `directory` for listing. */
+int open_listing(int directory, const char *name, DIR **listing);
+/* 1 with an entry other than . and .., 0 at the end. */
+int next_entry(DIR *listing, struct dirent **entry);
+int make_directories(const char *path, mode_t mode);
+/* Fails with EEXIST rather than overwrite. */
+int rename_exclusive(int from_directory, const char *from, int to_directory, const char *to);
+
+int write_all(int fd, const void *bytes, size_t size);
+int pwrite_all(int fd, const void *bytes, size_t size, int64_t offset);
+/* Short only at the end of the file. */
+ssize_t pread_all(int fd, void *bytes, size_t size, int64_t offset);
+/* Fails with EFBIG past `limit` bytes. */
+int read_file(const char *path, size_t limit, struct buffer *contents);
+
+/* What tells a file from any other, as far as stat can. */
+struct file_id {
+    uint64_t device, inode;
+    int64_t birth_ns; /* 0 where the file system keeps none */
+};
+
+struct file_status {
+    struct stat stat;
+    struct file_id id;
+};
+
+/* Follows no link. An empty `name` means `directory` itself, which may be any descriptor. */
+int file_status_at(int directory, const char *name, struct file_status *status);
+bool file_id_equals(struct file_id a, struct file_id b);
+int64_t timespec_ns(struct timespec time);

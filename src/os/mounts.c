@@ -1,0 +1,62 @@
+#include "os/mounts.h"
+
+#include <limits.h>
+#include <mntent.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/vfs.h>
+
+#include "os/files.h"
+#include "os/process.h"
+#include "util/text.h"
+
+static unsigned option_number(const struct mntent *entry, const char *name)
+{
+    const char *option = hasmntopt(entry, name);
+    return option && option[strlen(name)] ? (unsigned)strtoul(option + strlen(name) + 1, NULL, 10)
+                                          : 0;
+}
+
+int mount_find(const char *path, char **mountpoint, uid_t *user, gid_t *group)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return last_error();
+    char storage[3 * PATH_MAX];
+    size_t longest = 0;
+    for (struct mntent entry; getmntent_r(table, &entry, storage, sizeof storage);) {
+        if (!path_below(entry.mnt_dir, path) || strlen(entry.mnt_dir) < longest)
+            continue;
+        longest = strlen(entry.mnt_dir);
+        replace_string(mountpoint,
+                       text_equals(entry.mnt_type, "fuse.settlefs") ? entry.mnt_dir : NULL);
+        *user = option_number(&entry, "user_id");
+        *group = option_number(&entry, "group_id");
+    }
+    endmntent(table);
+    return *mountpoint ? 0 : -ENOENT;
+}
+
+enum mount_condition mount_condition(const char *path)
+{
+    AUTO_FREE char *mountpoint = NULL;
+    struct statfs status;
+    if (mount_find(path, &mountpoint, &(uid_t){0}, &(gid_t){0}) < 0 ||
+        !text_equals(mountpoint, path))
+        return MOUNT_ABSENT;
+    /* Unlike stat, this is never answered from the kernel's cache. */
+    return statfs(path, &status) < 0 && (errno == ENOTCONN || errno == ECONNABORTED) ? MOUNT_DEAD
+                                                                                     : MOUNT_ALIVE;
+}
+
+int mount_detach(const char *path, struct error *error)
+{
+    AUTO_BUFFER struct buffer output = {0};
+    if (umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW) == 0 ||
+        process_run((const char *[]){"fusermount3", "-u", "-z", "--", path, NULL}, &output,
+                    error) == 0)
+        return 0;
+    return FAIL(error, -EBUSY,
+                "a dead mount is still at %s; as its owner or root, run: fusermount3 -uz %s", path,
+                path);
+}

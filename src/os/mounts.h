@@ -1,0 +1,16 @@
+/* The settlefs mounts of this mount namespace. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "util/error.h"
+
+enum mount_condition { MOUNT_ABSENT, MOUNT_ALIVE, MOUNT_DEAD };
+
+/* Whether settlefs is the topmost mount at the absolute `path`, and its daemon still answers. */
+enum mount_condition mount_condition(const char *path);
+/* The settlefs mount that holds the absolute `path`, and whose it is. Does not touch the mount.
+ * *mountpoint starts as NULL. */
+int mount_find(const char *path, char **mountpoint, uid_t *user, gid_t *group);
+/* Detaches a mount, as root or as the user who made it. */
+int mount_detach(const char *path, struct error *error);

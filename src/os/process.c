@@ -1,0 +1,147 @@
+#include "os/process.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "os/files.h"
+#include "util/text.h"
+
+enum { EXEC_FAILED = 127 };
+
+static bool is_program(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+}
+
+char *process_find(const char *program)
+{
+    if (strchr(program, '/'))
+        return is_program(program) ? xstrdup(program) : NULL;
+    /* mount(8) starts its helpers with no PATH. */
+    const char *search = getenv("PATH");
+    AUTO_FREE char *folders =
+        xstrdup(search ? search : "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
+        char *path = path_join(folder, program);
+        if (*folder && is_program(path))
+            return path;
+        free(path);
+    }
+    return NULL;
+}
+
+static bool is_set_in(const char *const *settings, const char *setting)
+{
+    for (; settings && *settings; settings++)
+        if (strncmp(*settings, setting, strcspn(setting, "=") + 1) == 0)
+            return true;
+    return false;
+}
+
+static void build_environment(const char *const *added, struct strings *environment)
+{
+    /* A child must not speak to systemd in the daemon's name. */
+    for (char **setting = environ; *setting; setting++)
+        if (!is_set_in(added, *setting) && !text_starts_with(*setting, "NOTIFY_SOCKET="))
+            strings_add(environment, *setting);
+    for (; added && *added; added++)
+        strings_add(environment, *added);
+    ARRAY_PUSH(environment, NULL);
+}
+
+/* Only async-signal-safe calls: the parent has other threads. */
+_Noreturn static void become(const char *program, const struct process_options *options,
+                             char **environment)
+{
+    sigset_t none;
+    int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    umask(022); /* the daemon's own is 0 */
+    bool ready = input >= 0 && dup2(input, STDIN_FILENO) >= 0 && setpgid(0, 0) == 0 &&
+                 signal(SIGPIPE, SIG_DFL) != SIG_ERR && sigemptyset(&none) == 0 &&
+                 sigprocmask(SIG_SETMASK, &none, NULL) == 0;
+    if (ready && options->output >= 0)
+        ready =
+            dup2(options->output, STDOUT_FILENO) >= 0 && dup2(options->output, STDERR_FILENO) >= 0;
+    if (ready && options->ends_with_thread)
+        ready = prctl(PR_SET_PDEATHSIG, SIGKILL) == 0;
+    /* At once, or a child stuck in exec on the mount would keep that mount's device open. */
+    closefrom(STDERR_FILENO + 1);
+    if (ready)
+        execve(program, (char *const *)options->arguments, environment);
+    _exit(EXEC_FAILED);
+}
+
+int process_start(const struct process_options *options, struct process *process,
+                  struct error *error)
+{
+    const char *name = options->arguments[0];
+    AUTO_FREE char *program = process_find(name);
+    if (!program)
+        return FAIL(error, -ENOENT, "%s was not found, or cannot be run", name);
+    AUTO_STRINGS struct strings environment = {0};
+    build_environment(options->environment, &environment);
+    process->pid = fork();
+    if (process->pid < 0)
+        return FAIL_CODE(error, last_error(), "cannot start %s", name);
+    if (process->pid == 0)
+        become(program, options, environment.items);
+    process->exited = checked_fd(syscall(SYS_pidfd_open, process->pid, 0));
+    if (process->exited >= 0)
+        return 0;
+    int result = FAIL_CODE(error, process->exited, "cannot watch %s", name);
+    process_kill(process);
+    return result;
+}
+
+bool process_has_ended(const struct process *process, int timeout)
+{
+    struct pollfd watch = {.fd = process->exited, .events = POLLIN};
+    return poll(&watch, 1, timeout) > 0;
+}
+
+int process_finish(struct process *process, struct error *error)
+{
+    int status = 0;
+    int result = checked(TEMP_FAILURE_RETRY(waitpid(process->pid, &status, 0)));
+    close_fd(&process->exited);
+    process->pid = 0;
+    if (result < 0)
+        return FAIL_CODE(error, result, "its status is unknown");
+    if (WIFSIGNALED(status))
+        return FAIL(error, -EINTR, "it was killed by signal %d", WTERMSIG(status));
+    return WEXITSTATUS(status) == 0
+               ? 0
+               : FAIL(error, -EIO, "it exited with status %d", WEXITSTATUS(status));
+}
+
+void process_kill(struct process *process)
+{
+    struct error ignored;
+    /* It may not have made its group yet, or may be gone already. */
+    (void)kill(-process->pid, SIGKILL);
+    (void)kill(process->pid, SIGKILL);
+    (void)process_finish(process, &ignored);
+}
+
+int process_run(const char *const *arguments, struct buffer *output, struct error *error)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return FAIL_CODE(error, last_error(), "cannot start %s", arguments[0]);
+    AUTO_CLOSE int reader = ends[0];
+    struct process process;
+    int result = process_start(&(struct process_options){.arguments = arguments, .output = ends[1]},
+                               &process, error);
+    close_fd(&ends[1]);
+    if (result < 0)
+        return result;
+    for (ssize_t got;
+         (got = TEMP_FAILURE_RETRY(read(reader, buffer_reserve(output, 4096), 4096))) > 0;)
+        output->size += (size_t)got;
+    return process_finish(&process, error);
+}

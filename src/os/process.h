@@ -1,0 +1,32 @@
+/* Child processes, started with no shell. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "util/buffer.h"
+#include "util/error.h"
+
+struct process_options {
+    const char *const *arguments;   /* ends with NULL; the first is searched on PATH */
+    const char *const *environment; /* NAME=value settings to add, ending with NULL; or NULL */
+    int output;                     /* takes standard output and error; -1 leaves them */
+    bool ends_with_thread;          /* killed when the thread that starts it ends */
+};
+
+struct process {
+    pid_t pid;  /* also its process group */
+    int exited; /* readable once it has ended */
+};
+
+/* Where `program` is; NULL if it cannot be run. */
+char *process_find(const char *program);
+int process_start(const struct process_options *options, struct process *process,
+                  struct error *error);
+/* Waits up to `timeout`, and leaves the process to be reaped. */
+bool process_has_ended(const struct process *process, int timeout);
+/* Reaps it. 0 if it succeeded. */
+int process_finish(struct process *process, struct error *error);
+/* Kills its group and reaps it. */
+void process_kill(struct process *process);
+/* Runs a short command to its end and collects what it prints. */
+int process_run(const char *const *arguments, struct buffer *output, struct error *error);

@@ -1,0 +1,47 @@
+#include "os/walk.h"
+
+static int unless_expected(int result)
+{
+    return result == -ENOENT || result == -EACCES || result == -ENOTDIR || result == -ELOOP
+               ? 0
+               : result;
+}
+
+static int visit(int root, const char *path, const struct walker *walker, struct strings *waiting)
+{
+    AUTO_CLOSEDIR DIR *listing = NULL;
+    int result = open_listing(root, path, &listing);
+    if (result < 0)
+        return unless_expected(result);
+    if (walker->directory)
+        walker->directory(path, dirfd(listing), walker->context);
+    int failure = 0;
+    for (struct dirent *entry; (result = next_entry(listing, &entry)) > 0;) {
+        struct file_status status;
+        AUTO_FREE char *child = path_join(path, entry->d_name);
+        result = file_status_at(dirfd(listing), entry->d_name, &status);
+        if (result < 0)
+            failure = MIN(failure, unless_expected(result));
+        else if (S_ISDIR(status.stat.st_mode))
+            strings_add(waiting, child);
+        else if (S_ISREG(status.stat.st_mode) &&
+                 !walker->file(child, dirfd(listing), &status, walker->context))
+            return -ECANCELED;
+    }
+    return MIN(failure, unless_expected(result));
+}
+
+int walk_tree(int root, const char *path, const struct walker *walker)
+{
+    AUTO_STRINGS struct strings waiting = {0};
+    int failure = 0;
+    strings_add(&waiting, path);
+    while (waiting.count > 0) {
+        AUTO_FREE char *next = waiting.items[--waiting.count];
+        int result = visit(root, next, walker, &waiting);
+        if (result == -ECANCELED)
+            return result;
+        failure = MIN(failure, result);
+    }
+    return failure;
+}

@@ -1,0 +1,16 @@
+/* Visits a tree one directory at a time, with one descriptor, following no link. */
+#pragma once
+
+#include "os/files.h"
+
+struct walker {
+    /* Optional; before the directory is listed. */
+    void (*directory)(const char *path, int fd, void *context);
+    /* For each regular file. False ends the walk with ECANCELED. */
+    bool (*file)(const char *path, int directory, const struct file_status *status, void *context);
+    void *context;
+};
+
+/* Walks `path` below `root`. Skips what vanishes or is forbidden; after any other failure it goes
+ * on, and returns that failure at the end. */
+int walk_tree(int root, const char *path, const struct walker *walker);

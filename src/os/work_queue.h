@@ -1,0 +1,22 @@
+/* Work done in order by one thread, which starts with the first piece. Any thread may call. */
+#pragma once
+
+#include "util/heap.h"
+#include "util/list.h"
+
+/* Starts zeroed but for `run`, and is in at most one queue at a time. */
+struct work {
+    struct list_link link;
+    struct deadline delayed;
+    void (*run)(struct work *work);
+};
+
+struct work_queue;
+
+struct work_queue *work_queue_new(const char *name);
+/* Finishes what is ready. Work that is still delayed, or is added later, is not run. */
+void work_queue_stop(struct work_queue *queue);
+void work_queue_free(struct work_queue *queue);
+void work_queue_add(struct work_queue *queue, struct work *work, int64_t delay);
+/* Ends every delay. */
+void work_queue_hurry(struct work_queue *queue);

@@ -1,0 +1,69 @@
+/* What programs see in sink/: directories that last, and files that stand for streams.
+ * Any thread may call. Permissions are the caller's to check. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "sink/route/profile.h"
+#include "state/sink_rows.h"
+
+struct sink;
+struct entries;
+struct entry;
+struct entry_handle;
+
+/* On failure too, *entries is for entries_free. */
+int entries_new(struct sink *sink, struct entries **entries);
+void entries_free(struct entries *entries);
+/* Gives each named sink its directory. */
+void entries_name_sinks(struct entries *entries, const struct profiles *profiles);
+/* At unmount: closes every handle, and sets aside what is unfinished. */
+void entries_close_all(struct entries *entries, bool writers_gone);
+struct entry *entries_root(struct entries *entries);
+size_t entries_count_handles(struct entries *entries);
+
+/* These two give a reference. `owner.mode` includes the file type. */
+int entry_lookup(struct entry *directory, const char *name, struct entry **entry);
+int entry_create(struct entry *directory, const char *name, struct owner owner,
+                 struct entry **entry);
+void entry_hold(struct entry *entry);
+void entry_release(struct entry *entry, uint64_t references);
+
+int entry_remove(struct entry *directory, const char *name, bool is_directory);
+int entry_rename(struct entry *directory, const char *name, struct entry *new_directory,
+                 const char *new_name, bool may_replace);
+/* `visit` must not call back. */
+void entry_list(struct entry *directory,
+                void (*visit)(const char *name, const struct stat *status, void *context),
+                void *context);
+
+struct stat entry_stat(struct entry *entry);
+int entry_set_owner(struct entry *entry, struct owner owner);
+int entry_set_times(struct entry *entry, struct timespec accessed, struct timespec modified);
+int entry_truncate(struct entry *entry, int64_t size);
+/* Copies its own attributes, packed. */
+void entry_get_attributes(struct entry *entry, struct buffer *packed);
+/* A value with no data removes. `flags` are setxattr's. */
+int entry_set_attribute(struct entry *entry, const char *name, struct slice value, int flags);
+/* A descriptor, the entry's own, that stands for it in file locks. */
+int entry_lock_anchor(struct entry *entry);
+
+/* `flags` are open's. */
+int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
+               struct entry_handle **handle);
+/* `process` is any number that stands for the writing process, or 0. */
+int entry_write(struct entry_handle *handle, uint64_t process, struct slice bytes, int64_t offset,
+                bool appends);
+ssize_t entry_read(struct entry_handle *handle, char *bytes, size_t size, int64_t offset);
+int entry_sync(struct entry_handle *handle);
+/* Whether it matters if its writer has been killed. */
+bool entry_is_whole(struct entry_handle *handle);
+/* A process that has closed one of a handle's descriptors, or has died with it open. */
+struct closer {
+    uint64_t process; /* as for entry_write */
+    pid_t pid;        /* 0 if it is not known */
+    bool killed;
+};
+
+void entry_note_close(struct entry_handle *handle, struct closer closer);
+void entry_close(struct entry_handle *handle);

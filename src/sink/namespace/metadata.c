@@ -1,0 +1,110 @@
+/* The entries' owners, times and attributes. */
+#include "sink/namespace/internal.h"
+
+#include <sys/mman.h>
+#include <sys/xattr.h>
+
+#include "os/thread.h"
+#include "util/attributes.h"
+
+struct stat entry_stat(struct entry *entry)
+{
+    GUARD(&entry->entries->lock);
+    struct stat status = entry->status;
+    status.st_blocks = status.st_size / 512 + (status.st_size % 512 != 0);
+    status.st_nlink = entry->removed ? 0 : status.st_nlink;
+    return status;
+}
+
+struct owned_origin entry_origin(struct entry *entry)
+{
+    GUARD(&entry->entries->lock);
+    struct owned_origin owned = {.path = entry_path(entry)};
+    for (const struct entry *next = entry; next; next = next->parent)
+        buffer_add(&owned.attributes, next->attributes.data, next->attributes.size);
+    owned.origin = (struct origin){.path = owned.path,
+                                   .user = entry->last_writer,
+                                   .owner = entry_owner(entry),
+                                   .attributes = buffer_slice(&owned.attributes)};
+    owned.origin.owner.mode &= ~entry_concealed(entry);
+    return owned;
+}
+
+void owned_origin_free(struct owned_origin *owned)
+{
+    free(owned->path);
+    buffer_free(&owned->attributes);
+}
+
+static int change_owner(struct entry *entry, struct owner owner)
+{
+    GUARD(&entry->entries->lock);
+    struct stat before = entry->status;
+    entry->status.st_uid = owner.uid;
+    entry->status.st_gid = owner.gid;
+    entry->status.st_mode = (before.st_mode & S_IFMT) | (owner.mode & 07777);
+    entry_touch(entry, false);
+    if (!S_ISDIR(before.st_mode))
+        return 0;
+    entry->entries->attributes_version++;
+    int result = directory_save(entry);
+    if (result < 0)
+        entry->status = before;
+    return result;
+}
+
+int entry_set_owner(struct entry *entry, struct owner owner)
+{
+    GUARD(&entry->io);
+    int result = change_owner(entry, owner);
+    return result < 0 ? result : entry_pass_on_owner(entry);
+}
+
+int entry_set_times(struct entry *entry, struct timespec accessed, struct timespec modified)
+{
+    GUARD(&entry->io);
+    int result = entry->upload ? whole_set_times(entry->upload->whole, accessed, modified) : 0;
+    GUARD(&entry->entries->lock);
+    entry_touch(entry, false);
+    if (accessed.tv_nsec != UTIME_OMIT)
+        entry->status.st_atim = accessed.tv_nsec == UTIME_NOW ? entry->status.st_ctim : accessed;
+    if (modified.tv_nsec != UTIME_OMIT)
+        entry->status.st_mtim = modified.tv_nsec == UTIME_NOW ? entry->status.st_ctim : modified;
+    return result;
+}
+
+void entry_get_attributes(struct entry *entry, struct buffer *packed)
+{
+    GUARD(&entry->entries->lock);
+    buffer_add(packed, entry->attributes.data, entry->attributes.size);
+}
+
+int entry_set_attribute(struct entry *entry, const char *name, struct slice value, int flags)
+{
+    GUARD(&entry->entries->lock);
+    bool exists = attributes_get(buffer_slice(&entry->attributes), name).data != NULL;
+    if (exists ? (flags & XATTR_CREATE) != 0 : !value.data || (flags & XATTR_REPLACE))
+        return exists ? -EEXIST : -ENODATA;
+    AUTO_BUFFER struct buffer before = {0};
+    buffer_add(&before, entry->attributes.data, entry->attributes.size);
+    int result = attributes_set(&entry->attributes, name, value);
+    if (result == 0 && !entry_charge(entry))
+        result = -ENOSPC;
+    if (result == 0 && S_ISDIR(entry->status.st_mode))
+        result = directory_save(entry);
+    if (result < 0) {
+        buffer_free(&entry->attributes);
+        buffer_add(&entry->attributes, before.data, before.size);
+        (void)entry_charge(entry); /* it had that much before */
+    }
+    entry->entries->attributes_version++;
+    return result;
+}
+
+int entry_lock_anchor(struct entry *entry)
+{
+    GUARD(&entry->entries->lock);
+    if (entry->lock_anchor < 0)
+        entry->lock_anchor = checked_fd(memfd_create("sink-lock", MFD_CLOEXEC));
+    return entry->lock_anchor;
+}

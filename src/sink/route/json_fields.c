@@ -1,0 +1,265 @@
+#include "sink/route/json_fields.h"
+
+#include <endian.h>
+
+#include "util/text.h"
+
+int json_paths_add(struct json_paths *paths, const char *path, struct error *error)
+{
+    size_t field = paths->count++;
+    for (const char *rest = path; *rest;) {
+        struct json_step step = {0};
+        size_t digits = strspn(rest + 1, "0123456789");
+        if (*rest == '/' && strcspn(rest + 1, "/[") > 0) {
+            step.key_size = strcspn(rest + 1, "/[");
+            step.key = xmemdup(rest + 1, step.key_size);
+            rest += 1 + step.key_size;
+        } else if (*rest == '[' && digits > 0 && digits < 10 && rest[1 + digits] == ']') {
+            step.index = strtoul(rest + 1, NULL, 10);
+            rest += digits + 2;
+        } else {
+            return FAIL(error, -EINVAL, "\"%s\" is not a field's path; write it like /a/b[0]",
+                        path);
+        }
+        ARRAY_PUSH(&paths->steps[field], step);
+    }
+    return 0;
+}
+
+void json_paths_free(struct json_paths *paths)
+{
+    for (size_t field = 0; field < paths->count; field++) {
+        for (size_t i = 0; i < paths->steps[field].count; i++)
+            free(paths->steps[field].items[i].key);
+        free(paths->steps[field].items);
+    }
+}
+
+struct scanner {
+    const char *at, *end;
+    const struct json_paths *paths;
+    struct slice *values;
+    struct buffer *scratch;
+    const char *problem;
+};
+
+/* The next byte that is not white space; NUL at the end, which is valid nowhere. */
+static inline char peek(struct scanner *scanner)
+{
+    for (; scanner->at < scanner->end; scanner->at++)
+        if (*scanner->at > ' ' || !is_space(*scanner->at))
+            return *scanner->at;
+    return '\0';
+}
+
+static inline bool take(struct scanner *scanner, char expected)
+{
+    bool found = peek(scanner) == expected;
+    scanner->at += found;
+    return found;
+}
+
+/* To the next quote, backslash, control byte or byte past ASCII, eight bytes at a time. */
+static inline const char *skip_plain(const char *at, const char *end)
+{
+    const uint64_t ones = 0x0101010101010101ULL;
+    for (uint64_t word = 0; end - at >= 8; at += 8) {
+        memcpy(&word, at, sizeof word);
+        word = le64toh(word);
+        /* A byte's top bit is set by the first subtraction that borrows there, or was set. */
+        uint64_t special = (((word ^ ones * '"') - ones) | ((word ^ ones * '\\') - ones) |
+                            (word - ones * ' ') | word) &
+                           ones * 0x80;
+        if (special)
+            return at + __builtin_ctzll(special) / 8;
+    }
+    while (at < end && *at != '"' && *at != '\\' && (unsigned char)*at >= ' ' &&
+           (unsigned char)*at < 0x80)
+        at++;
+    return at;
+}
+
+/* `text` starts behind the backslash. Returns the bytes used; 0 if the escape is not valid. */
+static size_t read_escape(struct slice text, uint32_t *code_point)
+{
+    static const char written[] = "\"\\/bfnrt";
+    static const char meant[] = "\"\\/\b\f\n\r\t";
+    if (text.size == 0)
+        return 0;
+    if (text.data[0] == 'u') {
+        size_t digits = unicode_escape_parse(slice_from(text, 1), code_point);
+        return digits ? digits + 1 : 0;
+    }
+    const char *found = memchr(written, text.data[0], sizeof written - 1);
+    if (found)
+        *code_point = (unsigned char)meant[found - written];
+    return found != NULL;
+}
+
+/* The scratch buffer was made as large as the record, so earlier results stay where they are. */
+static struct slice unescape(struct scanner *scanner, struct slice raw)
+{
+    struct buffer *out = scanner->scratch;
+    size_t start = out->size;
+    for (size_t i = 0; i < raw.size; i++) {
+        uint32_t code_point = 0;
+        if (raw.data[i] == '\\') {
+            i += read_escape(slice_from(raw, i + 1), &code_point);
+            utf8_add(out, code_point);
+        } else {
+            buffer_add_byte(out, raw.data[i]);
+        }
+    }
+    return (struct slice){out->data + start, out->size - start};
+}
+
+/* The opening quote has been taken. */
+static inline bool scan_string(struct scanner *scanner, bool wanted, struct slice *text)
+{
+    const char *start = scanner->at;
+    const char *at = start;
+    bool escaped = false;
+    while ((at = skip_plain(at, scanner->end)) < scanner->end && *at != '"') {
+        struct slice rest = {at, (size_t)(scanner->end - at)};
+        uint32_t code_point = 0;
+        size_t used = *at == '\\'                ? read_escape(slice_from(rest, 1), &code_point)
+                      : (unsigned char)*at < ' ' ? 0
+                                                 : utf8_length(rest);
+        if (used == 0) {
+            if ((unsigned char)*at >= 0x80)
+                scanner->problem = "it is not valid JSON: a string is not UTF-8";
+            return false;
+        }
+        escaped |= *at == '\\';
+        at += used + (*at == '\\');
+    }
+    if (at == scanner->end)
+        return false;
+    scanner->at = at + 1;
+    *text = (struct slice){start, (size_t)(at - start)};
+    if (escaped && wanted)
+        *text = unescape(scanner, *text);
+    return true;
+}
+
+static bool take_here(struct scanner *scanner, char one, char other)
+{
+    bool found = scanner->at < scanner->end && (*scanner->at == one || *scanner->at == other);
+    scanner->at += found;
+    return found;
+}
+
+static bool take_digits(struct scanner *scanner)
+{
+    const char *start = scanner->at;
+    while (scanner->at < scanner->end && is_digit(*scanner->at))
+        scanner->at++;
+    return scanner->at > start;
+}
+
+static bool scan_number(struct scanner *scanner)
+{
+    take_here(scanner, '-', '-');
+    if ((!take_here(scanner, '0', '0') && !take_digits(scanner)) ||
+        (take_here(scanner, '.', '.') && !take_digits(scanner)))
+        return false;
+    if (!take_here(scanner, 'e', 'E'))
+        return true;
+    take_here(scanner, '+', '-');
+    return take_digits(scanner);
+}
+
+static bool scan_word(struct scanner *scanner, const char *word)
+{
+    size_t length = strlen(word);
+    bool found =
+        (size_t)(scanner->end - scanner->at) >= length && memcmp(scanner->at, word, length) == 0;
+    scanner->at += found ? length : 0;
+    return found;
+}
+
+/* `wanted` has a bit for each path whose first `depth` steps lead here. */
+static bool scan_value(struct scanner *scanner, uint32_t wanted, size_t depth);
+
+static inline uint32_t follow(struct scanner *scanner, uint32_t wanted, size_t depth,
+                              struct slice key, size_t index)
+{
+    uint32_t followed = 0;
+    for (; wanted; wanted &= wanted - 1) {
+        int field = __builtin_ctz(wanted);
+        if (scanner->paths->steps[field].count <= depth)
+            continue;
+        const struct json_step *step = &scanner->paths->steps[field].items[depth];
+        if (key.data ? step->key && slice_equals(key, (struct slice){step->key, step->key_size})
+                     : !step->key && step->index == index) {
+            followed |= 1U << field;
+            scanner->values[field] = (struct slice){0}; /* of two equal keys, the last counts */
+        }
+    }
+    return followed;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): JSON_MAX_DEPTH bounds it */
+static bool scan_members(struct scanner *scanner, uint32_t wanted, size_t depth, char closing)
+{
+    if (depth >= JSON_MAX_DEPTH) {
+        scanner->problem = "its JSON is nested more than 256 deep";
+        return false;
+    }
+    scanner->at++;
+    if (take(scanner, closing))
+        return true;
+    size_t index = 0;
+    do {
+        struct slice key = {0};
+        if (closing == '}' &&
+            !(take(scanner, '"') && scan_string(scanner, wanted != 0, &key) && take(scanner, ':')))
+            return false;
+        if (!scan_value(scanner, follow(scanner, wanted, depth, key, index++), depth + 1))
+            return false;
+    } while (take(scanner, ','));
+    return take(scanner, closing);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): JSON_MAX_DEPTH bounds it */
+static bool scan_value(struct scanner *scanner, uint32_t wanted, size_t depth)
+{
+    char first = peek(scanner);
+    struct slice text = {scanner->at, 0};
+    if (first == '{' || first == '[')
+        return scan_members(scanner, wanted, depth, first == '{' ? '}' : ']');
+    if (first == 'n')
+        return scan_word(scanner, "null");
+    if (first == '"') {
+        scanner->at++;
+        if (!scan_string(scanner, wanted != 0, &text))
+            return false;
+    } else {
+        if (!(first == 't'   ? scan_word(scanner, "true")
+              : first == 'f' ? scan_word(scanner, "false")
+                             : scan_number(scanner)))
+            return false;
+        text.size = (size_t)(scanner->at - text.data);
+    }
+    for (; wanted; wanted &= wanted - 1)
+        if (scanner->paths->steps[__builtin_ctz(wanted)].count == depth)
+            scanner->values[__builtin_ctz(wanted)] = text;
+    return true;
+}
+
+const char *json_fields_read(const struct json_paths *paths, struct slice record,
+                             struct slice *values, struct buffer *scratch)
+{
+    struct scanner scanner = {record.data, record.data + record.size, paths, values,
+                              scratch,     "it is not valid JSON"};
+    for (size_t field = 0; field < paths->count; field++)
+        values[field] = (struct slice){0};
+    scratch->size = 0;
+    buffer_reserve(scratch, record.size);
+    if (peek(&scanner) != '{')
+        return "it is not a JSON object on one line";
+    if (!scan_value(&scanner, (uint32_t)((UINT64_C(1) << paths->count) - 1), 0))
+        return scanner.problem;
+    peek(&scanner);
+    return scanner.at == scanner.end ? NULL : "there is more on its line than one JSON object";
+}

@@ -1,0 +1,48 @@
+/* The settings of each sink, compiled. They never change once built, so any thread may use them. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "config/config.h"
+#include "sink/route/json_fields.h"
+#include "template/template.h"
+#include "util/regex.h"
+
+struct profile {
+    char *name; /* NULL for the top level */
+    struct template directory, late_directory, error_directory, prefix, suffix, time_basis;
+    struct template_inputs inputs;
+    uint32_t place_fields; /* a bit for each field that a directory or a name uses */
+    bool names_use_time;
+    bool may_name_file; /* the directory template has no variable and no final slash */
+    char *time_format;
+    zone_t zone;
+    int64_t late_limit;
+    enum late_action late_action;
+    int64_t max_records, max_size, idle_timeout; /* 0 is off */
+    enum publish_on_close publish_on_close;
+    enum data_format format;
+    struct regex *record_pattern, *start_pattern;
+    char *start_text;       /* of start_pattern */
+    int groups[MAX_FIELDS]; /* of record_pattern, for each field */
+    struct json_paths paths;
+    enum compression compression;
+    char *marker;
+    char *destination; /* NULL for local */
+};
+
+struct profiles {
+    atomic_uint references;
+    ARRAY(struct profile *) list; /* the top level is first */
+    int64_t spool_limit, transfers, max_open_files;
+};
+
+/* Usable only if nothing was reported as an error. Starts with one reference. */
+NEVER_NULL struct profiles *profiles_new(const struct config *config, struct report *report);
+struct profiles *profiles_hold(struct profiles *profiles);
+void profiles_release(struct profiles *profiles);
+
+/* The profile for a path in the sink. `below` is the rest of the path, below its own sink. */
+NEVER_NULL const struct profile *profiles_find(const struct profiles *profiles, const char *path,
+                                               const char **below);
+bool profiles_are_remote(const struct profiles *profiles);

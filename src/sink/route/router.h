@@ -1,0 +1,64 @@
+/* Decides where each of one writer's records goes. It touches no file and reads no clock, so the
+ * mount and `settlefs route` share it. */
+#pragma once
+
+#include "sink/route/fields.h"
+#include "sink/route/splitter.h"
+
+enum outcome { OUTCOME_OK, OUTCOME_LATE, OUTCOME_ERROR, OUTCOME_SKIPPED };
+
+struct identity {
+    const char *instance, *hostname;
+};
+
+struct route {
+    enum outcome outcome;
+    bool diverted;       /* to the late or the error directory */
+    struct slice record; /* without a BOM that the format skips */
+    struct buffer place; /* directory, prefix and suffix, each ending in a NUL */
+    bool moved;          /* set whenever the outcome or the place may have changed */
+    int64_t deadline;    /* of the record's window */
+    int64_t closes;      /* the same, or later for a late record that is accepted */
+    bool windowed;       /* the template has a time variable */
+    struct error cause;  /* for OUTCOME_ERROR */
+};
+
+struct window {
+    int64_t from, end;
+};
+
+/* Starts zeroed, then gets router_configure. */
+struct router {
+    const struct profile *profile;
+    char *file;
+    struct identity identity;
+    struct fields fields;
+    struct buffer packed_attributes;
+    struct slice attributes[MAX_FIELDS];
+    struct route route; /* of the last record */
+    /* What was worked out last, since the next record is mostly the same. */
+    struct window windows[3]; /* by the outcome that a template is for */
+    int64_t placed_period;
+    struct buffer place_key;
+    struct known_place *known_places; /* by a hash of their keys; only if fields decide */
+    struct buffer time_text;
+    int64_t time, time_read_at;
+};
+
+/* `file` is the path written, below its sink. Keeps a header that suits the new profile. */
+void router_configure(struct router *router, const struct profile *profile, const char *file,
+                      struct identity identity);
+void router_set_attributes(struct router *router, struct slice packed);
+void router_free(struct router *router);
+/* About how much memory it keeps only to save time, and freeing that. */
+size_t router_footprint(const struct router *router);
+void router_trim(struct router *router);
+
+/* Each leaves its answer in router->route. */
+void router_route(struct router *router, const struct cut *cut, int64_t now);
+/* For what has no fields: a whole file, or a header alone. */
+void router_route_whole(struct router *router, int64_t now);
+void router_set_aside(struct router *router, const char *cause, int64_t now);
+
+const char *place_prefix(const char *place);
+const char *place_suffix(const char *place);

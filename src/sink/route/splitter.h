@@ -1,0 +1,41 @@
+/* Cuts a stream of bytes into records, the same way however it was cut into writes. */
+#pragma once
+
+#include "sink/route/delimited.h"
+#include "sink/route/profile.h"
+
+enum { RECORD_MAX_SIZE = 16 * 1024 * 1024 };
+
+/* How far the unfinished record has been looked at. Starts zeroed, and may be copied. */
+struct splitter {
+    size_t scanned;  /* its whole lines */
+    size_t searched; /* there is no line end between `scanned` and here */
+    size_t first_line;
+    struct row_scan row;
+    bool oversized; /* its start has been given out as fragments */
+    bool mid_line;  /* the last of those ended inside a line */
+};
+
+enum stream_end {
+    STREAM_OPEN,
+    STREAM_QUIET,  /* whole lines wait no longer for the rest of their record */
+    STREAM_CLOSED, /* nor does an unfinished line */
+};
+
+enum cut_kind {
+    CUT_RECORD,
+    CUT_BROKEN,        /* a line with a quote that is not closed properly */
+    CUT_FRAGMENT,      /* part of a record too large to hold */
+    CUT_LAST_FRAGMENT, /* may be empty */
+};
+
+struct cut {
+    enum cut_kind kind;
+    struct slice bytes;
+    bool one_line; /* it has one line end, at its end */
+};
+
+/* `data` starts with the first byte that has not been cut off yet. False if more is needed. */
+bool splitter_next(struct splitter *splitter, const struct profile *profile,
+                   const struct layout *layout, struct slice data, enum stream_end end,
+                   struct cut *cut);

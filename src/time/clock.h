@@ -1,0 +1,41 @@
+/* The mount's clock, real or rehearsed, and the one thread that rings its alarms.
+ * Instants and durations are milliseconds throughout settlefs; instants count from 1970 UTC. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "util/heap.h"
+
+#define SECOND INT64_C(1000)
+#define MINUTE (60 * SECOND)
+#define HOUR (60 * MINUTE)
+#define DAY (24 * HOUR)
+#define NS_PER_MS INT64_C(1000000)
+
+int64_t real_ns(void);
+int64_t real_ms(void);
+int64_t monotonic_ns(void);
+int64_t monotonic_ms(void);
+
+struct clock;
+
+/* A subsystem keeps its own heap of deadlines and sets one alarm for the earliest. `ring` runs
+ * with no lock held, and never beside another alarm's. */
+struct alarm {
+    struct deadline deadline;
+    void (*ring)(struct alarm *alarm);
+};
+
+/* A rehearsal clock stands at `start`; NEVER gives the real clock. */
+struct clock *clock_new(int64_t start);
+/* No alarm rings once this has returned. */
+void clock_stop(struct clock *clock);
+void clock_free(struct clock *clock);
+
+int64_t clock_now(const struct clock *clock);
+bool clock_is_rehearsal(const struct clock *clock);
+/* Sets a rehearsal clock, halting at each alarm on the way to ring it. */
+void clock_move(struct clock *clock, int64_t target);
+/* Makes `alarm` ring no later than `when`. */
+void clock_ring_by(struct clock *clock, struct alarm *alarm, int64_t when);

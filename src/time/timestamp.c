@@ -1,0 +1,206 @@
+#include "time/timestamp.h"
+
+#include "time/clock.h"
+#include "time/date_pattern.h"
+#include "util/text.h"
+
+/* Those with a month name, and so with no doubt about the order. */
+static const char *const recognised_patterns[] = {
+    "MMM d HH:mm:ss[.S][,S]",                             /* syslog */
+    "d/MMM/yyyy[:][ ]HH:mm:ss[.S][ ][Z]",                 /* Apache's access log */
+    "[EEE ]MMM d HH:mm:ss[.S] [z ]yyyy",                  /* its error log, ctime, date */
+    "[EEE, ][EEE ]d MMM yyyy[ HH:mm[:ss[.S][,S]]][ z]",   /* mail, HTTP, Redis */
+    "d-MMM-yyyy[ HH:mm[:ss[.S]]][ z]",                    /* Tomcat, PHP, BIND */
+    "[EEE, ][EEE ]MMM d[,] yyyy[,] h:mm[:ss[.S]] a[ z]",  /* java.util.logging */
+    "[EEE, ][EEE ]MMM d[,] yyyy[[,] HH:mm[:ss[.S]]][ z]", /* network devices */
+    "yyyy[-][ ]MMM[-][ ]d HH:mm:ss[.S][ z]",              /* Boost, OSSEC */
+};
+
+struct timestamp timestamp_format(int64_t instant, zone_t zone)
+{
+    int64_t offset = zone_offset(zone, instant) / MINUTE; /* RFC 3339 has no seconds there */
+    struct civil_time time = calendar_split(instant + offset * MINUTE);
+    char fraction[8] = "";
+    if (time.millisecond != 0)
+        text_format(fraction, sizeof fraction, ".%03d", time.millisecond);
+    struct timestamp stamp;
+    text_format(stamp.text, sizeof stamp.text, "%04d-%02d-%02dT%02d:%02d:%02d%s%c%02d:%02d",
+                time.year, time.month, time.day, time.hour, time.minute, time.second, fraction,
+                offset < 0 ? '-' : '+', (int)(llabs(offset) / 60), (int)(llabs(offset) % 60));
+    return stamp;
+}
+
+static bool take_digits(struct slice *text, size_t fewest, size_t most, int *value)
+{
+    size_t used = 0;
+    for (*value = 0; used < most && used < text->size && is_digit(text->data[used]); used++)
+        *value = *value * 10 + text->data[used] - '0';
+    *text = slice_from(*text, used);
+    return used >= fewest;
+}
+
+static bool take_one_of(struct slice *text, const char *choices)
+{
+    for (; text->size > 0 && *choices; choices++) {
+        if (text->data[0] == *choices) {
+            *text = slice_from(*text, 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool starts_with_digit(struct slice text)
+{
+    return text.size > 0 && is_digit(text.data[0]);
+}
+
+static bool take_fraction(struct slice *text, int64_t *milliseconds)
+{
+    bool any = starts_with_digit(*text);
+    for (int64_t scale = 100; starts_with_digit(*text); scale /= 10, *text = slice_from(*text, 1))
+        *milliseconds += (text->data[0] - '0') * scale;
+    return any;
+}
+
+static bool take_iso_date(struct slice *text, int64_t *wall)
+{
+    int year = 0;
+    int month = 0;
+    int day = 0;
+    if (!take_digits(text, 4, 4, &year))
+        return false;
+    bool separated = take_one_of(text, "-/.");
+    size_t fewest = separated ? 1 : 2;
+    if (!take_digits(text, fewest, 2, &month) || separated != take_one_of(text, "-/.") ||
+        !take_digits(text, fewest, 2, &day) || !calendar_date_exists(year, month, day))
+        return false;
+    *wall = calendar_day(year, month, day) * DAY;
+    return true;
+}
+
+static bool take_iso_time(struct slice *text, int64_t *wall)
+{
+    int hour = 0;
+    int minute = 0;
+    int second = 0;
+    if (!take_digits(text, 1, 2, &hour))
+        return false;
+    const char *separator = take_one_of(text, ":") ? ":" : take_one_of(text, ".") ? "." : "";
+    if (!take_digits(text, 2, 2, &minute))
+        return false;
+    if (*separator ? take_one_of(text, separator) : starts_with_digit(*text)) {
+        if (!take_digits(text, 2, 2, &second) ||
+            (take_one_of(text, ".,:") && !take_fraction(text, wall)))
+            return false;
+    }
+    *wall += hour * HOUR + minute * MINUTE + MIN(second, 59) * SECOND;
+    return minute <= 59 && second <= 60 && (hour <= 23 || (hour == 24 && minute + second == 0));
+}
+
+/* What may follow the time: an offset, then a zone's name as Java and Go add it; or a name. */
+static bool resolve_iso_zone(struct slice rest, int64_t wall, zone_t zone, int64_t *instant)
+{
+    rest = slice_trim(rest);
+    size_t used = rest.size > 0 ? zone_parse_offset(rest, &zone) : 0;
+    if (used == 0 && rest.size > 0)
+        return zone_instant_abbreviated(rest, wall, instant);
+    rest = slice_from(rest, used);
+    if (rest.size > 0 && !(rest.data[0] == '[' && rest.data[rest.size - 1] == ']')) {
+        if (!take_one_of(&rest, " "))
+            return false;
+        for (size_t i = 0; i < rest.size; i++)
+            if (!is_letter(rest.data[i]))
+                return false;
+    }
+    *instant = zone_instant(zone, wall);
+    return true;
+}
+
+bool timestamp_parse_iso(struct slice text, zone_t zone, int64_t *instant)
+{
+    int64_t wall = 0;
+    if (!take_iso_date(&text, &wall))
+        return false;
+    if (text.size > 0) {
+        take_one_of(&text, "Tt _-,");
+        take_one_of(&text, " ");
+        if (!take_iso_time(&text, &wall))
+            return false;
+    }
+    return resolve_iso_zone(text, wall, zone, instant);
+}
+
+int timestamp_parse_argument(const char *text, int64_t *instant, struct error *error)
+{
+    if (timestamp_parse_iso(slice_of(text), ZONE_LOCAL, instant))
+        return 0;
+    return FAIL(
+        error, -EINVAL,
+        "\"%s\" is not a time; write it like 2026-03-11T01:00:00 or 2026-03-11T01:00:00+01:00",
+        text);
+}
+
+/* The unit is told from the size, which leaves no doubt from 1973 to the year 5138. */
+static bool parse_epoch(struct slice text, int64_t *instant)
+{
+    char number[40];
+    if (!starts_with_digit(text) || text.size >= sizeof number)
+        return false;
+    memcpy(number, text.data, text.size);
+    number[text.size] = '\0';
+    if (strspn(number, "0123456789.eE+") != text.size)
+        return false;
+    char *end = NULL;
+    long double value = strtold(number, &end);
+    if (*end != '\0' || value < 1e8L || value >= 1e20L)
+        return false;
+    long double ms = value < 1e11L   ? value * 1000
+                     : value < 1e14L ? value
+                     : value < 1e17L ? value / 1000
+                                     : value / 1000000;
+    *instant = (int64_t)(ms + 1e-6L); /* .123 is a hair less in binary */
+    return true;
+}
+
+static bool parse_by_pattern(struct slice text, const char *pattern, zone_t zone, int64_t now,
+                             int64_t *instant)
+{
+    const struct week_rule iso_weeks = {0, 4};
+    const int longest_leap_gap = 8;
+    struct date_fields fields;
+    if (!date_pattern_parse(pattern, text, &fields))
+        return false;
+    int latest = calendar_split(now + 32 * DAY).year;
+    for (int year = latest; year >= latest - longest_leap_gap; year--) {
+        int64_t day = 0;
+        bool exists = date_resolve_day(&fields, year, iso_weeks, &day) &&
+                      date_instant(&fields, day * DAY + date_time_of_day(&fields), zone, instant);
+        if (date_has_year(&fields) || (exists && *instant <= now + 31 * DAY))
+            return exists;
+    }
+    return false;
+}
+
+bool timestamp_parse_record(struct slice text, const char *pattern, zone_t zone, int64_t now,
+                            int64_t *instant)
+{
+    text = slice_trim(text);
+    if (pattern)
+        return parse_by_pattern(text, pattern, zone, now, instant);
+    if (text.size >= 2 && text.data[0] == '[' && text.data[text.size - 1] == ']')
+        text = (struct slice){text.data + 1, text.size - 2};
+    /* Nine digits or more are an epoch time, but for yyyyMMddHHmmss, which would be an absurd one.
+     */
+    size_t digits = 0;
+    while (digits < text.size && is_digit(text.data[digits]))
+        digits++;
+    if ((digits <= 8 || digits == 14) && timestamp_parse_iso(text, zone, instant))
+        return true;
+    if (digits != 14 && parse_epoch(text, instant))
+        return true;
+    for (size_t i = 0; i < COUNT_OF(recognised_patterns); i++)
+        if (parse_by_pattern(text, recognised_patterns[i], zone, now, instant))
+            return true;
+    return false;
+}

@@ -1,0 +1,20 @@
+/* PCRE2 patterns with a limit on backtracking. One pattern may be used by many threads. */
+#pragma once
+
+#include "util/buffer.h"
+#include "util/error.h"
+
+enum { REGEX_MAX_GROUPS = 64 };
+
+enum regex_mode { REGEX_SEARCH, REGEX_WHOLE };
+enum regex_result { REGEX_NO_MATCH, REGEX_MATCH, REGEX_GAVE_UP };
+
+struct regex;
+
+int regex_new(const char *pattern, enum regex_mode mode, struct regex **regex, struct error *error);
+void regex_free(struct regex *regex);
+size_t regex_group_count(const struct regex *regex);
+/* The number of a named group, or -1. */
+int regex_group_number(const struct regex *regex, const char *name);
+/* `groups`, unless NULL, gets the match and then each group; one that took no part has no data. */
+enum regex_result regex_match(const struct regex *regex, struct slice text, struct slice *groups);

@@ -5,7 +5,7 @@
 #include "daemon/events.h"
 #include "daemon/mount_options.h"
 #include "daemon/setup.h"
-#include "fs/filesystem.h"
+#include "vfs/filesystem.h"
 
 struct daemon {
     struct mount_options *options;

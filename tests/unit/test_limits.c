@@ -3,9 +3,9 @@
 
 #include <unistd.h>
 
-#include "fs/shipments.h"
 #include "os/allowance.h"
 #include "time/clock.h"
+#include "vfs/view/shipments.h"
 
 static int64_t take_all(struct allowance *allowance, uid_t uid)
 {

@@ -1,6 +1,0 @@
-/* Sends each request on to the tree's operations or to the sink's. */
-#pragma once
-
-#include "fs/fs.h"
-
-extern const struct fuse_lowlevel_ops filesystem_operations;

@@ -1,0 +1,54 @@
+#include "vfs/common/limits.h"
+
+#include <sys/resource.h>
+
+#include "util/error.h"
+
+enum { MOST_DESCRIPTORS = 65536, MOST_DIRECTORIES = 4096, MOST_LOCK_WAITERS = 1024 };
+
+int limits_init(struct limits *limits, int max_threads)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return last_error();
+    /* A third is the sink's, and the rest serves requests and commands. */
+    int64_t descriptors = (int64_t)MIN(limit.rlim_cur / 2, MOST_DESCRIPTORS);
+    *limits = (struct limits){
+        .descriptors = allowance_new("open files", descriptors / 2, descriptors),
+        .directories = allowance_new("open directories", MOST_DIRECTORIES / 4, MOST_DIRECTORIES),
+        .lock_waiters = allowance_new("waits for locks", MOST_LOCK_WAITERS / 4, MOST_LOCK_WAITERS),
+        .lease_waiters =
+            allowance_new("waits for leases", MAX(max_threads / 8, 1), max_threads / 2),
+    };
+    return 0;
+}
+
+void limits_free(struct limits *limits)
+{
+    allowance_free(limits->descriptors);
+    allowance_free(limits->directories);
+    allowance_free(limits->lock_waiters);
+    allowance_free(limits->lease_waiters);
+}
+
+bool charge_take(struct charge *charge, struct allowance *allowance, uid_t uid)
+{
+    if (!allowance_take(allowance, uid, 1))
+        return false;
+    *charge = (struct charge){allowance, uid};
+    return true;
+}
+
+struct charge charge_move(struct charge *charge)
+{
+    struct charge moved = *charge;
+    charge->allowance = NULL;
+    return moved;
+}
+
+void charge_release(struct charge *charge)
+{
+    if (charge->allowance)
+        allowance_give_back(charge->allowance, charge->uid, 1);
+    charge->allowance = NULL;
+}

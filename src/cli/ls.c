@@ -66,7 +66,7 @@ static int list_directory(struct lister *lister, const char *path)
     if (!listing)
         return last_error();
     size_t before = lister->waiting.count;
-    for (struct dirent *entry; (result = next_entry(listing, &entry)) > 0;)
+    for (struct dirent *entry; (result = read_entry(listing, &entry)) == 0 && entry;)
         ARRAY_PUSH(&lister->waiting, path_join(text_equals(path, ".") ? "" : path, entry->d_name));
     if (lister->waiting.count > before)
         qsort(lister->waiting.items + before, lister->waiting.count - before, sizeof(char *),

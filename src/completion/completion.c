@@ -5,35 +5,28 @@
 #include "os/thread.h"
 
 struct completion {
-    struct database *database;
+    struct catalog *catalog;
     struct clock *clock;
-    struct file_table *files;
+    struct bus *bus;
     pthread_mutex_t lock; /* for `rules` */
     struct rules *rules;
     _Atomic uint64_t listings;
-    void (*changed)(const char *path, void *context);
-    void *context;
 };
 
-int completion_new(struct rules *rules, struct database *database, int source, struct clock *clock,
-                   struct completion **completion, struct error *error)
+struct completion *completion_new(struct rules *rules, struct catalog *catalog, struct clock *clock,
+                                  struct bus *bus)
 {
-    struct completion *made = NEW(struct completion);
-    *made = (struct completion){.database = database, .clock = clock, .rules = rules};
-    mutex_init(&made->lock);
-    int result = file_table_new(database, source, tracker_greet, &made->files, error);
-    if (result < 0)
-        completion_free(made);
-    else
-        *completion = made;
-    return result;
+    struct completion *completion = NEW(struct completion);
+    *completion =
+        (struct completion){.catalog = catalog, .clock = clock, .bus = bus, .rules = rules};
+    mutex_init(&completion->lock);
+    return completion;
 }
 
 void completion_free(struct completion *completion)
 {
     if (!completion)
         return;
-    file_table_free(completion->files);
     rules_release(completion->rules);
     free(completion);
 }
@@ -53,16 +46,9 @@ struct rules *completion_rules(struct completion *completion)
     return rules_hold(completion->rules);
 }
 
-struct file_table *completion_files(struct completion *completion)
+struct catalog *completion_catalog(struct completion *completion)
 {
-    return completion->files;
-}
-
-void completion_listen(struct completion *completion,
-                       void (*changed)(const char *path, void *context), void *context)
-{
-    completion->changed = changed;
-    completion->context = context;
+    return completion->catalog;
 }
 
 uint64_t completion_new_listing(struct completion *completion)
@@ -73,7 +59,7 @@ uint64_t completion_new_listing(struct completion *completion)
 static void ask(struct completion *completion, struct question *question,
                 struct judgement *judgement)
 {
-    question->progress = tracker_look(completion->files, question->file);
+    question->progress = catalog_look(completion->catalog, question->file);
     question->now = clock_now(completion->clock);
     struct rules *rules = completion_rules(completion);
     rules_judge(rules, question, judgement);
@@ -104,20 +90,11 @@ bool completion_counts_reader(struct completion *completion, const char *path, u
 bool completion_note_read(struct completion *completion, const struct source_file *file,
                           int64_t from, const char *bytes, int64_t size)
 {
-    return tracker_note_read(completion->files, file, from, bytes, size,
+    return catalog_note_read(completion->catalog, file, from, bytes, size,
                              clock_now(completion->clock));
 }
 
 void completion_note_change(struct completion *completion, const char *path)
 {
-    if (completion->changed)
-        completion->changed(path, completion->context);
-}
-
-int completion_set_override(struct completion *completion, const struct source_file *file,
-                            enum override override)
-{
-    int result = tracker_set_override(completion->files, file, override);
-    completion_note_change(completion, file->path);
-    return result < 0 ? result : database_sync(completion->database);
+    bus_publish(completion->bus, &(struct event){.kind = EVENT_CHANGED, .path = path});
 }

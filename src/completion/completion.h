@@ -7,19 +7,15 @@
 
 struct completion;
 
-/* Takes over the reference to `rules`, also on failure, and borrows the rest. */
-int completion_new(struct rules *rules, struct database *database, int source, struct clock *clock,
-                   struct completion **completion, struct error *error);
+/* Takes over the reference to `rules`, and borrows the rest. */
+NEVER_NULL struct completion *completion_new(struct rules *rules, struct catalog *catalog,
+                                             struct clock *clock, struct bus *bus);
 void completion_free(struct completion *completion);
 /* Takes over the reference. */
 void completion_set_rules(struct completion *completion, struct rules *rules);
 /* A reference, for the caller to release. */
 struct rules *completion_rules(struct completion *completion);
-struct file_table *completion_files(struct completion *completion);
-
-/* `changed` hears of changes of state that leave no trace in the source. Set before use. */
-void completion_listen(struct completion *completion,
-                       void (*changed)(const char *path, void *context), void *context);
+struct catalog *completion_catalog(struct completion *completion);
 
 /* A number for one pass over a directory. */
 uint64_t completion_new_listing(struct completion *completion);
@@ -28,10 +24,8 @@ void completion_judge(struct completion *completion, const struct source_file *f
 bool completion_should_read(struct completion *completion, const struct source_file *file);
 
 bool completion_counts_reader(struct completion *completion, const char *path, uid_t reader);
-/* As tracker_note_read. True if the file has now been read to its end. */
+/* As catalog_note_read. True if the file has now been read to its end. */
 bool completion_note_read(struct completion *completion, const struct source_file *file,
                           int64_t from, const char *bytes, int64_t size);
+/* Publishes EVENT_CHANGED. */
 void completion_note_change(struct completion *completion, const char *path);
-/* Durable when it returns. */
-int completion_set_override(struct completion *completion, const struct source_file *file,
-                            enum override override);

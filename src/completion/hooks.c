@@ -128,7 +128,7 @@ static void finish_command(struct hooks *hooks, struct run *run)
     struct stat now;
     /* By descriptor, since the command may have moved the file. */
     if (result == 0 && fstat(run->file.fd, &now) == 0 && now.st_nlink > 0)
-        tracker_set_handled(completion_files(hooks->completion), &run->file,
+        catalog_set_handled(completion_catalog(hooks->completion), &run->file,
                             source_file_version(&run->file.status));
     mutex_lock(&hooks->lock);
     hooks->counts.succeeded += result == 0;

@@ -3,7 +3,7 @@
 #include <pwd.h>
 #include <stdatomic.h>
 
-#include "completion/instance.h"
+#include "completion/judge.h"
 #include "completion/listing_filters.h"
 #include "completion/strategies/builtin.h"
 #include "os/process.h"
@@ -15,7 +15,7 @@
 struct rules {
     atomic_uint references;
     ARRAY(struct rule) list; /* the top level is last */
-    struct instance *published;
+    struct judge *published;
 };
 
 struct host_file {
@@ -67,8 +67,8 @@ static void load_command(struct rule *rule, const struct config *config,
 static void add_rule(struct rules *rules, const struct config *config,
                      const struct settings *settings, struct report *report)
 {
-    struct rule rule = {.strategy = instance_new(settings_text(settings, KEY_STRATEGY),
-                                                 KEY_STRATEGY, config, settings, report)};
+    struct rule rule = {.strategy = judge_new(settings_text(settings, KEY_STRATEGY), KEY_STRATEGY,
+                                              config, settings, report)};
     replace_string(&rule.glob, settings_text(settings, KEY_MATCH));
     rule.judges_output = rule.glob && settings->values[KEY_STRATEGY].text;
     rule.filters = listing_filters_new(settings, report);
@@ -96,7 +96,7 @@ struct rules *rules_new(const struct config *config, struct report *report)
     for (size_t i = 0; i < config->rules.count; i++)
         add_rule(rules, config, config->rules.items[i], report);
     add_rule(rules, config, config->top, report);
-    rules->published = instance_new("published", KEY_STRATEGY, config, config->top, report);
+    rules->published = judge_new("published", KEY_STRATEGY, config, config->top, report);
     warn_of_unused_keys(config, report);
     return rules;
 }
@@ -113,13 +113,13 @@ void rules_release(struct rules *rules)
         return;
     for (size_t i = 0; i < rules->list.count; i++) {
         struct rule *rule = &rules->list.items[i];
-        instance_free(rule->strategy);
+        judge_free(rule->strategy);
         listing_filters_free(rule->filters);
         strings_free(&rule->command);
         free(rule->readers.items);
         free(rule->glob);
     }
-    instance_free(rules->published);
+    judge_free(rules->published);
     free(rules->list.items);
     free(rules);
 }
@@ -198,7 +198,7 @@ void rules_judge(const struct rules *rules, const struct question *question,
     bool temporary = text_starts_with(file->name, TEMPORARY_PREFIX);
     bool overridden = !temporary && progress->override != OVERRIDE_NONE;
     bool is_output = !host.rule->judges_output && (temporary || file->published);
-    const struct instance *strategy = is_output ? rules->published : host.rule->strategy;
+    const struct judge *strategy = is_output ? rules->published : host.rule->strategy;
 
     *verdict = (struct settlefs_verdict){.due = SETTLEFS_NEVER};
     if (temporary)
@@ -210,11 +210,11 @@ void rules_judge(const struct rules *rules, const struct question *question,
                                                              : SETTLEFS_PENDING,
                     "user.completion.override says so.");
     else
-        instance_judge(strategy, file, verdict);
+        judge_ask(strategy, file, verdict);
     bool listed = temporary || overridden || is_output ||
                   listing_filters_apply(host.rule->filters, file, verdict);
 
-    const char *name = overridden ? "override" : instance_name(strategy);
+    const char *name = overridden ? "override" : judge_name(strategy);
     size_t length = strnlen(name, sizeof judgement->strategy - 1);
     *(char *)mempcpy(judgement->strategy, name, length) = '\0';
     judgement->progress = *progress;
@@ -223,7 +223,7 @@ void rules_judge(const struct rules *rules, const struct question *question,
     bool usual =
         file->offset < file->size || progress->modified_since_read || verdict->due <= file->now;
     judgement->should_read =
-        question->wants_should_read && listed && instance_should_read(strategy, file, usual);
+        question->wants_should_read && listed && judge_should_read(strategy, file, usual);
 }
 
 const char *state_name(enum settlefs_state state)

@@ -4,12 +4,12 @@
 #include <settlefs/strategy.h>
 #include <sys/types.h>
 
-#include "completion/tracker.h"
+#include "catalog/catalog.h"
 #include "config/config.h"
 
 struct rule {
     char *glob; /* NULL for the top level */
-    struct instance *strategy;
+    struct judge *strategy;
     bool judges_output; /* it names a strategy of its own, which then judges the sink's files too */
     struct listing_filters *filters;
     ARRAY(uid_t) readers;   /* none: everyone's reads count */

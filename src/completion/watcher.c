@@ -21,13 +21,13 @@ struct watcher {
     struct completion *completion;
     struct clock *clock;
     struct hooks *hooks;
-    struct completion_listener listener;
+    struct bus *bus;
     int source, wakeup;
     struct alarm alarm;
     pthread_t thread;
     bool started;
-    struct watched_tree *tree; /* the thread's own; NULL while it is not needed */
-    pthread_mutex_t lock;      /* for what follows */
+    struct watched_source *watched; /* the thread's own; NULL while it is not needed */
+    pthread_mutex_t lock;           /* for what follows */
     pthread_cond_t changed;
     struct requests requests;
     uint64_t settled;
@@ -40,13 +40,13 @@ static void ring(struct alarm *alarm)
     wakeup_send(CONTAINER_OF(alarm, struct watcher, alarm)->wakeup);
 }
 
-static void note_change(const char *path, void *context)
+static void note_change(const struct event *event, void *context)
 {
     struct watcher *watcher = context;
     GUARD(&watcher->lock);
     if (!watcher->active)
         return;
-    strings_add(&watcher->requests.paths, path);
+    strings_add(&watcher->requests.paths, event->path);
     if (watcher->requests.paths.count == 1)
         wakeup_send(watcher->wakeup);
 }
@@ -69,16 +69,16 @@ static bool take_requests(struct watcher *watcher, int64_t not_before, struct re
 
 static void update(struct watcher *watcher, const struct requests *requests, bool rescan)
 {
-    if (!watcher->tree)
-        watcher->tree = watched_tree_new(watcher->completion, watcher->hooks, watcher->source,
-                                         watcher->listener);
+    if (!watcher->watched)
+        watcher->watched =
+            watched_source_new(watcher->completion, watcher->hooks, watcher->source, watcher->bus);
     else if (rescan)
-        watched_tree_touch_all(watcher->tree);
-    watched_tree_read_events(watcher->tree);
+        watched_source_touch_all(watcher->watched);
+    watched_source_read_events(watcher->watched);
     for (size_t i = 0; i < requests->paths.count; i++)
-        watched_tree_touch(watcher->tree, requests->paths.items[i]);
-    watched_tree_update(watcher->tree, clock_now(watcher->clock));
-    clock_ring_by(watcher->clock, &watcher->alarm, watched_tree_next_due(watcher->tree));
+        watched_source_touch(watcher->watched, requests->paths.items[i]);
+    watched_source_update(watcher->watched, clock_now(watcher->clock));
+    clock_ring_by(watcher->clock, &watcher->alarm, watched_source_next_due(watcher->watched));
 }
 
 static void *run(void *argument)
@@ -95,8 +95,8 @@ static void *run(void *argument)
         if (needed) {
             update(watcher, &requests, rescan);
         } else {
-            watched_tree_free(watcher->tree);
-            watcher->tree = NULL;
+            watched_source_free(watcher->watched);
+            watcher->watched = NULL;
         }
         strings_free(&requests.paths);
         mutex_lock(&watcher->lock);
@@ -106,13 +106,13 @@ static void *run(void *argument)
 
         int64_t ended = monotonic_ms();
         int64_t rest = (ended - started) * REST_FACTOR;
-        if (!needed || !watched_tree_is_blind(watcher->tree))
+        if (!needed || !watched_source_is_blind(watcher->watched))
             rescan_at = NEVER;
         else if (rescan || !blind)
             rescan_at = ended + MAX(rest, BLIND_RESCAN_MS);
         struct pollfd watches[] = {
             {.fd = watcher->wakeup, .events = POLLIN},
-            {.fd = needed ? watched_tree_fd(watcher->tree) : -1, .events = POLLIN}};
+            {.fd = needed ? watched_source_fd(watcher->watched) : -1, .events = POLLIN}};
         poll_until(watches, COUNT_OF(watches), rescan_at);
         wakeup_clear(watcher->wakeup);
         not_before = monotonic_ms() + GATHER_MS;
@@ -123,19 +123,19 @@ static void *run(void *argument)
 }
 
 struct watcher *watcher_new(struct completion *completion, struct clock *clock, int source,
-                            const char *mountpoint, struct completion_listener listener)
+                            const char *mountpoint, struct bus *bus)
 {
     struct watcher *watcher = NEW(struct watcher);
     *watcher = (struct watcher){.completion = completion,
                                 .clock = clock,
                                 .hooks = hooks_new(completion, source, mountpoint),
-                                .listener = listener,
+                                .bus = bus,
                                 .source = source,
                                 .wakeup = wakeup_new(),
                                 .alarm.ring = ring};
     mutex_init(&watcher->lock);
     condition_init(&watcher->changed);
-    completion_listen(completion, note_change, watcher);
+    bus_subscribe(bus, EVENT_CHANGED, note_change, watcher);
     return watcher;
 }
 
@@ -145,14 +145,14 @@ void watcher_start(struct watcher *watcher)
     watcher->started = true;
 }
 
-/* With the lock held. */
 static void wake(struct watcher *watcher)
 {
+    ASSERT_HELD(&watcher->lock);
     condition_broadcast(&watcher->changed);
     wakeup_send(watcher->wakeup);
 }
 
-void watcher_free(struct watcher *watcher)
+void watcher_stop(struct watcher *watcher)
 {
     if (!watcher)
         return;
@@ -163,8 +163,15 @@ void watcher_free(struct watcher *watcher)
     if (watcher->started)
         thread_join(watcher->thread);
     hooks_free(watcher->hooks);
-    completion_listen(watcher->completion, NULL, NULL);
-    watched_tree_free(watcher->tree);
+    watcher->hooks = NULL;
+}
+
+void watcher_free(struct watcher *watcher)
+{
+    if (!watcher)
+        return;
+    ASSERT(watcher->stopping);
+    watched_source_free(watcher->watched);
     strings_free(&watcher->requests.paths);
     close_fd(&watcher->wakeup);
     free(watcher);

@@ -2,16 +2,18 @@
  * the source only while one of the two needs it. Any thread may call. */
 #pragma once
 
-#include "completion/watched_tree.h"
+#include "completion/watched_source.h"
 
 struct watcher;
 
-/* The listener is called on the watcher's thread. */
+/* EVENT_COMPLETED is published on the watcher's thread. */
 struct watcher *watcher_new(struct completion *completion, struct clock *clock, int source,
-                            const char *mountpoint, struct completion_listener listener);
+                            const char *mountpoint, struct bus *bus);
 /* Once the mount is usable, since commands go through it. */
 void watcher_start(struct watcher *watcher);
 /* Stop the clock first. */
+void watcher_stop(struct watcher *watcher);
+/* Once it has stopped and nothing publishes any more. */
 void watcher_free(struct watcher *watcher);
 
 /* Adds a follower, and returns once every later completion will be announced. */

@@ -13,33 +13,6 @@
 
 enum { MOST_DESCRIPTORS = 1024 * 1024, DRAIN_PATIENCE_MS = 3000 };
 
-static void on_sealed(const struct event *event, void *context)
-{
-    int fd = event->fd;
-    const struct daemon *daemon = context;
-    struct source_file file = {.path = "", .directory = -1, .fd = fd};
-    /* If it cannot be saved now, it is with the next batch. */
-    if (file_status_at(fd, "", &file.status) == 0)
-        (void)tracker_set_published(completion_files(daemon->completion), &file);
-}
-
-static void on_published(const struct event *event, void *context)
-{
-    const char *path = event->path;
-    int64_t size = event->size;
-    const struct daemon *daemon = context;
-    AUTO_SOURCE_FILE struct source_file file;
-    /* Where the file system takes no attributes, the state folder alone has the mark. */
-    if (source_file_find(daemon->paths.source, path, &file) == 0)
-        (void)tracker_note_final_name(completion_files(daemon->completion), &file);
-    events_announce(daemon->events, "published", path, size);
-}
-
-static void on_completed(const char *path, int64_t size, void *daemon)
-{
-    events_announce(((struct daemon *)daemon)->events, "completed", path, size);
-}
-
 static int prepare_process(struct daemon *daemon, struct error *error)
 {
     struct rlimit limit;
@@ -68,17 +41,16 @@ static int start(struct daemon *daemon, const struct setup *setup, int64_t rehea
     if (result < 0)
         return result;
     daemon->clock = clock_new(rehearsal);
-    daemon->events = events_new(daemon->clock);
-    result = completion_new(rules_hold(setup->rules), daemon->state->database, daemon->paths.source,
-                            daemon->clock, &daemon->completion, error);
+    daemon->bus = bus_new();
+    result = catalog_new(daemon->state->database, daemon->paths.source, daemon->bus,
+                         &daemon->catalog, error);
     if (result < 0)
         return result;
-    daemon->watcher =
-        watcher_new(daemon->completion, daemon->clock, daemon->paths.source, daemon->mountpoint,
-                    (struct completion_listener){on_completed, daemon});
-    daemon->bus = bus_new();
-    bus_subscribe(daemon->bus, EVENT_SEALED, on_sealed, daemon);
-    bus_subscribe(daemon->bus, EVENT_PUBLISHED, on_published, daemon);
+    daemon->followers = followers_new(daemon->clock, daemon->bus);
+    daemon->completion =
+        completion_new(rules_hold(setup->rules), daemon->catalog, daemon->clock, daemon->bus);
+    daemon->watcher = watcher_new(daemon->completion, daemon->clock, daemon->paths.source,
+                                  daemon->mountpoint, daemon->bus);
     daemon->spool = spool_new(daemon->state->path);
     daemon->delivery = delivery_new(
         (struct delivery_options){daemon->state->database, daemon->spool, daemon->bus});
@@ -156,17 +128,19 @@ static bool stop(struct daemon *daemon, bool served)
     bool finished = !served || sink_finish(daemon->sink, writers_gone);
     if (served)
         delivery_drain(daemon->delivery, monotonic_ms() + DRAIN_PATIENCE_MS);
-    if (daemon->events)
-        events_end(daemon->events);
+    if (daemon->followers)
+        followers_end(daemon->followers);
     control_free(daemon->control);
-    watcher_free(daemon->watcher);
+    watcher_stop(daemon->watcher);
     filesystem_free(daemon->filesystem);
     sink_free(daemon->sink);
     delivery_free(daemon->delivery);
     spool_free(daemon->spool);
-    bus_free(daemon->bus);
+    watcher_free(daemon->watcher);
     completion_free(daemon->completion);
-    events_free(daemon->events);
+    catalog_free(daemon->catalog);
+    bus_free(daemon->bus);
+    followers_free(daemon->followers);
     clock_free(daemon->clock);
     state_close(daemon->state);
     close_fd(&daemon->paths.source);

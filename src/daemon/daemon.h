@@ -2,7 +2,7 @@
 #pragma once
 
 #include "completion/watcher.h"
-#include "daemon/events.h"
+#include "daemon/followers.h"
 #include "daemon/mount_options.h"
 #include "daemon/setup.h"
 #include "vfs/filesystem.h"
@@ -15,7 +15,8 @@ struct daemon {
     int signals, ended;
     struct clock *clock;
     struct state *state;
-    struct events *events;
+    struct followers *followers;
+    struct catalog *catalog;
     struct completion *completion;
     struct watcher *watcher;
     struct bus *bus;

@@ -29,7 +29,7 @@ static json_t *status(struct daemon *daemon)
     json_put(object, "passthrough", json_boolean(filesystem_uses_passthrough(daemon->filesystem)));
     json_put(object, "reloads", json_integer(daemon->reloads));
     json_put(object, "failed_reloads", json_integer(daemon->failed_reloads));
-    json_put(object, "followers", json_integer((json_int_t)events_count_followers(daemon->events)));
+    json_put(object, "followers", json_integer((json_int_t)followers_count(daemon->followers)));
     json_put(object, "commands",
              json_pack("{sI sI sI}", "waiting", (json_int_t)hooks.waiting, "succeeded",
                        (json_int_t)hooks.succeeded, "failures", (json_int_t)hooks.failed));
@@ -81,10 +81,10 @@ static json_t *move_clock(struct daemon *daemon, const char *time)
 
 static void follow(struct daemon *daemon, const struct channel *channel)
 {
-    struct follower *follower = events_follow(daemon->events);
+    struct follower *follower = followers_add(daemon->followers);
     watcher_follow(daemon->watcher);
     (void)channel_send(channel, json_object()); /* if it has gone, the next call notices */
-    events_send(daemon->events, follower, channel);
+    followers_send(daemon->followers, follower, channel);
     watcher_unfollow(daemon->watcher);
 }
 

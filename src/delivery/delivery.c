@@ -8,6 +8,7 @@
 #include "os/log.h"
 #include "os/thread.h"
 #include "time/clock.h"
+#include "time/timestamp.h"
 #include "util/hash.h"
 #include "util/list.h"
 #include "util/text.h"

@@ -154,15 +154,13 @@ int open_listing(int directory, const char *name, DIR **listing)
     return 0;
 }
 
-int next_entry(DIR *listing, struct dirent **entry)
+int read_entry(DIR *listing, struct dirent **entry)
 {
     do {
         errno = 0;
         *entry = readdir(listing);
-        if (!*entry)
-            return errno ? last_error() : 0;
-    } while (is_dot_name((*entry)->d_name));
-    return 1;
+    } while (*entry && is_dot_name((*entry)->d_name));
+    return *entry ? 0 : -errno;
 }
 
 int make_directories(const char *path, mode_t mode)

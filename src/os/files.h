@@ -48,8 +48,8 @@ int reopen(int fd, int flags);
 int open_beneath(int root, const char *path, int flags);
 /* Opens `name` in `directory` for listing. */
 int open_listing(int directory, const char *name, DIR **listing);
-/* 1 with an entry other than . and .., 0 at the end. */
-int next_entry(DIR *listing, struct dirent **entry);
+/* Gives the next entry other than . and .., or NULL at the end. */
+int read_entry(DIR *listing, struct dirent **entry);
 int make_directories(const char *path, mode_t mode);
 /* Fails with EEXIST rather than overwrite. */
 int rename_exclusive(int from_directory, const char *from, int to_directory, const char *to);

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "os/files.h"
-#include "time/clock.h"
+#include "os/now.h"
 #include "util/text.h"
 
 enum { LIMIT_PERIOD_MS = 10000, LIMIT_MESSAGES = 10 };
@@ -18,6 +18,7 @@ static atomic_bool use_syslog, debugging;
 void log_to_syslog(void)
 {
     use_syslog = true;
+    log_fatal_to_syslog();
 }
 
 /* syslog(3) blocks while the log daemon is busy, and that daemon may be waiting for this very
@@ -75,15 +76,6 @@ void log_debug(const char *format, ...)
 {
     if (debugging)
         LOG_ARGUMENTS(LOG_DEBUG, format);
-}
-
-void log_fatal(const char *message)
-{
-    if (use_syslog)
-        syslog(LOG_DAEMON | LOG_CRIT, "%s", message);
-    else
-        (void)fprintf(stderr, "settlefs: %s\n", message);
-    abort();
 }
 
 void log_limited(struct log_limit *limit, const char *format, ...)

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "util/fatal.h"
 #include "util/memory.h"
 
 void log_to_syslog(void);
@@ -16,7 +17,6 @@ void log_notice(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Says nothing until log_enable_debug. */
 void log_debug(const char *format, ...) PRINTF_LIKE(1, 2);
 void log_enable_debug(void);
-_Noreturn void log_fatal(const char *message);
 
 /* Lets ten messages through every ten seconds. Starts zeroed. */
 struct log_limit {

@@ -3,7 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "os/log.h"
-#include "time/clock.h"
+#include "os/now.h"
 #include "util/error.h"
 
 int wakeup_new(void)

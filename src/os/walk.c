@@ -16,7 +16,7 @@ static int visit(int root, const char *path, const struct walker *walker, struct
     if (walker->directory)
         walker->directory(path, dirfd(listing), walker->context);
     int failure = 0;
-    for (struct dirent *entry; (result = next_entry(listing, &entry)) > 0;) {
+    for (struct dirent *entry; (result = read_entry(listing, &entry)) == 0 && entry;) {
         struct file_status status;
         AUTO_FREE char *child = path_join(path, entry->d_name);
         result = file_status_at(dirfd(listing), entry->d_name, &status);

@@ -1,7 +1,7 @@
 #include "os/work_queue.h"
 
+#include "os/now.h"
 #include "os/thread.h"
-#include "time/clock.h"
 
 struct work_queue {
     const char *name;

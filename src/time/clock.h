@@ -5,18 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "os/now.h"
 #include "util/heap.h"
-
-#define SECOND INT64_C(1000)
-#define MINUTE (60 * SECOND)
-#define HOUR (60 * MINUTE)
-#define DAY (24 * HOUR)
-#define NS_PER_MS INT64_C(1000000)
-
-int64_t real_ns(void);
-int64_t real_ms(void);
-int64_t monotonic_ns(void);
-int64_t monotonic_ms(void);
 
 struct clock;
 

@@ -204,3 +204,8 @@ bool timestamp_parse_record(struct slice text, const char *pattern, zone_t zone,
             return true;
     return false;
 }
+
+json_t *json_time(int64_t instant)
+{
+    return instant == NEVER ? json_null() : json_string(timestamp_format(instant, ZONE_LOCAL).text);
+}

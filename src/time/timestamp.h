@@ -2,6 +2,7 @@
 #pragma once
 
 #include "time/zone.h"
+#include "util/json.h"
 
 struct timestamp {
     char text[48];
@@ -19,3 +20,5 @@ int timestamp_parse_argument(const char *text, int64_t *instant, struct error *e
  * day and month. A missing year is the latest that is not over 31 days after `now`. */
 bool timestamp_parse_record(struct slice text, const char *pattern, zone_t zone, int64_t now,
                             int64_t *instant);
+/* An RFC 3339 string in local time. NEVER gives null. */
+json_t *json_time(int64_t instant);

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "os/log.h"
+#include "util/fatal.h"
 
 void assertion_failed(const char *condition, const char *file, int line)
 {

@@ -1,8 +1,6 @@
 #include "util/json.h"
 
-#include "os/log.h"
-#include "time/timestamp.h"
-#include "util/heap.h"
+#include "util/fatal.h"
 #include "util/text.h"
 
 json_t *json_text(const char *text)
@@ -11,11 +9,6 @@ json_t *json_text(const char *text)
         return json_null();
     AUTO_FREE char *valid = text_valid_utf8(text, ESCAPE_BACKSLASH);
     return json_string(valid);
-}
-
-json_t *json_time(int64_t instant)
-{
-    return instant == NEVER ? json_null() : json_string(timestamp_format(instant, ZONE_LOCAL).text);
 }
 
 void json_put(json_t *object, const char *key, json_t *value)

@@ -8,8 +8,6 @@
 
 /* A JSON string for any bytes: invalid UTF-8 becomes \xNN. NULL gives null. */
 json_t *json_text(const char *text);
-/* An RFC 3339 string in local time. NEVER gives null. */
-json_t *json_time(int64_t instant);
 /* Sets a member, taking over `value`. */
 void json_put(json_t *object, const char *key, json_t *value);
 void json_push(json_t *array, json_t *value);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "os/log.h"
+#include "util/fatal.h"
 
 static void *allocated(void *memory)
 {

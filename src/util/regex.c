@@ -4,7 +4,7 @@
 #include <pcre2.h>
 #include <pthread.h>
 
-#include "os/log.h"
+#include "util/fatal.h"
 
 enum { MATCH_LIMIT = 1000000, HEAP_LIMIT_KIB = 64 * 1024 };
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <strings.h>
 
-#include "time/clock.h"
+#include "util/duration.h"
 #include "util/text.h"
 
 /* Far above any use, and far below where sums of times overflow. */

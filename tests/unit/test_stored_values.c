@@ -3,7 +3,7 @@
 
 #include <sys/mman.h>
 
-#include "completion/fingerprint.h"
+#include "catalog/fingerprint.h"
 #include "os/files.h"
 #include "time/uuid.h"
 #include "util/hash.h"

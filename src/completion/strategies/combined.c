@@ -1,34 +1,34 @@
 /* all and any. */
-#include "completion/instance.h"
+#include "completion/judge.h"
 #include "completion/strategies/builtin.h"
 
 struct combined {
-    ARRAY(struct instance *) members;
+    ARRAY(struct judge *) members;
 };
 
-static void release(void *instance)
+static void release(void *judge)
 {
-    struct combined *combined = instance;
+    struct combined *combined = judge;
     for (size_t i = 0; i < combined->members.count; i++)
-        instance_free(combined->members.items[i]);
+        judge_free(combined->members.items[i]);
     free(combined->members.items);
     free(combined);
 }
 
-static int configure(const struct settlefs_settings *settings, void **instance)
+static int configure(const struct settlefs_settings *settings, void **judge)
 {
-    size_t count = instance_member_count(settings);
+    size_t count = judge_member_count(settings);
     if (count == 0)
         return settings->fail(settings, "completion.strategies",
                               "all and any need this list, such as [\"eof\", \"scheduled\"]");
     struct combined *combined = NEW(struct combined);
     bool complete = true;
     for (size_t i = 0; i < count; i++) {
-        struct instance *member = instance_new_member(settings, i);
+        struct judge *member = judge_new_member(settings, i);
         complete &= member != NULL;
         ARRAY_PUSH(&combined->members, member);
     }
-    *instance = combined;
+    *judge = combined;
     if (!complete)
         release(combined);
     return complete ? 0 : -1;
@@ -40,22 +40,22 @@ static int rank(enum settlefs_state state)
     return state == SETTLEFS_COMPLETED ? 2 : state == SETTLEFS_PENDING;
 }
 
-static void adopt(struct settlefs_verdict *verdict, const struct instance *member,
+static void adopt(struct settlefs_verdict *verdict, const struct judge *member,
                   const struct settlefs_verdict *theirs)
 {
-    verdict_set(verdict, theirs->state, "%s: %s", instance_name(member), theirs->reason);
+    verdict_set(verdict, theirs->state, "%s: %s", judge_name(member), theirs->reason);
 }
 
-static void all_complete(void *instance, const struct settlefs_file *file,
+static void all_complete(void *judge, const struct settlefs_file *file,
                          struct settlefs_verdict *verdict)
 {
-    const struct combined *combined = instance;
+    const struct combined *combined = judge;
     int64_t latest = INT64_MIN;
     verdict_set(verdict, SETTLEFS_COMPLETED, "All of its strategies say so.");
     verdict->lasting = true;
     for (size_t i = 0; i < combined->members.count; i++) {
         struct settlefs_verdict theirs;
-        instance_judge(combined->members.items[i], file, &theirs);
+        judge_ask(combined->members.items[i], file, &theirs);
         if (rank(theirs.state) < rank(verdict->state))
             adopt(verdict, combined->members.items[i], &theirs);
         /* A member that waits for something else than time leaves no due time. */
@@ -67,13 +67,13 @@ static void all_complete(void *instance, const struct settlefs_file *file,
     verdict->due = latest == INT64_MIN ? SETTLEFS_NEVER : latest;
 }
 
-static void any_complete(void *instance, const struct settlefs_file *file,
+static void any_complete(void *judge, const struct settlefs_file *file,
                          struct settlefs_verdict *verdict)
 {
-    const struct combined *combined = instance;
+    const struct combined *combined = judge;
     for (size_t i = 0; i < combined->members.count; i++) {
         struct settlefs_verdict theirs;
-        instance_judge(combined->members.items[i], file, &theirs);
+        judge_ask(combined->members.items[i], file, &theirs);
         if (i == 0 || rank(theirs.state) > rank(verdict->state))
             adopt(verdict, combined->members.items[i], &theirs);
         verdict->due = MIN(verdict->due, theirs.due);

@@ -116,7 +116,8 @@ static int take_survey(const struct superseded *superseded, const struct settlef
 {
     AUTO_CLOSEDIR DIR *listing = NULL;
     int result = open_listing(file->directory, "", &listing);
-    for (struct dirent *entry; result >= 0 && (result = next_entry(listing, &entry)) > 0;) {
+    for (struct dirent *entry;
+         result >= 0 && (result = read_entry(listing, &entry)) == 0 && entry;) {
         const char *name = entry->d_name;
         AUTO_FREE char *key = NULL;
         if (text_starts_with(name, TEMPORARY_PREFIX) ||

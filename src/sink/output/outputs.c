@@ -1,6 +1,7 @@
 #include "sink/output/outputs.h"
 
 #include "os/thread.h"
+#include "time/timestamp.h"
 
 enum { STATE_SYNC_DELAY_MS = 100 };
 

@@ -72,7 +72,7 @@ static int list_directory(struct search *search, const char *path, struct string
     int result = fd < 0 ? fd : open_listing(fd, "", &listing);
     if (result < 0)
         return result;
-    for (struct dirent *entry; (result = next_entry(listing, &entry)) > 0;) {
+    for (struct dirent *entry; (result = read_entry(listing, &entry)) == 0 && entry;) {
         bool temporary = text_starts_with(entry->d_name, TEMPORARY_PREFIX);
         if (!temporary && entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN)
             continue;

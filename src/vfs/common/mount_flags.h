@@ -1,7 +1,7 @@
 /* noexec, nosuid and nodev, which must hold through the mount as they do in the source. */
 #pragma once
 
-#include "completion/source_file.h"
+#include "catalog/source_file.h"
 
 /* Adds to FUSE's `options` the flags of the source's own file system. *granted gets ST_NOSUID and
  * ST_NODEV where the mount will go without them. */

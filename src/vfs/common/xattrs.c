@@ -142,12 +142,12 @@ static int set_override(struct filesystem *fs, const struct source_file *file, c
     enum override override = text_equals_any_case(word, "COMPLETED") ? OVERRIDE_COMPLETED
                              : text_equals_any_case(word, "PENDING") ? OVERRIDE_PENDING
                                                                      : OVERRIDE_NONE;
-    bool exists = tracker_look(completion_files(fs->completion), file).override != OVERRIDE_NONE;
+    bool exists = catalog_look(completion_catalog(fs->completion), file).override != OVERRIDE_NONE;
     if (value && override == OVERRIDE_NONE)
         return -EINVAL;
     if (exists ? (flags & XATTR_CREATE) != 0 : !value || (flags & XATTR_REPLACE))
         return exists ? -EEXIST : -ENODATA;
-    return completion_set_override(fs->completion, file, override);
+    return catalog_set_override(completion_catalog(fs->completion), file, override);
 }
 
 /* A NULL value removes. */

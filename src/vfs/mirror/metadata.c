@@ -41,7 +41,7 @@ void note_truncation(struct filesystem *fs, struct source_file *file)
 {
     /* The offset is back at 0 in memory whatever happens, and is saved with the next batch. */
     if (file_status_at(file->fd, "", &file->status) == 0)
-        (void)tracker_note_truncation(completion_files(fs->completion), file);
+        (void)catalog_note_truncation(completion_catalog(fs->completion), file);
 }
 
 static int set_size(fuse_req_t request, struct source_file *file, off_t size,

@@ -134,7 +134,7 @@ static void note_gone(const struct subject *subject)
     const struct file_status *status = &subject->file.status;
     subject->node->unlinked = true;
     if (S_ISREG(status->stat.st_mode) && status->stat.st_nlink == 1)
-        file_table_remove(completion_files(subject->fs->completion), status->id);
+        catalog_forget(completion_catalog(subject->fs->completion), status->id);
     nodes_refresh_twins(subject->fs, subject->node);
 }
 

@@ -1,7 +1,7 @@
 /* Taking a file away from its name without losing the bytes of a writer underneath the mount. */
 #pragma once
 
-#include "completion/source_file.h"
+#include "catalog/source_file.h"
 #include "os/lease.h"
 
 /* Keeps new writers waiting for as long as `lease` is held, where leases allow. EBUSY if the file

@@ -1,4 +1,4 @@
-#include "completion/source_file.h"
+#include "catalog/source_file.h"
 
 #include <sys/mman.h>
 

@@ -1,7 +1,7 @@
 /* Knows a file again when its device, inode number or birth has changed. */
 #pragma once
 
-#include "completion/file_table.h"
+#include "catalog/file_table.h"
 
 enum kinship {
     KIN_NONE,
@@ -11,14 +11,14 @@ enum kinship {
 
 /* For a file with no row: gives the row that it inherits, still with its old id. The caller
  * checks the bytes before the offset. */
-enum kinship identity_find_kin(struct file_table *table, const struct source_file *file,
-                               uint64_t place, struct file_row *row);
+enum kinship kin_find(struct file_table *table, const struct source_file *file, uint64_t place,
+                      struct file_row *row);
 /* If the row has an override or another mark, notes the file's size and time (`stamp`) and its
  * fingerprint (`content`), which a copy must match. */
-void identity_note_likeness(struct file_row *row, const struct source_file *file);
+void kin_note_likeness(struct file_row *row, const struct source_file *file);
 
 /* A note on the file itself that the sink made it, which outlasts the state folder. It holds for
  * this size and time, and for this inode or this path, so a copy elsewhere does not inherit it.
  * Forging it takes write permission on the file, as setting an override does. */
-int identity_mark_published(const struct source_file *file, uint64_t place);
-bool identity_is_marked_published(const struct source_file *file, uint64_t place);
+int kin_mark_published(const struct source_file *file, uint64_t place);
+bool kin_is_marked_published(const struct source_file *file, uint64_t place);

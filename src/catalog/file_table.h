@@ -2,7 +2,7 @@
  * changes shortly after, and prunes the rows of files that are gone. Any thread may call. */
 #pragma once
 
-#include "completion/source_file.h"
+#include "catalog/source_file.h"
 #include "state/file_rows.h"
 
 struct file_table;

@@ -1,4 +1,4 @@
-#include "completion/fingerprint.h"
+#include "catalog/fingerprint.h"
 
 #include <zlib.h>
 

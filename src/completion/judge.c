@@ -1,4 +1,4 @@
-#include "completion/instance.h"
+#include "completion/judge.h"
 
 #include "completion/plugin.h"
 #include "completion/strategies/builtin.h"
@@ -7,7 +7,7 @@
 #define FILE_PULSE_PACKAGE "io.streamthoughts.kafka.connect.filepulse.source."
 #define FURTHEST_DUE INT64_C(253402300799000) /* the end of the year 9999 */
 
-struct instance {
+struct judge {
     struct settlefs_strategy strategy;
     void *library; /* NULL if built in */
     void *data;
@@ -89,17 +89,17 @@ static const struct settlefs_strategy *find_builtin(const char *name)
     return NULL;
 }
 
-static int find_strategy(struct instance *instance, const char *name, const struct config *config,
+static int find_strategy(struct judge *judge, const char *name, const struct config *config,
                          struct error *error)
 {
     const struct settlefs_strategy *builtin = find_builtin(name);
     if (builtin) {
-        instance->strategy = *builtin;
+        judge->strategy = *builtin;
         return 0;
     }
     bool is_path = strchr(name, '/') || text_ends_with(name, ".so");
     AUTO_FREE char *path = plugin_locate(name, config);
-    int result = plugin_load(path, &instance->strategy, &instance->library, error);
+    int result = plugin_load(path, &judge->strategy, &judge->library, error);
     if (result != -ENOENT || is_path)
         return result;
     AUTO_BUFFER struct buffer names = {0};
@@ -109,69 +109,68 @@ static int find_strategy(struct instance *instance, const char *name, const stru
                 buffer_text(&names), path);
 }
 
-struct instance *instance_new(const char *name, enum key key, const struct config *config,
-                              const struct settings *settings, struct report *report)
+struct judge *judge_new(const char *name, enum key key, const struct config *config,
+                        const struct settings *settings, struct report *report)
 {
     bool failed = false;
     const struct host_settings host = {
         {get_text, get_number, warn, fail}, config, settings, report, key, name, &failed};
-    struct instance *instance = NEW(struct instance);
+    struct judge *judge = NEW(struct judge);
     struct error error;
-    if (find_strategy(instance, name, config, &error) < 0) {
+    if (find_strategy(judge, name, config, &error) < 0) {
         settings_complain(settings, key, &report->errors, "%s", error.message);
-        free(instance);
+        free(judge);
         return NULL;
     }
-    if (instance->strategy.configure &&
-        instance->strategy.configure(&host.public, &instance->data) != 0) {
+    if (judge->strategy.configure && judge->strategy.configure(&host.public, &judge->data) != 0) {
         if (!failed)
             fail(&host.public, NULL, "the plug-in failed to configure, and gave no reason");
-        instance->strategy.release = NULL;
+        judge->strategy.release = NULL;
     }
     if (!failed)
-        return instance;
-    instance_free(instance);
+        return judge;
+    judge_free(judge);
     return NULL;
 }
 
-size_t instance_member_count(const struct settlefs_settings *parent)
+size_t judge_member_count(const struct settlefs_settings *parent)
 {
     return settings_value(host_of(parent)->settings, KEY_STRATEGIES)->list.count;
 }
 
-struct instance *instance_new_member(const struct settlefs_settings *parent, size_t index)
+struct judge *judge_new_member(const struct settlefs_settings *parent, size_t index)
 {
     const struct host_settings *host = host_of(parent);
     const char *name = settings_value(host->settings, KEY_STRATEGIES)->list.items[index];
-    struct instance *member = NULL;
+    struct judge *member = NULL;
     if (find_builtin(name) == &all_strategy || find_builtin(name) == &any_strategy)
         fail(parent, key_table[KEY_STRATEGIES].name, "all and any cannot be members of the list");
     else
-        member = instance_new(name, KEY_STRATEGIES, host->config, host->settings, host->report);
+        member = judge_new(name, KEY_STRATEGIES, host->config, host->settings, host->report);
     *host->failed |= !member;
     return member;
 }
 
-void instance_free(struct instance *instance)
+void judge_free(struct judge *judge)
 {
-    if (!instance)
+    if (!judge)
         return;
-    if (instance->strategy.release)
-        instance->strategy.release(instance->data);
-    plugin_unload(instance->library);
-    free(instance);
+    if (judge->strategy.release)
+        judge->strategy.release(judge->data);
+    plugin_unload(judge->library);
+    free(judge);
 }
 
-const char *instance_name(const struct instance *instance)
+const char *judge_name(const struct judge *judge)
 {
-    return instance->strategy.name;
+    return judge->strategy.name;
 }
 
-void instance_judge(const struct instance *instance, const struct settlefs_file *file,
-                    struct settlefs_verdict *verdict)
+void judge_ask(const struct judge *judge, const struct settlefs_file *file,
+               struct settlefs_verdict *verdict)
 {
     *verdict = (struct settlefs_verdict){.state = SETTLEFS_PENDING, .due = SETTLEFS_NEVER};
-    instance->strategy.should_complete(instance->data, file, verdict);
+    judge->strategy.should_complete(judge->data, file, verdict);
     verdict->reason[sizeof verdict->reason - 1] = '\0';
     if ((unsigned)verdict->state > SETTLEFS_INVALID)
         verdict_set(verdict, SETTLEFS_INVALID, "The strategy gave an unknown state.");
@@ -182,10 +181,9 @@ void instance_judge(const struct instance *instance, const struct settlefs_file 
     verdict->lasting &= verdict->state == SETTLEFS_COMPLETED;
 }
 
-bool instance_should_read(const struct instance *instance, const struct settlefs_file *file,
-                          bool usual)
+bool judge_should_read(const struct judge *judge, const struct settlefs_file *file, bool usual)
 {
-    return instance->strategy.should_attempt_read
-               ? instance->strategy.should_attempt_read(instance->data, file)
+    return judge->strategy.should_attempt_read
+               ? judge->strategy.should_attempt_read(judge->data, file)
                : usual;
 }

@@ -1,19 +1,19 @@
-#include "completion/file_table.h"
+#include "catalog/file_table.h"
 
 #include <limits.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
 #include "os/log.h"
+#include "os/now.h"
 #include "os/thread.h"
 #include "os/walk.h"
-#include "time/clock.h"
 #include "util/hash.h"
 
 enum { SAVE_DELAY_MS = 200, RETRY_DELAY_MS = 2000, ROWS_PER_COMMIT = 500, PRUNE_SLACK = 1000 };
 enum { MOST_PER_INODE = 8, MOST_SPARED = 100000, LAST_WALK_MS = 1000 };
 
-struct entry {
+struct slot {
     struct hash_link link, by_place;
     struct file_row row;
     bool dirty, gone;
@@ -26,11 +26,11 @@ struct file_table {
     uint64_t source_device;
     pthread_mutex_t lock; /* taken after the database's */
     pthread_cond_t changed;
-    struct hash entries, places;
+    struct hash slots, places;
     file_greeter *greet;
     ARRAY(uint64_t) devices; /* those on which this sweep found files */
     int64_t walk_until;      /* for the walk at unmount */
-    ARRAY(struct entry *) dirty;
+    ARRAY(struct slot *) dirty;
     unsigned sweep;
     size_t prune_above;
     atomic_bool stopping;
@@ -49,80 +49,80 @@ static struct file_id stored_id(const struct file_table *table, struct file_id i
     return id;
 }
 
-static struct entry *first_of_inode(const struct file_table *table, struct file_id id)
+static struct slot *first_of_inode(const struct file_table *table, struct file_id id)
 {
-    return hash_first(&table->entries, hash_mix(0, id.inode));
+    return hash_first(&table->slots, hash_mix(0, id.inode));
 }
 
-static struct entry *find(const struct file_table *table, struct file_id id)
+static struct slot *find(const struct file_table *table, struct file_id id)
 {
-    struct entry *entry = first_of_inode(table, id);
-    while (entry && !file_id_equals(entry->row.id, id))
-        entry = hash_next(&entry->link);
-    return entry;
+    struct slot *slot = first_of_inode(table, id);
+    while (slot && !file_id_equals(slot->row.id, id))
+        slot = hash_next(&slot->link);
+    return slot;
 }
 
-static struct entry *find_at(const struct file_table *table, uint64_t place)
+static struct slot *find_at(const struct file_table *table, uint64_t place)
 {
     struct hash_link *link = hash_first(&table->places, place);
-    return link ? CONTAINER_OF(link, struct entry, by_place) : NULL;
+    return link ? CONTAINER_OF(link, struct slot, by_place) : NULL;
 }
 
-static void set_place(struct file_table *table, struct entry *entry, uint64_t place)
+static void set_place(struct file_table *table, struct slot *slot, uint64_t place)
 {
-    if (entry->row.place)
-        hash_remove(&table->places, &entry->by_place);
-    entry->row.place = place;
+    if (slot->row.place)
+        hash_remove(&table->places, &slot->by_place);
+    slot->row.place = place;
     if (place)
-        hash_insert(&table->places, &entry->by_place, place);
+        hash_insert(&table->places, &slot->by_place, place);
 }
 
-static struct entry *add(struct file_table *table, const struct file_row *row)
+static struct slot *add(struct file_table *table, const struct file_row *row)
 {
-    struct entry *entry = NEW(struct entry);
-    entry->row = *row;
-    entry->row.place = 0;
-    set_place(table, entry, row->place);
-    hash_insert(&table->entries, &entry->link, hash_mix(0, row->id.inode));
-    return entry;
+    struct slot *slot = NEW(struct slot);
+    slot->row = *row;
+    slot->row.place = 0;
+    set_place(table, slot, row->place);
+    hash_insert(&table->slots, &slot->link, hash_mix(0, row->id.inode));
+    return slot;
 }
 
-static void mark_dirty(struct file_table *table, struct entry *entry)
+static void mark_dirty(struct file_table *table, struct slot *slot)
 {
-    if (entry->dirty)
+    if (slot->dirty)
         return;
-    entry->dirty = true;
-    ARRAY_PUSH(&table->dirty, entry);
-    if (table->dirty.count == 1 || table->entries.count == table->prune_above + 1)
+    slot->dirty = true;
+    ARRAY_PUSH(&table->dirty, slot);
+    if (table->dirty.count == 1 || table->slots.count == table->prune_above + 1)
         condition_broadcast(&table->changed);
 }
 
-static void drop(struct file_table *table, struct entry *entry)
+static void drop(struct file_table *table, struct slot *slot)
 {
-    entry->gone = true;
-    set_place(table, entry, 0);
-    mark_dirty(table, entry);
+    slot->gone = true;
+    set_place(table, slot, 0);
+    mark_dirty(table, slot);
 }
 
 /* A few earlier files of an inode number are kept, since they may have been restored elsewhere. */
 static void make_room(struct file_table *table, struct file_id id)
 {
-    struct entry *oldest = NULL;
+    struct slot *oldest = NULL;
     size_t count = 0;
-    for (struct entry *entry = first_of_inode(table, id); entry; entry = hash_next(&entry->link)) {
-        if (entry->gone || entry->row.id.device != id.device || entry->row.id.inode != id.inode)
+    for (struct slot *slot = first_of_inode(table, id); slot; slot = hash_next(&slot->link)) {
+        if (slot->gone || slot->row.id.device != id.device || slot->row.id.inode != id.inode)
             continue;
         count++;
-        if (!oldest || entry->row.id.birth_ns < oldest->row.id.birth_ns)
-            oldest = entry;
+        if (!oldest || slot->row.id.birth_ns < oldest->row.id.birth_ns)
+            oldest = slot;
     }
     if (count >= MOST_PER_INODE)
         drop(table, oldest);
 }
 
-static bool is_live(const struct entry *entry)
+static bool is_live(const struct slot *slot)
 {
-    return entry && !entry->gone;
+    return slot && !slot->gone;
 }
 
 static uint64_t place_of(const char *path)
@@ -152,10 +152,10 @@ uint64_t file_table_place(const struct file_table *table, const struct source_fi
 bool file_table_get_at(struct file_table *table, uint64_t place, struct file_row *row)
 {
     GUARD(&table->lock);
-    const struct entry *entry = find_at(table, place);
-    if (entry)
-        *row = entry->row;
-    return entry != NULL;
+    const struct slot *slot = find_at(table, place);
+    if (slot)
+        *row = slot->row;
+    return slot != NULL;
 }
 
 static bool has_inode(struct file_table *table, struct file_id id)
@@ -172,10 +172,9 @@ bool file_table_get_twin(struct file_table *table, const struct source_file *fil
     if (!generation)
         return false;
     GUARD(&table->lock);
-    for (struct entry *entry = first_of_inode(table, id); entry; entry = hash_next(&entry->link)) {
-        if (!entry->gone && entry->row.id.inode == id.inode &&
-            entry->row.generation == generation) {
-            *row = entry->row;
+    for (struct slot *slot = first_of_inode(table, id); slot; slot = hash_next(&slot->link)) {
+        if (!slot->gone && slot->row.id.inode == id.inode && slot->row.generation == generation) {
+            *row = slot->row;
             return true;
         }
     }
@@ -186,9 +185,9 @@ bool file_table_get(struct file_table *table, struct file_id id, struct file_row
 {
     id = stored_id(table, id);
     GUARD(&table->lock);
-    struct entry *entry = find(table, id);
-    bool found = is_live(entry);
-    *row = found ? entry->row : file_row_blank(id);
+    struct slot *slot = find(table, id);
+    bool found = is_live(slot);
+    *row = found ? slot->row : file_row_blank(id);
     return found;
 }
 
@@ -208,26 +207,26 @@ bool file_table_replace(struct file_table *table, const struct file_row *seen,
                         const struct file_row *row)
 {
     GUARD(&table->lock);
-    struct entry *entry = find(table, row->id);
-    struct file_row current = is_live(entry) ? entry->row : file_row_blank(row->id);
+    struct slot *slot = find(table, row->id);
+    struct file_row current = is_live(slot) ? slot->row : file_row_blank(row->id);
     if (!rows_agree(&current, seen))
         return false;
     /* A place belongs to one row: the last that was seen there. */
-    struct entry *rival = row->place != current.place ? find_at(table, row->place) : NULL;
+    struct slot *rival = row->place != current.place ? find_at(table, row->place) : NULL;
     if (rival) {
         set_place(table, rival, 0);
         mark_dirty(table, rival);
     }
-    if (!entry) {
+    if (!slot) {
         make_room(table, row->id);
-        entry = add(table, row);
+        slot = add(table, row);
     }
-    set_place(table, entry, row->place);
-    entry->row = *row;
-    entry->gone = false;
-    entry->sweep = table->sweep;
+    set_place(table, slot, row->place);
+    slot->row = *row;
+    slot->gone = false;
+    slot->sweep = table->sweep;
     if (!rows_agree(&current, row))
-        mark_dirty(table, entry);
+        mark_dirty(table, slot);
     return true;
 }
 
@@ -235,9 +234,9 @@ void file_table_remove(struct file_table *table, struct file_id id)
 {
     id = stored_id(table, id);
     GUARD(&table->lock);
-    struct entry *entry = find(table, id);
-    if (is_live(entry))
-        drop(table, entry);
+    struct slot *slot = find(table, id);
+    if (is_live(slot))
+        drop(table, slot);
 }
 
 /* Rows are copied inside the transaction, so an older copy never overwrites a newer one. */
@@ -250,7 +249,7 @@ int file_table_save(struct file_table *table, struct file_id id)
     return database_end(table->database, result);
 }
 
-static size_t take_dirty(struct file_table *table, struct entry **taken, struct entry *copies)
+static size_t take_dirty(struct file_table *table, struct slot **taken, struct slot *copies)
 {
     GUARD(&table->lock);
     size_t count = 0;
@@ -265,8 +264,8 @@ static size_t take_dirty(struct file_table *table, struct entry **taken, struct 
 /* Returns how many rows it saved. */
 static int save_some(struct file_table *table)
 {
-    struct entry *taken[ROWS_PER_COMMIT];
-    AUTO_FREE struct entry *copies = xcalloc(ROWS_PER_COMMIT, sizeof *copies);
+    struct slot *taken[ROWS_PER_COMMIT];
+    AUTO_FREE struct slot *copies = xcalloc(ROWS_PER_COMMIT, sizeof *copies);
     int result = database_begin(table->database);
     size_t count = take_dirty(table, taken, copies);
     for (size_t i = 0; i < count && result == 0; i++)
@@ -278,7 +277,7 @@ static int save_some(struct file_table *table)
         if (result < 0) {
             mark_dirty(table, taken[i]);
         } else if (taken[i]->gone && !taken[i]->dirty) {
-            hash_remove(&table->entries, &taken[i]->link);
+            hash_remove(&table->slots, &taken[i]->link);
             free(taken[i]);
         }
     }
@@ -321,11 +320,11 @@ static bool note_row(struct file_table *table, const char *path, struct file_id 
     GUARD(&table->lock);
     if (!was_found_on(table, id.device))
         ARRAY_PUSH(&table->devices, id.device);
-    struct entry *entry = find(table, id);
-    if (!is_live(entry))
+    struct slot *slot = find(table, id);
+    if (!is_live(slot))
         return false;
-    entry->sweep = table->sweep;
-    return entry->row.place == place_of(path);
+    slot->sweep = table->sweep;
+    return slot->row.place == place_of(path);
 }
 
 static bool note_present(const char *path, int directory, const struct file_status *status,
@@ -350,23 +349,23 @@ static bool count_missing(struct file_table *table, bool remove)
     GUARD(&table->lock);
     size_t missing = 0;
     size_t spared = 0;
-    HASH_EACH (struct entry, entry, &table->entries) {
+    HASH_EACH (struct slot, slot, &table->slots) {
         /* A file system with no file in sight may just not be mounted, or restored, yet. */
-        if (entry->sweep == table->sweep ||
-            (!was_found_on(table, entry->row.id.device) && spared++ < MOST_SPARED))
+        if (slot->sweep == table->sweep ||
+            (!was_found_on(table, slot->row.id.device) && spared++ < MOST_SPARED))
             continue;
         missing++;
         if (remove)
-            drop(table, entry);
+            drop(table, slot);
     }
-    table->prune_above = (table->entries.count - (remove ? missing : 0)) * 2 + PRUNE_SLACK;
+    table->prune_above = (table->slots.count - (remove ? missing : 0)) * 2 + PRUNE_SLACK;
     return missing > 0;
 }
 
 static bool await_growth(struct file_table *table)
 {
     GUARD(&table->lock);
-    while (!table->stopping && table->entries.count <= table->prune_above)
+    while (!table->stopping && table->slots.count <= table->prune_above)
         condition_wait(&table->changed, &table->lock);
     table->sweep++;
     table->devices.count = 0;
@@ -394,9 +393,9 @@ static void take_row(const struct file_row *row, void *table)
 
 static void free_memory(struct file_table *table)
 {
-    HASH_EACH (struct entry, entry, &table->entries)
-        free(entry);
-    hash_free(&table->entries);
+    HASH_EACH (struct slot, slot, &table->slots)
+        free(slot);
+    hash_free(&table->slots);
     hash_free(&table->places);
     free(table->devices.items);
     free(table->dirty.items);
@@ -418,7 +417,7 @@ int file_table_new(struct database *database, int source, file_greeter *greet,
         free_memory(made);
         return FAIL_CODE(error, result, "cannot load the read offsets");
     }
-    made->prune_above = made->entries.count > 0 ? 0 : PRUNE_SLACK;
+    made->prune_above = made->slots.count > 0 ? 0 : PRUNE_SLACK;
     mutex_init(&made->lock);
     condition_init(&made->changed);
     thread_start(&made->saver, "offsets", run_saver, made);
@@ -432,7 +431,7 @@ void file_table_free(struct file_table *table)
     if (!table)
         return;
     mutex_lock(&table->lock);
-    bool has_rows = table->entries.count > 0;
+    bool has_rows = table->slots.count > 0;
     mutex_unlock(&table->lock);
     /* Notes where renamed files are now, so that a restore of them is recognised. */
     table->walk_until = monotonic_ms() + LAST_WALK_MS;

@@ -1,8 +1,17 @@
-#include "completion/tracker.h"
+#include "catalog/catalog.h"
 
-#include "completion/fingerprint.h"
-#include "completion/identity.h"
-#include "time/clock.h"
+#include "catalog/file_table.h"
+#include "catalog/fingerprint.h"
+#include "catalog/kin.h"
+#include "os/log.h"
+#include "os/now.h"
+
+struct catalog {
+    struct database *database;
+    int source;
+    struct bus *bus;
+    struct file_table *table;
+};
 
 /* A row as it is stored, and as it should be now. */
 struct revision {
@@ -67,7 +76,7 @@ static void inherit(struct file_table *table, const struct source_file *file,
     struct file_row *row = &revision->row;
     struct file_row kin;
     uint64_t place = file_table_place(table, file);
-    enum kinship kinship = identity_find_kin(table, file, place, &kin);
+    enum kinship kinship = kin_find(table, file, place, &kin);
     if (kinship != KIN_NONE) {
         revision->exists = true;
         revision->moved = kinship == KIN_SAME;
@@ -77,7 +86,7 @@ static void inherit(struct file_table *table, const struct source_file *file,
         kin.changed_ns = 0;
         *row = kin;
     }
-    if (row->published_size < 0 && identity_is_marked_published(file, place)) {
+    if (row->published_size < 0 && kin_is_marked_published(file, place)) {
         revision->exists = true;
         row->size = row->published_size = file->status.stat.st_size;
     }
@@ -117,7 +126,7 @@ static bool commit(struct file_table *table, const struct source_file *file,
 {
     if (!revision->exists)
         revision->row.generation = source_file_generation(file);
-    identity_note_likeness(&revision->row, file);
+    kin_note_likeness(&revision->row, file);
     if (!file_table_replace(table, &revision->stored, &revision->row))
         return false;
     if (revision->moved && !file_id_equals(revision->former, revision->row.id))
@@ -139,7 +148,7 @@ static bool is_doubtful(const struct file_row *row, const struct stat *status)
            (row->offset > FINGERPRINT_WHOLE || row->size == 0);
 }
 
-struct progress tracker_look(struct file_table *table, const struct source_file *file)
+static struct progress look(struct file_table *table, const struct source_file *file)
 {
     struct revision revision = revise(table, file);
     const struct file_row *row = &revision.row;
@@ -160,22 +169,16 @@ struct progress tracker_look(struct file_table *table, const struct source_file 
     };
 }
 
-void tracker_greet(struct file_table *table, const struct source_file *file)
+struct progress catalog_look(struct catalog *catalog, const struct source_file *file)
 {
-    (void)tracker_look(table, file);
+    return look(catalog->table, file);
 }
 
-int tracker_note_final_name(struct file_table *table, const struct source_file *file)
-{
-    return tracker_look(table, file).published
-               ? identity_mark_published(file, file_table_place(table, file))
-               : 0;
-}
-
-bool tracker_note_read(struct file_table *table, const struct source_file *file, int64_t from,
+bool catalog_note_read(struct catalog *catalog, const struct source_file *file, int64_t from,
                        const char *bytes, int64_t size, int64_t now)
 {
     const struct stat *status = &file->status.stat;
+    struct file_table *table = catalog->table;
     const struct byte_source source = {file->fd, {bytes, bytes ? (size_t)size : 0}, from};
     for (;;) {
         struct revision revision = revise(table, file);
@@ -219,32 +222,85 @@ static void change_row(struct file_table *table, const struct source_file *file,
     } while (!commit(table, file, &revision));
 }
 
-int tracker_note_truncation(struct file_table *table, const struct source_file *file)
+int catalog_note_truncation(struct catalog *catalog, const struct source_file *file)
 {
-    if (!revise(table, file).exists)
+    if (!revise(catalog->table, file).exists)
         return 0;
-    change_row(table, file, CHANGE_TRUNCATED, 0);
-    return file_table_save(table, file->status.id);
+    log_debug("catalog: %s was truncated", file->path);
+    change_row(catalog->table, file, CHANGE_TRUNCATED, 0);
+    return file_table_save(catalog->table, file->status.id);
 }
 
-int tracker_set_override(struct file_table *table, const struct source_file *file,
+int catalog_set_override(struct catalog *catalog, const struct source_file *file,
                          enum override override)
 {
-    enum override before = tracker_look(table, file).override;
-    change_row(table, file, CHANGE_OVERRIDE, override);
-    int result = file_table_save(table, file->status.id);
+    enum override before = look(catalog->table, file).override;
+    log_debug("catalog: the override of %s goes from %d to %d", file->path, before, override);
+    change_row(catalog->table, file, CHANGE_OVERRIDE, override);
+    int result = file_table_save(catalog->table, file->status.id);
     if (result < 0)
-        change_row(table, file, CHANGE_OVERRIDE, before);
-    return result;
+        change_row(catalog->table, file, CHANGE_OVERRIDE, before);
+    bus_publish(catalog->bus, &(struct event){.kind = EVENT_CHANGED, .path = file->path});
+    return result < 0 ? result : database_sync(catalog->database);
 }
 
-int tracker_set_published(struct file_table *table, const struct source_file *file)
+void catalog_set_handled(struct catalog *catalog, const struct source_file *file, uint64_t version)
 {
-    change_row(table, file, CHANGE_PUBLISHED, 0);
-    return file_table_save(table, file->status.id);
+    change_row(catalog->table, file, CHANGE_HANDLED, version);
 }
 
-void tracker_set_handled(struct file_table *table, const struct source_file *file, uint64_t version)
+void catalog_forget(struct catalog *catalog, struct file_id id)
 {
-    change_row(table, file, CHANGE_HANDLED, version);
+    file_table_remove(catalog->table, id);
+}
+
+static void on_sealed(const struct event *event, void *context)
+{
+    const struct catalog *catalog = context;
+    struct source_file file = {.path = "", .directory = -1, .fd = event->fd};
+    if (file_status_at(event->fd, "", &file.status) < 0)
+        return;
+    change_row(catalog->table, &file, CHANGE_PUBLISHED, 0);
+    /* If it cannot be saved now, it is with the next batch. */
+    (void)file_table_save(catalog->table, file.status.id);
+}
+
+/* Notes where the file now is, and marks the file itself. */
+static void on_published(const struct event *event, void *context)
+{
+    const struct catalog *catalog = context;
+    AUTO_SOURCE_FILE struct source_file file;
+    if (source_file_find(catalog->source, event->path, &file) < 0 ||
+        !look(catalog->table, &file).published)
+        return;
+    /* Where the file system takes no attributes, the state folder alone has the mark. */
+    (void)kin_mark_published(&file, file_table_place(catalog->table, &file));
+}
+
+/* Lets a restored or renamed file find its row. */
+static void greet(struct file_table *table, const struct source_file *file)
+{
+    (void)look(table, file);
+}
+
+int catalog_new(struct database *database, int source, struct bus *bus, struct catalog **catalog,
+                struct error *error)
+{
+    struct file_table *table = NULL;
+    int result = file_table_new(database, source, greet, &table, error);
+    if (result < 0)
+        return result;
+    *catalog = NEW(struct catalog);
+    **catalog = (struct catalog){database, source, bus, table};
+    bus_subscribe(bus, EVENT_SEALED, on_sealed, *catalog);
+    bus_subscribe(bus, EVENT_PUBLISHED, on_published, *catalog);
+    return 0;
+}
+
+void catalog_free(struct catalog *catalog)
+{
+    if (!catalog)
+        return;
+    file_table_free(catalog->table);
+    free(catalog);
 }

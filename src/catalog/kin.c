@@ -1,11 +1,11 @@
-#include "completion/identity.h"
+#include "catalog/kin.h"
 
 #include <endian.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
-#include "completion/fingerprint.h"
+#include "catalog/fingerprint.h"
 #include "time/clock.h"
 #include "util/hash.h"
 
@@ -37,7 +37,7 @@ static uint32_t content_of(const struct source_file *file)
     return (uint32_t)hash_mix(found.samples, found.tail) | 1;
 }
 
-void identity_note_likeness(struct file_row *row, const struct source_file *file)
+void kin_note_likeness(struct file_row *row, const struct source_file *file)
 {
     bool marked = row->override != OVERRIDE_NONE || row->published_size >= 0 || row->handled;
     uint32_t stamp = marked ? stamp_of(&file->status.stat) : 0;
@@ -113,8 +113,8 @@ static enum kinship find_kin(struct file_table *table, const struct source_file 
     return KIN_COPY;
 }
 
-enum kinship identity_find_kin(struct file_table *table, const struct source_file *file,
-                               uint64_t place, struct file_row *row)
+enum kinship kin_find(struct file_table *table, const struct source_file *file, uint64_t place,
+                      struct file_row *row)
 {
     enum kinship kinship = find_kin(table, file, place, row);
     if (kinship == KIN_NONE)
@@ -132,13 +132,13 @@ static struct published_mark mark_of(const struct source_file *file, uint64_t pl
         htole64(hash_mix(place, hash_size_and_time(&file->status.stat)))};
 }
 
-int identity_mark_published(const struct source_file *file, uint64_t place)
+int kin_mark_published(const struct source_file *file, uint64_t place)
 {
     const struct published_mark mark = mark_of(file, place);
     return checked(setxattr(fd_path(file->fd).text, PUBLISHED_NAME, &mark, sizeof mark, 0));
 }
 
-bool identity_is_marked_published(const struct source_file *file, uint64_t place)
+bool kin_is_marked_published(const struct source_file *file, uint64_t place)
 {
     struct published_mark found;
     AUTO_FREE char *path =

@@ -6,6 +6,7 @@
 #include "cli/table.h"
 #include "os/files.h"
 #include "sink/route/router.h"
+#include "sink/stream/splitter.h"
 #include "time/timestamp.h"
 
 enum { READ_SIZE = 65536 };

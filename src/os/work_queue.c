@@ -2,48 +2,85 @@
 
 #include "os/now.h"
 #include "os/thread.h"
+#include "util/hash.h"
+
+/* Exists while a piece with its key is ready or running. */
+struct lane {
+    struct hash_link link; /* by key */
+    struct list behind;
+};
 
 struct work_queue {
     const char *name;
+    size_t most_threads;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct list ready;
+    struct hash lanes;
     struct heap delayed;
-    pthread_t thread;
-    bool started, stopping;
+    ARRAY(pthread_t) threads;
+    size_t busy;
+    bool stopping;
 };
 
-static void make_ready(struct work_queue *queue, int64_t until)
+static void make_ready(struct work_queue *queue, struct work *work)
 {
-    for (struct deadline *due; (due = heap_pop_due(&queue->delayed, until));)
-        list_append(&queue->ready, &CONTAINER_OF(due, struct work, delayed)->link);
+    struct lane *lane = hash_first(&queue->lanes, work->key);
+    list_append(lane ? &lane->behind : &queue->ready, &work->link);
+    if (!lane)
+        hash_insert(&queue->lanes, &NEW(struct lane)->link, work->key);
 }
 
-static struct work *next_work(struct work_queue *queue)
+static void end_delays(struct work_queue *queue, int64_t until)
 {
+    for (struct deadline *due; (due = heap_pop_due(&queue->delayed, until));)
+        make_ready(queue, CONTAINER_OF(due, struct work, delayed));
+}
+
+static void advance_lane(struct work_queue *queue, uint64_t key)
+{
+    struct lane *lane = hash_first(&queue->lanes, key);
+    struct list_link *next = lane->behind.first;
+    if (next) {
+        list_remove(&lane->behind, next);
+        list_append(&queue->ready, next);
+        return;
+    }
+    hash_remove(&queue->lanes, &lane->link);
+    free(lane);
+}
+
+static void *run(void *argument)
+{
+    struct work_queue *queue = argument;
     GUARD(&queue->lock);
     for (;;) {
-        make_ready(queue, monotonic_ms());
+        end_delays(queue, queue->stopping ? INT64_MIN : monotonic_ms());
         struct work *work = LIST_FIRST(&queue->ready, struct work, link);
-        if (work)
-            list_remove(&queue->ready, &work->link);
-        if (work || queue->stopping)
-            return work;
-        condition_wait_until(&queue->changed, &queue->lock, heap_earliest(&queue->delayed));
+        if (!work && queue->stopping)
+            return NULL;
+        if (!work) {
+            condition_wait_until(&queue->changed, &queue->lock, heap_earliest(&queue->delayed));
+            continue;
+        }
+        list_remove(&queue->ready, &work->link);
+        if (queue->ready.count > 0 || queue->delayed.count > 0)
+            condition_signal(&queue->changed);
+        uint64_t key = work->key;
+        queue->busy++;
+        mutex_unlock(&queue->lock);
+        work->run(work);
+        mutex_lock(&queue->lock);
+        queue->busy--;
+        advance_lane(queue, key);
     }
 }
 
-static void *run(void *queue)
-{
-    for (struct work *work; (work = next_work(queue));)
-        work->run(work);
-    return NULL;
-}
-
-struct work_queue *work_queue_new(const char *name)
+struct work_queue *work_queue_new(const char *name, size_t most_threads)
 {
     struct work_queue *queue = NEW(struct work_queue);
     queue->name = name;
+    queue->most_threads = most_threads;
     mutex_init(&queue->lock);
     condition_init(&queue->changed);
     return queue;
@@ -53,35 +90,43 @@ void work_queue_stop(struct work_queue *queue)
 {
     mutex_lock(&queue->lock);
     queue->stopping = true;
-    bool started = queue->started;
-    condition_signal(&queue->changed);
+    size_t count = queue->threads.count;
+    queue->threads.count = 0;
+    condition_broadcast(&queue->changed);
     mutex_unlock(&queue->lock);
-    if (started)
-        thread_join(queue->thread);
+    for (size_t i = 0; i < count; i++)
+        thread_join(queue->threads.items[i]);
 }
 
 void work_queue_free(struct work_queue *queue)
 {
+    HASH_EACH (struct lane, lane, &queue->lanes)
+        free(lane);
+    hash_free(&queue->lanes);
     heap_free(&queue->delayed);
+    free(queue->threads.items);
     free(queue);
 }
 
 void work_queue_add(struct work_queue *queue, struct work *work, int64_t delay)
 {
     GUARD(&queue->lock);
-    if (!queue->started && !queue->stopping)
-        thread_start(&queue->thread, queue->name, run, queue);
-    queue->started = true;
     if (delay > 0)
         heap_set(&queue->delayed, &work->delayed, monotonic_ms() + delay);
     else
-        list_append(&queue->ready, &work->link);
+        make_ready(queue, work);
+    size_t wanted = MIN(queue->most_threads, MAX(1, queue->busy + queue->ready.count));
+    if (!queue->stopping && queue->threads.count < wanted) {
+        pthread_t thread;
+        thread_start(&thread, queue->name, run, queue);
+        ARRAY_PUSH(&queue->threads, thread);
+    }
     condition_signal(&queue->changed);
 }
 
 void work_queue_hurry(struct work_queue *queue)
 {
     GUARD(&queue->lock);
-    make_ready(queue, NEVER);
+    end_delays(queue, NEVER);
     condition_signal(&queue->changed);
 }

@@ -1,9 +1,13 @@
 /* The sink of one mount. Any thread may call. */
 #pragma once
 
-#include "sink/output/store.h"
+#include "delivery/delivery.h"
+#include "os/files.h"
+#include "os/log.h"
+#include "sink/layout.h"
 #include "sink/route/profile.h"
 #include "state/state.h"
+#include "time/clock.h"
 #include "util/waiter.h"
 
 struct sink;
@@ -21,8 +25,8 @@ struct sink_options {
 void sink_prepare_profiles(struct profiles *profiles, const struct layout_paths *paths,
                            struct report *report);
 
-/* Takes over the reference to `profiles`, and finishes what the last mount left. On failure too,
- * *sink is for sink_free. */
+/* Takes over the reference to `profiles`, also on failure, and finishes what the last mount left.
+ */
 int sink_new(const struct sink_options *options, struct profiles *profiles, struct sink **sink,
              struct error *error);
 /* Closes every writer and output. `writers_gone` says that no program can have a file open. False

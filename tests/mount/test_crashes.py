@@ -187,7 +187,7 @@ def test_a_fault_at_each_call_of_appending_and_rolling_back(new_fs, faults, faul
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_at_each_call_of_routing_a_staged_file(new_fs, faults, fault):
     data = b"a1\n more\nb2\n"
-    for fs, env in each_fault(new_fs, faults, "fuse", fault):
+    for fs, env in each_fault(new_fs, faults, "fuse,backlog", fault):
         fs.mount(BY_LETTER, NOON, env=env)
         opened = []
         if until_accepted(lambda: opened.append(fs.open(fs.sink / "f.part", "wb"))):

@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from harness import FLAT, NOON, append, fails_with, need_root, run
+from harness import FLAT, NOON, TEMPLATE, append, fails_with, need_root, run
 
 
 def fill(directory):
@@ -116,3 +116,17 @@ def test_a_lazy_unmount_serves_its_open_writers_to_the_end(fs):
     writer.close()
     assert fs.reap() == 0
     assert fs.output() == [("out/f_*", b"before\nafter")]
+
+
+def test_one_sinks_trouble_fails_only_its_own_fsync(fs):
+    need_root()
+    fs.mount({"sinks": {name: {TEMPLATE: f"{name}/"} for name in "ab"}})
+    append(fs.sink / "a/f", b"stuck\n")
+    append(fs.sink / "b/f", b"fine\n")
+    run("chattr", "+i", fs.source / "a")
+    try:
+        run("settlefs", "flush", fs.path, status=1)
+        run("sync", fs.sink / "b/f", fs.sink / "b")
+        run("sync", fs.sink / "a/f", status=1)
+    finally:
+        run("chattr", "-i", fs.source / "a")

@@ -18,8 +18,8 @@ TEST(every_form_gives_the_same_settings)
     };
     EACH (row, rows) {
         AUTO_SETUP struct setup setup = setup_from((*row)[0], (*row)[1], NULL);
-        assert_int_equal(setup.profiles->list.items[0]->max_records, 5);
-        assert_int_equal(setup.profiles->list.items[0]->compression, COMPRESSION_GZIP);
+        assert_int_equal(setup.profiles->list.items[0]->output.max_records, 5);
+        assert_int_equal(setup.profiles->list.items[0]->output.compression, COMPRESSION_GZIP);
     }
 }
 

@@ -3,6 +3,7 @@
 
 #include "../tools/properties.h"
 #include "sink/route/router.h"
+#include "sink/stream/splitter.h"
 #include "util/text.h"
 
 #define BY_K "sink.directory.template=${record:value('/k')}\nsink.error.directory.template=E\n"

@@ -1,5 +1,5 @@
 /* The sink's directories across remounts. */
-#include "sink/namespace/internal.h"
+#include "sink/namespace/private.h"
 
 #include "os/thread.h"
 
@@ -8,20 +8,20 @@ static int save_row(struct entry *directory)
     AUTO_FREE char *path = entry_path(directory);
     const struct directory_row row = {path, entry_owner(directory),
                                       buffer_slice(&directory->attributes)};
-    return directory_row_save(directory->entries->sink->store.database, &row);
+    return directory_row_save(directory->entries->options.database, &row);
 }
 
 int directory_save(struct entry *directory)
 {
     if (directory->removed)
         return 0;
-    outputs_sync_state_soon(directory->entries->sink->outputs);
+    streams_sync_state_soon(directory->entries->options.streams);
     return save_row(directory);
 }
 
 int directory_save_moved(struct entry *directory, const char *old_path)
 {
-    struct database *database = directory->entries->sink->store.database;
+    struct database *database = directory->entries->options.database;
     AUTO_FREE char *new_path = entry_path(directory);
     ARRAY(struct entry *) waiting = {0};
     ARRAY_PUSH(&waiting, directory);
@@ -65,16 +65,16 @@ static void take_row(const struct directory_row *row, void *context)
 
 int directories_load(struct entries *entries)
 {
-    return directory_rows_load(entries->sink->store.database, take_row, entries);
+    return directory_rows_load(entries->options.database, take_row, entries);
 }
 
-void entries_name_sinks(struct entries *entries, const struct profiles *profiles)
+void entries_name_sinks(struct entries *entries, const struct strings *names)
 {
     GUARD(&entries->lock);
     HASH_EACH (struct entry, child, &entries->root->children)
         child->named_sink = false;
-    for (size_t i = 1; i < profiles->list.count; i++) {
-        struct entry *child = child_directory(entries->root, profiles->list.items[i]->name);
+    for (size_t i = 0; i < names->count; i++) {
+        struct entry *child = child_directory(entries->root, names->items[i]);
         child->named_sink = S_ISDIR(child->status.st_mode);
     }
 }

@@ -4,19 +4,27 @@
 
 #include <sys/stat.h>
 
-#include "sink/route/profile.h"
 #include "state/sink_rows.h"
 
-struct sink;
+struct clock;
+struct streams;
 struct entries;
 struct entry;
 struct entry_handle;
 
-/* On failure too, *entries is for entries_free. */
-int entries_new(struct sink *sink, struct entries **entries);
+/* Borrowed. */
+struct entries_options {
+    const struct streams *streams;
+    struct database *database;
+    struct clock *clock;
+    struct owner source; /* of the source's root */
+};
+
+int entries_new(const struct entries_options *options, struct entries **entries);
+/* Stop the clock first. */
 void entries_free(struct entries *entries);
 /* Gives each named sink its directory. */
-void entries_name_sinks(struct entries *entries, const struct profiles *profiles);
+void entries_name_sinks(struct entries *entries, const struct strings *names);
 /* At unmount: closes every handle, and sets aside what is unfinished. */
 void entries_close_all(struct entries *entries, bool writers_gone);
 struct entry *entries_root(struct entries *entries);
@@ -59,11 +67,11 @@ int entry_sync(struct entry_handle *handle);
 /* Whether it matters if its writer has been killed. */
 bool entry_is_whole(struct entry_handle *handle);
 /* A process that has closed one of a handle's descriptors, or has died with it open. */
-struct closer {
+struct closing_process {
     uint64_t process; /* as for entry_write */
     pid_t pid;        /* 0 if it is not known */
     bool killed;
 };
 
-void entry_note_close(struct entry_handle *handle, struct closer closer);
+void entry_note_close(struct entry_handle *handle, struct closing_process closer);
 void entry_close(struct entry_handle *handle);

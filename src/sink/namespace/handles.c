@@ -1,8 +1,8 @@
 /* Open sink files: each write goes on to a stream of records or to a whole file. */
-#include "sink/namespace/internal.h"
+#include "sink/namespace/private.h"
 
+#include "os/log.h"
 #include "os/thread.h"
-#include "sink/writer.h"
 
 #define KILLED "its writer was killed"
 
@@ -26,8 +26,13 @@ struct entry_handle {
     int64_t position;
     uint64_t attributes_version;
     struct writer *writer;
-    struct upload_in_progress *upload;
+    struct draft *draft;
 };
+
+static bool keeps_whole(const struct entry_handle *handle)
+{
+    return streams_keep_whole(handle->entry->entries->options.streams, handle->path);
+}
 
 static void set_size(struct entry *entry, int64_t size)
 {
@@ -36,64 +41,64 @@ static void set_size(struct entry *entry, int64_t size)
     entry_touch(entry, true);
 }
 
-static void join_upload(struct entry_handle *handle)
+static void join_draft(struct entry_handle *handle)
 {
-    if (!handle->writes || handle->upload || !handle->entry->upload)
+    if (!handle->writes || handle->draft || !handle->entry->draft)
         return;
-    handle->upload = handle->entry->upload;
-    handle->upload->writers++;
+    handle->draft = handle->entry->draft;
+    handle->draft->writers++;
 }
 
-static int start_upload(struct entry *entry, bool as_records)
+static int start_draft(struct entry *entry, bool as_records)
 {
     AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
     struct whole *whole = NULL;
-    int result = whole_new(entry->entries->sink, &owned.origin, as_records, &whole);
+    int result = whole_new(entry->entries->options.streams, &owned.origin, as_records, &whole);
     if (result < 0)
         return result;
-    entry->upload = NEW(struct upload_in_progress);
-    entry->upload->whole = whole;
+    entry->draft = NEW(struct draft);
+    entry->draft->whole = whole;
     set_size(entry, 0);
     LIST_EACH (struct entry_handle, handle, &entry->handles, link)
-        join_upload(handle);
+        join_draft(handle);
     return 0;
 }
 
-static int finish(struct upload_in_progress *upload, const struct origin *origin)
+static void finish(struct draft *draft, const struct origin *origin)
 {
-    int result = whole_finish(upload->whole, origin);
-    free(upload);
-    return result;
+    whole_finish(draft->whole, origin);
+    free(draft);
 }
 
 static void linger(struct entry *entry)
 {
     GUARD(&entry->entries->lock);
     if (S_ISREG(entry->status.st_mode))
-        entry_expire_in(entry, entry->handles.count > 0 ? NEVER : entry->upload ? HOUR : MINUTE);
+        entry_expire_in(entry, entry->handles.count > 0 ? NEVER : entry->draft ? HOUR : MINUTE);
 }
 
-int entry_finish_upload(struct entry *entry, const struct origin *origin, const char *cause)
+void entry_finish_draft(struct entry *entry, const struct origin *origin, const char *cause)
 {
-    struct upload_in_progress *upload = entry->upload;
-    if (upload && cause)
-        whole_condemn(upload->whole, cause);
-    if (!upload || upload->writers > 0 ||
-        (is_staging_name(path_name(origin->path)) && !whole_is_condemned(upload->whole)))
-        return 0;
-    entry->upload = NULL;
+    ASSERT_HELD(&entry->io);
+    struct draft *draft = entry->draft;
+    if (draft && cause)
+        whole_condemn(draft->whole, cause);
+    if (!draft || draft->writers > 0 ||
+        (is_staging_name(path_name(origin->path)) && !whole_is_condemned(draft->whole)))
+        return;
+    entry->draft = NULL;
     linger(entry);
-    return finish(upload, origin);
+    finish(draft, origin);
 }
 
 /* What was there stays with those who have it open, and is never overwritten. */
 static void start_afresh(struct entry *entry)
 {
-    if (entry->upload && whole_size(entry->upload->whole) > 0) {
+    if (entry->draft && whole_size(entry->draft->whole) > 0) {
         AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
-        if (entry->upload->writers == 0)
-            (void)entry_finish_upload(entry, &owned.origin, "it was overwritten before its rename");
-        entry->upload = NULL;
+        if (entry->draft->writers == 0)
+            entry_finish_draft(entry, &owned.origin, "it was overwritten before its rename");
+        entry->draft = NULL;
     }
     set_size(entry, 0);
 }
@@ -126,7 +131,7 @@ int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
     *handle = NEW(struct entry_handle);
     **handle = opened;
     list_append(&entry->handles, &(*handle)->link);
-    join_upload(*handle);
+    join_draft(*handle);
     linger(entry);
     entries->handles++;
     return 0;
@@ -139,23 +144,22 @@ static int choose_kind(struct entry_handle *handle, struct slice bytes, int64_t 
     struct entry *entry = handle->entry;
     int64_t size = entry_stat(entry).st_size;
     bool gap = !appends && offset > 0 && size == 0;
-    bool whole = gap || sink_format_of(entry->entries->sink, handle->path) == FORMAT_WHOLE_FILE ||
-                 memchr(bytes.data, '\0', bytes.size);
+    bool whole = gap || keeps_whole(handle) || memchr(bytes.data, '\0', bytes.size);
     /* A logger appends, and will never rename. */
     bool staged = !appends && is_staging_name(path_name(handle->path));
     entry->streaming = !whole && !staged;
     if (entry->streaming)
         return 0;
     /* What the file held before has been published, and cannot be added to. */
-    return !appends && offset > 0 && size > 0 ? -ESPIPE : start_upload(entry, !whole);
+    return !appends && offset > 0 && size > 0 ? -ESPIPE : start_draft(entry, !whole);
 }
 
 static int write_whole(struct entry_handle *handle, struct slice bytes, int64_t offset,
                        bool appends)
 {
-    struct whole *whole = handle->upload->whole;
+    struct whole *whole = handle->draft->whole;
     int result = whole_write(whole, handle->user, bytes, appends ? whole_size(whole) : offset);
-    if (result == 0 && handle->upload == handle->entry->upload)
+    if (result == 0 && handle->draft == handle->entry->draft)
         set_size(handle->entry, whole_size(whole));
     return result;
 }
@@ -167,10 +171,14 @@ static int prepare_writer(struct entry_handle *handle)
     if (handle->writer && version == handle->attributes_version)
         return 0;
     AUTO_ORIGIN struct owned_origin owned = entry_origin(handle->entry);
-    struct origin origin = {handle->path, handle->user, owned.origin.owner, handle->appends,
-                            owned.origin.attributes};
+    struct origin origin = {handle->path,
+                            handle->user,
+                            owned.origin.owner,
+                            handle->appends,
+                            owned.origin.attributes,
+                            owned.origin.file};
     if (!handle->writer)
-        handle->writer = writer_new(entries->sink, &origin);
+        handle->writer = writer_new(entries->options.streams->writers, &origin);
     else if (entry_stat(handle->entry).st_nlink > 0) /* a removed one has lost its directories */
         writer_set_attributes(handle->writer, origin.attributes);
     handle->attributes_version = version;
@@ -184,7 +192,7 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
     int64_t size = entry_stat(entry).st_size;
     if (!appends && offset != handle->position && offset != size) {
         log_limited(
-            &entry->entries->sink->refusals,
+            &entry->entries->refusals,
             "%s is a stream of records, and cannot be written out of order; see sink.data.format",
             handle->path);
         return -ESPIPE;
@@ -217,39 +225,45 @@ int entry_write(struct entry_handle *handle, uint64_t process, struct slice byte
     if (!has_written(handle, process))
         handle->processes[handle->next_process++ % MOST_PROCESSES_NOTED] = process;
     int result =
-        handle->upload || entry->streaming ? 0 : choose_kind(handle, bytes, offset, appends);
+        handle->draft || entry->streaming ? 0 : choose_kind(handle, bytes, offset, appends);
     if (result < 0)
         return result;
-    return handle->upload ? write_whole(handle, bytes, offset, appends)
-                          : write_records(handle, bytes, offset, appends);
+    return handle->draft ? write_whole(handle, bytes, offset, appends)
+                         : write_records(handle, bytes, offset, appends);
 }
 
-static struct upload_in_progress *upload_of(const struct entry_handle *handle)
+static struct draft *draft_of(const struct entry_handle *handle)
 {
-    return handle->upload ? handle->upload : handle->entry->upload;
+    return handle->draft ? handle->draft : handle->entry->draft;
 }
 
 ssize_t entry_read(struct entry_handle *handle, char *bytes, size_t size, int64_t offset)
 {
     GUARD(&handle->entry->io);
-    return upload_of(handle) ? whole_read(upload_of(handle)->whole, bytes, size, offset) : 0;
+    return draft_of(handle) ? whole_read(draft_of(handle)->whole, bytes, size, offset) : 0;
+}
+
+/* fsync is for the file, whoever wrote it: `sync FILE` opens it anew. */
+static int store_writers(struct entry_handle *handle)
+{
+    GUARD(&handle->entry->io);
+    if (draft_of(handle))
+        return whole_sync(draft_of(handle)->whole);
+    LIST_EACH (struct entry_handle, other, &handle->entry->handles, link) {
+        int result = other->writer ? writer_store(other->writer) : 0;
+        if (result < 0)
+            return result;
+    }
+    return 0;
 }
 
 int entry_sync(struct entry_handle *handle)
 {
     struct entry *entry = handle->entry;
-    GUARD(&entry->io);
-    if (upload_of(handle))
-        return whole_sync(upload_of(handle)->whole);
-    /* fsync is for the file, whoever wrote it: `sync FILE` opens it anew. */
-    int result = 0;
-    LIST_EACH (struct entry_handle, other, &entry->handles, link)
-        if (other->writer && result == 0)
-            result = writer_sync(other->writer);
-    if (result == 0 && entry->unsynced)
-        result = outputs_sync_writer(entry->entries->sink->outputs, NULL);
-    entry->unsynced &= result < 0;
-    return result;
+    int result = store_writers(handle);
+    return result < 0
+               ? result
+               : streams_sync_file(entry->entries->options.streams, entry_stat(entry).st_ino);
 }
 
 int entry_truncate(struct entry *entry, int64_t size)
@@ -257,10 +271,10 @@ int entry_truncate(struct entry *entry, int64_t size)
     GUARD(&entry->io);
     int64_t current = entry_stat(entry).st_size;
     bool reserves_room =
-        !entry->upload && !entry->streaming && current == 0 && size > 0 && entry->handles.count > 0;
-    int result = reserves_room ? start_upload(entry, false) : 0;
-    if (result == 0 && entry->upload)
-        result = whole_truncate(entry->upload->whole, size);
+        !entry->draft && !entry->streaming && current == 0 && size > 0 && entry->handles.count > 0;
+    int result = reserves_room ? start_draft(entry, false) : 0;
+    if (result == 0 && entry->draft)
+        result = whole_truncate(entry->draft->whole, size);
     else if (result == 0 && size != 0 && size != current)
         result = -EINVAL;
     if (result == 0)
@@ -281,42 +295,39 @@ int entry_pass_on_owner(struct entry *entry)
 bool entry_is_whole(struct entry_handle *handle)
 {
     GUARD(&handle->entry->io);
-    return handle->upload ||
-           (handle->writes && handle->fresh &&
-            sink_format_of(handle->entry->entries->sink, handle->path) == FORMAT_WHOLE_FILE);
+    return handle->draft || (handle->writes && handle->fresh && keeps_whole(handle));
 }
 
-void entry_note_close(struct entry_handle *handle, struct closer closer)
+void entry_note_close(struct entry_handle *handle, struct closing_process closer)
 {
     GUARD(&handle->entry->io);
     handle->closed = true;
     handle->fresh &= !closer.killed;
     bool wrote = has_written(handle, closer.process);
     /* A child that only inherited the descriptor says nothing about the file. */
-    if (closer.killed && handle->upload && (wrote || handle->unknown_writer))
-        whole_condemn(handle->upload->whole, KILLED);
+    if (closer.killed && handle->draft && (wrote || handle->unknown_writer))
+        whole_condemn(handle->draft->whole, KILLED);
     handle->opener_killed |= closer.killed && closer.pid != 0 && closer.pid == handle->opener;
 }
 
-static void leave_upload(struct entry_handle *handle)
+static void leave_draft(struct entry_handle *handle)
 {
     struct entry *entry = handle->entry;
-    struct upload_in_progress *upload = handle->upload;
+    struct draft *draft = handle->draft;
     if (handle->opener_killed)
-        whole_condemn(upload->whole, KILLED);
-    if (--upload->writers > 0)
+        whole_condemn(draft->whole, KILLED);
+    if (--draft->writers > 0)
         return;
     AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
     if (entry_stat(entry).st_nlink == 0)
         owned.origin.path = handle->path;
-    /* No one is left to hear of a failure, which is logged and sets the file aside. */
-    if (upload == entry->upload) {
-        (void)entry_finish_upload(entry, &owned.origin, NULL);
+    if (draft == entry->draft) {
+        entry_finish_draft(entry, &owned.origin, NULL);
         return;
     }
     if (is_staging_name(path_name(handle->path)))
-        whole_condemn(upload->whole, "it was overwritten before its rename");
-    (void)finish(upload, &owned.origin);
+        whole_condemn(draft->whole, "it was overwritten before its rename");
+    finish(draft, &owned.origin);
 }
 
 static bool has_writers(const struct entry *entry)
@@ -330,20 +341,17 @@ static bool has_writers(const struct entry *entry)
 void entry_close(struct entry_handle *handle)
 {
     struct entry *entry = handle->entry;
-    struct sink *sink = entry->entries->sink;
     mutex_lock(&entry->io);
     list_remove(&entry->handles, &handle->link);
     bool last_writer = !has_writers(entry);
-    bool empty_file = last_writer && handle->fresh && !entry->upload && !entry->streaming &&
+    bool empty_file = last_writer && handle->fresh && !entry->draft && !entry->streaming &&
                       entry_stat(entry).st_size == 0;
-    if (empty_file && handle->writes && sink_format_of(sink, handle->path) == FORMAT_WHOLE_FILE &&
-        start_upload(entry, false) == 0)
-        join_upload(handle);
-    if (handle->upload)
-        leave_upload(handle);
+    if (empty_file && handle->writes && keeps_whole(handle) && start_draft(entry, false) == 0)
+        join_draft(handle);
+    if (handle->draft)
+        leave_draft(handle);
     if (handle->writer)
-        (void)writer_close(handle->writer); /* it keeps what it could not write, and retries */
-    entry->unsynced |= handle->writer || handle->upload;
+        writer_close(handle->writer); /* it keeps what it could not write, and retries */
     entry->streaming &= !last_writer;
     linger(entry);
     if (entry->handles.count == 0) {
@@ -364,8 +372,8 @@ void entry_close_handles(struct entry *entry, bool writers_gone)
     LIST_EACH (struct entry_handle, handle, &entry->handles, link) {
         bool finished = writers_gone && handle->closed;
         handle->fresh &= finished;
-        if (handle->upload && !finished)
-            whole_condemn(handle->upload->whole, "it was still being written at unmount");
+        if (handle->draft && !finished)
+            whole_condemn(handle->draft->whole, "it was still being written at unmount");
         if (handle->writer && !finished)
             writer_cut_short(handle->writer);
         entry_close(handle);

@@ -1,40 +1,11 @@
 /* The entries' owners, times and attributes. */
-#include "sink/namespace/internal.h"
+#include "sink/namespace/private.h"
 
 #include <sys/mman.h>
 #include <sys/xattr.h>
 
 #include "os/thread.h"
 #include "util/attributes.h"
-
-struct stat entry_stat(struct entry *entry)
-{
-    GUARD(&entry->entries->lock);
-    struct stat status = entry->status;
-    status.st_blocks = status.st_size / 512 + (status.st_size % 512 != 0);
-    status.st_nlink = entry->removed ? 0 : status.st_nlink;
-    return status;
-}
-
-struct owned_origin entry_origin(struct entry *entry)
-{
-    GUARD(&entry->entries->lock);
-    struct owned_origin owned = {.path = entry_path(entry)};
-    for (const struct entry *next = entry; next; next = next->parent)
-        buffer_add(&owned.attributes, next->attributes.data, next->attributes.size);
-    owned.origin = (struct origin){.path = owned.path,
-                                   .user = entry->last_writer,
-                                   .owner = entry_owner(entry),
-                                   .attributes = buffer_slice(&owned.attributes)};
-    owned.origin.owner.mode &= ~entry_concealed(entry);
-    return owned;
-}
-
-void owned_origin_free(struct owned_origin *owned)
-{
-    free(owned->path);
-    buffer_free(&owned->attributes);
-}
 
 static int change_owner(struct entry *entry, struct owner owner)
 {
@@ -63,7 +34,9 @@ int entry_set_owner(struct entry *entry, struct owner owner)
 int entry_set_times(struct entry *entry, struct timespec accessed, struct timespec modified)
 {
     GUARD(&entry->io);
-    int result = entry->upload ? whole_set_times(entry->upload->whole, accessed, modified) : 0;
+    int result = entry->draft
+                     ? whole_set_times(entry->draft->whole, (struct timespec[]){accessed, modified})
+                     : 0;
     GUARD(&entry->entries->lock);
     entry_touch(entry, false);
     if (accessed.tv_nsec != UTIME_OMIT)

@@ -2,28 +2,45 @@
 #pragma once
 
 #include "sink/output/batch.h"
-#include "sink/output/outputs.h"
+#include "sink/output/partitions.h"
+#include "sink/output/policy.h"
 
-/* One writer's side. The first part is the caller's to set; the rest starts zeroed. */
-struct appender {
-    const struct profile *profile;
-    uid_t user;
-    struct owner owner;
-    int64_t now;
-    const char *error_directory;
-    /* Optional: more changes for the database, to be committed together with the records. */
-    int (*confirm)(void *context);
+/* More changes for the database, to be committed together with the records. */
+struct rider {
+    int (*commit)(void *context); /* or NULL */
     void *context;
     bool durable; /* that commit lets go of a durable copy of the records */
-
-    size_t attached; /* at least as many as the outputs that know it as a writer */
-    /* After a failure, the group whose directory cannot be used; NULL for other causes. */
-    const struct group *refused;
-    ARRAY(struct addition) additions;
-    struct buffer key, gathered;
 };
 
-int append_batch(struct outputs *outputs, struct appender *appender, struct batch *batch);
-/* The memory that it keeps between batches, and freeing that. It stays usable. */
-size_t appender_footprint(const struct appender *appender);
+struct append {
+    const struct batch *batch;
+    const struct output_policy *policy;
+    uid_t user;
+    struct owner owner;
+    uint64_t writer, file; /* their trails; 0 for none */
+    int64_t now;
+    const char *error_directory;
+    struct rider rider;
+};
+
+/* What appending needs. Borrowed. */
+struct append_parts {
+    const struct store *store;
+    struct markers *markers;
+    struct trails *trails;
+    struct closer *closer;
+    struct partitions *partitions;
+};
+
+/* The room in which one writer's batches are appended. */
+struct appender;
+
+NEVER_NULL struct appender *appender_new(struct append_parts parts);
 void appender_free(struct appender *appender);
+/* The memory that it keeps between batches, and freeing that. */
+size_t appender_footprint(const struct appender *appender);
+void appender_trim(struct appender *appender);
+
+int append_batch(struct appender *appender, const struct append *append);
+/* After a failure: the group whose directory cannot be used; NULL for other causes. */
+const struct group *appender_refused(const struct appender *appender);

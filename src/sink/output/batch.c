@@ -24,52 +24,57 @@ size_t batch_footprint(const struct batch *batch)
            batch->groups.capacity * sizeof(struct group) + batch->text.capacity;
 }
 
+const char *place_prefix(const char *place)
+{
+    return place + strlen(place) + 1;
+}
+
+const char *place_suffix(const char *place)
+{
+    return place_prefix(place_prefix(place));
+}
+
 const char *group_place(const struct batch *batch, const struct group *group)
 {
-    return batch->text.data + group->place_at;
+    return batch->text.data + group->text_at;
 }
 
 struct slice group_header(const struct batch *batch, const struct group *group)
 {
-    return (struct slice){group_place(batch, group) + group->place_size, group->header_size};
+    return (struct slice){group_place(batch, group) + group->placement.place.size,
+                          group->placement.header.size};
 }
 
-/* What goes to the error directory goes unchanged, under no header. */
-static size_t find_group(struct batch *batch, const struct router *router, uint64_t oversized)
+static bool goes_there(const struct batch *batch, const struct group *group,
+                       const struct placement *there)
 {
-    const struct route *route = &router->route;
-    bool headed = route->outcome != OUTCOME_ERROR && router->fields.header.size > 0;
-    uint64_t header_hash = headed ? router->fields.header_hash : 0;
-    uint64_t hash = hash_bytes(route->place.data, route->place.size);
+    const struct placement *own = &group->placement;
+    return own->set_aside == there->set_aside && own->header_hash == there->header_hash &&
+           own->oversized == there->oversized &&
+           slice_equals((struct slice){group_place(batch, group), own->place.size}, there->place);
+}
+
+void batch_place(struct batch *batch, const struct placement *placement)
+{
+    uint64_t hash = hash_bytes(placement->place.data, placement->place.size);
     int32_t *bucket = &batch->buckets[hash % BATCH_BUCKETS];
     for (int32_t next = *bucket; next != 0; next = batch->groups.items[next - 1].next_in_bucket) {
+        batch->last_group = (size_t)next - 1;
         const struct group *group = &batch->groups.items[next - 1];
-        if (group->hash == hash &&
-            (group->outcome == OUTCOME_ERROR) == (route->outcome == OUTCOME_ERROR) &&
-            group->header_hash == header_hash && group->oversized == oversized &&
-            slice_equals((struct slice){group_place(batch, group), group->place_size},
-                         buffer_slice(&route->place)))
-            return (size_t)next - 1;
+        if (group->hash == hash && goes_there(batch, group, placement))
+            return;
     }
-    ARRAY_PUSH(&batch->groups, (struct group){
-                                   .hash = hash,
-                                   .next_in_bucket = *bucket,
-                                   .first = NO_INDEX,
-                                   .place_at = batch->text.size,
-                                   .place_size = route->place.size,
-                                   .header_size = headed ? router->fields.header.size : 0,
-                                   .header_hash = header_hash,
-                                   .outcome = route->outcome,
-                                   .diverted = route->diverted,
-                                   .windowed = route->windowed,
-                                   .deadline = route->deadline,
-                                   .closes = route->closes,
-                                   .oversized = oversized,
-                               });
+    struct group group = {.placement = *placement,
+                          .text_at = batch->text.size,
+                          .hash = hash,
+                          .next_in_bucket = *bucket,
+                          .first = NO_INDEX};
+    group.placement.place.data = group.placement.header.data = NULL;
+    batch->last_group = batch->groups.count;
+    ARRAY_PUSH(&batch->groups, group);
     *bucket = (int32_t)batch->groups.count;
-    buffer_add(&batch->text, route->place.data, route->place.size);
-    buffer_add(&batch->text, router->fields.header.data, headed ? router->fields.header.size : 0);
-    return batch->groups.count - 1;
+    buffer_add(&batch->text, placement->place.data, placement->place.size);
+    buffer_add(&batch->text, placement->header.data, placement->header.size);
 }
 
 static inline void add_record(struct batch *batch, struct group *group, struct slice record)
@@ -81,18 +86,11 @@ static inline void add_record(struct batch *batch, struct group *group, struct s
     group->last = index;
 }
 
-void batch_add(struct batch *batch, struct router *router, const struct cut *cut,
-               uint64_t oversized)
+void batch_add(struct batch *batch, struct slice record, bool ends)
 {
-    struct route *route = &router->route;
-    bool fragment = cut->kind == CUT_FRAGMENT || cut->kind == CUT_LAST_FRAGMENT;
-    if (route->moved || fragment || batch->groups.count == 0)
-        batch->last_group = find_group(batch, router, fragment ? oversized : 0);
-    route->moved = fragment;
     struct group *group = &batch->groups.items[batch->last_group];
-    add_record(batch, group, route->record);
-    group->ends = cut->kind == CUT_LAST_FRAGMENT;
-    batch->irregular |= !cut->one_line && !fragment;
+    add_record(batch, group, record);
+    group->ends = ends;
 }
 
 int64_t batch_add_lines(struct batch *batch, struct slice *text)
@@ -109,10 +107,9 @@ int64_t batch_add_lines(struct batch *batch, struct slice *text)
     return count;
 }
 
-int64_t batch_set_aside(struct batch *batch, size_t group, struct router *router)
+int64_t batch_move(struct batch *batch, size_t group)
 {
-    size_t index = find_group(batch, router, 0);
-    struct group *to = &batch->groups.items[index];
+    struct group *to = &batch->groups.items[batch->last_group];
     struct group *from = &batch->groups.items[group];
     int64_t count = 0;
     for (int32_t next = from->first; next != NO_INDEX; next = batch->records.items[next].next)

@@ -1,7 +1,9 @@
 /* The records of one write, grouped by where they go. Starts zeroed, and is used again. */
 #pragma once
 
-#include "sink/route/router.h"
+#include <stdint.h>
+
+#include "util/buffer.h"
 
 enum { BATCH_BUCKETS = 256, NO_INDEX = -1 };
 
@@ -11,18 +13,26 @@ struct batch_record {
     int32_t next; /* in its group */
 };
 
+/* Where a record goes. */
+struct placement {
+    struct slice place;  /* directory, prefix and suffix, each ending in a NUL */
+    struct slice header; /* that heads the file; or empty */
+    uint64_t header_hash;
+    bool set_aside;     /* to the error directory */
+    bool diverted;      /* there, or to the late directory */
+    bool extends;       /* its window can put off the deadline of a file that is open */
+    int64_t deadline;   /* of its window */
+    int64_t closes;     /* the same, or later for a late record that is accepted */
+    uint64_t oversized; /* which record too large to hold it is a fragment of; or 0 */
+};
+
 struct group {
+    struct placement placement; /* its two slices are in `text`, and have no data here */
+    size_t text_at;
     uint64_t hash;
     int32_t next_in_bucket;
     int32_t first, last;
-    size_t place_at, place_size, header_size; /* in `text`; the header follows the place */
-    uint64_t header_hash;
-    enum outcome outcome;
-    bool diverted, windowed;
-    int64_t deadline, closes;
-    uint64_t oversized;          /* which record too large to hold its fragments are of; or 0 */
-    bool ends;                   /* that record is now complete */
-    struct partition *partition; /* while it is being appended */
+    bool ends; /* its oversized record is now complete */
 };
 
 struct batch {
@@ -37,14 +47,16 @@ struct batch {
 void batch_clear(struct batch *batch);
 void batch_free(struct batch *batch);
 size_t batch_footprint(const struct batch *batch);
-/* Adds the record that `router` has just routed. `oversized` tells the fragments of one record
- * from those of any other. */
-void batch_add(struct batch *batch, struct router *router, const struct cut *cut,
-               uint64_t oversized);
+/* Makes the records that follow go there. */
+void batch_place(struct batch *batch, const struct placement *placement);
+/* `ends` an oversized record. */
+void batch_add(struct batch *batch, struct slice record, bool ends);
 /* Adds the whole lines of `text` to the group of the last record, and takes them off it. Returns
  * how many. */
 int64_t batch_add_lines(struct batch *batch, struct slice *text);
-/* Moves a group's records to where `router` has just set a record aside. Returns how many. */
-int64_t batch_set_aside(struct batch *batch, size_t group, struct router *router);
+/* Moves a group's records to the last placement. Returns how many. */
+int64_t batch_move(struct batch *batch, size_t group);
 const char *group_place(const struct batch *batch, const struct group *group);
 struct slice group_header(const struct batch *batch, const struct group *group);
+const char *place_prefix(const char *place);
+const char *place_suffix(const char *place);

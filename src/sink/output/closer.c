@@ -1,137 +1,364 @@
-/* Takes outputs from open to final, on threads of its own. */
-#include "sink/output/output.h"
+#include "sink/output/closer.h"
 
-#include "os/thread.h"
+#include "os/latch.h"
+#include "os/log.h"
+#include "os/work_queue.h"
 #include "sink/output/publish.h"
+#include "time/timestamp.h"
+#include "util/hash.h"
 
-struct output *output_new(struct outputs *outputs)
+enum {
+    MOST_CLOSING = 1024,
+    STATE_SYNC_DELAY_MS = 100,
+    LARGE_FILE = 1024 * 1024,
+};
+
+/* Apart, so that no file waits behind a slower kind of work. */
+enum queue { SYNCS, SMALL_COPIES, LARGE_COPIES, QUEUE_COUNT };
+
+struct closing {
+    struct hash_link link; /* by its output's key */
+    struct closer *closer;
+    struct output *output;
+    struct work work;
+    struct publication publication;
+    char *path;
+    struct extent extent;
+    bool whole;
+    /* Under the closer's lock. */
+    struct list_link in_all;       /* or in `failed` */
+    struct list_link in_directory; /* likewise only until it fails */
+    uint64_t turn;
+    unsigned failures;
+    int failure; /* of the last try */
+};
+
+struct ticket {
+    struct list_link link;
+    uint64_t turn; /* it waits for those up to this one */
+    struct waiter *waiter;
+};
+
+/* Closing outputs, and those who wait for them, both by turn. */
+struct line {
+    struct hash_link link; /* by the hash of a directory */
+    struct list closings, tickets;
+};
+
+struct closer {
+    struct database *database;
+    struct trails *trails;
+    struct work_queue *queues[QUEUE_COUNT];
+    struct work state_sync;
+    atomic_bool state_sync_due;
+    atomic_size_t busy;
+    _Atomic int64_t published, lost;
+    struct log_limit failures;
+    pthread_mutex_t lock;
+    pthread_cond_t progressed;
+    struct hash closings, directories;
+    struct line all;
+    struct list failed, room_tickets;
+    uint64_t turns;
+};
+
+static uint64_t directory_hash(const char *directory)
 {
-    struct output *output = NEW(struct output);
-    output->outputs = outputs;
-    output->file.fd = -1;
-    return output;
+    return hash_bytes(directory, strlen(directory));
 }
 
-void output_free(struct output *output)
+static void join_lines(struct closer *closer, struct closing *closing)
 {
-    output_file_destroy(output->outputs->store, &output->file);
-    free(output->writers.items);
-    free(output->shown_path);
-    free(output);
+    ASSERT_HELD(&closer->lock);
+    struct line *line = hash_first(&closer->directories, closing->work.key);
+    if (!line) {
+        line = NEW(struct line);
+        hash_insert(&closer->directories, &line->link, closing->work.key);
+    }
+    closing->turn = ++closer->turns;
+    list_append(&line->closings, &closing->in_directory);
+    list_append(&closer->all.closings, &closing->in_all);
+    closer->busy++;
 }
 
-void partition_drop_if_unused(struct outputs *outputs, struct partition *partition)
+/* Wakes those whose wait ends before `next`. */
+static void wake(struct list *tickets, const struct closing *next)
 {
-    if (partition->current || partition->closing > 0 || partition->claimed)
+    LIST_EACH (struct ticket, ticket, tickets, link) {
+        if (next && ticket->turn >= next->turn)
+            return;
+        list_remove(tickets, &ticket->link);
+        ticket->waiter->wake(ticket->waiter);
+        free(ticket);
+    }
+}
+
+static void leave_lines(struct closer *closer, struct closing *closing)
+{
+    ASSERT_HELD(&closer->lock);
+    if (closing->turn == 0) {
+        list_remove(&closer->failed, &closing->in_all);
         return;
-    hash_remove(&outputs->partitions, &partition->link);
-    buffer_free(&partition->key);
-    free(partition);
+    }
+    struct line *line = hash_first(&closer->directories, closing->work.key);
+    closing->turn = 0;
+    list_remove(&line->closings, &closing->in_directory);
+    list_remove(&closer->all.closings, &closing->in_all);
+    if (--closer->busy <= MOST_CLOSING)
+        wake(&closer->room_tickets, NULL);
+    wake(&line->tickets, LIST_FIRST(&line->closings, struct closing, in_directory));
+    wake(&closer->all.tickets, LIST_FIRST(&closer->all.closings, struct closing, in_all));
+    if (line->closings.count == 0) {
+        hash_remove(&closer->directories, &line->link);
+        free(line);
+    }
 }
 
-static void run_publish(struct work *work);
-static void run_copy(struct work *work);
-
-/* One directory's files share a lane, so that they appear in the order written. */
-static void enqueue(struct output *output, bool copy, int64_t delay)
+static bool needs_copy(const struct output *output)
 {
-    struct outputs *outputs = output->outputs;
-    const char *directory = output->file.row.final_directory;
-    uint64_t lane = hash_bytes(directory, strlen(directory));
-    output->work.run = copy ? run_copy : run_publish;
-    work_queue_add(copy ? outputs->copiers[lane % COPYING_LANES]
-                        : outputs->closers[lane % CLOSING_LANES],
-                   &output->work, delay);
+    return output_state(output) == OUTPUT_COPYING || output_state(output) == OUTPUT_RESCUING;
 }
 
-/* With the lock held. */
-static void settle(struct output *output)
+static void enqueue(struct closing *closing, int64_t delay)
 {
-    struct outputs *outputs = output->outputs;
-    outputs->unsettled -= output->failure == 0;
-    outputs->awaited -= output->awaited;
-    output->awaited = false;
-    condition_broadcast(&outputs->progressed);
+    enum queue queue = !needs_copy(closing->output)        ? SYNCS
+                       : closing->extent.size < LARGE_FILE ? SMALL_COPIES
+                                                           : LARGE_COPIES;
+    work_queue_add(closing->closer->queues[queue], &closing->work, delay);
 }
 
-static void begin_try(struct output *output)
+static void free_closing(struct closing *closing)
 {
-    struct outputs *outputs = output->outputs;
-    GUARD(&outputs->lock);
-    while (output->syncers > 0)
-        condition_wait(&outputs->progressed, &outputs->lock);
+    output_release(closing->output);
+    free(closing->publication.path);
+    free(closing->path);
+    free(closing);
 }
 
-static void end_try(struct output *output, int result)
+static void note_failure(struct closing *closing, int failure)
 {
-    struct outputs *outputs = output->outputs;
-    struct store *store = outputs->store;
+    struct closer *closer = closing->closer;
+    log_limited(&closer->failures, "cannot finish %s, and will try again: %s", closing->path,
+                error_text(failure));
+    GUARD(&closer->lock);
+    closing->failure = failure;
+    leave_lines(closer, closing);
+    list_append(&closer->failed, &closing->in_all);
+    condition_broadcast(&closer->progressed);
+    enqueue(closing, backoff_ms(++closing->failures, SECOND / 4, MINUTE));
+}
+
+static void note_done(struct closing *closing)
+{
+    struct closer *closer = closing->closer;
+    closer->lost += closing->publication.lost;
+    closer->published += closing->publication.path != NULL;
+    trails_forget_output(closer->trails, closing->output);
+    output_leave_marker(closing->output, true);
+    mutex_lock(&closer->lock);
+    hash_remove(&closer->closings, &closing->link);
+    leave_lines(closer, closing);
+    condition_broadcast(&closer->progressed);
+    mutex_unlock(&closer->lock);
+    free_closing(closing);
+}
+
+static void run(struct work *work)
+{
+    struct closing *closing = CONTAINER_OF(work, struct closing, work);
+    struct output *output = closing->output;
+    do {
+        int result = publish_step(output, &closing->publication);
+        if (result < 0) {
+            note_failure(closing, result);
+            return;
+        }
+    } while (output_state(output) != OUTPUT_DONE && !needs_copy(output));
+    if (!needs_copy(output)) {
+        note_done(closing);
+        return;
+    }
+    GUARD(&closing->closer->lock);
+    condition_broadcast(&closing->closer->progressed);
+    enqueue(closing, 0);
+}
+
+char *shown_path(const struct output_row *row)
+{
+    if (!row->destination || !row->framed)
+        return path_join(row->directory, row->temporary);
+    AUTO_FREE char *directory = path_join(row->destination, row->final_directory);
+    return path_join(directory, row->name);
+}
+
+void closer_add(struct closer *closer, struct output *output, struct extent extent)
+{
+    const struct output_row *row = output_row(output);
+    struct closing *closing = NEW(struct closing);
+    /* One directory's files share a key, so that they appear in the order written. */
+    *closing = (struct closing){
+        .closer = closer,
+        .output = output,
+        .work = {.key = directory_hash(row->final_directory) + (row->destination != NULL),
+                 .run = run},
+        .path = shown_path(row),
+        .extent = extent,
+        .whole = !row->framed};
+    GUARD(&closer->lock);
+    if (output_state(output) == OUTPUT_OPEN)
+        output_enter(output, OUTPUT_SYNCING);
+    hash_insert(&closer->closings, &closing->link, output_key(output));
+    join_lines(closer, closing);
+    enqueue(closing, 0);
+}
+
+static void sync_state(struct work *work)
+{
+    struct closer *closer = CONTAINER_OF(work, struct closer, state_sync);
+    closer->state_sync_due = false;
+    int result = database_sync(closer->database);
     if (result < 0)
-        log_limited(&store->failures, "cannot finish %s, and will try again: %s",
-                    output->shown_path, error_text(result));
-    if (result == PUBLISH_DONE)
-        markers_release(store->markers, &output->file.marker);
-    GUARD(&outputs->lock);
-    if (result == PUBLISH_NEEDS_COPY) {
-        output->synced = output->file.name_synced && !output->file.suspect;
-        condition_broadcast(&outputs->progressed);
-        enqueue(output, true, 0);
-        return;
-    }
-    settle(output);
-    if (result < 0) {
-        output->failure = result;
-        enqueue(output, false, backoff_ms(++output->failures, SECOND / 4, MINUTE));
-        return;
-    }
-    list_remove(&outputs->closing, &output->link);
-    if (output->partition) {
-        output->partition->closing--;
-        partition_drop_if_unused(outputs, output->partition);
-    }
-    output_free(output);
+        log_limited(&closer->failures, "cannot sync the state database: %s", error_text(result));
 }
 
-static void run_publish(struct work *work)
+void closer_sync_state_soon(struct closer *closer)
 {
-    struct output *output = CONTAINER_OF(work, struct output, work);
-    begin_try(output);
-    end_try(output, publish(output->outputs->store, &output->file,
-                            output->overlong ? output->extent.size : -1));
+    if (!atomic_exchange(&closer->state_sync_due, true))
+        work_queue_add(closer->queues[SYNCS], &closer->state_sync, STATE_SYNC_DELAY_MS);
 }
 
-static void run_copy(struct work *work)
+struct closer *closer_new(struct database *database, struct trails *trails)
 {
-    struct output *output = CONTAINER_OF(work, struct output, work);
-    struct store *store = output->outputs->store;
-    int result = publish_copy(store, &output->file);
-    end_try(output, result < 0 ? result : publish(store, &output->file, -1));
+    struct closer *closer = NEW(struct closer);
+    closer->database = database;
+    closer->trails = trails;
+    closer->queues[SYNCS] = work_queue_new("close", 8);
+    closer->queues[SMALL_COPIES] = work_queue_new("compress", 2);
+    closer->queues[LARGE_COPIES] = work_queue_new("compress", 2);
+    closer->state_sync.run = sync_state;
+    mutex_init(&closer->lock);
+    condition_init(&closer->progressed);
+    return closer;
 }
 
-void output_close(struct output *output)
+void closer_free(struct closer *closer)
 {
-    struct outputs *outputs = output->outputs;
-    struct partition *partition = output->partition;
-    const struct output_row *row = &output->file.row;
-    if (partition && partition->current == output) {
-        partition->current = NULL;
-        list_remove(&outputs->open, &output->link);
-        heap_set(&outputs->timers, &output->timer, NEVER);
+    /* All stop before any is freed, since they hand work to each other. */
+    for (size_t i = 0; i < QUEUE_COUNT; i++)
+        work_queue_stop(closer->queues[i]);
+    for (size_t i = 0; i < QUEUE_COUNT; i++)
+        work_queue_free(closer->queues[i]);
+    mutex_lock(&closer->lock);
+    HASH_EACH (struct closing, closing, &closer->closings) {
+        leave_lines(closer, closing);
+        free_closing(closing);
     }
-    if (partition)
-        partition->closing++;
-    output->turn = ++outputs->turns;
-    output->directory =
-        row->destination ? 0 : hash_bytes(row->final_directory, strlen(row->final_directory));
-    list_append(&outputs->closing, &output->link);
-    outputs->unsettled++;
-    enqueue(output, false, 0);
+    mutex_unlock(&closer->lock);
+    hash_free(&closer->closings);
+    hash_free(&closer->directories);
+    free(closer);
 }
 
-void output_close_soon(struct output *output)
+bool closer_is_busy(const struct closer *closer)
 {
-    if (output->partition->claimed)
-        output->must_close = true;
-    else
-        output_close(output);
+    return closer->busy > 0;
+}
+
+static bool take_ticket(struct closer *closer, struct list *tickets, struct waiter *waiter)
+{
+    ASSERT_HELD(&closer->lock);
+    struct ticket *ticket = NEW(struct ticket);
+    *ticket = (struct ticket){.turn = closer->turns, .waiter = waiter};
+    list_append(tickets, &ticket->link);
+    return true;
+}
+
+bool closer_await(struct closer *closer, const char *directory, struct waiter *waiter)
+{
+    GUARD(&closer->lock);
+    struct line *line =
+        directory ? hash_first(&closer->directories, directory_hash(directory)) : &closer->all;
+    return line && line->closings.count > 0 && take_ticket(closer, &line->tickets, waiter);
+}
+
+bool closer_await_room(struct closer *closer, uint64_t trail, struct waiter *waiter)
+{
+    if (closer->busy <= MOST_CLOSING || !trails_has_closing(closer->trails, trail))
+        return false;
+    GUARD(&closer->lock);
+    return closer->busy > MOST_CLOSING && take_ticket(closer, &closer->room_tickets, waiter);
+}
+
+static bool is_durable(const struct output *output)
+{
+    enum output_state state = output_state(output);
+    return state == OUTPUT_COPYING || state == OUTPUT_COPIED || state == OUTPUT_DONE;
+}
+
+int closer_await_durable(struct closer *closer, struct output *output)
+{
+    GUARD(&closer->lock);
+    for (;; condition_wait(&closer->progressed, &closer->lock)) {
+        const struct closing *closing = hash_first(&closer->closings, output_key(output));
+        if (!closing || is_durable(output))
+            return 0;
+        if (closing->turn == 0)
+            return closing->failure;
+    }
+}
+
+void closer_await_whole_files(struct closer *closer)
+{
+    AUTO_OUTPUT_LIST struct output_list whole = {0};
+    mutex_lock(&closer->lock);
+    LIST_EACH (struct closing, closing, &closer->all.closings, in_all)
+        if (closing->whole)
+            ARRAY_PUSH(&whole, output_hold(closing->output));
+    mutex_unlock(&closer->lock);
+    for (size_t i = 0; i < whole.count; i++)
+        (void)closer_await_durable(closer, whole.items[i]); /* it may be another program's */
+}
+
+int closer_flush(struct closer *closer, struct error *error)
+{
+    struct latch latch;
+    mutex_lock(&closer->lock);
+    LIST_EACH (struct closing, closing, &closer->failed, in_all) {
+        leave_lines(closer, closing);
+        join_lines(closer, closing);
+    }
+    for (size_t i = 0; i < QUEUE_COUNT; i++)
+        work_queue_hurry(closer->queues[i]);
+    mutex_unlock(&closer->lock);
+    if (closer_await(closer, NULL, latch_arm(&latch)))
+        latch_wait(&latch);
+    GUARD(&closer->lock);
+    const struct closing *failed = LIST_FIRST(&closer->failed, struct closing, in_all);
+    return failed ? FAIL_CODE(error, failed->failure, "cannot finish %s", failed->path) : 0;
+}
+
+struct closer_counts closer_count(const struct closer *closer)
+{
+    return (struct closer_counts){closer->published, closer->lost};
+}
+
+json_t *describe_output(const char *path, struct extent extent, int64_t closes, int failure)
+{
+    json_t *object = json_object();
+    json_put(object, "path", json_text(path));
+    json_put(object, "state", json_text(failure ? "failing" : "closing"));
+    json_put(object, "records", json_integer(extent.records));
+    json_put(object, "size", json_integer(extent.size));
+    json_put(object, "closes", json_time(closes));
+    json_put(object, "error", json_text(failure ? error_text(failure) : NULL));
+    return object;
+}
+
+void closer_describe(struct closer *closer, json_t *array)
+{
+    GUARD(&closer->lock);
+    LIST_EACH (struct closing, closing, &closer->failed, in_all)
+        json_push(array, describe_output(closing->path, closing->extent, NEVER, closing->failure));
+    LIST_EACH (struct closing, closing, &closer->all.closings, in_all)
+        json_push(array, describe_output(closing->path, closing->extent, NEVER, 0));
 }

@@ -2,8 +2,10 @@
 
 #include <unistd.h>
 
+#include "os/log.h"
 #include "os/thread.h"
-#include "sink/output/file.h"
+#include "sink/output/temporary.h"
+#include "time/chore.h"
 #include "util/hash.h"
 
 struct marker {
@@ -13,12 +15,15 @@ struct marker {
     struct deadline timer; /* set while nothing holds it */
     unsigned holders;
     bool earned; /* a file has reached its directory */
+    bool making;
 };
 
 struct markers {
-    struct store *store;
-    struct alarm alarm;
+    const struct store *store;
+    struct chore *chore;
+    struct log_limit failures;
     pthread_mutex_t lock;
+    pthread_cond_t made;
     struct hash table;
     struct heap timers;
 };
@@ -56,70 +61,73 @@ static void drop(struct markers *markers, struct marker *marker)
     free(marker);
 }
 
-static int make_local(struct store *store, const struct marker *marker)
+static int make_local(const struct store *store, const struct marker *marker)
 {
     struct stat parent;
-    AUTO_CLOSE int directory = places_open(&store->places, marker->directory);
+    AUTO_CLOSE int directory = places_open(store->places, marker->directory);
     if (directory < 0 || fstat(directory, &parent) < 0)
         return directory == -ENOENT ? 0 : directory < 0 ? directory : last_error();
     AUTO_CLOSE int fd =
         checked_fd(openat(directory, marker->name, O_RDONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (fd < 0)
         return fd == -EEXIST ? 0 : fd;
-    int result = output_file_apply_owner(
-        fd, (struct owner){parent.st_uid, parent.st_gid, parent.st_mode & 0644}, false);
+    int result =
+        apply_owner(fd, (struct owner){parent.st_uid, parent.st_gid, parent.st_mode & 0644}, false);
     if (marker->directory[0] != '/')
         bus_publish(store->bus, &(struct event){.kind = EVENT_SEALED, .fd = fd});
     AUTO_FREE char *path = path_join(marker->directory, marker->name);
     bus_publish(store->bus, &(struct event){EVENT_PUBLISHED, path, 0, -1});
-    return result < 0 ? result : places_sync(&store->places, directory);
+    return result < 0 ? result : places_sync(store->places, marker->directory);
 }
 
-static int queue_remote(struct store *store, const struct marker *marker)
+static int queue_remote(const struct store *store, const struct marker *marker)
 {
-    struct output_file file;
-    output_file_init(store, &file, (struct owner){geteuid(), getegid(), 0600});
-    file.row.stage = STAGE_MARKER;
-    file.row.name = xstrdup(marker->name);
-    file.row.other_name = xstrdup(marker->name);
-    int result = output_file_aim(store, &file, marker->destination, marker->directory);
+    struct output_row row = temporary_new_row(store);
+    row.stage = STAGE_MARKER;
+    row.name = xstrdup(marker->name);
+    row.other_name = xstrdup(marker->name);
+    (void)temporary_aim(store, &row, marker->destination, marker->directory); /* never reserved */
+    AUTO_CLOSE int fd =
+        temporary_create(store, &row, 0, (struct owner){geteuid(), getegid(), 0600}, NULL, NULL);
+    int result = fd < 0 ? fd : places_sync(store->places, row.directory);
     if (result == 0)
-        result = output_file_create(store, &file, NULL, NULL, &(unsigned){0});
-    if (result == 0)
-        result = output_file_sync(store, &file);
-    if (result == 0)
-        delivery_add(store->delivery, &file.row, &(struct stat){0}, false);
-    output_file_destroy(store, &file);
+        delivery_add(store->delivery, &row, &(struct stat){0}, false);
+    output_row_free(&row);
     return result;
 }
 
-/* With the lock held throughout, so that no new file appears in the directory meanwhile. */
-static void make_due(struct markers *markers)
+/* Lets go of the lock meanwhile. No new file appears in its directory until it is done. */
+static void make(struct markers *markers, struct marker *marker)
 {
-    struct store *store = markers->store;
-    int64_t now = clock_now(store->clock);
-    for (struct deadline *due; (due = heap_pop_due(&markers->timers, now));) {
-        struct marker *marker = CONTAINER_OF(due, struct marker, timer);
-        struct marker_row row = row_of(marker);
-        int result = *marker->destination ? queue_remote(store, marker) : make_local(store, marker);
-        if (result == 0)
-            result = marker_row_delete(store->database, &row);
-        if (result == 0) {
-            drop(markers, marker);
-            continue;
-        }
-        log_limited(&store->failures, "cannot make %s/%s, and will try again: %s",
-                    marker->directory, marker->name, error_text(result));
-        heap_set(&markers->timers, &marker->timer, now + MINUTE);
+    const struct store *store = markers->store;
+    const struct marker_row row = row_of(marker);
+    ASSERT(marker->holders == 0 && !marker->making);
+    marker->making = true;
+    mutex_unlock(&markers->lock);
+    int result = *marker->destination ? queue_remote(store, marker) : make_local(store, marker);
+    if (result == 0)
+        result = marker_row_delete(store->database, &row);
+    mutex_lock(&markers->lock);
+    marker->making = false;
+    condition_broadcast(&markers->made);
+    if (result == 0) {
+        drop(markers, marker);
+        return;
     }
-    clock_ring_by(store->clock, &markers->alarm, heap_earliest(&markers->timers));
+    log_limited(&markers->failures, "cannot make %s/%s, and will try again: %s", marker->directory,
+                marker->name, error_text(result));
+    heap_set(&markers->timers, &marker->timer, clock_now(store->clock) + MINUTE);
+    chore_run_by(markers->chore, marker->timer.when);
 }
 
-static void ring(struct alarm *alarm)
+static void make_due(void *context)
 {
-    struct markers *markers = CONTAINER_OF(alarm, struct markers, alarm);
+    struct markers *markers = context;
     GUARD(&markers->lock);
-    make_due(markers);
+    for (struct deadline *due;
+         (due = heap_pop_due(&markers->timers, clock_now(markers->store->clock)));)
+        make(markers, CONTAINER_OF(due, struct marker, timer));
+    chore_run_by(markers->chore, heap_earliest(&markers->timers));
 }
 
 static void take_row(const struct marker_row *row, void *markers)
@@ -127,28 +135,9 @@ static void take_row(const struct marker_row *row, void *markers)
     add(markers, row)->earned = true;
 }
 
-int markers_new(struct store *store, struct markers **markers)
-{
-    *markers = NEW(struct markers);
-    (*markers)->store = store;
-    (*markers)->alarm.ring = ring;
-    mutex_init(&(*markers)->lock);
-    return marker_rows_load(store->database, take_row, *markers);
-}
-
-void markers_start(struct markers *markers)
-{
-    GUARD(&markers->lock);
-    HASH_EACH (struct marker, marker, &markers->table)
-        if (marker->holders == 0)
-            heap_set(&markers->timers, &marker->timer, marker->deadline);
-    make_due(markers);
-}
-
 void markers_free(struct markers *markers)
 {
-    if (!markers)
-        return;
+    chore_free(markers->chore);
     HASH_EACH (struct marker, marker, &markers->table)
         drop(markers, marker);
     hash_free(&markers->table);
@@ -156,10 +145,37 @@ void markers_free(struct markers *markers)
     free(markers);
 }
 
+int markers_new(const struct store *store, struct markers **markers)
+{
+    struct markers *made = NEW(struct markers);
+    made->store = store;
+    made->chore = chore_new(store->clock, "markers", make_due, made);
+    mutex_init(&made->lock);
+    condition_init(&made->made);
+    int result = marker_rows_load(store->database, take_row, made);
+    if (result < 0)
+        markers_free(made);
+    else
+        *markers = made;
+    return result;
+}
+
+void markers_start(struct markers *markers)
+{
+    mutex_lock(&markers->lock);
+    HASH_EACH (struct marker, marker, &markers->table)
+        if (marker->holders == 0 && !marker->making)
+            heap_set(&markers->timers, &marker->timer, marker->deadline);
+    mutex_unlock(&markers->lock);
+    make_due(markers);
+}
+
 static struct marker *hold(struct markers *markers, const struct output_row *row)
 {
     AUTO_FREE char *key = key_of(row->destination, row->final_directory);
-    struct marker *marker = hash_find_name(&markers->table, key);
+    struct marker *marker = NULL;
+    while ((marker = hash_find_name(&markers->table, key)) && marker->making)
+        condition_wait(&markers->made, &markers->lock);
     if (marker) {
         marker->holders++;
         heap_set(&markers->timers, &marker->timer, NEVER);
@@ -204,11 +220,14 @@ static void let_go(struct markers *markers, struct marker **slot, bool earned)
     marker->earned |= earned;
     if (--marker->holders > 0)
         return;
-    if (!marker->earned && marker_row_delete(markers->store->database, &row) == 0)
+    if (!marker->earned && marker_row_delete(markers->store->database, &row) == 0) {
         drop(markers, marker);
-    else
+    } else if (marker->deadline <= clock_now(markers->store->clock)) {
+        make(markers, marker);
+    } else {
         heap_set(&markers->timers, &marker->timer, marker->deadline);
-    make_due(markers);
+        chore_run_by(markers->chore, marker->deadline);
+    }
 }
 
 void markers_withdraw(struct markers *markers, struct marker **marker)

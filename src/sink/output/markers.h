@@ -5,9 +5,10 @@
 #include "sink/output/store.h"
 
 struct marker;
+struct markers;
 
 /* Loads the markers still owed, and makes none until markers_start. */
-int markers_new(struct store *store, struct markers **markers);
+int markers_new(const struct store *store, struct markers **markers);
 void markers_start(struct markers *markers);
 /* Stop the clock first. */
 void markers_free(struct markers *markers);

@@ -1,76 +1,82 @@
-/* An output file in memory: open while records come, then closing until it is final. */
+/* One output file, from its creation to its final name. It belongs to one thread at a time: the
+ * writer that has claimed it, and then the closer. Any thread may hold it, sync it, and ask for its
+ * state. */
 #pragma once
 
-#include "os/work_queue.h"
-#include "sink/output/file.h"
-#include "util/hash.h"
+#include "config/keys.h"
+#include "sink/output/markers.h"
 
-struct extent {
-    int64_t size, records;
-    bool mid_line; /* its last record has no line end */
+enum output_state {
+    OUTPUT_OPEN,     /* takes bytes */
+    OUTPUT_SYNCING,  /* takes no more, and is not durable yet */
+    OUTPUT_RESCUING, /* needs a copy, because a sync has failed or it has lost its name */
+    OUTPUT_COPYING,  /* is durable, and needs a copy: to compress it, or on another file system */
+    OUTPUT_COPIED,   /* its copy is durable, and replaces it */
+    OUTPUT_RENAMED,  /* has its final name, which is not durable yet */
+    OUTPUT_DONE,     /* is final, queued for delivery, or gone */
 };
 
-/* Under the lock of struct outputs, but for `file`, which is its partition's claimant's while open
- * and the closer's afterwards. */
-struct output {
-    struct output_file file;
-    struct outputs *outputs;
-    struct partition *partition; /* NULL for a whole or recovered file */
-    struct list_link link;       /* in the open or the closing list */
-    char *shown_path;
-    struct extent extent;
-    int64_t deadline;
-    struct deadline timer;       /* the deadline, or the idle timeout if that is sooner */
-    ARRAY(const void *) writers; /* that have written to it and are still open */
-    unsigned writers_ever;
-    unsigned syncers; /* threads in fsync, which the closer waits for */
-    bool must_close;  /* as soon as its partition is free */
-    bool overlong;    /* a failed write has left bytes past `extent` */
-    /* While closing. */
-    struct work work;
-    uint64_t turn;      /* the order of closing */
-    uint64_t directory; /* a hash of where it will appear, or 0 if remote */
-    unsigned failures;
-    int failure; /* of the last try */
-    bool synced, awaited;
+/* Where an output is to end up. */
+struct aim {
+    const char *destination;     /* NULL for local */
+    const char *directory;       /* as a template gave it */
+    const char *prefix, *suffix; /* for <prefix>_<uuid><suffix> */
+    const char *name,
+        *split; /* if set, this name instead; if it is taken, a UUID goes at `split` */
+    enum compression compression;
+    const char *marker; /* the success marker that waits for it, or NULL */
+    int64_t deadline;   /* of that marker */
 };
 
-/* Records with one key share a partition, which has one open output at a time. */
-struct partition {
-    struct hash_link link;
-    struct buffer key;
-    struct owner owner; /* part of the key, but not of its hash, since chmod can change it */
-    struct output *current;
-    unsigned closing;    /* outputs that still have their temporary names */
-    unsigned next_index; /* after the last temporary name taken */
-    bool claimed;        /* by a writer, which does its I/O without the lock */
-};
+struct output;
 
-enum { CLOSING_LANES = 4, COPYING_LANES = 2 };
-
-struct outputs {
-    struct store *store;
-    struct alarm alarm;
-    struct work_queue *closers[CLOSING_LANES], *copiers[COPYING_LANES];
-    struct work state_sync;
-    atomic_bool state_sync_due;
-    atomic_size_t unsettled; /* closing outputs that have not failed */
-    _Atomic int64_t max_open, closed_early;
-    pthread_mutex_t lock;
-    pthread_cond_t released, progressed; /* a partition; a closing output */
-    struct hash partitions;
-    struct list open, closing; /* the first by last write, the second by turn */
-    struct heap timers;
-    uint64_t turns;
-    size_t awaited;
-};
-
-NEVER_NULL struct output *output_new(struct outputs *outputs);
+/* Both start open, with one reference. The first has no file yet; the second takes over `row`. */
+NEVER_NULL struct output *output_new(const struct store *store, struct markers *markers,
+                                     struct owner owner, uid_t spender);
+NEVER_NULL struct output *output_adopt(const struct store *store, struct markers *markers,
+                                       struct output_row *row);
+struct output *output_hold(struct output *output);
 /* Leaves the file on disk as it is. */
-void output_free(struct output *output);
+void output_release(struct output *output);
 
-/* These need the lock. */
-void output_close(struct output *output);
-/* The same, but puts it off while its partition is claimed. */
-void output_close_soon(struct output *output);
-void partition_drop_if_unused(struct outputs *outputs, struct partition *partition);
+/* Its row's id, which never changes. */
+uint64_t output_key(const struct output *output);
+enum output_state output_state(const struct output *output);
+/* The only way in which that changes. */
+void output_enter(struct output *output, enum output_state state);
+/* For its present holder to read and to change. */
+NEVER_NULL struct output_row *output_row(struct output *output);
+NEVER_NULL const struct store *output_store(const struct output *output);
+uid_t output_spender(const struct output *output);
+/* The permissions that it must get with its final name; negative if it has them. */
+int output_final_mode(const struct output *output, const struct stat *status);
+
+/* May be repeated. A marker that it held before is let go, unless the new aim keeps it. */
+int output_aim(struct output *output, const struct aim *aim, bool keep_marker);
+/* As temporary_create. */
+int output_create(struct output *output, const char *prefix, const char *suffix);
+/* Removes the file and its row. */
+void output_discard(struct output *output);
+/* Lets go of its marker: one that has `earned` it as a file of the marker's directory, or not. */
+void output_leave_marker(struct output *output, bool earned);
+
+/* A descriptor that stays open until unpinned. ESTALE if the file is no longer where it was made.
+ */
+int output_pin(struct output *output);
+void output_unpin(struct output *output);
+void output_close_descriptor(struct output *output);
+/* Accounts for a remote file's new size. ENOSPC if it would grow past the spool's limit. */
+int output_reserve(struct output *output, int64_t size);
+/* Gives up its share of the spool's count, for the caller to settle. */
+int64_t output_take_reserve(struct output *output);
+/* Out of that user's share of the disk. `fd` is the pinned one. */
+int output_write(struct output *output, int fd, uid_t user, struct slice bytes, int64_t offset);
+int output_truncate(struct output *output, int64_t size);
+int output_set_owner(struct output *output, struct owner owner);
+
+/* Makes an open output's content and name durable. EINPROGRESS once the closer has it. */
+int output_sync(struct output *output);
+/* For the closer: waits for those syncs, and makes the content durable. */
+int output_sync_last(struct output *output);
+/* Whether a sync has failed, after which a later one proves nothing. */
+bool output_is_suspect(const struct output *output);

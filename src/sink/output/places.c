@@ -4,18 +4,41 @@
 #include <unistd.h>
 
 #include "os/thread.h"
+#include "util/hash.h"
 #include "util/text.h"
 
-void places_init(struct places *places, struct layout_paths paths)
+struct places {
+    struct layout_paths paths;
+    pthread_mutex_t lock;
+    struct hash unsynced; /* the directories that have been made, until their names are durable */
+};
+
+struct unsynced {
+    struct named path;
+};
+
+struct places *places_new(struct layout_paths paths)
 {
-    *places = (struct places){.paths = paths};
+    struct places *places = NEW(struct places);
+    places->paths = paths;
     mutex_init(&places->lock);
-    mutex_init(&places->syncing);
+    return places;
 }
 
-void places_destroy(struct places *places)
+void places_free(struct places *places)
 {
-    strings_free(&places->unsynced);
+    HASH_EACH (struct unsynced, unsynced, &places->unsynced) {
+        free(unsynced->path.name);
+        free(unsynced);
+    }
+    hash_free(&places->unsynced);
+    free(places);
+}
+
+bool places_is_root(const struct places *places, const char *directory)
+{
+    return text_equals(directory, places->paths.source_path) ||
+           text_equals(directory, places->paths.mountpoint);
 }
 
 static const char *inside_source(const struct layout_paths *paths, const char *directory)
@@ -46,7 +69,15 @@ int places_open(const struct places *places, const char *directory)
     return root < 0 ? root : open_beneath(root, directory + 1, O_RDONLY | O_DIRECTORY);
 }
 
-static int make_child(struct places *places, int parent, const char *parent_path, const char *name)
+static void note_unsynced(struct places *places, const char *parent, const char *name)
+{
+    AUTO_FREE char *path = path_join(parent, name);
+    GUARD(&places->lock);
+    if (!hash_find_name(&places->unsynced, path))
+        hash_insert_name(&places->unsynced, &NEW(struct unsynced)->path, path);
+}
+
+static int make_child(int parent, const char *name)
 {
     struct stat above;
     if (fstat(parent, &above) < 0)
@@ -56,11 +87,6 @@ static int make_child(struct places *places, int parent, const char *parent_path
     int made = checked(mkdirat(parent, name, mode));
     if (made < 0 && made != -EEXIST)
         return made;
-    mutex_lock(&places->lock);
-    if (places->unsynced.count == 0 ||
-        !text_equals(places->unsynced.items[places->unsynced.count - 1], parent_path))
-        strings_add(&places->unsynced, parent_path);
-    mutex_unlock(&places->lock);
     AUTO_CLOSE int child = open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
     struct stat own;
     if (child < 0 || made < 0 || geteuid() != 0)
@@ -97,8 +123,9 @@ int places_make(struct places *places, const char *directory, uid_t spender)
         const char *rest = directory + strlen(existing);
         rest += *rest == '/';
         AUTO_FREE char *name = xmemdup(rest, strcspn(rest, "/"));
+        note_unsynced(places, existing, name); /* first, for a thread that finds it made */
         int room = check_room(fd, spender);
-        int child = room < 0 ? room : make_child(places, fd, existing, name);
+        int child = room < 0 ? room : make_child(fd, name);
         close_fd(&fd);
         fd = child;
         free(existing);
@@ -107,32 +134,47 @@ int places_make(struct places *places, const char *directory, uid_t spender)
     return take_fd(&fd);
 }
 
-static char *next_unsynced(struct places *places)
+static bool is_unsynced(struct places *places, const char *directory)
 {
     GUARD(&places->lock);
-    return places->unsynced.count > 0 ? places->unsynced.items[--places->unsynced.count] : NULL;
+    return hash_find_name(&places->unsynced, directory) != NULL;
 }
 
-int places_sync(struct places *places, int directory)
+static void note_synced(struct places *places, const char *directory)
 {
-    int result = checked(fsync(directory));
-    /* One at a time, so that no one returns while another is still syncing its parent. */
-    GUARD(&places->syncing);
-    for (char *next; result == 0 && (next = next_unsynced(places));) {
-        AUTO_FREE char *path = next;
-        AUTO_CLOSE int fd = places_open(places, path);
-        result = fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP || fd == -EACCES ? 0
-                 : fd < 0                                                         ? fd
-                          : checked(fsync(fd));
-        GUARD(&places->lock);
-        if (result < 0)
-            strings_add(&places->unsynced, path);
+    GUARD(&places->lock);
+    struct unsynced *unsynced = hash_find_name(&places->unsynced, directory);
+    if (!unsynced)
+        return;
+    hash_remove_name(&places->unsynced, &unsynced->path);
+    free(unsynced);
+}
+
+static int sync_directory(const struct places *places, const char *directory)
+{
+    AUTO_CLOSE int fd = places_open(places, directory);
+    if (fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP || fd == -EACCES)
+        return 0;
+    return fd < 0 ? fd : checked(fsync(fd));
+}
+
+int places_sync(struct places *places, const char *directory)
+{
+    AUTO_FREE char *child = xstrdup(directory);
+    int result = sync_directory(places, child);
+    while (result == 0 && strlen(child) > (child[0] == '/')) {
+        char *parent = path_directory(child);
+        if (is_unsynced(places, child) && (result = sync_directory(places, parent)) == 0)
+            note_synced(places, child);
+        free(child);
+        child = parent;
     }
     return result;
 }
 
-int places_resolve_start(const struct layout_paths *paths, char **start, struct error *error)
+int places_resolve_start(const struct places *places, char **start, struct error *error)
 {
+    const struct layout_paths *paths = &places->paths;
     AUTO_FREE char *copy = xstrdup(*start);
     AUTO_FREE char *resolved = xstrdup("/");
     char *rest = copy + 1;

@@ -2,25 +2,15 @@
  * below the mount point is reached underneath it. Any thread may call. */
 #pragma once
 
-#include <pthread.h>
-
 #include "os/files.h"
+#include "sink/layout.h"
 
-/* Borrowed. Paths are absolute and hold no link. */
-struct layout_paths {
-    int source;
-    const char *source_path, *mountpoint;
-    const char *completed_name, *sink_name;
-};
+struct places;
 
-struct places {
-    struct layout_paths paths;
-    pthread_mutex_t lock, syncing;
-    struct strings unsynced; /* directories in which one has been made */
-};
-
-void places_init(struct places *places, struct layout_paths paths);
-void places_destroy(struct places *places);
+NEVER_NULL struct places *places_new(struct layout_paths paths);
+void places_free(struct places *places);
+/* Whether an absolute directory is the source or the mount point. */
+bool places_is_root(const struct places *places, const char *directory);
 
 /* Turns what a template gave into a directory for the calls below: relative if it is in the
  * source, and else absolute. */
@@ -31,9 +21,9 @@ bool places_is_reserved(const struct places *places, const char *directory);
 int places_open(const struct places *places, const char *directory);
 /* The same, making what is missing with its parent's owner and mode. */
 int places_make(struct places *places, const char *directory, uid_t spender);
-/* Makes an open directory's entries durable, and with them every directory made so far. */
-int places_sync(struct places *places, int directory);
+/* Makes a directory's entries durable, and the way to it. */
+int places_sync(struct places *places, const char *directory);
 
 /* Resolves the links in the fixed start of an absolute template. Only links of root and of the
  * mounting user are trusted. */
-int places_resolve_start(const struct layout_paths *paths, char **start, struct error *error);
+int places_resolve_start(const struct places *places, char **start, struct error *error);

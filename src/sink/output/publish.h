@@ -1,15 +1,15 @@
-/* The steps that give a closed output file its final name. Each may be repeated after a failure or
- * a crash, and none loses or doubles anything. */
+/* The steps that give a closed output its final name. Each may be repeated after a failure or a
+ * crash, and none loses or doubles anything. */
 #pragma once
 
-#include "sink/output/file.h"
+#include "sink/output/output.h"
 
-enum publish_result {
-    PUBLISH_DONE,
-    PUBLISH_NEEDS_COPY, /* to be compressed, or rescued from where it cannot be renamed */
+/* What became of it. Starts zeroed, and lasts from step to step. */
+struct publication {
+    char *path; /* once it has been renamed; the caller's to free */
+    int64_t size;
+    bool lost; /* it was removed underneath */
 };
 
-/* Syncs, and renames or queues. If `length` is not negative, first cuts the file to it. */
-int publish(struct store *store, struct output_file *file, int64_t length);
-/* The slow step. Call publish again afterwards. */
-int publish_copy(struct store *store, struct output_file *file);
+/* Takes it to its next state, or fails and leaves it in this one. */
+int publish_step(struct output *output, struct publication *publication);

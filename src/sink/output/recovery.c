@@ -3,8 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "os/log.h"
 #include "sink/output/names.h"
-#include "sink/output/strays.h"
+#include "sink/output/temporary.h"
 #include "sink/output/torn.h"
 #include "util/text.h"
 
@@ -15,13 +16,18 @@ struct doubt {
     struct buffer bytes;
 };
 
+struct mended {
+    struct output *output;
+    int64_t size;
+};
+
 struct recovery {
-    struct outputs *outputs;
-    struct store *store;
+    const struct append_parts *parts;
+    const struct store *store;
     bool machine_restarted;
     ARRAY(struct output_row) rows;
     ARRAY(struct doubt) doubts;
-    ARRAY(struct output *) mended;
+    ARRAY(struct mended) mended;
     struct hash known; /* the paths of the files that a row accounts for */
     int failure;
 };
@@ -31,7 +37,7 @@ static void take_row(struct output_row *row, void *context)
     struct recovery *recovery = context;
     /* The state folder may have been moved. */
     if (row->directory[0] == '/' && text_equals(path_name(row->directory), SPOOL_NAME))
-        replace_string(&row->directory, recovery->store->spool);
+        replace_string(&row->directory, spool_path(recovery->store->spool));
     ARRAY_PUSH(&recovery->rows, *row);
 }
 
@@ -49,7 +55,7 @@ static void note_backlog(const struct held_row *row, void *context)
 {
     struct recovery *recovery = context;
     if (row->backlog)
-        note_known(recovery, recovery->store->spool, row->backlog);
+        note_known(recovery, spool_path(recovery->store->spool), row->backlog);
 }
 
 static void note_doubt(const struct held_row *row, void *context)
@@ -84,44 +90,53 @@ static int settle_doubts(const struct recovery *recovery, const struct output_ro
     return result;
 }
 
+static int write_torn(struct output *output, struct slice torn)
+{
+    int fd = output_pin(output);
+    if (fd < 0)
+        return fd;
+    int result = output_write(output, fd, 0, torn, 0);
+    output_unpin(output);
+    return result < 0 ? result : output_sync(output);
+}
+
 static int set_tail_aside(struct recovery *recovery, const struct output_row *row,
                           const struct stat *status, struct slice torn)
 {
-    struct store *store = recovery->store;
-    struct output *tail = output_new(recovery->outputs);
-    struct output_file *file = &tail->file;
-    output_file_init(store, file, (struct owner){status->st_uid, status->st_gid, status->st_mode});
-    name_by_parts(&file->row, "torn", "");
-    int result = output_file_aim(store, file, row->destination,
-                                 row->error_directory ? row->error_directory : "errors");
-    if (result == 0)
-        result = output_file_create(store, file, "torn", "", &(unsigned){0});
-    int to = result < 0 ? result : output_file_pin(store, file);
-    if (to < 0) {
-        output_free(tail);
-        return to;
+    const struct aim aim = {.destination = row->destination,
+                            .directory = row->error_directory ? row->error_directory : "errors",
+                            .prefix = "torn",
+                            .suffix = ""};
+    struct output *output =
+        output_new(recovery->store, recovery->parts->markers,
+                   (struct owner){status->st_uid, status->st_gid, status->st_mode}, 0);
+    struct output_row *own = output_row(output);
+    int result = output_aim(output, &aim, false);
+    replace_string(&own->directory, own->destination ? NULL : own->final_directory);
+    if (result == 0 && (result = output_create(output, NULL, NULL)) == 0 &&
+        (result = write_torn(output, torn)) < 0)
+        output_discard(output);
+    if (result < 0) {
+        output_release(output);
+        return result;
     }
-    result = write_all(to, torn.data, torn.size);
-    output_file_unpin(store, file);
-    if (result == 0)
-        result = output_file_sync(store, file);
     log_warning("the torn end of %s/%s goes to %s", row->directory, row->temporary,
-                file->row.final_directory);
-    ARRAY_PUSH(&recovery->mended, tail);
-    return result;
+                own->final_directory);
+    ARRAY_PUSH(&recovery->mended, (struct mended){output, (int64_t)torn.size});
+    return 0;
 }
 
 /* Whether the file got its final name just before the crash. */
-static bool was_renamed(struct store *store, const struct output_row *row)
+static bool was_renamed(const struct store *store, const struct output_row *row)
 {
     AUTO_CLOSE int directory =
-        row->destination ? -1 : places_open(&store->places, row->final_directory);
+        row->destination ? -1 : places_open(store->places, row->final_directory);
     const char *names[] = {row->name, row->other_name};
     for (size_t i = 0; directory >= 0 && i < COUNT_OF(names); i++) {
         struct file_status status;
         AUTO_CLOSE int fd = open_beneath(directory, names[i], O_PATH);
         if (fd < 0 || file_status_at(fd, "", &status) < 0 ||
-            output_identity(&status) != row->identity)
+            temporary_identity(&status) != row->identity)
             continue;
         if (row->final_directory[0] != '/')
             bus_publish(store->bus, &(struct event){.kind = EVENT_SEALED, .fd = fd});
@@ -140,10 +155,10 @@ static bool may_be_restored(const struct recovery *recovery, const struct output
            (row->identity == 0 || !name_is_reused || !recovery->machine_restarted);
 }
 
-static int cut_torn_end(struct recovery *recovery, struct output *output, int fd,
-                        const struct stat *status)
+/* Returns the size that is left. */
+static int64_t cut_torn_end(struct recovery *recovery, const struct output_row *row, int fd,
+                            const struct stat *status)
 {
-    const struct output_row *row = &output->file.row;
     size_t size = (size_t)status->st_size;
     if (size == 0)
         return 0;
@@ -157,68 +172,86 @@ static int cut_torn_end(struct recovery *recovery, struct output *output, int fd
         result =
             settle_doubts(recovery, row, (struct slice){content, tear.accepted}, status->st_uid);
     (void)munmap(content, size); /* fails only for a wrong address */
-    output->extent.size = (int64_t)tear.whole;
-    return result < 0 || tear.whole == size ? result : checked(ftruncate(fd, (off_t)tear.whole));
+    if (result == 0 && tear.whole < size)
+        result = checked(ftruncate(fd, (off_t)tear.whole));
+    return result < 0 ? result : (int64_t)tear.whole;
 }
 
-/* 1 if there is something to publish. */
-static int mend(struct recovery *recovery, struct output *output)
+/* Returns its size. ENOENT if there is nothing to publish. */
+static int64_t mend(struct recovery *recovery, struct output_row *row)
 {
-    struct store *store = recovery->store;
-    struct output_row *row = &output->file.row;
     struct file_status status;
-    if (was_renamed(store, row))
-        return 0;
-    AUTO_CLOSE int directory = places_open(&store->places, row->directory);
-    AUTO_CLOSE int fd = directory < 0 ? directory : output_open(directory, row->temporary, &status);
+    if (was_renamed(recovery->store, row))
+        return -ENOENT;
+    AUTO_CLOSE int fd = temporary_open(recovery->store, row, &status);
     if (fd < 0)
-        return fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP ? 0 : fd;
-    if (output_identity(&status) != row->identity && !may_be_restored(recovery, row, &status.stat))
-        return 0;
-    bool never_written = row->identity == 0 || row->framed;
-    row->identity = output_identity(&status);
-    int result = cut_torn_end(recovery, output, fd, &status.stat);
-    return result < 0 ? result : output->extent.size > 0 || !never_written;
+        return fd;
+    if (temporary_identity(&status) != row->identity &&
+        !may_be_restored(recovery, row, &status.stat))
+        return -ENOENT;
+    bool may_be_empty = row->identity != 0 && !row->framed;
+    row->identity = temporary_identity(&status);
+    int64_t size = cut_torn_end(recovery, row, fd, &status.stat);
+    if (size < 0)
+        return size == -ENOENT ? -EIO : size;
+    row->kept = size;
+    row->tail = TAIL_LINES;
+    return size == 0 && !may_be_empty ? -ENOENT : size;
 }
 
-static void requeue(struct store *store, struct output_row *row)
+/* A local copy that is gone was renamed just before the crash. */
+static int resume_copy(const struct store *store, struct output *output)
+{
+    const struct output_row *row = output_row(output);
+    struct file_status status;
+    AUTO_FREE char *name = name_of_copy(row);
+    AUTO_CLOSE int directory =
+        row->destination ? -1 : places_open(store->places, row->final_directory);
+    int result = directory < 0 ? directory : file_status_at(directory, name, &status);
+    if (!row->destination && result < 0 && result != -ENOENT)
+        return result;
+    output_enter(output, OUTPUT_COPIED);
+    if (!row->destination && directory >= 0 && result == -ENOENT)
+        output_enter(output, OUTPUT_RENAMED);
+    return 0;
+}
+
+static void requeue(const struct store *store, struct output_row *row)
 {
     struct stat status;
-    AUTO_FREE char *path = path_join(store->spool, row->temporary);
+    AUTO_FREE char *path = path_join(spool_path(store->spool), row->temporary);
     if (lstat(path, &status) < 0)
         status = (struct stat){0}; /* delivery looks again, and reports it */
-    spool_adjust(store->count, status.st_size);
+    spool_adjust(store->spool, status.st_size);
     delivery_add(store->delivery, row, &status, true);
 }
 
 /* `superseded` says that a later row has the same temporary name, so the file there is not ours. */
 static void recover(struct recovery *recovery, struct output_row *row, bool superseded)
 {
-    struct store *store = recovery->store;
     if (row->stage == STAGE_QUEUED || row->stage == STAGE_MARKER) {
-        requeue(store, row);
+        requeue(recovery->store, row);
         return;
     }
-    struct output *output = output_new(recovery->outputs);
-    struct output_file *file = &output->file;
-    file->row = *row;
-    *row = (struct output_row){0};
+    struct output *output = output_adopt(recovery->store, recovery->parts->markers, row);
+    row = output_row(output);
     if (superseded)
-        file->row.identity = 0;
-    int result = file->row.stage == STAGE_COPIED ? 1 : superseded ? 0 : mend(recovery, output);
-    if (result > 0) {
-        file->marker = markers_hold_known(store->markers, &file->row);
-        ARRAY_PUSH(&recovery->mended, output);
+        row->identity = 0;
+    int64_t size = -ENOENT;
+    if (row->stage == STAGE_COPIED)
+        size = resume_copy(recovery->store, output);
+    else if (!superseded)
+        size = mend(recovery, row);
+    if (size >= 0) {
+        ARRAY_PUSH(&recovery->mended, (struct mended){output, size});
         return;
     }
-    if (result == 0) {
-        output_file_discard(store, file);
-    } else {
-        log_error("cannot recover %s/%s, which is left for the next mount: %s", file->row.directory,
-                  file->row.temporary, error_text(result));
-        markers_hold_known(store->markers, &file->row);
-    }
-    output_free(output);
+    if (size == -ENOENT)
+        output_discard(output);
+    else /* Its marker stays held back. */
+        log_error("cannot recover %s/%s, which is left for the next mount: %s", row->directory,
+                  row->temporary, error_text((int)size));
+    output_release(output);
 }
 
 static void recover_rows(struct recovery *recovery)
@@ -252,7 +285,8 @@ static void note_row(struct output_row *row, void *context)
     row = &recovery->rows.items[recovery->rows.count - 1];
     AUTO_FREE char *copy = name_of_copy(row);
     note_known(recovery, row->directory, row->temporary);
-    note_known(recovery, row->destination ? recovery->store->spool : row->final_directory, copy);
+    note_known(recovery,
+               row->destination ? spool_path(recovery->store->spool) : row->final_directory, copy);
 }
 
 static void adopt_stray(struct output_row *row, void *recovery)
@@ -261,7 +295,7 @@ static void adopt_stray(struct output_row *row, void *recovery)
 }
 
 /* A stray has no row: the state folder was lost, or a power cut lost the row. */
-static int recover_strays(struct recovery *recovery, const struct profiles *profiles,
+static int recover_strays(struct recovery *recovery, const struct stray_roots *roots,
                           size_t *stranded)
 {
     struct database *database = recovery->store->database;
@@ -276,16 +310,16 @@ static int recover_strays(struct recovery *recovery, const struct profiles *prof
     if (result < 0)
         return result;
     recovery->machine_restarted = true; /* for all that is known of them */
-    *stranded = strays_adopt(recovery->store, profiles, &recovery->known, census == CENSUS_UNKNOWN,
-                             adopt_stray, recovery);
+    *stranded = strays_adopt(&(struct stray_search){
+        recovery->store, roots, &recovery->known, census == CENSUS_UNKNOWN, adopt_stray, recovery});
     return 0;
 }
 
-int recover_outputs(struct outputs *outputs, const struct profiles *profiles,
-                    bool machine_restarted, size_t *stranded, struct error *error)
+int recover_outputs(const struct append_parts *parts, const struct stray_roots *roots,
+                    bool machine_restarted, size_t *stranded)
 {
     struct recovery recovery = {
-        .outputs = outputs, .store = outputs->store, .machine_restarted = machine_restarted};
+        .parts = parts, .store = parts->store, .machine_restarted = machine_restarted};
     int result = output_rows_load(recovery.store->database, take_row, &recovery);
     if (result == 0)
         result = held_rows_load(recovery.store->database, note_doubt, &recovery);
@@ -294,15 +328,16 @@ int recover_outputs(struct outputs *outputs, const struct profiles *profiles,
         recover_rows(&recovery);
     forget_rows(&recovery);
     if (result == 0)
-        result = recover_strays(&recovery, profiles, stranded);
+        result = recover_strays(&recovery, roots, stranded);
     forget_rows(&recovery);
     /* Only now, so that no file is made or renamed during the search for strays. */
     for (size_t i = 0; i < recovery.mended.count; i++)
-        outputs_close_file(recovery.mended.items[i]);
+        closer_add(parts->closer, recovery.mended.items[i].output,
+                   (struct extent){.size = recovery.mended.items[i].size});
     for (size_t i = 0; i < recovery.doubts.count; i++)
         buffer_free(&recovery.doubts.items[i].bytes);
     free(recovery.doubts.items);
     free(recovery.mended.items);
     free(recovery.rows.items);
-    return result < 0 ? FAIL_CODE(error, result, "cannot load the sink's unfinished files") : 0;
+    return result;
 }

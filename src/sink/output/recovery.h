@@ -1,10 +1,9 @@
 /* Closes the output files that the last mount left. */
 #pragma once
 
-#include "sink/output/outputs.h"
-#include "sink/route/profile.h"
+#include "sink/output/strays.h"
 
 /* After `machine_restarted`, a torn end may have been acknowledged, so it is set aside rather than
  * dropped. `stranded` counts the strays that were left alone. Returns with the files closing. */
-int recover_outputs(struct outputs *outputs, const struct profiles *profiles,
-                    bool machine_restarted, size_t *stranded, struct error *error);
+int recover_outputs(const struct append_parts *parts, const struct stray_roots *roots,
+                    bool machine_restarted, size_t *stranded);

@@ -1,9 +1,9 @@
 #include "sink/output/strays.h"
 
 #include "os/lease.h"
-#include "sink/output/file.h"
+#include "os/log.h"
 #include "sink/output/names.h"
-#include "sink/route/router.h"
+#include "sink/output/temporary.h"
 #include "util/regex.h"
 #include "util/text.h"
 
@@ -16,48 +16,29 @@
 enum { WHOLE_NAME = 1, COPY_NAME, PREFIX, SUFFIX, GROUPS };
 enum { SAMPLE_SIZE = 4096 };
 
-/* The directory that all of a template's results lie in. */
-struct root {
-    char *directory;
-    const struct profile *profile;
-    bool for_errors;
-};
-
 struct stray {
     char *directory, *name;
 };
 
 struct search {
-    struct store *store;
-    const struct profiles *profiles;
-    const struct hash *known;
+    struct stray_search wanted;
     struct regex *names;
-    ARRAY(struct root) roots;
     ARRAY(struct stray) strays;
-    bool state_is_new;
     size_t left;
 };
 
-static void add_root(struct search *search, const struct profile *profile,
-                     const struct template *template)
-{
-    AUTO_FREE char *start = path_directory(template_start(template));
-    ARRAY_PUSH(&search->roots, (struct root){places_locate(&search->store->places, start), profile,
-                                             template == &profile->error_directory});
-}
-
-static bool is_below(const struct root *root, const char *directory)
+static bool is_below(const struct stray_root *root, const char *directory)
 {
     return (root->directory[0] == '/') == (directory[0] == '/') &&
            path_below(root->directory, directory);
 }
 
 /* The innermost, and of equals the first. */
-static const struct root *root_of(const struct search *search, const char *directory)
+static const struct stray_root *root_of(const struct search *search, const char *directory)
 {
-    const struct root *best = NULL;
-    for (size_t i = 0; i < search->roots.count; i++) {
-        const struct root *root = &search->roots.items[i];
+    const struct stray_root *best = NULL;
+    for (size_t i = 0; i < search->wanted.roots->count; i++) {
+        const struct stray_root *root = &search->wanted.roots->items[i];
         if (is_below(root, directory) &&
             (!best || strlen(root->directory) > strlen(best->directory)))
             best = root;
@@ -68,7 +49,7 @@ static const struct root *root_of(const struct search *search, const char *direc
 static int list_directory(struct search *search, const char *path, struct strings *waiting)
 {
     AUTO_CLOSEDIR DIR *listing = NULL;
-    AUTO_CLOSE int fd = places_open(&search->store->places, path);
+    AUTO_CLOSE int fd = places_open(search->wanted.store->places, path);
     int result = fd < 0 ? fd : open_listing(fd, "", &listing);
     if (result < 0)
         return result;
@@ -79,22 +60,20 @@ static int list_directory(struct search *search, const char *path, struct string
         AUTO_FREE char *child = path_join(path, entry->d_name);
         if (!temporary || entry->d_type == DT_DIR)
             strings_add(waiting, child);
-        else if (!hash_find_name(search->known, child))
+        else if (!hash_find_name(search->wanted.known, child))
             ARRAY_PUSH(&search->strays, (struct stray){xstrdup(path), xstrdup(entry->d_name)});
     }
     return result;
 }
 
 /* Leaves the trees of the other roots to their own turns. */
-static void search_root(struct search *search, const struct root *root)
+static void search_root(struct search *search, const struct stray_root *root)
 {
-    const struct layout_paths *paths = &search->store->places.paths;
     AUTO_STRINGS struct strings waiting = {0};
     strings_add(&waiting, root->directory);
     while (waiting.count > 0) {
         AUTO_FREE char *path = waiting.items[--waiting.count];
-        if (root_of(search, path) != root || text_equals(path, paths->source_path) ||
-            text_equals(path, paths->mountpoint))
+        if (root_of(search, path) != root || places_is_root(search->wanted.store->places, path))
             continue;
         int result = list_directory(search, path, &waiting);
         if (result < 0 && result != -ENOENT && result != -ENOTDIR && result != -ELOOP &&
@@ -105,55 +84,44 @@ static void search_root(struct search *search, const struct root *root)
     }
 }
 
-static char *error_directory(const struct search *search, const struct profile *profile)
-{
-    struct router router = {0};
-    router_configure(&router, profile, "stray", (struct identity){"unknown", "unknown"});
-    router_set_aside(&router, "", clock_now(search->store->clock));
-    char *directory = xstrdup(router.route.place.data);
-    router_free(&router);
-    return directory;
-}
-
 /* Records stay where they are. Of anything else it is not known whether it is whole. */
 static int describe(const struct search *search, const struct stray *stray, int fd,
-                    const struct slice *groups, struct output_file *file)
+                    const struct slice *groups, struct output_row *row)
 {
-    const struct root *root = root_of(search, stray->directory);
-    struct output_row *row = &file->row;
+    const struct stray_root *root = root_of(search, stray->directory);
     char sample[SAMPLE_SIZE];
     ssize_t size = pread_all(fd, sample, sizeof sample, 0);
     if (size < 0)
         return (int)size;
     row->directory = xstrdup(stray->directory);
     row->temporary = xstrdup(stray->name);
-    row->error_directory = error_directory(search, root->profile);
+    row->error_directory = xstrdup(root->error_directory);
     row->framed = groups[PREFIX].data && !memchr(sample, '\0', (size_t)size);
-    if (row->framed && search->state_is_new && size > 0 && size < SAMPLE_SIZE &&
+    if (row->framed && search->wanted.state_is_new && size > 0 && size < SAMPLE_SIZE &&
         !memchr(sample, '\n', (size_t)size))
         return -ENOMSG;
     if (row->framed) {
         AUTO_FREE char *prefix = xmemdup(groups[PREFIX].data, groups[PREFIX].size);
-        row->compression = (int)(root->for_errors ? COMPRESSION_NONE : root->profile->compression);
-        replace_string(&row->start_pattern, root->profile->start_text);
+        row->compression = (int)root->compression;
+        replace_string(&row->start_pattern, root->start_pattern);
         name_by_parts(row, prefix, groups[SUFFIX].data);
-        return output_file_aim(search->store, file, NULL, stray->directory);
+        return temporary_aim(search->wanted.store, row, NULL, stray->directory);
     }
     const char *name =
         groups[WHOLE_NAME].data ? groups[WHOLE_NAME].data : stray->name + strlen(TEMPORARY_PREFIX);
     name_exactly(row, name, path_extension(name));
-    return output_file_aim(search->store, file, NULL, row->error_directory);
+    return temporary_aim(search->wanted.store, row, NULL, row->error_directory);
 }
 
-/* NULL if `file` now has a saved row; else why not. */
+/* NULL if `row` is now saved; else why not. */
 static const char *give_row(const struct search *search, const struct stray *stray,
-                            struct output_file *file)
+                            struct output_row *row)
 {
     struct slice groups[GROUPS];
     struct file_status status;
     if (regex_match(search->names, slice_of(stray->name), groups) != REGEX_MATCH)
         return "the sink gives no such name";
-    AUTO_CLOSE int directory = places_open(&search->store->places, stray->directory);
+    AUTO_CLOSE int directory = places_open(search->wanted.store->places, stray->directory);
     AUTO_CLOSE int handle =
         directory < 0 ? directory : open_beneath(directory, stray->name, O_PATH);
     int result = handle < 0 ? handle : file_status_at(handle, "", &status);
@@ -168,13 +136,13 @@ static const char *give_row(const struct search *search, const struct stray *str
         result = -EREMOTE;
     if (result < 0)
         return result == -EAGAIN ? "a program has it open" : "its writers cannot be known";
-    output_file_init(search->store, file, (struct owner){0});
-    file->row.identity = output_identity(&status);
-    result = describe(search, stray, fd, groups, file);
+    *row = temporary_new_row(search->wanted.store);
+    row->identity = temporary_identity(&status);
+    result = describe(search, stray, fd, groups, row);
     if (result == -ENOMSG)
         return "it holds no record, so it may be another program's";
     if (result == 0)
-        result = output_row_save(search->store->database, &file->row);
+        result = output_row_save(search->wanted.store->database, row);
     return result < 0 ? error_text(result) : NULL;
 }
 
@@ -185,53 +153,37 @@ static int by_name(const void *a, const void *b)
 
 static void find_strays(struct search *search)
 {
-    for (size_t i = 0; i < search->profiles->list.count; i++) {
-        const struct profile *profile = search->profiles->list.items[i];
-        if (profile->destination)
-            continue;
-        add_root(search, profile, &profile->directory);
-        add_root(search, profile, &profile->late_directory);
-        add_root(search, profile, &profile->error_directory);
-    }
-    ARRAY_PUSH(&search->roots,
-               (struct root){xstrdup(search->store->spool), search->profiles->list.items[0], true});
-    for (size_t i = 0; i < search->roots.count; i++)
-        search_root(search, &search->roots.items[i]);
+    for (size_t i = 0; i < search->wanted.roots->count; i++)
+        search_root(search, &search->wanted.roots->items[i]);
     /* Their final names then sort as they were written. */
     if (search->strays.count > 0)
         qsort(search->strays.items, search->strays.count, sizeof(struct stray), by_name);
 }
 
-size_t strays_adopt(struct store *store, const struct profiles *profiles, const struct hash *known,
-                    bool state_is_new, void (*adopt)(struct output_row *row, void *context),
-                    void *context)
+size_t strays_adopt(const struct stray_search *wanted)
 {
-    struct search search = {
-        .store = store, .profiles = profiles, .known = known, .state_is_new = state_is_new};
+    struct search search = {.wanted = *wanted};
     struct error error;
     if (regex_new(NAME_PATTERN, REGEX_WHOLE, &search.names, &error) < 0)
         log_fatal(error.message);
     find_strays(&search);
     for (size_t i = 0; i < search.strays.count; i++) {
         const struct stray *stray = &search.strays.items[i];
-        struct output_file file = {.fd = -1};
+        struct output_row row = {0};
         AUTO_FREE char *path = path_join(stray->directory, stray->name);
-        const char *obstacle = give_row(&search, stray, &file);
+        const char *obstacle = give_row(&search, stray, &row);
         if (obstacle) {
             log_warning("%s is unknown to the state folder, and is left alone: %s", path, obstacle);
             search.left++;
         } else {
             log_warning("%s is unknown to the state folder, and is closed into %s", path,
-                        file.row.final_directory);
-            adopt(&file.row, context);
+                        row.final_directory);
+            wanted->adopt(&row, wanted->context);
         }
-        output_row_free(&file.row);
+        output_row_free(&row);
         free(stray->directory);
         free(stray->name);
     }
-    for (size_t i = 0; i < search.roots.count; i++)
-        free(search.roots.items[i].directory);
-    free(search.roots.items);
     free(search.strays.items);
     regex_free(search.names);
     return search.left;

@@ -59,9 +59,9 @@ static void load_templates(struct builder *builder)
     profile->names_use_time =
         template_uses(&profile->prefix, PART_TIME) || template_uses(&profile->suffix, PART_TIME);
     const char *start = template_start(&profile->directory);
-    profile->may_name_file =
+    profile->output.may_name_file =
         template_is_fixed(&profile->directory) && *start && !text_ends_with(start, "/");
-    if (profile->may_name_file && text_starts_with(path_name(start), TEMPORARY_PREFIX))
+    if (profile->output.may_name_file && text_starts_with(path_name(start), TEMPORARY_PREFIX))
         COMPLAIN(builder, KEY_DIRECTORY_TEMPLATE,
                  "a final name cannot start with " TEMPORARY_PREFIX
                  "; end it with / to mean a directory");
@@ -119,7 +119,7 @@ static void load_format(struct builder *builder)
     profile->record_pattern = load_pattern(builder, KEY_RECORD_PATTERN);
     profile->start_pattern = load_pattern(builder, KEY_START_PATTERN);
     if (profile->start_pattern)
-        profile->start_text = xstrdup(settings_text(settings, KEY_START_PATTERN));
+        profile->output.start_pattern = xstrdup(settings_text(settings, KEY_START_PATTERN));
     for (size_t field = 0; field < MIN(profile->inputs.fields.count, MAX_FIELDS); field++)
         load_field(builder, field);
 }
@@ -129,16 +129,17 @@ static void load_delivery(struct builder *builder)
     struct profile *profile = builder->profile;
     const char *destination = settings_text(builder->settings, KEY_DESTINATION);
     struct error error;
-    replace_string(&profile->marker, settings_text(builder->settings, KEY_SUCCESS_MARKER));
-    if (profile->marker && (!is_plain_name(profile->marker) || strstr(profile->marker, "${") ||
-                            text_starts_with(profile->marker, TEMPORARY_PREFIX)))
+    replace_string(&profile->output.marker, settings_text(builder->settings, KEY_SUCCESS_MARKER));
+    if (profile->output.marker &&
+        (!is_plain_name(profile->output.marker) || strstr(profile->output.marker, "${") ||
+         text_starts_with(profile->output.marker, TEMPORARY_PREFIX)))
         COMPLAIN(builder, KEY_SUCCESS_MARKER, "give a plain file name, such as _SUCCESS");
     if (text_equals_any_case(destination, "local"))
         return;
     AUTO_FREE char *remote = NULL;
     if (destination_remote(destination, &remote, &error) < 0)
         COMPLAIN(builder, KEY_DESTINATION, "%s", error.message);
-    profile->destination = xstrdup(destination);
+    profile->output.destination = xstrdup(destination);
 }
 
 static struct profile *profile_new(const struct settings *settings, struct report *report)
@@ -150,12 +151,12 @@ static struct profile *profile_new(const struct settings *settings, struct repor
     profile->zone = settings_number(settings, KEY_TIME_ZONE);
     profile->late_limit = settings_number(settings, KEY_LATE_LIMIT);
     profile->late_action = (enum late_action)settings_number(settings, KEY_LATE_ACTION);
-    profile->max_records = settings_number(settings, KEY_MAX_RECORDS);
-    profile->max_size = settings_number(settings, KEY_MAX_FILE_SIZE);
-    profile->idle_timeout = settings_number(settings, KEY_SINK_IDLE_TIMEOUT);
+    profile->output.max_records = settings_number(settings, KEY_MAX_RECORDS);
+    profile->output.max_size = settings_number(settings, KEY_MAX_FILE_SIZE);
+    profile->output.idle_timeout = settings_number(settings, KEY_SINK_IDLE_TIMEOUT);
     profile->publish_on_close =
         (enum publish_on_close)settings_number(settings, KEY_PUBLISH_ON_CLOSE);
-    profile->compression = (enum compression)settings_number(settings, KEY_COMPRESSION);
+    profile->output.compression = (enum compression)settings_number(settings, KEY_COMPRESSION);
     load_templates(&builder);
     load_format(&builder);
     load_delivery(&builder);
@@ -175,9 +176,9 @@ static void profile_free(struct profile *profile)
     json_paths_free(&profile->paths);
     free(profile->name);
     free(profile->time_format);
-    free(profile->start_text);
-    free(profile->marker);
-    free(profile->destination);
+    free(profile->output.start_pattern);
+    free(profile->output.marker);
+    free(profile->output.destination);
     free(profile);
 }
 
@@ -225,7 +226,7 @@ const struct profile *profiles_find(const struct profiles *profiles, const char 
 bool profiles_are_remote(const struct profiles *profiles)
 {
     for (size_t i = 0; i < profiles->list.count; i++)
-        if (profiles->list.items[i]->destination)
+        if (profiles->list.items[i]->output.destination)
             return true;
     return false;
 }

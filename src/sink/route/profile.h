@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "config/config.h"
+#include "sink/output/policy.h"
 #include "sink/route/json_fields.h"
 #include "template/template.h"
 #include "util/regex.h"
@@ -14,21 +15,16 @@ struct profile {
     struct template_inputs inputs;
     uint32_t place_fields; /* a bit for each field that a directory or a name uses */
     bool names_use_time;
-    bool may_name_file; /* the directory template has no variable and no final slash */
     char *time_format;
     zone_t zone;
     int64_t late_limit;
     enum late_action late_action;
-    int64_t max_records, max_size, idle_timeout; /* 0 is off */
     enum publish_on_close publish_on_close;
     enum data_format format;
     struct regex *record_pattern, *start_pattern;
-    char *start_text;       /* of start_pattern */
     int groups[MAX_FIELDS]; /* of record_pattern, for each field */
     struct json_paths paths;
-    enum compression compression;
-    char *marker;
-    char *destination; /* NULL for local */
+    struct output_policy output;
 };
 
 struct profiles {

@@ -78,16 +78,6 @@ void router_trim(struct router *router)
     forget_places(router);
 }
 
-const char *place_prefix(const char *place)
-{
-    return place + strlen(place) + 1;
-}
-
-const char *place_suffix(const char *place)
-{
-    return place_prefix(place_prefix(place));
-}
-
 static int64_t window_end(struct router *router, const struct template *template, int64_t time)
 {
     const struct profile *profile = router->profile;

@@ -2,8 +2,8 @@
  * mount and `settlefs route` share it. */
 #pragma once
 
+#include "sink/route/cut.h"
 #include "sink/route/fields.h"
-#include "sink/route/splitter.h"
 
 enum outcome { OUTCOME_OK, OUTCOME_LATE, OUTCOME_ERROR, OUTCOME_SKIPPED };
 
@@ -59,6 +59,3 @@ void router_route(struct router *router, const struct cut *cut, int64_t now);
 /* For what has no fields: a whole file, or a header alone. */
 void router_route_whole(struct router *router, int64_t now);
 void router_set_aside(struct router *router, const char *cause, int64_t now);
-
-const char *place_prefix(const char *place);
-const char *place_suffix(const char *place);

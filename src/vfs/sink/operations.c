@@ -237,9 +237,10 @@ static void on_flush(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_
 {
     const struct handle *handle = handle_of(info);
     locks_drop_owner(filesystem_of(request)->locks, handle, info->lock_owner);
-    entry_note_close(handle->stream,
-                     (struct closer){info->lock_owner, fuse_req_ctx(request)->pid,
-                                     entry_is_whole(handle->stream) && caller_was_killed(request)});
+    entry_note_close(
+        handle->stream,
+        (struct closing_process){info->lock_owner, fuse_req_ctx(request)->pid,
+                                 entry_is_whole(handle->stream) && caller_was_killed(request)});
     reply_result(request, 0);
 }
 

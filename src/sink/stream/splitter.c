@@ -1,4 +1,4 @@
-#include "sink/route/splitter.h"
+#include "sink/stream/splitter.h"
 
 #include "util/text.h"
 

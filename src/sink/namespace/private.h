@@ -1,11 +1,15 @@
-/* Entries as this folder sees them. */
+/* Entries as this folder sees them, and no other. Its files call in this order: names.c,
+ * metadata.c, handles.c, directories.c, entry.c. */
 #pragma once
 
+#include "os/allowance.h"
+#include "os/log.h"
 #include "sink/namespace/entry.h"
-#include "sink/whole.h"
+#include "sink/stream/whole.h"
+#include "time/chore.h"
 
 /* A whole file, and the open handles that write to it. */
-struct upload_in_progress {
+struct draft {
     struct whole *whole;
     unsigned writers;
 };
@@ -31,23 +35,21 @@ struct entry {
     /* Held during I/O, and taken before the other lock. */
     pthread_mutex_t io;
     struct list handles;
-    struct upload_in_progress *upload; /* open, or waiting for its rename */
-    bool streaming;                    /* its open writers write records */
-    bool unsynced;                     /* a writer has closed since the last fsync */
+    struct draft *draft; /* open, or waiting for its rename */
+    bool streaming;      /* its open writers write records */
 };
 
 struct entries {
-    struct sink *sink;
-    struct alarm alarm;
+    struct entries_options options;
+    struct chore *expiry;
+    struct log_limit refusals;
     _Atomic uint64_t attributes_version;
     atomic_size_t handles;
     struct allowance *open_files, *memory;
-    struct owner source; /* of the source's root */
     pthread_mutex_t lock;
     struct entry *root;
     struct list all;
     struct heap expiries;
-    uint64_t inodes;
 };
 
 /* An origin that owns its strings. */
@@ -64,6 +66,7 @@ struct owned_origin entry_origin(struct entry *entry);
 /* These need the lock of struct entries. */
 NEVER_NULL struct entry *entry_add(struct entries *entries, struct entry *directory,
                                    const char *name, struct owner owner);
+void entry_free(struct entry *entry);
 void entry_attach(struct entry *entry, struct entry *directory, const char *name);
 /* Takes it out of its directory, whose reference passes to the caller. */
 void entry_detach(struct entry *entry);
@@ -84,7 +87,7 @@ int directories_load(struct entries *entries);
 
 /* These two need the entry's own lock. The first publishes a whole file that no one has open and
  * that has no staging name; with a `cause`, it sets it aside whatever its name. */
-int entry_finish_upload(struct entry *entry, const struct origin *origin, const char *cause);
+void entry_finish_draft(struct entry *entry, const struct origin *origin, const char *cause);
 int entry_pass_on_owner(struct entry *entry);
 
 void entry_close_handles(struct entry *entry, bool writers_gone);

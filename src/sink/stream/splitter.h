@@ -1,10 +1,9 @@
 /* Cuts a stream of bytes into records, the same way however it was cut into writes. */
 #pragma once
 
+#include "sink/route/cut.h"
 #include "sink/route/delimited.h"
 #include "sink/route/profile.h"
-
-enum { RECORD_MAX_SIZE = 16 * 1024 * 1024 };
 
 /* How far the unfinished record has been looked at. Starts zeroed, and may be copied. */
 struct splitter {
@@ -20,19 +19,6 @@ enum stream_end {
     STREAM_OPEN,
     STREAM_QUIET,  /* whole lines wait no longer for the rest of their record */
     STREAM_CLOSED, /* nor does an unfinished line */
-};
-
-enum cut_kind {
-    CUT_RECORD,
-    CUT_BROKEN,        /* a line with a quote that is not closed properly */
-    CUT_FRAGMENT,      /* part of a record too large to hold */
-    CUT_LAST_FRAGMENT, /* may be empty */
-};
-
-struct cut {
-    enum cut_kind kind;
-    struct slice bytes;
-    bool one_line; /* it has one line end, at its end */
 };
 
 /* `data` starts with the first byte that has not been cut off yet. False if more is needed. */

@@ -1,148 +1,12 @@
-/* The entries' names and lifetimes. */
-#include "sink/namespace/internal.h"
+/* Making, removing and renaming entries, and their going away by themselves. */
+#include "sink/namespace/private.h"
 
 #include "os/thread.h"
 #include "util/units.h"
 
-enum {
-    BLOCK_SIZE = 65536,
-    ENTRY_COST = 512,
-    HANDLES_FOR_A_USER = 4096,
-    HANDLES_FOR_THE_MOUNT = 16384
-};
+enum { HANDLES_FOR_A_USER = 4096, HANDLES_FOR_THE_MOUNT = 16384 };
 #define MEMORY_FOR_A_USER (128 * MIB)
 #define MEMORY_FOR_THE_MOUNT (512 * MIB)
-
-void entry_touch(struct entry *entry, bool content)
-{
-    int64_t now = real_ns();
-    entry->status.st_ctim =
-        (struct timespec){now / (SECOND * NS_PER_MS), now % (SECOND * NS_PER_MS)};
-    if (content)
-        entry->status.st_mtim = entry->status.st_ctim;
-}
-
-struct owner entry_owner(const struct entry *entry)
-{
-    return (struct owner){entry->status.st_uid, entry->status.st_gid, entry->status.st_mode};
-}
-
-static bool shuts_out_more(struct owner directory, struct owner source)
-{
-    bool group_passes =
-        (directory.mode & S_IXGRP) && (directory.gid == source.gid || (directory.mode & S_IXOTH));
-    if (source.mode & S_IXOTH)
-        return (directory.mode & 011) != 011;
-    return (source.mode & S_IXGRP) && !group_passes;
-}
-
-mode_t entry_concealed(const struct entry *entry)
-{
-    mode_t concealed = entry->concealed;
-    for (const struct entry *above = entry->parent; above; above = above->parent) {
-        struct owner directory = entry_owner(above);
-        /* The source's own root guards the output as well. */
-        if (!shuts_out_more(directory, entry->entries->source))
-            continue;
-        bool group_passes = directory.gid == entry->status.st_gid && (directory.mode & S_IXGRP);
-        concealed |= group_passes ? S_IRWXO : S_IRWXO | S_IRWXG;
-    }
-    return concealed;
-}
-
-bool entry_charge(struct entry *entry)
-{
-    struct allowance *memory = entry->entries->memory;
-    int64_t cost = entry->removed ? 0 : ENTRY_COST + (int64_t)entry->attributes.size;
-    if (!allowance_take(memory, entry->maker, cost - entry->charged))
-        return false;
-    allowance_give_back(memory, entry->maker, entry->charged - cost);
-    entry->charged = cost;
-    return true;
-}
-
-void entry_attach(struct entry *entry, struct entry *directory, const char *name)
-{
-    replace_string(&entry->name.name, NULL);
-    hash_insert_name(&directory->children, &entry->name, name);
-    entry->parent = directory;
-    entry->removed = false;
-    entry->concealed = 0;
-    directory->status.st_nlink += S_ISDIR(entry->status.st_mode);
-    entry_touch(directory, true);
-}
-
-void entry_detach(struct entry *entry)
-{
-    struct entry *directory = entry->parent;
-    entry->concealed = entry_concealed(entry);
-    hash_remove(&directory->children, &entry->name.link);
-    directory->status.st_nlink -= S_ISDIR(entry->status.st_mode);
-    entry_touch(directory, true);
-    entry->parent = NULL;
-    entry->removed = true;
-}
-
-struct entry *entry_add(struct entries *entries, struct entry *directory, const char *name,
-                        struct owner owner)
-{
-    struct entry *entry = NEW(struct entry);
-    entry->entries = entries;
-    entry->references = 1;
-    entry->lock_anchor = -1;
-    entry->maker = owner.uid;
-    entry->status = (struct stat){.st_ino = ++entries->inodes,
-                                  .st_mode = owner.mode,
-                                  .st_nlink = S_ISDIR(owner.mode) ? 2 : 1,
-                                  .st_uid = owner.uid,
-                                  .st_gid = owner.gid,
-                                  .st_blksize = BLOCK_SIZE};
-    entry_touch(entry, true);
-    entry->status.st_atim = entry->status.st_mtim;
-    mutex_init(&entry->io);
-    list_append(&entries->all, &entry->everywhere);
-    if (directory)
-        entry_attach(entry, directory, name);
-    return entry;
-}
-
-static void entry_free(struct entry *entry)
-{
-    struct entries *entries = entry->entries;
-    allowance_give_back(entries->memory, entry->maker, entry->charged);
-    list_remove(&entries->all, &entry->everywhere);
-    heap_set(&entries->expiries, &entry->expiry, NEVER);
-    hash_free(&entry->children);
-    buffer_free(&entry->attributes);
-    close_fd(&entry->lock_anchor);
-    free(entry->name.name);
-    free(entry);
-}
-
-void entry_hold(struct entry *entry)
-{
-    GUARD(&entry->entries->lock);
-    entry->references++;
-}
-
-void entry_release(struct entry *entry, uint64_t references)
-{
-    GUARD(&entry->entries->lock);
-    entry->references -= references;
-    if (entry->references == 0)
-        entry_free(entry);
-}
-
-char *entry_path(const struct entry *entry)
-{
-    char *path = xstrdup(entry->name.name ? entry->name.name : "");
-    for (entry = entry->parent; entry && entry->parent; entry = entry->parent) {
-        char *longer = path_join(entry->name.name, path);
-        free(path);
-        path = longer;
-    }
-    return path;
-}
 
 int entry_lookup(struct entry *directory, const char *name, struct entry **entry)
 {
@@ -199,8 +63,7 @@ static int unlink_entry(struct entry *entry, bool is_directory)
     if (entry->named_sink || entry->children.count > 0)
         return entry->named_sink ? -EBUSY : -ENOTEMPTY;
     AUTO_FREE char *path = entry_path(entry);
-    int result =
-        is_directory ? directory_row_delete(entry->entries->sink->store.database, path) : 0;
+    int result = is_directory ? directory_row_delete(entry->entries->options.database, path) : 0;
     if (result < 0)
         return result;
     entry_detach(entry);
@@ -212,7 +75,7 @@ static int unlink_entry(struct entry *entry, bool is_directory)
 static void let_go(struct entry *entry, const struct origin *origin, const char *cause)
 {
     mutex_lock(&entry->io);
-    (void)entry_finish_upload(entry, origin, cause); /* setting aside does not fail */
+    entry_finish_draft(entry, origin, cause);
     mutex_unlock(&entry->io);
     entry_release(entry, 1);
 }
@@ -270,7 +133,7 @@ int entry_rename(struct entry *directory, const char *name, struct entry *new_di
     if (result == 0) {
         AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
         GUARD(&entry->io);
-        result = entry_finish_upload(entry, &owned.origin, NULL);
+        entry_finish_draft(entry, &owned.origin, NULL);
     }
     entry_release(entry, 1);
     return result;
@@ -285,32 +148,23 @@ void entry_list(struct entry *directory,
         visit(child->name.name, &child->status, context);
 }
 
-void entry_expire_in(struct entry *entry, int64_t linger)
-{
-    struct entries *entries = entry->entries;
-    struct clock *clock = entries->sink->store.clock;
-    int64_t when = linger == NEVER || entry->removed ? NEVER : clock_now(clock) + linger;
-    heap_set(&entries->expiries, &entry->expiry, when);
-    clock_ring_by(clock, &entries->alarm, when);
-}
-
 /* With a reference. */
 static struct entry *next_expired(struct entries *entries)
 {
-    struct clock *clock = entries->sink->store.clock;
+    struct clock *clock = entries->options.clock;
     GUARD(&entries->lock);
     struct deadline *due = heap_pop_due(&entries->expiries, clock_now(clock));
     struct entry *entry = due ? CONTAINER_OF(due, struct entry, expiry) : NULL;
     if (entry)
         entry->references++;
     else
-        clock_ring_by(clock, &entries->alarm, heap_earliest(&entries->expiries));
+        chore_run_by(entries->expiry, heap_earliest(&entries->expiries));
     return entry;
 }
 
-static void ring(struct alarm *alarm)
+static void expire(void *context)
 {
-    struct entries *entries = CONTAINER_OF(alarm, struct entries, alarm);
+    struct entries *entries = context;
     for (struct entry *entry; (entry = next_expired(entries)); entry_release(entry, 1)) {
         AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
         GUARD(&entry->io);
@@ -324,30 +178,46 @@ static void ring(struct alarm *alarm)
         }
         mutex_unlock(&entries->lock);
         if (expired)
-            (void)entry_finish_upload(entry, &owned.origin, "it kept its staging name for an hour");
+            entry_finish_draft(entry, &owned.origin, "it kept its staging name for an hour");
     }
 }
 
-int entries_new(struct sink *sink, struct entries **entries)
+void entries_free(struct entries *entries)
 {
-    struct entries *made = *entries = NEW(struct entries);
-    struct stat source = {0};
-    made->sink = sink;
-    made->alarm.ring = ring;
+    chore_free(entries->expiry);
+    LIST_EACH (struct entry, entry, &entries->all, everywhere)
+        entry_free(entry);
+    heap_free(&entries->expiries);
+    allowance_free(entries->open_files);
+    allowance_free(entries->memory);
+    free(entries);
+}
+
+int entries_new(const struct entries_options *options, struct entries **entries)
+{
+    struct entries *made = NEW(struct entries);
+    made->options = *options;
+    made->expiry = chore_new(options->clock, "expire", expire, made);
     mutex_init(&made->lock);
-    int result = checked(fstat(sink->store.places.paths.source, &source));
     made->open_files =
         allowance_new("open files in the sink", HANDLES_FOR_A_USER, HANDLES_FOR_THE_MOUNT);
     made->memory =
         allowance_new("bytes for names in the sink", MEMORY_FOR_A_USER, MEMORY_FOR_THE_MOUNT);
-    made->source = (struct owner){source.st_uid, source.st_gid, S_IFDIR | source.st_mode};
-    made->root = entry_add(made, NULL, "", made->source);
-    return result < 0 ? result : directories_load(made);
+    mutex_lock(&made->lock);
+    made->root = entry_add(made, NULL, "", options->source);
+    int result = directories_load(made);
+    mutex_unlock(&made->lock);
+    if (result < 0)
+        entries_free(made);
+    else
+        *entries = made;
+    return result;
 }
 
 void entries_close_all(struct entries *entries, bool writers_gone)
 {
     ARRAY(struct entry *) all = {0};
+    chore_stop(entries->expiry);
     mutex_lock(&entries->lock);
     LIST_EACH (struct entry, entry, &entries->all, everywhere) {
         entry->references++;
@@ -360,16 +230,6 @@ void entries_close_all(struct entries *entries, bool writers_gone)
         let_go(all.items[i], &owned.origin, "it still had its staging name at unmount");
     }
     free(all.items);
-}
-
-void entries_free(struct entries *entries)
-{
-    LIST_EACH (struct entry, entry, &entries->all, everywhere)
-        entry_free(entry);
-    heap_free(&entries->expiries);
-    allowance_free(entries->open_files);
-    allowance_free(entries->memory);
-    free(entries);
 }
 
 struct entry *entries_root(struct entries *entries)

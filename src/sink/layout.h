@@ -1,0 +1,9 @@
+/* Where a mount is. */
+#pragma once
+
+/* Borrowed. Paths are absolute and hold no link. */
+struct layout_paths {
+    int source;
+    const char *source_path, *mountpoint;
+    const char *completed_name, *sink_name;
+};

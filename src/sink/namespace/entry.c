@@ -1,0 +1,182 @@
+/* One entry: its place among the names, its life, and what it passes on to its output. */
+#include "sink/namespace/private.h"
+
+#include "os/thread.h"
+
+enum { BLOCK_SIZE = 65536, ENTRY_COST = 512 };
+
+void entry_touch(struct entry *entry, bool content)
+{
+    int64_t now = real_ns();
+    entry->status.st_ctim =
+        (struct timespec){now / (SECOND * NS_PER_MS), now % (SECOND * NS_PER_MS)};
+    if (content)
+        entry->status.st_mtim = entry->status.st_ctim;
+}
+
+struct owner entry_owner(const struct entry *entry)
+{
+    return (struct owner){entry->status.st_uid, entry->status.st_gid, entry->status.st_mode};
+}
+
+static bool shuts_out_more(struct owner directory, struct owner source)
+{
+    bool group_passes =
+        (directory.mode & S_IXGRP) && (directory.gid == source.gid || (directory.mode & S_IXOTH));
+    if (source.mode & S_IXOTH)
+        return (directory.mode & 011) != 011;
+    return (source.mode & S_IXGRP) && !group_passes;
+}
+
+mode_t entry_concealed(const struct entry *entry)
+{
+    ASSERT_HELD(&entry->entries->lock);
+    mode_t concealed = entry->concealed;
+    for (const struct entry *above = entry->parent; above; above = above->parent) {
+        struct owner directory = entry_owner(above);
+        /* The source's own root guards the output as well. */
+        if (!shuts_out_more(directory, entry->entries->options.source))
+            continue;
+        bool group_passes = directory.gid == entry->status.st_gid && (directory.mode & S_IXGRP);
+        concealed |= group_passes ? S_IRWXO : S_IRWXO | S_IRWXG;
+    }
+    return concealed;
+}
+
+bool entry_charge(struct entry *entry)
+{
+    ASSERT_HELD(&entry->entries->lock);
+    struct allowance *memory = entry->entries->memory;
+    int64_t cost = entry->removed ? 0 : ENTRY_COST + (int64_t)entry->attributes.size;
+    if (!allowance_take(memory, entry->maker, cost - entry->charged))
+        return false;
+    allowance_give_back(memory, entry->maker, entry->charged - cost);
+    entry->charged = cost;
+    return true;
+}
+
+void entry_attach(struct entry *entry, struct entry *directory, const char *name)
+{
+    ASSERT_HELD(&entry->entries->lock);
+    replace_string(&entry->name.name, NULL);
+    hash_insert_name(&directory->children, &entry->name, name);
+    entry->parent = directory;
+    entry->removed = false;
+    entry->concealed = 0;
+    directory->status.st_nlink += S_ISDIR(entry->status.st_mode);
+    entry_touch(directory, true);
+}
+
+void entry_detach(struct entry *entry)
+{
+    ASSERT_HELD(&entry->entries->lock);
+    struct entry *directory = entry->parent;
+    entry->concealed = entry_concealed(entry);
+    hash_remove(&directory->children, &entry->name.link);
+    directory->status.st_nlink -= S_ISDIR(entry->status.st_mode);
+    entry_touch(directory, true);
+    entry->parent = NULL;
+    entry->removed = true;
+}
+
+struct entry *entry_add(struct entries *entries, struct entry *directory, const char *name,
+                        struct owner owner)
+{
+    struct entry *entry = NEW(struct entry);
+    entry->entries = entries;
+    entry->references = 1;
+    entry->lock_anchor = -1;
+    entry->maker = owner.uid;
+    entry->status = (struct stat){.st_ino = streams_new_file(entries->options.streams),
+                                  .st_mode = owner.mode,
+                                  .st_nlink = S_ISDIR(owner.mode) ? 2 : 1,
+                                  .st_uid = owner.uid,
+                                  .st_gid = owner.gid,
+                                  .st_blksize = BLOCK_SIZE};
+    entry_touch(entry, true);
+    entry->status.st_atim = entry->status.st_mtim;
+    mutex_init(&entry->io);
+    list_append(&entries->all, &entry->everywhere);
+    if (directory)
+        entry_attach(entry, directory, name);
+    return entry;
+}
+
+void entry_free(struct entry *entry)
+{
+    struct entries *entries = entry->entries;
+    allowance_give_back(entries->memory, entry->maker, entry->charged);
+    list_remove(&entries->all, &entry->everywhere);
+    heap_set(&entries->expiries, &entry->expiry, NEVER);
+    streams_forget_file(entries->options.streams, entry->status.st_ino);
+    hash_free(&entry->children);
+    buffer_free(&entry->attributes);
+    close_fd(&entry->lock_anchor);
+    free(entry->name.name);
+    free(entry);
+}
+
+void entry_hold(struct entry *entry)
+{
+    GUARD(&entry->entries->lock);
+    entry->references++;
+}
+
+void entry_release(struct entry *entry, uint64_t references)
+{
+    GUARD(&entry->entries->lock);
+    entry->references -= references;
+    if (entry->references == 0)
+        entry_free(entry);
+}
+
+char *entry_path(const struct entry *entry)
+{
+    char *path = xstrdup(entry->name.name ? entry->name.name : "");
+    for (entry = entry->parent; entry && entry->parent; entry = entry->parent) {
+        char *longer = path_join(entry->name.name, path);
+        free(path);
+        path = longer;
+    }
+    return path;
+}
+
+void entry_expire_in(struct entry *entry, int64_t linger)
+{
+    ASSERT_HELD(&entry->entries->lock);
+    struct entries *entries = entry->entries;
+    struct clock *clock = entries->options.clock;
+    int64_t when = linger == NEVER || entry->removed ? NEVER : clock_now(clock) + linger;
+    heap_set(&entries->expiries, &entry->expiry, when);
+    chore_run_by(entries->expiry, when);
+}
+
+struct stat entry_stat(struct entry *entry)
+{
+    GUARD(&entry->entries->lock);
+    struct stat status = entry->status;
+    status.st_blocks = status.st_size / 512 + (status.st_size % 512 != 0);
+    status.st_nlink = entry->removed ? 0 : status.st_nlink;
+    return status;
+}
+
+struct owned_origin entry_origin(struct entry *entry)
+{
+    GUARD(&entry->entries->lock);
+    struct owned_origin owned = {.path = entry_path(entry)};
+    for (const struct entry *next = entry; next; next = next->parent)
+        buffer_add(&owned.attributes, next->attributes.data, next->attributes.size);
+    owned.origin = (struct origin){.path = owned.path,
+                                   .user = entry->last_writer,
+                                   .owner = entry_owner(entry),
+                                   .attributes = buffer_slice(&owned.attributes),
+                                   .file = entry->status.st_ino};
+    owned.origin.owner.mode &= ~entry_concealed(entry);
+    return owned;
+}
+
+void owned_origin_free(struct owned_origin *owned)
+{
+    free(owned->path);
+    buffer_free(&owned->attributes);
+}

@@ -1,0 +1,46 @@
+/* Takes outputs from open to final, on threads of its own. Any thread may call. */
+#pragma once
+
+#include "sink/output/trails.h"
+#include "util/json.h"
+#include "util/waiter.h"
+
+struct extent {
+    int64_t size, records;
+    bool mid_line; /* its last record has no line end */
+};
+
+struct closer_counts {
+    int64_t published, lost;
+};
+
+struct closer;
+
+NEVER_NULL struct closer *closer_new(struct database *database, struct trails *trails);
+/* What could not be finished is left to recovery. */
+void closer_free(struct closer *closer);
+
+/* Takes over a reference. */
+void closer_add(struct closer *closer, struct output *output, struct extent extent);
+/* Has the database synced shortly, so that a new file is known after a power cut. */
+void closer_sync_state_soon(struct closer *closer);
+
+/* Whether any output is closing, and has not failed. */
+bool closer_is_busy(const struct closer *closer);
+/* Waits for those that are closing now in a local directory, or with NULL anywhere. */
+bool closer_await(struct closer *closer, const char *directory, struct waiter *waiter);
+/* Waits while so many are closing that memory would not stay flat, if the trail has some. */
+bool closer_await_room(struct closer *closer, uint64_t trail, struct waiter *waiter);
+/* These block. The first returns the failure of the output's last try. */
+int closer_await_durable(struct closer *closer, struct output *output);
+void closer_await_whole_files(struct closer *closer);
+/* Tries the failed ones again, and waits until each is final or queued, or has failed. */
+int closer_flush(struct closer *closer, struct error *error);
+
+struct closer_counts closer_count(const struct closer *closer);
+/* Adds an object for each to `array`. */
+void closer_describe(struct closer *closer, json_t *array);
+/* The same for one, open until `closes` or else NEVER. */
+json_t *describe_output(const char *path, struct extent extent, int64_t closes, int failure);
+/* Where people are told that an output is. */
+NEVER_NULL char *shown_path(const struct output_row *row);

@@ -1,0 +1,72 @@
+#include "sink/output/descriptors.h"
+
+#include <sys/resource.h>
+
+#include "os/files.h"
+#include "os/thread.h"
+
+enum { FEWEST = 64, MOST = 16384 };
+
+struct descriptors {
+    size_t budget;
+    pthread_mutex_t lock;
+    struct list idle; /* the longest unused first */
+};
+
+struct descriptors *descriptors_new(void)
+{
+    struct descriptors *descriptors = NEW(struct descriptors);
+    struct rlimit limit;
+    /* Most are left for the mirror's open files. */
+    descriptors->budget =
+        getrlimit(RLIMIT_NOFILE, &limit) < 0 ? FEWEST : MIN(limit.rlim_cur / 3, MOST);
+    mutex_init(&descriptors->lock);
+    return descriptors;
+}
+
+void descriptors_free(struct descriptors *descriptors)
+{
+    ASSERT(descriptors->idle.count == 0);
+    free(descriptors);
+}
+
+int descriptor_pin(struct descriptors *descriptors, struct descriptor *descriptor, int fd)
+{
+    AUTO_CLOSE int spare = fd;
+    GUARD(&descriptors->lock);
+    if (descriptor->fd < 0)
+        descriptor->fd = take_fd(&spare);
+    else if (descriptor->pins == 0)
+        list_remove(&descriptors->idle, &descriptor->idle);
+    descriptor->pins += descriptor->fd >= 0;
+    return descriptor->fd;
+}
+
+/* The caller closes the result, without the lock: freeing a deleted file takes a while. */
+static int take_idle(struct descriptors *descriptors, struct descriptor *descriptor)
+{
+    ASSERT_HELD(&descriptors->lock);
+    ASSERT(descriptor->pins == 0);
+    if (descriptor->fd >= 0)
+        list_remove(&descriptors->idle, &descriptor->idle);
+    return take_fd(&descriptor->fd);
+}
+
+void descriptor_unpin(struct descriptors *descriptors, struct descriptor *descriptor)
+{
+    AUTO_CLOSE int surplus = -1;
+    GUARD(&descriptors->lock);
+    ASSERT(descriptor->pins > 0);
+    if (--descriptor->pins == 0)
+        list_append(&descriptors->idle, &descriptor->idle);
+    if (descriptors->idle.count > descriptors->budget)
+        surplus = take_idle(descriptors, LIST_FIRST(&descriptors->idle, struct descriptor, idle));
+}
+
+void descriptor_close(struct descriptors *descriptors, struct descriptor *descriptor)
+{
+    mutex_lock(&descriptors->lock);
+    int fd = take_idle(descriptors, descriptor);
+    mutex_unlock(&descriptors->lock);
+    close_fd(&fd);
+}

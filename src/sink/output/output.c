@@ -1,0 +1,294 @@
+#include "sink/output/output.h"
+
+#include <unistd.h>
+
+#include "os/credentials.h"
+#include "os/log.h"
+#include "os/thread.h"
+#include "sink/output/names.h"
+#include "sink/output/temporary.h"
+
+struct output {
+    const struct store *store;
+    struct markers *markers;
+    uint64_t key;
+    atomic_uint references;
+    _Atomic enum output_state state;
+    struct output_row row;
+    struct owner owner; /* a mode of 0 if it is not known */
+    uid_t spender;
+    struct marker *marker;
+    int64_t reserved; /* of the spool */
+    struct descriptor descriptor;
+    pthread_mutex_t syncing;
+    bool name_synced; /* under `syncing` */
+    atomic_bool suspect;
+};
+
+#define TO(state) (1U << OUTPUT_##state)
+
+static const struct {
+    const char *name;
+    unsigned next;
+} states[] = {
+    [OUTPUT_OPEN] = {"open", TO(SYNCING) | TO(COPIED) | TO(DONE)},
+    [OUTPUT_SYNCING] = {"syncing", TO(RESCUING) | TO(COPYING) | TO(RENAMED) | TO(DONE)},
+    [OUTPUT_RESCUING] = {"rescuing", TO(COPIED) | TO(DONE)},
+    [OUTPUT_COPYING] = {"copying", TO(COPIED) | TO(DONE)},
+    [OUTPUT_COPIED] = {"copied", TO(COPYING) | TO(RENAMED) | TO(DONE)},
+    [OUTPUT_RENAMED] = {"renamed", TO(DONE)},
+    [OUTPUT_DONE] = {"done", 0},
+};
+
+void output_enter(struct output *output, enum output_state state)
+{
+    enum output_state before = atomic_exchange(&output->state, state);
+    ASSERT(states[before].next & 1U << state);
+    log_debug("output %p: %s, now %s", (void *)output, states[before].name, states[state].name);
+}
+
+static struct output *allocate(const struct store *store, struct markers *markers,
+                               struct output_row row)
+{
+    struct output *output = NEW(struct output);
+    *output = (struct output){.store = store,
+                              .markers = markers,
+                              .key = (uint64_t)row.id,
+                              .references = 1,
+                              .row = row,
+                              .descriptor = DESCRIPTOR_NONE};
+    mutex_init(&output->syncing);
+    return output;
+}
+
+struct output *output_new(const struct store *store, struct markers *markers, struct owner owner,
+                          uid_t spender)
+{
+    struct output *output = allocate(store, markers, temporary_new_row(store));
+    output->owner = owner;
+    output->owner.mode |= S_IFREG;
+    output->spender = spender;
+    return output;
+}
+
+struct output *output_adopt(const struct store *store, struct markers *markers,
+                            struct output_row *row)
+{
+    struct output *output = allocate(store, markers, *row);
+    *row = (struct output_row){0};
+    output->marker = markers_hold_known(markers, &output->row);
+    return output;
+}
+
+struct output *output_hold(struct output *output)
+{
+    output->references++;
+    return output;
+}
+
+void output_release(struct output *output)
+{
+    if (--output->references > 0)
+        return;
+    output_close_descriptor(output);
+    spool_adjust(output->store->spool, -output->reserved);
+    output_row_free(&output->row);
+    free(output);
+}
+
+uint64_t output_key(const struct output *output)
+{
+    return output->key;
+}
+
+enum output_state output_state(const struct output *output)
+{
+    return output->state;
+}
+
+struct output_row *output_row(struct output *output)
+{
+    return &output->row;
+}
+
+const struct store *output_store(const struct output *output)
+{
+    return output->store;
+}
+
+uid_t output_spender(const struct output *output)
+{
+    return output->spender;
+}
+
+int output_final_mode(const struct output *output, const struct stat *status)
+{
+    mode_t mode = output->owner.mode & 0777;
+    bool ours =
+        output->owner.mode && S_ISREG(status->st_mode) && status->st_uid == output->owner.uid;
+    return ours && (mode & 0600) != 0600 && (status->st_mode & 0777) == (mode | 0600) ? (int)mode
+                                                                                      : -1;
+}
+
+int output_aim(struct output *output, const struct aim *aim, bool keep_marker)
+{
+    struct output_row *row = &output->row;
+    ASSERT(output->state == OUTPUT_OPEN);
+    row->compression = (int)aim->compression;
+    if (aim->name)
+        name_exactly(row, aim->name, aim->split);
+    else
+        name_by_parts(row, aim->prefix, aim->suffix);
+    int result = temporary_aim(output->store, row, aim->destination, aim->directory);
+    if (keep_marker)
+        return result;
+    struct marker *earlier = output->marker;
+    output->marker = NULL;
+    if (result == 0 && aim->marker)
+        result = markers_hold(output->markers, row, aim->marker, aim->deadline, &output->marker);
+    markers_withdraw(output->markers, &earlier);
+    return result;
+}
+
+int output_create(struct output *output, const char *prefix, const char *suffix)
+{
+    int fd = temporary_create(output->store, &output->row, output->spender, output->owner, prefix,
+                              suffix);
+    if (fd < 0)
+        return fd;
+    log_debug("output %p: made as %s/%s", (void *)output, output->row.directory,
+              output->row.temporary);
+    descriptor_pin(output->store->descriptors, &output->descriptor, fd);
+    output_unpin(output);
+    return 0;
+}
+
+void output_discard(struct output *output)
+{
+    static struct log_limit failures;
+    const struct output_row *row = &output->row;
+    int result = temporary_discard(output->store, row);
+    if (result < 0)
+        log_limited(&failures, "cannot remove %s/%s: %s", row->directory, row->temporary,
+                    error_text(result));
+    output_leave_marker(output, false);
+    output_enter(output, OUTPUT_DONE);
+}
+
+void output_leave_marker(struct output *output, bool earned)
+{
+    (earned ? markers_release : markers_withdraw)(output->markers, &output->marker);
+}
+
+int output_pin(struct output *output)
+{
+    struct descriptors *descriptors = output->store->descriptors;
+    int fd = descriptor_pin(descriptors, &output->descriptor, -1);
+    if (fd >= 0)
+        return fd;
+    struct file_status status;
+    AUTO_CLOSE int opened = temporary_open(output->store, &output->row, &status);
+    if (opened < 0)
+        return opened == -ENOENT ? -ESTALE : opened;
+    if (temporary_identity(&status) != output->row.identity)
+        return -ESTALE;
+    return descriptor_pin(descriptors, &output->descriptor, take_fd(&opened));
+}
+
+void output_unpin(struct output *output)
+{
+    descriptor_unpin(output->store->descriptors, &output->descriptor);
+}
+
+void output_close_descriptor(struct output *output)
+{
+    descriptor_close(output->store->descriptors, &output->descriptor);
+}
+
+int output_reserve(struct output *output, int64_t size)
+{
+    if (!output->row.destination)
+        return 0;
+    if (!spool_reserve(output->store->spool, size - output->reserved))
+        return -ENOSPC;
+    output->reserved = size;
+    return 0;
+}
+
+int64_t output_take_reserve(struct output *output)
+{
+    int64_t reserved = output->reserved;
+    output->reserved = 0;
+    return reserved;
+}
+
+int output_write(struct output *output, int fd, uid_t user, struct slice bytes, int64_t offset)
+{
+    ASSERT(output->state == OUTPUT_OPEN);
+    int result = credentials_spend_as(user, output->owner.gid);
+    if (result < 0)
+        return result;
+    result = pwrite_all(fd, bytes.data, bytes.size, offset);
+    credentials_resume();
+    return result;
+}
+
+int output_truncate(struct output *output, int64_t size)
+{
+    int fd = output_pin(output);
+    if (fd < 0)
+        return fd;
+    int result = checked(ftruncate(fd, size));
+    output_unpin(output);
+    return result;
+}
+
+int output_set_owner(struct output *output, struct owner owner)
+{
+    output->owner = owner;
+    output->owner.mode |= S_IFREG;
+    int fd = output_pin(output);
+    if (fd < 0)
+        return fd;
+    int result = apply_owner(fd, owner, true);
+    output_unpin(output);
+    return result;
+}
+
+static int sync_content(struct output *output, int (*sync_file)(int fd))
+{
+    ASSERT_HELD(&output->syncing);
+    int fd = output_pin(output);
+    if (fd < 0)
+        return fd;
+    int result = checked(sync_file(fd));
+    output_unpin(output);
+    if (result < 0)
+        output->suspect = true;
+    return result;
+}
+
+int output_sync(struct output *output)
+{
+    GUARD(&output->syncing);
+    if (output->state != OUTPUT_OPEN)
+        return -EINPROGRESS;
+    int result = sync_content(output, fdatasync);
+    if (result < 0 || output->name_synced)
+        return result;
+    result = places_sync(output->store->places, output->row.directory);
+    output->name_synced = result == 0;
+    return result;
+}
+
+int output_sync_last(struct output *output)
+{
+    GUARD(&output->syncing);
+    ASSERT(output->state == OUTPUT_SYNCING);
+    return output->suspect ? 0 : sync_content(output, fsync);
+}
+
+bool output_is_suspect(const struct output *output)
+{
+    return output->suspect;
+}

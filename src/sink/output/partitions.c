@@ -1,0 +1,269 @@
+#include "sink/output/partitions.h"
+
+#include "os/thread.h"
+#include "util/hash.h"
+
+/* Exists while it has an output, or is claimed. */
+struct partition {
+    struct hash_link link;
+    struct buffer key;
+    struct owner owner;
+    enum { FREE, CLAIMED, CLAIMED_AND_DUE } use;
+    /* The rest is of its output, as of the last release. */
+    struct output *output;
+    struct hash_link by_output;
+    struct list_link by_use;
+    char *path;
+    struct extent extent;
+    int64_t deadline;
+    struct deadline timer;
+};
+
+struct partitions {
+    struct clock *clock;
+    struct closer *closer;
+    struct alarm alarm;
+    pthread_mutex_t lock; /* taken before the closer's */
+    pthread_cond_t released;
+    struct hash table, by_output;
+    struct list open; /* by last write */
+    struct heap timers;
+    size_t due;
+    int64_t most_open, closed_early;
+};
+
+/* Returns its reference. */
+static struct output *take_output(struct partitions *partitions, struct partition *partition)
+{
+    struct output *output = partition->output;
+    if (!output)
+        return NULL;
+    hash_remove(&partitions->by_output, &partition->by_output);
+    list_remove(&partitions->open, &partition->by_use);
+    heap_set(&partitions->timers, &partition->timer, NEVER);
+    replace_string(&partition->path, NULL);
+    partition->output = NULL;
+    return output;
+}
+
+static void drop(struct partitions *partitions, struct partition *partition)
+{
+    ASSERT(!partition->output);
+    hash_remove(&partitions->table, &partition->link);
+    buffer_free(&partition->key);
+    free(partition);
+}
+
+static void close_partition(struct partitions *partitions, struct partition *partition)
+{
+    ASSERT_HELD(&partitions->lock);
+    if (partition->use != FREE) {
+        partitions->due += partition->use == CLAIMED;
+        partition->use = CLAIMED_AND_DUE;
+        return;
+    }
+    if (partition->output)
+        closer_add(partitions->closer, take_output(partitions, partition), partition->extent);
+    drop(partitions, partition);
+}
+
+static void close_due(struct partitions *partitions)
+{
+    for (struct deadline *due;
+         (due = heap_pop_due(&partitions->timers, clock_now(partitions->clock)));)
+        close_partition(partitions, CONTAINER_OF(due, struct partition, timer));
+}
+
+static void ring(struct alarm *alarm)
+{
+    struct partitions *partitions = CONTAINER_OF(alarm, struct partitions, alarm);
+    GUARD(&partitions->lock);
+    close_due(partitions);
+    clock_ring_by(partitions->clock, alarm, heap_earliest(&partitions->timers));
+}
+
+struct partitions *partitions_new(struct clock *clock, struct closer *closer)
+{
+    struct partitions *partitions = NEW(struct partitions);
+    *partitions = (struct partitions){
+        .clock = clock, .closer = closer, .alarm.ring = ring, .most_open = INT64_MAX};
+    mutex_init(&partitions->lock);
+    condition_init(&partitions->released);
+    return partitions;
+}
+
+void partitions_free(struct partitions *partitions)
+{
+    HASH_EACH (struct partition, partition, &partitions->table) {
+        output_release(take_output(partitions, partition));
+        drop(partitions, partition);
+    }
+    hash_free(&partitions->table);
+    hash_free(&partitions->by_output);
+    heap_free(&partitions->timers);
+    free(partitions);
+}
+
+void partitions_set_limit(struct partitions *partitions, int64_t most_open)
+{
+    GUARD(&partitions->lock);
+    partitions->most_open = most_open;
+}
+
+static struct partition *find(const struct partitions *partitions, const struct claim *claim)
+{
+    struct partition *partition = hash_first(&partitions->table, claim->hash);
+    while (partition && !(slice_equals(buffer_slice(&partition->key), claim->key) &&
+                          owner_equals(partition->owner, claim->owner)))
+        partition = hash_next(&partition->link);
+    return partition;
+}
+
+static bool find_all_free(const struct partitions *partitions, struct claim *claims, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        claims[i].partition = find(partitions, &claims[i]);
+        if (claims[i].partition && claims[i].partition->use != FREE)
+            return false;
+    }
+    return true;
+}
+
+static void grant(struct partition *partition, struct claim *claim)
+{
+    ASSERT(partition->use == FREE);
+    partition->use = CLAIMED;
+    claim->partition = partition;
+    claim->owner = partition->owner;
+    claim->output = partition->output;
+    claim->extent = partition->extent;
+    claim->deadline = partition->deadline;
+    claim->closes = partition->timer.when;
+}
+
+void partitions_claim(struct partitions *partitions, struct claim *claims, size_t count,
+                      int64_t now)
+{
+    GUARD(&partitions->lock);
+    while (!find_all_free(partitions, claims, count))
+        condition_wait(&partitions->released, &partitions->lock);
+    for (struct claim *claim = claims; claim < claims + count; claim++) {
+        struct partition *partition = claim->partition;
+        if (partition && partition->timer.when <= now)
+            closer_add(partitions->closer, take_output(partitions, partition), partition->extent);
+        if (!partition) {
+            partition = NEW(struct partition);
+            partition->owner = claim->owner;
+            buffer_add(&partition->key, claim->key.data, claim->key.size);
+            hash_insert(&partitions->table, &partition->link, claim->hash);
+        }
+        grant(partition, claim);
+    }
+}
+
+static struct partition *partition_of(const struct partitions *partitions,
+                                      const struct output *output)
+{
+    struct hash_link *link = hash_first(&partitions->by_output, output_key(output));
+    return link ? CONTAINER_OF(link, struct partition, by_output) : NULL;
+}
+
+bool partitions_claim_output(struct partitions *partitions, const struct output *output,
+                             struct claim *claim)
+{
+    GUARD(&partitions->lock);
+    struct partition *partition = partition_of(partitions, output);
+    if (!partition || partition->use != FREE)
+        return false;
+    grant(partition, claim);
+    return true;
+}
+
+static void update(struct partitions *partitions, const struct claim *claim)
+{
+    struct partition *partition = claim->partition;
+    bool replaced = claim->output != partition->output;
+    if (replaced)
+        take_output(partitions, partition); /* the claimant has passed it on */
+    if (!claim->output)
+        return;
+    if (replaced) {
+        partition->output = claim->output;
+        partition->path = shown_path(output_row(claim->output));
+        hash_insert(&partitions->by_output, &partition->by_output, output_key(claim->output));
+    } else {
+        list_remove(&partitions->open, &partition->by_use);
+    }
+    list_append(&partitions->open, &partition->by_use);
+    partition->owner = claim->owner;
+    partition->extent = claim->extent;
+    partition->deadline = claim->deadline;
+    if (!replaced && claim->closes == partition->timer.when)
+        return;
+    heap_set(&partitions->timers, &partition->timer, claim->closes);
+    partition->timer.when = claim->closes;
+    clock_ring_by(partitions->clock, &partitions->alarm, claim->closes);
+}
+
+static void close_surplus(struct partitions *partitions)
+{
+    int64_t surplus = (int64_t)partitions->open.count - partitions->most_open;
+    LIST_EACH (struct partition, oldest, &partitions->open, by_use) {
+        if (surplus-- <= 0)
+            return;
+        partitions->closed_early += oldest->use != CLAIMED_AND_DUE;
+        close_partition(partitions, oldest);
+    }
+}
+
+void partitions_release(struct partitions *partitions, const struct claim *claims, size_t count)
+{
+    GUARD(&partitions->lock);
+    for (const struct claim *claim = claims; claim < claims + count; claim++) {
+        struct partition *partition = claim->partition;
+        bool due = partition->use == CLAIMED_AND_DUE;
+        ASSERT(partition->use != FREE);
+        update(partitions, claim);
+        partition->use = FREE;
+        partitions->due -= due;
+        if (due || !partition->output)
+            close_partition(partitions, partition);
+    }
+    close_surplus(partitions);
+    condition_broadcast(&partitions->released);
+}
+
+void partitions_close(struct partitions *partitions, const struct output *output)
+{
+    GUARD(&partitions->lock);
+    struct partition *partition = partition_of(partitions, output);
+    if (partition)
+        close_partition(partitions, partition);
+}
+
+void partitions_close_all(struct partitions *partitions)
+{
+    GUARD(&partitions->lock);
+    LIST_EACH (struct partition, partition, &partitions->open, by_use)
+        close_partition(partitions, partition);
+    while (partitions->due > 0)
+        condition_wait(&partitions->released, &partitions->lock);
+}
+
+int64_t partitions_count_closed_early(struct partitions *partitions)
+{
+    GUARD(&partitions->lock);
+    return partitions->closed_early;
+}
+
+void partitions_describe(struct partitions *partitions, json_t *array)
+{
+    GUARD(&partitions->lock);
+    closer_describe(partitions->closer, array);
+    LIST_EACH (struct partition, partition, &partitions->open, by_use) {
+        json_t *object =
+            describe_output(partition->path, partition->extent, partition->timer.when, 0);
+        json_put(object, "state", json_text("open"));
+        json_push(array, object);
+    }
+}

@@ -1,0 +1,43 @@
+/* The open outputs. Records with one key share a partition, which has one open output at a time.
+ * A writer claims partitions, and does its I/O with no lock. Any thread may call. */
+#pragma once
+
+#include "sink/output/closer.h"
+
+struct claim {
+    /* The caller's to set. */
+    struct slice key;
+    struct owner owner; /* part of the key, but not of its hash, since chmod can change it */
+    uint64_t hash;
+    /* Set by claiming, and the claimant's to change. */
+    struct partition *partition;
+    struct output *output; /* NULL if none is open; the partition's reference goes with it */
+    struct extent extent;
+    int64_t deadline;
+    int64_t closes; /* the deadline, or the idle timeout if that is sooner */
+};
+
+struct partitions;
+
+NEVER_NULL struct partitions *partitions_new(struct clock *clock, struct closer *closer);
+/* Stop the clock first. Open outputs are left to recovery. */
+void partitions_free(struct partitions *partitions);
+/* With more open, the one written longest ago closes. */
+void partitions_set_limit(struct partitions *partitions, int64_t most_open);
+
+/* All at once, so that two writers never wait for each other. */
+void partitions_claim(struct partitions *partitions, struct claim *claims, size_t count,
+                      int64_t now);
+/* Claims the partition of an open output. False if it has none, or is claimed. */
+bool partitions_claim_output(struct partitions *partitions, const struct output *output,
+                             struct claim *claim);
+void partitions_release(struct partitions *partitions, const struct claim *claims, size_t count);
+
+/* Closes it, if it is open; or if it is claimed, as soon as it is released. */
+void partitions_close(struct partitions *partitions, const struct output *output);
+/* Returns once the closer has them all. */
+void partitions_close_all(struct partitions *partitions);
+
+int64_t partitions_count_closed_early(struct partitions *partitions);
+/* Adds an object to `array` for each output that is closing or open. */
+void partitions_describe(struct partitions *partitions, json_t *array);

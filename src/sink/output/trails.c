@@ -1,0 +1,160 @@
+#include "sink/output/trails.h"
+
+#include "os/thread.h"
+#include "util/hash.h"
+
+/* A trail, which exists while it has ties; or an output, until it is forgotten. */
+struct end {
+    struct hash_link link; /* by the trail's number, or the output's key */
+    struct list ties;
+    unsigned writers, writers_ever; /* of an output */
+};
+
+struct tie {
+    struct hash_link link; /* by both ends */
+    struct list_link in_trail, in_output;
+    struct end *trail, *far;
+    struct output *output;
+    bool of_writer;
+};
+
+struct trails {
+    pthread_mutex_t lock;
+    struct hash ties, trails, outputs;
+};
+
+void output_list_free(struct output_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        output_release(list->items[i]);
+    free(list->items);
+}
+
+struct trails *trails_new(void)
+{
+    struct trails *trails = NEW(struct trails);
+    mutex_init(&trails->lock);
+    return trails;
+}
+
+static void drop_if_unused(struct hash *table, struct end *end)
+{
+    if (end->ties.count > 0)
+        return;
+    hash_remove(table, &end->link);
+    free(end);
+}
+
+static void untie(struct trails *trails, struct tie *tie)
+{
+    hash_remove(&trails->ties, &tie->link);
+    list_remove(&tie->trail->ties, &tie->in_trail);
+    list_remove(&tie->far->ties, &tie->in_output);
+    tie->far->writers -= tie->of_writer;
+    drop_if_unused(&trails->trails, tie->trail);
+    free(tie);
+}
+
+void trails_free(struct trails *trails)
+{
+    HASH_EACH (struct tie, tie, &trails->ties)
+        untie(trails, tie);
+    HASH_EACH (struct end, end, &trails->outputs)
+        free(end);
+    hash_free(&trails->ties);
+    hash_free(&trails->trails);
+    hash_free(&trails->outputs);
+    free(trails);
+}
+
+static struct end *end_of(struct hash *table, uint64_t key)
+{
+    struct end *end = hash_first(table, key);
+    if (!end) {
+        end = NEW(struct end);
+        hash_insert(table, &end->link, key);
+    }
+    return end;
+}
+
+static void add_tie(struct trails *trails, uint64_t trail, struct output *output, bool of_writer)
+{
+    uint64_t hash = hash_mix(trail, output_key(output));
+    for (struct tie *tie = hash_first(&trails->ties, hash); tie; tie = hash_next(&tie->link))
+        if (tie->output == output && tie->trail->link.hash == trail)
+            return;
+    struct tie *tie = NEW(struct tie);
+    *tie = (struct tie){.trail = end_of(&trails->trails, trail),
+                        .far = end_of(&trails->outputs, output_key(output)),
+                        .output = output,
+                        .of_writer = of_writer};
+    hash_insert(&trails->ties, &tie->link, hash);
+    list_append(&tie->trail->ties, &tie->in_trail);
+    list_append(&tie->far->ties, &tie->in_output);
+    tie->far->writers += of_writer;
+    tie->far->writers_ever += of_writer;
+}
+
+void trails_note_write(struct trails *trails, struct output *output, uint64_t writer, uint64_t file)
+{
+    GUARD(&trails->lock);
+    if (writer)
+        add_tie(trails, writer, output, true);
+    if (file)
+        add_tie(trails, file, output, false);
+}
+
+static const struct list *ties_of(const struct hash *table, uint64_t key)
+{
+    static const struct list none;
+    const struct end *end = hash_first(table, key);
+    return end ? &end->ties : &none;
+}
+
+struct output_list trails_list(struct trails *trails, uint64_t trail)
+{
+    struct output_list list = {0};
+    GUARD(&trails->lock);
+    LIST_EACH (struct tie, tie, ties_of(&trails->trails, trail), in_trail)
+        ARRAY_PUSH(&list, output_hold(tie->output));
+    return list;
+}
+
+bool trails_has_closing(struct trails *trails, uint64_t trail)
+{
+    GUARD(&trails->lock);
+    LIST_EACH (struct tie, tie, ties_of(&trails->trails, trail), in_trail)
+        if (output_state(tie->output) != OUTPUT_OPEN)
+            return true;
+    return false;
+}
+
+bool trails_has_one_writer(struct trails *trails, const struct output *output)
+{
+    GUARD(&trails->lock);
+    const struct end *end = hash_first(&trails->outputs, output_key(output));
+    return !end || end->writers_ever <= 1;
+}
+
+struct output_list trails_end(struct trails *trails, uint64_t trail)
+{
+    struct output_list deserted = {0};
+    GUARD(&trails->lock);
+    LIST_EACH (struct tie, tie, ties_of(&trails->trails, trail), in_trail) {
+        if (tie->of_writer && tie->far->writers == 1)
+            ARRAY_PUSH(&deserted, output_hold(tie->output));
+        untie(trails, tie);
+    }
+    return deserted;
+}
+
+void trails_forget_output(struct trails *trails, const struct output *output)
+{
+    GUARD(&trails->lock);
+    struct end *end = hash_first(&trails->outputs, output_key(output));
+    if (!end)
+        return;
+    LIST_EACH (struct tie, tie, &end->ties, in_output)
+        untie(trails, tie);
+    drop_if_unused(&trails->outputs, end);
+}

@@ -1,0 +1,30 @@
+/* Who has written to which output. A trail is the outputs, not final yet, that one writer or one
+ * sink file has written to, and goes by a number. Any thread may call. */
+#pragma once
+
+#include "sink/output/output.h"
+
+/* Holds a reference to each. */
+struct output_list {
+    struct output **items;
+    size_t count, capacity;
+};
+
+void output_list_free(struct output_list *list);
+#define AUTO_OUTPUT_LIST __attribute__((cleanup(output_list_free)))
+
+struct trails;
+
+NEVER_NULL struct trails *trails_new(void);
+void trails_free(struct trails *trails);
+
+void trails_note_write(struct trails *trails, struct output *output, uint64_t writer,
+                       uint64_t file);
+struct output_list trails_list(struct trails *trails, uint64_t trail);
+/* Whether any of a trail's outputs is closing. */
+bool trails_has_closing(struct trails *trails, uint64_t trail);
+/* Whether no more than one writer has ever written to it. */
+bool trails_has_one_writer(struct trails *trails, const struct output *output);
+/* Gives the outputs that this has left with no writer. */
+struct output_list trails_end(struct trails *trails, uint64_t trail);
+void trails_forget_output(struct trails *trails, const struct output *output);

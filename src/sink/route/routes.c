@@ -1,0 +1,204 @@
+#include "sink/route/routes.h"
+
+#include <limits.h>
+#include <unistd.h>
+
+#include "os/thread.h"
+#include "time/uuid.h"
+
+struct routes {
+    struct routes_options parts;
+    char hostname[HOST_NAME_MAX + 1];
+    _Atomic uint64_t number;
+    _Atomic int64_t records, bytes, late, errors;
+    pthread_mutex_t lock;
+    struct profiles *_Atomic profiles; /* read without the lock only to compare */
+};
+
+static void prepare_template(struct template *template, enum key key,
+                             const struct layout_paths *paths, const struct places *places,
+                             struct report *report)
+{
+    struct error error;
+    if (template_start(template)[0] == '/' &&
+        places_resolve_start(places, &template->parts.items[0].text, &error) < 0)
+        report_add(&report->errors, "%s: %s", key_table[key].name, error.message);
+    AUTO_FREE char *start = places_locate(places, template_start(template));
+    if ((strchr(start, '/') || template_is_fixed(template)) && places_is_reserved(places, start))
+        report_add(&report->errors,
+                   "%s: it leads into the mount's own %s or %s; choose another directory",
+                   key_table[key].name, paths->sink_name, paths->completed_name);
+}
+
+void routes_prepare_profiles(struct profiles *profiles, const struct layout_paths *paths,
+                             struct report *report)
+{
+    struct places *places = places_new(*paths);
+    for (size_t i = 0; i < profiles->list.count; i++) {
+        struct profile *profile = profiles->list.items[i];
+        if (profile->output.destination)
+            continue;
+        prepare_template(&profile->directory, KEY_DIRECTORY_TEMPLATE, paths, places, report);
+        prepare_template(&profile->late_directory, KEY_LATE_TEMPLATE, paths, places, report);
+        prepare_template(&profile->error_directory, KEY_ERROR_TEMPLATE, paths, places, report);
+    }
+    places_free(places);
+}
+
+void routes_set_profiles(struct routes *routes, struct profiles *profiles)
+{
+    depot_set_limit(routes->parts.depot, profiles->max_open_files);
+    mutex_lock(&routes->lock);
+    struct profiles *old = atomic_exchange(&routes->profiles, profiles);
+    mutex_unlock(&routes->lock);
+    profiles_release(old);
+}
+
+struct routes *routes_new(const struct routes_options *options, struct profiles *profiles)
+{
+    struct routes *routes = NEW(struct routes);
+    routes->parts = *options;
+    routes->number = (uint64_t)uuid_next_serial(0);
+    if (gethostname(routes->hostname, sizeof routes->hostname - 1) < 0)
+        routes->hostname[0] = '\0';
+    mutex_init(&routes->lock);
+    routes_set_profiles(routes, profiles);
+    return routes;
+}
+
+void routes_free(struct routes *routes)
+{
+    profiles_release(routes->profiles);
+    free(routes);
+}
+
+const struct routes_options *routes_parts(const struct routes *routes)
+{
+    return &routes->parts;
+}
+
+static struct profiles *hold_profiles(struct routes *routes)
+{
+    GUARD(&routes->lock);
+    return profiles_hold(routes->profiles);
+}
+
+static void configure(const struct routes *routes, struct router *router,
+                      const struct profile *profile, const char *file)
+{
+    router_configure(router, profile, file,
+                     (struct identity){routes->parts.instance, routes->hostname});
+}
+
+bool routes_configure(struct routes *routes, const char *path, struct router *router,
+                      struct profiles **profiles)
+{
+    struct profiles *old = *profiles;
+    if (old == routes->profiles)
+        return false;
+    *profiles = hold_profiles(routes);
+    const struct profile *profile = profiles_find(*profiles, path, &path);
+    configure(routes, router, profile, path);
+    profiles_release(old);
+    return true;
+}
+
+enum data_format routes_format_of(struct routes *routes, const char *path)
+{
+    GUARD(&routes->lock);
+    return profiles_find(routes->profiles, path, &path)->format;
+}
+
+static char *area_of(const struct routes *routes, const struct template *template)
+{
+    AUTO_FREE char *start = path_directory(template_start(template));
+    return places_locate(routes->parts.places, start);
+}
+
+bool routes_areas_of(struct routes *routes, const char *path, struct strings *areas)
+{
+    struct profiles *profiles = hold_profiles(routes);
+    const struct profile *profile = profiles_find(profiles, path, &path);
+    if (!profile->output.destination) {
+        ARRAY_PUSH(areas, area_of(routes, &profile->directory));
+        ARRAY_PUSH(areas, area_of(routes, &profile->late_directory));
+        ARRAY_PUSH(areas, area_of(routes, &profile->error_directory));
+    }
+    profiles_release(profiles);
+    AUTO_CLOSE int own = areas->count > 0 ? places_open(routes->parts.places, areas->items[0]) : -1;
+    return own >= 0;
+}
+
+/* Takes over `directory`. */
+static void add_root(const struct routes *routes, struct stray_roots *roots,
+                     const struct profile *profile, char *directory, enum compression compression)
+{
+    struct router router = {0};
+    configure(routes, &router, profile, "stray");
+    router_set_aside(&router, "", clock_now(routes->parts.clock));
+    ARRAY_PUSH(roots, (struct stray_root){directory, xstrdup(router.route.place.data),
+                                          profile->output.start_pattern, compression});
+    router_free(&router);
+}
+
+int routes_recover(struct routes *routes, const char *spool, bool machine_restarted)
+{
+    const struct profiles *profiles = routes->profiles; /* no reload comes this early */
+    struct stray_roots roots = {0};
+    for (size_t i = 0; i < profiles->list.count; i++) {
+        const struct profile *profile = profiles->list.items[i];
+        enum compression compression = profile->output.compression;
+        if (profile->output.destination)
+            continue;
+        add_root(routes, &roots, profile, area_of(routes, &profile->directory), compression);
+        add_root(routes, &roots, profile, area_of(routes, &profile->late_directory), compression);
+        add_root(routes, &roots, profile, area_of(routes, &profile->error_directory),
+                 COMPRESSION_NONE);
+    }
+    add_root(routes, &roots, profiles->list.items[0], xstrdup(spool), COMPRESSION_NONE);
+    int result = depot_recover(routes->parts.depot, &roots, machine_restarted);
+    for (size_t i = 0; i < roots.count; i++) {
+        free(roots.items[i].directory);
+        free(roots.items[i].error_directory);
+    }
+    free(roots.items);
+    return result;
+}
+
+uint64_t routes_new_number(struct routes *routes)
+{
+    return ++routes->number;
+}
+
+int routes_sync_file(struct routes *routes, uint64_t file)
+{
+    return depot_sync_trail(routes->parts.depot, file);
+}
+
+void routes_sync_state_soon(struct routes *routes)
+{
+    closer_sync_state_soon(depot_closer(routes->parts.depot));
+}
+
+void routes_forget_file(struct routes *routes, uint64_t file)
+{
+    depot_end_trail(routes->parts.depot, file, false);
+}
+
+void routes_count(struct routes *routes, struct tally tally)
+{
+    routes->records += tally.records;
+    routes->bytes += tally.bytes;
+    if (tally.late || tally.errors) {
+        routes->late += tally.late;
+        routes->errors += tally.errors;
+    }
+}
+
+void routes_describe(const struct routes *routes, json_t *object)
+{
+    json_put(object, "records", json_integer(routes->records));
+    json_put(object, "bytes", json_integer(routes->bytes));
+    json_put(object, "late", json_integer(routes->late));
+    json_put(object, "errors", json_integer(routes->errors));
+}

@@ -1,0 +1,54 @@
+/* What all routing in a mount shares: the settings in force, and the counts. Any thread may call.
+ */
+#pragma once
+
+#include "sink/output/depot.h"
+#include "sink/route/origin.h"
+#include "sink/route/router.h"
+
+struct tally {
+    int64_t records, bytes, late, errors;
+};
+
+/* Borrowed. */
+struct routes_options {
+    struct depot *depot;
+    struct places *places;
+    struct database *database;
+    struct clock *clock;
+    const char *instance;
+};
+
+struct routes;
+
+/* What depends on the mount: resolves absolute templates, and refuses those that lead into it. */
+void routes_prepare_profiles(struct profiles *profiles, const struct layout_paths *paths,
+                             struct report *report);
+
+/* Both take over the reference to `profiles`. */
+NEVER_NULL struct routes *routes_new(const struct routes_options *options,
+                                     struct profiles *profiles);
+void routes_set_profiles(struct routes *routes, struct profiles *profiles);
+void routes_free(struct routes *routes);
+NEVER_NULL const struct routes_options *routes_parts(const struct routes *routes);
+
+/* Sets a router up for a path in the sink, unless *profiles, a reference or NULL, are still those
+ * in force. True if it did. */
+bool routes_configure(struct routes *routes, const char *path, struct router *router,
+                      struct profiles **profiles);
+enum data_format routes_format_of(struct routes *routes, const char *path);
+/* The directories of the source that a path's records can go to or below, their own first. Returns
+ * whether that one exists. */
+bool routes_areas_of(struct routes *routes, const char *path, struct strings *areas);
+/* As depot_recover. */
+int routes_recover(struct routes *routes, const char *spool, bool machine_restarted);
+
+/* One that nothing else in this state folder has had. */
+uint64_t routes_new_number(struct routes *routes);
+/* Makes all that has been routed for a sink file durable. */
+int routes_sync_file(struct routes *routes, uint64_t file);
+void routes_sync_state_soon(struct routes *routes);
+void routes_forget_file(struct routes *routes, uint64_t file);
+
+void routes_count(struct routes *routes, struct tally tally);
+void routes_describe(const struct routes *routes, json_t *object);

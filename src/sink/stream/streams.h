@@ -1,0 +1,27 @@
+/* The door of this folder, in which bytes become records or stay whole. Any thread may call. */
+#pragma once
+
+#include "sink/stream/backlogs.h"
+
+/* Read-only once made. */
+struct streams {
+    struct routes *routes;
+    struct writers *writers;
+    struct backlogs *backlogs;
+};
+
+struct streams streams_make(struct routes *routes, const char *spool);
+void streams_destroy(const struct streams *streams);
+/* Writes out what the last mount's writers were holding, and goes on with their backlogs. */
+int streams_recover(const struct streams *streams);
+/* Routes all that can be routed now. */
+int streams_flush(const struct streams *streams);
+
+/* Whether what is written to this path in the sink is never cut. */
+bool streams_keep_whole(const struct streams *streams, const char *path);
+/* A number for a sink file, under which all that is written to it is synced, and forgotten. */
+uint64_t streams_new_file(const struct streams *streams);
+int streams_sync_file(const struct streams *streams, uint64_t file);
+void streams_forget_file(const struct streams *streams, uint64_t file);
+/* Has the database synced shortly. */
+void streams_sync_state_soon(const struct streams *streams);

@@ -1,0 +1,125 @@
+#include "sink/stream/whole.h"
+
+#include "sink/route/parcel.h"
+#include "state/transaction.h"
+#include "util/text.h"
+
+struct whole {
+    const struct streams *streams;
+    struct parcel *parcel;
+    bool as_records;
+    const char *condemned;
+    int64_t failed_at; /* the offset of a write that failed and has not been repeated; or -1 */
+};
+
+bool is_staging_name(const char *name)
+{
+    return name[0] == '.' || text_ends_with(name, ".part") || text_ends_with(name, ".partial") ||
+           text_ends_with(name, ".filepart") || text_ends_with(name, ".tmp");
+}
+
+int whole_new(const struct streams *streams, const struct origin *origin, bool as_records,
+              struct whole **whole)
+{
+    struct parcel *parcel = NULL;
+    int result = parcel_new(streams->routes, origin, !as_records,
+                            is_staging_name(path_name(origin->path)), &parcel);
+    if (result < 0)
+        return result;
+    *whole = NEW(struct whole);
+    **whole = (struct whole){
+        .streams = streams, .parcel = parcel, .as_records = as_records, .failed_at = -1};
+    return 0;
+}
+
+int64_t whole_size(const struct whole *whole)
+{
+    return parcel_size(whole->parcel);
+}
+
+int whole_write(struct whole *whole, uid_t user, struct slice bytes, int64_t offset)
+{
+    int result = parcel_write(whole->parcel, user, bytes, offset);
+    if (result < 0) {
+        whole->failed_at = whole->failed_at < 0 ? offset : MIN(whole->failed_at, offset);
+        return result;
+    }
+    if (offset <= whole->failed_at && whole->failed_at < offset + (int64_t)bytes.size)
+        whole->failed_at = -1;
+    routes_count(whole->streams->routes, (struct tally){.bytes = (int64_t)bytes.size});
+    return 0;
+}
+
+ssize_t whole_read(struct whole *whole, char *bytes, size_t size, int64_t offset)
+{
+    return parcel_read(whole->parcel, bytes, size, offset);
+}
+
+int whole_truncate(struct whole *whole, int64_t size)
+{
+    return parcel_truncate(whole->parcel, size);
+}
+
+int whole_set_times(struct whole *whole, const struct timespec times[2])
+{
+    return parcel_set_times(whole->parcel, times);
+}
+
+int whole_sync(struct whole *whole)
+{
+    return parcel_sync(whole->parcel);
+}
+
+void whole_condemn(struct whole *whole, const char *cause)
+{
+    if (!whole->condemned)
+        whole->condemned = cause;
+}
+
+bool whole_is_condemned(const struct whole *whole)
+{
+    return whole->condemned || whole->failed_at >= 0;
+}
+
+struct handover {
+    struct parcel *parcel;
+    struct writer *writer;
+};
+
+static int swap_rows(void *context)
+{
+    const struct handover *handover = context;
+    int result = parcel_disown(handover->parcel);
+    return result < 0 ? result
+                      : writer_adopt_backlog(handover->writer, parcel_name(handover->parcel),
+                                             parcel_size(handover->parcel));
+}
+
+/* From the commit on, the file is a writer's backlog and no output. */
+static int make_backlog(struct whole *whole, const struct origin *origin)
+{
+    const struct streams *streams = whole->streams;
+    struct origin unsynced = *origin;
+    unsynced.file = 0; /* routing a backlog makes its records durable */
+    struct handover handover = {whole->parcel, writer_new(streams->writers, &unsynced)};
+    int result = database_transact(routes_parts(streams->routes)->database, swap_rows, &handover);
+    if (result < 0) {
+        writer_release(handover.writer);
+        return result;
+    }
+    backlogs_add(streams->backlogs, handover.writer, origin, parcel_name(whole->parcel),
+                 whole_size(whole));
+    parcel_free(whole->parcel);
+    return 0;
+}
+
+void whole_finish(struct whole *whole, const struct origin *origin)
+{
+    if (whole->failed_at >= 0)
+        whole_condemn(whole, "a write to it failed");
+    if (!whole->as_records || whole->condemned || streams_keep_whole(whole->streams, origin->path))
+        parcel_send(whole->parcel, origin, whole->condemned);
+    else if (make_backlog(whole, origin) < 0)
+        parcel_send(whole->parcel, origin, "the state database could not be written");
+    free(whole);
+}

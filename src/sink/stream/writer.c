@@ -1,0 +1,434 @@
+#include "sink/stream/writer.h"
+
+#include "os/allowance.h"
+#include "os/thread.h"
+#include "sink/route/courier.h"
+#include "sink/stream/reminders.h"
+#include "sink/stream/splitter.h"
+#include "state/transaction.h"
+#include "util/units.h"
+
+#define MULTI_LINE_PATIENCE (5 * SECOND)
+#define QUOTED_CELL_PATIENCE MINUTE
+#define RETRY_DELAY (5 * SECOND)
+
+#define UNFINISHED_FOR_A_USER (64 * MIB)
+#define UNFINISHED_FOR_THE_MOUNT (256 * MIB)
+#define SPARE_MEMORY (32 * MIB)      /* that all writers together keep for their next writes */
+#define BACKLOG_BLOCK_SIZE (4 * MIB) /* large, since each costs a round of syncs */
+
+struct writers {
+    struct routes *routes;
+    struct database *database;
+    struct clock *clock;
+    struct reminders *reminders;
+    struct allowance *unfinished;
+    _Atomic int64_t spare_memory;
+};
+
+struct writer {
+    struct writers *writers;
+    uint64_t number;
+    atomic_uint references; /* a reminder that is set has one */
+    struct reminder reminder;
+    pthread_mutex_t lock; /* for what follows */
+    struct courier *courier;
+    struct splitter splitter;
+    bool closed, waits;
+    bool cut_short;        /* its program did not close it, so an unfinished line is no record */
+    struct buffer pending; /* accepted, and not a whole record yet */
+    /* The start of `pending` is in the database too: its whole lines, and what was fsynced. */
+    size_t stored;
+    size_t durable; /* how many of those bytes must outlast a power cut */
+    /* Or `pending` is what has been read of this file in the spool, from `position`. */
+    char *backlog;
+    int64_t position, backlog_size;
+    int64_t charged, spare; /* bytes of memory: that it cannot do without, and that it can */
+};
+
+/* What the database is to hold for a writer. */
+struct holding {
+    const struct writer *writer;
+    const struct splitter *splitter;
+    struct slice bytes;
+    size_t stored; /* how many of them it has already */
+    int64_t position;
+    bool durable;
+};
+
+void writer_release(struct writer *writer)
+{
+    if (--writer->references > 0)
+        return;
+    allowance_give_back(writer->writers->unfinished, courier_origin(writer->courier).user,
+                        writer->charged);
+    writer->writers->spare_memory -= writer->spare;
+    courier_free(writer->courier);
+    buffer_free(&writer->pending);
+    free(writer->backlog);
+    free(writer);
+}
+
+/* Inside a transaction. */
+static int hold(void *context)
+{
+    const struct holding *holding = context;
+    const struct writer *writer = holding->writer;
+    const struct origin origin = courier_origin(writer->courier);
+    if (holding->bytes.size == 0 && !writer->backlog)
+        return held_row_delete(writer->writers->database, (int64_t)writer->number);
+    const struct held_row row = {
+        .id = (int64_t)writer->number,
+        .path = origin.path,
+        .writer = origin.user,
+        .owner = origin.owner,
+        .header = courier_header(writer->courier),
+        .attributes = origin.attributes,
+        .flags = (holding->durable ? HELD_DURABLE : 0U) |
+                 (holding->splitter->oversized ? HELD_OVERSIZED : 0U) |
+                 (holding->splitter->mid_line ? HELD_MID_LINE : 0U) |
+                 (courier_header_is_unused(writer->courier) ? HELD_HEADER_UNUSED : 0U),
+        .backlog = writer->backlog,
+        .position = holding->position,
+        .backlog_size = writer->backlog_size,
+    };
+    return held_row_save(writer->writers->database, &row, holding->stored,
+                         slice_from(holding->bytes, holding->stored));
+}
+
+static int store_pending(struct writer *writer)
+{
+    if (writer->durable == writer->pending.size)
+        return 0;
+    struct holding holding = {
+        writer, &writer->splitter, buffer_slice(&writer->pending), writer->stored, 0, true};
+    int result = database_transact(writer->writers->database, hold, &holding);
+    if (result == 0)
+        writer->stored = writer->durable = writer->pending.size;
+    return result;
+}
+
+/* False if its user may not have that much. What is on disk already was paid for once. */
+static bool charge(struct writer *writer, size_t unfinished)
+{
+    int64_t needed = (int64_t)(unfinished + courier_header(writer->courier).size);
+    if (writer->backlog || writer->closed)
+        needed = MIN(needed, writer->charged);
+    if (needed == writer->charged)
+        return true;
+    struct allowance *allowance = writer->writers->unfinished;
+    uid_t user = courier_origin(writer->courier).user;
+    if (!allowance_take(allowance, user, needed - writer->charged))
+        return false;
+    allowance_give_back(allowance, user, writer->charged - needed);
+    writer->charged = needed;
+    return true;
+}
+
+/* Buffers stay for the next write only while all writers together keep little. */
+static void trim(struct writer *writer)
+{
+    struct buffer *pending = &writer->pending;
+    /* A buffer that grows by doubling needs up to twice its content. */
+    size_t slack = pending->capacity - MIN(pending->capacity, 2 * pending->size);
+    int64_t growth = (int64_t)(slack + courier_footprint(writer->courier)) - writer->spare;
+    writer->spare += growth;
+    if (growth == 0 || (writer->writers->spare_memory += growth) <= SPARE_MEMORY || growth < 0)
+        return;
+    writer->writers->spare_memory -= writer->spare;
+    writer->spare = 0;
+    courier_trim(writer->courier);
+    if (slack > 0) {
+        AUTO_BUFFER struct buffer loose = *pending;
+        *pending = (struct buffer){0};
+        buffer_add(pending, loose.data, loose.size);
+    }
+}
+
+static void wait_until(struct writer *writer, int64_t when)
+{
+    ASSERT_HELD(&writer->lock);
+    if (!writer->waits && when == NEVER)
+        return;
+    writer->waits = when != NEVER;
+    writer->references += writer->waits;
+    /* Never the last reference: the caller has one. */
+    writer->references -= reminders_set(writer->writers->reminders, &writer->reminder, when);
+}
+
+static void await_rest(struct writer *writer, int64_t now, bool same_record)
+{
+    const struct splitter *splitter = &writer->splitter;
+    if (writer->backlog || (splitter->scanned == 0 && (!splitter->oversized || splitter->mid_line)))
+        wait_until(writer, NEVER);
+    else if (!splitter->row.quoted)
+        wait_until(writer, now + MULTI_LINE_PATIENCE);
+    else if (!same_record || !writer->waits) /* more rows must not keep a stray quote alive */
+        wait_until(writer, now + QUOTED_CELL_PATIENCE);
+}
+
+/* Gives the courier every record that `input` completes, and returns the rest. */
+static struct slice cut_records(const struct writer *writer, const struct round *round,
+                                struct splitter *splitter, struct slice input, enum stream_end end)
+{
+    struct cut cut;
+    for (bool continues = splitter->oversized;
+         splitter_next(splitter, round->profile, round->layout, input, end, &cut);
+         continues = splitter->oversized) {
+        bool unfinished = writer->cut_short && cut.kind == CUT_RECORD && cut.bytes.size > 0 &&
+                          cut.bytes.data[cut.bytes.size - 1] != '\n';
+        courier_add(writer->courier, &cut, continues,
+                    unfinished ? "it was unfinished when the daemon stopped" : NULL);
+        input = slice_from(input, cut.bytes.size);
+        courier_add_lines(writer->courier, &input);
+    }
+    if (end == STREAM_CLOSED)
+        courier_add_end(writer->courier);
+    return input;
+}
+
+/* Sends the records, and in the same commit what is held now that `used` bytes have gone. */
+static int send_records(struct writer *writer, const struct splitter *splitter, struct slice rest,
+                        size_t used)
+{
+    size_t still_stored = writer->stored - MIN(writer->stored, used);
+    struct holding holding = {
+        .writer = writer,
+        .splitter = splitter,
+        .bytes = {rest.data, writer->backlog ? 0 : MAX(splitter->scanned, still_stored)},
+        .stored = used > 0 ? 0 : writer->stored,
+        .position = writer->position + (int64_t)used,
+        .durable = writer->backlog || writer->durable > used,
+    };
+    bool changes =
+        writer->backlog || holding.stored != writer->stored || holding.bytes.size != writer->stored;
+    int result =
+        courier_send(writer->courier, (struct rider){changes ? hold : NULL, &holding,
+                                                     writer->backlog || writer->durable > 0});
+    if (result < 0)
+        return result;
+    writer->stored = holding.bytes.size;
+    writer->durable -= MIN(writer->durable, used);
+    writer->position = holding.position;
+    writer->splitter = *splitter;
+    return 0;
+}
+
+static int process(struct writer *writer, struct slice bytes, enum stream_end end)
+{
+    ASSERT_HELD(&writer->lock);
+    struct buffer *pending = &writer->pending;
+    struct round round;
+    int result = courier_begin(writer->courier, &round);
+    if (round.reloaded)
+        writer->splitter = (struct splitter){.oversized = writer->splitter.oversized,
+                                             .mid_line = writer->splitter.mid_line};
+    if (result < 0)
+        return result;
+    size_t pending_before = pending->size;
+    if (pending_before > 0)
+        buffer_add(pending, bytes.data, bytes.size);
+    struct slice input = pending_before > 0 ? buffer_slice(pending) : bytes;
+    struct splitter splitter = writer->splitter;
+    struct slice rest = cut_records(writer, &round, &splitter, input, end);
+    size_t used = input.size - rest.size;
+
+    result = charge(writer, rest.size) ? send_records(writer, &splitter, rest, used) : -ENOMEM;
+    if (result < 0) {
+        pending->size = pending_before;
+        (void)charge(writer, pending_before); /* it had that much before */
+    } else if (pending_before > 0) {
+        buffer_drop_front(pending, used);
+    } else {
+        buffer_add(pending, rest.data, rest.size);
+    }
+    if (result == 0)
+        await_rest(writer, round.now, used == 0);
+    trim(writer);
+    return result;
+}
+
+static int finish(struct writer *writer)
+{
+    const struct slice nothing = slice_of("");
+    int result = writer->cut_short ? process(writer, nothing, STREAM_QUIET) : 0;
+    if (result == 0 && (result = process(writer, nothing, STREAM_CLOSED)) == 0) {
+        courier_leave(writer->courier);
+        return 0;
+    }
+    /* No one is left to tell, so the rest is kept for another try or the next mount. */
+    (void)store_pending(writer);
+    wait_until(writer, clock_now(writer->writers->clock) + RETRY_DELAY);
+    return result;
+}
+
+static int stop_waiting(struct writer *writer, bool early)
+{
+    GUARD(&writer->lock);
+    if (writer->closed)
+        return finish(writer);
+    int64_t now = clock_now(writer->writers->clock);
+    if (early && writer->splitter.row.quoted) {
+        wait_until(writer, now + QUOTED_CELL_PATIENCE);
+        return 0;
+    }
+    int result = process(writer, slice_of(""), STREAM_QUIET);
+    if (result < 0)
+        wait_until(writer, now + RETRY_DELAY);
+    return result;
+}
+
+static void drop_reminded(struct reminder *reminder)
+{
+    writer_release(CONTAINER_OF(reminder, struct writer, reminder));
+}
+
+static int remind(struct reminder *reminder, bool early)
+{
+    int result = stop_waiting(CONTAINER_OF(reminder, struct writer, reminder), early);
+    drop_reminded(reminder);
+    return result;
+}
+
+struct writers *writers_new(struct routes *routes)
+{
+    const struct routes_options *parts = routes_parts(routes);
+    struct writers *writers = NEW(struct writers);
+    *writers = (struct writers){.routes = routes,
+                                .database = parts->database,
+                                .clock = parts->clock,
+                                .reminders = reminders_new(parts->clock),
+                                .unfinished =
+                                    allowance_new("bytes of unfinished records",
+                                                  UNFINISHED_FOR_A_USER, UNFINISHED_FOR_THE_MOUNT)};
+    return writers;
+}
+
+void writers_free(struct writers *writers)
+{
+    reminders_free(writers->reminders, drop_reminded);
+    allowance_free(writers->unfinished);
+    free(writers);
+}
+
+int writers_flush(struct writers *writers)
+{
+    return reminders_flush(writers->reminders);
+}
+
+static struct writer *allocate(struct writers *writers, const struct origin *origin,
+                               uint64_t number)
+{
+    struct writer *writer = NEW(struct writer);
+    *writer = (struct writer){.writers = writers,
+                              .number = number,
+                              .references = 1,
+                              .reminder.due = remind,
+                              .courier = courier_new(writers->routes, origin, number)};
+    mutex_init(&writer->lock);
+    return writer;
+}
+
+struct writer *writer_new(struct writers *writers, const struct origin *origin)
+{
+    return allocate(writers, origin, routes_new_number(writers->routes));
+}
+
+struct writer *writer_recover(struct writers *writers, const struct held_row *row,
+                              struct slice bytes)
+{
+    const struct origin origin = {
+        .path = row->path, .user = row->writer, .owner = row->owner, .attributes = row->attributes};
+    struct writer *writer = allocate(writers, &origin, (uint64_t)row->id);
+    courier_restore_header(writer->courier, row->header, (row->flags & HELD_HEADER_UNUSED) != 0);
+    replace_string(&writer->backlog, row->backlog);
+    writer->position = row->position;
+    writer->backlog_size = row->backlog_size;
+    writer->cut_short = !row->backlog;
+    writer->splitter.oversized = (row->flags & HELD_OVERSIZED) != 0;
+    writer->splitter.mid_line = (row->flags & HELD_MID_LINE) != 0;
+    buffer_add(&writer->pending, bytes.data, bytes.size);
+    writer->stored = writer->durable = bytes.size;
+    return writer;
+}
+
+int writer_write(struct writer *writer, struct slice bytes)
+{
+    GUARD(&writer->lock);
+    ASSERT(!writer->closed && !writer->backlog);
+    int result = process(writer, bytes, STREAM_OPEN);
+    if (result == 0)
+        routes_count(writer->writers->routes, (struct tally){.bytes = (int64_t)bytes.size});
+    return result;
+}
+
+int writer_store(struct writer *writer)
+{
+    GUARD(&writer->lock);
+    return store_pending(writer);
+}
+
+int writer_set_owner(struct writer *writer, struct owner owner)
+{
+    GUARD(&writer->lock);
+    return courier_set_owner(writer->courier, owner);
+}
+
+void writer_set_attributes(struct writer *writer, struct slice attributes)
+{
+    GUARD(&writer->lock);
+    courier_set_attributes(writer->courier, attributes);
+}
+
+void writer_cut_short(struct writer *writer)
+{
+    GUARD(&writer->lock);
+    writer->cut_short = true;
+}
+
+void writer_close(struct writer *writer)
+{
+    mutex_lock(&writer->lock);
+    writer->closed = true;
+    (void)finish(writer); /* which logs, and retries */
+    mutex_unlock(&writer->lock);
+    writer_release(writer);
+}
+
+int writer_adopt_backlog(struct writer *writer, const char *name, int64_t size)
+{
+    writer->backlog = xstrdup(name);
+    writer->backlog_size = size;
+    return hold(&(struct holding){
+        .writer = writer, .splitter = &writer->splitter, .bytes = slice_of(""), .durable = true});
+}
+
+int writer_route_backlog(struct writer *writer, int fd, bool *done)
+{
+    AUTO_FREE char *block = xreallocarray(NULL, BACKLOG_BLOCK_SIZE, 1);
+    GUARD(&writer->lock);
+    courier_await_room(writer->courier);
+    int64_t offset = writer->position + (int64_t)writer->pending.size;
+    ssize_t size = pread_all(fd, block, BACKLOG_BLOCK_SIZE, offset);
+    if (size < 0)
+        return (int)size;
+    bool last = size < BACKLOG_BLOCK_SIZE;
+    writer->cut_short = last && offset + size < writer->backlog_size; /* by a power cut */
+    int result =
+        process(writer, (struct slice){block, (size_t)size}, last ? STREAM_CLOSED : STREAM_OPEN);
+    *done = last && result == 0;
+    if (*done)
+        courier_leave(writer->courier);
+    return result;
+}
+
+static int delete_row(void *context)
+{
+    const struct writer *writer = context;
+    return held_row_delete(writer->writers->database, (int64_t)writer->number);
+}
+
+int writer_end_backlog(struct writer *writer)
+{
+    return database_transact(writer->writers->database, delete_row, writer);
+}

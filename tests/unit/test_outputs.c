@@ -1,0 +1,229 @@
+/* Appending, rolling back, publishing and recovering, in a directory and with no mount. */
+#include "support.h"
+
+#include <ftw.h>
+#include <glob.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "sink/output/depot.h"
+#include "sink/output/torn.h"
+
+static struct rig {
+    char folder[32];
+    struct depot_options parts;
+    struct depot *depot;
+    struct appender *appender;
+    struct output_policy policy;
+} rig;
+
+static void start(bool machine_restarted)
+{
+    rig.parts.clock = clock_new(instant("2026-03-12T12:00:00Z"));
+    assert_int_equal(depot_new(&rig.parts, &rig.depot), 0);
+    struct stray_root root = {(char[]){"a"}, (char[]){"errors"}, NULL, COMPRESSION_NONE};
+    assert_int_equal(
+        depot_recover(rig.depot, &(struct stray_roots){&root, 1, 1}, machine_restarted), 0);
+    rig.appender = depot_new_appender(rig.depot);
+}
+
+/* With no flush, so what is open stays as a crash leaves it. */
+static void stop(void)
+{
+    clock_stop(rig.parts.clock);
+    appender_free(rig.appender);
+    depot_free(rig.depot);
+    clock_free(rig.parts.clock);
+}
+
+static int set_up(void **state UNUSED)
+{
+    struct error error;
+    rig = (struct rig){.folder = "/var/tmp/settlefs-unit-XXXXXX"};
+    assert_non_null(mkdtemp(rig.folder));
+    assert_int_equal(chdir(rig.folder), 0);
+    assert_int_equal(database_open("state.db", &rig.parts.database, &error), 0);
+    rig.parts.bus = bus_new();
+    rig.parts.spool = spool_new(rig.folder);
+    rig.parts.places =
+        places_new((struct layout_paths){AT_FDCWD, rig.folder, "/mount", ".completed", "sink"});
+    start(false);
+    return 0;
+}
+
+static int remove_one(const char *path, const struct stat *status UNUSED, int kind UNUSED,
+                      struct FTW *place UNUSED)
+{
+    return remove(path);
+}
+
+static int tear_down(void **state UNUSED)
+{
+    stop();
+    places_free(rig.parts.places);
+    spool_free(rig.parts.spool);
+    bus_free(rig.parts.bus);
+    database_close(rig.parts.database);
+    return nftw(rig.folder, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+/* Each line goes to the directory that its first letter names. */
+static int append_lines(const char *lines, struct rider rider)
+{
+    struct batch batch = {0};
+    for (const char *end; (end = strchr(lines, '\n')); lines = end + 1) {
+        const char place[] = {lines[0], '\0', 'f', '\0', '\0'};
+        batch_place(&batch, &(struct placement){.place = {place, sizeof place}, .closes = NEVER});
+        batch_add(&batch, (struct slice){lines, (size_t)(end - lines) + 1}, false);
+    }
+    int result = append_batch(rig.appender, &(struct append){.batch = &batch,
+                                                             .policy = &rig.policy,
+                                                             .owner = {getuid(), getgid(), 0644},
+                                                             .writer = 1,
+                                                             .rider = rider});
+    batch_free(&batch);
+    return result;
+}
+
+static void append(const char *lines)
+{
+    assert_int_equal(append_lines(lines, (struct rider){0}), 0);
+}
+
+static void flush(void)
+{
+    struct error error;
+    assert_int_equal(depot_flush(rig.depot, &error), 0);
+}
+
+/* `expected` is the content of each file that matches, and a bar behind it. */
+static void assert_files(const char *pattern, const char *expected)
+{
+    AUTO_BUFFER struct buffer found = {0};
+    glob_t paths = {0};
+    assert_in_set(glob(pattern, 0, NULL, &paths), ((LargestIntegralType[]){0, GLOB_NOMATCH}), 2);
+    for (size_t i = 0; i < paths.gl_pathc; i++) {
+        assert_int_equal(read_file(paths.gl_pathv[i], 4096, &found), 0);
+        buffer_add_byte(&found, '|');
+    }
+    globfree(&paths);
+    assert_string_equal(buffer_text(&found), expected);
+}
+
+static void put(const char *path, int flags, const char *text)
+{
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0644);
+    assert_int_equal(write_all(fd, text, strlen(text)), 0);
+}
+
+TEST(a_batch_goes_to_its_partitions_in_order)
+{
+    rig.policy.max_records = 2;
+    append("a1\nb2\na3\na4\n");
+    append("b5\nb6\n");
+    flush();
+    assert_files("a/f_*", "a1\na3\n|a4\n|");
+    assert_files("b/f_*", "b2\nb5\n|b6\n|");
+    assert_files("?/_tmp_*", "");
+}
+
+static int refuse(void *context UNUSED)
+{
+    return -ENOSPC;
+}
+
+TEST(a_failed_commit_takes_back_every_file_and_byte)
+{
+    append("a1\n");
+    assert_int_equal(append_lines("a2\nb3\n", (struct rider){refuse, NULL, true}), -ENOSPC);
+    assert_files("?/*", "a1\n|");
+    append("a4\n");
+    stop();
+    start(false);
+    assert_files("?/f_*", "a1\na4\n|");
+}
+
+TEST(a_directory_that_cannot_be_made_is_named_and_nothing_is_written)
+{
+    put("b", 0, "in the way");
+    assert_int_equal(append_lines("a1\nb2\n", (struct rider){0}), -ENOTDIR);
+    assert_int_equal(appender_refused(rig.appender)->first, 1);
+    assert_files("a/*", "");
+}
+
+TEST(a_file_that_was_removed_underneath_is_rescued)
+{
+    append("a1\n");
+    assert_int_equal(unlink("a/_tmp_f_0"), 0);
+    append("a2\n");
+    flush();
+    assert_files("a/*", "a1\n|a2\n|");
+}
+
+TEST(publishing_overwrites_nothing)
+{
+    rig.policy.may_name_file = true;
+    put("a", 0, "theirs");
+    append("a1\n");
+    flush();
+    assert_files("a*", "theirs|a1\n|");
+}
+
+TEST(a_torn_end_is_dropped_after_a_crash_and_set_aside_after_a_power_cut)
+{
+    for (int restarted = 0; restarted < 2; restarted++) {
+        append("a1\n");
+        stop();
+        put("a/_tmp_f_0", O_APPEND, "a2 tor");
+        start(restarted);
+        assert_files("a/*", restarted ? "a1\n|a1\n|" : "a1\n|");
+        assert_files("errors/*", restarted ? "a2 tor|" : "");
+    }
+}
+
+TEST(a_stray_is_closed)
+{
+    stop();
+    assert_int_equal(mkdir("a", 0755), 0);
+    put("a/_tmp_x_7.log", 0, "a1\n");
+    start(false);
+    assert_files("a/x_*.log", "a1\n|");
+}
+
+TEST(where_a_file_is_torn)
+{
+    static const struct {
+        enum output_tail tail;
+        bool power_was_cut;
+        const char *pattern;
+        size_t whole, accepted;
+    } rows[] = {
+        {TAIL_LINES, false, NULL, 9, 9},       {TAIL_LINES, true, NULL, 9, 11},
+        {TAIL_LINES, true, "^R", 3, 11},       {TAIL_UNCONFIRMED, false, NULL, 3, 3},
+        {TAIL_UNCONFIRMED, true, NULL, 9, 11}, {TAIL_REPEATED, true, NULL, 3, 3},
+    };
+    EACH (row, rows) {
+        const struct output_row stored = {
+            .framed = true, .kept = 3, .tail = row->tail, .start_pattern = (char *)row->pattern};
+        struct tear tear = tear_find(&stored, slice_of("R0\nR1\n a\n b"), row->power_was_cut);
+        assert_int_equal(tear.whole, row->whole);
+        assert_int_equal(tear.accepted, row->accepted);
+    }
+}
+
+#define WITH_RIG(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WITH_RIG(a_batch_goes_to_its_partitions_in_order),
+        WITH_RIG(a_failed_commit_takes_back_every_file_and_byte),
+        WITH_RIG(a_directory_that_cannot_be_made_is_named_and_nothing_is_written),
+        WITH_RIG(a_file_that_was_removed_underneath_is_rescued),
+        WITH_RIG(publishing_overwrites_nothing),
+        WITH_RIG(a_torn_end_is_dropped_after_a_crash_and_set_aside_after_a_power_cut),
+        WITH_RIG(a_stray_is_closed),
+        cmocka_unit_test(where_a_file_is_torn),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

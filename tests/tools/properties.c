@@ -1,5 +1,7 @@
 #include "properties.h"
 
+#include "sink/stream/splitter.h"
+
 #include <jansson.h>
 #include <stdlib.h>
 

@@ -101,7 +101,8 @@ static void assert_files(const char *pattern, const char *expected)
 {
     AUTO_BUFFER struct buffer found = {0};
     glob_t paths = {0};
-    assert_in_set(glob(pattern, 0, NULL, &paths), ((LargestIntegralType[]){0, GLOB_NOMATCH}), 2);
+    int result = glob(pattern, 0, NULL, &paths);
+    assert_true(result == 0 || result == GLOB_NOMATCH);
     for (size_t i = 0; i < paths.gl_pathc; i++) {
         assert_int_equal(read_file(paths.gl_pathv[i], 4096, &found), 0);
         buffer_add_byte(&found, '|');

@@ -1,7 +1,8 @@
 plugindir = $(libdir)/settlefs
 
 AM_CPPFLAGS = -include config.h -I$(srcdir)/src -I$(srcdir)/include -DPLUGIN_DIR='"$(plugindir)"'
-AM_CFLAGS = -std=gnu11 -pthread $(WARNING_CFLAGS) $(FUSE_CFLAGS) $(LIBRARY_CFLAGS) $(CMOCKA_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread $(WARNING_CFLAGS) $(FUSE_CFLAGS) $(LIBRARY_CFLAGS) $(LOADED_CFLAGS) \
+	$(CMOCKA_CFLAGS)
 ARFLAGS = cr
 
 bin_PROGRAMS = settlefs

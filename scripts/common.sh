@@ -39,7 +39,8 @@ install_packages() {
 
 install_build_packages() {
     install_packages build-essential autoconf automake pkg-config fuse3 libfuse3-dev libpcre2-dev \
-        libjansson-dev libsqlite3-dev zlib1g-dev libzstd-dev libcap-dev libcmocka-dev attr tzdata
+        libjansson-dev libsqlite3-dev zlib1g-dev libzstd-dev libcap-dev libcurl4-openssl-dev \
+        libssl-dev libcmocka-dev attr tzdata
 }
 
 # nginx and rsyslog are unpacked rather than installed, so that no service starts on this machine.

@@ -4,7 +4,6 @@
 #include "catalog/fingerprint.h"
 #include "catalog/kin.h"
 #include "os/log.h"
-#include "os/now.h"
 
 struct catalog {
     struct database *database;
@@ -21,14 +20,6 @@ struct revision {
     struct file_id former;
     bool unverified; /* the file could not be read, so the offset is neither kept nor dropped */
 };
-
-/* Time stamps are coarse, so a change in the same tick would leave a fresh ctime as it is. */
-static int64_t trusted_ctime(const struct file_status *status)
-{
-    int64_t changed = timespec_ns(status->stat.st_ctim);
-    int64_t tick = status->stat.st_ctim.tv_nsec == 0 ? 2 * SECOND : 20;
-    return real_ns() - changed > tick * NS_PER_MS ? changed : 0;
-}
 
 static void restart_reading(struct file_row *row)
 {

@@ -89,6 +89,7 @@ static struct slot *add(struct file_table *table, const struct file_row *row)
 
 static void mark_dirty(struct file_table *table, struct slot *slot)
 {
+    ASSERT_HELD(&table->lock);
     if (slot->dirty)
         return;
     slot->dirty = true;
@@ -261,8 +262,7 @@ static size_t take_dirty(struct file_table *table, struct slot **taken, struct s
     return count;
 }
 
-/* Returns how many rows it saved. */
-static int save_some(struct file_table *table)
+static int save_some(struct file_table *table, bool *more)
 {
     struct slot *taken[ROWS_PER_COMMIT];
     AUTO_FREE struct slot *copies = xcalloc(ROWS_PER_COMMIT, sizeof *copies);
@@ -281,7 +281,8 @@ static int save_some(struct file_table *table)
             free(taken[i]);
         }
     }
-    return result < 0 ? result : (int)count;
+    *more = result == 0 && count == ROWS_PER_COMMIT;
+    return result;
 }
 
 static void *run_saver(void *argument)
@@ -297,9 +298,8 @@ static void *run_saver(void *argument)
             continue;
         last = table->stopping;
         mutex_unlock(&table->lock);
-        do
-            result = save_some(table);
-        while (result == ROWS_PER_COMMIT);
+        for (bool more = true; more;)
+            result = save_some(table, &more);
     }
     if (result < 0)
         log_error("the latest read offsets could not be saved: %s", error_text(result));

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 #include "cli/table.h"
+#include "delivery/rclone.h"
 #include "os/log.h"
 
 static json_t *value_json(const struct value *value, enum key key)
@@ -38,6 +39,11 @@ enum exit_status run_check(struct arguments *arguments)
     AUTO_SETUP struct setup setup = {0};
     if (!arguments_load_setup(arguments, &setup, &(int64_t){0}))
         return STATUS_USAGE;
+    struct error error;
+    if (profiles_are_remote(setup.profiles) && rclone_load_libraries(&error) < 0) {
+        log_error("%s", error.message);
+        return STATUS_USAGE;
+    }
     const struct config *config = setup.config;
     struct table table = {.headings = {"SET IN", "KEY", "VALUE"}};
     json_auto_t *all = list_settings(config->top, true, "top level", &table);

@@ -33,9 +33,6 @@ struct command {
     enum exit_status (*run)(struct arguments *arguments);
 };
 
-extern const struct command commands[];
-extern const size_t command_count;
-
 enum exit_status run_check(struct arguments *arguments);
 enum exit_status run_explain(struct arguments *arguments);
 enum exit_status run_route(struct arguments *arguments);
@@ -57,5 +54,5 @@ bool arguments_load_setup(const struct arguments *arguments, struct setup *setup
 enum exit_status command_failed(const struct error *error);
 
 /* help.c */
-void print_help(void);
+void print_help(const struct command *commands, size_t command_count);
 void print_command_help(const struct command *command);

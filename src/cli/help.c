@@ -39,7 +39,7 @@ static void print_key(const struct key_info *key)
     print_wrapped(buffer_text(&text));
 }
 
-void print_help(void)
+void print_help(const struct command *commands, size_t command_count)
 {
     printf("settlefs mirrors a log directory, shows which files are finished, and routes\n"
            "what is written to its sink into time-templated directories.\n\nUsage:\n");

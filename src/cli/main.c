@@ -15,7 +15,7 @@ static enum exit_status run_mount(struct arguments *arguments)
 #define CONFIGURED (OPTION_CONFIG | OPTION_LIST)
 
 /* clang-format off */
-const struct command commands[] = {
+static const struct command commands[] = {
     {"", "SOURCE MOUNTPOINT [-c FILE] [-o OPTION,...] [-f]",
      "mount; returns once the mount is usable, or with -f stays in the foreground",
      CONFIGURED | OPTION_FOREGROUND, 2, 2, run_mount},
@@ -52,7 +52,7 @@ const struct command commands[] = {
 };
 /* clang-format on */
 
-const size_t command_count = COUNT_OF(commands);
+static const size_t command_count = COUNT_OF(commands);
 
 /* NULL after pointing out a slip. */
 static const struct command *find_command(const char *word)
@@ -92,7 +92,7 @@ static enum exit_status run(int count, char **words)
     else if (skipped)
         print_command_help(command);
     else
-        print_help();
+        print_help(commands, command_count);
     mount_options_free(&arguments.options);
     return status;
 }

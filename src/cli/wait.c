@@ -26,12 +26,12 @@ static int find_mounted(const char *path, char **existing, struct error *error)
                : result;
 }
 
-/* 1 if it is completed. */
-static int check(const char *path, struct error *error)
+static int check(const char *path, bool *is_completed, struct error *error)
 {
     AUTO_FREE char *state = client_attribute(path, "user.completion.state");
+    *is_completed = state && text_equals(state, "COMPLETED");
     if (state)
-        return text_equals(state, "COMPLETED");
+        return 0;
     int result = last_error();
     AUTO_FREE char *existing = NULL;
     if (find_mounted(path, &existing, error) < 0)
@@ -79,18 +79,20 @@ static int wait_for_all(const struct arguments *arguments, struct error *error)
     size_t count = arguments->operand_count;
     size_t followed = count;
     for (size_t i = 0; i < count; i++)
-        if (check(arguments->operands[i], error) < 0)
+        if (check(arguments->operands[i], &(bool){false}, error) < 0)
             return -EINVAL;
     /* Round and round, until all are completed in one go. */
     for (size_t next = 0, completed = 0; completed < count;) {
         const char *path = arguments->operands[next];
-        int result = check(path, error);
+        bool is_completed = false;
+        int result = check(path, &is_completed, error);
         if (result < 0)
             return result;
-        completed = result ? completed + 1 : 0;
-        next = (next + (size_t)result) % count;
-        if (result)
+        completed = is_completed ? completed + 1 : 0;
+        if (is_completed) {
+            next = (next + 1) % count;
             continue;
+        }
         if (monotonic_ms() >= arguments->deadline)
             return time_out(path, error);
         if (followed != next)

@@ -78,8 +78,8 @@ static void end_try(struct hooks *hooks, struct run *run, const char *failure)
     condition_broadcast(&hooks->progressed);
 }
 
-/* 1 if the command runs now; 0 if none is owed. */
-static int start_command(struct hooks *hooks, struct run *run, struct error *error)
+/* Succeeds without starting one if none is owed. */
+static int start_command(struct hooks *hooks, struct run *run, bool *started, struct error *error)
 {
     const char *path = run->job->path.name;
     int result = source_file_find(hooks->source, path, &run->file);
@@ -104,10 +104,12 @@ static int start_command(struct hooks *hooks, struct run *run, struct error *err
         return 0;
     ARRAY_PUSH(&words, path_join(hooks->mountpoint, path));
     ARRAY_PUSH(&words, NULL);
+    log_debug("on.completed: starting for %s", path);
     result = process_start(
         &(struct process_options){.arguments = (const char *const *)words.items, .output = -1},
         &run->process, error);
-    return result < 0 ? result : 1;
+    *started = result == 0;
+    return result;
 }
 
 static struct job *next_job(struct hooks *hooks)
@@ -148,8 +150,9 @@ static void tend(struct hooks *hooks, struct run *run, int64_t stop_at)
     }
     while (!run->job && (run->job = next_job(hooks))) {
         struct error error;
-        int result = start_command(hooks, run, &error);
-        if (result <= 0)
+        bool started = false;
+        int result = start_command(hooks, run, &started, &error);
+        if (!started)
             end_try(hooks, run, result < 0 ? error.message : NULL);
     }
 }

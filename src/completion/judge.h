@@ -1,18 +1,15 @@
-/* A strategy, found by name and configured for one rule. */
+/* A judge is a strategy as configured for one rule. */
 #pragma once
 
 #include <settlefs/strategy.h>
 
-#include "config/config.h"
+#include "util/memory.h"
 
 struct judge;
 
-/* `key` is where `name` was given. NULL after reporting what is wrong. */
-struct judge *judge_new(const char *name, enum key key, const struct config *config,
-                        const struct settings *settings, struct report *report);
-/* For all and any, while they are being configured: one judge for each of their members. */
-struct judge *judge_new_member(const struct settlefs_settings *parent, size_t index);
-size_t judge_member_count(const struct settlefs_settings *parent);
+/* Takes over `library`, which is NULL if it is built in, and `data`, which `configure` gave. */
+NEVER_NULL struct judge *judge_new(const struct settlefs_strategy *strategy, void *library,
+                                   void *data);
 void judge_free(struct judge *judge);
 
 const char *judge_name(const struct judge *judge);

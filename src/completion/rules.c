@@ -3,7 +3,7 @@
 #include <pwd.h>
 #include <stdatomic.h>
 
-#include "completion/judge.h"
+#include "completion/judge_setup.h"
 #include "completion/listing_filters.h"
 #include "completion/strategies/builtin.h"
 #include "os/process.h"
@@ -67,8 +67,10 @@ static void load_command(struct rule *rule, const struct config *config,
 static void add_rule(struct rules *rules, const struct config *config,
                      const struct settings *settings, struct report *report)
 {
-    struct rule rule = {.strategy = judge_new(settings_text(settings, KEY_STRATEGY), KEY_STRATEGY,
-                                              config, settings, report)};
+    struct rule rule = {0};
+    /* A failure is in the report, and the rest of the rule is still checked. */
+    (void)judge_set_up(settings_text(settings, KEY_STRATEGY), KEY_STRATEGY, config, settings,
+                       report, &rule.strategy);
     replace_string(&rule.glob, settings_text(settings, KEY_MATCH));
     rule.judges_output = rule.glob && settings->values[KEY_STRATEGY].text;
     rule.filters = listing_filters_new(settings, report);
@@ -96,7 +98,7 @@ struct rules *rules_new(const struct config *config, struct report *report)
     for (size_t i = 0; i < config->rules.count; i++)
         add_rule(rules, config, config->rules.items[i], report);
     add_rule(rules, config, config->top, report);
-    rules->published = judge_new("published", KEY_STRATEGY, config, config->top, report);
+    (void)judge_set_up("published", KEY_STRATEGY, config, config->top, report, &rules->published);
     warn_of_unused_keys(config, report);
     return rules;
 }

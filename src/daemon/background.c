@@ -1,5 +1,7 @@
 #include "daemon/background.h"
 
+#include <signal.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -28,12 +30,17 @@ int background_start(void)
         return last_error();
     AUTO_CLOSE int reader = ends[0];
     AUTO_CLOSE int writer = ends[1];
+    pid_t command = getpid();
     pid_t child = fork();
     if (child > 0) {
         close_fd(&writer);
         await_child(child, reader);
     }
-    return child < 0 || setsid() < 0 ? last_error() : take_fd(&writer);
+    /* Until the mount is ready, whoever ends the command ends the daemon too. */
+    if (child < 0 || setsid() < 0 || signal(SIGTERM, SIG_DFL) == SIG_ERR ||
+        prctl(PR_SET_PDEATHSIG, SIGTERM) < 0)
+        return last_error();
+    return getppid() == command ? take_fd(&writer) : -ECANCELED;
 }
 
 int background_detach(int *parent)
@@ -45,7 +52,11 @@ int background_detach(int *parent)
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (dup2(null, fd) < 0)
             return last_error();
-    (void)write_all(*parent, "", 1); /* the parent may have been interrupted */
+    if (prctl(PR_SET_PDEATHSIG, 0) < 0)
+        return last_error();
+    /* The command has been ended: unmount in good order. */
+    if (write_all(*parent, "", 1) < 0 && kill(getpid(), SIGTERM) < 0)
+        return last_error();
     close_fd(parent);
     return 0;
 }

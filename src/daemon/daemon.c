@@ -36,8 +36,10 @@ static int start(struct daemon *daemon, const struct setup *setup, int64_t rehea
 {
     int result = state_open(daemon->state_path, daemon->source_path, daemon->mountpoint,
                             &daemon->state, error);
-    if (result == 0)
-        result = prepare_process(daemon, error);
+    if (result < 0)
+        return result;
+    log_debug("the state folder %s is open", daemon->state_path);
+    result = prepare_process(daemon, error);
     if (result < 0)
         return result;
     daemon->clock = clock_new(rehearsal);

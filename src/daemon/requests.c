@@ -91,6 +91,7 @@ static void follow(struct daemon *daemon, const struct channel *channel)
 void daemon_handle_request(const struct channel *channel, const json_t *request, void *daemon)
 {
     const char *command = json_get_text(request, "command", "");
+    log_debug("control: %s", command);
     if (text_equals(command, "events")) {
         follow(daemon, channel);
         return;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "delivery/destination.h"
+#include "delivery/turns.h"
 #include "delivery/upload.h"
 #include "os/files.h"
 #include "os/log.h"
@@ -23,18 +24,18 @@ struct destination {
     unsigned failures; /* in a row; while there are any, one file at a time tries its luck */
     int64_t retry_at;
     size_t running;
-    struct list waiting;
+    struct turns turns;
 };
 
 struct item {
-    struct list_link in_queue, in_waiting;
-    struct output_row row; /* its worker's while it is sent, but for its names and directory */
+    struct list_link in_queue;
+    struct turn turn;
+    struct output_row row; /* its worker's while it is sent */
     struct destination *destination;
-    uint64_t ticket, directory;
-    int64_t size, queued_at, retry_at;
+    uint64_t ticket;
+    int64_t size, queued_at;
     unsigned failures;
     bool resumed;
-    bool ordered; /* a marker or a plain name, which must wait for some earlier files */
 };
 
 struct delivery {
@@ -54,43 +55,26 @@ struct delivery {
     char *last_error;
 };
 
-static bool must_wait(const struct item *item)
-{
-    for (struct list_link *link = item->in_queue.previous; item->ordered && link;
-         link = link->previous) {
-        const struct item *earlier = LIST_ITEM(link, struct item, in_queue);
-        if (earlier->directory == item->directory &&
-            (item->row.stage == STAGE_MARKER || text_equals(earlier->row.name, item->row.name)))
-            return true;
-    }
-    return false;
-}
-
-/* Lowers *wake to when something that is put off becomes ready. */
-static struct item *first_ready(const struct destination *destination, int64_t now, int64_t *wake)
+static int64_t ready_at(const struct destination *destination)
 {
     if (destination->failures > 0 && destination->running > 0)
-        return NULL;
-    LIST_EACH (struct item, item, &destination->waiting, in_waiting) {
-        int64_t ready_at = MAX(item->retry_at, destination->retry_at);
-        if (ready_at > now)
-            *wake = MIN(*wake, ready_at);
-        else if (!must_wait(item))
-            return item;
-    }
-    return NULL;
+        return NEVER;
+    return MAX(turns_ready_at(&destination->turns), destination->retry_at);
 }
 
-/* Of the least busy destination, so that a slow store does not take every worker. */
-static struct item *ready_item(const struct delivery *delivery, int64_t now, int64_t *wake)
+/* From the least busy destination, so that a slow store does not take every worker. Lowers *wake to
+ * when something that is put off becomes ready. */
+static struct item *take_ready(const struct delivery *delivery, int64_t now, int64_t *wake)
 {
-    struct item *best = NULL;
+    struct destination *best = NULL;
     HASH_EACH (struct destination, destination, &delivery->destinations) {
-        struct item *item = first_ready(destination, now, wake);
-        if (item && (!best || destination->running < best->destination->running))
-            best = item;
+        int64_t when = ready_at(destination);
+        if (when > now)
+            *wake = MIN(*wake, when);
+        else if (!best || destination->running < best->running)
+            best = destination;
     }
-    return best;
+    return best ? CONTAINER_OF(turns_take(&best->turns, now), struct item, turn) : NULL;
 }
 
 static void retire_rclone(struct delivery *delivery, int64_t now, int64_t *wake)
@@ -105,17 +89,17 @@ static void retire_rclone(struct delivery *delivery, int64_t now, int64_t *wake)
     delivery->rclone = NULL;
 }
 
-/* With the lock held. NULL when it is time to stop. */
+/* NULL when it is time to stop. */
 static struct item *take_item(struct delivery *delivery)
 {
+    ASSERT_HELD(&delivery->lock);
     while (!delivery->stopping) {
         int64_t now = monotonic_ms();
         int64_t wake = NEVER;
         retire_rclone(delivery, now, &wake);
         bool may_start = delivery->running < delivery->transfers && !delivery->starting_rclone;
-        struct item *item = may_start ? ready_item(delivery, now, &wake) : NULL;
+        struct item *item = may_start ? take_ready(delivery, now, &wake) : NULL;
         if (item) {
-            list_remove(&item->destination->waiting, &item->in_waiting);
             item->destination->running++;
             delivery->running++;
             return item;
@@ -125,9 +109,10 @@ static struct item *take_item(struct delivery *delivery)
     return NULL;
 }
 
-/* With the lock held, but not while it starts. */
+/* Lets go of the lock while rclone starts. */
 static int need_rclone(struct delivery *delivery, struct error *error)
 {
+    ASSERT_HELD(&delivery->lock);
     if (delivery->rclone)
         return 0;
     struct rclone *rclone = NULL;
@@ -195,8 +180,8 @@ static void note_failure(struct delivery *delivery, struct item *item, const cha
     if (destination->retry_at <= now)
         destination->retry_at =
             now + backoff_ms(++destination->failures, SECOND / 4, LONGEST_BACKOFF / 2);
-    item->retry_at = now + backoff_ms(++item->failures, SECOND / 2, LONGEST_BACKOFF);
-    list_append(&destination->waiting, &item->in_waiting);
+    turns_retry(&destination->turns, &item->turn,
+                now + backoff_ms(++item->failures, SECOND / 2, LONGEST_BACKOFF));
     if (delivery->stopping)
         return;
     delivery->failed++;
@@ -209,6 +194,7 @@ static void note_failure(struct delivery *delivery, struct item *item, const cha
 static void note_result(struct delivery *delivery, struct item *item, const char *failure)
 {
     struct destination *destination = item->destination;
+    ASSERT_HELD(&delivery->lock);
     destination->running--;
     delivery->running--;
     delivery->idle_since = monotonic_ms();
@@ -221,6 +207,8 @@ static void note_result(struct delivery *delivery, struct item *item, const char
         note_failure(delivery, item, failure);
         return;
     }
+    log_debug("delivery: %s has reached %s", item->row.name, item->row.destination);
+    turns_finish(&destination->turns, &item->turn);
     destination->failures = 0;
     destination->retry_at = 0;
     delivery->delivered++;
@@ -279,13 +267,14 @@ void delivery_free(struct delivery *delivery)
     rclone_free(delivery->rclone);
     if (delivery->queue.count > 0)
         log_notice("files still to be delivered, at the next mount: %zu", delivery->queue.count);
-    LIST_EACH (struct item, item, &delivery->queue, in_queue)
-        free_item(item);
     HASH_EACH (struct destination, destination, &delivery->destinations) {
         free(destination->name.name);
+        turns_free(&destination->turns);
         free(destination->remote);
         free(destination);
     }
+    LIST_EACH (struct item, item, &delivery->queue, in_queue)
+        free_item(item);
     hash_free(&delivery->destinations);
     free(delivery->workers.items);
     free(delivery->last_error);
@@ -302,14 +291,11 @@ void delivery_add(struct delivery *delivery, struct output_row *row, const struc
                   bool resumed)
 {
     struct item *item = NEW(struct item);
-    *item = (struct item){
-        .row = *row,
-        .size = status->st_size,
-        .queued_at = resumed ? timespec_ns(status->st_ctim) / NS_PER_MS : real_ms(),
-        .resumed = resumed,
-        .ordered = row->stage == STAGE_MARKER || !text_equals(row->name, row->other_name)};
-    item->directory = hash_mix(hash_bytes(row->destination, strlen(row->destination)),
-                               hash_bytes(row->final_directory, strlen(row->final_directory)));
+    *item =
+        (struct item){.row = *row,
+                      .size = status->st_size,
+                      .queued_at = resumed ? timespec_ns(status->st_ctim) / NS_PER_MS : real_ms(),
+                      .resumed = resumed};
     *row = (struct output_row){0};
     GUARD(&delivery->lock);
     item->destination = hash_find_name(&delivery->destinations, item->row.destination);
@@ -320,7 +306,9 @@ void delivery_add(struct delivery *delivery, struct output_row *row, const struc
     item->ticket = ++delivery->tickets;
     delivery->queued_bytes += item->size;
     list_append(&delivery->queue, &item->in_queue);
-    list_append(&item->destination->waiting, &item->in_waiting);
+    bool is_unique = text_equals(item->row.name, item->row.other_name);
+    turns_add(&item->destination->turns, &item->turn, item->row.final_directory,
+              is_unique ? NULL : item->row.name, item->row.stage == STAGE_MARKER);
     if (delivery->workers.count < MIN(delivery->transfers, delivery->queue.count)) {
         pthread_t worker;
         thread_start(&worker, "deliver", run_worker, delivery);
@@ -332,8 +320,10 @@ void delivery_add(struct delivery *delivery, struct output_row *row, const struc
 uint64_t delivery_hurry(struct delivery *delivery)
 {
     GUARD(&delivery->lock);
-    LIST_EACH (struct item, item, &delivery->queue, in_queue)
-        item->retry_at = item->destination->retry_at = 0;
+    HASH_EACH (struct destination, destination, &delivery->destinations) {
+        destination->retry_at = 0;
+        turns_hurry(&destination->turns);
+    }
     condition_broadcast(&delivery->work);
     return delivery->tickets;
 }

@@ -1,35 +1,69 @@
 #include "delivery/http.h"
 
-#include <arpa/inet.h>
-#include <netinet/in.h>
-#include <sys/socket.h>
-#include <unistd.h>
+#define CURL_DISABLE_TYPECHECK /* its macros would hide the members of `curl` */
+#include <curl/curl.h>
 
-#include "os/files.h"
+#include "os/library.h"
 #include "os/thread.h"
-#include "time/clock.h"
+#include "util/fatal.h"
 
-enum { READ_SIZE = 4096, LARGEST_ANSWER = 1024 * 1024 };
+#undef curl_easy_setopt
+#undef curl_easy_getinfo
+
+enum { LARGEST_ANSWER = 1024 * 1024, HTTP_OK = 200 };
 /* Well before rclone closes a connection that is not used. */
-#define LONGEST_IDLE (10 * SECOND)
+#define LONGEST_IDLE_SECONDS 10L
 
-struct connection {
-    int fd;
-    int64_t idle_since;
-};
+static struct {
+    LIBRARY_MEMBER(curl_global_init);
+    LIBRARY_MEMBER(curl_easy_init);
+    LIBRARY_MEMBER(curl_easy_setopt);
+    LIBRARY_MEMBER(curl_easy_perform);
+    LIBRARY_MEMBER(curl_easy_getinfo);
+    LIBRARY_MEMBER(curl_easy_cleanup);
+    LIBRARY_MEMBER(curl_easy_strerror);
+    LIBRARY_MEMBER(curl_slist_append);
+    LIBRARY_MEMBER(curl_slist_free_all);
+} curl;
 
 struct http {
     uint16_t port;
     char *credentials;
+    struct curl_slist *headers;
     pthread_mutex_t lock;
-    ARRAY(struct connection) idle;
+    ARRAY(CURL *) idle; /* each keeps its connection */
 };
+
+int http_load(struct error *error)
+{
+    static const struct library_function functions[] = {
+        LIBRARY_FUNCTION(curl, curl_global_init),    LIBRARY_FUNCTION(curl, curl_easy_init),
+        LIBRARY_FUNCTION(curl, curl_easy_setopt),    LIBRARY_FUNCTION(curl, curl_easy_perform),
+        LIBRARY_FUNCTION(curl, curl_easy_getinfo),   LIBRARY_FUNCTION(curl, curl_easy_cleanup),
+        LIBRARY_FUNCTION(curl, curl_easy_strerror),  LIBRARY_FUNCTION(curl, curl_slist_append),
+        LIBRARY_FUNCTION(curl, curl_slist_free_all),
+    };
+    int result = library_load("libcurl.so.4", functions, COUNT_OF(functions), error);
+    if (result < 0)
+        return result;
+    CURLcode code = curl.curl_global_init(CURL_GLOBAL_DEFAULT);
+    return code == CURLE_OK ? 0 : FAIL(error, -ELIBBAD, "%s", curl.curl_easy_strerror(code));
+}
+
+static void add_header(struct http *http, const char *header)
+{
+    http->headers = curl.curl_slist_append(http->headers, header);
+    if (!http->headers)
+        log_fatal("out of memory");
+}
 
 struct http *http_new(uint16_t port, const char *credentials)
 {
     struct http *http = NEW(struct http);
     http->port = port;
     http->credentials = xstrdup(credentials);
+    add_header(http, "Content-Type: application/json");
+    add_header(http, "Expect:");
     mutex_init(&http->lock);
     return http;
 }
@@ -39,81 +73,68 @@ void http_free(struct http *http)
     if (!http)
         return;
     for (size_t i = 0; i < http->idle.count; i++)
-        close_fd(&http->idle.items[i].fd);
+        curl.curl_easy_cleanup(http->idle.items[i]);
+    curl.curl_slist_free_all(http->headers);
     free(http->idle.items);
     free(http->credentials);
     free(http);
 }
 
-static int take_idle(struct http *http)
+static CURL *take_client(struct http *http)
 {
     GUARD(&http->lock);
-    while (http->idle.count > 0) {
-        struct connection *last = &http->idle.items[--http->idle.count];
-        if (monotonic_ms() - last->idle_since < LONGEST_IDLE)
-            return last->fd;
-        close_fd(&last->fd);
-    }
-    return -1;
+    return http->idle.count > 0 ? http->idle.items[--http->idle.count] : curl.curl_easy_init();
 }
 
-static int connect_to(struct http *http)
+static void return_client(struct http *http, CURL *client)
 {
-    const struct sockaddr_in address = {.sin_family = AF_INET,
-                                        .sin_port = htons(http->port),
-                                        .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    AUTO_CLOSE int fd = take_idle(http);
-    if (fd >= 0)
-        return take_fd(&fd);
-    fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    return fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof address) < 0
-               ? last_error()
-               : take_fd(&fd);
+    GUARD(&http->lock);
+    ARRAY_PUSH(&http->idle, client);
 }
 
-/* Where the body starts; 0 if the head is not all there. */
-static size_t head_size(struct buffer *answer)
+/* NOLINTNEXTLINE(readability-non-const-parameter): libcurl's signature */
+static size_t collect(char *bytes, size_t size, size_t count, void *context)
 {
-    const char *end = strstr(buffer_text(answer), "\r\n\r\n");
-    return end ? (size_t)(end - answer->data) + 4 : 0;
+    struct buffer *body = context;
+    if (body->size + size * count > LARGEST_ANSWER)
+        return 0;
+    buffer_add(body, bytes, size * count);
+    return size * count;
 }
 
-static const char *find_in_head(struct buffer *answer, const char *text)
+/* Commands that the daemon starts must not inherit the connection. */
+static curl_socket_t open_socket(void *context UNUSED, curlsocktype purpose UNUSED,
+                                 struct curl_sockaddr *address)
 {
-    const char *found = memmem(buffer_text(answer), head_size(answer), text, strlen(text));
-    return found ? found + strlen(text) : NULL;
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
 
-/* An answer with no length runs to the end of the connection. */
-static bool is_whole(struct buffer *answer)
+static bool set_request(const struct http *http, CURL *client, const char *url, const char *json,
+                        struct buffer *body)
 {
-    const char *length = find_in_head(answer, "\r\nContent-Length: ");
-    return length && answer->size - head_size(answer) >= strtoul(length, NULL, 10);
+#define SET(option, value) (curl.curl_easy_setopt(client, option, value) == CURLE_OK)
+    /* An empty proxy overrides those of the environment, which must not see the password. */
+    return SET(CURLOPT_URL, url) && SET(CURLOPT_PROXY, "") && SET(CURLOPT_NOSIGNAL, 1L) &&
+           SET(CURLOPT_USERPWD, http->credentials) && SET(CURLOPT_HTTPHEADER, http->headers) &&
+           SET(CURLOPT_MAXAGE_CONN, LONGEST_IDLE_SECONDS) &&
+           SET(CURLOPT_OPENSOCKETFUNCTION, open_socket) && SET(CURLOPT_POSTFIELDS, json) &&
+           SET(CURLOPT_WRITEFUNCTION, collect) && SET(CURLOPT_WRITEDATA, body);
+#undef SET
 }
 
-int http_post_json(struct http *http, const char *path, const char *json, struct buffer *body)
+int http_post_json(struct http *http, const char *path, const char *json, bool *accepted,
+                   struct buffer *body, struct error *error)
 {
-    /* Version 1.0, so that no answer comes in chunks. */
-    AUTO_FREE char *request =
-        xasprintf("POST /%s HTTP/1.0\r\nHost: 127.0.0.1\r\nConnection: "
-                  "keep-alive\r\nAuthorization: Basic %s\r\n"
-                  "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s",
-                  path, http->credentials, strlen(json), json);
-    AUTO_CLOSE int fd = connect_to(http);
-    int result = fd < 0 ? fd : write_all(fd, request, strlen(request));
-    for (ssize_t got = 1; result == 0 && got > 0 && !is_whole(body);) {
-        got = read(fd, buffer_reserve(body, READ_SIZE), READ_SIZE);
-        result = body->size > LARGEST_ANSWER ? -EMSGSIZE : checked(got);
-        body->size += (size_t)MAX(got, 0);
-    }
-    const char *status = find_in_head(body, " ");
-    if (result < 0 || !status)
-        return result < 0 ? result : -ECONNRESET;
-    result = (int)MAX(strtol(status, NULL, 10), 0);
-    if (is_whole(body) && find_in_head(body, "\r\nConnection: keep-alive")) {
-        GUARD(&http->lock);
-        ARRAY_PUSH(&http->idle, (struct connection){take_fd(&fd), monotonic_ms()});
-    }
-    buffer_drop_front(body, head_size(body));
-    return result;
+    AUTO_FREE char *url = xasprintf("http://127.0.0.1:%u/%s", http->port, path);
+    CURL *client = take_client(http);
+    if (!client)
+        return FAIL(error, -ENOMEM, "libcurl cannot make a client");
+    long status = 0;
+    CURLcode code = set_request(http, client, url, json, body) ? curl.curl_easy_perform(client)
+                                                               : CURLE_FAILED_INIT;
+    if (code == CURLE_OK)
+        code = curl.curl_easy_getinfo(client, CURLINFO_RESPONSE_CODE, &status);
+    return_client(http, client);
+    *accepted = status == HTTP_OK;
+    return code == CURLE_OK ? 0 : FAIL(error, -EIO, "%s", curl.curl_easy_strerror(code));
 }

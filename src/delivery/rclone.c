@@ -6,15 +6,16 @@
 #include "delivery/http.h"
 #include "delivery/login.h"
 #include "os/files.h"
+#include "os/log.h"
+#include "os/now.h"
 #include "os/process.h"
 #include "os/thread.h"
 #include "os/wakeup.h"
-#include "time/clock.h"
 #include "util/text.h"
 
 #define ADDRESS_MARK "://127.0.0.1:"
 
-enum { OLDEST_MINOR_VERSION = 60, START_PATIENCE_MS = 30000, HTTP_OK = 200 };
+enum { OLDEST_MINOR_VERSION = 60, START_PATIENCE_MS = 30000 };
 
 struct rclone {
     struct process process;
@@ -23,6 +24,22 @@ struct rclone {
     struct login login;
     struct http *http;
 };
+
+int rclone_load_libraries(struct error *error)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static bool loaded;
+    GUARD(&lock);
+    if (loaded)
+        return 0;
+    if (http_load(error) < 0)
+        return FAIL(error, -ELIBACC, "sink.destination needs libcurl: %s", error->message);
+    if (login_load(error) < 0)
+        return FAIL(error, -ELIBACC, "sink.destination needs OpenSSL's libcrypto: %s",
+                    error->message);
+    loaded = true;
+    return 0;
+}
 
 int rclone_check(struct error *error)
 {
@@ -35,7 +52,7 @@ int rclone_check(struct error *error)
     long major = version ? strtol(version + strlen("rclone v"), &end, 10) : 0;
     long minor = end && *end == '.' ? strtol(end + 1, NULL, 10) : 0;
     if (major > 1 || (major == 1 && minor >= OLDEST_MINOR_VERSION))
-        return 0;
+        return rclone_load_libraries(error);
     return FAIL(error, -ENOTSUP,
                 "sink.destination needs rclone 1.%d or later, and the one on PATH says \"%.*s\"; "
                 "upgrade it",
@@ -132,9 +149,13 @@ static void free_ended(struct rclone *rclone)
 
 int rclone_start(struct rclone **rclone, struct error *error)
 {
+    /* Files of an earlier mount are delivered even if no destination is configured now. */
+    int result = rclone_load_libraries(error);
+    if (result < 0)
+        return result;
     struct rclone *made = NEW(struct rclone);
-    made->output = -1;
-    int result = launch(made, error);
+    made->output = made->login.file = -1;
+    result = launch(made, error);
     if (result < 0) {
         free_ended(made);
         return result;
@@ -170,15 +191,17 @@ int rclone_call(struct rclone *rclone, const char *method, json_t *parameters, j
     /* One group for all calls, or rclone keeps statistics for each. */
     json_put(parameters, "_group", json_text("settlefs"));
     AUTO_FREE char *request = json_line(parameters);
-    int result = http_post_json(rclone->http, method, request, &response);
+    bool accepted = false;
+    log_debug("delivery: calling rclone's %s", method);
+    int result = http_post_json(rclone->http, method, request, &accepted, &response, error);
     json_decref(parameters);
     /* Once it has ended, anyone could be answering on its port. */
     if (!rclone_is_running(rclone))
         return FAIL(error, -ECHILD, "rclone has ended");
     if (result < 0)
-        return FAIL_CODE(error, result, "cannot talk to rclone");
+        return FAIL(error, result, "cannot talk to rclone: %s", error->message);
     json_auto_t *parsed = json_loads(buffer_text(&response), 0, NULL);
-    if (!parsed || result != HTTP_OK) {
+    if (!parsed || !accepted) {
         set_redacted(error, json_get_text(parsed, "error", "rclone gave no proper answer"));
         return -EIO;
     }

@@ -7,7 +7,9 @@
 
 struct rclone;
 
-/* That rclone is installed, and new enough. */
+/* Those that talking to rclone takes. */
+int rclone_load_libraries(struct error *error);
+/* The same, and that rclone is installed and new enough. */
 int rclone_check(struct error *error);
 
 /* The process ends with the calling thread, if not before. */

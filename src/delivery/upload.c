@@ -75,22 +75,27 @@ static int64_t modified_of(const json_t *item)
                                                                                               : 0;
 }
 
-/* 1 if the remote file is this upload, by checksum or, on a store with none, by size and time. */
-static int is_same_file(const struct transfer *transfer, const char *path)
+/* Whether the remote file is this upload, by checksum or, on a store with none, by size and time.
+ */
+static int compare(const struct transfer *transfer, const char *path, bool *same)
 {
     const struct upload *upload = transfer->upload;
     json_auto_t *theirs = NULL;
     json_auto_t *ours = NULL;
+    *same = false;
     int result = look_at(transfer, transfer->remote, path, true, &theirs);
-    if (result == 0)
-        result = look_at(transfer, upload->spool, upload->row->temporary, true, &ours);
+    if (result < 0)
+        return result;
+    result = look_at(transfer, upload->spool, upload->row->temporary, true, &ours);
     if (result < 0 || !theirs || !ours)
         return result;
     const char *their_sum = json_get_text(json_object_get(theirs, "Hashes"), "md5", NULL);
     if (their_sum && *their_sum)
-        return text_equals(their_sum, json_get_text(json_object_get(ours, "Hashes"), "md5", ""));
-    return json_get_integer(theirs, "Size") == upload->size &&
-           llabs(modified_of(theirs) - modified_of(ours)) <= 2 * SECOND;
+        *same = text_equals(their_sum, json_get_text(json_object_get(ours, "Hashes"), "md5", ""));
+    else
+        *same = json_get_integer(theirs, "Size") == upload->size &&
+                llabs(modified_of(theirs) - modified_of(ours)) <= 2 * SECOND;
+    return 0;
 }
 
 static int check_size(const struct transfer *transfer, const char *path, const json_t *item)
@@ -105,7 +110,8 @@ enum standing { NAME_FREE, NAME_OURS, NAME_TAKEN };
 
 /* A name with a UUID can only be ours. Any other is ours only if we noted, before sending, that it
  * was free. */
-static int examine(const struct transfer *transfer, const char *name, const char *path)
+static int examine(const struct transfer *transfer, const char *name, const char *path,
+                   enum standing *standing)
 {
     const struct upload *upload = transfer->upload;
     struct output_row *row = upload->row;
@@ -114,12 +120,15 @@ static int examine(const struct transfer *transfer, const char *name, const char
     json_auto_t *item = NULL;
     int result =
         unique && upload->fresh ? 0 : look_at(transfer, transfer->remote, path, false, &item);
-    if (result < 0 || !item)
-        return result < 0 ? result : NAME_FREE;
-    if (marker || unique)
-        return marker || check_size(transfer, path, item) == 0 ? NAME_OURS : -EEXIST;
-    result = row->claimed_name ? is_same_file(transfer, path) : 0;
-    return result < 0 ? result : result ? NAME_OURS : NAME_TAKEN;
+    *standing = item ? NAME_OURS : NAME_FREE;
+    if (result < 0 || !item || marker)
+        return result;
+    if (unique)
+        return check_size(transfer, path, item) == 0 ? 0 : -EEXIST;
+    bool same = false;
+    result = row->claimed_name ? compare(transfer, path, &same) : 0;
+    *standing = same ? NAME_OURS : NAME_TAKEN;
+    return result;
 }
 
 static int claim(const struct transfer *transfer, const char *name)
@@ -138,6 +147,21 @@ static int claim(const struct transfer *transfer, const char *name)
     return result < 0 ? FAIL_CODE(transfer->error, result, "cannot write the state") : 0;
 }
 
+static int rename_into_place(const struct transfer *transfer, const char *name,
+                             const char *temporary, const char *path)
+{
+    /* Another host may have taken a plain name during the upload. */
+    if (!text_equals(name, transfer->upload->row->other_name)) {
+        json_auto_t *item = NULL;
+        int result = look_at(transfer, transfer->remote, path, false, &item);
+        if (result < 0)
+            return result;
+        if (item)
+            return FAIL(transfer->error, -EEXIST, "%s appeared during its upload", path);
+    }
+    return relocate(transfer, "operations/movefile", transfer->remote, temporary, path, false);
+}
+
 static int send_file(const struct transfer *transfer, const char *name, const char *path)
 {
     const struct upload *upload = transfer->upload;
@@ -148,17 +172,12 @@ static int send_file(const struct transfer *transfer, const char *name, const ch
     /* rclone compares sizes after each copy, and checksums where the store has them. */
     int result = relocate(transfer, "operations/copyfile", upload->spool, row->temporary,
                           renames ? temporary : path, !upload->fresh);
-    /* Another host may have taken a plain name during the upload. */
-    if (result == 0 && renames && !text_equals(name, row->other_name)) {
-        result = look_at(transfer, transfer->remote, path, false, &item);
-        if (item)
-            return FAIL(transfer->error, -EEXIST, "%s appeared during its upload", path);
-    }
-    if (result == 0 && renames)
-        result =
-            relocate(transfer, "operations/movefile", transfer->remote, temporary, path, false);
-    if (result == 0)
-        result = look_at(transfer, transfer->remote, path, false, &item);
+    if (result < 0)
+        return result;
+    result = renames ? rename_into_place(transfer, name, temporary, path) : 0;
+    if (result < 0)
+        return result;
+    result = look_at(transfer, transfer->remote, path, false, &item);
     return result < 0 ? result : check_size(transfer, path, item);
 }
 
@@ -172,15 +191,16 @@ int upload_run(const struct upload *upload, char **path, struct error *error)
     bool fell_back = row->claimed_name && text_equals(row->claimed_name, row->other_name);
     const char *name = fell_back ? row->other_name : row->name;
     *path = remote_path(row, "", name);
-    result = examine(&transfer, name, *path);
-    if (result == NAME_TAKEN) {
+    enum standing standing = NAME_FREE;
+    result = examine(&transfer, name, *path, &standing);
+    if (result == 0 && standing == NAME_TAKEN) {
         name = row->other_name;
         free(*path);
         *path = remote_path(row, "", name);
-        result = examine(&transfer, name, *path);
+        result = examine(&transfer, name, *path, &standing);
     }
-    if (result != NAME_FREE)
-        return MIN(result, 0);
+    if (result < 0 || standing != NAME_FREE)
+        return result;
     result = claim(&transfer, name);
     return result < 0 ? result : send_file(&transfer, name, *path);
 }

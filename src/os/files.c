@@ -7,6 +7,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "os/now.h"
 #include "util/text.h"
 
 void close_fd(int *slot)
@@ -284,4 +285,11 @@ int64_t timespec_ns(struct timespec time)
     const int64_t billion = 1000000000;
     const int64_t limit = INT64_MAX / billion - 1; /* the year 2262 */
     return MAX(-limit, MIN(limit, (int64_t)time.tv_sec)) * billion + time.tv_nsec;
+}
+
+int64_t trusted_ctime(const struct file_status *status)
+{
+    int64_t changed = timespec_ns(status->stat.st_ctim);
+    int64_t tick = status->stat.st_ctim.tv_nsec == 0 ? 2 * SECOND : 20;
+    return real_ns() - changed > tick * NS_PER_MS ? changed : 0;
 }

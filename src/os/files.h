@@ -76,3 +76,6 @@ struct file_status {
 int file_status_at(int directory, const char *name, struct file_status *status);
 bool file_id_equals(struct file_id a, struct file_id b);
 int64_t timespec_ns(struct timespec time);
+/* 0 while it is fresh: time stamps are coarse, so a change in the same tick would leave it as is.
+ */
+int64_t trusted_ctime(const struct file_status *status);

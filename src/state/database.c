@@ -6,6 +6,7 @@
 #include "os/log.h"
 #include "os/thread.h"
 #include "state/schema.h"
+#include "state/wal.h"
 #include "util/text.h"
 
 struct prepared {
@@ -13,12 +14,17 @@ struct prepared {
     sqlite3_stmt *statement;
 };
 
+struct row {
+    sqlite3_stmt *statement;
+    int position; /* of the column read last */
+};
+
 struct database {
     pthread_mutex_t lock; /* recursive, for transactions */
     sqlite3 *handle;
     char *path;
     _Atomic bool is_stand_in; /* while true, there is no log */
-    int log_fd; /* the write-ahead log, on which SQLite holds no lock that closing could drop */
+    struct wal *wal;
     ARRAY(struct prepared) prepared;
     struct log_limit failures;
 };
@@ -70,7 +76,7 @@ int database_query(struct database *database, const char *sql, const struct para
     while (code == SQLITE_OK || code == SQLITE_ROW) {
         code = sqlite3_step(statement);
         if (code == SQLITE_ROW && reader)
-            reader(statement, context);
+            reader(&(struct row){statement, -1}, context);
     }
     int result = code == SQLITE_DONE ? 0 : failure(database, code);
     (void)sqlite3_reset(statement); /* only repeats the step's result */
@@ -90,6 +96,7 @@ int database_begin(struct database *database)
 
 int database_end(struct database *database, int result)
 {
+    ASSERT_HELD(&database->lock);
     if (result == 0)
         result = database_run(database, "COMMIT", NULL);
     /* After some failures SQLite has rolled back by itself. */
@@ -99,23 +106,47 @@ int database_end(struct database *database, int result)
     return result;
 }
 
-/* What synchronous=FULL would do at every commit; here without the lock, so no one waits. */
 int database_sync(struct database *database)
 {
-    return database->is_stand_in ? 0 : checked(fdatasync(database->log_fd));
+    return database->is_stand_in ? 0 : wal_sync(database->wal);
 }
 
-struct slice column_bytes(sqlite3_stmt *row, int column)
+/* Where a query has the column. Readers mostly ask in order, so the search starts after the last.
+ */
+static int position_of(struct row *row, const char *column)
 {
-    const char *data = sqlite3_column_blob(row, column);
-    return (struct slice){data ? data : "", (size_t)sqlite3_column_bytes(row, column)};
+    int count = sqlite3_column_count(row->statement);
+    for (int tried = 0; tried < count; tried++) {
+        row->position = (row->position + 1) % count;
+        const char *name = sqlite3_column_name(row->statement, row->position);
+        if (name && text_equals(name, column))
+            return row->position;
+    }
+    assertion_failed(column, __FILE__, __LINE__);
 }
 
-char *column_text(sqlite3_stmt *row, int column)
+int64_t column_integer(struct row *row, const char *column)
 {
-    if (sqlite3_column_type(row, column) == SQLITE_NULL)
+    return sqlite3_column_int64(row->statement, position_of(row, column));
+}
+
+static struct slice bytes_at(sqlite3_stmt *statement, int position)
+{
+    const char *data = sqlite3_column_blob(statement, position);
+    return (struct slice){data ? data : "", (size_t)sqlite3_column_bytes(statement, position)};
+}
+
+struct slice column_bytes(struct row *row, const char *column)
+{
+    return bytes_at(row->statement, position_of(row, column));
+}
+
+char *column_text(struct row *row, const char *column)
+{
+    int position = position_of(row, column);
+    if (sqlite3_column_type(row->statement, position) == SQLITE_NULL)
         return NULL;
-    struct slice bytes = column_bytes(row, column);
+    struct slice bytes = bytes_at(row->statement, position);
     return xmemdup(bytes.data, bytes.size);
 }
 
@@ -158,8 +189,8 @@ static int refuse_unusable(struct database *database, struct error *error)
                 database->path, cause, system ? ": " : "", system ? error_text(-system) : "");
 }
 
-/* Reads only. Returns the format's version; 0 for an empty database. */
-static int inspect(struct database *database, struct error *error)
+/* Reads only. The format is 0 for an empty database. */
+static int inspect(struct database *database, int *format, struct error *error)
 {
     AUTO_FREE char *application = ask(database, "PRAGMA application_id");
     AUTO_FREE char *version_text = application ? ask(database, "PRAGMA user_version") : NULL;
@@ -180,7 +211,8 @@ static int inspect(struct database *database, struct error *error)
     bool empty = version == 0 && text_equals(tables, "0");
     if (!empty && (version < 1 || strtol(application, NULL, 10) != SCHEMA_APPLICATION_ID))
         return refuse_damaged(database, "it is not settlefs's", error);
-    return version;
+    *format = version;
+    return 0;
 }
 
 static int migrate(struct database *database, int version, struct error *error)
@@ -197,10 +229,7 @@ static int migrate(struct database *database, int version, struct error *error)
                   SCHEMA_APPLICATION_ID, schema_version);
     if (sqlite3_exec(database->handle, buffer_text(&script), NULL, NULL, NULL) != SQLITE_OK)
         return refuse_unusable(database, error);
-    AUTO_FREE char *log_path = xasprintf("%s-wal", database->path);
-    database->log_fd = checked_fd(open(log_path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW));
-    return database->log_fd < 0 ? FAIL_CODE(error, database->log_fd, "cannot open %s", log_path)
-                                : 0;
+    return wal_open(database->path, &database->wal, error);
 }
 
 static int connect_to(struct database *database, struct error *error)
@@ -217,9 +246,10 @@ static int connect_to(struct database *database, struct error *error)
             SQLITE_OK ||
         sqlite3_busy_timeout(database->handle, 5000) != SQLITE_OK)
         return refuse_unusable(database, error);
-    int version = inspect(database, error);
-    if (version < 0)
-        return version;
+    int version = 0;
+    int result = inspect(database, &version, error);
+    if (result < 0)
+        return result;
     if (sqlite3_db_config(database->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL) != SQLITE_OK)
         return refuse_unusable(database, error);
     return migrate(database, version, error);
@@ -230,7 +260,6 @@ static struct database *database_new(const char *path)
     struct database *made = NEW(struct database);
     made->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     made->path = xstrdup(path);
-    made->log_fd = -1;
     return made;
 }
 
@@ -246,11 +275,14 @@ static int hand_over(struct database *made, int result, struct database **databa
 int database_open(const char *path, struct database **database, struct error *error)
 {
     struct database *made = database_new(path);
-    return hand_over(made, connect_to(made, error), database);
+    int result = connect_to(made, error);
+    if (result == 0)
+        wal_follow(made->wal, made->handle, &made->lock);
+    return hand_over(made, result, database);
 }
 
 /* Needs no room: the index of a log stays in memory, and with no log none is made. */
-static int connect_to_read(struct database *database, struct error *error)
+static int connect_to_read(struct database *database, int *format, struct error *error)
 {
     AUTO_FREE char *log_path = xasprintf("%s-wal", database->path);
     AUTO_BUFFER struct buffer uri = {0};
@@ -266,24 +298,23 @@ static int connect_to_read(struct database *database, struct error *error)
         sqlite3_exec(database->handle, "PRAGMA locking_mode = EXCLUSIVE", NULL, NULL, NULL) !=
             SQLITE_OK)
         return refuse_unusable(database, error);
-    return inspect(database, error);
+    return inspect(database, format, error);
 }
 
-/* Returns the format of what it copied. */
-static int copy_stored(struct database *copy, struct error *error)
+static int copy_stored(struct database *copy, int *format, struct error *error)
 {
     if (access(copy->path, F_OK) < 0 && errno == ENOENT)
         return 0;
     struct database *stored = database_new(copy->path);
-    int version = connect_to_read(stored, error);
-    if (version > 0) {
+    int result = connect_to_read(stored, format, error);
+    if (result == 0 && *format > 0) {
         sqlite3_backup *backup = sqlite3_backup_init(copy->handle, "main", stored->handle, "main");
         int code = backup ? sqlite3_backup_step(backup, -1) : SQLITE_ERROR;
         if (sqlite3_backup_finish(backup) != SQLITE_OK || code != SQLITE_DONE)
-            version = refuse_unusable(copy, error);
+            result = refuse_unusable(copy, error);
     }
     database_close(stored);
-    return version;
+    return result;
 }
 
 static int fill_stand_in(struct database *database, struct error *error)
@@ -291,9 +322,10 @@ static int fill_stand_in(struct database *database, struct error *error)
     if (sqlite3_open_v2(":memory:", &database->handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
                         NULL) != SQLITE_OK)
         return refuse_unusable(database, error);
-    int version = copy_stored(database, error);
-    if (version < 0)
-        return version;
+    int version = 0;
+    int result = copy_stored(database, &version, error);
+    if (result < 0)
+        return result;
     AUTO_BUFFER struct buffer script = {0};
     buffer_add_text(&script, "PRAGMA temp_store = MEMORY;");
     for (; version < schema_version; version++)
@@ -322,17 +354,21 @@ int database_leave_stand_in(struct database *database, struct error *error)
 {
     if (!database->is_stand_in)
         return 0;
-    struct database *real = NULL;
-    int result = database_open(database->path, &real, error);
-    if (result < 0)
+    struct database *real = database_new(database->path);
+    int result = connect_to(real, error);
+    if (result < 0) {
+        database_close(real);
         return result;
+    }
     GUARD(&database->lock);
     forget_prepared(database);
     sqlite3 *copy = database->handle;
     database->handle = real->handle;
-    database->log_fd = take_fd(&real->log_fd);
+    database->wal = real->wal;
+    wal_follow(database->wal, database->handle, &database->lock);
     database->is_stand_in = false;
     real->handle = copy;
+    real->wal = NULL;
     database_close(real);
     return 0;
 }
@@ -341,11 +377,11 @@ void database_close(struct database *database)
 {
     if (!database)
         return;
+    wal_close(database->wal);
     forget_prepared(database);
     int code = sqlite3_close(database->handle);
     if (code != SQLITE_OK)
         (void)failure(database, code);
-    close_fd(&database->log_fd);
     free(database->prepared.items);
     free(database->path);
     free(database);

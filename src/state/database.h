@@ -2,7 +2,6 @@
  * A commit survives kill -9 at once, and power loss after database_sync. */
 #pragma once
 
-#include <sqlite3.h>
 #include <stdint.h>
 
 #include "util/buffer.h"
@@ -38,7 +37,8 @@ static inline struct parameter text_parameter(const char *text)
     return bytes_parameter(text ? slice_of(text) : (struct slice){0});
 }
 
-typedef void row_reader(sqlite3_stmt *row, void *context);
+struct row;
+typedef void row_reader(struct row *row, void *context);
 
 #define INTEGER(value) ((struct parameter){.kind = PARAMETER_INTEGER, .integer = (int64_t)(value)})
 #define BYTES bytes_parameter
@@ -54,8 +54,12 @@ int database_run(struct database *database, const char *sql, const struct parame
 int database_begin(struct database *database);
 /* Commits if `result` is 0, or else rolls back. Returns the first failure. */
 int database_end(struct database *database, int result);
+/* Costs nothing if nothing was committed since the last one. Concurrent callers share a sync, and
+ * commits go on meanwhile. */
 int database_sync(struct database *database);
 
-struct slice column_bytes(sqlite3_stmt *row, int column);
+/* The query must have a column of that name. */
+int64_t column_integer(struct row *row, const char *column);
+struct slice column_bytes(struct row *row, const char *column);
 /* A copy; NULL for NULL. */
-char *column_text(sqlite3_stmt *row, int column);
+char *column_text(struct row *row, const char *column);

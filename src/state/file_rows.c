@@ -5,26 +5,26 @@ struct loader {
     void *context;
 };
 
-static void read_row(sqlite3_stmt *row, void *context)
+static void read_row(struct row *row, void *context)
 {
     const struct loader *loader = context;
     struct file_row file = {
-        .id = {(uint64_t)sqlite3_column_int64(row, 0), (uint64_t)sqlite3_column_int64(row, 1),
-               sqlite3_column_int64(row, 2)},
-        .generation = (uint64_t)sqlite3_column_int64(row, 3),
-        .offset = sqlite3_column_int64(row, 4),
-        .fingerprint = {(uint32_t)sqlite3_column_int64(row, 5),
-                        (uint32_t)sqlite3_column_int64(row, 6)},
-        .read_at = sqlite3_column_int64(row, 7),
-        .size = sqlite3_column_int64(row, 8),
-        .modified_ns = sqlite3_column_int64(row, 9),
-        .changed_ns = sqlite3_column_int64(row, 10),
-        .override = (enum override)sqlite3_column_int(row, 11),
-        .published_size = sqlite3_column_int64(row, 12),
-        .handled = (uint64_t)sqlite3_column_int64(row, 13),
-        .place = (uint64_t)sqlite3_column_int64(row, 14),
-        .stamp = (uint32_t)sqlite3_column_int64(row, 15),
-        .content = (uint32_t)sqlite3_column_int64(row, 16),
+        .id = {(uint64_t)column_integer(row, "device"), (uint64_t)column_integer(row, "inode"),
+               column_integer(row, "birth")},
+        .generation = (uint64_t)column_integer(row, "generation"),
+        .offset = column_integer(row, "read_offset"),
+        .fingerprint = {(uint32_t)column_integer(row, "samples"),
+                        (uint32_t)column_integer(row, "tail")},
+        .read_at = column_integer(row, "read_at"),
+        .size = column_integer(row, "size"),
+        .modified_ns = column_integer(row, "modified"),
+        .changed_ns = column_integer(row, "changed"),
+        .override = (enum override)column_integer(row, "override"),
+        .published_size = column_integer(row, "published_size"),
+        .handled = (uint64_t)column_integer(row, "handled"),
+        .place = (uint64_t)column_integer(row, "place"),
+        .stamp = (uint32_t)column_integer(row, "stamp"),
+        .content = (uint32_t)column_integer(row, "content"),
     };
     loader->take(&file, loader->context);
 }
@@ -32,15 +32,20 @@ static void read_row(sqlite3_stmt *row, void *context)
 int file_rows_load(struct database *database,
                    void (*take)(const struct file_row *row, void *context), void *context)
 {
-    return database_query(database, "SELECT * FROM files", NULL, read_row,
-                          &(struct loader){take, context});
+    return database_query(
+        database,
+        "SELECT device, inode, birth, generation, read_offset, samples, tail, read_at, size, "
+        "modified, changed, override, published_size, handled, place, stamp, content FROM files",
+        NULL, read_row, &(struct loader){take, context});
 }
 
 int file_row_save(struct database *database, const struct file_row *row)
 {
     return database_run(
         database,
-        "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR REPLACE INTO files (device, inode, birth, generation, read_offset, samples, "
+        "tail, read_at, size, modified, changed, override, published_size, handled, place, stamp, "
+        "content) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         PARAMETERS(INTEGER(row->id.device), INTEGER(row->id.inode), INTEGER(row->id.birth_ns),
                    INTEGER(row->generation), INTEGER(row->offset),
                    INTEGER(row->fingerprint.samples), INTEGER(row->fingerprint.tail),

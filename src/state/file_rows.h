@@ -30,14 +30,3 @@ int file_rows_load(struct database *database,
                    void (*take)(const struct file_row *row, void *context), void *context);
 int file_row_save(struct database *database, const struct file_row *row);
 int file_row_delete(struct database *database, struct file_id id);
-
-/* The birth joins the key, since a row may still be wanted after its numbers have been reused. */
-#define FILE_ROWS_FORMAT_2                                                                         \
-    "ALTER TABLE files RENAME TO old_files;"                                                       \
-    "CREATE TABLE files (device INTEGER, inode INTEGER, birth INTEGER, generation INTEGER,"        \
-    " read_offset INTEGER, samples INTEGER, tail INTEGER, read_at INTEGER, size INTEGER,"          \
-    " modified INTEGER, changed INTEGER, override INTEGER, published_size INTEGER,"                \
-    " handled INTEGER, place INTEGER, stamp INTEGER, content INTEGER,"                             \
-    " PRIMARY KEY (device, inode, birth)) WITHOUT ROWID;"                                          \
-    "INSERT INTO files SELECT *, 0, 0, 0 FROM old_files;"                                          \
-    "DROP TABLE old_files;"

@@ -1,13 +1,11 @@
 #include "state/schema.h"
 
-#include "state/file_rows.h"
-#include "state/shipment_rows.h"
-#include "state/sink_rows.h"
 #include "util/memory.h"
 
 /* The columns are explained beside the structs that hold them, in this folder's headers. */
 /* clang-format off */
 const char *const schema_steps[] = {
+    /* Format 1. */
     "CREATE TABLE facts (name BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID;"
 
     "CREATE TABLE files (device INTEGER, inode INTEGER, birth INTEGER, generation INTEGER,"
@@ -31,7 +29,27 @@ const char *const schema_steps[] = {
     "CREATE TABLE sink_directories (path BLOB PRIMARY KEY, uid INTEGER, gid INTEGER,"
     " mode INTEGER, attributes BLOB) WITHOUT ROWID;",
 
-    FILE_ROWS_FORMAT_2 SHIPMENT_ROWS_FORMAT_2 SINK_ROWS_FORMAT_2,
+    /* Format 2. */
+    /* The birth joins the key, since a row may still be wanted after its numbers have been reused. */
+    "ALTER TABLE files RENAME TO old_files;"
+    "CREATE TABLE files (device INTEGER, inode INTEGER, birth INTEGER, generation INTEGER,"
+    " read_offset INTEGER, samples INTEGER, tail INTEGER, read_at INTEGER, size INTEGER,"
+    " modified INTEGER, changed INTEGER, override INTEGER, published_size INTEGER,"
+    " handled INTEGER, place INTEGER, stamp INTEGER, content INTEGER,"
+    " PRIMARY KEY (device, inode, birth)) WITHOUT ROWID;"
+    "INSERT INTO files (device, inode, birth, generation, read_offset, samples, tail,"
+    " read_at, size, modified, changed, override, published_size, handled, place, stamp, content)"
+    " SELECT device, inode, birth, generation, read_offset, samples, tail,"
+    " read_at, size, modified, changed, override, published_size, handled, 0, 0, 0 FROM old_files;"
+    "DROP TABLE old_files;"
+
+    "CREATE TABLE shipments (path INTEGER, place INTEGER, uid INTEGER, version INTEGER,"
+    " opened_at INTEGER, PRIMARY KEY (path, place, uid)) WITHOUT ROWID;"
+
+    "ALTER TABLE held ADD attributes BLOB; ALTER TABLE held ADD flags INTEGER DEFAULT 1;"
+    "ALTER TABLE held ADD backlog BLOB; ALTER TABLE held ADD position INTEGER;"
+    "ALTER TABLE outputs ADD start_pattern BLOB; ALTER TABLE held ADD backlog_size INTEGER;"
+    "CREATE TABLE headers (id INTEGER PRIMARY KEY, path BLOB UNIQUE, header BLOB);",
 };
 /* clang-format on */
 

@@ -5,15 +5,15 @@ struct loader {
     void *context;
 };
 
-static void read_row(sqlite3_stmt *row, void *context)
+static void read_row(struct row *row, void *context)
 {
     const struct loader *loader = context;
     const struct shipment_row shipment = {
-        .path = (uint64_t)sqlite3_column_int64(row, 0),
-        .place = (uint64_t)sqlite3_column_int64(row, 1),
-        .uid = (uid_t)sqlite3_column_int64(row, 2),
-        .version = (uint64_t)sqlite3_column_int64(row, 3),
-        .opened_at = sqlite3_column_int64(row, 4),
+        .path = (uint64_t)column_integer(row, "path"),
+        .place = (uint64_t)column_integer(row, "place"),
+        .uid = (uid_t)column_integer(row, "uid"),
+        .version = (uint64_t)column_integer(row, "version"),
+        .opened_at = column_integer(row, "opened_at"),
     };
     loader->take(&shipment, loader->context);
 }
@@ -21,13 +21,16 @@ static void read_row(sqlite3_stmt *row, void *context)
 int shipment_rows_load(struct database *database,
                        void (*take)(const struct shipment_row *row, void *context), void *context)
 {
-    return database_query(database, "SELECT * FROM shipments ORDER BY opened_at", NULL, read_row,
-                          &(struct loader){take, context});
+    return database_query(
+        database, "SELECT path, place, uid, version, opened_at FROM shipments ORDER BY opened_at",
+        NULL, read_row, &(struct loader){take, context});
 }
 
 int shipment_row_save(struct database *database, const struct shipment_row *row)
 {
-    return database_run(database, "INSERT OR REPLACE INTO shipments VALUES (?, ?, ?, ?, ?)",
+    return database_run(database,
+                        "INSERT OR REPLACE INTO shipments (path, place, uid, version, opened_at) "
+                        "VALUES (?, ?, ?, ?, ?)",
                         PARAMETERS(INTEGER(row->path), INTEGER(row->place), INTEGER(row->uid),
                                    INTEGER(row->version), INTEGER(row->opened_at)));
 }

@@ -19,7 +19,3 @@ int shipment_rows_load(struct database *database,
 int shipment_row_save(struct database *database, const struct shipment_row *row);
 int shipment_row_delete(struct database *database, const struct shipment_row *row);
 int shipment_rows_delete_until(struct database *database, int64_t opened_at);
-
-#define SHIPMENT_ROWS_FORMAT_2                                                                     \
-    "CREATE TABLE shipments (path INTEGER, place INTEGER, uid INTEGER, version INTEGER,"           \
-    " opened_at INTEGER, PRIMARY KEY (path, place, uid)) WITHOUT ROWID;"

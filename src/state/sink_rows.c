@@ -10,18 +10,20 @@ struct loader {
     void *context;
 };
 
-static struct owner column_owner(sqlite3_stmt *row, int first)
+static struct owner column_owner(struct row *row)
 {
-    return (struct owner){(uid_t)sqlite3_column_int64(row, first),
-                          (gid_t)sqlite3_column_int64(row, first + 1),
-                          (mode_t)sqlite3_column_int64(row, first + 2)};
+    return (struct owner){(uid_t)column_integer(row, "uid"), (gid_t)column_integer(row, "gid"),
+                          (mode_t)column_integer(row, "mode")};
 }
 
 int output_row_save(struct database *database, const struct output_row *row)
 {
     return database_run(
         database,
-        "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR REPLACE INTO outputs (id, stage, directory, temporary, identity, destination, "
+        "final_directory, name, other_name, compression, framed, kept, unconfirmed, "
+        "error_directory, claimed_name, start_pattern) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "?, ?, ?, ?)",
         PARAMETERS(INTEGER(row->id), INTEGER(row->stage), TEXT(row->directory),
                    TEXT(row->temporary), INTEGER(row->identity), TEXT(row->destination),
                    TEXT(row->final_directory), TEXT(row->name), TEXT(row->other_name),
@@ -35,26 +37,26 @@ int output_row_delete(struct database *database, int64_t id)
     return database_run(database, "DELETE FROM outputs WHERE id = ?", PARAMETERS(INTEGER(id)));
 }
 
-static void read_output(sqlite3_stmt *row, void *context)
+static void read_output(struct row *row, void *context)
 {
     const struct loader *loader = context;
     struct output_row output = {
-        .id = sqlite3_column_int64(row, 0),
-        .stage = (enum output_stage)sqlite3_column_int(row, 1),
-        .directory = column_text(row, 2),
-        .temporary = column_text(row, 3),
-        .identity = (uint64_t)sqlite3_column_int64(row, 4),
-        .destination = column_text(row, 5),
-        .final_directory = column_text(row, 6),
-        .name = column_text(row, 7),
-        .other_name = column_text(row, 8),
-        .compression = sqlite3_column_int(row, 9),
-        .framed = sqlite3_column_int(row, 10) != 0,
-        .kept = sqlite3_column_int64(row, 11),
-        .tail = (enum output_tail)sqlite3_column_int(row, 12),
-        .error_directory = column_text(row, 13),
-        .claimed_name = column_text(row, 14),
-        .start_pattern = column_text(row, 15),
+        .id = column_integer(row, "id"),
+        .stage = (enum output_stage)column_integer(row, "stage"),
+        .directory = column_text(row, "directory"),
+        .temporary = column_text(row, "temporary"),
+        .identity = (uint64_t)column_integer(row, "identity"),
+        .destination = column_text(row, "destination"),
+        .final_directory = column_text(row, "final_directory"),
+        .name = column_text(row, "name"),
+        .other_name = column_text(row, "other_name"),
+        .compression = (int)column_integer(row, "compression"),
+        .framed = column_integer(row, "framed") != 0,
+        .kept = column_integer(row, "kept"),
+        .tail = (enum output_tail)column_integer(row, "unconfirmed"),
+        .error_directory = column_text(row, "error_directory"),
+        .claimed_name = column_text(row, "claimed_name"),
+        .start_pattern = column_text(row, "start_pattern"),
     };
     loader->take.output(&output, loader->context);
 }
@@ -62,18 +64,23 @@ static void read_output(sqlite3_stmt *row, void *context)
 int output_rows_load(struct database *database, void (*take)(struct output_row *row, void *context),
                      void *context)
 {
-    return database_query(database, "SELECT * FROM outputs ORDER BY id", NULL, read_output,
-                          &(struct loader){.take.output = take, .context = context});
+    return database_query(
+        database,
+        "SELECT id, stage, directory, temporary, identity, destination, final_directory, name, "
+        "other_name, compression, framed, kept, unconfirmed, error_directory, claimed_name, "
+        "start_pattern FROM outputs ORDER BY id",
+        NULL, read_output, &(struct loader){.take.output = take, .context = context});
 }
 
-static void read_integer(sqlite3_stmt *row, void *context)
+static void read_integer(struct row *row, void *context)
 {
-    *(int64_t *)context = sqlite3_column_int64(row, 0);
+    *(int64_t *)context = column_integer(row, "value");
 }
 
 int output_rows_last_id(struct database *database, int64_t *id)
 {
-    return database_query(database, "SELECT seq FROM sqlite_sequence WHERE name = 'outputs'", NULL,
+    return database_query(database,
+                          "SELECT seq AS value FROM sqlite_sequence WHERE name = 'outputs'", NULL,
                           read_integer, id);
 }
 
@@ -89,7 +96,9 @@ void output_row_free(struct output_row *row)
 
 int marker_row_save(struct database *database, const struct marker_row *row)
 {
-    return database_run(database, "INSERT OR REPLACE INTO markers VALUES (?, ?, ?, ?)",
+    return database_run(database,
+                        "INSERT OR REPLACE INTO markers (destination, directory, name, deadline) "
+                        "VALUES (?, ?, ?, ?)",
                         PARAMETERS(TEXT(row->destination), TEXT(row->directory), TEXT(row->name),
                                    INTEGER(row->deadline)));
 }
@@ -100,21 +109,22 @@ int marker_row_delete(struct database *database, const struct marker_row *row)
                         PARAMETERS(TEXT(row->destination), TEXT(row->directory)));
 }
 
-static void read_marker(sqlite3_stmt *row, void *context)
+static void read_marker(struct row *row, void *context)
 {
     const struct loader *loader = context;
-    AUTO_FREE char *destination = column_text(row, 0);
-    AUTO_FREE char *directory = column_text(row, 1);
-    AUTO_FREE char *name = column_text(row, 2);
+    AUTO_FREE char *destination = column_text(row, "destination");
+    AUTO_FREE char *directory = column_text(row, "directory");
+    AUTO_FREE char *name = column_text(row, "name");
     loader->take.marker(
-        &(struct marker_row){destination, directory, name, sqlite3_column_int64(row, 3)},
+        &(struct marker_row){destination, directory, name, column_integer(row, "deadline")},
         loader->context);
 }
 
 int marker_rows_load(struct database *database,
                      void (*take)(const struct marker_row *row, void *context), void *context)
 {
-    return database_query(database, "SELECT * FROM markers", NULL, read_marker,
+    return database_query(database, "SELECT destination, directory, name, deadline FROM markers",
+                          NULL, read_marker,
                           &(struct loader){.take.marker = take, .context = context});
 }
 
@@ -128,16 +138,20 @@ int held_row_save(struct database *database, const struct held_row *row, size_t 
                   struct slice more)
 {
     int result = database_run(
-        database, "INSERT OR REPLACE INTO held VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        database,
+        "INSERT OR REPLACE INTO held (id, path, writer, uid, gid, mode, header, attributes, flags, "
+        "backlog, position, backlog_size) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         PARAMETERS(INTEGER(row->id), TEXT(row->path), INTEGER(row->writer), INTEGER(row->owner.uid),
                    INTEGER(row->owner.gid), INTEGER(row->owner.mode), BYTES(row->header),
                    BYTES(row->attributes), INTEGER(row->flags), TEXT(row->backlog),
                    INTEGER(row->position), INTEGER(row->backlog_size)));
-    if (result == 0)
-        result = drop_held_bytes(database, row->id, kept);
-    return result < 0 ? result
-                      : database_run(database, "INSERT INTO held_bytes VALUES (?, ?, ?)",
-                                     PARAMETERS(INTEGER(row->id), INTEGER(kept), BYTES(more)));
+    if (result < 0)
+        return result;
+    result = drop_held_bytes(database, row->id, kept);
+    if (result < 0)
+        return result;
+    return database_run(database, "INSERT INTO held_bytes (held, position, bytes) VALUES (?, ?, ?)",
+                        PARAMETERS(INTEGER(row->id), INTEGER(kept), BYTES(more)));
 }
 
 int held_row_delete(struct database *database, int64_t id)
@@ -146,22 +160,22 @@ int held_row_delete(struct database *database, int64_t id)
     return result < 0 ? result : drop_held_bytes(database, id, 0);
 }
 
-static void read_held(sqlite3_stmt *row, void *context)
+static void read_held(struct row *row, void *context)
 {
     const struct loader *loader = context;
-    AUTO_FREE char *path = column_text(row, 1);
-    AUTO_FREE char *backlog = column_text(row, 9);
+    AUTO_FREE char *path = column_text(row, "path");
+    AUTO_FREE char *backlog = column_text(row, "backlog");
     struct held_row held = {
-        .id = sqlite3_column_int64(row, 0),
+        .id = column_integer(row, "id"),
         .path = path,
-        .writer = (uid_t)sqlite3_column_int64(row, 2),
-        .owner = column_owner(row, 3),
-        .header = column_bytes(row, 6),
-        .attributes = column_bytes(row, 7),
-        .flags = (unsigned)sqlite3_column_int(row, 8),
+        .writer = (uid_t)column_integer(row, "writer"),
+        .owner = column_owner(row),
+        .header = column_bytes(row, "header"),
+        .attributes = column_bytes(row, "attributes"),
+        .flags = (unsigned)column_integer(row, "flags"),
         .backlog = backlog,
-        .position = sqlite3_column_int64(row, 10),
-        .backlog_size = sqlite3_column_int64(row, 11),
+        .position = column_integer(row, "position"),
+        .backlog_size = column_integer(row, "backlog_size"),
     };
     loader->take.held(&held, loader->context);
 }
@@ -169,13 +183,15 @@ static void read_held(sqlite3_stmt *row, void *context)
 int held_rows_load(struct database *database,
                    void (*take)(const struct held_row *row, void *context), void *context)
 {
-    return database_query(database, "SELECT * FROM held ORDER BY id", NULL, read_held,
-                          &(struct loader){.take.held = take, .context = context});
+    return database_query(database,
+                          "SELECT id, path, writer, uid, gid, mode, header, attributes, flags, "
+                          "backlog, position, backlog_size FROM held ORDER BY id",
+                          NULL, read_held, &(struct loader){.take.held = take, .context = context});
 }
 
-static void read_bytes(sqlite3_stmt *row, void *context)
+static void read_bytes(struct row *row, void *context)
 {
-    struct slice bytes = column_bytes(row, 0);
+    struct slice bytes = column_bytes(row, "bytes");
     buffer_add(context, bytes.data, bytes.size);
 }
 
@@ -187,7 +203,9 @@ int held_row_bytes(struct database *database, int64_t id, struct buffer *bytes)
 
 int directory_row_save(struct database *database, const struct directory_row *row)
 {
-    return database_run(database, "INSERT OR REPLACE INTO sink_directories VALUES (?, ?, ?, ?, ?)",
+    return database_run(database,
+                        "INSERT OR REPLACE INTO sink_directories (path, uid, gid, mode, "
+                        "attributes) VALUES (?, ?, ?, ?, ?)",
                         PARAMETERS(TEXT(row->path), INTEGER(row->owner.uid),
                                    INTEGER(row->owner.gid), INTEGER(row->owner.mode),
                                    BYTES(row->attributes)));
@@ -199,20 +217,21 @@ int directory_row_delete(struct database *database, const char *path)
                         PARAMETERS(TEXT(path)));
 }
 
-static void read_directory(sqlite3_stmt *row, void *context)
+static void read_directory(struct row *row, void *context)
 {
     const struct loader *loader = context;
-    AUTO_FREE char *path = column_text(row, 0);
+    AUTO_FREE char *path = column_text(row, "path");
     loader->take.directory(
-        &(struct directory_row){path, column_owner(row, 1), column_bytes(row, 4)}, loader->context);
+        &(struct directory_row){path, column_owner(row), column_bytes(row, "attributes")},
+        loader->context);
 }
 
 int directory_rows_load(struct database *database,
                         void (*take)(const struct directory_row *row, void *context), void *context)
 {
-    return database_query(database, "SELECT * FROM sink_directories ORDER BY path", NULL,
-                          read_directory,
-                          &(struct loader){.take.directory = take, .context = context});
+    return database_query(
+        database, "SELECT path, uid, gid, mode, attributes FROM sink_directories ORDER BY path",
+        NULL, read_directory, &(struct loader){.take.directory = take, .context = context});
 }
 
 int header_row_save(struct database *database, const char *path, struct slice header)
@@ -228,13 +247,13 @@ int header_row_save(struct database *database, const char *path, struct slice he
 
 int header_row_load(struct database *database, const char *path, struct buffer *header)
 {
-    return database_query(database, "SELECT header FROM headers WHERE path = ?",
+    return database_query(database, "SELECT header AS bytes FROM headers WHERE path = ?",
                           PARAMETERS(TEXT(path)), read_bytes, header);
 }
 
 int census_save(struct database *database, enum census census)
 {
-    return database_run(database, "INSERT OR REPLACE INTO facts VALUES (?, ?)",
+    return database_run(database, "INSERT OR REPLACE INTO facts (name, value) VALUES (?, ?)",
                         PARAMETERS(TEXT("census"), INTEGER(census)));
 }
 

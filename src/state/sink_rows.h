@@ -119,9 +119,3 @@ int header_row_load(struct database *database, const char *path, struct buffer *
 enum census { CENSUS_UNKNOWN, CENSUS_UNLESS_POWER_CUT, CENSUS_COMPLETE };
 int census_save(struct database *database, enum census census);
 int census_load(struct database *database, enum census *census);
-
-#define SINK_ROWS_FORMAT_2                                                                         \
-    "ALTER TABLE held ADD attributes BLOB; ALTER TABLE held ADD flags INTEGER DEFAULT 1;"          \
-    "ALTER TABLE held ADD backlog BLOB; ALTER TABLE held ADD position INTEGER;"                    \
-    "ALTER TABLE outputs ADD start_pattern BLOB; ALTER TABLE held ADD backlog_size INTEGER;"       \
-    "CREATE TABLE headers (id INTEGER PRIMARY KEY, path BLOB UNIQUE, header BLOB);"

@@ -9,13 +9,15 @@
 #include "os/files.h"
 #include "os/log.h"
 #include "os/mounts.h"
+#include "os/now.h"
 #include "os/thread.h"
-#include "time/clock.h"
 #include "time/uuid.h"
 #include "util/hash.h"
 #include "util/text.h"
 
 #define HANDOVER_PATIENCE MINUTE
+#define SILENT_PATIENCE SECOND
+#define BOOT_ID_PATH "/proc/sys/kernel/random/boot_id"
 
 enum { RETRY_MS = 100, REST_FACTOR = 10 };
 
@@ -84,38 +86,58 @@ static int open_folder(const struct state *state, int *directory, struct error *
     return 0;
 }
 
+#define STILL_HELD                                                                                 \
+    "the earlier mount at %s is still closing its files, or is kept alive by a container or by a " \
+    "program that has a file open in it"
+
 /* The lock file names its holder's mount point. */
+static int await_lock(const struct state *state, int lock, struct error *error)
+{
+    int64_t started = monotonic_ms();
+    for (bool said = false; flock(lock, LOCK_EX | LOCK_NB) < 0; sleep_ms(10)) {
+        char holder[PATH_MAX + 1] = "";
+        ssize_t size = errno == EWOULDBLOCK ? pread_all(lock, holder, PATH_MAX, 0) : last_error();
+        if (size < 0)
+            return FAIL_CODE(error, (int)size, "cannot lock the state folder %s", state->path);
+        if (mount_condition(holder) == MOUNT_ALIVE)
+            return FAIL(error, -EBUSY,
+                        "the state folder %s is in use by the mount at %s; unmount that first, or "
+                        "give -o state=DIR",
+                        state->path, holder);
+        int64_t waited = monotonic_ms() - started;
+        if (waited > HANDOVER_PATIENCE)
+            return FAIL(error, -EBUSY, "the state folder %s is in use: " STILL_HELD, state->path,
+                        holder);
+        if (waited > SILENT_PATIENCE && !said) {
+            log_notice("waiting up to a minute for the state folder %s: " STILL_HELD, state->path,
+                       holder);
+            said = true;
+        }
+    }
+    return 0;
+}
+
 static int take_lock(const struct state *state, int directory, struct error *error)
 {
     struct state_writer *writer = state->writer;
     close_fd(&writer->lock);
     writer->lock =
         checked_fd(openat(directory, "lock", O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
-    int result = MIN(writer->lock, 0);
-    for (int64_t until = monotonic_ms() + HANDOVER_PATIENCE;
-         result == 0 && flock(writer->lock, LOCK_EX | LOCK_NB) < 0; sleep_ms(10)) {
-        char holder[PATH_MAX + 1] = "";
-        result = errno == EWOULDBLOCK ? (int)MIN(pread_all(writer->lock, holder, PATH_MAX, 0), 0)
-                                      : last_error();
-        if (result == 0 && (mount_condition(holder) == MOUNT_ALIVE || monotonic_ms() > until))
-            return FAIL(error, -EBUSY,
-                        "the state folder %s is in use by the mount at %s; unmount that first, or "
-                        "give -o state=DIR",
-                        state->path, holder);
-    }
+    if (writer->lock < 0)
+        return FAIL_CODE(error, writer->lock, "cannot lock the state folder %s", state->path);
+    int result = await_lock(state, writer->lock, error);
     writer->locked = result == 0;
-    return result < 0 ? FAIL_CODE(error, result, "cannot lock the state folder %s", state->path)
-                      : 0;
+    return result;
 }
 
-static void read_value(sqlite3_stmt *row, void *context)
+static void read_value(struct row *row, void *context)
 {
-    *(char **)context = column_text(row, 0);
+    *(char **)context = column_text(row, "value");
 }
 
 static int set_fact(struct state *state, const char *name, const char *value)
 {
-    return database_run(state->database, "INSERT OR REPLACE INTO facts VALUES (?, ?)",
+    return database_run(state->database, "INSERT OR REPLACE INTO facts (name, value) VALUES (?, ?)",
                         PARAMETERS(TEXT(name), TEXT(value)));
 }
 
@@ -129,7 +151,7 @@ static int get_fact(struct state *state, const char *name, const char *initial, 
     return result;
 }
 
-static void note_row(sqlite3_stmt *row UNUSED, void *context)
+static void note_row(struct row *row UNUSED, void *context)
 {
     *(bool *)context = true;
 }
@@ -154,9 +176,11 @@ static int load_facts(struct state *state, const char *source, struct error *err
     AUTO_FREE char *last_boot = NULL;
     AUTO_FREE char *last_source = NULL;
     bool unfinished = false;
-    /* With no id to go by, a restart is the safe guess. */
-    bool known = read_file("/proc/sys/kernel/random/boot_id", 100, &boot) == 0;
-    state->boot = xstrdup(known ? buffer_text(&boot) : uuid_make(0).text);
+    int result = read_file(BOOT_ID_PATH, 100, &boot);
+    if (result < 0 || boot.size == 0)
+        return FAIL_CODE(error, result < 0 ? result : -ENODATA,
+                         "cannot read %s, which tells a crash from a power cut", BOOT_ID_PATH);
+    state->boot = buffer_take(&boot);
     if (get_fact(state, "instance", uuid_make(uuid_next_serial(0)).text, &state->instance) < 0 ||
         get_fact(state, "boot", state->boot, &last_boot) < 0 ||
         get_fact(state, "source", source, &last_source) < 0 ||
@@ -173,20 +197,27 @@ static int load_facts(struct state *state, const char *source, struct error *err
     return 0;
 }
 
-static int save_facts(struct state *state, struct error *error)
+static int write_facts(struct state *state)
 {
     const struct state_writer *writer = state->writer;
     int result = pwrite_all(writer->lock, writer->mountpoint, strlen(writer->mountpoint) + 1, 0);
-    if (result == 0)
-        result = database_run(
-            state->database, "INSERT OR IGNORE INTO facts VALUES (?, ?), (?, ?)",
-            PARAMETERS(TEXT("instance"), TEXT(state->instance), TEXT("boot"), TEXT(state->boot)));
-    if (result == 0)
-        result = set_fact(state, "source", writer->source);
-    if (result == 0)
-        result = database_sync(state->database);
-    if (result == 0)
-        result = sync_ancestors(state->path);
+    if (result < 0)
+        return result;
+    result = database_run(
+        state->database, "INSERT OR IGNORE INTO facts (name, value) VALUES (?, ?), (?, ?)",
+        PARAMETERS(TEXT("instance"), TEXT(state->instance), TEXT("boot"), TEXT(state->boot)));
+    if (result < 0)
+        return result;
+    result = set_fact(state, "source", writer->source);
+    if (result < 0)
+        return result;
+    result = database_sync(state->database);
+    return result < 0 ? result : sync_ancestors(state->path);
+}
+
+static int save_facts(struct state *state, struct error *error)
+{
+    int result = write_facts(state);
     return result < 0 ? FAIL_CODE(error, result, "cannot write the state folder %s", state->path)
                       : 0;
 }

@@ -111,9 +111,7 @@ def check_whole_after_a_clean_mount(fs, config, expected):
     assert before.items() <= after.items(), fs.log
     assert after == finals(after), fs.log
     assert (after.pop("out/_SUCCESS", None) == b"") == ("sink.success.marker" in config), fs.log
-    # A daemon that cannot read the boot's id assumes a power cut, and keeps the torn end.
-    kept = {name: data for name, data in after.items() if "/torn_" not in name}
-    assert sorted(contents(kept)) == sorted(expected), fs.log
+    assert sorted(contents(after)) == sorted(expected), fs.log
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -1,37 +1,29 @@
-/* all and any. */
-#include "completion/judge.h"
+#include "completion/strategies/combined.h"
+
 #include "completion/strategies/builtin.h"
+#include "util/buffer.h"
 
 struct combined {
     ARRAY(struct judge *) members;
 };
 
-static void release(void *judge)
+static void release(void *data)
 {
-    struct combined *combined = judge;
+    struct combined *combined = data;
     for (size_t i = 0; i < combined->members.count; i++)
         judge_free(combined->members.items[i]);
     free(combined->members.items);
     free(combined);
 }
 
-static int configure(const struct settlefs_settings *settings, void **judge)
+struct combined *combined_new(void)
 {
-    size_t count = judge_member_count(settings);
-    if (count == 0)
-        return settings->fail(settings, "completion.strategies",
-                              "all and any need this list, such as [\"eof\", \"scheduled\"]");
-    struct combined *combined = NEW(struct combined);
-    bool complete = true;
-    for (size_t i = 0; i < count; i++) {
-        struct judge *member = judge_new_member(settings, i);
-        complete &= member != NULL;
-        ARRAY_PUSH(&combined->members, member);
-    }
-    *judge = combined;
-    if (!complete)
-        release(combined);
-    return complete ? 0 : -1;
+    return NEW(struct combined);
+}
+
+void combined_add(struct combined *combined, struct judge *member)
+{
+    ARRAY_PUSH(&combined->members, member);
 }
 
 /* How finished a state is. `all` takes its least finished member's, and `any` its most. */
@@ -46,10 +38,10 @@ static void adopt(struct settlefs_verdict *verdict, const struct judge *member,
     verdict_set(verdict, theirs->state, "%s: %s", judge_name(member), theirs->reason);
 }
 
-static void all_complete(void *judge, const struct settlefs_file *file,
+static void all_complete(void *data, const struct settlefs_file *file,
                          struct settlefs_verdict *verdict)
 {
-    const struct combined *combined = judge;
+    const struct combined *combined = data;
     int64_t latest = INT64_MIN;
     verdict_set(verdict, SETTLEFS_COMPLETED, "All of its strategies say so.");
     verdict->lasting = true;
@@ -67,10 +59,10 @@ static void all_complete(void *judge, const struct settlefs_file *file,
     verdict->due = latest == INT64_MIN ? SETTLEFS_NEVER : latest;
 }
 
-static void any_complete(void *judge, const struct settlefs_file *file,
+static void any_complete(void *data, const struct settlefs_file *file,
                          struct settlefs_verdict *verdict)
 {
-    const struct combined *combined = judge;
+    const struct combined *combined = data;
     for (size_t i = 0; i < combined->members.count; i++) {
         struct settlefs_verdict theirs;
         judge_ask(combined->members.items[i], file, &theirs);
@@ -83,8 +75,6 @@ static void any_complete(void *judge, const struct settlefs_file *file,
 }
 
 const struct settlefs_strategy all_strategy =
-    SETTLEFS_STRATEGY_FIELDS(.name = "all", .configure = configure, .should_complete = all_complete,
-                             .release = release);
+    SETTLEFS_STRATEGY_FIELDS(.name = "all", .should_complete = all_complete, .release = release);
 const struct settlefs_strategy any_strategy =
-    SETTLEFS_STRATEGY_FIELDS(.name = "any", .configure = configure, .should_complete = any_complete,
-                             .release = release);
+    SETTLEFS_STRATEGY_FIELDS(.name = "any", .should_complete = any_complete, .release = release);

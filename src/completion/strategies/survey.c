@@ -1,0 +1,252 @@
+#include "completion/strategies/survey.h"
+
+#include "completion/strategies/series_order.h"
+#include "os/files.h"
+#include "os/thread.h"
+#include "util/hash.h"
+#include "util/list.h"
+#include "util/text.h"
+
+enum { MOST_SURVEYS = 4 };
+
+/* The files most likely to have taken over from the others. Only these are compared with each
+ * file, so that a listing is not quadratic. */
+enum lead { LAST_MODIFIED, LAST_BEGUN, LAST_NAME, SHORTEST_NAME, LEAD_COUNT };
+
+struct series {
+    struct named key;
+    struct buffer names; /* each with its terminator */
+    struct strings leaders;
+    uint64_t listing; /* in which the leaders were chosen; or 0 */
+};
+
+struct survey {
+    struct list_link link;
+    char *directory;
+    struct hash series;
+    /* The names hold while these do, and for the listing in which they were read. */
+    struct file_id id;
+    int64_t changed_ns;
+    uint64_t listing;
+};
+
+struct surveys {
+    const struct regex *pattern;
+    pthread_mutex_t lock;
+    struct list kept; /* the one used last is last */
+};
+
+static void free_survey(struct survey *survey)
+{
+    HASH_EACH (struct series, series, &survey->series) {
+        free(series->key.name);
+        buffer_free(&series->names);
+        strings_free(&series->leaders);
+        free(series);
+    }
+    hash_free(&survey->series);
+    free(survey->directory);
+    free(survey);
+}
+
+struct surveys *surveys_new(const struct regex *pattern)
+{
+    struct surveys *surveys = NEW(struct surveys);
+    surveys->pattern = pattern;
+    mutex_init(&surveys->lock);
+    return surveys;
+}
+
+void surveys_free(struct surveys *surveys)
+{
+    if (!surveys)
+        return;
+    LIST_EACH (struct survey, survey, &surveys->kept, link)
+        free_survey(survey);
+    free(surveys);
+}
+
+enum regex_result series_of(const struct surveys *surveys, const char *name, char **series)
+{
+    struct slice groups[2] = {{0}};
+    enum regex_result result =
+        surveys->pattern ? regex_match(surveys->pattern, slice_of(name), groups) : REGEX_MATCH;
+    *series = xmemdup(groups[1].data, groups[1].size);
+    return result;
+}
+
+static bool takes_lead(enum lead lead, const struct series_member *member,
+                       const struct series_member *leader)
+{
+    if (!leader->name)
+        return true;
+    if (name_is_compressed(member->name) != name_is_compressed(leader->name))
+        return name_is_compressed(leader->name);
+    switch (lead) {
+    case LAST_MODIFIED:
+        return member->modified_ns > leader->modified_ns;
+    case LAST_BEGUN:
+        return member->begun_ns > leader->begun_ns;
+    case LAST_NAME:
+        return strverscmp(member->name, leader->name) > 0;
+    default:
+        return strlen(member->name) < strlen(leader->name);
+    }
+}
+
+static void choose_leaders(int directory, const struct buffer *names, struct strings *chosen)
+{
+    struct series_member leaders[LEAD_COUNT] = {{0}};
+    for (size_t at = 0; at < names->size; at += strlen(names->data + at) + 1) {
+        struct series_member member;
+        if (!series_member_find(directory, names->data + at, &member))
+            continue;
+        for (enum lead lead = 0; lead < LEAD_COUNT; lead++)
+            if (takes_lead(lead, &member, &leaders[lead]))
+                leaders[lead] = member;
+    }
+    strings_free(chosen);
+    for (enum lead lead = 0; lead < LEAD_COUNT && leaders[lead].name; lead++)
+        strings_intern(chosen, leaders[lead].name);
+}
+
+static void copy_strings(struct strings *to, const struct strings *from)
+{
+    strings_free(to);
+    for (size_t i = 0; i < from->count; i++)
+        strings_add(to, from->items[i]);
+}
+
+static struct survey *find_survey(struct surveys *surveys, const char *directory)
+{
+    ASSERT_HELD(&surveys->lock);
+    LIST_EACH (struct survey, survey, &surveys->kept, link) {
+        if (text_equals(survey->directory, directory)) {
+            list_remove(&surveys->kept, &survey->link);
+            list_append(&surveys->kept, &survey->link);
+            return survey;
+        }
+    }
+    return NULL;
+}
+
+static struct series *find_series(struct surveys *surveys, const char *directory, const char *key)
+{
+    const struct survey *survey = find_survey(surveys, directory);
+    return survey ? hash_find_name(&survey->series, key) : NULL;
+}
+
+bool surveys_recall(struct surveys *surveys, const struct settlefs_file *file, const char *series,
+                    struct strings *leaders)
+{
+    AUTO_FREE char *directory = path_directory(file->path);
+    GUARD(&surveys->lock);
+    const struct series *found = find_series(surveys, directory, series);
+    if (!found)
+        return false;
+    copy_strings(leaders, &found->leaders);
+    return file->listing != 0 && file->listing == found->listing;
+}
+
+static int read_names(const struct surveys *surveys, const struct settlefs_file *file,
+                      struct survey *survey)
+{
+    AUTO_CLOSEDIR DIR *listing = NULL;
+    int result = open_listing(file->directory, "", &listing);
+    if (result < 0)
+        return result;
+    for (struct dirent *entry; (result = read_entry(listing, &entry)) == 0 && entry;) {
+        const char *name = entry->d_name;
+        AUTO_FREE char *key = NULL;
+        if (text_starts_with(name, TEMPORARY_PREFIX) ||
+            series_of(surveys, name, &key) != REGEX_MATCH || !file->same_rule(file, name))
+            continue;
+        struct series *series = hash_find_name(&survey->series, key);
+        if (!series) {
+            series = NEW(struct series);
+            hash_insert_name(&survey->series, &series->key, key);
+        }
+        buffer_add(&series->names, name, strlen(name) + 1);
+    }
+    return result;
+}
+
+static void copy_names(const struct survey *survey, const char *key, struct buffer *names)
+{
+    const struct series *series = hash_find_name(&survey->series, key);
+    if (series)
+        buffer_add(names, series->names.data, series->names.size);
+}
+
+/* False if `now`, which has no names, shows that the directory may have changed. */
+static bool recall_names(struct surveys *surveys, const struct survey *now, const char *key,
+                         struct buffer *names)
+{
+    GUARD(&surveys->lock);
+    const struct survey *kept = find_survey(surveys, now->directory);
+    if (!kept || !file_id_equals(kept->id, now->id))
+        return false;
+    if (!(now->changed_ns && now->changed_ns == kept->changed_ns) &&
+        !(now->listing && now->listing == kept->listing))
+        return false;
+    copy_names(kept, key, names);
+    return true;
+}
+
+static void keep(struct surveys *surveys, struct survey *survey)
+{
+    GUARD(&surveys->lock);
+    struct survey *old = find_survey(surveys, survey->directory);
+    if (!old && surveys->kept.count == MOST_SURVEYS)
+        old = LIST_FIRST(&surveys->kept, struct survey, link);
+    if (old) {
+        list_remove(&surveys->kept, &old->link);
+        free_survey(old);
+    }
+    list_append(&surveys->kept, &survey->link);
+}
+
+static int find_names(struct surveys *surveys, const struct settlefs_file *file, const char *key,
+                      struct buffer *names)
+{
+    struct file_status status;
+    int result = file_status_at(file->directory, "", &status);
+    if (result < 0)
+        return result;
+    struct survey *survey = NEW(struct survey);
+    *survey = (struct survey){.directory = path_directory(file->path),
+                              .id = status.id,
+                              .changed_ns = trusted_ctime(&status),
+                              .listing = file->listing};
+    if (recall_names(surveys, survey, key, names)) {
+        free_survey(survey);
+        return 0;
+    }
+    result = read_names(surveys, file, survey);
+    if (result < 0) {
+        free_survey(survey);
+        return result;
+    }
+    copy_names(survey, key, names);
+    keep(surveys, survey);
+    return 0;
+}
+
+int surveys_look(struct surveys *surveys, const struct settlefs_file *file, const char *series,
+                 struct strings *leaders)
+{
+    AUTO_BUFFER struct buffer names = {0};
+    int result = find_names(surveys, file, series, &names);
+    if (result < 0)
+        return result;
+    /* Afresh, since a write leaves no trace on the directory. */
+    choose_leaders(file->directory, &names, leaders);
+    AUTO_FREE char *directory = path_directory(file->path);
+    GUARD(&surveys->lock);
+    struct series *kept = find_series(surveys, directory, series);
+    if (kept) {
+        copy_strings(&kept->leaders, leaders);
+        kept->listing = file->listing;
+    }
+    return 0;
+}

@@ -1,0 +1,25 @@
+/* Remembers which files of a few directories form which series, so that judging a file need not
+ * list its directory. Any thread may call. */
+#pragma once
+
+#include <settlefs/strategy.h>
+
+#include "util/buffer.h"
+#include "util/regex.h"
+
+struct surveys;
+
+/* Borrows `pattern`; with NULL, a directory is one series. */
+NEVER_NULL struct surveys *surveys_new(const struct regex *pattern);
+void surveys_free(struct surveys *surveys);
+
+/* The caller frees *series, whatever the result. */
+enum regex_result series_of(const struct surveys *surveys, const char *name, char **series);
+
+/* These two replace `leaders` with the names in `series` that are most likely to have taken over
+ * from the others. This one gives those of the last look, and true if that was in this listing. */
+bool surveys_recall(struct surveys *surveys, const struct settlefs_file *file, const char *series,
+                    struct strings *leaders);
+/* This one gives those of now. */
+int surveys_look(struct surveys *surveys, const struct settlefs_file *file, const char *series,
+                 struct strings *leaders);

@@ -1,0 +1,19 @@
+/* Syncs and checkpoints a database's write-ahead log, each through a connection of its own, so
+ * that commits go on meanwhile. */
+#pragma once
+
+#include <pthread.h>
+#include <sqlite3.h>
+
+#include "util/error.h"
+
+struct wal;
+
+/* For a database that is in WAL mode already. */
+int wal_open(const char *path, struct wal **wal, struct error *error);
+/* From here on, follows the commits of `writer`, which are made with `commit_lock` held. */
+void wal_follow(struct wal *wal, sqlite3 *writer, pthread_mutex_t *commit_lock);
+/* Makes every commit so far durable. Any thread may call, with or without `commit_lock`. */
+int wal_sync(struct wal *wal);
+/* After the last commit, and before the writer is closed. */
+void wal_close(struct wal *wal);

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import mirror
 import scale
+import stalls
 import writes
 from rig import Rig, run
 
@@ -17,6 +18,7 @@ WORKLOADS = {
     "blocks": writes.blocks,
     "json": writes.routed_json,
     "latency": writes.latency,
+    "stalls": stalls.stalls,
     "idle": scale.idle,
     "million": mirror.million,
     "partitions": scale.partitions,

@@ -161,3 +161,13 @@ def test_a_command_may_work_through_the_mount(fs):
     fs.put("a-2020-01-01.log")
     fs.mount({**SCHEDULED, "on.completed": ["rm"]})
     wait_for(lambda: os.listdir(fs.source) == [])
+
+
+def test_events_follow_a_renamed_directory_to_its_depths(fs):
+    fs.put("old/a/b/first.log")
+    follower = fs.mount().follow_events()
+    fs.read("old/a/b/first.log")
+    assert next_event(follower) == ("completed", "old/a/b/first.log")
+    for before, after in [("old", "new"), ("new", "old")]:
+        (fs.source / before).rename(fs.source / after)
+        assert next_event(follower) == ("completed", f"{after}/a/b/first.log")

@@ -1,10 +1,12 @@
 """Starting and ending a mount, and what is refused before."""
 
+import fcntl
 import os
 import pwd
 import shutil
 import signal
 import sqlite3
+import subprocess
 
 import pytest
 from harness import (
@@ -202,3 +204,39 @@ def test_reloading_under_load_loses_no_record(fs):
     fs.flush()
     count = int((fs.base / "count").read_text())
     assert b"".join(fs.files().values()) == b"".join(b"%d\n" % n for n in range(count))
+
+
+def hold_the_state_folder(fs):
+    """As a daemon does whose mount lives on in a container."""
+    fs.mount().unmount()
+    lock = fs.open(fs.state_folder / "lock", "rb")
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    command = fs.spawn(*fs.command_line(), stderr=subprocess.PIPE)
+    fs.opened.append(command.stderr)
+    assert b"kept alive by a container" in command.stderr.readline()
+    return lock, command
+
+
+def test_a_mount_that_waits_says_why_and_goes_on(fs):
+    lock, command = hold_the_state_folder(fs)
+    lock.close()
+    assert command.wait() == 0
+    pid = fs.status()["pid"]
+    run("fusermount3", "-u", fs.path)
+    wait_for(lambda: not os.path.exists(f"/proc/{pid}/fd/0"))
+
+
+def test_a_mount_that_waits_ends_with_its_command(fs):
+    lock, command = hold_the_state_folder(fs)
+    command.kill()
+    command.wait()
+    lock.close()
+    assert command.stderr.read() == b""  # the daemon has let go of it
+    assert not is_mounted(fs.path)
+
+
+def test_an_unreadable_boot_id_is_refused(fs):
+    need_root()
+    hide = 'mount --bind /dev/null /proc/sys/kernel/random/boot_id && exec "$@"'
+    assert not fs.try_mount(wrapper=["unshare", "-m", "sh", "-c", hide, "-"])
+    assert "cannot read /proc/sys/kernel/random/boot_id" in fs.log

@@ -242,3 +242,26 @@ def test_its_rclone_answers_no_one_else(fs):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", int(port, 16))) as client:
             client.request("POST", "/rc/noop", headers=headers)
             assert client.getresponse().status == 401
+
+
+def test_proxy_variables_do_not_reach_the_connection_to_rclone(fs):
+    with socket.socket() as proxy:
+        proxy.bind(("127.0.0.1", 0))  # and does not listen, so using it fails
+        address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        remote = Remote(fs, LocalStore(fs))
+        remote.mount(FLAT, http_proxy=address, ALL_PROXY=address, no_proxy="", NO_PROXY="")
+        append(fs.sink / "a", b"a line\n")
+        run("settlefs", "flush", "--timeout=20s", fs.path)
+    assert list(remote.files().values()) == [b"a line\n"]
+
+
+@pytest.mark.parametrize("library", ["libcurl.so.4", "libcrypto.so.3"])
+def test_only_a_remote_destination_needs_the_libraries(fs, library):
+    (fs.base / library).write_text("not a library")
+    env = {"LD_LIBRARY_PATH": fs.base}
+    config = {"sink.destination": f"rclone::local:{fs.base}/store"}
+    refusal = run("settlefs", "check", fs.configure(config), env=env, status=2).stderr
+    assert "sink.destination needs" in refusal and library in refusal
+    assert not fs.try_mount(config, env=env)
+    assert library in fs.log
+    fs.mount(env=env)

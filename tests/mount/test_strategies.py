@@ -233,3 +233,15 @@ def test_a_flat_listing_and_an_unknown_filter(fs):
     assert (fs.state("a"), fs.state("d/b")) == ("COMPLETED", "PENDING")
     assert "recursive" in fs.attribute("d/b", "reason")
     assert "com.example.Mine" in fs.log and "widens" in fs.log
+
+
+def test_superseded_sees_writes_and_new_names_in_a_directory_that_it_remembers(fs):
+    for name in ["a-1.log", "a-2.log", "b-1.log"]:
+        fs.put(name, modified=NOON_SECONDS)
+    fs.mount({STRATEGY: "superseded", "completion.series.pattern": r"^(\w+)-"})
+    wait_for(lambda: time.time() - fs.source.stat().st_ctime > 0.05)
+    assert [fs.attribute(name, "state") for name in ["a-1.log", "b-1.log"]] == ["PENDING"] * 2
+    append(fs.source / "a-2.log", b"more\n")
+    assert fs.attribute("a-1.log", "state") == "COMPLETED"
+    fs.put("b-2.log")
+    assert fs.attribute("b-1.log", "state") == "COMPLETED"

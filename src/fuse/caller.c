@@ -5,11 +5,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "os/thread.h"
-#include "time/clock.h"
+#include "fuse/requests.h"
+#include "os/files.h"
 #include "util/text.h"
 
-enum { FALL_ASLEEP_PATIENCE_MS = 200, INTERRUPT_PATIENCE_MS = 20 };
+enum { FALL_ASLEEP_PATIENCE_MS = 200, INTERRUPT_PATIENCE_MS = 20, TRIES_BEFORE_PARKING = 4 };
+#define LARGEST_SPLICE (UINT64_C(1) << 62)
 
 bool caller_is_root(fuse_req_t request)
 {
@@ -46,20 +47,9 @@ static bool read_process_file(pid_t pid, const char *name, struct buffer *text)
     return can_be_seen(pid) && read_file(path, 1024 * 1024UL, text) == 0;
 }
 
-/* A process that is dying of a signal still has it pending, so the kernel interrupts its close. */
-static bool is_interrupted(fuse_req_t request)
+static bool shows_fatal_signal(pid_t pid)
 {
-    for (int waited = 0; waited < INTERRUPT_PATIENCE_MS && !fuse_req_interrupted(request); waited++)
-        sleep_ms(1);
-    return fuse_req_interrupted(request);
-}
-
-bool caller_was_killed(fuse_req_t request)
-{
-    if (!can_be_seen(fuse_req_ctx(request)->pid))
-        return is_interrupted(request);
     const int exit_code_field = 52;
-    pid_t pid = fuse_req_ctx(request)->pid;
     AUTO_BUFFER struct buffer status = {0};
     AUTO_BUFFER struct buffer stat = {0};
     /* Reading stat would deadlock with a process that is closing files in exec. One that is
@@ -80,56 +70,66 @@ bool caller_was_killed(fuse_req_t request)
                                   (strtoull(pending + strlen("\nShdPnd:"), NULL, 16) & fatal) != 0);
 }
 
+int caller_was_killed(fuse_req_t request, bool *killed)
+{
+    pid_t pid = fuse_req_ctx(request)->pid;
+    if (can_be_seen(pid)) {
+        *killed = shows_fatal_signal(pid);
+        return 0;
+    }
+    /* A process that is dying of a signal still has it pending, so the kernel interrupts its close.
+     */
+    *killed = request_is_interrupted();
+    return !*killed && request_retry(INTERRUPT_PATIENCE_MS, NULL) == PARKED ? PARKED : 0;
+}
+
 struct system_call {
     long number;
     uint64_t arguments[6];
 };
 
-static bool find_system_call(pid_t pid, struct system_call *call)
+/* It shows only once the caller has gone to sleep on its request. EAGAIN until then. */
+static int find_system_call(pid_t pid, struct system_call *call)
 {
     AUTO_BUFFER struct buffer text = {0};
-    int64_t until = monotonic_ms() + FALL_ASLEEP_PATIENCE_MS;
-    /* It shows only once the caller has gone to sleep on its request. */
-    do {
-        text.size = 0;
-        if (monotonic_ms() > until || !read_process_file(pid, "syscall", &text))
-            return false;
-    } while (text_starts_with(buffer_text(&text), "running") && sched_yield() == 0);
+    if (!read_process_file(pid, "syscall", &text))
+        return -EPERM;
+    if (text_starts_with(buffer_text(&text), "running"))
+        return -EAGAIN;
     char *rest = NULL;
     call->number = strtol(buffer_text(&text), &rest, 10);
     for (size_t i = 0; i < COUNT_OF(call->arguments); i++)
         call->arguments[i] = strtoull(rest, &rest, 16);
-    return true;
+    return 0;
 }
 
-/* Such a call starts where `pointer` says or, with none, at the descriptor's position. */
-static bool find_position(pid_t pid, int fd, uint64_t pointer, int64_t *position)
+static int find_position(pid_t pid, int fd, int64_t *position)
 {
-    if (pointer) {
-        AUTO_FREE char *path = process_path(pid, "mem");
-        AUTO_CLOSE int memory = open(path, O_RDONLY | O_CLOEXEC);
-        return memory >= 0 &&
-               pread_all(memory, position, sizeof *position, (int64_t)pointer) == sizeof *position;
-    }
     AUTO_FREE char *name = xasprintf("fdinfo/%d", fd);
     AUTO_BUFFER struct buffer text = {0};
     if (!read_process_file(pid, name, &text) || !text_starts_with(buffer_text(&text), "pos:"))
-        return false;
+        return -EPERM;
     *position = strtoll(text.data + strlen("pos:"), NULL, 10);
-    return true;
+    return 0;
 }
 
-bool caller_is_splicing(fuse_req_t request, int64_t *start, int64_t *end)
+int caller_find_splice(fuse_req_t request, struct splice_call *found)
 {
     pid_t pid = fuse_req_ctx(request)->pid;
     struct system_call call;
-    if (!find_system_call(pid, &call) || (call.number != SYS_sendfile && call.number != SYS_splice))
-        return false;
+    int result = find_system_call(pid, &call);
+    for (int tries = 1; result == -EAGAIN && tries < TRIES_BEFORE_PARKING && sched_yield() == 0;
+         tries++)
+        result = find_system_call(pid, &call);
+    if (result == -EAGAIN)
+        return request_retry(FALL_ASLEEP_PATIENCE_MS, NULL) == PARKED ? PARKED : -ETIMEDOUT;
+    if (result < 0)
+        return result;
+    if (call.number != SYS_sendfile && call.number != SYS_splice)
+        return -ENOENT;
     /* sendfile(out, in, position, count), and splice(in, position, out, _, count, _) */
     const uint64_t *input = call.arguments + (call.number == SYS_sendfile);
     uint64_t count = call.arguments[call.number == SYS_sendfile ? 3 : 4];
-    if (!find_position(pid, (int)input[0], input[1], start) || *start < 0)
-        return false;
-    *end = *start + (int64_t)MIN(count, (uint64_t)(INT64_MAX - *start));
-    return true;
+    *found = (struct splice_call){.start = -1, .count = (int64_t)MIN(count, LARGEST_SPLICE)};
+    return input[1] ? 0 : find_position(pid, (int)input[0], &found->start);
 }

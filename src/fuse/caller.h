@@ -1,12 +1,20 @@
-/* The process that made a request, which is waiting for the answer. */
+/* The process that made a request, which is waiting for the answer. All that settlefs learns of
+ * other processes from /proc is here. None of it is in their memory, which a process could keep a
+ * reader waiting for. */
 #pragma once
 
-#include "vfs/common/vfs.h"
+#include "fuse/connection.h"
 
 bool caller_is_root(fuse_req_t request);
 bool caller_is_in_group(fuse_req_t request, gid_t group);
-/* Whether it is closing its files because a signal has killed it. */
-bool caller_was_killed(fuse_req_t request);
-/* The bytes that it has asked for with sendfile or splice. False if it is in another system call,
- * or the daemon may not look. */
-bool caller_is_splicing(fuse_req_t request, int64_t *start, int64_t *end);
+/* Whether it is closing its files because a signal has killed it. May park. */
+int caller_was_killed(fuse_req_t request, bool *killed);
+
+struct splice_call {
+    int64_t start; /* negative if the call names it by a pointer */
+    int64_t count;
+};
+
+/* Its sendfile or splice. Fails if it is in another system call, or the daemon may not look. May
+ * park. */
+int caller_find_splice(fuse_req_t request, struct splice_call *found);

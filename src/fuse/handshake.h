@@ -3,16 +3,18 @@
 
 #include <linux/fuse.h>
 
+#include "fuse/connection.h"
 #include "fuse/nodes.h"
 
 /* After mounting, and before the first request. */
-int features_install(struct filesystem *fs);
+int handshake_install(struct connection *connection);
 /* Sees each request before libfuse does. */
-void features_screen(struct filesystem *fs, struct fuse_in_header *request);
-void features_negotiate(void *filesystem, struct fuse_conn_info *connection);
+void handshake_screen(struct connection *connection, struct fuse_in_header *request);
+/* libfuse's init. `context` is the connection. */
+void handshake_negotiate(void *context, struct fuse_conn_info *terms);
 
-/* Chooses how a file that has been added to its node is read and written: through the page cache,
- * through the daemon, or by passthrough. */
-void features_choose_io(fuse_req_t request, const struct handle *handle, int64_t size,
-                        struct fuse_file_info *info);
-void features_release_backing(struct filesystem *fs, int backing_id);
+/* Changes `info` to passthrough where it can be had, for a handle that has been added to its node.
+ */
+void handshake_offer_passthrough(struct connection *connection, struct nodes *nodes,
+                                 const struct handle *handle, struct fuse_file_info *info);
+void handshake_release_backing(struct connection *connection, int backing_id);

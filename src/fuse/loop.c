@@ -1,18 +1,23 @@
 #include "fuse/loop.h"
 
+#include <inttypes.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "fuse/handshake.h"
+#include "fuse/requests.h"
 #include "os/credentials.h"
+#include "os/log.h"
 #include "os/thread.h"
 #include "os/wakeup.h"
+#include "time/clock.h"
+#include "util/json.h"
 
 enum {
     REQUEST_ROOM = LARGEST_TRANSFER + 8192,
     WATCH_INTERVAL_MS = 2,
-    CLOSE_PATIENCE_MS = 5000,
+
     HANDSHAKE_PATIENCE_MS = 10000,
     MOST_DRAINED = 10000,
     SPIN_NS = 50000,
@@ -25,37 +30,43 @@ struct worker {
     char *request, *scratch;
     int pipe[2]; /* negative until it is needed */
     int pipe_room;
-    struct list_link closing; /* while it serves a close */
-    uint64_t turn;            /* of the request it serves */
-    bool is_closing;
 };
 
 struct loop {
-    struct filesystem *fs;
-    int device, stop;
+    struct loop_options options;
+    struct requests *requests;
+    int device, wakeup;
     atomic_bool stopping, ended;
     /* Only the listener's. */
     bool spins, may_spin;
+    bool resumed; /* the last request had been parked */
     uint32_t last_caller;
     size_t drained;
     pthread_mutex_t lock; /* for what follows */
-    pthread_cond_t watcher_needed, follower_needed, closed;
+    pthread_cond_t watcher_needed, follower_needed, vacant;
     ARRAY(struct worker *) workers;
-    struct list closing; /* by turn */
+
     uint64_t turns;
     size_t waiting; /* the watcher and its followers */
     bool listening, handed_over, watched, watcher_parked;
     uint64_t counts[OPCODES];
 };
 
+static const char *const opcode_names[OPCODES] = {
+    [FUSE_LOOKUP] = "lookup", [FUSE_GETATTR] = "getattr", [FUSE_GETXATTR] = "getxattr",
+    [FUSE_OPEN] = "open",     [FUSE_CREATE] = "create",   [FUSE_READ] = "read",
+    [FUSE_WRITE] = "write",   [FUSE_READDIR] = "readdir", [FUSE_READDIRPLUS] = "readdirplus",
+};
+
 static _Thread_local struct worker *current_worker;
 
 static void *run_worker(void *argument);
 
-/* With the lock held. Without a new thread, requests only wait longer. */
+/* Without a new thread, requests only wait longer. */
 static void add_worker(struct loop *loop)
 {
-    if (loop->stopping || loop->workers.count >= (size_t)loop->fs->options.max_threads)
+    ASSERT_HELD(&loop->lock);
+    if (loop->stopping || loop->workers.count >= (size_t)loop->options.max_threads)
         return;
     struct worker *worker = NEW(struct worker);
     *worker = (struct worker){.loop = loop, .pipe = {-1, -1}};
@@ -99,43 +110,84 @@ static void become_listener(struct loop *loop)
         condition_signal(&loop->follower_needed);
     }
     while (loop->listening) /* only when stopping */
-        condition_wait(&loop->closed, &loop->lock);
+        condition_wait(&loop->vacant, &loop->lock);
     loop->listening = true;
     loop->handed_over = false;
     if (loop->waiting == 0)
         add_worker(loop);
 }
 
-/* Returns the request's size; 0 when it is time to end. `queued` says that it was waiting. */
-static size_t receive(struct worker *worker, bool *queued)
+static bool is_reading(const struct loop *loop)
+{
+    return !loop->ended && loop->drained < MOST_DRAINED;
+}
+
+/* False if the device has nothing. */
+static bool read_request(struct worker *worker)
+{
+    struct loop *loop = worker->loop;
+    if (!is_reading(loop))
+        return false;
+    ssize_t size = read(loop->device, worker->request, REQUEST_ROOM);
+    if (size > 0) {
+        loop->drained += loop->stopping;
+        return true;
+    }
+    if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOENT))
+        return false;
+    if (size < 0 && errno != ENODEV)
+        log_error("cannot read from the FUSE device: %s", error_text(last_error()));
+    loop->ended = true;
+    wakeup_send(loop->options.ended);
+    return false;
+}
+
+static struct request *admit(struct worker *worker)
+{
+    struct loop *loop = worker->loop;
+    struct fuse_in_header *header = (void *)worker->request;
+    handshake_screen(loop->options.connection, header);
+    loop->resumed = false;
+    return requests_admit(loop->requests, header);
+}
+
+static void sleep_until(struct loop *loop, int64_t due)
+{
+    struct pollfd watches[] = {{.fd = is_reading(loop) ? loop->device : -1, .events = POLLIN},
+                               {.fd = loop->wakeup, .events = POLLIN}};
+    poll_until(watches, COUNT_OF(watches), due);
+    if (watches[1].revents)
+        wakeup_clear(loop->wakeup);
+}
+
+/* NULL when it is time to end. `queued` says that the request was waiting. */
+static struct request *receive(struct worker *worker, bool *queued)
 {
     struct loop *loop = worker->loop;
     int64_t since = 0;
-    for (*queued = true; !loop->ended; *queued = false) {
-        ssize_t size = read(loop->device, worker->request, REQUEST_ROOM);
-        if (size > 0) {
+    *queued = true;
+    /* New requests and parked ones take turns. */
+    if (loop->resumed && read_request(worker))
+        return admit(worker);
+    for (;; *queued = false) {
+        int64_t due = NEVER;
+        struct request *request = requests_resume(loop->requests, &due);
+        loop->resumed = request != NULL;
+        if (request)
+            return request;
+        if (read_request(worker)) {
             /* Spinning pays only while the next request comes sooner than a sleep would end. */
             loop->spins = loop->may_spin && (*queued || monotonic_ns() - since < SPIN_NS);
-            return loop->stopping && ++loop->drained > MOST_DRAINED ? 0 : (size_t)size;
+            return admit(worker);
         }
-        if (size == 0 || (errno != EAGAIN && errno != EINTR && errno != ENOENT)) {
-            if (size < 0 && errno != ENODEV)
-                log_error("cannot read from the FUSE device: %s", error_text(last_error()));
-            loop->ended = true;
-            wakeup_send(loop->fs->options.ended);
-        }
-        if (loop->stopping || loop->ended)
-            break;
+        if ((loop->stopping || loop->ended) && !requests_are_parked(loop->requests))
+            return NULL;
         since = *queued ? monotonic_ns() : since;
-        if (loop->spins && monotonic_ns() - since < SPIN_NS) {
+        if (loop->spins && monotonic_ns() - since < SPIN_NS)
             sched_yield();
-            continue;
-        }
-        struct pollfd watches[] = {{.fd = loop->device, .events = POLLIN},
-                                   {.fd = loop->stop, .events = POLLIN}};
-        poll_until(watches, COUNT_OF(watches), NEVER);
+        else
+            sleep_until(loop, due);
     }
-    return 0;
 }
 
 static bool is_slow(uint32_t opcode)
@@ -143,52 +195,20 @@ static bool is_slow(uint32_t opcode)
     return opcode == FUSE_FSYNC || opcode == FUSE_FSYNCDIR || opcode == FUSE_FALLOCATE;
 }
 
-static bool could_see_a_close(uint32_t opcode)
+static void stop_listening(struct loop *loop, const struct fuse_in_header *header, bool queued)
 {
-    return opcode != FUSE_READ && opcode != FUSE_WRITE && opcode != FUSE_FLUSH &&
-           opcode != FUSE_RELEASE && opcode != FUSE_RELEASEDIR && opcode != FUSE_FORGET &&
-           opcode != FUSE_BATCH_FORGET && opcode != FUSE_INTERRUPT;
-}
-
-static bool is_behind_a_close(const struct worker *worker)
-{
-    const struct worker *first = LIST_FIRST(&worker->loop->closing, struct worker, closing);
-    return first && first->turn < worker->turn;
-}
-
-static void stop_listening(struct worker *worker, const struct fuse_in_header *header, bool queued)
-{
-    struct loop *loop = worker->loop;
     bool crowded = queued && header->pid != 0 && header->pid != loop->last_caller;
     loop->last_caller = header->pid ? header->pid : loop->last_caller;
     GUARD(&loop->lock);
     loop->listening = false;
-    loop->counts[header->opcode % OPCODES]++;
-    worker->turn = ++loop->turns;
-    worker->is_closing = header->opcode == FUSE_RELEASE;
-    if (worker->is_closing)
-        list_append(&loop->closing, &worker->closing);
-    bool waits = could_see_a_close(header->opcode) && is_behind_a_close(worker);
-    loop->handed_over = crowded || waits || is_slow(header->opcode);
+    loop->counts[header->opcode % OPCODES] += !loop->resumed;
+    loop->turns++;
+    loop->handed_over = crowded || is_slow(header->opcode);
     if (loop->handed_over || loop->watcher_parked)
         condition_signal(&loop->watcher_needed);
     loop->watcher_parked = false;
     if (loop->stopping)
-        condition_broadcast(&loop->closed);
-    for (int64_t until = waits ? monotonic_ms() + CLOSE_PATIENCE_MS : 0;
-         waits && is_behind_a_close(worker);)
-        waits = condition_wait_until(&loop->closed, &loop->lock, until);
-}
-
-void loop_close_took_effect(void)
-{
-    struct worker *worker = current_worker;
-    if (!worker || !worker->is_closing)
-        return;
-    GUARD(&worker->loop->lock);
-    worker->is_closing = false;
-    list_remove(&worker->loop->closing, &worker->closing);
-    condition_broadcast(&worker->loop->closed);
+        condition_broadcast(&loop->vacant);
 }
 
 char *loop_scratch(void)
@@ -224,24 +244,28 @@ const int *loop_pipe(size_t size)
 static bool serve_one(struct worker *worker)
 {
     struct loop *loop = worker->loop;
-    struct fuse_in_header *header = (void *)worker->request;
     bool queued = false;
     become_listener(loop);
-    size_t size = receive(worker, &queued);
-    if (size == 0) {
+    struct request *request = receive(worker, &queued);
+    if (!request) {
         GUARD(&loop->lock);
         loop->listening = false;
-        condition_broadcast(&loop->closed);
+        condition_broadcast(&loop->vacant);
         return false;
     }
+    struct fuse_in_header *header = request_enter(request);
+    const char *kind = opcode_names[header->opcode % OPCODES];
     /* A write to the mirror leaves the thread acting for its writer, who may well write again. */
-    if (header->opcode != FUSE_WRITE || is_sink_id(header->nodeid))
+    if (header->opcode != FUSE_WRITE)
         credentials_resume();
-    features_screen(loop->fs, header);
-    stop_listening(worker, header, queued);
-    fuse_session_process_buf(loop->fs->session,
-                             &(struct fuse_buf){.size = size, .mem = worker->request});
-    loop_close_took_effect();
+    bool resumed = loop->resumed;
+    stop_listening(loop, header, queued);
+    log_debug("request %" PRIu64 "%s: %s (%u) of node %#" PRIx64 " by process %u",
+              (uint64_t)header->unique, resumed ? " goes on" : "", kind ? kind : "other",
+              header->opcode, (uint64_t)header->nodeid, header->pid);
+    fuse_session_process_buf(loop->options.connection->session,
+                             &(struct fuse_buf){.size = header->len, .mem = header});
+    request_leave();
     return true;
 }
 
@@ -262,38 +286,61 @@ static void *run_worker(void *argument)
     return NULL;
 }
 
-int loop_start(struct filesystem *fs)
+static struct loop *new_loop(const struct loop_options *options)
 {
-    struct loop *loop = fs->loop = NEW(struct loop);
+    struct loop *loop = NEW(struct loop);
     cpu_set_t processors;
-    loop->fs = fs;
-    loop->device = fuse_session_fd(fs->session);
-    loop->stop = wakeup_new();
+    loop->options = *options;
+    loop->device = fuse_session_fd(options->connection->session);
+    loop->wakeup = wakeup_new();
+    loop->requests = requests_new(options->nodes, (unsigned)options->max_threads / 2, loop->wakeup);
     loop->may_spin =
         sched_getaffinity(0, sizeof processors, &processors) == 0 && CPU_COUNT(&processors) > 1;
     mutex_init(&loop->lock);
     condition_init(&loop->watcher_needed);
     condition_init(&loop->follower_needed);
-    condition_init(&loop->closed);
-    if (fcntl(loop->device, F_SETFL, O_NONBLOCK) < 0)
+    condition_init(&loop->vacant);
+    return loop;
+}
+
+static bool await_handshake(const struct loop *loop)
+{
+    for (int64_t until = monotonic_ms() + HANDSHAKE_PATIENCE_MS; !loop->options.connection->ready;
+         sleep_ms(1))
+        if (loop->ended || monotonic_ms() > until)
+            return false;
+    return true;
+}
+
+int loop_start(const struct loop_options *options, struct loop **started)
+{
+    if (fcntl(fuse_session_fd(options->connection->session), F_SETFL, O_NONBLOCK) < 0)
         return last_error();
+    int result = handshake_install(options->connection);
+    if (result < 0)
+        return result;
+    struct loop *loop = new_loop(options);
     mutex_lock(&loop->lock);
     add_worker(loop);
     mutex_unlock(&loop->lock);
-    for (int64_t until = monotonic_ms() + HANDSHAKE_PATIENCE_MS; !fs->features.ready; sleep_ms(1))
-        if (loop->ended || monotonic_ms() > until)
-            return -EPROTO;
+    if (!await_handshake(loop)) {
+        loop_stop(loop);
+        loop_free(loop);
+        return -EPROTO;
+    }
+    *started = loop;
     return 0;
 }
 
 bool loop_stop(struct loop *loop)
 {
+    requests_stop(loop->requests);
     mutex_lock(&loop->lock);
     loop->stopping = true;
     condition_broadcast(&loop->watcher_needed);
     condition_broadcast(&loop->follower_needed);
     mutex_unlock(&loop->lock);
-    wakeup_send(loop->stop);
+    wakeup_send(loop->wakeup);
     for (size_t i = 0; i < loop->workers.count; i++) {
         thread_join(loop->workers.items[i]->thread);
         free(loop->workers.items[i]);
@@ -305,23 +352,22 @@ void loop_free(struct loop *loop)
 {
     if (!loop)
         return;
-    close_fd(&loop->stop);
+    close_fd(&loop->wakeup);
+    requests_free(loop->requests);
     free(loop->workers.items);
     free(loop);
 }
 
 json_t *loop_count_requests(struct loop *loop)
 {
-    static const char *const names[OPCODES] = {
-        [FUSE_LOOKUP] = "lookup", [FUSE_GETATTR] = "getattr", [FUSE_GETXATTR] = "getxattr",
-        [FUSE_OPEN] = "open",     [FUSE_CREATE] = "create",   [FUSE_READ] = "read",
-        [FUSE_WRITE] = "write",   [FUSE_READDIR] = "readdir", [FUSE_READDIRPLUS] = "readdirplus",
-    };
     json_t *counts = json_object();
     GUARD(&loop->lock);
-    json_put(counts, "total", json_integer((json_int_t)loop->turns));
+    uint64_t total = 0;
     for (size_t i = 0; i < OPCODES; i++)
-        if (names[i])
-            json_put(counts, names[i], json_integer((json_int_t)loop->counts[i]));
+        total += loop->counts[i];
+    json_put(counts, "total", json_integer((json_int_t)total));
+    for (size_t i = 0; i < OPCODES; i++)
+        if (opcode_names[i])
+            json_put(counts, opcode_names[i], json_integer((json_int_t)loop->counts[i]));
     return counts;
 }

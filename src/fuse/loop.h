@@ -4,21 +4,29 @@
  * busy caller two thread switches per call. Another takes over when the request is a slow kind,
  * when other callers are waiting, or when no one has listened for two milliseconds.
  *
- * Reading in turn also gives an order that libfuse's own loop does not. The kernel sends a file's
- * last close without waiting for the answer, so the closing process runs on. Here, any later
- * request that could see the difference waits until that close has taken effect. */
+ * Reading in turn also gives requests an order, which libfuse's own loop does not. */
 #pragma once
 
-#include "vfs/common/vfs.h"
+#include <jansson.h>
 
-/* Returns once the handshake is done. On failure too, fs->loop is for the two below. */
-int loop_start(struct filesystem *fs);
+#include "fuse/connection.h"
+#include "fuse/nodes.h"
+
+struct loop;
+
+struct loop_options {
+    struct connection *connection; /* mounted */
+    struct nodes *nodes;
+    int max_threads;
+    int ended; /* a wakeup, sent when the kernel ends the mount */
+};
+
+/* Returns once the handshake is done. */
+int loop_start(const struct loop_options *options, struct loop **started);
 /* Serves what has arrived, and stops. True if the kernel had ended the mount. */
 bool loop_stop(struct loop *loop);
 void loop_free(struct loop *loop);
 
-/* For a close: what is left to do is slow, and changes nothing that others could see. */
-void loop_close_took_effect(void);
 /* LARGEST_TRANSFER bytes for the calling thread's request. */
 NEVER_NULL char *loop_scratch(void);
 /* The two ends of the calling thread's pipe, empty and with room for `size` bytes of a file; or

@@ -1,15 +1,40 @@
 #include "fuse/nodes.h"
 
-#include "os/thread.h"
-#include "util/text.h"
+#include <stdatomic.h>
 
-enum { LEAVING_LOCKS = 64 };
+#include "fuse/places.h"
+#include "os/thread.h"
+#include "util/hash.h"
+
+/* What another process would need to serve it. */
+struct node_slot {
+    slot_generation generation;
+    uint32_t place;   /* 0 for a root, and in the sink */
+    uint64_t file;    /* a hash of its device and inode number, or the number of a sink entry */
+    uint64_t lookups; /* that the kernel has not forgotten */
+    uint32_t birth;   /* a hash of its type and birth time */
+    int32_t backing_id;
+    _Atomic uint32_t area;
+    atomic_bool unlinked;
+    bool is_root;
+    bool decided; /* whether its opens use passthrough */
+};
+
+struct node {
+    struct hash_link link; /* by file */
+    uint64_t id;
+    struct node_slot *slot;
+    void *entry;
+    struct list handles;
+    uint32_t holds; /* one for each child, each handle and each nodes_hold */
+    uint32_t writers;
+    _Atomic uint32_t reported, cached; /* stamps */
+};
 
 struct nodes {
-    int source;
-    struct node *root, *view_root;
-    pthread_mutex_t lock, renaming, leaving[LEAVING_LOCKS];
-    struct hash table;
+    pthread_mutex_t lock;
+    struct slots *slots, *places;
+    struct hash by_file;
 };
 
 static uint64_t inode_hash(const struct file_status *status)
@@ -22,12 +47,7 @@ static uint32_t birth_hash(const struct file_status *status)
     return (uint32_t)hash_mix(status->stat.st_mode & S_IFMT, (uint64_t)status->id.birth_ns);
 }
 
-static bool is_file(const struct node *node, const struct file_status *status)
-{
-    return node->link.hash == inode_hash(status) && node->birth == birth_hash(status);
-}
-
-uint32_t status_stamp(const struct stat *status)
+static uint32_t status_stamp(const struct stat *status)
 {
     return (uint32_t)hash_mix(
                hash_mix((uint64_t)status->st_size, (uint64_t)timespec_ns(status->st_mtim)),
@@ -35,123 +55,167 @@ uint32_t status_stamp(const struct stat *status)
            1;
 }
 
-static struct node *add(struct nodes *nodes, struct node *parent, const char *name,
-                        const struct file_status *status)
+uint64_t node_id(const struct node *node)
 {
-    size_t size = strlen(name) + 1;
-    struct node *node = xcalloc(1, MAX(sizeof *node, offsetof(struct node, first_name) + size));
-    node->name = memcpy(node->first_name, name, size);
-    node->parent = parent;
-    node->references = 1;
-    node->birth = birth_hash(status);
-    if (parent) {
-        parent->references++;
-        atomic_init(&node->in_view, parent->in_view);
-    }
-    hash_insert(&nodes->table, &node->link, inode_hash(status));
-    return node;
+    return node->id;
 }
 
-static void free_node(struct node *node)
+unsigned node_area(const struct node *node)
 {
-    if (node->name != node->first_name)
-        free(node->name);
-    free(node->opens);
-    free(node);
+    return node->slot->area;
 }
 
-struct nodes *nodes_new(int source, const struct file_status *root)
+uint64_t node_file(const struct node *node)
+{
+    return node->slot->file;
+}
+
+void *node_entry(const struct node *node)
+{
+    return node->entry;
+}
+
+bool node_is_root(const struct node *node)
+{
+    return node->slot->is_root;
+}
+
+bool node_is_file(const struct node *node, const struct file_status *status)
+{
+    return node->slot->file == inode_hash(status) && node->slot->birth == birth_hash(status);
+}
+
+bool node_is_unlinked(const struct node *node)
+{
+    return node->slot->unlinked;
+}
+
+void node_set_unlinked(struct node *node)
+{
+    node->slot->unlinked = true;
+}
+
+void node_set_reported(struct node *node, const struct stat *status)
+{
+    node->reported = status_stamp(status);
+}
+
+bool node_was_reported(const struct node *node, const struct stat *status)
+{
+    return node->reported == status_stamp(status);
+}
+
+bool node_renew_cache(struct node *node, const struct stat *status)
+{
+    return atomic_exchange(&node->cached, status_stamp(status)) == status_stamp(status);
+}
+
+struct nodes *nodes_new(void)
 {
     struct nodes *nodes = NEW(struct nodes);
-    nodes->source = source;
     mutex_init(&nodes->lock);
-    mutex_init(&nodes->renaming);
-    for (size_t i = 0; i < LEAVING_LOCKS; i++)
-        mutex_init(&nodes->leaving[i]);
-    nodes->root = add(nodes, NULL, "", root);
-    nodes->view_root = add(nodes, NULL, "", root);
-    nodes->view_root->in_view = true;
+    nodes->slots = slots_new(sizeof(struct node_slot), sizeof(struct node));
+    nodes->places = place_table_new();
     return nodes;
 }
 
-void nodes_free(struct nodes *nodes, void (*close_handle)(struct handle *handle))
+void nodes_free(struct nodes *nodes)
 {
-    if (!nodes)
-        return;
-    HASH_EACH (struct node, node, &nodes->table) {
-        if (node->opens) {
-            LIST_EACH (struct handle, handle, &node->opens->handles, link)
-                close_handle(handle);
-        }
-        free_node(node);
-    }
-    hash_free(&nodes->table);
+    slots_free(nodes->slots);
+    slots_free(nodes->places);
+    hash_free(&nodes->by_file);
     free(nodes);
 }
 
-struct node *node_of(const struct filesystem *fs, fuse_ino_t id)
+struct node *nodes_find(const struct nodes *nodes, uint64_t id)
 {
-    return id == FUSE_ROOT_ID
-               ? fs->nodes->root
-               : (struct node *)(uintptr_t)id; /* NOLINT(performance-no-int-to-ptr) */
+    return slots_find(nodes->slots, id);
 }
 
-fuse_ino_t node_id(const struct filesystem *fs, const struct node *node)
+static struct node *add(struct nodes *nodes, unsigned area, uint32_t place, uint64_t file,
+                        uint32_t birth)
 {
-    return node == fs->nodes->root ? FUSE_ROOT_ID : (uintptr_t)node;
+    ASSERT_HELD(&nodes->lock);
+    uint32_t index = slots_reserve(nodes->slots);
+    struct node *node = slots_side_at(nodes->slots, index);
+    struct node_slot *slot = node->slot = slots_at(nodes->slots, index);
+    atomic_init(&slot->area, area);
+    slot->place = place;
+    slot->file = file;
+    slot->birth = birth;
+    slot->is_root = !place && area != AREA_SINK;
+    node->id = slots_commit(nodes->slots, index);
+    hash_insert(&nodes->by_file, &node->link, file);
+    return node;
 }
 
-struct node *nodes_view_root(const struct nodes *nodes)
+struct node *nodes_add_root(struct nodes *nodes, unsigned area, const struct file_status *status)
 {
-    return nodes->view_root;
+    GUARD(&nodes->lock);
+    return add(nodes, area, 0, inode_hash(status), birth_hash(status));
 }
 
-bool nodes_is_root(const struct nodes *nodes, const struct node *node)
+static struct node *parent_of(const struct nodes *nodes, const struct node *node)
 {
-    return node == nodes->root || node == nodes->view_root;
+    uint32_t place = node->slot->place;
+    return place ? slots_side_at(nodes->slots, place_parent(nodes->places, place)) : NULL;
 }
 
-static void drop_references(struct nodes *nodes, struct node *node, uint64_t references)
+static uint32_t place_in(struct nodes *nodes, struct node *parent, const char *name)
 {
-    while (!nodes_is_root(nodes, node) && (node->references -= references) == 0) {
-        struct node *parent = node->parent;
-        hash_remove(&nodes->table, &node->link);
-        free_node(node);
+    parent->holds++;
+    return place_add(nodes->places, (uint32_t)parent->id, name);
+}
+
+static void remove_if_unused(struct nodes *nodes, struct node *node)
+{
+    ASSERT_HELD(&nodes->lock);
+    while (node && !node->slot->is_root && node->slot->lookups == 0 && node->holds == 0) {
+        struct node *parent = parent_of(nodes, node);
+        uint32_t place = node->slot->place;
+        hash_remove(&nodes->by_file, &node->link);
+        slots_remove(nodes->slots, (uint32_t)node->id);
+        place_remove(nodes->places, place);
+        if (parent)
+            parent->holds--;
         node = parent;
-        references = 1;
     }
 }
 
-static bool is_within(const struct node *inner, const struct node *outer)
+static void release(struct nodes *nodes, struct node *node)
+{
+    ASSERT(node && node->holds > 0);
+    node->holds--;
+    remove_if_unused(nodes, node);
+}
+
+static bool is_within(const struct nodes *nodes, const struct node *inner, const struct node *outer)
 {
     while (inner && inner != outer)
-        inner = inner->parent;
+        inner = parent_of(nodes, inner);
     return inner != NULL;
 }
 
 static void move(struct nodes *nodes, struct node *node, struct node *parent, const char *name)
 {
-    struct node *old_parent = node->parent;
-    if (is_within(parent, node))
+    struct node *old_parent = parent_of(nodes, node);
+    uint32_t old_place = node->slot->place;
+    if (is_within(nodes, parent, node))
         return;
-    if (node->name != node->first_name)
-        free(node->name);
-    node->name = xstrdup(name);
-    node->parent = parent;
-    node->in_view = parent->in_view;
-    parent->references++;
-    drop_references(nodes, old_parent, 1);
+    node->slot->place = place_in(nodes, parent, name);
+    node->slot->area = node_area(parent);
+    place_remove(nodes->places, old_place);
+    release(nodes, old_parent);
 }
 
-static struct node *find(struct nodes *nodes, const struct node *parent, const char *name,
-                         const struct file_status *status)
+static struct node *find_named(struct nodes *nodes, const struct node *parent, const char *name,
+                               const struct file_status *status)
 {
-    struct node *node = hash_first(&nodes->table, inode_hash(status));
-    while (node && !(node->parent == parent && is_file(node, status) && !node->unlinked &&
-                     text_equals(node->name, name)))
+    struct node *node = hash_first(&nodes->by_file, inode_hash(status));
+    while (node &&
+           !(parent_of(nodes, node) == parent && node_is_file(node, status) &&
+             !node_is_unlinked(node) && place_has_name(nodes->places, node->slot->place, name)))
         node = hash_next(&node->link);
-    if (node)
-        node->references++;
     return node;
 }
 
@@ -159,39 +223,67 @@ static struct node *find(struct nodes *nodes, const struct node *parent, const c
 static struct node *find_moved_directory(struct nodes *nodes, const struct node *parent,
                                          const struct file_status *status)
 {
-    struct node *node = hash_first(&nodes->table, inode_hash(status));
-    while (node && !(is_file(node, status) && node->in_view == parent->in_view && !node->unlinked &&
-                     !is_within(parent, node)))
+    struct node *node = hash_first(&nodes->by_file, inode_hash(status));
+    while (node && !(node_is_file(node, status) && node_area(node) == node_area(parent) &&
+                     !node_is_unlinked(node) && !is_within(nodes, parent, node)))
         node = hash_next(&node->link);
     return node;
 }
 
-struct node *nodes_get(struct nodes *nodes, struct node *parent, const char *name,
-                       const struct file_status *status)
+struct node *nodes_look_up(struct nodes *nodes, struct node *parent, const char *name,
+                           const struct file_status *status)
 {
     GUARD(&nodes->lock);
-    struct node *node = find(nodes, parent, name, status);
-    if (node)
-        return node;
-    node = S_ISDIR(status->stat.st_mode) ? find_moved_directory(nodes, parent, status) : NULL;
+    struct node *node = find_named(nodes, parent, name, status);
+    if (!node && S_ISDIR(status->stat.st_mode)) {
+        node = find_moved_directory(nodes, parent, status);
+        if (node)
+            move(nodes, node, parent, name);
+    }
     if (!node)
-        return add(nodes, parent, name, status);
-    node->references++;
-    move(nodes, node, parent, name);
+        node = add(nodes, node_area(parent), place_in(nodes, parent, name), inode_hash(status),
+                   birth_hash(status));
+    node->slot->lookups++;
     return node;
 }
 
-struct node *nodes_find(struct nodes *nodes, struct node *parent, const char *name,
+struct node *nodes_look_up_entry(struct nodes *nodes, uint64_t number, void *entry)
+{
+    GUARD(&nodes->lock);
+    struct node *node = hash_first(&nodes->by_file, number);
+    while (node && node->entry != entry)
+        node = hash_next(&node->link);
+    if (!node) {
+        node = add(nodes, AREA_SINK, 0, number, 0);
+        node->entry = entry;
+    }
+    node->slot->lookups++;
+    return node;
+}
+
+uint64_t nodes_forget(struct nodes *nodes, struct node *node, uint64_t lookups)
+{
+    GUARD(&nodes->lock);
+    lookups = MIN(lookups, node->slot->lookups);
+    node->slot->lookups -= lookups;
+    remove_if_unused(nodes, node);
+    return lookups;
+}
+
+struct node *nodes_hold(struct nodes *nodes, struct node *parent, const char *name,
                         const struct file_status *status)
 {
     GUARD(&nodes->lock);
-    return find(nodes, parent, name, status);
+    struct node *node = find_named(nodes, parent, name, status);
+    if (node)
+        node->holds++;
+    return node;
 }
 
-void nodes_forget(struct nodes *nodes, struct node *node, uint64_t references)
+void nodes_release(struct nodes *nodes, struct node *node)
 {
     GUARD(&nodes->lock);
-    drop_references(nodes, node, references);
+    release(nodes, node);
 }
 
 void nodes_move(struct nodes *nodes, struct node *node, struct node *parent, const char *name)
@@ -204,104 +296,39 @@ char *nodes_path(struct nodes *nodes, const struct node *node)
 {
     GUARD(&nodes->lock);
     size_t size = 0;
-    for (const struct node *next = node; next->parent; next = next->parent)
-        size += strlen(next->name) + 1;
-    char *path = xcalloc(size, 1);
-    for (const struct node *next = node; next->parent; next = next->parent) {
-        size_t length = strlen(next->name);
+    for (const struct node *next = node; next && next->slot->place; next = parent_of(nodes, next))
+        size += place_name_length(nodes->places, next->slot->place) + 1;
+    char *path = xcalloc(size + 1, 1);
+    for (const struct node *next = node; next && next->slot->place; next = parent_of(nodes, next)) {
+        size_t length = place_name_length(nodes->places, next->slot->place);
         size -= length + 1;
-        memcpy(path + size, next->name, length);
+        place_copy_name(nodes->places, next->slot->place, path + size);
         if (next != node)
             path[size + length] = '/';
     }
     return path;
 }
 
-pthread_mutex_t *nodes_renaming(struct nodes *nodes)
+uint64_t *nodes_twins(struct nodes *nodes, const struct node *node, size_t *count)
 {
-    return &nodes->renaming;
-}
-
-pthread_mutex_t *nodes_leaving(struct nodes *nodes, const struct file_status *status)
-{
-    return &nodes->leaving[inode_hash(status) % LEAVING_LOCKS];
-}
-
-void located_close(struct located *located)
-{
-    if (located->file.directory == located->source)
-        located->file.directory = -1;
-    if (located->file.fd == located->source)
-        located->file.fd = -1;
-    source_file_close(&located->file);
-    free(located->path);
-    *located = LOCATED_NONE;
-}
-
-static int locate_by_name(struct nodes *nodes, const struct node *node, unsigned flags,
-                          struct located *located)
-{
-    struct source_file *file = &located->file;
-    located_close(located);
-    file->path = located->path = nodes_path(nodes, node);
-    located->source = nodes->source;
-    located->by_name = true;
-    const char *name = path_name(file->path);
-    AUTO_FREE char *directory = name == file->path ? NULL : path_directory(file->path);
-    file->directory =
-        directory ? open_beneath(nodes->source, directory, O_PATH | O_DIRECTORY) : nodes->source;
-    int result = MIN(file->directory, 0);
-    if (result == 0 && (flags & LOCATE_FD)) {
-        file->fd = *name ? open_beneath(file->directory, name, O_PATH) : nodes->source;
-        result = file->fd < 0 ? file->fd : file_status_at(file->fd, "", &file->status);
-    } else if (result == 0) {
-        result = file_status_at(file->directory, name, &file->status);
-    }
-    if (result == -ENOENT || result == -ENOTDIR || result == -ELOOP ||
-        (result == 0 && !is_file(node, &file->status)))
-        return -ESTALE;
-    return result;
-}
-
-static int locate_by_handle(struct nodes *nodes, const struct node *node, struct located *located)
-{
-    struct source_file *file = &located->file;
-    located_close(located);
-    file->path = located->path = nodes_path(nodes, node);
-    mutex_lock(&nodes->lock);
-    const struct handle *handle =
-        node->opens ? LIST_FIRST(&node->opens->handles, struct handle, link) : NULL;
-    file->fd = handle           ? checked_fd(fcntl(handle->fd, F_DUPFD_CLOEXEC, 0))
-               : node->unlinked ? -ENOENT
-                                : -ESTALE;
-    mutex_unlock(&nodes->lock);
-    return file->fd < 0 ? file->fd : file_status_at(file->fd, "", &file->status);
-}
-
-int nodes_locate(struct nodes *nodes, struct node *node, unsigned flags, struct located *located)
-{
-    int result = node->unlinked ? -ESTALE : locate_by_name(nodes, node, flags, located);
-    if (result == -ESTALE && !node->unlinked) {
-        /* A rename through the mount may have been halfway. */
-        GUARD(&nodes->renaming);
-        result = locate_by_name(nodes, node, flags, located);
-    }
-    if ((result == -ESTALE || result == -EACCES) && (node->unlinked || (flags & LOCATE_ANY_NAME))) {
-        int by_handle = locate_by_handle(nodes, node, located);
-        return by_handle == -ESTALE ? result : by_handle;
-    }
-    return result;
+    ARRAY(uint64_t) twins = {0};
+    GUARD(&nodes->lock);
+    for (const struct node *twin = hash_first(&nodes->by_file, node_file(node)); twin;
+         twin = hash_next(&twin->link))
+        if (twin != node)
+            ARRAY_PUSH(&twins, twin->id);
+    *count = twins.count;
+    return twins.items;
 }
 
 void nodes_add_handle(struct nodes *nodes, struct handle *handle)
 {
-    struct node *node = handle->node;
     GUARD(&nodes->lock);
-    if (!node->opens)
-        node->opens = NEW(struct node_opens);
-    list_append(&node->opens->handles, &handle->link);
-    node->opens->writers += handle->writes;
-    node->references++;
+    struct node *node = handle->node = nodes_find(nodes, handle->slot->node);
+    ASSERT(node);
+    list_append(&node->handles, &handle->link);
+    node->writers += handle->slot->writes;
+    node->holds++;
 }
 
 int nodes_remove_handle(struct nodes *nodes, struct handle *handle)
@@ -309,14 +336,14 @@ int nodes_remove_handle(struct nodes *nodes, struct handle *handle)
     struct node *node = handle->node;
     int backing_id = 0;
     GUARD(&nodes->lock);
-    list_remove(&node->opens->handles, &handle->link);
-    node->opens->writers -= handle->writes;
-    if (node->opens->handles.count == 0) {
-        backing_id = node->opens->backing_id;
-        free(node->opens);
-        node->opens = NULL;
+    list_remove(&node->handles, &handle->link);
+    node->writers -= handle->slot->writes;
+    if (node->handles.count == 0) {
+        backing_id = node->slot->backing_id;
+        node->slot->decided = false;
+        node->slot->backing_id = 0;
     }
-    drop_references(nodes, node, 1);
+    release(nodes, node);
     return backing_id;
 }
 
@@ -324,38 +351,31 @@ int nodes_backing_id(struct nodes *nodes, struct node *node, int (*make)(void *c
                      void *context)
 {
     GUARD(&nodes->lock);
-    if (!node->opens->decided)
-        node->opens->backing_id = make(context);
-    node->opens->decided = true;
-    return node->opens->backing_id;
+    if (!node->slot->decided)
+        node->slot->backing_id = make(context);
+    node->slot->decided = true;
+    return node->slot->backing_id;
+}
+
+int nodes_copy_descriptor(struct nodes *nodes, const struct node *node)
+{
+    GUARD(&nodes->lock);
+    const struct handle *handle = LIST_FIRST(&node->handles, struct handle, link);
+    return handle ? checked_fd(fcntl(handle->slot->fd, F_DUPFD_CLOEXEC, 0)) : -ESTALE;
 }
 
 bool nodes_is_open(struct nodes *nodes, const struct node *node)
 {
     GUARD(&nodes->lock);
-    return node->opens != NULL;
+    return node->handles.count > 0;
 }
 
 bool nodes_has_writer(struct nodes *nodes, const struct node *node)
 {
     GUARD(&nodes->lock);
-    for (const struct node *twin = hash_first(&nodes->table, node->link.hash); twin;
+    for (const struct node *twin = hash_first(&nodes->by_file, node->link.hash); twin;
          twin = hash_next(&twin->link))
-        if (twin->opens && twin->opens->writers > 0)
+        if (twin->writers > 0)
             return true;
     return false;
-}
-
-void nodes_refresh_twins(struct filesystem *fs, const struct node *node)
-{
-    ARRAY(fuse_ino_t) twins = {0};
-    mutex_lock(&fs->nodes->lock);
-    for (const struct node *twin = hash_first(&fs->nodes->table, node->link.hash); twin;
-         twin = hash_next(&twin->link))
-        if (twin != node)
-            ARRAY_PUSH(&twins, node_id(fs, twin));
-    mutex_unlock(&fs->nodes->lock);
-    for (size_t i = 0; i < twins.count; i++)
-        refresh_attributes(fs, twins.items[i]);
-    free(twins.items);
 }

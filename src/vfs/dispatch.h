@@ -1,6 +1,6 @@
-/* Sends each request on to the tree's operations or to the sink's. */
+/* Checks each request's ids, and sends it on to its node's area. */
 #pragma once
 
 #include "vfs/common/vfs.h"
 
-extern const struct fuse_lowlevel_ops filesystem_operations;
+extern const struct fuse_lowlevel_ops dispatch_operations;

@@ -3,11 +3,7 @@
 
 #include "completion/completion.h"
 #include "sink/sink.h"
-
-/* For settlefs's own commands, and not listed. Asked of anything but the sink, it gives the time by
- * the mount's clock, 1 in the view or 0 in the mirror, and the state folder, with spaces between.
- */
-#define CONTROL_ATTRIBUTE "user.settlefs.control"
+#include "vfs/common/attribute_names.h"
 
 struct filesystem;
 

@@ -1,19 +1,26 @@
-/* Reading directories. */
-#include "vfs/mirror/mirror.h"
+#include "vfs/common/listing.h"
 
 #include "fuse/loop.h"
-#include "vfs/sink/operations.h"
+#include "vfs/common/lookup.h"
+#include "vfs/common/open.h"
 
 /* Positions are the source's own, so that they stay valid while files come and go. The root starts
- * with the mount's two directories, at positions that no file system is likely to use. */
-#define AFTER_VIEW (INT64_MAX - 1)
-#define AFTER_SINK (INT64_MAX - 2)
+ * with the mount's own directories, at positions that no file system is likely to use. */
+#define AFTER_OWN(count) (INT64_MAX - (off_t)(count))
 
-enum { LOOKUPS_OF_A_LOOKER = 16 };
+/* A directory that is being read. */
+struct listing {
+    DIR *stream; /* owns its handle's descriptor */
+    off_t position;
+    struct dirent *unsent; /* at `position`, and too much for the last reply */
+    uint64_t device, number;
+    struct charge charge;
+    unsigned sink_changes; /* when it was opened */
+};
 
 struct reply {
     fuse_req_t request;
-    struct filesystem *fs;
+    struct vfs *vfs;
     struct handle *handle;
     const char *directory_path;
     bool plus, with_attributes; /* the form has room for them; they are worth sending */
@@ -21,58 +28,71 @@ struct reply {
     size_t size, room;
 };
 
-static struct looker *looker_of(fuse_req_t request)
+void listing_dispose(struct handle *handle)
 {
-    return &filesystem_of(request)->lookers[(unsigned)fuse_req_ctx(request)->pid % LOOKER_SLOTS];
+    close_directory(&handle->listing->stream);
+    charge_release(&handle->listing->charge);
+    free(handle->listing);
+    handle->slot->fd = -1;
+    handle_dispose(handle);
 }
 
-void listing_note_lookup(fuse_req_t request)
+static void close_listing(struct vfs *vfs, struct handle *handle)
 {
-    struct looker *looker = looker_of(request);
-    pid_t pid = fuse_req_ctx(request)->pid;
-    if (atomic_exchange(&looker->pid, pid) != pid)
-        looker->lookups = 0;
-    looker->lookups += looker->lookups < LOOKUPS_OF_A_LOOKER;
+    detach_handle(vfs, handle);
+    listing_dispose(handle);
+    handles_remove(vfs->handles, handle);
 }
 
-/* Attributes save a request for each file, but triple the cost for those who want names alone. The
- * kernel's own guess misses programs that read a whole directory first, as du and rclone do. */
-static bool wants_attributes(fuse_req_t request)
+static int begin_listing(fuse_req_t request, struct node *node, struct fuse_file_info *info)
 {
-    const struct looker *looker = looker_of(request);
-    return looker->pid == fuse_req_ctx(request)->pid && looker->lookups >= LOOKUPS_OF_A_LOOKER;
-}
-
-void tree_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
-{
-    struct filesystem *fs = filesystem_of(request);
-    struct node *node = node_of(fs, id);
+    struct vfs *vfs = vfs_of(request);
     AUTO_LOCATED struct located located = LOCATED_NONE;
     AUTO_CHARGE struct charge descriptor = {0};
     AUTO_CHARGE struct charge buffer = {0};
-    int result = charge_take(&buffer, fs->limits.directories, fuse_req_ctx(request)->uid)
-                     ? charge_caller(request, &descriptor)
-                     : -EMFILE;
-    if (result == 0)
-        result = nodes_locate(fs->nodes, node, LOCATE_FD, &located);
-    AUTO_CLOSE int fd = result < 0 ? result : reopen(located.file.fd, O_RDONLY | O_DIRECTORY);
-    DIR *stream = fd < 0 ? NULL : fdopendir(fd);
-    if (!stream) {
-        reply_result(request, fd < 0 ? fd : last_error());
-        return;
-    }
-    struct handle *handle = NEW(struct handle);
-    *handle = (struct handle){.node = node,
-                              .fd = take_fd(&fd),
-                              .file = node->link.hash,
-                              .charge = charge_move(&descriptor),
-                              .listing = NEW(struct listing)};
-    *handle->listing = (struct listing){
-        .stream = stream, .device = located.file.status.id.device, .charge = charge_move(&buffer)};
-    nodes_add_handle(fs->nodes, handle);
-    info->fh = (uintptr_t)handle;
-    if (fuse_reply_open(request, info) < 0)
-        tree_close_handle(fs, handle);
+    int result = locate(vfs, node, LOCATE_FD, &located);
+    if (result < 0)
+        return result;
+    /* Here, because the kernel locks a directory while it is read, and not while it is opened. */
+    result = await_final_names(vfs, located.path, NULL);
+    if (result < 0)
+        return result;
+    result = charge_for_handle(request, vfs->limits.directories, &buffer);
+    if (result < 0)
+        return result;
+    result = charge_for_handle(request, vfs->limits.descriptors, &descriptor);
+    if (result < 0)
+        return result;
+    AUTO_CLOSE int fd = reopen(located.file.fd, O_RDONLY | O_DIRECTORY);
+    if (fd < 0)
+        return fd;
+    DIR *stream = fdopendir(fd);
+    if (!stream)
+        return last_error();
+    struct listing *listing = NEW(struct listing);
+    *listing = (struct listing){.stream = stream,
+                                .device = located.file.status.id.device,
+                                .charge = charge_move(&buffer),
+                                .sink_changes = vfs->sink_changes};
+    struct handle_slot slot = {.kind = HANDLE_DIRECTORY, .fd = take_fd(&fd)};
+    add_handle(request, node, &slot, &descriptor, info)->listing = listing;
+    return 0;
+}
+
+void source_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    struct vfs *vfs = vfs_of(request);
+    int result = begin_listing(request, node_of(vfs, id), info);
+    if (result < 0)
+        reply_result(request, result);
+    else if (fuse_reply_open(request, info) < 0)
+        close_listing(vfs, handles_get(vfs->handles, info->fh));
+}
+
+void source_releasedir(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info)
+{
+    close_listing(vfs_of(request), handle_of(request, info));
+    reply_result(request, 0);
 }
 
 /* False if there is no room. An entry with no node id is just a name. */
@@ -87,51 +107,55 @@ static bool add(struct reply *reply, const char *name, const struct fuse_entry_p
     if (size <= room)
         reply->size += size;
     else if (entry->ino)
-        forget_id(reply->fs, entry->ino, 1);
+        forget_id(reply->vfs, entry->ino, 1);
     return size <= room;
 }
 
-static bool add_own_directories(struct reply *reply, off_t position)
+/* From the last area to the first, but for the `sent` that the caller has. False if there is no
+ * room. */
+static bool add_own_directories(struct reply *reply, size_t sent)
 {
-    struct filesystem *fs = reply->fs;
-    struct stat source;
-    ino_t view_inode = fstat(reply->handle->fd, &source) == 0
-                           ? shown_inode(fs, source.st_dev, source.st_ino, true)
-                           : VIEW_INODE_BIT;
-    const struct fuse_entry_param view = {.attr = {.st_mode = S_IFDIR, .st_ino = view_inode}};
-    const struct fuse_entry_param sink = {.attr = sink_root_status(fs)};
-    return (position == AFTER_VIEW ||
-            add(reply, fs->options.paths.completed_name, &view, AFTER_VIEW)) &&
-           add(reply, fs->options.paths.sink_name, &sink, AFTER_SINK);
+    struct vfs *vfs = reply->vfs;
+    struct source_file source = {.path = "", .directory = -1, .fd = reply->handle->slot->fd};
+    if (file_status_at(source.fd, "", &source.status) < 0)
+        source.status = (struct file_status){0}; /* only an inode number is at stake */
+    while (++sent < vfs->areas.count) {
+        const struct area *area = vfs->areas.items[vfs->areas.count - sent];
+        struct fuse_entry_param entry = {0};
+        area->describe_root(vfs, area, &source, false, &entry);
+        if (!add(reply, area->name, &entry, AFTER_OWN(sent)))
+            return false;
+    }
+    return true;
 }
 
 /* False if the entry is left out. A file that cannot be looked at disturbs no listing. */
 static bool describe(const struct reply *reply, const struct dirent *found,
                      struct fuse_entry_param *entry)
 {
-    struct filesystem *fs = reply->fs;
+    struct vfs *vfs = reply->vfs;
     struct node *directory = reply->handle->node;
     const struct listing *listing = reply->handle->listing;
-    bool in_view = directory->in_view;
+    const struct area *area = area_of(vfs, directory);
     *entry = (struct fuse_entry_param){
         .attr = {.st_mode = (mode_t)DTTOIF(found->d_type),
-                 .st_ino = shown_inode(fs, listing->device, found->d_ino,
-                                       in_view && found->d_type == DT_DIR)}};
-    if (is_reserved_name(fs, directory, found->d_name))
+                 .st_ino = shown_inode(vfs, area, listing->device, found->d_ino,
+                                       found->d_type == DT_DIR)}};
+    if (area_named(vfs, directory, found->d_name))
         return false;
     if (is_dot_name(found->d_name) ||
-        (!reply->with_attributes && (!in_view || found->d_type == DT_DIR)))
+        (!reply->with_attributes && (!area->shows || found->d_type == DT_DIR)))
         return true;
     AUTO_FREE char *path = path_join(reply->directory_path, found->d_name);
-    struct source_file file = {.path = path, .directory = reply->handle->fd, .fd = -1};
+    struct source_file file = {.path = path, .directory = reply->handle->slot->fd, .fd = -1};
     int result = file_status_at(file.directory, found->d_name, &file.status);
     bool lasting = false;
     if (result < 0)
-        return !in_view && result != -ENOENT;
+        return !area->shows && result != -ENOENT;
     entry->attr.st_mode = file.status.stat.st_mode;
     return reply->with_attributes
-               ? describe_child(fs, directory, &file, listing->number, entry) == 0
-               : view_shows(fs, &file, listing->number, &lasting);
+               ? describe_child(vfs, directory, &file, listing->number, entry) == 0
+               : is_shown(vfs, directory, &file, listing->number, &lasting);
 }
 
 static int add_source_entries(struct reply *reply)
@@ -151,48 +175,64 @@ static int add_source_entries(struct reply *reply)
     }
 }
 
+/* Opening has waited already, unless this is a later pass or the sink has moved on since. */
+static int begin_pass(struct vfs *vfs, struct listing *listing, const char *path)
+{
+    int result = request_await_closes(CLOSES_IN_SINK, NULL);
+    if (result < 0)
+        return result;
+    bool waited = listing->number == 0 && listing->sink_changes == vfs->sink_changes;
+    result = waited ? 0 : await_final_names(vfs, path, NULL);
+    if (result < 0)
+        return result;
+    listing->number = completion_new_listing(vfs->completion);
+    return 0;
+}
+
 static void read_directory(fuse_req_t request, size_t size, off_t position,
                            const struct fuse_file_info *info, bool plus)
 {
-    struct filesystem *fs = filesystem_of(request);
-    struct handle *handle = handle_of(info);
+    struct vfs *vfs = vfs_of(request);
+    struct handle *handle = handle_of(request, info);
     struct listing *listing = handle->listing;
-    AUTO_FREE char *path = nodes_path(fs->nodes, handle->node);
+    AUTO_FREE char *path = nodes_path(vfs->nodes, handle->node);
     struct reply reply = {.request = request,
-                          .fs = fs,
+                          .vfs = vfs,
                           .handle = handle,
                           .directory_path = path,
                           .plus = plus,
                           .with_attributes = plus && wants_attributes(request),
                           .bytes = loop_scratch(),
                           .room = MIN(size, LARGEST_TRANSFER)};
-    bool has_own = node_id(fs, handle->node) == FUSE_ROOT_ID && !fs->options.hide_views;
+    bool has_own = node_id(handle->node) == FUSE_ROOT_ID && !vfs->hide_views;
     bool room = true;
-    if (position == 0) {
-        sink_await(fs->sink, path);
-        listing->number = completion_new_listing(fs->completion);
+    int result = position == 0 ? begin_pass(vfs, listing, path) : 0;
+    if (result < 0) {
+        reply_result(request, result);
+        return;
     }
-    if (has_own && (position == 0 || position == AFTER_VIEW))
-        room = add_own_directories(&reply, position);
-    if (has_own && (position == AFTER_VIEW || position == AFTER_SINK))
+    if (has_own &&
+        (position == 0 || (position > AFTER_OWN(vfs->areas.count) && position < INT64_MAX))) {
+        room = add_own_directories(&reply, position == 0 ? 0 : (size_t)(INT64_MAX - position));
         position = 0;
+    }
     if (position != listing->position || position == 0) {
         seekdir(listing->stream, position);
         listing->position = position;
         listing->unsent = NULL;
     }
-    int result = room ? add_source_entries(&reply) : 0;
+    result = room ? add_source_entries(&reply) : 0;
     reply_bytes(request, reply.bytes, result < 0 && reply.size == 0 ? result : (ssize_t)reply.size);
 }
 
-void tree_readdir(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offset,
-                  struct fuse_file_info *info)
+void source_readdir(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offset,
+                    struct fuse_file_info *info)
 {
     read_directory(request, size, offset, info, false);
 }
 
-void tree_readdirplus(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offset,
-                      struct fuse_file_info *info)
+void source_readdirplus(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offset,
+                        struct fuse_file_info *info)
 {
     read_directory(request, size, offset, info, true);
 }

@@ -25,11 +25,14 @@ struct locks {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct hash holders;
-    size_t waiters;
-    bool interrupted;
+    struct list waiting;
+    unsigned tries; /* since the last began to wait */
+    pthread_t thread;
+    bool started, interrupted;
 };
 
 struct attempt {
+    struct list_link link;
     fuse_req_t request;
     struct locks *locks;
     struct handle *handle;
@@ -58,11 +61,12 @@ static void drop(struct locks *locks, struct holder *holder)
 
 void locks_interrupt(struct locks *locks)
 {
-    GUARD(&locks->lock);
+    mutex_lock(&locks->lock);
     locks->interrupted = true;
     condition_broadcast(&locks->changed);
-    while (locks->waiters > 0)
-        condition_wait(&locks->changed, &locks->lock);
+    mutex_unlock(&locks->lock);
+    if (locks->started)
+        thread_join(locks->thread);
 }
 
 void locks_free(struct locks *locks)
@@ -77,25 +81,24 @@ void locks_free(struct locks *locks)
 
 static bool charge_descriptor(fuse_req_t request, struct charge *charge)
 {
-    return charge_take(charge, filesystem_of(request)->limits.descriptors,
-                       fuse_req_ctx(request)->uid);
+    return charge_take(charge, vfs_of(request)->limits.descriptors, fuse_req_ctx(request)->uid);
 }
 
 /* A sink entry has no file, so a stand-in carries its locks. */
 static int lockable_fd(fuse_req_t request, struct handle *handle)
 {
-    if (handle->fd >= 0)
-        return handle->fd;
+    if (handle->slot->fd >= 0)
+        return handle->slot->fd;
     if (!handle->charge.allowance && !charge_descriptor(request, &handle->charge))
         return -ENOLCK;
-    int anchor = entry_lock_anchor(handle->entry);
-    handle->fd = anchor < 0 ? anchor : reopen(anchor, O_RDWR);
-    return handle->fd;
+    int anchor = entry_lock_anchor(node_entry(handle->node));
+    handle->slot->fd = anchor < 0 ? anchor : reopen(anchor, O_RDWR);
+    return handle->slot->fd;
 }
 
 static struct holder *find_holder(struct locks *locks, const struct handle *handle, uint64_t owner)
 {
-    struct holder *holder = hash_first(&locks->holders, handle->file);
+    struct holder *holder = hash_first(&locks->holders, handle->slot->file);
     while (holder && holder->owner != owner)
         holder = hash_next(&holder->link);
     return holder;
@@ -145,7 +148,7 @@ static int make_writable(struct holder *holder, int file)
 static int holder_fd(const struct attempt *attempt)
 {
     struct holder *holder = find_holder(attempt->locks, attempt->handle, attempt->owner);
-    bool writes = attempt->handle->writes || attempt->handle->entry;
+    bool writes = attempt->handle->slot->writes || attempt->handle->slot->kind == HANDLE_SINK_FILE;
     int file = lockable_fd(attempt->request, attempt->handle);
     if (file < 0)
         return file;
@@ -162,13 +165,13 @@ static int holder_fd(const struct attempt *attempt)
                               .fd = fd,
                               .writes = writes,
                               .charge = charge_move(&charge)};
-    hash_insert(&attempt->locks->holders, &holder->link, attempt->handle->file);
+    hash_insert(&attempt->locks->holders, &holder->link, attempt->handle->slot->file);
     return fd;
 }
 
-/* With the lock held. */
 static int try_lock(const struct attempt *attempt)
 {
+    ASSERT_HELD(&attempt->locks->lock);
     struct flock range = attempt->range;
     if (!attempt->flock_operation && range.l_type == F_UNLCK &&
         !find_holder(attempt->locks, attempt->handle, attempt->owner))
@@ -185,44 +188,52 @@ static int try_lock(const struct attempt *attempt)
     return result == -EACCES ? -EAGAIN : result;
 }
 
-/* On a thread of its own, so that waiters cannot use up those that would serve the unlock. It
- * tries again and again, since a blocking call could not be interrupted. */
-static void *wait_for_lock(void *argument)
+static void try_waiting(struct locks *locks)
 {
-    AUTO_FREE struct attempt *attempt = argument;
-    struct locks *locks = attempt->locks;
-    GUARD(&locks->lock);
-    int result = -EAGAIN;
-    for (unsigned tries = 1; result == -EAGAIN; tries++) {
-        result = locks->interrupted                       ? -ENOLCK
-                 : fuse_req_interrupted(attempt->request) ? -EINTR
-                                                          : try_lock(attempt);
+    LIST_EACH (struct attempt, attempt, &locks->waiting, link) {
+        int result = locks->interrupted                       ? -ENOLCK
+                     : fuse_req_interrupted(attempt->request) ? -EINTR
+                                                              : try_lock(attempt);
         if (result == -EAGAIN)
-            condition_wait_until(&locks->changed, &locks->lock,
-                                 monotonic_ms() + backoff_ms(tries, 1, LONGEST_PAUSE_MS));
+            continue;
+        list_remove(&locks->waiting, &attempt->link);
+        charge_release(&attempt->waiting);
+        reply_result(attempt->request, result);
+        free(attempt);
     }
-    charge_release(&attempt->waiting);
-    reply_result(attempt->request, result);
-    locks->waiters--;
-    condition_broadcast(&locks->changed);
+}
+
+/* One thread tries again and again for all who wait, since a blocking call could not be
+ * interrupted. */
+static void *serve_waiting(void *argument)
+{
+    struct locks *locks = argument;
+    GUARD(&locks->lock);
+    for (try_waiting(locks); !locks->interrupted; try_waiting(locks)) {
+        int64_t pause = backoff_ms(++locks->tries, 1, LONGEST_PAUSE_MS);
+        condition_wait_until(&locks->changed, &locks->lock,
+                             locks->waiting.count ? monotonic_ms() + pause : NEVER);
+    }
     return NULL;
 }
 
-/* With the lock held. */
 static bool start_waiting(const struct attempt *attempt)
 {
-    pthread_t thread;
+    struct locks *locks = attempt->locks;
+    struct charge waiting = {0};
+    ASSERT_HELD(&locks->lock);
+    if (!locks->started && thread_try_start(&locks->thread, "lock", serve_waiting, locks) < 0)
+        return false;
+    locks->started = true;
+    if (!charge_take(&waiting, vfs_of(attempt->request)->limits.lock_waiters,
+                     fuse_req_ctx(attempt->request)->uid))
+        return false;
     struct attempt *copy = NEW(struct attempt);
     *copy = *attempt;
-    if (!charge_take(&copy->waiting, filesystem_of(attempt->request)->limits.lock_waiters,
-                     fuse_req_ctx(attempt->request)->uid) ||
-        thread_try_start(&thread, "lock", wait_for_lock, copy) < 0) {
-        charge_release(&copy->waiting);
-        free(copy);
-        return false;
-    }
-    attempt->locks->waiters++;
-    thread_detach(thread);
+    copy->waiting = waiting;
+    list_append(&locks->waiting, &copy->link);
+    locks->tries = 0;
+    condition_signal(&locks->changed);
     return true;
 }
 
@@ -240,8 +251,8 @@ void locks_set(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *
                struct flock *lock, int waits)
 {
     take_lock(&(struct attempt){.request = request,
-                                .locks = filesystem_of(request)->locks,
-                                .handle = handle_of(info),
+                                .locks = vfs_of(request)->locks,
+                                .handle = handle_of(request, info),
                                 .owner = info->lock_owner,
                                 .range = *lock},
               waits);
@@ -251,8 +262,8 @@ void locks_flock(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info
                  int operation)
 {
     take_lock(&(struct attempt){.request = request,
-                                .locks = filesystem_of(request)->locks,
-                                .handle = handle_of(info),
+                                .locks = vfs_of(request)->locks,
+                                .handle = handle_of(request, info),
                                 .flock_operation = operation & ~LOCK_NB},
               !(operation & LOCK_NB));
 }
@@ -260,7 +271,7 @@ void locks_flock(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info
 /* The kernel names no process for such a lock, but its holder is the one it is no obstacle to. */
 static pid_t holder_of(struct locks *locks, const struct handle *handle, const struct flock *found)
 {
-    for (const struct holder *holder = hash_first(&locks->holders, handle->file); holder;
+    for (const struct holder *holder = hash_first(&locks->holders, handle->slot->file); holder;
          holder = hash_next(&holder->link)) {
         struct flock probe = {.l_type = F_WRLCK, .l_start = found->l_start, .l_len = found->l_len};
         if (fcntl(holder->fd, F_OFD_GETLK, &probe) == 0 &&
@@ -274,8 +285,8 @@ static pid_t holder_of(struct locks *locks, const struct handle *handle, const s
 void locks_test(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info,
                 struct flock *lock)
 {
-    struct locks *locks = filesystem_of(request)->locks;
-    struct handle *handle = handle_of(info);
+    struct locks *locks = vfs_of(request)->locks;
+    struct handle *handle = handle_of(request, info);
     GUARD(&locks->lock);
     const struct holder *own = find_holder(locks, handle, info->lock_owner);
     int fd = own ? own->fd : lockable_fd(request, handle);
@@ -300,7 +311,7 @@ void locks_drop_owner(struct locks *locks, const struct handle *handle, uint64_t
 void locks_drop_handle(struct locks *locks, const struct handle *handle)
 {
     GUARD(&locks->lock);
-    for (struct holder *holder = hash_first(&locks->holders, handle->file), *next; holder;
+    for (struct holder *holder = hash_first(&locks->holders, handle->slot->file), *next; holder;
          holder = next) {
         next = hash_next(&holder->link);
         if (holder->handle == handle)

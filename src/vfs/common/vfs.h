@@ -1,22 +1,19 @@
-/* The file system as its own parts see it. */
+/* What the mirror, the views and the sink share. */
 #pragma once
 
-#include <fuse_lowlevel.h>
-
-#include "util/list.h"
-#include "vfs/common/limits.h"
-#include "vfs/filesystem.h"
+#include "completion/completion.h"
+#include "fuse/reply.h"
+#include "os/credentials.h"
+#include "os/thread.h"
+#include "sink/sink.h"
+#include "vfs/common/attribute_names.h"
 
 /* Under a second, as promised for changes made directly in the source. */
 #define CACHE_SECONDS 0.9
 
-enum { LARGEST_TRANSFER = 1024 * 1024 };
-
-struct features {
-    uint64_t offered;               /* the kernel's flags */
-    bool maps_direct_files;         /* mmap works on files opened with direct_io */
-    atomic_bool passthrough, ready; /* the rest is settled before `ready` */
-};
+/* Inode numbers that the source cannot be expected to use. */
+#define VIEW_INODE_BIT (UINT64_C(1) << 62)
+#define SINK_INODE_BITS (UINT64_C(3) << 61)
 
 /* Threads that have been looking up files one after another, by a hash of their id. */
 enum { LOOKER_SLOTS = 64 };
@@ -25,109 +22,97 @@ struct looker {
     atomic_uint lookups;
 };
 
-struct filesystem {
-    struct filesystem_options options;
+struct vfs;
+
+/* A part of the mount with operations of its own: the mirror, a view or the sink. */
+struct area {
+    const struct fuse_lowlevel_ops *operations;
+    int refusal;      /* the error for an operation that it lacks */
+    const char *name; /* in the mount's root; NULL for the mirror */
+    ino_t inode_bits; /* set its directories apart, or find and du would see a loop */
+    /* For one with a name. `source` is the source's root. `entry` gets a node only if it `counts`
+     * as a lookup. */
+    void (*describe_root)(struct vfs *vfs, const struct area *area,
+                          const struct source_file *source, bool counts,
+                          struct fuse_entry_param *entry);
+    /* NULL if it shows every file. `lasting` says that the kernel may cache the answer. */
+    bool (*shows)(struct vfs *vfs, const struct area *area, const struct source_file *file,
+                  uint64_t listing, bool *lasting);
+    /* For copy_file_range. NULL if nothing there is open for writing. */
+    ssize_t (*write)(fuse_req_t request, const struct fuse_file_info *info, const char *bytes,
+                     size_t size, off_t offset);
+    /* Drops what the kernel's lookups of an entry held. May be NULL. */
+    void (*forget)(void *entry, uint64_t lookups);
+};
+
+enum { LEAVING_LOCKS = 64 };
+
+struct vfs {
+    struct connection connection;
+    struct layout_paths paths;
+    const char *state_path;
+    bool hide_views;
     uint64_t source_device;
-    unsigned max_read;
     unsigned long granted_flags; /* see mount_flags.h */
     struct clock *clock;
     struct completion *completion;
     struct sink *sink;
-    struct fuse_session *session;
-    struct features features;
-    struct loop *loop;
+    ARRAY(const struct area *) areas; /* by node_area */
     struct nodes *nodes;
+    struct handles *handles;
     struct locks *locks;
-    struct shipments *shipments;
     struct limits limits;
     struct looker lookers[LOOKER_SLOTS];
-    pthread_mutex_t sink_handles_lock;
-    struct list sink_handles;
+    atomic_uint sink_changes; /* closes and renames there, which may bring new final names */
+    /* Held while a file is checked and taken out of a view, and while a writer's handle is added,
+     * so that one of the two comes first. Several files share each. Taken before `renaming`. */
+    pthread_mutex_t leaving[LEAVING_LOCKS];
+    /* Held from before a rename in the source until its nodes have moved. */
+    pthread_mutex_t renaming;
 };
 
-/* A handle's unbroken run of reads for the page cache. */
-struct cache_reads {
-    _Atomic int64_t next;         /* where it goes on */
-    _Atomic int64_t spliced_from; /* where its sendfile or splice began; negative for mmap */
-    _Atomic int64_t refused_end;  /* of the last read that was refused */
-};
-
-/* An open file or directory. */
-struct handle {
-    struct list_link link; /* in its node's, or in the sink's */
-    struct node *node;     /* NULL in the sink */
-    int fd;                /* in the sink, only once it has been used for flock */
-    uint64_t file;         /* the same for all handles whose locks meet */
-    uid_t uid;             /* who opened it */
-    gid_t gid;
-    struct charge charge; /* for `fd` */
-    bool writes, in_view;
-    bool counts_reads;
-    struct cache_reads cache_reads;
-    struct entry *entry;
-    struct entry_handle *stream;
-    struct listing *listing;
-};
-
-static inline struct filesystem *filesystem_of(fuse_req_t request)
+static inline struct vfs *vfs_of(fuse_req_t request)
 {
-    return fuse_req_userdata(request);
+    return CONTAINER_OF(fuse_req_userdata(request), struct vfs, connection);
 }
 
-static inline struct handle *handle_of(const struct fuse_file_info *info)
+/* These two are for ids that dispatch has checked. */
+static inline struct node *node_of(const struct vfs *vfs, fuse_ino_t id)
 {
-    return (struct handle *)(uintptr_t)info->fh; /* NOLINT(performance-no-int-to-ptr) */
+    struct node *node = nodes_find(vfs->nodes, id);
+    ASSERT(node);
+    return node;
 }
 
-/* A node id is an address. That of a sink entry has this bit set. */
-enum { SINK_ID_BIT = 2 };
-
-static inline bool is_sink_id(fuse_ino_t id)
+static inline struct handle *handle_of(fuse_req_t request, const struct fuse_file_info *info)
 {
-    return (id & SINK_ID_BIT) != 0;
+    return handles_get(vfs_of(request)->handles, info->fh);
 }
 
-/* Inode numbers that the source cannot be expected to use. */
-#define VIEW_INODE_BIT (UINT64_C(1) << 62)
-#define SINK_INODE_BITS (UINT64_C(3) << 61)
-
-/* A reply fails only if its caller has been interrupted or the mount is gone. Where something was
- * made for the caller, the result is checked; elsewhere there is nothing to undo. */
-static inline void reply_result(fuse_req_t request, int result)
+static inline const struct area *area_of(const struct vfs *vfs, const struct node *node)
 {
-    (void)fuse_reply_err(request, result < 0 ? -result : 0);
+    return vfs->areas.items[node_area(node)];
 }
 
-/* For getxattr and listxattr: `size` is the caller's room, or 0 to ask how much is needed. */
-static inline void reply_value(fuse_req_t request, size_t size, int result, struct slice value)
+static inline pthread_mutex_t *leaving_lock(struct vfs *vfs, const struct node *node)
 {
-    if (result < 0 || (size > 0 && value.size > size))
-        reply_result(request, result < 0 ? result : -ERANGE);
-    else if (size == 0)
-        (void)fuse_reply_xattr(request, value.size);
-    else
-        (void)fuse_reply_buf(request, value.data, value.size);
-}
-
-static inline void reply_written(fuse_req_t request, ssize_t result)
-{
-    if (result < 0)
-        reply_result(request, (int)result);
-    else
-        (void)fuse_reply_write(request, (size_t)result);
-}
-
-static inline void reply_bytes(fuse_req_t request, const char *bytes, ssize_t size)
-{
-    if (size < 0)
-        reply_result(request, (int)size);
-    else
-        (void)fuse_reply_buf(request, bytes, (size_t)size);
+    return &vfs->leaving[node_file(node) % LEAVING_LOCKS];
 }
 
 /* Drops cached attributes only, which takes no lock that a waiting caller could hold. It fails
  * only if the kernel has forgotten the node. */
-static inline void refresh_attributes(const struct filesystem *fs, fuse_ino_t id)
+static inline void refresh_attributes(const struct vfs *vfs, fuse_ino_t id)
 {
-    (void)fuse_lowlevel_notify_inval_inode(fs->session, id, -1, 0);
+    (void)fuse_lowlevel_notify_inval_inode(vfs->connection.session, id, -1, 0);
+}
+
+/* Each lasts until credentials_resume. */
+static inline int spend_as_caller(fuse_req_t request)
+{
+    return credentials_spend_as(fuse_req_ctx(request)->uid, fuse_req_ctx(request)->gid);
+}
+
+static inline int write_as_caller(fuse_req_t request)
+{
+    return credentials_write_as(fuse_req_ctx(request)->uid, fuse_req_ctx(request)->gid);
 }

@@ -4,17 +4,17 @@
 
 #include "fuse/caller.h"
 #include "fuse/loop.h"
-#include "os/thread.h"
 #include "sink/namespace/entry.h"
 #include "util/attributes.h"
 #include "util/text.h"
 #include "vfs/common/locks.h"
-#include "vfs/mirror/mirror.h"
+#include "vfs/common/lookup.h"
+#include "vfs/common/open.h"
+#include "vfs/common/status.h"
 
-static struct entry *entry_of(fuse_ino_t id)
+static struct entry *entry_of(fuse_req_t request, fuse_ino_t id)
 {
-    uintptr_t address = id & ~(fuse_ino_t)SINK_ID_BIT;
-    return (struct entry *)address; /* NOLINT(performance-no-int-to-ptr) */
+    return node_entry(node_of(vfs_of(request), id));
 }
 
 static struct stat status_of(struct entry *entry)
@@ -24,60 +24,59 @@ static struct stat status_of(struct entry *entry)
     return status;
 }
 
-/* A file's name is never cached, since it goes away by itself. */
-static struct fuse_entry_param describe(struct entry *entry)
+/* Takes over a reference, as a lookup. A file's name is never cached, since it goes away by itself.
+ */
+static struct fuse_entry_param describe(struct vfs *vfs, struct entry *entry)
 {
     struct stat status = status_of(entry);
     double seconds = S_ISDIR(status.st_mode) ? CACHE_SECONDS : 0;
-    return (struct fuse_entry_param){.ino = (uintptr_t)entry | SINK_ID_BIT,
+    const struct node *node =
+        nodes_look_up_entry(vfs->nodes, status.st_ino & ~SINK_INODE_BITS, entry);
+    return (struct fuse_entry_param){.ino = node_id(node),
                                      .attr = status,
                                      .attr_timeout = CACHE_SECONDS,
                                      .entry_timeout = seconds};
 }
 
-struct stat sink_root_status(struct filesystem *fs)
+static void describe_root(struct vfs *vfs, const struct area *area UNUSED,
+                          const struct source_file *source UNUSED, bool counts,
+                          struct fuse_entry_param *entry)
 {
-    return status_of(sink_root(fs->sink));
+    struct entry *root = sink_root(vfs->sink);
+    if (counts)
+        entry_hold(root);
+    *entry = counts ? describe(vfs, root) : (struct fuse_entry_param){.attr = status_of(root)};
 }
 
-void describe_sink_root(struct filesystem *fs, struct fuse_entry_param *entry)
+static void forget(void *entry, uint64_t lookups)
 {
-    entry_hold(sink_root(fs->sink));
-    *entry = describe(sink_root(fs->sink));
-}
-
-void forget_id(struct filesystem *fs, fuse_ino_t id, uint64_t references)
-{
-    if (is_sink_id(id))
-        entry_release(entry_of(id), references);
-    else
-        nodes_forget(fs->nodes, node_of(fs, id), references);
+    entry_release(entry, lookups);
 }
 
 static void reply_found(fuse_req_t request, int result, struct entry *entry)
 {
     struct fuse_entry_param description =
-        result < 0 ? (struct fuse_entry_param){0} : describe(entry);
+        result < 0 ? (struct fuse_entry_param){0} : describe(vfs_of(request), entry);
     reply_entry(request, result, &description);
 }
 
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
     struct entry *entry = NULL;
-    int result = entry_lookup(entry_of(parent), name, &entry);
+    int result = entry_lookup(entry_of(request, parent), name, &entry);
     reply_found(request, result, entry);
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info UNUSED)
 {
-    struct stat status = status_of(entry_of(id));
+    struct stat status = status_of(entry_of(request, id));
     (void)fuse_reply_attr(request, &status, CACHE_SECONDS);
 }
 
 static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, int changes,
                        struct fuse_file_info *info)
 {
-    struct entry *entry = entry_of(id);
+    struct entry *entry = entry_of(request, id);
     struct stat status = entry_stat(entry);
     struct timespec times[2];
     requested_times(wanted, changes, times);
@@ -105,7 +104,7 @@ static int make_entry(fuse_req_t request, fuse_ino_t parent, const char *name, m
     const struct fuse_ctx *caller = fuse_req_ctx(request);
     if (!S_ISREG(mode) && !S_ISDIR(mode))
         return -EPERM;
-    return entry_create(entry_of(parent), name,
+    return entry_create(entry_of(request, parent), name,
                         (struct owner){caller->uid, caller->gid, mode & ~caller->umask}, entry);
 }
 
@@ -124,102 +123,102 @@ static void on_mkdir(fuse_req_t request, fuse_ino_t parent, const char *name, mo
 
 static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    reply_result(request, entry_remove(entry_of(parent), name, false));
+    reply_result(request, entry_remove(entry_of(request, parent), name, false));
 }
 
 static void on_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    reply_result(request, entry_remove(entry_of(parent), name, true));
+    reply_result(request, entry_remove(entry_of(request, parent), name, true));
 }
 
 static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
                       fuse_ino_t new_parent, const char *new_name, unsigned flags)
 {
+    vfs_of(request)->sink_changes++;
     reply_result(request, flags & ~(unsigned)RENAME_NOREPLACE
                               ? -EINVAL
-                              : entry_rename(entry_of(parent), name, entry_of(new_parent), new_name,
-                                             !flags));
+                              : entry_rename(entry_of(request, parent), name,
+                                             entry_of(request, new_parent), new_name, !flags));
 }
 
-static int open_handle(fuse_req_t request, struct entry *entry, struct fuse_file_info *info)
+static int open_handle(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
-    struct filesystem *fs = filesystem_of(request);
     struct entry_handle *stream = NULL;
-    int result = entry_open(entry, info->flags, fuse_req_ctx(request)->uid,
+    int result = entry_open(entry_of(request, id), info->flags, fuse_req_ctx(request)->uid,
                             fuse_req_ctx(request)->pid, &stream);
     if (result < 0)
         return result;
-    struct handle *handle = NEW(struct handle);
-    *handle = (struct handle){.fd = -1,
-                              .file = hash_mix((uintptr_t)entry, SINK_ID_BIT),
-                              .entry = entry,
-                              .stream = stream};
-    info->fh = (uintptr_t)handle;
+    struct handle_slot slot = {.kind = HANDLE_SINK_FILE, .fd = -1};
+    add_handle(request, node_of(vfs_of(request), id), &slot, &(struct charge){0}, info)->stream =
+        stream;
     info->direct_io = true;
-    GUARD(&fs->sink_handles_lock);
-    list_append(&fs->sink_handles, &handle->link);
     return 0;
 }
 
-static void close_handle(struct filesystem *fs, struct handle *handle)
+static void close_handle(struct vfs *vfs, const struct fuse_file_info *info)
 {
-    locks_drop_handle(fs->locks, handle);
+    struct handle *handle = handles_get(vfs->handles, info->fh);
+    detach_handle(vfs, handle);
     entry_close(handle->stream);
-    mutex_lock(&fs->sink_handles_lock);
-    list_remove(&fs->sink_handles, &handle->link);
-    mutex_unlock(&fs->sink_handles_lock);
-    handle_free(handle);
-}
-
-void sink_handles_free(struct filesystem *fs)
-{
-    LIST_EACH (struct handle, handle, &fs->sink_handles, link)
-        handle_free(handle);
+    vfs->sink_changes++;
+    handle_dispose(handle);
+    handles_remove(vfs->handles, handle);
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
-    struct filesystem *fs = filesystem_of(request);
-    int result = open_handle(request, entry_of(id), info);
+    struct vfs *vfs = vfs_of(request);
+    int result = open_handle(request, id, info);
     if (result < 0)
         reply_result(request, result);
     else if (fuse_reply_open(request, info) < 0)
-        close_handle(fs, handle_of(info));
+        close_handle(vfs, info);
 }
 
 static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
                       struct fuse_file_info *info)
 {
-    struct filesystem *fs = filesystem_of(request);
+    struct vfs *vfs = vfs_of(request);
     struct entry *entry = NULL;
     int result = make_entry(request, parent, name, mode, &entry);
     if (result < 0) {
         reply_result(request, result);
         return;
     }
-    const struct fuse_entry_param description = describe(entry);
-    result = open_handle(request, entry, info);
+    const struct fuse_entry_param description = describe(vfs_of(request), entry);
+    result = open_handle(request, description.ino, info);
     if (result == 0 && fuse_reply_create(request, &description, info) == 0)
         return;
     if (result < 0)
         reply_result(request, result);
     else
-        close_handle(fs, handle_of(info));
-    entry_release(entry, 1);
+        close_handle(vfs, info);
+    forget_id(vfs, description.ino, 1);
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offset,
                     struct fuse_file_info *info)
 {
-    reply_bytes(
-        request, loop_scratch(),
-        entry_read(handle_of(info)->stream, loop_scratch(), MIN(size, LARGEST_TRANSFER), offset));
+    reply_bytes(request, loop_scratch(),
+                entry_read(handle_of(request, info)->stream, loop_scratch(),
+                           MIN(size, LARGEST_TRANSFER), offset));
 }
 
-ssize_t write_to_sink(const struct fuse_file_info *info, const char *bytes, size_t size,
-                      off_t offset)
+static int await_room(struct vfs *vfs, const struct handle *handle)
 {
-    struct entry_handle *stream = handle_of(info)->stream;
+    struct waiter *waiter = request_waiter();
+    return waiter && sink_await_room(vfs->sink, handle->slot->file, waiter) ? request_park() : 0;
+}
+
+static ssize_t write_bytes(fuse_req_t request, const struct fuse_file_info *info, const char *bytes,
+                           size_t size, off_t offset)
+{
+    const struct handle *handle = handle_of(request, info);
+    struct entry_handle *stream = handle->stream;
+    credentials_resume(); /* after a write to the mirror */
+    if (await_room(vfs_of(request), handle) == PARKED ||
+        ((info->flags & O_DSYNC) && request_await_slow_turn() == PARKED))
+        return PARKED;
     int result = entry_write(stream, info->lock_owner, (struct slice){bytes, size}, offset,
                              (info->flags & O_APPEND) != 0);
     if (result == 0 && (info->flags & O_DSYNC))
@@ -230,36 +229,40 @@ ssize_t write_to_sink(const struct fuse_file_info *info, const char *bytes, size
 static void on_write(fuse_req_t request, fuse_ino_t id UNUSED, const char *bytes, size_t size,
                      off_t offset, struct fuse_file_info *info)
 {
-    reply_written(request, write_to_sink(info, bytes, size, offset));
+    reply_written(request, write_bytes(request, info, bytes, size, offset));
 }
 
 static void on_flush(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info)
 {
-    const struct handle *handle = handle_of(info);
-    locks_drop_owner(filesystem_of(request)->locks, handle, info->lock_owner);
-    entry_note_close(
-        handle->stream,
-        (struct closing_process){info->lock_owner, fuse_req_ctx(request)->pid,
-                                 entry_is_whole(handle->stream) && caller_was_killed(request)});
+    const struct handle *handle = handle_of(request, info);
+    bool killed = false;
+    int result = entry_is_whole(handle->stream) ? caller_was_killed(request, &killed) : 0;
+    if (result < 0) {
+        reply_result(request, result);
+        return;
+    }
+    locks_drop_owner(vfs_of(request)->locks, handle, info->lock_owner);
+    entry_note_close(handle->stream, (struct closing_process){info->lock_owner,
+                                                              fuse_req_ctx(request)->pid, killed});
     reply_result(request, 0);
 }
 
 static void on_release(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info)
 {
-    close_handle(filesystem_of(request), handle_of(info));
+    close_handle(vfs_of(request), info);
     reply_result(request, 0);
 }
 
 static void on_fsync(fuse_req_t request, fuse_ino_t id UNUSED, int data_only UNUSED,
                      struct fuse_file_info *info)
 {
-    reply_result(request, entry_sync(handle_of(info)->stream));
+    reply_result(request, entry_sync(handle_of(request, info)->stream));
 }
 
 static void on_fsyncdir(fuse_req_t request, fuse_ino_t id UNUSED, int data_only UNUSED,
                         struct fuse_file_info *info UNUSED)
 {
-    reply_result(request, sink_sync_names(filesystem_of(request)->sink));
+    reply_result(request, sink_sync_names(vfs_of(request)->sink));
 }
 
 struct listed {
@@ -295,7 +298,7 @@ static void read_directory(fuse_req_t request, fuse_ino_t id, size_t room, off_t
     for (off_t dot = position; dot < 2; dot++)
         ARRAY_PUSH(&snapshot.entries, (struct listed){0, S_IFDIR, xstrdup(dot == 0 ? "." : "..")});
     size_t dots = snapshot.entries.count;
-    entry_list(entry_of(id), note_entry, &snapshot);
+    entry_list(entry_of(request, id), note_entry, &snapshot);
     if (snapshot.entries.count > dots)
         qsort(snapshot.entries.items + dots, snapshot.entries.count - dots, sizeof(struct listed),
               by_inode);
@@ -304,7 +307,7 @@ static void read_directory(fuse_req_t request, fuse_ino_t id, size_t room, off_t
     for (size_t i = 0; i < snapshot.entries.count; i++) {
         const struct listed *listed = &snapshot.entries.items[i];
         const struct fuse_entry_param entry = {
-            .attr = {.st_ino = i < dots ? status_of(entry_of(id)).st_ino
+            .attr = {.st_ino = i < dots ? status_of(entry_of(request, id)).st_ino
                                         : listed->inode | SINK_INODE_BITS,
                      .st_mode = listed->mode}};
         off_t next = i < dots ? position + (off_t)i + 1 : (off_t)listed->inode + 2;
@@ -352,7 +355,7 @@ static bool is_record_attribute(const char *name)
 static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t size)
 {
     AUTO_BUFFER struct buffer packed = {0};
-    entry_get_attributes(entry_of(id), &packed);
+    entry_get_attributes(entry_of(request, id), &packed);
     struct slice value = attributes_get(buffer_slice(&packed), name);
     reply_value(request, size, value.data ? 0 : -ENODATA, value);
 }
@@ -361,7 +364,7 @@ static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
 {
     AUTO_BUFFER struct buffer packed = {0};
     AUTO_BUFFER struct buffer names = {0};
-    entry_get_attributes(entry_of(id), &packed);
+    entry_get_attributes(entry_of(request, id), &packed);
     const char *name = NULL;
     for (struct slice rest = buffer_slice(&packed), value; attributes_next(&rest, &name, &value);)
         buffer_add(&names, name, strlen(name) + 1);
@@ -371,10 +374,10 @@ static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
 static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, const char *value,
                         size_t size, int flags)
 {
-    reply_result(request,
-                 is_record_attribute(name)
-                     ? entry_set_attribute(entry_of(id), name, (struct slice){value, size}, flags)
-                     : -EOPNOTSUPP);
+    reply_result(request, is_record_attribute(name)
+                              ? entry_set_attribute(entry_of(request, id), name,
+                                                    (struct slice){value, size}, flags)
+                              : -EOPNOTSUPP);
 }
 
 static void on_removexattr(fuse_req_t request, fuse_ino_t id, const char *name)
@@ -382,7 +385,20 @@ static void on_removexattr(fuse_req_t request, fuse_ino_t id, const char *name)
     on_setxattr(request, id, name, NULL, 0, 0);
 }
 
-const struct fuse_lowlevel_ops sink_operations = {
+static void on_fallocate(fuse_req_t request, fuse_ino_t id UNUSED, int mode UNUSED,
+                         off_t offset UNUSED, off_t length UNUSED,
+                         struct fuse_file_info *info UNUSED)
+{
+    reply_result(request, -EOPNOTSUPP);
+}
+
+static void on_lseek(fuse_req_t request, fuse_ino_t id UNUSED, off_t offset UNUSED,
+                     int whence UNUSED, struct fuse_file_info *info UNUSED)
+{
+    reply_result(request, -EINVAL);
+}
+
+static const struct fuse_lowlevel_ops operations = {
     .lookup = on_lookup,
     .getattr = on_getattr,
     .setattr = on_setattr,
@@ -398,6 +414,8 @@ const struct fuse_lowlevel_ops sink_operations = {
     .flush = on_flush,
     .release = on_release,
     .fsync = on_fsync,
+    .fallocate = on_fallocate,
+    .lseek = on_lseek,
     .opendir = on_opendir,
     .readdir = on_readdir,
     .readdirplus = on_readdirplus,
@@ -408,3 +426,13 @@ const struct fuse_lowlevel_ops sink_operations = {
     .setxattr = on_setxattr,
     .removexattr = on_removexattr,
 };
+
+struct area sink_area(const char *name)
+{
+    return (struct area){.operations = &operations,
+                         .refusal = -EPERM,
+                         .name = name,
+                         .describe_root = describe_root,
+                         .write = write_bytes,
+                         .forget = forget};
+}

@@ -122,11 +122,17 @@ static void load(const struct shipment_row *row, void *shipments)
 int shipments_new(struct database *database, int64_t per_user, int64_t total,
                   struct shipments **shipments)
 {
-    struct shipments *made = *shipments = NEW(struct shipments);
+    struct shipments *made = NEW(struct shipments);
     made->database = database;
     made->allowance = allowance_new("records of files opened in the view", per_user, total);
     mutex_init(&made->lock);
-    return shipment_rows_load(database, load, made);
+    int result = shipment_rows_load(database, load, made);
+    if (result < 0) {
+        shipments_free(made);
+        return result;
+    }
+    *shipments = made;
+    return 0;
 }
 
 void shipments_free(struct shipments *shipments)

@@ -21,8 +21,7 @@ struct shipment {
     int64_t now;
 };
 
-/* A user who has opened more names than `per_user` can, for a day, remove only those on record.
- * *shipments is to be freed after a failure too. */
+/* A user who has opened more names than `per_user` can, for a day, remove only those on record. */
 int shipments_new(struct database *database, int64_t per_user, int64_t total,
                   struct shipments **shipments);
 void shipments_free(struct shipments *shipments);

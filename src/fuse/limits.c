@@ -1,12 +1,17 @@
-#include "vfs/common/limits.h"
+#include "fuse/limits.h"
 
 #include <sys/resource.h>
 
 #include "util/error.h"
 
-enum { MOST_DESCRIPTORS = 65536, MOST_DIRECTORIES = 4096, MOST_LOCK_WAITERS = 1024 };
+enum {
+    MOST_DESCRIPTORS = 65536,
+    MOST_DIRECTORIES = 4096,
+    MOST_LOCK_WAITERS = 1024,
+    MOST_LEASE_WAITERS = 256
+};
 
-int limits_init(struct limits *limits, int max_threads)
+int limits_init(struct limits *limits)
 {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
@@ -18,7 +23,7 @@ int limits_init(struct limits *limits, int max_threads)
         .directories = allowance_new("open directories", MOST_DIRECTORIES / 4, MOST_DIRECTORIES),
         .lock_waiters = allowance_new("waits for locks", MOST_LOCK_WAITERS / 4, MOST_LOCK_WAITERS),
         .lease_waiters =
-            allowance_new("waits for leases", MAX(max_threads / 8, 1), max_threads / 2),
+            allowance_new("waits for leases", MOST_LEASE_WAITERS / 4, MOST_LEASE_WAITERS),
     };
     return 0;
 }

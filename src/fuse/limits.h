@@ -3,17 +3,15 @@
 
 #include "os/allowance.h"
 
-enum { SHIPMENTS_PER_USER = 250000, SHIPMENTS_PER_MOUNT = 1000000 };
-
 struct limits {
     struct allowance *descriptors;   /* open files and directories, and owners of record locks */
     struct allowance *directories;   /* each has a buffer of 32 KiB */
-    struct allowance *lock_waiters;  /* each has a thread */
-    struct allowance *lease_waiters; /* each keeps a thread from serving requests */
+    struct allowance *lock_waiters;  /* each is tried again and again */
+    struct allowance *lease_waiters; /* likewise */
 };
 
 /* After the limit on open files has been raised. */
-int limits_init(struct limits *limits, int max_threads);
+int limits_init(struct limits *limits);
 void limits_free(struct limits *limits);
 
 /* One unit of an allowance. Zeroed, it is none. */

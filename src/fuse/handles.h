@@ -1,0 +1,46 @@
+/* Open files and directories, by the ids that the kernel has for them. Any thread may call. */
+#pragma once
+
+#include "fuse/limits.h"
+#include "fuse/slots.h"
+#include "util/list.h"
+
+enum handle_kind { HANDLE_FILE = 1, HANDLE_DIRECTORY, HANDLE_SINK_FILE };
+
+/* What another process would need to serve it. */
+struct handle_slot {
+    slot_generation generation;
+    enum handle_kind kind;
+    uint64_t node; /* its id */
+    uint64_t file; /* the same for all handles whose locks meet; in the sink, the entry's number */
+    int fd;        /* in the sink, negative until it has been used for a lock */
+    uid_t uid;     /* who opened it */
+    gid_t gid;
+    bool writes, counts_reads;
+};
+
+struct handle {
+    uint64_t id;
+    struct handle_slot *slot;
+    struct node *node;
+    struct list_link link; /* in its node's */
+    struct charge charge;  /* for the descriptor */
+    union {
+        struct cache_reads *cache_reads; /* HANDLE_FILE, if it counts reads */
+        struct listing *listing;         /* HANDLE_DIRECTORY */
+        struct entry_handle *stream;     /* HANDLE_SINK_FILE */
+    };
+};
+
+struct handles;
+
+NEVER_NULL struct handles *handles_new(void);
+/* `close_handle` gets those that are still open. */
+void handles_free(struct handles *handles, void (*close_handle)(struct handle *handle));
+
+NEVER_NULL struct handle *handles_add(struct handles *handles, const struct handle_slot *filled);
+void handles_remove(struct handles *handles, struct handle *handle);
+/* NULL if the id is stale, or is not open on that node. */
+struct handle *handles_find(const struct handles *handles, uint64_t id, uint64_t node);
+/* For an id that has been checked. */
+NEVER_NULL struct handle *handles_get(const struct handles *handles, uint64_t id);

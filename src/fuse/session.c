@@ -1,0 +1,91 @@
+#include "fuse/session.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "os/log.h"
+#include "os/process.h"
+
+struct recipe {
+    struct connection *connection;
+    const struct fuse_lowlevel_ops *operations;
+    const char *source_path;
+};
+
+PRINTF_LIKE(2, 0)
+static void log_from_library(enum fuse_log_level level UNUSED, const char *format,
+                             va_list arguments)
+{
+    AUTO_FREE char *message = xvasprintf(format, arguments);
+    struct slice line = slice_trim(slice_of(message));
+    /* It reports unknown options in pieces, and session_open says it better. */
+    if (text_ends_with(message, "\n") && line.size > 0 && line.data[0] != '`')
+        log_notice("%.*s", (int)line.size, line.data);
+}
+
+static struct fuse_session *new_session(const struct recipe *recipe, char *const *options,
+                                        size_t count)
+{
+    AUTO_FREE char *list = NULL;
+    AUTO_FREE char *name = xasprintf("fsname=%s", recipe->source_path);
+    struct fuse_args arguments = FUSE_ARGS_INIT(0, NULL);
+    bool failed = fuse_opt_add_opt_escaped(&list, name) < 0 ||
+                  (geteuid() == 0 && fuse_opt_add_opt(&list, "allow_other") < 0);
+    for (size_t i = 0; i < count; i++)
+        failed |= fuse_opt_add_opt_escaped(&list, options[i]) < 0;
+    if (failed || fuse_opt_add_opt(&list, "subtype=settlefs,default_permissions") < 0 ||
+        fuse_opt_add_arg(&arguments, "settlefs") < 0 || fuse_opt_add_arg(&arguments, "-o") < 0 ||
+        fuse_opt_add_arg(&arguments, list) < 0)
+        log_fatal("out of memory");
+    struct fuse_session *session = fuse_session_new(&arguments, recipe->operations,
+                                                    sizeof *recipe->operations, recipe->connection);
+    fuse_opt_free_args(&arguments);
+    return session;
+}
+
+static int name_unknown_option(const struct recipe *recipe, const struct strings *options,
+                               struct error *error)
+{
+
+    for (size_t i = 0; i < options->count; i++) {
+        struct fuse_session *session = new_session(recipe, &options->items[i], 1);
+        if (!session)
+            return FAIL(error, -EINVAL,
+                        "-o %s: unknown option; `settlefs --help` lists the options and keys",
+                        options->items[i]);
+        fuse_session_destroy(session);
+    }
+    return FAIL(error, -EINVAL, "FUSE does not accept these options together");
+}
+
+int session_check_device(struct error *error)
+{
+    struct stat status;
+    if (stat("/dev/fuse", &status) < 0)
+        return FAIL(error, -ENODEV,
+                    "/dev/fuse is missing; run `modprobe fuse`, or give the container that device");
+    if (access("/dev/fuse", R_OK | W_OK) < 0)
+        return FAIL_CODE(error, last_error(), "this user cannot open /dev/fuse");
+    if (access("/proc/self/fd", X_OK) < 0)
+        return FAIL(error, -ENOENT, "/proc is not mounted");
+    AUTO_FREE char *helper = geteuid() == 0 ? NULL : process_find("fusermount3");
+    if (geteuid() != 0 && !helper && access("/bin/fusermount3", X_OK) < 0)
+        return FAIL(error, -ENOENT, "fusermount3 is missing; install the package fuse3");
+    return 0;
+}
+
+int session_open(struct connection *connection, const struct fuse_lowlevel_ops *operations,
+                 const char *source_path, const struct strings *options, struct error *error)
+{
+    const struct recipe recipe = {connection, operations, source_path};
+    for (size_t i = 0; i < options->count; i++) {
+        const char *option = options->items[i];
+        if (text_starts_with(option, "max_read="))
+            connection->max_read = (unsigned)strtoul(option + strlen("max_read="), NULL, 10);
+        if (text_equals(option, "debug"))
+            log_enable_debug();
+    }
+    fuse_set_log_func(log_from_library);
+    connection->session = new_session(&recipe, options->items, options->count);
+    return connection->session ? 0 : name_unknown_option(&recipe, options, error);
+}

@@ -1,0 +1,12 @@
+/* Making libfuse's session from the options of a mount. */
+#pragma once
+
+#include "fuse/connection.h"
+#include "util/error.h"
+#include "util/text.h"
+
+/* Fills in connection->session and max_read. EINVAL for an option that FUSE does not know. */
+int session_open(struct connection *connection, const struct fuse_lowlevel_ops *operations,
+                 const char *source_path, const struct strings *options, struct error *error);
+/* Names what would keep anyone from mounting on this machine. */
+int session_check_device(struct error *error);

@@ -1,0 +1,125 @@
+#include "fuse/slots.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "os/log.h"
+#include "util/assert.h"
+#include "util/buffer.h"
+
+enum { SLOTS_PER_BLOCK = 4096, MOST_BLOCKS = 65536 };
+
+struct block {
+    char *slots, *sides;
+};
+
+struct slots {
+    size_t slot_size, side_size;
+    struct block *blocks;
+    _Atomic uint32_t last; /* the highest index so far */
+    ARRAY(uint32_t) unused;
+};
+
+struct slots *slots_new(size_t slot_size, size_t side_size)
+{
+    struct slots *slots = NEW(struct slots);
+    slots->slot_size = slot_size;
+    slots->side_size = side_size;
+    slots->blocks = xcalloc(MOST_BLOCKS, sizeof(struct block)); /* untouched pages cost nothing */
+    return slots;
+}
+
+void slots_free(struct slots *slots)
+{
+    for (size_t i = 0; i <= slots->last / SLOTS_PER_BLOCK; i++) {
+        free(slots->blocks[i].slots);
+        free(slots->blocks[i].sides);
+    }
+    free(slots->blocks);
+    free(slots->unused.items);
+    free(slots);
+}
+
+void *slots_at(const struct slots *slots, uint32_t index)
+{
+    return slots->blocks[index / SLOTS_PER_BLOCK].slots +
+           index % SLOTS_PER_BLOCK * slots->slot_size;
+}
+
+void *slots_side_at(const struct slots *slots, uint32_t index)
+{
+    return slots->blocks[index / SLOTS_PER_BLOCK].sides +
+           index % SLOTS_PER_BLOCK * slots->side_size;
+}
+
+static slot_generation *generation_at(const struct slots *slots, uint32_t index)
+{
+    return slots_at(slots, index);
+}
+
+static bool is_in_use(uint32_t generation)
+{
+    return generation % 2 == 1;
+}
+
+static uint64_t id_of(uint32_t index, uint32_t generation)
+{
+    return (uint64_t)(generation / 2) << 32 | index;
+}
+
+static uint32_t grow(struct slots *slots)
+{
+    uint32_t index = slots->last + 1;
+    if (index / SLOTS_PER_BLOCK == MOST_BLOCKS)
+        log_fatal("out of memory");
+    struct block *block = &slots->blocks[index / SLOTS_PER_BLOCK];
+    if (!block->slots)
+        *block = (struct block){xcalloc(SLOTS_PER_BLOCK, slots->slot_size),
+                                xcalloc(SLOTS_PER_BLOCK, slots->side_size)};
+    slots->last = index;
+    return index;
+}
+
+uint32_t slots_reserve(struct slots *slots)
+{
+    if (slots->unused.count == 0)
+        return grow(slots);
+    uint32_t index = slots->unused.items[--slots->unused.count];
+    memset((char *)slots_at(slots, index) + sizeof(slot_generation), 0,
+           slots->slot_size - sizeof(slot_generation));
+    memset(slots_side_at(slots, index), 0, slots->side_size);
+    return index;
+}
+
+uint64_t slots_commit(struct slots *slots, uint32_t index)
+{
+    uint32_t generation = ++*generation_at(slots, index);
+    ASSERT(is_in_use(generation));
+    return id_of(index, generation);
+}
+
+void slots_remove(struct slots *slots, uint32_t index)
+{
+    uint32_t generation = ++*generation_at(slots, index);
+    ASSERT(!is_in_use(generation));
+    ARRAY_PUSH(&slots->unused, index);
+}
+
+void *slots_find(const struct slots *slots, uint64_t id)
+{
+    uint32_t index = (uint32_t)id;
+    if (index == 0 || index > slots->last)
+        return NULL;
+    uint32_t generation = *generation_at(slots, index);
+    return is_in_use(generation) && id_of(index, generation) == id ? slots_side_at(slots, index)
+                                                                   : NULL;
+}
+
+uint32_t slots_next(const struct slots *slots, uint32_t index)
+{
+    while (++index <= slots->last)
+        if (is_in_use(*generation_at(slots, index)))
+            return index;
+    return 0;
+}

@@ -1,0 +1,140 @@
+#include "vfs/common/subject.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "vfs/common/lookup.h"
+
+void subject_close(struct subject *subject)
+{
+    if (subject->node)
+        nodes_release(subject->vfs->nodes, subject->node);
+    located_close(&subject->directory);
+    free(subject->path);
+}
+
+int find_subject(struct subject *subject, struct vfs *vfs, fuse_ino_t parent, const char *name)
+{
+    *subject =
+        (struct subject){.vfs = vfs, .parent = node_of(vfs, parent), .directory = LOCATED_NONE};
+    if (area_named(vfs, subject->parent, name))
+        return -EBUSY;
+    int result = locate(vfs, subject->parent, LOCATE_FD, &subject->directory);
+    if (result < 0)
+        return result;
+    subject->path = path_join(subject->directory.path, name);
+    subject->file = (struct source_file){
+        .path = subject->path, .directory = subject->directory.file.fd, .fd = -1};
+    result = file_status_at(subject->file.directory, name, &subject->file.status);
+    if (result < 0)
+        return result == -ENOENT ? 0 : result;
+    subject->node = nodes_hold(vfs->nodes, subject->parent, name, &subject->file.status);
+    return subject->node ? 0 : -ESTALE;
+}
+
+static void note_gone(const struct subject *subject)
+{
+    const struct file_status *status = &subject->file.status;
+    node_set_unlinked(subject->node);
+    if (S_ISREG(status->stat.st_mode) && status->stat.st_nlink == 1)
+        catalog_forget(completion_catalog(subject->vfs->completion), status->id);
+    refresh_twins(subject->vfs, subject->node);
+}
+
+int rename_subjects(fuse_req_t request, const struct subject *from, const struct subject *to,
+                    unsigned flags)
+{
+    struct vfs *vfs = from->vfs;
+    const char *name = path_name(from->path);
+    const char *new_name = path_name(to->path);
+    /* Two names of one file: rename does nothing, but the kernel, which sees two files, moves its
+     * entry all the same. The nodes follow suit, and the old name gets a new one. */
+    if (to->node && file_id_equals(from->file.status.id, to->file.status.id) &&
+        !(flags & RENAME_EXCHANGE)) {
+        if (flags & RENAME_NOREPLACE)
+            return -EEXIST;
+        nodes_move(vfs->nodes, from->node, to->parent, new_name);
+        node_set_unlinked(to->node);
+        return 0;
+    }
+    GUARD(&vfs->renaming);
+    int result = spend_as_caller(request);
+    if (result < 0)
+        return result;
+    result = checked(renameat2(from->file.directory, name, to->file.directory, new_name, flags));
+    credentials_resume();
+    if (result < 0)
+        return result;
+    nodes_move(vfs->nodes, from->node, to->parent, new_name);
+    if (to->node && (flags & RENAME_EXCHANGE))
+        nodes_move(vfs->nodes, to->node, from->parent, name);
+    else if (to->node)
+        note_gone(to);
+    return 0;
+}
+
+int unlink_subject(fuse_req_t request UNUSED, const struct subject *subject)
+{
+    return checked(unlinkat(subject->file.directory, path_name(subject->path), 0));
+}
+
+static int remove_directory(fuse_req_t request UNUSED, const struct subject *subject)
+{
+    /* A sink file that has just been closed may put something there. */
+    int result = request_await_closes(CLOSES_IN_SINK, NULL);
+    return result < 0
+               ? result
+               : checked(unlinkat(subject->file.directory, path_name(subject->path), AT_REMOVEDIR));
+}
+
+void serve_removal(fuse_req_t request, fuse_ino_t parent, const char *name, subject_remover *act)
+{
+    AUTO_SUBJECT struct subject subject;
+    int result = find_subject(&subject, vfs_of(request), parent, name);
+    if (result < 0 || !subject.node) {
+        reply_result(request, result < 0 ? result : -ENOENT);
+        return;
+    }
+    result = act(request, &subject);
+    if (result == 0)
+        note_gone(&subject);
+    reply_result(request, result);
+}
+
+void source_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    serve_removal(request, parent, name, remove_directory);
+}
+
+static int move_subject(fuse_req_t request, const struct subject *from, const struct subject *to,
+                        unsigned flags, subject_mover *act)
+{
+    if (!from->node)
+        return -ENOENT;
+    if (node_area(to->parent) != AREA_MIRROR)
+        return area_of(to->vfs, to->parent)->refusal;
+    bool is_directory = S_ISDIR(from->file.status.stat.st_mode);
+    int result = request_await_closes(is_directory ? CLOSES_IN_SINK : CLOSES_OF_FILE, from->node);
+    if (result < 0)
+        return result;
+    result = act(request, from, to, flags);
+    if (result < 0)
+        return result;
+    refresh_twins(from->vfs, from->node);
+    if (to->node && (flags & RENAME_EXCHANGE))
+        refresh_twins(to->vfs, to->node);
+    return 0;
+}
+
+void serve_rename(fuse_req_t request, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+                  const char *new_name, unsigned flags, subject_mover *act)
+{
+    AUTO_SUBJECT struct subject from;
+    AUTO_SUBJECT struct subject to;
+    int result = find_subject(&from, vfs_of(request), parent, name);
+    int target_result = find_subject(&to, vfs_of(request), new_parent, new_name);
+    if (result < 0 || target_result < 0)
+        reply_result(request, result < 0 ? result : target_result);
+    else
+        reply_result(request, move_subject(request, &from, &to, flags, act));
+}

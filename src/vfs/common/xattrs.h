@@ -1,0 +1,7 @@
+/* Reading extended attributes: the source's own, and user.completion.*. */
+#pragma once
+
+#include "vfs/common/vfs.h"
+
+void source_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t size);
+void source_listxattr(fuse_req_t request, fuse_ino_t id, size_t size);

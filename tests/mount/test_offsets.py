@@ -76,7 +76,8 @@ def test_sendfile_and_splice_count_only_what_they_ask_for(fs, explicit, splice):
     for size in sizes:
         path = fs.path / fs.put(str(size), LARGE[:size]).name
         piece = generator.choice([4096, 65536, 1 << 24])
-        assert send(path, 1, piece, explicit, splice) == LARGE[1:size]
+        skipped = 4096 if explicit else 1  # an explicit start shows only to the page
+        assert send(path, skipped, piece, explicit, splice) == LARGE[skipped:size]
         assert fs.offset(path.name) == 0
         until = generator.choice([size - 1, generator.randrange(size)])
         assert send(path, 0, piece, explicit, splice, until) == LARGE[:until]
@@ -86,6 +87,14 @@ def test_sendfile_and_splice_count_only_what_they_ask_for(fs, explicit, splice):
             send(path, offset, 1 << 24 if offset else piece, explicit, splice) == LARGE[offset:size]
         )
         assert fs.state(path.name) == "COMPLETED", (size, piece, offset)
+
+
+def test_sendfile_may_resume_at_the_offset(fs):
+    fs.put("a.log", LARGE[:20000])
+    with open(fs.mount().path / "a.log", "rb", buffering=0) as file:
+        file.read(100)
+    assert send(fs.path / "a.log", 100, 19900, explicit=True) == LARGE[100:20000]
+    assert fs.state("a.log") == "COMPLETED"
 
 
 def test_sendfile_counts_on_a_file_that_was_just_written(fs):

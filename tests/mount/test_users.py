@@ -148,13 +148,11 @@ for _ in range(257):
 def test_a_user_can_have_only_so_many_waiting_for_locks(fs):
     held = fs.open(fs.put("a"))
     fcntl.flock(held, fcntl.LOCK_EX)
-    path = fs.mount(wrapper=["prlimit", "-n4096"]).path / "a"
+    path = fs.mount(options=["debug"], wrapper=["prlimit", "-n4096"]).path / "a"
     waiters = fs.spawn(PYTHON, "-c", WAITERS, path, user=USER, stdout=subprocess.PIPE)
     assert waiters.stdout.readline() == b"No locks available\n"
-    threads = lambda: len(os.listdir(f"/proc/{fs.daemon.pid}/task"))  # noqa: E731
-    before = threads()
     other = fs.spawn("flock", "-s", path, "true", user=OTHER)
-    wait_for(lambda: threads() > before)
+    wait_for(lambda: fs.log.count(": other (33) of node") == 258)
     held.close()
     assert (other.wait(), waiters.communicate()[0]) == (0, b"")
 
@@ -168,7 +166,7 @@ def wait():
         open(sys.argv[2], "r+").close()
     except BlockingIOError:
         os.write(1, b"refused\\n")
-for _ in range(8):
+for _ in range(71):
     threading.Thread(target=wait).start()
 sys.stdin.read(); os.close(lease)"""
 

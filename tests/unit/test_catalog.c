@@ -2,10 +2,13 @@
 #include "support.h"
 
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "catalog/catalog.h"
+#include "os/now.h"
 #include "os/process.h"
+#include "os/thread.h"
 
 static struct {
     char path[32];
@@ -171,7 +174,12 @@ TEST(checkpoints_beside_steady_commits_lose_nothing)
                                       "INSERT INTO facts (name, value) VALUES (?, zeroblob(40000))",
                                       PARAMETERS(INTEGER(i))),
                          0);
-    assert_int_equal(database_sync(rig.database), 0);
+    /* Only a checkpoint makes the database itself grow. */
+    struct stat status = {0};
+    for (int64_t until = monotonic_ms() + MINUTE; status.st_size < 1000000; sleep_ms(1)) {
+        assert_true(monotonic_ms() < until);
+        assert_int_equal(stat("../state.db", &status), 0);
+    }
     close_catalog();
     open_catalog();
     int64_t count = 0;
@@ -179,6 +187,36 @@ TEST(checkpoints_beside_steady_commits_lose_nothing)
                                     read_count, &count),
                      0);
     assert_int_equal(count, COMMITS);
+}
+
+static _Thread_local int syncs, sync_failure;
+
+/* SQLite calls one of these two, depending on how it was built. */
+int fsync(int fd)
+{
+    syncs++;
+    errno = sync_failure;
+    return sync_failure ? -1 : (int)syscall(SYS_fsync, fd);
+}
+
+int fdatasync(int fd) /* NOLINT(readability-inconsistent-declaration-parameter-name) */
+{
+    return fsync(fd);
+}
+
+TEST(a_sync_is_made_only_for_a_commit_that_has_had_none)
+{
+    assert_int_equal(database_sync(rig.database), 0);
+    syncs = 0;
+    assert_int_equal(database_sync(rig.database), 0);
+    assert_int_equal(database_run(rig.database, "INSERT INTO facts (name) VALUES (1)", NULL), 0);
+    assert_int_equal(syncs, 0);
+    sync_failure = ENOSPC;
+    assert_int_equal(database_sync(rig.database), -ENOSPC);
+    sync_failure = 0;
+    assert_int_equal(database_sync(rig.database), 0);
+    assert_int_equal(database_sync(rig.database), 0);
+    assert_int_equal(syncs, 2);
 }
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -191,6 +229,7 @@ int main(void)
         CASE(new_content_is_unread_and_keeps_only_a_hold),
         CASE(a_sealed_file_is_published_until_it_grows),
         CASE(a_forgotten_file_has_no_marks),
+        CASE(a_sync_is_made_only_for_a_commit_that_has_had_none),
         CASE(checkpoints_beside_steady_commits_lose_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

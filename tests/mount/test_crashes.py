@@ -55,7 +55,6 @@ class Writer(threading.Thread):
         assert len(found) >= self.acknowledged.rfind(b"\n") + 1, "a record is lost"
 
 
-@pytest.mark.concurrent
 @pytest.mark.parametrize("seed", range(1000 if LONG else 12))
 def test_kill_9_at_random_under_load(fs, seed):
     generator = random.Random(seed)

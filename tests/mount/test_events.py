@@ -111,7 +111,6 @@ def test_without_watches_it_rescans(fs, faults):
     assert "max_user_watches" in fs.log
 
 
-@pytest.mark.concurrent
 def test_a_stuck_reader_and_a_hung_command_stall_nothing(fs):
     hung = {"match": "out/", STRATEGY: "published", "on.completed": ["sh", "-c", "sleep 999"]}
     follower = fs.mount({"sink.max.records": 1, "rules": [hung]}).follow_events()

@@ -202,7 +202,6 @@ def test_fio_verifies_random_writes(fs, engine):
     assert result.stdout.count("err= 0") == 2
 
 
-@pytest.mark.concurrent
 def test_many_threads_create_read_rename_and_ship(fs):
     def work(number):
         directory = fs.path / str(number % 3)

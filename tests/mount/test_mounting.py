@@ -191,7 +191,6 @@ def test_a_bad_reload_leaves_the_old_settings(fs):
     assert (fs.status()["reloads"], fs.status()["failed_reloads"]) == (1, 1)
 
 
-@pytest.mark.concurrent
 def test_reloading_under_load_loses_no_record(fs):
     fs.mount({TEMPLATE: "out/00/"})
     script = f"n=0; while [ ! -e {fs.base}/stop ]; do echo $((n++)); done >> sink/a.log; echo $n"

@@ -116,7 +116,6 @@ def test_a_real_log_routed_by_record_time(fs, remote):
     )
 
 
-@pytest.mark.concurrent
 def test_events_name_the_remote_path_and_the_marker_comes_last(fs, remote):
     remote.mount(
         {"sink.max.records": 1, "sink.success.marker": "_SUCCESS", "sink.compression": "gzip"}

@@ -250,7 +250,6 @@ def test_past_the_limit_on_open_files_the_oldest_closes_early(fs):
     assert fs.status()["closed_early"] == 1
 
 
-@pytest.mark.concurrent
 @pytest.mark.parametrize("names", [1, 16])
 def test_lines_of_different_writers_never_mix(fs, names):
     def lines(writer):

@@ -14,10 +14,11 @@ static int pass(const char *call, int fd)
 {
     const char *gated = getenv("GATE_CALL");
     const char *gate = getenv("GATE_FILE");
-    char link[32];
-    char path[PATH_MAX] = "";
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    const char *suffix = readlink(link, path, sizeof path - 1) > 0 ? strrchr(path, '.') : NULL;
+    char descriptor[32];
+    char target[PATH_MAX] = "";
+    (void)snprintf(descriptor, sizeof descriptor, "/proc/self/fd/%d", fd);
+    const char *suffix =
+        readlink(descriptor, target, sizeof target - 1) > 0 ? strrchr(target, '.') : NULL;
     if (gated && gate && suffix && strcmp(gated, call) == 0 && strcmp(suffix, ".slow") == 0 &&
         (fcntl(fd, F_GETFL) & (O_PATH | O_ACCMODE)) == O_RDONLY) {
         (void)fprintf(stderr, "held up %s\n", call);

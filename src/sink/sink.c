@@ -183,14 +183,6 @@ bool sink_await_names(struct sink *sink, const char *directory, const char *name
     return closer_is_busy(closer) && closer_await(closer, directory, waiter);
 }
 
-bool sink_await(struct sink *sink, const char *directory)
-{
-    struct latch latch;
-    if (sink_await_names(sink, directory, NULL, latch_arm(&latch)))
-        latch_wait(&latch);
-    return true;
-}
-
 void sink_settle(struct sink *sink)
 {
     struct latch latch;

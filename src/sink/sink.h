@@ -51,7 +51,6 @@ void sink_settle(struct sink *sink);
 /* Before a write to the file with this inode number: waits while too many of its outputs are
  * closing, so that memory stays flat. See util/waiter.h. */
 bool sink_await_room(struct sink *sink, uint64_t file, struct waiter *waiter);
-bool sink_await(struct sink *sink, const char *directory);
 /* Whether sink_await_names could have anything to wait for. */
 bool sink_is_closing(const struct sink *sink);
 /* Adds its counts and open files to `object`. */

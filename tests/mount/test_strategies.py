@@ -139,7 +139,7 @@ def test_superseded_by_series_and_rule(fs):
         fs.put(name, modified=modified)
     rule = {"match": "*.log", STRATEGY: "superseded", "completion.series.pattern": r"^(\w+)-"}
     assert os.listdir(fs.mount({"rules": [rule]}).view) == ["web-1.log"]
-    append(fs.source / "web-1.log", b"written again\n")
+    fs.put("web-1.log", b"written again\n", modified=4)
     assert os.listdir(fs.view) == []
     append(fs.source / "web-2.log", b"still live\n")
     assert os.listdir(fs.view) == ["web-1.log"]

@@ -15,6 +15,7 @@ static struct rig {
     struct depot *depot;
     struct appender *appender;
     struct output_policy policy;
+    char refused; /* the directory that the last batch could not use */
 } rig;
 
 static void start(bool machine_restarted)
@@ -81,6 +82,8 @@ static int append_lines(const char *lines, struct rider rider)
                                                              .owner = {getuid(), getgid(), 0644},
                                                              .writer = 1,
                                                              .rider = rider});
+    const struct group *refused = appender_refused(rig.appender);
+    rig.refused = refused ? *group_place(&batch, refused) : (char)0;
     batch_free(&batch);
     return result;
 }
@@ -148,7 +151,7 @@ TEST(a_directory_that_cannot_be_made_is_named_and_nothing_is_written)
 {
     put("b", 0, "in the way");
     assert_int_equal(append_lines("a1\nb2\n", (struct rider){0}), -ENOTDIR);
-    assert_int_equal(appender_refused(rig.appender)->first, 1);
+    assert_int_equal(rig.refused, 'b');
     assert_files("a/*", "");
 }
 

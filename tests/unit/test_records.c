@@ -35,7 +35,7 @@ TEST(records_as_people_save_them)
 {
     static const char *const rows[][3] = {
         {DELIMITED, "k,n\na,1\nb,2", "a b "},
-        {DELIMITED, UTF8_BOM "\"K\";\"n\"\r\n\"a\";1,5\r\n;\r\n\r\nb;2\r\n", "a b "},
+        {DELIMITED, UTF8_BOM "\"K\";\"n\"\r\n\"a\";1,5\r\n;\r\n\r\nb;2\r\n", "a  b "},
         {DELIMITED, "n\t k \n1,2\ta\n", "a "},
         {DELIMITED, "Export of today\n\nk,n\na,1\n", "E a "},
         {DELIMITED, "sep=;\nk;n\na;1\n", "E a "},

@@ -192,6 +192,10 @@ void sink_settle(struct sink *sink)
 
 bool sink_await_room(struct sink *sink, uint64_t file, struct waiter *waiter)
 {
+    struct backlogs *backlogs = sink->streams.backlogs;
+    if (backlogs_are_crowded(backlogs) && !depot_has_trail(sink->depot, file) &&
+        backlogs_await_any(backlogs, waiter))
+        return true;
     return closer_await_room(depot_closer(sink->depot), file, waiter);
 }
 

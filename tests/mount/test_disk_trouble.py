@@ -118,7 +118,7 @@ def test_a_lazy_unmount_serves_its_open_writers_to_the_end(fs):
     assert fs.output() == [("out/f_*", b"before\nafter")]
 
 
-def test_one_sinks_trouble_fails_only_its_own_fsync(fs):
+def test_a_file_that_cannot_be_renamed_fails_no_fsync(fs):
     need_root()
     fs.mount({"sinks": {name: {TEMPLATE: f"{name}/"} for name in "ab"}})
     append(fs.sink / "a/f", b"stuck\n")
@@ -126,7 +126,6 @@ def test_one_sinks_trouble_fails_only_its_own_fsync(fs):
     run("chattr", "+i", fs.source / "a")
     try:
         run("settlefs", "flush", fs.path, status=1)
-        run("sync", fs.sink / "b/f", fs.sink / "b")
-        run("sync", fs.sink / "a/f", status=1)
+        run("sync", fs.sink / "b/f", fs.sink / "b", fs.sink / "a/f")
     finally:
         run("chattr", "-i", fs.source / "a")

@@ -52,7 +52,7 @@ class Program(threading.Thread):
     def __init__(self, sink, name, seed):
         super().__init__()
         self.path, self.tag, self.random = sink / name, name.encode(), random.Random(seed)
-        self.sent, self.synced = [], 0
+        self.sent, self.synced, self.error = [], 0, None
 
     def record(self):
         self.sent.append(
@@ -61,8 +61,10 @@ class Program(threading.Thread):
         return self.sent[-1]
 
     def run(self):
-        with contextlib.suppress(OSError):
+        try:
             self.work()
+        except OSError as error:
+            self.error = error
 
 
 class Logger(Program):
@@ -114,7 +116,8 @@ def test_a_power_cut_at_random_loses_doubles_and_strands_nothing(fs, seed):
     for program in programs:
         program.start()
     enough = generator.randrange(1, 200)
-    wait_for(lambda: programs[0].synced >= enough)
+    wait_for(lambda: programs[0].synced >= enough or programs[0].error)
+    assert [program.error for program in programs] == [None] * 4
     write_back(machine, generator)
     machine.cut_power()
     for program in programs:

@@ -58,7 +58,8 @@ struct closer {
     pthread_cond_t progressed;
     struct hash closings, directories;
     struct line all;
-    struct list failed, room_tickets;
+    struct list failed;
+    struct list room_tickets, pace_tickets; /* for few to be left, and for any one to end */
     uint64_t turns;
 };
 
@@ -104,6 +105,7 @@ static void leave_lines(struct closer *closer, struct closing *closing)
     closing->turn = 0;
     list_remove(&line->closings, &closing->in_directory);
     list_remove(&closer->all.closings, &closing->in_all);
+    wake(&closer->pace_tickets, NULL);
     if (--closer->busy <= MOST_CLOSING)
         wake(&closer->room_tickets, NULL);
     wake(&line->tickets, LIST_FIRST(&line->closings, struct closing, in_directory));
@@ -283,10 +285,15 @@ bool closer_await(struct closer *closer, const char *directory, struct waiter *w
 
 bool closer_await_room(struct closer *closer, uint64_t trail, struct waiter *waiter)
 {
-    if (closer->busy <= MOST_CLOSING || !trails_has_closing(closer->trails, trail))
+    enum trail_condition condition =
+        closer->busy <= MOST_CLOSING ? TRAIL_ALL_OPEN : trails_condition(closer->trails, trail);
+    if (condition == TRAIL_ALL_OPEN)
         return false;
     GUARD(&closer->lock);
-    return closer->busy > MOST_CLOSING && take_ticket(closer, &closer->room_tickets, waiter);
+    return closer->busy > MOST_CLOSING &&
+           take_ticket(closer,
+                       condition == TRAIL_EMPTY ? &closer->pace_tickets : &closer->room_tickets,
+                       waiter);
 }
 
 static bool is_durable(const struct output *output)

@@ -111,6 +111,11 @@ int depot_sync_trail(struct depot *depot, uint64_t trail)
     return database_sync(depot->store.database);
 }
 
+bool depot_has_trail(struct depot *depot, uint64_t trail)
+{
+    return trails_condition(depot->parts.trails, trail) != TRAIL_EMPTY;
+}
+
 static int set_owner(struct depot *depot, struct output *output, struct owner owner)
 {
     struct claim claim;

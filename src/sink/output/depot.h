@@ -37,6 +37,7 @@ void depot_close_output(struct depot *depot, struct output *output, int64_t size
 
 /* Makes the outputs of a trail durable. */
 int depot_sync_trail(struct depot *depot, uint64_t trail);
+bool depot_has_trail(struct depot *depot, uint64_t trail);
 /* Changes the open outputs of a writer's trail that no one else has written to. */
 int depot_set_owner(struct depot *depot, uint64_t writer, struct owner owner);
 /* With `close`, closes the outputs of which it was the last writer. */

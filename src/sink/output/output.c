@@ -271,7 +271,7 @@ static int sync_content(struct output *output, int (*sync_file)(int fd))
 int output_sync(struct output *output)
 {
     GUARD(&output->syncing);
-    if (output->state != OUTPUT_OPEN)
+    if (output->state != OUTPUT_OPEN && (output->state != OUTPUT_SYNCING || output->suspect))
         return -EINPROGRESS;
     int result = sync_content(output, fdatasync);
     if (result < 0 || output->name_synced)
@@ -281,9 +281,13 @@ int output_sync(struct output *output)
     return result;
 }
 
+pthread_mutex_t *output_sync_lock(struct output *output)
+{
+    return &output->syncing;
+}
+
 int output_sync_last(struct output *output)
 {
-    GUARD(&output->syncing);
     ASSERT(output->state == OUTPUT_SYNCING);
     return output->suspect ? 0 : sync_content(output, fsync);
 }

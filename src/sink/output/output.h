@@ -4,6 +4,7 @@
 #pragma once
 
 #include "config/keys.h"
+#include "os/thread.h"
 #include "sink/output/markers.h"
 
 enum output_state {
@@ -74,9 +75,11 @@ int output_write(struct output *output, int fd, uid_t user, struct slice bytes, 
 int output_truncate(struct output *output, int64_t size);
 int output_set_owner(struct output *output, struct owner owner);
 
-/* Makes an open output's content and name durable. EINPROGRESS once the closer has it. */
+/* Makes its content and temporary name durable, so that no one has to wait for its turn with the
+ * closer. EINPROGRESS once that is the closer's to do. */
 int output_sync(struct output *output);
-/* For the closer: waits for those syncs, and makes the content durable. */
+/* For the closer: keeps those syncs away, and with that held, makes the content durable. */
+pthread_mutex_t *output_sync_lock(struct output *output);
 int output_sync_last(struct output *output);
 /* Whether a sync has failed, after which a later one proves nothing. */
 bool output_is_suspect(const struct output *output);

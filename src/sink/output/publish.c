@@ -223,6 +223,7 @@ static int finish_original(struct output *output, struct publication *publicatio
 {
     const struct store *store = output_store(output);
     const struct output_row *row = output_row(output);
+    GUARD(output_sync_lock(output));
     int result = make_durable(output);
     if (result < 0)
         return result == -ESTALE ? give_up(output, publication) : result;

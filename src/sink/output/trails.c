@@ -120,13 +120,13 @@ struct output_list trails_list(struct trails *trails, uint64_t trail)
     return list;
 }
 
-bool trails_has_closing(struct trails *trails, uint64_t trail)
+enum trail_condition trails_condition(struct trails *trails, uint64_t trail)
 {
     GUARD(&trails->lock);
     LIST_EACH (struct tie, tie, ties_of(&trails->trails, trail), in_trail)
         if (output_state(tie->output) != OUTPUT_OPEN)
-            return true;
-    return false;
+            return TRAIL_SOME_CLOSING;
+    return hash_first(&trails->trails, trail) ? TRAIL_ALL_OPEN : TRAIL_EMPTY;
 }
 
 bool trails_has_one_writer(struct trails *trails, const struct output *output)

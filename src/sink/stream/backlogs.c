@@ -7,7 +7,7 @@
 #include "os/work_queue.h"
 #include "util/hash.h"
 
-enum { LARGE_FILE = 1024 * 1024, THREADS = 4 };
+enum { LARGE_FILE = 1024 * 1024, THREADS = 4, CROWD = 256 };
 
 /* Someone who waits for several backlogs. */
 struct watch {
@@ -40,6 +40,7 @@ struct backlogs {
     struct log_limit failures;
     pthread_mutex_t lock;
     struct list list;
+    ARRAY(struct waiter *) pacing;
 };
 
 static void free_backlog(struct backlog *backlog)
@@ -107,6 +108,10 @@ static void run(struct work *work)
         free(watch);
     }
     backlog->watches.count = 0;
+    while (backlogs->pacing.count > 0) {
+        struct waiter *waiter = backlogs->pacing.items[--backlogs->pacing.count];
+        waiter->wake(waiter);
+    }
     backlog->failure = result;
     if (result < 0) {
         work_queue_add(backlogs->queue, work, backoff_ms(++backlog->failures, SECOND / 4, MINUTE));
@@ -132,6 +137,7 @@ void backlogs_free(struct backlogs *backlogs)
     work_queue_free(backlogs->queue);
     LIST_EACH (struct backlog, backlog, &backlogs->list, link)
         free_backlog(backlog);
+    free(backlogs->pacing.items);
     free(backlogs);
 }
 
@@ -185,6 +191,23 @@ bool backlogs_await(struct backlogs *backlogs, const char *path, struct waiter *
         ARRAY_PUSH(&backlog->watches, watch);
     }
     return watch != NULL;
+}
+
+bool backlogs_are_crowded(const struct backlogs *backlogs)
+{
+    return backlogs->count > CROWD;
+}
+
+bool backlogs_await_any(struct backlogs *backlogs, struct waiter *waiter)
+{
+    GUARD(&backlogs->lock);
+    LIST_EACH (struct backlog, backlog, &backlogs->list, link) {
+        if (!backlog->failure) {
+            ARRAY_PUSH(&backlogs->pacing, waiter);
+            return true;
+        }
+    }
+    return false;
 }
 
 int backlogs_sync_file(struct backlogs *backlogs, uint64_t file)

@@ -17,6 +17,9 @@ void backlogs_add(struct backlogs *backlogs, struct writer *writer, const struct
 bool backlogs_are_busy(const struct backlogs *backlogs);
 /* Waits for those whose records could show up at `path` in the source, or with NULL for all. */
 bool backlogs_await(struct backlogs *backlogs, const char *path, struct waiter *waiter);
+/* While there are so many that memory would not stay flat: waits for a try at any one to end. */
+bool backlogs_are_crowded(const struct backlogs *backlogs);
+bool backlogs_await_any(struct backlogs *backlogs, struct waiter *waiter);
 /* Makes those of a sink file durable, routed or not. */
 int backlogs_sync_file(struct backlogs *backlogs, uint64_t file);
 /* Tries the failed ones again, and blocks until each is routed or has failed. */

@@ -40,8 +40,7 @@ def closing_a_staged_file(mount: Mount, source: Path) -> Disturbance:
 
     def disturb() -> None:
         file.close()
-        while mount.status()["records"] < count:
-            time.sleep(0.2)
+        mount.flush()  # not by polling status: parsing that would hold the probes' interpreter
 
     return disturb
 

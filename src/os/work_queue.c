@@ -1,8 +1,14 @@
 #include "os/work_queue.h"
 
+#include <sched.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include "os/now.h"
 #include "os/thread.h"
 #include "util/hash.h"
+
+enum { BACKGROUND_NICENESS = 12 };
 
 /* Exists while a piece with its key is ready or running. */
 struct lane {
@@ -20,7 +26,7 @@ struct work_queue {
     struct heap delayed;
     ARRAY(pthread_t) threads;
     size_t busy;
-    bool stopping;
+    bool background, stopping;
 };
 
 static void make_ready(struct work_queue *queue, struct work *work)
@@ -53,6 +59,11 @@ static void advance_lane(struct work_queue *queue, uint64_t key)
 static void *run(void *argument)
 {
     struct work_queue *queue = argument;
+    /* Where this is refused, they only compete as equals. SCHED_IDLE could starve them. */
+    if (queue->background) {
+        (void)sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+        (void)setpriority(PRIO_PROCESS, (id_t)gettid(), BACKGROUND_NICENESS);
+    }
     GUARD(&queue->lock);
     for (;;) {
         end_delays(queue, queue->stopping ? INT64_MIN : monotonic_ms());
@@ -83,6 +94,13 @@ struct work_queue *work_queue_new(const char *name, size_t most_threads)
     queue->most_threads = most_threads;
     mutex_init(&queue->lock);
     condition_init(&queue->changed);
+    return queue;
+}
+
+struct work_queue *work_queue_new_background(const char *name, size_t most_threads)
+{
+    struct work_queue *queue = work_queue_new(name, most_threads);
+    queue->background = true;
     return queue;
 }
 

@@ -15,6 +15,8 @@ struct work {
 struct work_queue;
 
 NEVER_NULL struct work_queue *work_queue_new(const char *name, size_t most_threads);
+/* The same for work that keeps a processor busy: its threads give way to all others. */
+NEVER_NULL struct work_queue *work_queue_new_background(const char *name, size_t most_threads);
 /* Finishes what is ready. Work that is still delayed, or is added later, is not run. */
 void work_queue_stop(struct work_queue *queue);
 void work_queue_free(struct work_queue *queue);

@@ -236,7 +236,7 @@ struct closer *closer_new(struct database *database, struct trails *trails)
     closer->trails = trails;
     closer->queues[SYNCS] = work_queue_new("close", 8);
     closer->queues[SMALL_COPIES] = work_queue_new("compress", 2);
-    closer->queues[LARGE_COPIES] = work_queue_new("compress", 2);
+    closer->queues[LARGE_COPIES] = work_queue_new_background("compress", 2);
     closer->state_sync.run = sync_state;
     mutex_init(&closer->lock);
     condition_init(&closer->progressed);
@@ -286,8 +286,8 @@ bool closer_await(struct closer *closer, const char *directory, struct waiter *w
 bool closer_await_room(struct closer *closer, uint64_t trail, struct waiter *waiter)
 {
     enum trail_condition condition =
-        closer->busy <= MOST_CLOSING ? TRAIL_ALL_OPEN : trails_condition(closer->trails, trail);
-    if (condition == TRAIL_ALL_OPEN)
+        closer->busy <= MOST_CLOSING ? TRAIL_FEW_CLOSING : trails_condition(closer->trails, trail);
+    if (condition == TRAIL_FEW_CLOSING)
         return false;
     GUARD(&closer->lock);
     return closer->busy > MOST_CLOSING &&

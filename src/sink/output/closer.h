@@ -29,8 +29,8 @@ void closer_sync_state_soon(struct closer *closer);
 bool closer_is_busy(const struct closer *closer);
 /* Waits for those that are closing now in a local directory, or with NULL anywhere. */
 bool closer_await(struct closer *closer, const char *directory, struct waiter *waiter);
-/* While so many are closing that memory would not stay flat: a trail that has some of them waits
- * for most to end, a new one for any one, and one whose outputs are all open not at all. */
+/* While so many are closing that memory would not stay flat: a trail that has many of them waits
+ * for most to end, a new one for any one, and any other not at all. */
 bool closer_await_room(struct closer *closer, uint64_t trail, struct waiter *waiter);
 /* These block. The first returns the failure of the output's last try. */
 int closer_await_durable(struct closer *closer, struct output *output);

@@ -1,12 +1,13 @@
 #include "sink/output/compress.h"
 
+#include <sched.h>
 #define ZLIB_CONST
 #include <zlib.h>
 #include <zstd.h>
 
 #include "os/files.h"
 
-enum { BLOCK_SIZE = 128 * 1024 };
+enum { BLOCK_SIZE = 32 * 1024 };
 
 struct stream {
     int to;
@@ -62,6 +63,7 @@ static int pump(int from, struct stream *stream, block_writer *write_block)
         if (result < 0 || size == 0)
             return result;
         offset += size;
+        sched_yield(); /* a request should not have to wait out a time slice of this */
     }
 }
 

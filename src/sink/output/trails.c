@@ -3,6 +3,8 @@
 #include "os/thread.h"
 #include "util/hash.h"
 
+enum { MANY = 16 };
+
 /* A trail, which exists while it has ties; or an output, until it is forgotten. */
 struct end {
     struct hash_link link; /* by the trail's number, or the output's key */
@@ -123,10 +125,11 @@ struct output_list trails_list(struct trails *trails, uint64_t trail)
 enum trail_condition trails_condition(struct trails *trails, uint64_t trail)
 {
     GUARD(&trails->lock);
+    size_t closing = 0;
     LIST_EACH (struct tie, tie, ties_of(&trails->trails, trail), in_trail)
-        if (output_state(tie->output) != OUTPUT_OPEN)
-            return TRAIL_SOME_CLOSING;
-    return hash_first(&trails->trails, trail) ? TRAIL_ALL_OPEN : TRAIL_EMPTY;
+        if (output_state(tie->output) != OUTPUT_OPEN && ++closing == MANY)
+            return TRAIL_MANY_CLOSING;
+    return hash_first(&trails->trails, trail) ? TRAIL_FEW_CLOSING : TRAIL_EMPTY;
 }
 
 bool trails_has_one_writer(struct trails *trails, const struct output *output)

@@ -21,7 +21,7 @@ void trails_free(struct trails *trails);
 void trails_note_write(struct trails *trails, struct output *output, uint64_t writer,
                        uint64_t file);
 struct output_list trails_list(struct trails *trails, uint64_t trail);
-enum trail_condition { TRAIL_EMPTY, TRAIL_ALL_OPEN, TRAIL_SOME_CLOSING };
+enum trail_condition { TRAIL_EMPTY, TRAIL_FEW_CLOSING, TRAIL_MANY_CLOSING };
 enum trail_condition trails_condition(struct trails *trails, uint64_t trail);
 /* Whether no more than one writer has ever written to it. */
 bool trails_has_one_writer(struct trails *trails, const struct output *output);

@@ -7,7 +7,7 @@
 #include "os/work_queue.h"
 #include "util/hash.h"
 
-enum { LARGE_FILE = 1024 * 1024, THREADS = 4, CROWD = 256 };
+enum { LARGE_FILE = 1024 * 1024, THREADS = 2, CROWD = 256 };
 
 /* Someone who waits for several backlogs. */
 struct watch {
@@ -19,6 +19,7 @@ struct backlog {
     struct list_link link;
     struct backlogs *backlogs;
     struct writer *writer;
+    struct work_queue *queue;
     struct work work;
     char *name;
     int64_t size;
@@ -35,7 +36,7 @@ struct backlog {
 struct backlogs {
     struct routes *routes;
     const char *spool;
-    struct work_queue *queue;
+    struct work_queue *small, *large; /* apart, so that no small file waits for a large one */
     atomic_size_t count;
     struct log_limit failures;
     pthread_mutex_t lock;
@@ -114,7 +115,7 @@ static void run(struct work *work)
     }
     backlog->failure = result;
     if (result < 0) {
-        work_queue_add(backlogs->queue, work, backoff_ms(++backlog->failures, SECOND / 4, MINUTE));
+        work_queue_add(backlog->queue, work, backoff_ms(++backlog->failures, SECOND / 4, MINUTE));
         return;
     }
     list_remove(&backlogs->list, &backlog->link);
@@ -125,16 +126,20 @@ static void run(struct work *work)
 struct backlogs *backlogs_new(struct routes *routes, const char *spool)
 {
     struct backlogs *backlogs = NEW(struct backlogs);
-    *backlogs = (struct backlogs){
-        .routes = routes, .spool = spool, .queue = work_queue_new("backlog", THREADS)};
+    *backlogs = (struct backlogs){.routes = routes,
+                                  .spool = spool,
+                                  .small = work_queue_new("backlog", THREADS),
+                                  .large = work_queue_new_background("backlog", THREADS)};
     mutex_init(&backlogs->lock);
     return backlogs;
 }
 
 void backlogs_free(struct backlogs *backlogs)
 {
-    work_queue_stop(backlogs->queue);
-    work_queue_free(backlogs->queue);
+    work_queue_stop(backlogs->small);
+    work_queue_stop(backlogs->large);
+    work_queue_free(backlogs->small);
+    work_queue_free(backlogs->large);
     LIST_EACH (struct backlog, backlog, &backlogs->list, link)
         free_backlog(backlog);
     free(backlogs->pacing.items);
@@ -147,19 +152,19 @@ void backlogs_add(struct backlogs *backlogs, struct writer *writer, const struct
     struct backlog *backlog = NEW(struct backlog);
     const char *path = origin->path;
     bool large = size >= LARGE_FILE;
-    /* One name's files keep their order, and a thread is always left for small ones. */
-    uint64_t key = large ? hash_bytes(path, strlen(path)) % 2 : hash_bytes(path, strlen(path)) | 2;
+    uint64_t key = hash_bytes(path, strlen(path)); /* one name's files keep their order */
     *backlog = (struct backlog){.backlogs = backlogs,
                                 .writer = writer,
                                 .work = {.key = key, .run = run},
                                 .name = xstrdup(name),
                                 .size = size,
                                 .file = origin->file};
+    backlog->queue = large ? backlogs->large : backlogs->small;
     backlog->holds_ancestors = !routes_areas_of(backlogs->routes, path, &backlog->areas) || !large;
     GUARD(&backlogs->lock);
     list_append(&backlogs->list, &backlog->link);
     backlogs->count++;
-    work_queue_add(backlogs->queue, &backlog->work, 0);
+    work_queue_add(backlog->queue, &backlog->work, 0);
 }
 
 bool backlogs_are_busy(const struct backlogs *backlogs)
@@ -232,7 +237,8 @@ int backlogs_flush(struct backlogs *backlogs)
     mutex_lock(&backlogs->lock);
     LIST_EACH (struct backlog, backlog, &backlogs->list, link)
         backlog->failure = 0;
-    work_queue_hurry(backlogs->queue);
+    work_queue_hurry(backlogs->small);
+    work_queue_hurry(backlogs->large);
     mutex_unlock(&backlogs->lock);
     if (backlogs_await(backlogs, NULL, latch_arm(&latch)))
         latch_wait(&latch);

@@ -1,5 +1,7 @@
 #include "sink/stream/writer.h"
 
+#include <sched.h>
+
 #include "os/allowance.h"
 #include "os/thread.h"
 #include "sink/route/courier.h"
@@ -16,6 +18,8 @@
 #define UNFINISHED_FOR_THE_MOUNT (256 * MIB)
 #define SPARE_MEMORY (32 * MIB)      /* that all writers together keep for their next writes */
 #define BACKLOG_BLOCK_SIZE (4 * MIB) /* large, since each costs a round of syncs */
+
+enum { CUTS_BETWEEN_YIELDS = 1024 };
 
 struct writers {
     struct routes *routes;
@@ -172,6 +176,7 @@ static struct slice cut_records(const struct writer *writer, const struct round 
                                 struct splitter *splitter, struct slice input, enum stream_end end)
 {
     struct cut cut;
+    unsigned cuts = 0;
     for (bool continues = splitter->oversized;
          splitter_next(splitter, round->profile, round->layout, input, end, &cut);
          continues = splitter->oversized) {
@@ -181,6 +186,9 @@ static struct slice cut_records(const struct writer *writer, const struct round 
                     unfinished ? "it was unfinished when the daemon stopped" : NULL);
         input = slice_from(input, cut.bytes.size);
         courier_add_lines(writer->courier, &input);
+        /* A request should not have to wait out a time slice of this. */
+        if (writer->backlog && ++cuts % CUTS_BETWEEN_YIELDS == 0)
+            sched_yield();
     }
     if (end == STREAM_CLOSED)
         courier_add_end(writer->courier);

@@ -160,6 +160,20 @@ static struct progress look(struct file_table *table, const struct source_file *
     };
 }
 
+struct progress catalog_look_listed(struct catalog *catalog, const struct source_file *file,
+                                    uint64_t listing)
+{
+    static _Thread_local uint64_t last_listing;
+    static _Thread_local bool unmarked;
+    if (listing && listing != last_listing) {
+        last_listing = listing;
+        unmarked = kin_directory_is_unmarked(file->directory);
+    }
+    struct source_file listed = *file;
+    listed.unmarked = listing && unmarked;
+    return look(catalog->table, &listed);
+}
+
 struct progress catalog_look(struct catalog *catalog, const struct source_file *file)
 {
     return look(catalog->table, file);

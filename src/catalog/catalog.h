@@ -28,6 +28,10 @@ int catalog_new(struct database *database, int source, struct bus *bus, struct c
 void catalog_free(struct catalog *catalog);
 
 struct progress catalog_look(struct catalog *catalog, const struct source_file *file);
+/* The same, and quicker for the files of one pass over a directory, which `listing` numbers; or 0.
+ */
+struct progress catalog_look_listed(struct catalog *catalog, const struct source_file *file,
+                                    uint64_t listing);
 
 /* Counts a read of `size` bytes at `from`; `bytes` may be NULL. `file` is readable, and
  * its status is from before the read. True if the offset has just reached the end. */

@@ -135,11 +135,22 @@ static struct published_mark mark_of(const struct source_file *file, uint64_t pl
 int kin_mark_published(const struct source_file *file, uint64_t place)
 {
     const struct published_mark mark = mark_of(file, place);
+    if (kin_directory_is_unmarked(file->directory) &&
+        setxattr(fd_path(file->directory).text, PUBLISHED_NAME, "", 0, 0) < 0)
+        return last_error();
     return checked(setxattr(fd_path(file->fd).text, PUBLISHED_NAME, &mark, sizeof mark, 0));
+}
+
+bool kin_directory_is_unmarked(int directory)
+{
+    return getxattr(fd_path(directory).text, PUBLISHED_NAME, NULL, 0) < 0 &&
+           (errno == ENODATA || errno == EOPNOTSUPP);
 }
 
 bool kin_is_marked_published(const struct source_file *file, uint64_t place)
 {
+    if (file->unmarked)
+        return false;
     struct published_mark found;
     AUTO_FREE char *path =
         file->fd >= 0 ? NULL : path_join(fd_path(file->directory).text, path_name(file->path));

@@ -21,4 +21,6 @@ void kin_note_likeness(struct file_row *row, const struct source_file *file);
  * this size and time, and for this inode or this path, so a copy elsewhere does not inherit it.
  * Forging it takes write permission on the file, as setting an override does. */
 int kin_mark_published(const struct source_file *file, uint64_t place);
+/* A directory is marked with its first file, so that a listing need not ask each of the others. */
+bool kin_directory_is_unmarked(int directory);
 bool kin_is_marked_published(const struct source_file *file, uint64_t place);

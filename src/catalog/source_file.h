@@ -10,6 +10,7 @@ struct source_file {
     int fd;           /* any descriptor on it, or -1 */
     bool readable;    /* `fd` is open for reading */
     bool imagined;    /* a name given to explain: it opens as an empty file */
+    bool unmarked;    /* its directory says that no file there bears the published mark */
     struct file_status status;
 };
 

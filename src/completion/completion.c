@@ -59,7 +59,8 @@ uint64_t completion_new_listing(struct completion *completion)
 static void ask(struct completion *completion, struct question *question,
                 struct judgement *judgement)
 {
-    question->progress = catalog_look(completion->catalog, question->file);
+    question->progress =
+        catalog_look_listed(completion->catalog, question->file, question->listing);
     question->now = clock_now(completion->clock);
     struct rules *rules = completion_rules(completion);
     rules_judge(rules, question, judgement);

@@ -298,6 +298,11 @@ struct waiter *request_waiter(void)
     return had ? NULL : &current->waiter;
 }
 
+uint64_t request_unique(void)
+{
+    return current->header->unique;
+}
+
 bool request_is_interrupted(void)
 {
     GUARD(&current->requests->lock);

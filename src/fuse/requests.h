@@ -54,5 +54,7 @@ int request_retry(int64_t patience, struct allowance *allowance);
 struct waiter *request_waiter(void);
 /* Once that function has said that it will wake the waiter. */
 int request_park(void);
+/* The kernel's number for it. Never 0. */
+uint64_t request_unique(void);
 /* Whether its caller has had a signal. */
 bool request_is_interrupted(void);

@@ -8,6 +8,7 @@
 
 struct sink {
     struct sink_options options;
+    struct ledger *ledger;
     struct places *places;
     struct depot *depot;
     struct routes *routes;
@@ -56,17 +57,22 @@ static int build(struct sink *sink, struct profiles *profiles)
     struct stat source;
     if (fstat(options->paths.source, &source) < 0)
         return last_error();
-    int result = depot_new(&(struct depot_options){database, options->clock, options->bus,
-                                                   options->spool, options->delivery, sink->places},
-                           &sink->depot);
+    int result =
+        depot_new(&(struct depot_options){database, sink->ledger, options->clock, options->bus,
+                                          options->spool, options->delivery, sink->places},
+                  &sink->depot);
     if (result < 0)
         return result;
-    sink->routes = routes_new(&(struct routes_options){sink->depot, sink->places, database,
-                                                       options->clock, options->state->instance},
-                              profiles_hold(profiles));
+    sink->routes =
+        routes_new(&(struct routes_options){sink->depot, sink->places, database, sink->ledger,
+                                            options->clock, options->state->instance},
+                   profiles_hold(profiles));
     sink->streams = streams_make(sink->routes, spool_path(options->spool));
+    if (estate_is_inherited() && (result = depot_resume(sink->depot)) < 0)
+        return result;
     result = entries_new(&(struct entries_options){&sink->streams,
                                                    database,
+                                                   sink->ledger,
                                                    options->clock,
                                                    {source.st_uid, source.st_gid, source.st_mode}},
                          &sink->entries);
@@ -103,6 +109,7 @@ void sink_free(struct sink *sink)
         depot_free(sink->depot);
     }
     places_free(sink->places);
+    ledger_close(sink->ledger);
     free(sink);
 }
 
@@ -110,10 +117,15 @@ int sink_new(const struct sink_options *options, struct profiles *profiles, stru
              struct error *error)
 {
     struct sink *made = NEW(struct sink);
-    *made = (struct sink){.options = *options, .places = places_new(options->paths)};
+    *made = (struct sink){.options = *options,
+                          .ledger = ledger_open(REGION_SINK),
+                          .places = places_new(options->paths)};
     int result = build(made, profiles);
     profiles_release(profiles);
-    if (result < 0 || (result = recover(made)) < 0) {
+    /* Tidying up would strike from the ledger what the next server needs. */
+    if (result < 0 && estate_is_inherited())
+        return FAIL_CODE(error, result, "cannot take over the sink");
+    if (result < 0 || (!estate_is_inherited() && (result = recover(made)) < 0)) {
         clock_stop(options->clock); /* its alarms are about to be freed */
         sink_free(made);
         return FAIL_CODE(error, result, "cannot load the sink's state from %s",
@@ -133,6 +145,17 @@ bool sink_finish(struct sink *sink, bool writers_gone)
     }
     depot_close(sink->depot);
     return true;
+}
+
+struct entries *sink_entries(struct sink *sink)
+{
+    return sink->entries;
+}
+
+void sink_end_resumption(struct sink *sink)
+{
+    entries_end_resumption(sink->entries);
+    depot_end_resumption(sink->depot);
 }
 
 struct entry *sink_root(struct sink *sink)

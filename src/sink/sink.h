@@ -37,6 +37,13 @@ void sink_free(struct sink *sink);
 /* Takes over the reference. Open outputs keep their names and deadlines. */
 void sink_set_profiles(struct sink *sink, struct profiles *profiles);
 
+/* With an inherited estate, sink_new goes on where the last server stopped. Find its entries and
+ * handles again (namespace/entry.h), and then call the second, before any request is served. A
+ * server that is being replaced, or whose takeover fails, just exits: sink_finish and sink_free are
+ * for the end of the mount. */
+struct entries *sink_entries(struct sink *sink);
+void sink_end_resumption(struct sink *sink);
+
 struct entry *sink_root(struct sink *sink);
 /* Returns once every output is final or queued for delivery. */
 int sink_flush(struct sink *sink, struct error *error);

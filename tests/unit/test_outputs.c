@@ -20,6 +20,7 @@ static struct rig {
 
 static void start(bool machine_restarted)
 {
+    rig.parts.ledger = ledger_open(REGION_SINK);
     rig.parts.clock = clock_new(instant("2026-03-12T12:00:00Z"));
     assert_int_equal(depot_new(&rig.parts, &rig.depot), 0);
     struct stray_root root = {(char[]){"a"}, (char[]){"errors"}, NULL, COMPRESSION_NONE};
@@ -35,6 +36,7 @@ static void stop(void)
     appender_free(rig.appender);
     depot_free(rig.depot);
     clock_free(rig.parts.clock);
+    ledger_close(rig.parts.ledger);
 }
 
 static int set_up(void **state UNUSED)
@@ -72,6 +74,8 @@ static int tear_down(void **state UNUSED)
 static int append_lines(const char *lines, struct rider rider)
 {
     struct batch batch = {0};
+    AUTO_CHANGE struct change change = {0};
+    rider.change = &change;
     for (const char *end; (end = strchr(lines, '\n')); lines = end + 1) {
         const char place[] = {lines[0], '\0', 'f', '\0', '\0'};
         batch_place(&batch, &(struct placement){.place = {place, sizeof place}, .closes = NEVER});
@@ -139,7 +143,7 @@ static int refuse(void *context UNUSED)
 TEST(a_failed_commit_takes_back_every_file_and_byte)
 {
     append("a1\n");
-    assert_int_equal(append_lines("a2\nb3\n", (struct rider){refuse, NULL, true}), -ENOSPC);
+    assert_int_equal(append_lines("a2\nb3\n", (struct rider){refuse, NULL, true, NULL}), -ENOSPC);
     assert_files("?/*", "a1\n|");
     append("a4\n");
     stop();

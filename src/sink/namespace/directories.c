@@ -45,7 +45,11 @@ int directory_save_moved(struct entry *directory, const char *old_path)
 static struct entry *child_directory(struct entry *directory, const char *name)
 {
     struct entry *child = hash_find_name(&directory->children, name);
-    return child ? child : entry_add(directory->entries, directory, name, entry_owner(directory));
+    if (!child) {
+        child = entry_add(directory->entries, directory, name, entry_owner(directory));
+        entry_note_name(child);
+    }
+    return child;
 }
 
 static void take_row(const struct directory_row *row, void *context)
@@ -61,6 +65,8 @@ static void take_row(const struct directory_row *row, void *context)
     if (directory->charged == 0)
         directory->maker = row->owner.uid;
     (void)entry_charge(directory); /* what is there stays, paid for or not */
+    entry_note_name(directory);
+    entry_note_attributes(directory);
 }
 
 int directories_load(struct entries *entries)

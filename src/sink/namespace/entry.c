@@ -2,14 +2,19 @@
 #include "sink/namespace/private.h"
 
 #include "os/thread.h"
+#include "time/calendar.h"
 
 enum { BLOCK_SIZE = 65536, ENTRY_COST = 512 };
 
+struct timespec timespec_of_ns(int64_t time)
+{
+    const int64_t billion = SECOND * NS_PER_MS;
+    return (struct timespec){floor_div(time, billion), floor_mod(time, billion)};
+}
+
 void entry_touch(struct entry *entry, bool content)
 {
-    int64_t now = real_ns();
-    entry->status.st_ctim =
-        (struct timespec){now / (SECOND * NS_PER_MS), now % (SECOND * NS_PER_MS)};
+    entry->status.st_ctim = timespec_of_ns(real_ns());
     if (content)
         entry->status.st_mtim = entry->status.st_ctim;
 }
@@ -79,15 +84,14 @@ void entry_detach(struct entry *entry)
     entry->removed = true;
 }
 
-struct entry *entry_add(struct entries *entries, struct entry *directory, const char *name,
-                        struct owner owner)
+struct entry *entry_allocate(struct entries *entries, uint64_t number, struct owner owner)
 {
     struct entry *entry = NEW(struct entry);
     entry->entries = entries;
     entry->references = 1;
     entry->lock_anchor = -1;
     entry->maker = owner.uid;
-    entry->status = (struct stat){.st_ino = streams_new_file(entries->options.streams),
+    entry->status = (struct stat){.st_ino = number,
                                   .st_mode = owner.mode,
                                   .st_nlink = S_ISDIR(owner.mode) ? 2 : 1,
                                   .st_uid = owner.uid,
@@ -97,9 +101,42 @@ struct entry *entry_add(struct entries *entries, struct entry *directory, const 
     entry->status.st_atim = entry->status.st_mtim;
     mutex_init(&entry->io);
     list_append(&entries->all, &entry->everywhere);
+    return entry;
+}
+
+struct entry *entry_add(struct entries *entries, struct entry *directory, const char *name,
+                        struct owner owner)
+{
+    struct entry *entry =
+        entry_allocate(entries, streams_new_file(entries->options.streams), owner);
     if (directory)
         entry_attach(entry, directory, name);
     return entry;
+}
+
+void entry_note_name(const struct entry *entry)
+{
+    ASSERT_HELD(&entry->entries->lock);
+    AUTO_CHANGE struct change change = {0};
+    const struct name_note note = {entry->parent ? entry->parent->status.st_ino : 0,
+                                   entry->made_by,
+                                   entry_owner(entry),
+                                   entry->maker,
+                                   entry->last_writer,
+                                   entry->concealed,
+                                   entry->removed};
+    CHANGE_PUT_WITH(&change, note_of(NOTE_NAME, entry->status.st_ino), &note,
+                    text_or_none(entry->name.name));
+    ledger_commit(entry->entries->options.ledger, &change);
+}
+
+void entry_note_attributes(const struct entry *entry)
+{
+    ASSERT_HELD(&entry->entries->lock);
+    AUTO_CHANGE struct change change = {0};
+    CHANGE_PUT_WITH(&change, note_of(NOTE_ATTRIBUTES, entry->status.st_ino), &(char){0},
+                    buffer_slice(&entry->attributes));
+    ledger_commit(entry->entries->options.ledger, &change);
 }
 
 void entry_free(struct entry *entry)
@@ -109,6 +146,7 @@ void entry_free(struct entry *entry)
     list_remove(&entries->all, &entry->everywhere);
     heap_set(&entries->expiries, &entry->expiry, NEVER);
     streams_forget_file(entries->options.streams, entry->status.st_ino);
+    change_free(&entry->change);
     hash_free(&entry->children);
     buffer_free(&entry->attributes);
     close_fd(&entry->lock_anchor);
@@ -126,8 +164,14 @@ void entry_release(struct entry *entry, uint64_t references)
 {
     GUARD(&entry->entries->lock);
     entry->references -= references;
-    if (entry->references == 0)
-        entry_free(entry);
+    if (entry->references > 0)
+        return;
+    struct ledger *ledger = entry->entries->options.ledger;
+    AUTO_CHANGE struct change change = {0};
+    for (enum note_kind kind = NOTE_NAME; kind <= NOTE_CONTENT; kind++)
+        change_delete(&change, note_of(kind, entry->status.st_ino));
+    entry_free(entry);
+    ledger_commit(ledger, &change);
 }
 
 char *entry_path(const struct entry *entry)

@@ -16,10 +16,12 @@ struct entry_handle;
 struct entries_options {
     const struct streams *streams;
     struct database *database;
+    struct ledger *ledger;
     struct clock *clock;
     struct owner source; /* of the source's root */
 };
 
+/* With the entries and handles of the last server, if the estate is inherited. */
 int entries_new(const struct entries_options *options, struct entries **entries);
 /* Stop the clock first. */
 void entries_free(struct entries *entries);
@@ -30,9 +32,20 @@ void entries_close_all(struct entries *entries, bool writers_gone);
 struct entry *entries_root(struct entries *entries);
 size_t entries_count_handles(struct entries *entries);
 
+/* After a takeover, and until entries_end_resumption. An entry's number is its inode number, and it
+ * comes with a reference. Both give NULL for what the last server had already let go of. */
+struct entry *entries_find_resumed(struct entries *entries, uint64_t number);
+struct entry_handle *entries_take_resumed_handle(struct entries *entries, uint64_t number);
+/* Closes the handles that no one has taken, and finishes what the last server was in the middle of.
+ */
+void entries_end_resumption(struct entries *entries);
+
+/* A `request` is the kernel's number for it. A call that is repeated with the same one, as after a
+ * takeover, succeeds and has no second effect. */
+
 /* These two give a reference. `owner.mode` includes the file type. */
 int entry_lookup(struct entry *directory, const char *name, struct entry **entry);
-int entry_create(struct entry *directory, const char *name, struct owner owner,
+int entry_create(struct entry *directory, const char *name, struct owner owner, uint64_t request,
                  struct entry **entry);
 void entry_hold(struct entry *entry);
 void entry_release(struct entry *entry, uint64_t references);
@@ -55,13 +68,17 @@ void entry_get_attributes(struct entry *entry, struct buffer *packed);
 int entry_set_attribute(struct entry *entry, const char *name, struct slice value, int flags);
 /* A descriptor, the entry's own, that stands for it in file locks. */
 int entry_lock_anchor(struct entry *entry);
+/* After a takeover: gives it that back, from a descriptor that was opened on it, which is borrowed.
+ */
+int entry_resume_lock_anchor(struct entry *entry, int fd);
 
 /* `flags` are open's. */
 int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
                struct entry_handle **handle);
+uint64_t entry_handle_number(const struct entry_handle *handle);
 /* `process` is any number that stands for the writing process, or 0. */
 int entry_write(struct entry_handle *handle, uint64_t process, struct slice bytes, int64_t offset,
-                bool appends);
+                bool appends, uint64_t request);
 ssize_t entry_read(struct entry_handle *handle, char *bytes, size_t size, int64_t offset);
 int entry_sync(struct entry_handle *handle);
 /* Whether it matters if its writer has been killed. */

@@ -6,32 +6,49 @@
 
 #define KILLED "its writer was killed"
 
-enum { MOST_PROCESSES_NOTED = 16 };
-
-/* Under its entry's own lock. */
-struct entry_handle {
-    struct list_link link;
-    struct entry *entry;
-    uid_t user;
-    bool writes, appends;
-    bool fresh;  /* it made or emptied the file, and nothing has been written since */
-    bool closed; /* the last thing it saw was a close */
-    /* The latest processes that wrote through it. */
-    uint64_t processes[MOST_PROCESSES_NOTED];
-    unsigned next_process;
-    bool unknown_writer; /* a write came from no process in particular */
-    pid_t opener;
-    bool opener_killed; /* and nothing has been written since */
-    char *path; /* when it was opened: a logger's rotation does not change where records go */
-    int64_t position;
-    uint64_t attributes_version;
-    struct writer *writer;
-    struct draft *draft;
-};
+enum { KEPT_CHANGE = 4096 };
 
 static bool keeps_whole(const struct entry_handle *handle)
 {
     return streams_keep_whole(handle->entry->entries->options.streams, handle->path);
+}
+
+static void note_handle(struct entry_handle *handle, const struct handle_note *own,
+                        struct change *change)
+{
+    struct handle_note note = *own;
+    note.writer = handle->writer ? writer_number(handle->writer) : 0;
+    note.draft = handle->draft ? whole_key(handle->draft->whole) : 0;
+    if (memcmp(&note, &handle->noted, sizeof note) != 0)
+        CHANGE_PUT_WITH(change, note_of(NOTE_HANDLE, handle->number), &note,
+                        slice_of(handle->path));
+    handle->noted = note;
+}
+
+static void note_content(struct entry *entry, const struct stat *status, uint64_t written_by)
+{
+    const struct content_note note = {status->st_size,
+                                      timespec_ns(status->st_atim),
+                                      timespec_ns(status->st_mtim),
+                                      timespec_ns(status->st_ctim),
+                                      entry->draft ? whole_key(entry->draft->whole) : 0,
+                                      written_by,
+                                      entry->streaming};
+    CHANGE_PUT(&entry->change, note_of(NOTE_CONTENT, status->st_ino), &note);
+}
+
+void entry_note_content(struct entry *entry, struct entry_handle *handle)
+{
+    ASSERT_HELD(&entry->io);
+    const struct stat status = entry_stat(entry);
+    note_content(entry, &status, entry->written_by);
+    if (entry->draft)
+        whole_note(entry->draft->whole, &entry->change);
+    if (handle && handle->draft && handle->draft != entry->draft)
+        whole_note(handle->draft->whole, &entry->change);
+    if (handle)
+        note_handle(handle, &handle->own, &entry->change);
+    ledger_commit(entry->entries->options.ledger, &entry->change);
 }
 
 static void set_size(struct entry *entry, int64_t size)
@@ -41,9 +58,9 @@ static void set_size(struct entry *entry, int64_t size)
     entry_touch(entry, true);
 }
 
-static void join_draft(struct entry_handle *handle)
+void handle_join_draft(struct entry_handle *handle)
 {
-    if (!handle->writes || handle->draft || !handle->entry->draft)
+    if (!handle->own.writes || handle->draft || !handle->entry->draft)
         return;
     handle->draft = handle->entry->draft;
     handle->draft->writers++;
@@ -60,7 +77,7 @@ static int start_draft(struct entry *entry, bool as_records)
     entry->draft->whole = whole;
     set_size(entry, 0);
     LIST_EACH (struct entry_handle, handle, &entry->handles, link)
-        join_draft(handle);
+        handle_join_draft(handle);
     return 0;
 }
 
@@ -70,7 +87,7 @@ static void finish(struct draft *draft, const struct origin *origin)
     free(draft);
 }
 
-static void linger(struct entry *entry)
+void entry_linger(struct entry *entry)
 {
     GUARD(&entry->entries->lock);
     if (S_ISREG(entry->status.st_mode))
@@ -81,13 +98,15 @@ void entry_finish_draft(struct entry *entry, const struct origin *origin, const 
 {
     ASSERT_HELD(&entry->io);
     struct draft *draft = entry->draft;
-    if (draft && cause)
+    if (draft && cause) {
         whole_condemn(draft->whole, cause);
+        entry_note_content(entry, NULL);
+    }
     if (!draft || draft->writers > 0 ||
         (is_staging_name(path_name(origin->path)) && !whole_is_condemned(draft->whole)))
         return;
     entry->draft = NULL;
-    linger(entry);
+    entry_linger(entry);
     finish(draft, origin);
 }
 
@@ -98,6 +117,8 @@ static void start_afresh(struct entry *entry)
         AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
         if (entry->draft->writers == 0)
             entry_finish_draft(entry, &owned.origin, "it was overwritten before its rename");
+        LIST_EACH (struct entry_handle, handle, &entry->handles, link)
+            entry_note_content(entry, handle); /* which of them have it */
         entry->draft = NULL;
     }
     set_size(entry, 0);
@@ -111,16 +132,22 @@ int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
     if (!allowance_take(entries->open_files, user, 1))
         return -ENFILE;
     struct entry_handle opened = {.entry = entry,
-                                  .user = user,
-                                  .opener = opener,
-                                  .writes = (flags & O_ACCMODE) != O_RDONLY,
-                                  .appends = (flags & O_APPEND) != 0,
-                                  .fresh = (flags & (O_TRUNC | O_CREAT)) != 0};
+                                  .charged = true,
+                                  .number = streams_new_file(entries->options.streams),
+                                  .own = {.user = user,
+                                          .opener = opener,
+                                          .writes = (flags & O_ACCMODE) != O_RDONLY,
+                                          .appends = (flags & O_APPEND) != 0,
+                                          .fresh = (flags & (O_TRUNC | O_CREAT)) != 0}};
     mutex_lock(&entries->lock);
     bool removed = entry->removed;
     opened.path = removed ? NULL : entry_path(entry);
     entry->references += !removed;
-    entry->last_writer = opened.writes ? user : entry->last_writer;
+    opened.own.entry = entry->status.st_ino;
+    if (opened.own.writes && entry->last_writer != user) {
+        entry->last_writer = user;
+        entry_note_name(entry);
+    }
     mutex_unlock(&entries->lock);
     if (removed) {
         allowance_give_back(entries->open_files, user, 1);
@@ -131,10 +158,16 @@ int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
     *handle = NEW(struct entry_handle);
     **handle = opened;
     list_append(&entry->handles, &(*handle)->link);
-    join_draft(*handle);
-    linger(entry);
+    handle_join_draft(*handle);
+    entry_linger(entry);
+    entry_note_content(entry, *handle);
     entries->handles++;
     return 0;
+}
+
+uint64_t entry_handle_number(const struct entry_handle *handle)
+{
+    return handle->number;
 }
 
 /* On a file's first write. A gap at its start is NUL bytes too. */
@@ -155,12 +188,17 @@ static int choose_kind(struct entry_handle *handle, struct slice bytes, int64_t 
 }
 
 static int write_whole(struct entry_handle *handle, struct slice bytes, int64_t offset,
-                       bool appends)
+                       bool appends, uint64_t request)
 {
+    struct entry *entry = handle->entry;
     struct whole *whole = handle->draft->whole;
-    int result = whole_write(whole, handle->user, bytes, appends ? whole_size(whole) : offset);
-    if (result == 0 && handle->draft == handle->entry->draft)
-        set_size(handle->entry, whole_size(whole));
+    int result = whole_write(whole, handle->own.user, bytes, appends ? whole_size(whole) : offset,
+                             &entry->change);
+    if (result == 0 && handle->draft == entry->draft)
+        set_size(entry, whole_size(whole));
+    if (result == 0)
+        entry->written_by = request;
+    entry_note_content(entry, handle);
     return result;
 }
 
@@ -171,12 +209,8 @@ static int prepare_writer(struct entry_handle *handle)
     if (handle->writer && version == handle->attributes_version)
         return 0;
     AUTO_ORIGIN struct owned_origin owned = entry_origin(handle->entry);
-    struct origin origin = {handle->path,
-                            handle->user,
-                            owned.origin.owner,
-                            handle->appends,
-                            owned.origin.attributes,
-                            owned.origin.file};
+    struct origin origin = {handle->path,        handle->own.user,        owned.origin.owner,
+                            handle->own.appends, owned.origin.attributes, owned.origin.file};
     if (!handle->writer)
         handle->writer = writer_new(entries->options.streams->writers, &origin);
     else if (entry_stat(handle->entry).st_nlink > 0) /* a removed one has lost its directories */
@@ -186,11 +220,12 @@ static int prepare_writer(struct entry_handle *handle)
 }
 
 static int write_records(struct entry_handle *handle, struct slice bytes, int64_t offset,
-                         bool appends)
+                         bool appends, uint64_t request)
 {
     struct entry *entry = handle->entry;
-    int64_t size = entry_stat(entry).st_size;
-    if (!appends && offset != handle->position && offset != size) {
+    struct stat status = entry_stat(entry);
+    int64_t size = status.st_size;
+    if (!appends && offset != handle->own.position && offset != size) {
         log_limited(
             &entry->entries->refusals,
             "%s is a stream of records, and cannot be written out of order; see sink.data.format",
@@ -198,38 +233,58 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
         return -ESPIPE;
     }
     int result = prepare_writer(handle);
-    if (result == 0)
-        result = writer_write(handle->writer, bytes);
     if (result < 0)
         return result;
-    handle->position = (appends ? size : offset) + (int64_t)bytes.size;
-    set_size(entry, MAX(size, handle->position));
+    /* All that the write changes here is committed with its records. */
+    struct handle_note own = handle->own;
+    int64_t end = (appends ? size : offset) + (int64_t)bytes.size;
+    own.position = appends ? own.position : end;
+    status.st_size = MAX(size, end);
+    status.st_mtim = status.st_ctim = timespec_of_ns(real_ns());
+    note_content(entry, &status, request);
+    note_handle(handle, &own, &entry->change);
+    result = writer_write(handle->writer, bytes, &entry->change);
+    if (result < 0) {
+        entry->change.steps.size = 0;
+        handle->noted = (struct handle_note){0};
+        return result;
+    }
+    if (entry->change.steps.capacity > KEPT_CHANGE)
+        change_free(&entry->change);
+    handle->own = own;
+    entry->written_by = request;
+    GUARD(&entry->entries->lock);
+    entry->status.st_size = status.st_size;
+    entry->status.st_mtim = entry->status.st_ctim = status.st_mtim;
     return 0;
 }
 
 static bool has_written(const struct entry_handle *handle, uint64_t process)
 {
     for (size_t i = 0; i < MOST_PROCESSES_NOTED; i++)
-        if (handle->processes[i] == process)
+        if (handle->own.processes[i] == process)
             return true;
     return false;
 }
 
 int entry_write(struct entry_handle *handle, uint64_t process, struct slice bytes, int64_t offset,
-                bool appends)
+                bool appends, uint64_t request)
 {
     struct entry *entry = handle->entry;
     GUARD(&entry->io);
-    handle->closed = handle->fresh = handle->opener_killed = false;
-    handle->unknown_writer |= !process;
+    /* The kernel sends the writes to one file one at a time. */
+    if (request == entry->written_by)
+        return 0;
+    handle->own.closed = handle->own.fresh = handle->own.opener_killed = false;
+    handle->own.unknown_writer |= !process;
     if (!has_written(handle, process))
-        handle->processes[handle->next_process++ % MOST_PROCESSES_NOTED] = process;
+        handle->own.processes[handle->own.next_process++ % MOST_PROCESSES_NOTED] = process;
     int result =
         handle->draft || entry->streaming ? 0 : choose_kind(handle, bytes, offset, appends);
     if (result < 0)
         return result;
-    return handle->draft ? write_whole(handle, bytes, offset, appends)
-                         : write_records(handle, bytes, offset, appends);
+    return handle->draft ? write_whole(handle, bytes, offset, appends, request)
+                         : write_records(handle, bytes, offset, appends, request);
 }
 
 static struct draft *draft_of(const struct entry_handle *handle)
@@ -279,6 +334,7 @@ int entry_truncate(struct entry *entry, int64_t size)
         result = -EINVAL;
     if (result == 0)
         set_size(entry, size);
+    entry_note_content(entry, NULL);
     return result;
 }
 
@@ -295,26 +351,28 @@ int entry_pass_on_owner(struct entry *entry)
 bool entry_is_whole(struct entry_handle *handle)
 {
     GUARD(&handle->entry->io);
-    return handle->draft || (handle->writes && handle->fresh && keeps_whole(handle));
+    return handle->draft || (handle->own.writes && handle->own.fresh && keeps_whole(handle));
 }
 
 void entry_note_close(struct entry_handle *handle, struct closing_process closer)
 {
     GUARD(&handle->entry->io);
-    handle->closed = true;
-    handle->fresh &= !closer.killed;
+    handle->own.closed = true;
+    handle->own.fresh &= !closer.killed;
     bool wrote = has_written(handle, closer.process);
     /* A child that only inherited the descriptor says nothing about the file. */
-    if (closer.killed && handle->draft && (wrote || handle->unknown_writer))
+    if (closer.killed && handle->draft && (wrote || handle->own.unknown_writer))
         whole_condemn(handle->draft->whole, KILLED);
-    handle->opener_killed |= closer.killed && closer.pid != 0 && closer.pid == handle->opener;
+    handle->own.opener_killed |=
+        closer.killed && closer.pid != 0 && closer.pid == handle->own.opener;
+    entry_note_content(handle->entry, handle);
 }
 
 static void leave_draft(struct entry_handle *handle)
 {
     struct entry *entry = handle->entry;
     struct draft *draft = handle->draft;
-    if (handle->opener_killed)
+    if (handle->own.opener_killed)
         whole_condemn(draft->whole, KILLED);
     if (--draft->writers > 0)
         return;
@@ -333,7 +391,7 @@ static void leave_draft(struct entry_handle *handle)
 static bool has_writers(const struct entry *entry)
 {
     LIST_EACH (struct entry_handle, handle, &entry->handles, link)
-        if (handle->writes)
+        if (handle->own.writes)
             return true;
     return false;
 }
@@ -344,23 +402,30 @@ void entry_close(struct entry_handle *handle)
     mutex_lock(&entry->io);
     list_remove(&entry->handles, &handle->link);
     bool last_writer = !has_writers(entry);
-    bool empty_file = last_writer && handle->fresh && !entry->draft && !entry->streaming &&
+    bool empty_file = last_writer && handle->own.fresh && !entry->draft && !entry->streaming &&
                       entry_stat(entry).st_size == 0;
-    if (empty_file && handle->writes && keeps_whole(handle) && start_draft(entry, false) == 0)
-        join_draft(handle);
-    if (handle->draft)
+    if (empty_file && handle->own.writes && keeps_whole(handle) && start_draft(entry, false) == 0)
+        handle_join_draft(handle);
+    if (handle->draft) {
+        handle->own.fresh = false;
+        entry_note_content(entry, handle);
         leave_draft(handle);
+        handle->draft = NULL;
+    }
     if (handle->writer)
         writer_close(handle->writer); /* it keeps what it could not write, and retries */
     entry->streaming &= !last_writer;
-    linger(entry);
+    change_delete(&entry->change, note_of(NOTE_HANDLE, handle->number));
+    entry_note_content(entry, NULL);
+    change_free(&entry->change);
+    entry_linger(entry);
     if (entry->handles.count == 0) {
         GUARD(&entry->entries->lock);
         close_fd(&entry->lock_anchor);
     }
     mutex_unlock(&entry->io);
     entry->entries->handles--;
-    allowance_give_back(entry->entries->open_files, handle->user, 1);
+    allowance_give_back(entry->entries->open_files, handle->own.user, handle->charged);
     entry_release(entry, 1);
     free(handle->path);
     free(handle);
@@ -370,8 +435,8 @@ void entry_close_handles(struct entry *entry, bool writers_gone)
 {
     /* No request is served any more, so nothing else changes this list. */
     LIST_EACH (struct entry_handle, handle, &entry->handles, link) {
-        bool finished = writers_gone && handle->closed;
-        handle->fresh &= finished;
+        bool finished = writers_gone && handle->own.closed;
+        handle->own.fresh &= finished;
         if (handle->draft && !finished)
             whole_condemn(handle->draft->whole, "it was still being written at unmount");
         if (handle->writer && !finished)

@@ -15,12 +15,11 @@ static int change_owner(struct entry *entry, struct owner owner)
     entry->status.st_gid = owner.gid;
     entry->status.st_mode = (before.st_mode & S_IFMT) | (owner.mode & 07777);
     entry_touch(entry, false);
-    if (!S_ISDIR(before.st_mode))
-        return 0;
-    entry->entries->attributes_version++;
-    int result = directory_save(entry);
+    entry->entries->attributes_version += S_ISDIR(before.st_mode);
+    int result = S_ISDIR(before.st_mode) ? directory_save(entry) : 0;
     if (result < 0)
         entry->status = before;
+    entry_note_name(entry);
     return result;
 }
 
@@ -31,18 +30,24 @@ int entry_set_owner(struct entry *entry, struct owner owner)
     return result < 0 ? result : entry_pass_on_owner(entry);
 }
 
-int entry_set_times(struct entry *entry, struct timespec accessed, struct timespec modified)
+static void change_times(struct entry *entry, struct timespec accessed, struct timespec modified)
 {
-    GUARD(&entry->io);
-    int result = entry->draft
-                     ? whole_set_times(entry->draft->whole, (struct timespec[]){accessed, modified})
-                     : 0;
     GUARD(&entry->entries->lock);
     entry_touch(entry, false);
     if (accessed.tv_nsec != UTIME_OMIT)
         entry->status.st_atim = accessed.tv_nsec == UTIME_NOW ? entry->status.st_ctim : accessed;
     if (modified.tv_nsec != UTIME_OMIT)
         entry->status.st_mtim = modified.tv_nsec == UTIME_NOW ? entry->status.st_ctim : modified;
+}
+
+int entry_set_times(struct entry *entry, struct timespec accessed, struct timespec modified)
+{
+    GUARD(&entry->io);
+    int result = entry->draft
+                     ? whole_set_times(entry->draft->whole, (struct timespec[]){accessed, modified})
+                     : 0;
+    change_times(entry, accessed, modified);
+    entry_note_content(entry, NULL);
     return result;
 }
 
@@ -70,6 +75,7 @@ int entry_set_attribute(struct entry *entry, const char *name, struct slice valu
         buffer_add(&entry->attributes, before.data, before.size);
         (void)entry_charge(entry); /* it had that much before */
     }
+    entry_note_attributes(entry);
     entry->entries->attributes_version++;
     return result;
 }
@@ -80,4 +86,12 @@ int entry_lock_anchor(struct entry *entry)
     if (entry->lock_anchor < 0)
         entry->lock_anchor = checked_fd(memfd_create("sink-lock", MFD_CLOEXEC));
     return entry->lock_anchor;
+}
+
+int entry_resume_lock_anchor(struct entry *entry, int fd)
+{
+    GUARD(&entry->entries->lock);
+    if (entry->lock_anchor < 0)
+        entry->lock_anchor = reopen(fd, O_RDWR);
+    return MIN(entry->lock_anchor, 0);
 }

@@ -27,14 +27,19 @@ static int check_new_name(const struct entry *directory, const char *name)
                                                                                  : 0;
 }
 
-int entry_create(struct entry *directory, const char *name, struct owner owner,
+int entry_create(struct entry *directory, const char *name, struct owner owner, uint64_t request,
                  struct entry **entry)
 {
     struct entries *entries = directory->entries;
     bool is_directory = S_ISDIR(owner.mode);
     GUARD(&entries->lock);
-    int result =
-        hash_find_name(&directory->children, name) ? -EEXIST : check_new_name(directory, name);
+    struct entry *existing = hash_find_name(&directory->children, name);
+    if (existing && existing->made_by == request) {
+        existing->references++;
+        *entry = existing;
+        return 0;
+    }
+    int result = existing ? -EEXIST : check_new_name(directory, name);
     if (result < 0)
         return result;
     if (directory->status.st_mode & S_ISGID) {
@@ -50,6 +55,8 @@ int entry_create(struct entry *directory, const char *name, struct owner owner,
     }
     if (!is_directory)
         entry_expire_in(made, MINUTE);
+    made->made_by = request;
+    entry_note_name(made);
     made->references++;
     *entry = made;
     return 0;
@@ -68,6 +75,7 @@ static int unlink_entry(struct entry *entry, bool is_directory)
         return result;
     entry_detach(entry);
     entry_charge(entry);
+    entry_note_name(entry);
     return 0;
 }
 
@@ -116,6 +124,7 @@ static int move(struct entry *entry, struct entry *directory, const char *name)
         entry_detach(entry);
         entry_attach(entry, old_directory, path_name(old_path));
     }
+    entry_note_name(entry);
     return result;
 }
 
@@ -174,6 +183,7 @@ static void expire(void *context)
         if (expired) {
             entry_detach(entry);
             entry_charge(entry);
+            entry_note_name(entry);
             entry->references--;
         }
         mutex_unlock(&entries->lock);
@@ -193,6 +203,14 @@ void entries_free(struct entries *entries)
     free(entries);
 }
 
+static int load(struct entries *entries)
+{
+    GUARD(&entries->lock);
+    entries->root = entry_add(entries, NULL, "", entries->options.source);
+    entry_note_name(entries->root);
+    return directories_load(entries);
+}
+
 int entries_new(const struct entries_options *options, struct entries **entries)
 {
     struct entries *made = NEW(struct entries);
@@ -203,10 +221,7 @@ int entries_new(const struct entries_options *options, struct entries **entries)
         allowance_new("open files in the sink", HANDLES_FOR_A_USER, HANDLES_FOR_THE_MOUNT);
     made->memory =
         allowance_new("bytes for names in the sink", MEMORY_FOR_A_USER, MEMORY_FOR_THE_MOUNT);
-    mutex_lock(&made->lock);
-    made->root = entry_add(made, NULL, "", options->source);
-    int result = directories_load(made);
-    mutex_unlock(&made->lock);
+    int result = estate_is_inherited() ? entries_resume(made) : load(made);
     if (result < 0)
         entries_free(made);
     else

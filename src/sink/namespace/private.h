@@ -1,5 +1,5 @@
 /* Entries as this folder sees them, and no other. Its files call in this order: names.c,
- * metadata.c, handles.c, directories.c, entry.c. */
+ * resumption.c, metadata.c, handles.c, directories.c, entry.c. */
 #pragma once
 
 #include "os/allowance.h"
@@ -14,6 +14,54 @@ struct draft {
     unsigned writers;
 };
 
+enum { MOST_PROCESSES_NOTED = 16 };
+
+/* The part of a handle that the ledger has, with its path. */
+struct handle_note {
+    uint64_t entry, writer, draft; /* their numbers, or 0; filled in for noting */
+    int64_t position;
+    uint64_t processes[MOST_PROCESSES_NOTED]; /* the latest that wrote through it */
+    uint32_t next_process;
+    uid_t user;
+    pid_t opener;
+    bool writes, appends;
+    bool fresh;          /* it made or emptied the file, and nothing has been written since */
+    bool closed;         /* the last thing it saw was a close */
+    bool unknown_writer; /* a write came from no process in particular */
+    bool opener_killed;  /* and nothing has been written since */
+    char unused[6];      /* so that two can be compared as bytes */
+};
+
+/* Under its entry's own lock. */
+struct entry_handle {
+    struct list_link link;
+    struct entry *entry;
+    uint64_t number;
+    struct handle_note own, noted;
+    char *path; /* when it was opened: a logger's rotation does not change where records go */
+    uint64_t attributes_version;
+    struct writer *writer;
+    struct draft *draft;
+    bool charged; /* to its user's open files */
+};
+
+/* What an entry's own lock guards, as the ledger has it. */
+struct content_note {
+    int64_t size, accessed_ns, modified_ns, changed_ns;
+    uint64_t draft, written_by;
+    bool streaming;
+};
+
+/* With its name. */
+struct name_note {
+    uint64_t parent; /* 0 for the root, and once removed */
+    uint64_t made_by;
+    struct owner owner;
+    uid_t maker, last_writer;
+    mode_t concealed;
+    bool removed;
+};
+
 struct entry {
     struct named name; /* in its parent's children */
     struct entries *entries;
@@ -25,6 +73,7 @@ struct entry {
     struct stat status;
     struct buffer attributes;
     struct deadline expiry;
+    uint64_t made_by; /* a request */
     uid_t last_writer;
     uid_t maker;      /* who pays for its memory */
     int64_t charged;  /* that much, while it has a name */
@@ -37,6 +86,8 @@ struct entry {
     struct list handles;
     struct draft *draft; /* open, or waiting for its rename */
     bool streaming;      /* its open writers write records */
+    uint64_t written_by; /* the last request that wrote */
+    struct change change;
 };
 
 struct entries {
@@ -50,6 +101,7 @@ struct entries {
     struct entry *root;
     struct list all;
     struct heap expiries;
+    struct hash resumed_entries, resumed_handles; /* until entries_end_resumption */
 };
 
 /* An origin that owns its strings. */
@@ -59,6 +111,7 @@ struct owned_origin {
     struct buffer attributes;
 };
 
+struct timespec timespec_of_ns(int64_t time);
 void owned_origin_free(struct owned_origin *owned);
 #define AUTO_ORIGIN __attribute__((cleanup(owned_origin_free)))
 struct owned_origin entry_origin(struct entry *entry);
@@ -66,6 +119,12 @@ struct owned_origin entry_origin(struct entry *entry);
 /* These need the lock of struct entries. */
 NEVER_NULL struct entry *entry_add(struct entries *entries, struct entry *directory,
                                    const char *name, struct owner owner);
+/* The same with no directory yet, under a number that it has. */
+NEVER_NULL struct entry *entry_allocate(struct entries *entries, uint64_t number,
+                                        struct owner owner);
+/* Commit to the ledger what this lock guards. */
+void entry_note_name(const struct entry *entry);
+void entry_note_attributes(const struct entry *entry);
 void entry_free(struct entry *entry);
 void entry_attach(struct entry *entry, struct entry *directory, const char *name);
 /* Takes it out of its directory, whose reference passes to the caller. */
@@ -90,4 +149,11 @@ int directories_load(struct entries *entries);
 void entry_finish_draft(struct entry *entry, const struct origin *origin, const char *cause);
 int entry_pass_on_owner(struct entry *entry);
 
+/* Commits to the ledger what the entry's own lock guards, and one of its handles if given. */
+void entry_note_content(struct entry *entry, struct entry_handle *handle);
+/* Sets the time after which it goes away, from what it has open or waiting. */
+void entry_linger(struct entry *entry);
+void handle_join_draft(struct entry_handle *handle);
+
+int entries_resume(struct entries *entries);
 void entry_close_handles(struct entry *entry, bool writers_gone);

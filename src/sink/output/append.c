@@ -358,20 +358,18 @@ static void roll_back(const struct appender *appender, const struct addition *ad
         close_claimed(appender, addition->claim);
 }
 
-static void commit(const struct appender *appender, const struct addition *addition)
+static void note_addition(const struct appender *appender, const struct addition *addition)
 {
     const struct append *append = appender->append;
     const struct placement *placement = &addition->group->placement;
+    struct change *change = append->rider.change;
     struct claim *claim = addition->claim;
     ASSERT(addition->created ? !claim->output : claim->output == addition->output);
     if (addition->size > 0)
-        trails_note_write(appender->parts.trails, addition->output, append->writer, append->file);
+        trails_note_write(appender->parts.trails, addition->output, append->writer, append->file,
+                          change);
     claim->output = addition->output;
     claim->extent = addition->extent;
-    if (addition->full) {
-        close_claimed(appender, claim);
-        return;
-    }
     if (addition->created)
         claim->deadline = placement->oversized ? NEVER : placement->closes;
     /* When the clocks go back, one directory can have a second window. */
@@ -380,6 +378,24 @@ static void commit(const struct appender *appender, const struct addition *addit
     bool idles = append->policy->idle_timeout && !placement->oversized;
     claim->closes =
         MIN(claim->deadline, idles ? append->now + append->policy->idle_timeout : NEVER);
+    claim_note(claim, addition->created && !addition->full, change);
+    if (!addition->full)
+        return;
+    change_delete(change, note_of(NOTE_PARTITION, output_key(addition->output)));
+    claim->output = NULL;
+}
+
+/* The ledger first: once the closer has a file, the write can no longer be undone. */
+static void commit(const struct appender *appender)
+{
+    for (size_t i = 0; i < appender->additions.count; i++)
+        note_addition(appender, &appender->additions.items[i]);
+    ledger_commit(appender->parts.store->ledger, appender->append->rider.change);
+    for (size_t i = 0; i < appender->additions.count; i++) {
+        const struct addition *addition = &appender->additions.items[i];
+        if (addition->full)
+            closer_add(appender->parts.closer, addition->output, addition->extent);
+    }
 }
 
 int append_batch(struct appender *appender, const struct append *append)
@@ -391,8 +407,10 @@ int append_batch(struct appender *appender, const struct append *append)
         appender->additions.count = appender->gathered.size = 0;
         claim_partitions(appender);
         int result = write_batch(appender);
-        for (size_t i = 0; i < appender->additions.count; i++)
-            (result < 0 ? roll_back : commit)(appender, &appender->additions.items[i]);
+        if (result == 0)
+            commit(appender);
+        for (size_t i = 0; result < 0 && i < appender->additions.count; i++)
+            roll_back(appender, &appender->additions.items[i]);
         partitions_release(appender->parts.partitions, appender->claims.items,
                            appender->claims.count);
         if (result != -ESTALE)

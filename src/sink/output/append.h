@@ -5,11 +5,12 @@
 #include "sink/output/partitions.h"
 #include "sink/output/policy.h"
 
-/* More changes for the database, to be committed together with the records. */
+/* More to be committed together with the records: to the database, and to the ledger. */
 struct rider {
     int (*commit)(void *context); /* or NULL */
     void *context;
     bool durable; /* that commit lets go of a durable copy of the records */
+    struct change *change;
 };
 
 struct append {

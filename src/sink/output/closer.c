@@ -46,13 +46,13 @@ struct line {
 };
 
 struct closer {
-    struct database *database;
+    const struct store *store;
     struct trails *trails;
     struct work_queue *queues[QUEUE_COUNT];
     struct work state_sync;
     atomic_bool state_sync_due;
     atomic_size_t busy;
-    _Atomic int64_t published, lost;
+
     struct log_limit failures;
     pthread_mutex_t lock;
     pthread_cond_t progressed;
@@ -153,9 +153,12 @@ static void note_failure(struct closing *closing, int failure)
 static void note_done(struct closing *closing)
 {
     struct closer *closer = closing->closer;
-    closer->lost += closing->publication.lost;
-    closer->published += closing->publication.path != NULL;
-    trails_forget_output(closer->trails, closing->output);
+    AUTO_CHANGE struct change change = {0};
+    change_count(&change, COUNT_LOST, closing->publication.lost);
+    change_count(&change, COUNT_PUBLISHED, closing->publication.path != NULL);
+    trails_forget_output(closer->trails, closing->output, &change);
+    output_forget(&change, output_key(closing->output));
+    ledger_commit(closer->store->ledger, &change);
     output_leave_marker(closing->output, true);
     mutex_lock(&closer->lock);
     hash_remove(&closer->closings, &closing->link);
@@ -206,6 +209,7 @@ void closer_add(struct closer *closer, struct output *output, struct extent exte
         .path = shown_path(row),
         .extent = extent,
         .whole = !row->framed};
+    ledger_delete(closer->store->ledger, note_of(NOTE_PARTITION, output_key(output)));
     GUARD(&closer->lock);
     if (output_state(output) == OUTPUT_OPEN)
         output_enter(output, OUTPUT_SYNCING);
@@ -218,7 +222,7 @@ static void sync_state(struct work *work)
 {
     struct closer *closer = CONTAINER_OF(work, struct closer, state_sync);
     closer->state_sync_due = false;
-    int result = database_sync(closer->database);
+    int result = database_sync(closer->store->database);
     if (result < 0)
         log_limited(&closer->failures, "cannot sync the state database: %s", error_text(result));
 }
@@ -229,10 +233,10 @@ void closer_sync_state_soon(struct closer *closer)
         work_queue_add(closer->queues[SYNCS], &closer->state_sync, STATE_SYNC_DELAY_MS);
 }
 
-struct closer *closer_new(struct database *database, struct trails *trails)
+struct closer *closer_new(const struct store *store, struct trails *trails)
 {
     struct closer *closer = NEW(struct closer);
-    closer->database = database;
+    closer->store = store;
     closer->trails = trails;
     closer->queues[SYNCS] = work_queue_new("close", 8);
     closer->queues[SMALL_COPIES] = work_queue_new("compress", 2);
@@ -342,11 +346,6 @@ int closer_flush(struct closer *closer, struct error *error)
     GUARD(&closer->lock);
     const struct closing *failed = LIST_FIRST(&closer->failed, struct closing, in_all);
     return failed ? FAIL_CODE(error, failed->failure, "cannot finish %s", failed->path) : 0;
-}
-
-struct closer_counts closer_count(const struct closer *closer)
-{
-    return (struct closer_counts){closer->published, closer->lost};
 }
 
 json_t *describe_output(const char *path, struct extent extent, int64_t closes, int failure)

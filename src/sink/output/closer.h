@@ -10,13 +10,15 @@ struct extent {
     bool mid_line; /* its last record has no line end */
 };
 
-struct closer_counts {
-    int64_t published, lost;
+/* What the ledger has of an output's bytes. */
+struct extent_note {
+    struct extent extent;
+    int64_t deadline, closes; /* while it is open; for a parcel, the first is when it began */
 };
 
 struct closer;
 
-NEVER_NULL struct closer *closer_new(struct database *database, struct trails *trails);
+NEVER_NULL struct closer *closer_new(const struct store *store, struct trails *trails);
 /* What could not be finished is left to recovery. */
 void closer_free(struct closer *closer);
 
@@ -38,7 +40,6 @@ void closer_await_whole_files(struct closer *closer);
 /* Tries the failed ones again, and waits until each is final or queued, or has failed. */
 int closer_flush(struct closer *closer, struct error *error);
 
-struct closer_counts closer_count(const struct closer *closer);
 /* Adds an object for each to `array`. */
 void closer_describe(struct closer *closer, json_t *array);
 /* The same for one, open until `closes` or else NEVER. */

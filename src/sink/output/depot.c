@@ -2,12 +2,14 @@
 
 #include "os/latch.h"
 #include "sink/output/recovery.h"
+#include "sink/output/resumption.h"
 
 struct depot {
     struct store store;
     struct append_parts parts;
     _Atomic int64_t last_id;
     size_t stranded;
+    struct hash resumed;
 };
 
 int depot_new(const struct depot_options *options, struct depot **depot)
@@ -20,6 +22,7 @@ int depot_new(const struct depot_options *options, struct depot **depot)
     struct append_parts *parts = &made->parts;
     made->last_id = last_id;
     made->store = (struct store){.database = options->database,
+                                 .ledger = options->ledger,
                                  .clock = options->clock,
                                  .bus = options->bus,
                                  .spool = options->spool,
@@ -34,14 +37,19 @@ int depot_new(const struct depot_options *options, struct depot **depot)
     made->store.descriptors = descriptors_new();
     parts->store = &made->store;
     parts->trails = trails_new();
-    parts->closer = closer_new(options->database, parts->trails);
-    parts->partitions = partitions_new(options->clock, parts->closer);
+    parts->closer = closer_new(&made->store, parts->trails);
+    parts->partitions = partitions_new(&made->store, parts->closer);
     *depot = made;
     return 0;
 }
 
 void depot_free(struct depot *depot)
 {
+    HASH_EACH (struct resumed_parcel, parcel, &depot->resumed) {
+        output_release(parcel->output);
+        free(parcel);
+    }
+    hash_free(&depot->resumed);
     partitions_free(depot->parts.partitions);
     closer_free(depot->parts.closer);
     trails_free(depot->parts.trails);
@@ -59,9 +67,33 @@ int depot_recover(struct depot *depot, const struct stray_roots *roots, bool mac
 {
     struct latch latch;
     int result = recover_outputs(&depot->parts, roots, machine_restarted, &depot->stranded);
+    count_now(depot->store.ledger, COUNT_STRANDED, (int64_t)depot->stranded);
     if (closer_await(depot->parts.closer, NULL, latch_arm(&latch)))
         latch_wait(&latch);
     return result;
+}
+
+int depot_resume(struct depot *depot)
+{
+    depot->stranded = (size_t)ledger_count(depot->store.ledger, COUNT_STRANDED);
+    return resume_outputs(&depot->parts, &depot->resumed);
+}
+
+struct output *depot_take_resumed(struct depot *depot, uint64_t key)
+{
+    AUTO_FREE struct resumed_parcel *parcel = hash_first(&depot->resumed, key);
+    if (!parcel)
+        return NULL;
+    hash_remove(&depot->resumed, &parcel->link);
+    return parcel->output;
+}
+
+void depot_end_resumption(struct depot *depot)
+{
+    HASH_EACH (struct resumed_parcel, parcel, &depot->resumed)
+        closer_add(depot->parts.closer, depot_take_resumed(depot, parcel->link.hash),
+                   (struct extent){0});
+    markers_start(depot->parts.markers);
 }
 
 int depot_open(struct depot *depot)
@@ -89,9 +121,13 @@ struct output *depot_new_output(struct depot *depot, struct owner owner, uid_t s
     return output_new(&depot->store, depot->parts.markers, owner, spender);
 }
 
-void depot_close_output(struct depot *depot, struct output *output, int64_t size, uint64_t file)
+void depot_close_output(struct depot *depot, struct output *output, int64_t size, uint64_t file,
+                        struct change *change)
 {
-    trails_note_write(depot->parts.trails, output, 0, file);
+    trails_note_write(depot->parts.trails, output, 0, file, change);
+    output_note_aim(output, change);
+    change_delete(change, note_of(NOTE_PARTITION, output_key(output)));
+    ledger_commit(depot->store.ledger, change);
     closer_add(depot->parts.closer, output, (struct extent){.size = size, .records = 1});
 }
 
@@ -124,7 +160,10 @@ static int set_owner(struct depot *depot, struct output *output, struct owner ow
     int result = 0;
     if (trails_has_one_writer(depot->parts.trails, output)) {
         result = output_set_owner(output, owner);
+        AUTO_CHANGE struct change change = {0};
         claim.owner = owner;
+        claim_note(&claim, true, &change);
+        ledger_commit(depot->store.ledger, &change);
     }
     if (result < 0)
         partitions_close(depot->parts.partitions, output);
@@ -145,9 +184,12 @@ int depot_set_owner(struct depot *depot, uint64_t writer, struct owner owner)
 
 void depot_end_trail(struct depot *depot, uint64_t trail, bool close)
 {
-    AUTO_OUTPUT_LIST struct output_list deserted = trails_end(depot->parts.trails, trail);
+    AUTO_CHANGE struct change change = {0};
+    AUTO_OUTPUT_LIST struct output_list deserted = trails_end(depot->parts.trails, trail, &change);
     for (size_t i = 0; close && i < deserted.count; i++)
         partitions_close(depot->parts.partitions, deserted.items[i]);
+    ledger_commit(depot->store.ledger,
+                  &change); /* last, so that the next server would close them */
 }
 
 int depot_flush(struct depot *depot, struct error *error)
@@ -163,11 +205,10 @@ struct closer *depot_closer(const struct depot *depot)
 
 void depot_describe(struct depot *depot, json_t *object, json_t *files)
 {
-    struct closer_counts counts = closer_count(depot->parts.closer);
+    struct ledger *ledger = depot->store.ledger;
     partitions_describe(depot->parts.partitions, files);
-    json_put(object, "published", json_integer(counts.published));
-    json_put(object, "closed_early",
-             json_integer(partitions_count_closed_early(depot->parts.partitions)));
-    json_put(object, "lost", json_integer(counts.lost));
+    json_put(object, "published", json_integer(ledger_count(ledger, COUNT_PUBLISHED)));
+    json_put(object, "closed_early", json_integer(ledger_count(ledger, COUNT_CLOSED_EARLY)));
+    json_put(object, "lost", json_integer(ledger_count(ledger, COUNT_LOST)));
     json_put(object, "stranded", json_integer((json_int_t)depot->stranded));
 }

@@ -8,6 +8,7 @@
 /* Borrowed. */
 struct depot_options {
     struct database *database;
+    struct ledger *ledger;
     struct clock *clock;
     struct bus *bus;
     struct spool *spool;
@@ -24,6 +25,12 @@ void depot_set_limit(struct depot *depot, int64_t most_open);
 
 /* Closes what the last mount left, and returns once it is final or has failed. */
 int depot_recover(struct depot *depot, const struct stray_roots *roots, bool machine_restarted);
+/* Instead: goes on with the outputs of the last server. */
+int depot_resume(struct depot *depot);
+/* One of those that belongs to no partition, with its reference; or NULL. */
+struct output *depot_take_resumed(struct depot *depot, uint64_t key);
+/* Closes those that no one has taken, and makes the markers that are owed. */
+void depot_end_resumption(struct depot *depot);
 /* Once the last mount's writers are recovered too: makes the markers that are owed, and notes that
  * a power cut could now leave strays. */
 int depot_open(struct depot *depot);
@@ -31,9 +38,11 @@ int depot_open(struct depot *depot);
 void depot_close(struct depot *depot);
 
 NEVER_NULL struct appender *depot_new_appender(struct depot *depot);
-/* For a file that belongs to no partition, and for closing that, which takes over the reference. */
+/* For a file that belongs to no partition, and for closing that, which takes over the reference and
+ * commits `change`. */
 NEVER_NULL struct output *depot_new_output(struct depot *depot, struct owner owner, uid_t spender);
-void depot_close_output(struct depot *depot, struct output *output, int64_t size, uint64_t file);
+void depot_close_output(struct depot *depot, struct output *output, int64_t size, uint64_t file,
+                        struct change *change);
 
 /* Makes the outputs of a trail durable. */
 int depot_sync_trail(struct depot *depot, uint64_t trail);

@@ -25,6 +25,11 @@ struct output {
     atomic_bool suspect;
 };
 
+struct output_note {
+    struct owner owner;
+    uid_t spender;
+};
+
 #define TO(state) (1U << OUTPUT_##state)
 
 static const struct {
@@ -61,6 +66,54 @@ static struct output *allocate(const struct store *store, struct markers *marker
     return output;
 }
 
+static void note_output(const struct output *output)
+{
+    AUTO_CHANGE struct change change = {0};
+    CHANGE_PUT(&change, note_of(NOTE_OUTPUT, output->key),
+               (&(struct output_note){output->owner, output->spender}));
+    ledger_commit(output->store->ledger, &change);
+}
+
+void output_forget(struct change *change, uint64_t key)
+{
+    for (enum note_kind kind = NOTE_OUTPUT; kind <= NOTE_AIM; kind++)
+        change_delete(change, note_of(kind, key));
+}
+
+static void forget_now(const struct output *output)
+{
+    AUTO_CHANGE struct change change = {0};
+    output_forget(&change, output->key);
+    ledger_commit(output->store->ledger, &change);
+}
+
+void output_note_aim(const struct output *output, struct change *change)
+{
+    const struct output_row *row = &output->row;
+    CHANGE_PUT_WITH(change, note_of(NOTE_AIM, output->key), &row->compression,
+                    text_or_none(row->destination), slice_of(row->final_directory),
+                    slice_of(row->name), slice_of(row->other_name));
+}
+
+static void recall(struct output *output)
+{
+    struct ledger *ledger = output->store->ledger;
+    struct output_row *row = &output->row;
+    struct output_note own;
+    struct note aim;
+    int compression = 0;
+    LEDGER_READ(ledger, note_of(NOTE_OUTPUT, output->key), &own, NULL);
+    output->owner = own.owner;
+    output->spender = own.spender;
+    if (!LEDGER_READ(ledger, note_of(NOTE_AIM, output->key), &compression, &aim))
+        return;
+    row->compression = compression;
+    replace_string(&row->destination, aim.texts[0].data);
+    replace_string(&row->final_directory, aim.texts[1].data);
+    replace_string(&row->name, aim.texts[2].data);
+    replace_string(&row->other_name, aim.texts[3].data);
+}
+
 struct output *output_new(const struct store *store, struct markers *markers, struct owner owner,
                           uid_t spender)
 {
@@ -76,6 +129,7 @@ struct output *output_adopt(const struct store *store, struct markers *markers,
 {
     struct output *output = allocate(store, markers, *row);
     *row = (struct output_row){0};
+    recall(output);
     output->marker = markers_hold_known(markers, &output->row);
     return output;
 }
@@ -152,10 +206,13 @@ int output_aim(struct output *output, const struct aim *aim, bool keep_marker)
 
 int output_create(struct output *output, const char *prefix, const char *suffix)
 {
+    note_output(output);
     int fd = temporary_create(output->store, &output->row, output->spender, output->owner, prefix,
                               suffix);
-    if (fd < 0)
+    if (fd < 0) {
+        forget_now(output);
         return fd;
+    }
     log_debug("output %p: made as %s/%s", (void *)output, output->row.directory,
               output->row.temporary);
     descriptor_pin(output->store->descriptors, &output->descriptor, fd);
@@ -172,6 +229,7 @@ void output_discard(struct output *output)
         log_limited(&failures, "cannot remove %s/%s: %s", row->directory, row->temporary,
                     error_text(result));
     output_leave_marker(output, false);
+    forget_now(output);
     output_enter(output, OUTPUT_DONE);
 }
 
@@ -247,6 +305,7 @@ int output_set_owner(struct output *output, struct owner owner)
 {
     output->owner = owner;
     output->owner.mode |= S_IFREG;
+    note_output(output);
     int fd = output_pin(output);
     if (fd < 0)
         return fd;

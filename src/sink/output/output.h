@@ -54,6 +54,10 @@ int output_final_mode(const struct output *output, const struct stat *status);
 
 /* May be repeated. A marker that it held before is let go, unless the new aim keeps it. */
 int output_aim(struct output *output, const struct aim *aim, bool keep_marker);
+/* For one whose row has another aim so far. */
+void output_note_aim(const struct output *output, struct change *change);
+/* Deletes every note of the output with this key. */
+void output_forget(struct change *change, uint64_t key);
 /* As temporary_create. */
 int output_create(struct output *output, const char *prefix, const char *suffix);
 /* Removes the file and its row. */

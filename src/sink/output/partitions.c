@@ -21,6 +21,7 @@ struct partition {
 
 struct partitions {
     struct clock *clock;
+    struct ledger *ledger;
     struct closer *closer;
     struct alarm alarm;
     pthread_mutex_t lock; /* taken before the closer's */
@@ -29,7 +30,7 @@ struct partitions {
     struct list open; /* by last write */
     struct heap timers;
     size_t due;
-    int64_t most_open, closed_early;
+    int64_t most_open;
 };
 
 /* Returns its reference. */
@@ -82,11 +83,14 @@ static void ring(struct alarm *alarm)
     clock_ring_by(partitions->clock, alarm, heap_earliest(&partitions->timers));
 }
 
-struct partitions *partitions_new(struct clock *clock, struct closer *closer)
+struct partitions *partitions_new(const struct store *store, struct closer *closer)
 {
     struct partitions *partitions = NEW(struct partitions);
-    *partitions = (struct partitions){
-        .clock = clock, .closer = closer, .alarm.ring = ring, .most_open = INT64_MAX};
+    *partitions = (struct partitions){.clock = store->clock,
+                                      .ledger = store->ledger,
+                                      .closer = closer,
+                                      .alarm.ring = ring,
+                                      .most_open = INT64_MAX};
     mutex_init(&partitions->lock);
     condition_init(&partitions->released);
     return partitions;
@@ -129,6 +133,15 @@ static bool find_all_free(const struct partitions *partitions, struct claim *cla
     return true;
 }
 
+static struct partition *add_partition(struct partitions *partitions, const struct claim *claim)
+{
+    struct partition *partition = NEW(struct partition);
+    partition->owner = claim->owner;
+    buffer_add(&partition->key, claim->key.data, claim->key.size);
+    hash_insert(&partitions->table, &partition->link, claim->hash);
+    return partition;
+}
+
 static void grant(struct partition *partition, struct claim *claim)
 {
     ASSERT(partition->use == FREE);
@@ -151,13 +164,7 @@ void partitions_claim(struct partitions *partitions, struct claim *claims, size_
         struct partition *partition = claim->partition;
         if (partition && partition->timer.when <= now)
             closer_add(partitions->closer, take_output(partitions, partition), partition->extent);
-        if (!partition) {
-            partition = NEW(struct partition);
-            partition->owner = claim->owner;
-            buffer_add(&partition->key, claim->key.data, claim->key.size);
-            hash_insert(&partitions->table, &partition->link, claim->hash);
-        }
-        grant(partition, claim);
+        grant(partition ? partition : add_partition(partitions, claim), claim);
     }
 }
 
@@ -211,7 +218,7 @@ static void close_surplus(struct partitions *partitions)
     LIST_EACH (struct partition, oldest, &partitions->open, by_use) {
         if (surplus-- <= 0)
             return;
-        partitions->closed_early += oldest->use != CLAIMED_AND_DUE;
+        count_now(partitions->ledger, COUNT_CLOSED_EARLY, oldest->use != CLAIMED_AND_DUE);
         close_partition(partitions, oldest);
     }
 }
@@ -250,10 +257,43 @@ void partitions_close_all(struct partitions *partitions)
         condition_wait(&partitions->released, &partitions->lock);
 }
 
-int64_t partitions_count_closed_early(struct partitions *partitions)
+struct partition_note {
+    uint64_t hash;
+    struct owner owner;
+};
+
+void claim_note(const struct claim *claim, bool with_key, struct change *change)
 {
+    uint64_t key = output_key(claim->output);
+    const struct partition *partition = claim->partition;
+    CHANGE_PUT(change, note_of(NOTE_EXTENT, key),
+               (&(struct extent_note){claim->extent, claim->deadline, claim->closes}));
+    if (with_key)
+        CHANGE_PUT_WITH(change, note_of(NOTE_PARTITION, key),
+                        (&(struct partition_note){partition->link.hash, claim->owner}),
+                        buffer_slice(&partition->key));
+}
+
+bool partitions_resume(struct partitions *partitions, struct output *output)
+{
+    struct partition_note own;
+    struct extent_note bytes;
+    struct note note;
+    LEDGER_READ(partitions->ledger, note_of(NOTE_PARTITION, output_key(output)), &own, &note);
+    if (!note.texts[0].data)
+        return false;
+    LEDGER_READ(partitions->ledger, note_of(NOTE_EXTENT, output_key(output)), &bytes, NULL);
+    struct claim claim = {.key = note.texts[0],
+                          .owner = own.owner,
+                          .hash = own.hash,
+                          .output = output,
+                          .extent = bytes.extent,
+                          .deadline = bytes.deadline,
+                          .closes = bytes.closes};
     GUARD(&partitions->lock);
-    return partitions->closed_early;
+    claim.partition = add_partition(partitions, &claim);
+    update(partitions, &claim);
+    return true;
 }
 
 void partitions_describe(struct partitions *partitions, json_t *array)

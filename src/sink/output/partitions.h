@@ -19,7 +19,7 @@ struct claim {
 
 struct partitions;
 
-NEVER_NULL struct partitions *partitions_new(struct clock *clock, struct closer *closer);
+NEVER_NULL struct partitions *partitions_new(const struct store *store, struct closer *closer);
 /* Stop the clock first. Open outputs are left to recovery. */
 void partitions_free(struct partitions *partitions);
 /* With more open, the one written longest ago closes. */
@@ -38,6 +38,12 @@ void partitions_close(struct partitions *partitions, const struct output *output
 /* Returns once the closer has them all. */
 void partitions_close_all(struct partitions *partitions);
 
-int64_t partitions_count_closed_early(struct partitions *partitions);
+/* Adds what a claimant is about to release to `change`: of an output that is new, or has changed
+ * hands, `with_key`. */
+void claim_note(const struct claim *claim, bool with_key, struct change *change);
+/* Opens an output again as the last server noted it, and takes over the reference. False if it was
+ * in no partition. */
+bool partitions_resume(struct partitions *partitions, struct output *output);
+
 /* Adds an object to `array` for each output that is closing or open. */
 void partitions_describe(struct partitions *partitions, json_t *array);

@@ -179,10 +179,11 @@ static int finish_locally(struct output *output, const struct publication *publi
     if (result < 0 || (result = remove_original(output)) < 0)
         return result;
     output_close_descriptor(output);
-    (void)output_row_delete(store->database, row->id); /* else recovery finds nothing to do */
+
     if (publication->path)
         bus_publish(store->bus,
                     &(struct event){EVENT_PUBLISHED, publication->path, publication->size, -1});
+    (void)output_row_delete(store->database, row->id); /* else recovery finds nothing to do */
     output_enter(output, OUTPUT_DONE);
     return 0;
 }

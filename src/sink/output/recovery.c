@@ -25,6 +25,7 @@ struct recovery {
     const struct append_parts *parts;
     const struct store *store;
     bool machine_restarted;
+    bool beside_open_files; /* which may have taken the names of rows that are stale */
     ARRAY(struct output_row) rows;
     ARRAY(struct doubt) doubts;
     ARRAY(struct mended) mended;
@@ -140,6 +141,11 @@ static bool was_renamed(const struct store *store, const struct output_row *row)
             continue;
         if (row->final_directory[0] != '/')
             bus_publish(store->bus, &(struct event){.kind = EVENT_SEALED, .fd = fd});
+        AUTO_FREE char *path = path_join(row->final_directory, names[i]);
+        (void)places_sync(store->places,
+                          row->final_directory); /* else a power cut makes it a stray */
+        bus_publish(store->bus, &(struct event){EVENT_PUBLISHED, path, status.stat.st_size, -1});
+        count_now(store->ledger, COUNT_PUBLISHED, 1);
         return true;
     }
     return false;
@@ -151,8 +157,10 @@ static bool may_be_restored(const struct recovery *recovery, const struct output
                             const struct stat *status)
 {
     bool name_is_reused = row->framed && !row->destination;
-    return status->st_nlink == 1 &&
-           (row->identity == 0 || !name_is_reused || !recovery->machine_restarted);
+    return status->st_nlink == 1 && (!name_is_reused ||
+                                     (!recovery->beside_open_files &&
+                                      (row->identity == 0 || !recovery->machine_restarted)) ||
+                                     (row->identity == 0 && status->st_size == 0));
 }
 
 /* Returns the size that is left. */
@@ -315,6 +323,21 @@ static int recover_strays(struct recovery *recovery, const struct stray_roots *r
     return 0;
 }
 
+static void close_mended(struct recovery *recovery)
+{
+    for (size_t i = 0; i < recovery->mended.count; i++)
+        closer_add(recovery->parts->closer, recovery->mended.items[i].output,
+                   (struct extent){.size = recovery->mended.items[i].size});
+    free(recovery->mended.items);
+}
+
+void recover_output(const struct append_parts *parts, struct output_row *row)
+{
+    struct recovery recovery = {.parts = parts, .store = parts->store, .beside_open_files = true};
+    recover(&recovery, row, false);
+    close_mended(&recovery);
+}
+
 int recover_outputs(const struct append_parts *parts, const struct stray_roots *roots,
                     bool machine_restarted, size_t *stranded)
 {
@@ -331,13 +354,10 @@ int recover_outputs(const struct append_parts *parts, const struct stray_roots *
         result = recover_strays(&recovery, roots, stranded);
     forget_rows(&recovery);
     /* Only now, so that no file is made or renamed during the search for strays. */
-    for (size_t i = 0; i < recovery.mended.count; i++)
-        closer_add(parts->closer, recovery.mended.items[i].output,
-                   (struct extent){.size = recovery.mended.items[i].size});
+    close_mended(&recovery);
     for (size_t i = 0; i < recovery.doubts.count; i++)
         buffer_free(&recovery.doubts.items[i].bytes);
     free(recovery.doubts.items);
-    free(recovery.mended.items);
     free(recovery.rows.items);
     return result;
 }

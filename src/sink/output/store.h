@@ -2,12 +2,14 @@
 #pragma once
 
 #include "delivery/delivery.h"
+#include "sink/notes.h"
 #include "sink/output/descriptors.h"
 #include "sink/output/places.h"
 #include "time/clock.h"
 
 struct store {
     struct database *database;
+    struct ledger *ledger;
     struct clock *clock;
     struct bus *bus;
     struct spool *spool;

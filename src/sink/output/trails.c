@@ -20,6 +20,11 @@ struct tie {
     bool of_writer;
 };
 
+struct tie_note {
+    uint32_t of_writer;
+    uint32_t writers_ever; /* of its output, then */
+};
+
 struct trails {
     pthread_mutex_t lock;
     struct hash ties, trails, outputs;
@@ -45,6 +50,11 @@ static void drop_if_unused(struct hash *table, struct end *end)
         return;
     hash_remove(table, &end->link);
     free(end);
+}
+
+static struct note_key key_of(const struct tie *tie)
+{
+    return (struct note_key){NOTE_TIE, tie->trail->link.hash, tie->far->link.hash};
 }
 
 static void untie(struct trails *trails, struct tie *tie)
@@ -79,12 +89,14 @@ static struct end *end_of(struct hash *table, uint64_t key)
     return end;
 }
 
-static void add_tie(struct trails *trails, uint64_t trail, struct output *output, bool of_writer)
+/* NULL if there is one already. */
+static struct tie *add_tie(struct trails *trails, uint64_t trail, struct output *output,
+                           bool of_writer)
 {
     uint64_t hash = hash_mix(trail, output_key(output));
     for (struct tie *tie = hash_first(&trails->ties, hash); tie; tie = hash_next(&tie->link))
         if (tie->output == output && tie->trail->link.hash == trail)
-            return;
+            return NULL;
     struct tie *tie = NEW(struct tie);
     *tie = (struct tie){.trail = end_of(&trails->trails, trail),
                         .far = end_of(&trails->outputs, output_key(output)),
@@ -95,15 +107,35 @@ static void add_tie(struct trails *trails, uint64_t trail, struct output *output
     list_append(&tie->far->ties, &tie->in_output);
     tie->far->writers += of_writer;
     tie->far->writers_ever += of_writer;
+    return tie;
 }
 
-void trails_note_write(struct trails *trails, struct output *output, uint64_t writer, uint64_t file)
+static void note_tie(const struct tie *tie, struct change *change)
+{
+    if (tie)
+        CHANGE_PUT(change, key_of(tie),
+                   (&(struct tie_note){tie->of_writer, tie->far->writers_ever}));
+}
+
+void trails_resume(struct trails *trails, struct ledger *ledger, struct note_key key,
+                   struct output *output)
+{
+    struct tie_note note;
+    LEDGER_READ(ledger, key, &note, NULL);
+    GUARD(&trails->lock);
+    const struct tie *tie = add_tie(trails, key.id, output, note.of_writer);
+    if (tie)
+        tie->far->writers_ever = MAX(tie->far->writers_ever, note.writers_ever);
+}
+
+void trails_note_write(struct trails *trails, struct output *output, uint64_t writer, uint64_t file,
+                       struct change *change)
 {
     GUARD(&trails->lock);
     if (writer)
-        add_tie(trails, writer, output, true);
+        note_tie(add_tie(trails, writer, output, true), change);
     if (file)
-        add_tie(trails, file, output, false);
+        note_tie(add_tie(trails, file, output, false), change);
 }
 
 static const struct list *ties_of(const struct hash *table, uint64_t key)
@@ -139,25 +171,28 @@ bool trails_has_one_writer(struct trails *trails, const struct output *output)
     return !end || end->writers_ever <= 1;
 }
 
-struct output_list trails_end(struct trails *trails, uint64_t trail)
+struct output_list trails_end(struct trails *trails, uint64_t trail, struct change *change)
 {
     struct output_list deserted = {0};
     GUARD(&trails->lock);
     LIST_EACH (struct tie, tie, ties_of(&trails->trails, trail), in_trail) {
         if (tie->of_writer && tie->far->writers == 1)
             ARRAY_PUSH(&deserted, output_hold(tie->output));
+        change_delete(change, key_of(tie));
         untie(trails, tie);
     }
     return deserted;
 }
 
-void trails_forget_output(struct trails *trails, const struct output *output)
+void trails_forget_output(struct trails *trails, const struct output *output, struct change *change)
 {
     GUARD(&trails->lock);
     struct end *end = hash_first(&trails->outputs, output_key(output));
     if (!end)
         return;
-    LIST_EACH (struct tie, tie, &end->ties, in_output)
+    LIST_EACH (struct tie, tie, &end->ties, in_output) {
+        change_delete(change, key_of(tie));
         untie(trails, tie);
+    }
     drop_if_unused(&trails->outputs, end);
 }

@@ -84,6 +84,11 @@ struct slice courier_header(const struct courier *courier)
     return buffer_slice(&courier->router.fields.header);
 }
 
+uint64_t courier_header_hash(const struct courier *courier)
+{
+    return courier->router.fields.header_hash;
+}
+
 bool courier_header_is_unused(const struct courier *courier)
 {
     return courier->header_unused;
@@ -139,8 +144,7 @@ void courier_set_attributes(struct courier *courier, struct slice attributes)
 
 int courier_set_owner(struct courier *courier, struct owner owner)
 {
-    if (owner_equals(courier->append.owner, owner))
-        return 0;
+
     courier->append.owner = owner;
     return depot_set_owner(courier->parts->depot, courier->append.writer, owner);
 }
@@ -248,7 +252,8 @@ static int append(struct courier *courier)
         size_t group = (size_t)(refused - batch->groups.items);
         router_set_aside(&courier->router, "", courier->append.now);
         follow_route(courier, 0);
-        courier->tally.errors += batch_move(batch, group);
+        tally_note((struct tally){.errors = batch_move(batch, group)},
+                   courier->append.rider.change);
     }
     return 0;
 }
@@ -259,6 +264,7 @@ int courier_send(struct courier *courier, struct rider rider)
     if (result < 0)
         return result;
     courier->append.rider = rider;
+    tally_note(courier->tally, rider.change);
     if (courier->batch.groups.count > 0)
         result = append(courier);
     else if (rider.commit)
@@ -266,7 +272,7 @@ int courier_send(struct courier *courier, struct rider rider)
     if (result < 0)
         return result;
     courier->header_was_unused = courier->header_unused;
-    routes_count(courier->routes, courier->tally);
+    ledger_commit(courier->parts->ledger, rider.change); /* unless appending has */
     return 0;
 }
 

@@ -14,6 +14,7 @@ void courier_free(struct courier *courier);
 /* Who it is working for, and the header that it has. Borrowed until it changes. */
 struct origin courier_origin(const struct courier *courier);
 struct slice courier_header(const struct courier *courier);
+uint64_t courier_header_hash(const struct courier *courier);
 /* Whether no row has followed that header yet. */
 bool courier_header_is_unused(const struct courier *courier);
 void courier_restore_header(struct courier *courier, struct slice header, bool unused);

@@ -95,8 +95,42 @@ static int create(struct parcel *parcel, const struct origin *origin, bool place
     return result < 0 ? result : output_create(parcel->output, NULL, NULL);
 }
 
+uint64_t parcel_key(const struct parcel *parcel)
+{
+    return output_key(parcel->output);
+}
+
+void parcel_note(const struct parcel *parcel, struct change *change)
+{
+    CHANGE_PUT(change, note_of(NOTE_EXTENT, parcel_key(parcel)),
+               (&(struct extent_note){.extent.size = parcel->size, .deadline = parcel->began}));
+    CHANGE_PUT(change, note_of(NOTE_PARTITION, parcel_key(parcel)), &(char){0});
+}
+
+struct parcel *parcel_resume(struct routes *routes, const struct origin *origin, bool placeable,
+                             uint64_t key)
+{
+    struct output *output = depot_take_resumed(routes_parts(routes)->depot, key);
+    if (!output)
+        return NULL;
+    struct extent_note note;
+    LEDGER_READ(routes_parts(routes)->ledger, note_of(NOTE_EXTENT, key), &note, NULL);
+    struct parcel *parcel = NEW(struct parcel);
+    *parcel = (struct parcel){routes, output, note.extent.size, note.deadline};
+    /* To hold its directory's marker back again. Sending aims it anew, and reports failures. */
+    AUTO_PLANNER struct planner planner = plan(parcel, origin);
+    if (placeable && planner.router.profile->output.marker) {
+        router_route_whole(&planner.router, parcel->began);
+        (void)follow_route(parcel, &planner, false);
+    }
+    return parcel;
+}
+
 void parcel_free(struct parcel *parcel)
 {
+    AUTO_CHANGE struct change change = {0};
+    output_forget(&change, parcel_key(parcel));
+    ledger_commit(routes_parts(parcel->routes)->ledger, &change);
     output_leave_marker(parcel->output, false);
     output_release(parcel->output);
     free(parcel);
@@ -182,7 +216,8 @@ int parcel_sync(struct parcel *parcel)
     return result < 0 ? result : database_sync(routes_parts(parcel->routes)->database);
 }
 
-void parcel_send(struct parcel *parcel, const struct origin *origin, const char *cause)
+void parcel_send(struct parcel *parcel, const struct origin *origin, const char *cause,
+                 struct change *change)
 {
     const struct routes_options *parts = routes_parts(parcel->routes);
     AUTO_PLANNER struct planner planner = plan(parcel, origin);
@@ -199,10 +234,11 @@ void parcel_send(struct parcel *parcel, const struct origin *origin, const char 
     int result = output_set_owner(parcel->output, origin->owner);
     if (result < 0)
         log_limited(&refusals, "cannot set the owner of %s: %s", origin->path, error_text(result));
-    routes_count(parcel->routes, (struct tally){.records = 1,
-                                                .late = route->outcome == OUTCOME_LATE,
-                                                .errors = cause != NULL});
-    depot_close_output(parts->depot, parcel->output, parcel->size, origin->file);
+    tally_note((struct tally){.records = 1,
+                              .late = route->outcome == OUTCOME_LATE,
+                              .errors = cause != NULL},
+               change);
+    depot_close_output(parts->depot, parcel->output, parcel->size, origin->file, change);
     free(parcel);
 }
 

@@ -10,7 +10,13 @@ struct parcel;
  * rename; else in the spool. `renamed` says that its name will change. */
 int parcel_new(struct routes *routes, const struct origin *origin, bool placeable, bool renamed,
                struct parcel **parcel);
-/* Leaves the file as it is. */
+/* One that the last server had, by its key. NULL if it has been sent, or is gone. */
+struct parcel *parcel_resume(struct routes *routes, const struct origin *origin, bool placeable,
+                             uint64_t key);
+uint64_t parcel_key(const struct parcel *parcel);
+/* Adds what parcel_resume needs, with the size that it now has, to `change`. */
+void parcel_note(const struct parcel *parcel, struct change *change);
+/* Leaves the file as it is, and it is no output any more. */
 void parcel_free(struct parcel *parcel);
 
 int64_t parcel_size(const struct parcel *parcel);
@@ -20,8 +26,10 @@ int parcel_truncate(struct parcel *parcel, int64_t size);
 int parcel_set_times(struct parcel *parcel, const struct timespec times[2]);
 int parcel_sync(struct parcel *parcel);
 
-/* Publishes it as `origin` now is, or with a `cause` sets it aside, and frees it. */
-void parcel_send(struct parcel *parcel, const struct origin *origin, const char *cause);
+/* Publishes it as `origin` now is, or with a `cause` sets it aside, and frees it. Commits `change`
+ * together with that. */
+void parcel_send(struct parcel *parcel, const struct origin *origin, const char *cause,
+                 struct change *change);
 /* For one in the spool: its name there, and inside a transaction, deleting its row. */
 const char *parcel_name(const struct parcel *parcel);
 int parcel_disown(struct parcel *parcel);

@@ -9,9 +9,8 @@
 struct routes {
     struct routes_options parts;
     char hostname[HOST_NAME_MAX + 1];
-    _Atomic uint64_t number;
-    _Atomic int64_t records, bytes, late, errors;
     pthread_mutex_t lock;
+    int64_t number;                    /* the last given out */
     struct profiles *_Atomic profiles; /* read without the lock only to compare */
 };
 
@@ -58,7 +57,10 @@ struct routes *routes_new(const struct routes_options *options, struct profiles 
 {
     struct routes *routes = NEW(struct routes);
     routes->parts = *options;
-    routes->number = (uint64_t)uuid_next_serial(0);
+    /* From the time, to be above those of the last mount. */
+    if (ledger_count(options->ledger, COUNT_NUMBERS) == 0)
+        count_now(options->ledger, COUNT_NUMBERS, uuid_next_serial(0));
+    routes->number = ledger_count(options->ledger, COUNT_NUMBERS);
     if (gethostname(routes->hostname, sizeof routes->hostname - 1) < 0)
         routes->hostname[0] = '\0';
     mutex_init(&routes->lock);
@@ -167,7 +169,9 @@ int routes_recover(struct routes *routes, const char *spool, bool machine_restar
 
 uint64_t routes_new_number(struct routes *routes)
 {
-    return ++routes->number;
+    GUARD(&routes->lock);
+    count_now(routes->parts.ledger, COUNT_NUMBERS, 1);
+    return (uint64_t)++routes->number;
 }
 
 int routes_sync_file(struct routes *routes, uint64_t file)
@@ -185,20 +189,19 @@ void routes_forget_file(struct routes *routes, uint64_t file)
     depot_end_trail(routes->parts.depot, file, false);
 }
 
-void routes_count(struct routes *routes, struct tally tally)
+void tally_note(struct tally tally, struct change *change)
 {
-    routes->records += tally.records;
-    routes->bytes += tally.bytes;
-    if (tally.late || tally.errors) {
-        routes->late += tally.late;
-        routes->errors += tally.errors;
-    }
+    change_count(change, COUNT_RECORDS, tally.records);
+    change_count(change, COUNT_BYTES, tally.bytes);
+    change_count(change, COUNT_LATE, tally.late);
+    change_count(change, COUNT_ERRORS, tally.errors);
 }
 
 void routes_describe(const struct routes *routes, json_t *object)
 {
-    json_put(object, "records", json_integer(routes->records));
-    json_put(object, "bytes", json_integer(routes->bytes));
-    json_put(object, "late", json_integer(routes->late));
-    json_put(object, "errors", json_integer(routes->errors));
+    struct ledger *ledger = routes->parts.ledger;
+    json_put(object, "records", json_integer(ledger_count(ledger, COUNT_RECORDS)));
+    json_put(object, "bytes", json_integer(ledger_count(ledger, COUNT_BYTES)));
+    json_put(object, "late", json_integer(ledger_count(ledger, COUNT_LATE)));
+    json_put(object, "errors", json_integer(ledger_count(ledger, COUNT_ERRORS)));
 }

@@ -15,6 +15,7 @@ struct routes_options {
     struct depot *depot;
     struct places *places;
     struct database *database;
+    struct ledger *ledger;
     struct clock *clock;
     const char *instance;
 };
@@ -50,5 +51,5 @@ int routes_sync_file(struct routes *routes, uint64_t file);
 void routes_sync_state_soon(struct routes *routes);
 void routes_forget_file(struct routes *routes, uint64_t file);
 
-void routes_count(struct routes *routes, struct tally tally);
+void tally_note(struct tally tally, struct change *change);
 void routes_describe(const struct routes *routes, json_t *object);

@@ -14,6 +14,7 @@ void streams_destroy(const struct streams *streams)
 struct recovery {
     const struct streams *streams;
     ARRAY(struct writer *) writers;
+    ARRAY(uint64_t) noted; /* the rows of writers that the ledger has, in order */
     int failure;
 };
 
@@ -22,6 +23,11 @@ static void take_row(const struct held_row *row, void *context)
     struct recovery *recovery = context;
     const struct streams *streams = recovery->streams;
     AUTO_BUFFER struct buffer bytes = {0};
+    if (LEDGER_READ(routes_parts(streams->routes)->ledger, note_of(NOTE_WRITER, (uint64_t)row->id),
+                    &(char){0}, NULL)) {
+        ARRAY_PUSH(&recovery->noted, (uint64_t)row->id);
+        return;
+    }
     int result = held_row_bytes(routes_parts(streams->routes)->database, row->id, &bytes);
     if (result < 0) {
         recovery->failure = result;
@@ -35,14 +41,67 @@ static void take_row(const struct held_row *row, void *context)
         ARRAY_PUSH(&recovery->writers, writer);
 }
 
+static int recover_rows(struct recovery *recovery)
+{
+    int result =
+        held_rows_load(routes_parts(recovery->streams->routes)->database, take_row, recovery);
+    for (size_t i = 0; i < recovery->writers.count; i++)
+        writer_close(recovery->writers.items[i]);
+    free(recovery->writers.items);
+    return MIN(result, recovery->failure);
+}
+
 int streams_recover(const struct streams *streams)
 {
     struct recovery recovery = {.streams = streams};
-    int result = held_rows_load(routes_parts(streams->routes)->database, take_row, &recovery);
-    for (size_t i = 0; i < recovery.writers.count; i++)
-        writer_close(recovery.writers.items[i]);
-    free(recovery.writers.items);
-    return MIN(result, recovery.failure);
+    int result = recover_rows(&recovery);
+    free(recovery.noted.items);
+    return result;
+}
+
+struct resumed_writer {
+    struct hash_link link; /* by its number */
+    struct writer *writer;
+};
+
+int streams_resume(const struct streams *streams, struct hash *writers)
+{
+    AUTO_NOTE_KEYS struct note_keys noted =
+        ledger_list(routes_parts(streams->routes)->ledger, NOTE_WRITER);
+    struct recovery recovery = {.streams = streams};
+    int result = recover_rows(&recovery);
+    for (size_t i = 0, row = 0; result == 0 && i < noted.count; i++) {
+        uint64_t number = noted.items[i].id;
+        bool has_row = row < recovery.noted.count && recovery.noted.items[row] == number;
+        struct resumed_backlog backlog;
+        struct writer *writer = writer_resume(streams->writers, number, has_row, &backlog);
+        row += has_row;
+        if (backlog.name) {
+            backlogs_add(streams->backlogs, writer, &backlog.origin, backlog.name, backlog.size);
+            continue;
+        }
+        struct resumed_writer *resumed = NEW(struct resumed_writer);
+        resumed->writer = writer;
+        hash_insert(writers, &resumed->link, number);
+    }
+    free(recovery.noted.items);
+    return result;
+}
+
+struct writer *resumed_writers_take(struct hash *writers, uint64_t number)
+{
+    AUTO_FREE struct resumed_writer *resumed = hash_first(writers, number);
+    if (!resumed)
+        return NULL;
+    hash_remove(writers, &resumed->link);
+    return resumed->writer;
+}
+
+void resumed_writers_close(struct hash *writers)
+{
+    HASH_EACH (struct resumed_writer, resumed, writers)
+        writer_close(resumed_writers_take(writers, resumed->link.hash));
+    hash_free(writers);
 }
 
 int streams_flush(const struct streams *streams)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sink/stream/backlogs.h"
+#include "util/hash.h"
 
 /* Read-only once made. */
 struct streams {
@@ -14,6 +15,12 @@ struct streams streams_make(struct routes *routes, const char *spool);
 void streams_destroy(const struct streams *streams);
 /* Writes out what the last mount's writers were holding, and goes on with their backlogs. */
 int streams_recover(const struct streams *streams);
+/* Instead, for the last server's: the backlogs go on, and the other writers are for the taking. */
+int streams_resume(const struct streams *streams, struct hash *writers);
+/* NULL if there is no such writer. */
+struct writer *resumed_writers_take(struct hash *writers, uint64_t number);
+/* Closes those that no one has taken. */
+void resumed_writers_close(struct hash *writers);
 /* Routes all that can be routed now. */
 int streams_flush(const struct streams *streams);
 

@@ -8,7 +8,7 @@ struct whole {
     const struct streams *streams;
     struct parcel *parcel;
     bool as_records;
-    const char *condemned;
+    char *condemned;
     int64_t failed_at; /* the offset of a write that failed and has not been repeated; or -1 */
 };
 
@@ -32,12 +32,49 @@ int whole_new(const struct streams *streams, const struct origin *origin, bool a
     return 0;
 }
 
+/* With the cause that condemned it. */
+struct whole_note {
+    int64_t failed_at;
+    bool as_records;
+};
+
+uint64_t whole_key(const struct whole *whole)
+{
+    return parcel_key(whole->parcel);
+}
+
+void whole_note(const struct whole *whole, struct change *change)
+{
+    CHANGE_PUT_WITH(change, note_of(NOTE_WHOLE, whole_key(whole)),
+                    (&(struct whole_note){whole->failed_at, whole->as_records}),
+                    text_or_none(whole->condemned));
+    parcel_note(whole->parcel, change);
+}
+
+struct whole *whole_resume(const struct streams *streams, const struct origin *origin, uint64_t key)
+{
+    struct ledger *ledger = routes_parts(streams->routes)->ledger;
+    struct whole_note own;
+    struct note note;
+    LEDGER_READ(ledger, note_of(NOTE_WHOLE, key), &own, &note);
+    struct parcel *parcel = parcel_resume(streams->routes, origin, !own.as_records, key);
+    if (!parcel) {
+        ledger_delete(ledger, note_of(NOTE_WHOLE, key));
+        return NULL;
+    }
+    struct whole *whole = NEW(struct whole);
+    *whole = (struct whole){streams, parcel, own.as_records, NULL, own.failed_at};
+    replace_string(&whole->condemned, note.texts[0].data);
+    return whole;
+}
+
 int64_t whole_size(const struct whole *whole)
 {
     return parcel_size(whole->parcel);
 }
 
-int whole_write(struct whole *whole, uid_t user, struct slice bytes, int64_t offset)
+int whole_write(struct whole *whole, uid_t user, struct slice bytes, int64_t offset,
+                struct change *change)
 {
     int result = parcel_write(whole->parcel, user, bytes, offset);
     if (result < 0) {
@@ -46,7 +83,7 @@ int whole_write(struct whole *whole, uid_t user, struct slice bytes, int64_t off
     }
     if (offset <= whole->failed_at && whole->failed_at < offset + (int64_t)bytes.size)
         whole->failed_at = -1;
-    routes_count(whole->streams->routes, (struct tally){.bytes = (int64_t)bytes.size});
+    tally_note((struct tally){.bytes = (int64_t)bytes.size}, change);
     return 0;
 }
 
@@ -73,7 +110,7 @@ int whole_sync(struct whole *whole)
 void whole_condemn(struct whole *whole, const char *cause)
 {
     if (!whole->condemned)
-        whole->condemned = cause;
+        whole->condemned = xstrdup(cause);
 }
 
 bool whole_is_condemned(const struct whole *whole)
@@ -115,11 +152,15 @@ static int make_backlog(struct whole *whole, const struct origin *origin)
 
 void whole_finish(struct whole *whole, const struct origin *origin)
 {
+    AUTO_CHANGE struct change change = {0};
+    change_delete(&change, note_of(NOTE_WHOLE, whole_key(whole)));
     if (whole->failed_at >= 0)
         whole_condemn(whole, "a write to it failed");
     if (!whole->as_records || whole->condemned || streams_keep_whole(whole->streams, origin->path))
-        parcel_send(whole->parcel, origin, whole->condemned);
+        parcel_send(whole->parcel, origin, whole->condemned, &change);
     else if (make_backlog(whole, origin) < 0)
-        parcel_send(whole->parcel, origin, "the state database could not be written");
+        parcel_send(whole->parcel, origin, "the state database could not be written", &change);
+    ledger_commit(routes_parts(whole->streams->routes)->ledger, &change);
+    free(whole->condemned);
     free(whole);
 }

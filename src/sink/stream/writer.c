@@ -5,6 +5,7 @@
 #include "os/allowance.h"
 #include "os/thread.h"
 #include "sink/route/courier.h"
+#include "sink/stream/pending.h"
 #include "sink/stream/reminders.h"
 #include "sink/stream/splitter.h"
 #include "state/transaction.h"
@@ -24,10 +25,27 @@ enum { CUTS_BETWEEN_YIELDS = 1024 };
 struct writers {
     struct routes *routes;
     struct database *database;
+    struct ledger *ledger;
     struct clock *clock;
     struct reminders *reminders;
     struct allowance *unfinished;
     _Atomic int64_t spare_memory;
+};
+
+/* With its path, attributes, header and backlog. */
+struct writer_note {
+    uint64_t file;
+    int64_t backlog_size;
+    struct owner owner;
+    uid_t user;
+    bool appends;
+};
+
+struct progress_note {
+    struct pending_pieces pieces;
+    uint64_t stored, durable;
+    int64_t position;
+    uint64_t flags; /* of a held row */
 };
 
 struct writer {
@@ -48,6 +66,10 @@ struct writer {
     char *backlog;
     int64_t position, backlog_size;
     int64_t charged, spare; /* bytes of memory: that it cannot do without, and that it can */
+    /* What the ledger has. */
+    struct progress_note progress;
+    uint64_t noted_header;
+    bool noted;
 };
 
 /* What the database is to hold for a writer. */
@@ -68,9 +90,51 @@ void writer_release(struct writer *writer)
                         writer->charged);
     writer->writers->spare_memory -= writer->spare;
     courier_free(writer->courier);
+    AUTO_CHANGE struct change change = {0};
+    pending_note(&writer->progress.pieces, writer->number, (struct slice){0}, false, &change);
+    change_delete(&change, note_of(NOTE_PROGRESS, writer->number));
+    change_delete(&change, note_of(NOTE_WRITER, writer->number));
+    ledger_commit(writer->writers->ledger, &change);
     buffer_free(&writer->pending);
     free(writer->backlog);
     free(writer);
+}
+
+static unsigned flags_of(const struct holding *holding)
+{
+    return (holding->durable ? HELD_DURABLE : 0U) |
+           (holding->splitter->oversized ? HELD_OVERSIZED : 0U) |
+           (holding->splitter->mid_line ? HELD_MID_LINE : 0U) |
+           (courier_header_is_unused(holding->writer->courier) ? HELD_HEADER_UNUSED : 0U);
+}
+
+static void note_writer(const struct writer *writer, struct change *change)
+{
+    const struct origin origin = courier_origin(writer->courier);
+    const struct writer_note note = {origin.file, writer->backlog_size, origin.owner, origin.user,
+                                     origin.appends};
+    CHANGE_PUT_WITH(change, note_of(NOTE_WRITER, writer->number), &note, slice_of(origin.path),
+                    origin.attributes, courier_header(writer->courier),
+                    text_or_none(writer->backlog));
+}
+
+/* Notes all of it, between writes. */
+static void note_now(struct writer *writer)
+{
+    AUTO_CHANGE struct change change = {0};
+    struct progress_note *progress = &writer->progress;
+    note_writer(writer, &change);
+    if (!writer->backlog)
+        pending_note(&progress->pieces, writer->number, buffer_slice(&writer->pending), true,
+                     &change);
+    progress->stored = writer->stored;
+    progress->durable = writer->durable;
+    progress->position = writer->position;
+    progress->flags = flags_of(&(struct holding){.writer = writer, .splitter = &writer->splitter});
+    CHANGE_PUT(&change, note_of(NOTE_PROGRESS, writer->number), progress);
+    ledger_commit(writer->writers->ledger, &change);
+    writer->noted = true;
+    writer->noted_header = courier_header_hash(writer->courier);
 }
 
 /* Inside a transaction. */
@@ -88,10 +152,7 @@ static int hold(void *context)
         .owner = origin.owner,
         .header = courier_header(writer->courier),
         .attributes = origin.attributes,
-        .flags = (holding->durable ? HELD_DURABLE : 0U) |
-                 (holding->splitter->oversized ? HELD_OVERSIZED : 0U) |
-                 (holding->splitter->mid_line ? HELD_MID_LINE : 0U) |
-                 (courier_header_is_unused(writer->courier) ? HELD_HEADER_UNUSED : 0U),
+        .flags = flags_of(holding),
         .backlog = writer->backlog,
         .position = holding->position,
         .backlog_size = writer->backlog_size,
@@ -107,9 +168,11 @@ static int store_pending(struct writer *writer)
     struct holding holding = {
         writer, &writer->splitter, buffer_slice(&writer->pending), writer->stored, 0, true};
     int result = database_transact(writer->writers->database, hold, &holding);
-    if (result == 0)
-        writer->stored = writer->durable = writer->pending.size;
-    return result;
+    if (result < 0)
+        return result;
+    writer->stored = writer->durable = writer->pending.size;
+    note_now(writer);
+    return 0;
 }
 
 /* False if its user may not have that much. What is on disk already was paid for once. */
@@ -197,7 +260,7 @@ static struct slice cut_records(const struct writer *writer, const struct round 
 
 /* Sends the records, and in the same commit what is held now that `used` bytes have gone. */
 static int send_records(struct writer *writer, const struct splitter *splitter, struct slice rest,
-                        size_t used)
+                        size_t used, struct change *change)
 {
     size_t still_stored = writer->stored - MIN(writer->stored, used);
     struct holding holding = {
@@ -210,19 +273,33 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
     };
     bool changes =
         writer->backlog || holding.stored != writer->stored || holding.bytes.size != writer->stored;
-    int result =
-        courier_send(writer->courier, (struct rider){changes ? hold : NULL, &holding,
-                                                     writer->backlog || writer->durable > 0});
+    struct progress_note progress = {writer->progress.pieces, holding.bytes.size,
+                                     writer->durable - MIN(writer->durable, used), holding.position,
+                                     flags_of(&holding)};
+    uint64_t header = courier_header_hash(writer->courier);
+    if (!writer->noted || header != writer->noted_header)
+        note_writer(writer, change);
+    if (!writer->backlog)
+        pending_note(&progress.pieces, writer->number, rest, used == 0, change);
+    if (memcmp(&progress, &writer->progress, sizeof progress) != 0)
+        CHANGE_PUT(change, note_of(NOTE_PROGRESS, writer->number), &progress);
+    int result = courier_send(writer->courier,
+                              (struct rider){changes ? hold : NULL, &holding,
+                                             writer->backlog || writer->durable > 0, change});
     if (result < 0)
         return result;
-    writer->stored = holding.bytes.size;
-    writer->durable -= MIN(writer->durable, used);
+    writer->progress = progress;
+    writer->noted = true;
+    writer->noted_header = header;
+    writer->stored = progress.stored;
+    writer->durable = progress.durable;
     writer->position = holding.position;
     writer->splitter = *splitter;
     return 0;
 }
 
-static int process(struct writer *writer, struct slice bytes, enum stream_end end)
+static int process_with(struct writer *writer, struct slice bytes, enum stream_end end,
+                        struct change *change)
 {
     ASSERT_HELD(&writer->lock);
     struct buffer *pending = &writer->pending;
@@ -241,7 +318,8 @@ static int process(struct writer *writer, struct slice bytes, enum stream_end en
     struct slice rest = cut_records(writer, &round, &splitter, input, end);
     size_t used = input.size - rest.size;
 
-    result = charge(writer, rest.size) ? send_records(writer, &splitter, rest, used) : -ENOMEM;
+    result =
+        charge(writer, rest.size) ? send_records(writer, &splitter, rest, used, change) : -ENOMEM;
     if (result < 0) {
         pending->size = pending_before;
         (void)charge(writer, pending_before); /* it had that much before */
@@ -254,6 +332,12 @@ static int process(struct writer *writer, struct slice bytes, enum stream_end en
         await_rest(writer, round.now, used == 0);
     trim(writer);
     return result;
+}
+
+static int process(struct writer *writer, struct slice bytes, enum stream_end end)
+{
+    AUTO_CHANGE struct change change = {0};
+    return process_with(writer, bytes, end, &change);
 }
 
 static int finish(struct writer *writer)
@@ -304,6 +388,7 @@ struct writers *writers_new(struct routes *routes)
     struct writers *writers = NEW(struct writers);
     *writers = (struct writers){.routes = routes,
                                 .database = parts->database,
+                                .ledger = parts->ledger,
                                 .clock = parts->clock,
                                 .reminders = reminders_new(parts->clock),
                                 .unfinished =
@@ -357,17 +442,63 @@ struct writer *writer_recover(struct writers *writers, const struct held_row *ro
     writer->splitter.mid_line = (row->flags & HELD_MID_LINE) != 0;
     buffer_add(&writer->pending, bytes.data, bytes.size);
     writer->stored = writer->durable = bytes.size;
+    note_now(writer);
     return writer;
 }
 
-int writer_write(struct writer *writer, struct slice bytes)
+/* The database may be a write ahead of the ledger. */
+static int rewrite_row(void *context)
+{
+    const struct writer *writer = context;
+    struct holding holding = {
+        writer, &writer->splitter, {buffer_slice(&writer->pending).data, writer->stored},
+        0,      writer->position,  writer->backlog || writer->durable > 0};
+    return hold(&holding);
+}
+
+struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_row,
+                             struct resumed_backlog *backlog)
+{
+    struct writer_note own;
+    struct note note;
+    LEDGER_READ(writers->ledger, note_of(NOTE_WRITER, number), &own, &note);
+    const struct origin origin = {note.texts[0].data, own.user,      own.owner,
+                                  own.appends,        note.texts[1], own.file};
+    struct writer *writer = allocate(writers, &origin, number);
+    const struct progress_note *progress = &writer->progress;
+    LEDGER_READ(writers->ledger, note_of(NOTE_PROGRESS, number), &writer->progress, NULL);
+    courier_restore_header(writer->courier, note.texts[2],
+                           (progress->flags & HELD_HEADER_UNUSED) != 0);
+    replace_string(&writer->backlog, note.texts[3].data);
+    pending_read(&progress->pieces, number, writers->ledger, &writer->pending);
+    writer->backlog_size = own.backlog_size;
+    writer->position = progress->position;
+    writer->stored = progress->stored;
+    writer->durable = progress->durable;
+    writer->splitter.oversized = (progress->flags & HELD_OVERSIZED) != 0;
+    writer->splitter.mid_line = (progress->flags & HELD_MID_LINE) != 0;
+    *backlog = (struct resumed_backlog){courier_origin(writer->courier), writer->backlog,
+                                        own.backlog_size};
+    GUARD(&writer->lock);
+    /* Both matter only if the keeper dies too, and the next write mends both. */
+    if (has_row || writer->stored > 0 || writer->backlog)
+        (void)database_transact(writers->database, rewrite_row, writer);
+    if (writer->pending.size > 0 || (writer->splitter.oversized && !writer->backlog))
+        (void)process(writer, slice_of(""), STREAM_OPEN); /* to know what it waits for */
+    return writer;
+}
+
+uint64_t writer_number(const struct writer *writer)
+{
+    return writer->number;
+}
+
+int writer_write(struct writer *writer, struct slice bytes, struct change *change)
 {
     GUARD(&writer->lock);
     ASSERT(!writer->closed && !writer->backlog);
-    int result = process(writer, bytes, STREAM_OPEN);
-    if (result == 0)
-        routes_count(writer->writers->routes, (struct tally){.bytes = (int64_t)bytes.size});
-    return result;
+    tally_note((struct tally){.bytes = (int64_t)bytes.size}, change);
+    return process_with(writer, bytes, STREAM_OPEN, change);
 }
 
 int writer_store(struct writer *writer)
@@ -379,13 +510,18 @@ int writer_store(struct writer *writer)
 int writer_set_owner(struct writer *writer, struct owner owner)
 {
     GUARD(&writer->lock);
-    return courier_set_owner(writer->courier, owner);
+    if (owner_equals(courier_origin(writer->courier).owner, owner))
+        return 0;
+    int result = courier_set_owner(writer->courier, owner);
+    note_now(writer);
+    return result;
 }
 
 void writer_set_attributes(struct writer *writer, struct slice attributes)
 {
     GUARD(&writer->lock);
     courier_set_attributes(writer->courier, attributes);
+    writer->noted = false;
 }
 
 void writer_cut_short(struct writer *writer)

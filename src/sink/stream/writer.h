@@ -7,6 +7,13 @@
 struct writers;
 struct writer;
 
+/* Borrowed from its writer. */
+struct resumed_backlog {
+    struct origin origin;
+    const char *name; /* NULL if there is none */
+    int64_t size;
+};
+
 NEVER_NULL struct writers *writers_new(struct routes *routes);
 /* Stop the clock first. */
 void writers_free(struct writers *writers);
@@ -17,11 +24,16 @@ NEVER_NULL struct writer *writer_new(struct writers *writers, const struct origi
 /* One with what a crash left, to be closed or to have its backlog routed. */
 NEVER_NULL struct writer *writer_recover(struct writers *writers, const struct held_row *row,
                                          struct slice bytes);
+/* One that the ledger has. `has_row` says that the database has it too. */
+NEVER_NULL struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_row,
+                                        struct resumed_backlog *backlog);
+uint64_t writer_number(const struct writer *writer);
 /* Gives it up with no more writing. */
 void writer_release(struct writer *writer);
 
-/* Accepts all of `bytes`, or none. Every record they complete is in its file on return. */
-int writer_write(struct writer *writer, struct slice bytes);
+/* Accepts all of `bytes`, or none. Every record they complete is in its file on return. `change`
+ * is committed with them, and is of no use after a failure. */
+int writer_write(struct writer *writer, struct slice bytes, struct change *change);
 /* Commits what it holds, to be made durable with its outputs. */
 int writer_store(struct writer *writer);
 int writer_set_owner(struct writer *writer, struct owner owner);

@@ -105,7 +105,8 @@ static int make_entry(fuse_req_t request, fuse_ino_t parent, const char *name, m
     if (!S_ISREG(mode) && !S_ISDIR(mode))
         return -EPERM;
     return entry_create(entry_of(request, parent), name,
-                        (struct owner){caller->uid, caller->gid, mode & ~caller->umask}, entry);
+                        (struct owner){caller->uid, caller->gid, mode & ~caller->umask},
+                        request_unique(), entry);
 }
 
 static void on_mknod(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
@@ -220,7 +221,7 @@ static ssize_t write_bytes(fuse_req_t request, const struct fuse_file_info *info
         ((info->flags & O_DSYNC) && request_await_slow_turn() == PARKED))
         return PARKED;
     int result = entry_write(stream, info->lock_owner, (struct slice){bytes, size}, offset,
-                             (info->flags & O_APPEND) != 0);
+                             (info->flags & O_APPEND) != 0, request_unique());
     if (result == 0 && (info->flags & O_DSYNC))
         result = entry_sync(stream);
     return result < 0 ? result : (ssize_t)size;

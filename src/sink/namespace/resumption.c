@@ -1,0 +1,185 @@
+/* Takes over the entries and handles of the last server, as its ledger has them. */
+#include "sink/namespace/private.h"
+
+#include "os/thread.h"
+
+/* Holds a reference to an entry; or a handle or a draft. */
+struct resumed {
+    struct hash_link link; /* by its number */
+    void *item;
+};
+
+static void remember(struct hash *table, uint64_t number, void *item)
+{
+    struct resumed *resumed = NEW(struct resumed);
+    resumed->item = item;
+    hash_insert(table, &resumed->link, number);
+}
+
+static void *find(const struct hash *table, uint64_t number)
+{
+    const struct resumed *resumed = hash_first(table, number);
+    return resumed ? resumed->item : NULL;
+}
+
+static void forget_all(struct hash *table)
+{
+    HASH_EACH (struct resumed, resumed, table)
+        free(resumed);
+    hash_free(table);
+    *table = (struct hash){0};
+}
+
+static void resume_entry(struct entries *entries, uint64_t number)
+{
+    struct ledger *ledger = entries->options.ledger;
+    struct name_note own;
+    struct note note;
+    LEDGER_READ(ledger, note_of(NOTE_NAME, number), &own, &note);
+    struct entry *entry = entry_allocate(entries, number, own.owner);
+    replace_string(&entry->name.name, note.texts[0].data);
+    entry->made_by = own.made_by;
+    entry->maker = own.maker;
+    entry->last_writer = own.last_writer;
+    entry->concealed = own.concealed;
+    entry->removed = own.removed;
+    entry->references += !own.removed;
+    if (LEDGER_READ(ledger, note_of(NOTE_ATTRIBUTES, number), &(char){0}, &note))
+        buffer_add(&entry->attributes, note.texts[0].data, note.texts[0].size);
+    (void)entry_charge(entry); /* what is there stays, paid for or not */
+    if (!own.parent && !own.removed)
+        entries->root = entry;
+    remember(&entries->resumed_entries, number, entry);
+}
+
+static void resume_names(struct entries *entries, const struct note_keys *names)
+{
+    GUARD(&entries->lock);
+    for (size_t i = 0; i < names->count; i++)
+        resume_entry(entries, names->items[i].id);
+    for (size_t i = 0; i < names->count; i++) {
+        struct name_note own;
+        struct note note;
+        LEDGER_READ(entries->options.ledger, names->items[i], &own, &note);
+        if (own.parent)
+            entry_attach(find(&entries->resumed_entries, names->items[i].id),
+                         find(&entries->resumed_entries, own.parent), note.texts[0].data);
+    }
+}
+
+/* NULL if there is none, or it has been finished. */
+static struct draft *resume_draft(struct entry *entry, uint64_t key, struct hash *drafts)
+{
+    if (!key || find(drafts, key))
+        return find(drafts, key);
+    AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
+    struct whole *whole = whole_resume(entry->entries->options.streams, &owned.origin, key);
+    if (!whole)
+        return NULL;
+    struct draft *draft = NEW(struct draft);
+    draft->whole = whole;
+    remember(drafts, key, draft);
+    return draft;
+}
+
+static void resume_content(struct entry *entry, struct hash *drafts)
+{
+    struct content_note note;
+    if (!LEDGER_READ(entry->entries->options.ledger, note_of(NOTE_CONTENT, entry->status.st_ino),
+                     &note, NULL))
+        return;
+    entry->status.st_size = note.size;
+    entry->status.st_atim = timespec_of_ns(note.accessed_ns);
+    entry->status.st_mtim = timespec_of_ns(note.modified_ns);
+    entry->status.st_ctim = timespec_of_ns(note.changed_ns);
+    entry->written_by = note.written_by;
+    entry->streaming = note.streaming;
+    entry->draft = resume_draft(entry, note.draft, drafts);
+}
+
+static void resume_handle(struct entries *entries, struct note_key key, struct hash *writers,
+                          struct hash *drafts)
+{
+    struct entry_handle *handle = NEW(struct entry_handle);
+    struct note note;
+    LEDGER_READ(entries->options.ledger, key, &handle->own, &note);
+    struct entry *entry = handle->entry = find(&entries->resumed_entries, handle->own.entry);
+    ASSERT(entry);
+    handle->number = key.id;
+    handle->path = xstrdup(note.texts[0].data);
+    handle->attributes_version = UINT64_MAX; /* so that its next write looks again */
+    handle->writer = resumed_writers_take(writers, handle->own.writer);
+    handle->draft = resume_draft(entry, handle->own.draft, drafts);
+    if (handle->draft)
+        handle->draft->writers++;
+    else if (!handle->own.draft)
+        handle_join_draft(handle);
+    list_append(&entry->handles, &handle->link);
+    entry->references++;
+    entries->handles++;
+    /* No more are open than the last server allowed, though they come in another order. */
+    handle->charged = allowance_take(entries->open_files, handle->own.user, 1);
+    remember(&entries->resumed_handles, key.id, handle);
+}
+
+int entries_resume(struct entries *entries)
+{
+    struct hash writers = {0};
+    struct hash drafts = {0};
+    int result = streams_resume(entries->options.streams, &writers);
+    if (result < 0)
+        return result;
+    AUTO_NOTE_KEYS struct note_keys names = ledger_list(entries->options.ledger, NOTE_NAME);
+    AUTO_NOTE_KEYS struct note_keys handles = ledger_list(entries->options.ledger, NOTE_HANDLE);
+    resume_names(entries, &names);
+    ASSERT(entries->root);
+    HASH_EACH (struct resumed, resumed, &entries->resumed_entries)
+        resume_content(resumed->item, &drafts);
+    for (size_t i = 0; i < handles.count; i++)
+        resume_handle(entries, handles.items[i], &writers, &drafts);
+    resumed_writers_close(&writers);
+    forget_all(&drafts);
+    return 0;
+}
+
+struct entry *entries_find_resumed(struct entries *entries, uint64_t number)
+{
+    struct entry *entry = find(&entries->resumed_entries, number);
+    if (entry)
+        entry_hold(entry);
+    return entry;
+}
+
+struct entry_handle *entries_take_resumed_handle(struct entries *entries, uint64_t number)
+{
+    AUTO_FREE struct resumed *resumed = hash_first(&entries->resumed_handles, number);
+    if (!resumed)
+        return NULL;
+    hash_remove(&entries->resumed_handles, &resumed->link);
+    return resumed->item;
+}
+
+static void settle(struct entry *entry)
+{
+    AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
+    GUARD(&entry->io);
+    entry_finish_draft(entry, &owned.origin,
+                       entry->removed ? "it was removed before it was finished" : NULL);
+    entry_linger(entry);
+}
+
+void entries_end_resumption(struct entries *entries)
+{
+    /* The kernel never heard of these: their opens are about to be repeated. */
+    HASH_EACH (struct resumed, resumed, &entries->resumed_handles) {
+        struct entry_handle *handle = resumed->item;
+        handle->own.fresh = false;
+        entry_close(handle);
+    }
+    HASH_EACH (struct resumed, resumed, &entries->resumed_entries) {
+        settle(resumed->item);
+        entry_release(resumed->item, 1);
+    }
+    forget_all(&entries->resumed_handles);
+    forget_all(&entries->resumed_entries);
+}

@@ -1,0 +1,166 @@
+#include "sink/output/resumption.h"
+
+#include <unistd.h>
+
+#include "os/log.h"
+#include "sink/output/recovery.h"
+#include "sink/output/temporary.h"
+
+struct resumed {
+    struct hash_link link; /* by its key */
+    struct output *output;
+    struct extent extent;
+};
+
+struct resumption {
+    const struct append_parts *parts;
+    struct ledger *ledger;
+    ARRAY(struct output_row) rows;
+    ARRAY(struct output_row) others; /* that are not open, or are not where they were */
+    struct hash outputs;
+};
+
+static void take_row(struct output_row *row, void *context)
+{
+    struct resumption *resumption = context;
+    ARRAY_PUSH(&resumption->rows, *row);
+}
+
+/* Returns the file's size. ENOENT if it has been renamed, or removed. */
+static int64_t size_of(const struct store *store, const struct output_row *row)
+{
+    struct file_status status;
+    AUTO_CLOSE int directory = places_open(store->places, row->directory);
+    int result = directory < 0 ? directory : file_status_at(directory, row->temporary, &status);
+    if (result < 0)
+        return result;
+    return temporary_identity(&status) == row->identity ? status.stat.st_size : -ENOENT;
+}
+
+/* The row first: it may speak of records that are about to be cut off. */
+static int undo_write(struct output *output, int64_t size, int64_t committed)
+{
+    struct output_row *row = output_row(output);
+    if (row->tail != TAIL_LINES || row->kept > committed) {
+        row->tail = TAIL_LINES;
+        row->kept = committed;
+        int result = output_row_save(output_store(output)->database, row);
+        if (result < 0)
+            return result;
+    }
+    return size > committed ? output_truncate(output, committed) : 0;
+}
+
+static void resume(struct resumption *resumption, struct output_row *row)
+{
+    const struct append_parts *parts = resumption->parts;
+    uint64_t key = (uint64_t)row->id;
+    struct extent_note bytes;
+    char nothing = 0;
+    bool committed = LEDGER_READ(resumption->ledger, note_of(NOTE_EXTENT, key), &bytes, NULL);
+    bool noted =
+        committed || LEDGER_READ(resumption->ledger, note_of(NOTE_OUTPUT, key), &nothing, NULL);
+    int64_t size = noted && row->stage == STAGE_OPEN ? size_of(parts->store, row) : -ENOENT;
+    if (size < 0) {
+        ARRAY_PUSH(&resumption->others, *row);
+        return;
+    }
+    struct output *output = output_adopt(parts->store, parts->markers, row);
+    if (!committed) {
+        output_discard(output);
+        output_release(output);
+        return;
+    }
+    row = output_row(output);
+    int result = undo_write(output, size, bytes.extent.size);
+    if (result < 0) { /* the closer tries again */
+        log_warning("cannot go on with %s/%s, which is closed: %s", row->directory, row->temporary,
+                    error_text(result));
+        row->tail = TAIL_UNCONFIRMED;
+        row->kept = bytes.extent.size;
+        ledger_delete(resumption->ledger, note_of(NOTE_PARTITION, key));
+    }
+    (void)output_reserve(output, bytes.extent.size); /* the spool has no limit yet */
+    struct resumed *resumed = NEW(struct resumed);
+    *resumed = (struct resumed){.output = output, .extent = bytes.extent};
+    hash_insert(&resumption->outputs, &resumed->link, key);
+}
+
+static void resume_ties(const struct resumption *resumption)
+{
+    AUTO_NOTE_KEYS struct note_keys ties = ledger_list(resumption->ledger, NOTE_TIE);
+    for (size_t i = 0; i < ties.count; i++) {
+        const struct resumed *resumed = hash_first(&resumption->outputs, ties.items[i].part);
+        if (resumed)
+            trails_resume(resumption->parts->trails, resumption->ledger, ties.items[i],
+                          resumed->output);
+        else
+            ledger_delete(resumption->ledger, ties.items[i]);
+    }
+}
+
+/* Those of outputs that have no row any more, or never got one. */
+static void forget_stale_notes(const struct resumption *resumption)
+{
+    AUTO_NOTE_KEYS struct note_keys noted = ledger_list(resumption->ledger, NOTE_OUTPUT);
+    AUTO_CHANGE struct change change = {0};
+    size_t row = 0;
+    for (size_t i = 0; i < noted.count; i++) {
+        uint64_t key = noted.items[i].id;
+        while (row < resumption->others.count && (uint64_t)resumption->others.items[row].id < key)
+            row++;
+        const struct output_row *other =
+            row < resumption->others.count ? &resumption->others.items[row] : NULL;
+        bool goes_on = other && (uint64_t)other->id == key && other->stage <= STAGE_COPIED;
+        if (!goes_on && !hash_first(&resumption->outputs, key))
+            output_forget(&change, key);
+    }
+    ledger_commit(resumption->ledger, &change);
+}
+
+static void put_back(const struct resumption *resumption, const struct resumed *resumed,
+                     struct hash *parcels)
+{
+    uint64_t key = output_key(resumed->output);
+    char nothing = 0;
+    if (!LEDGER_READ(resumption->ledger, note_of(NOTE_PARTITION, key), &nothing, NULL)) {
+        closer_add(resumption->parts->closer, resumed->output, resumed->extent);
+    } else if (!partitions_resume(resumption->parts->partitions, resumed->output)) {
+        struct resumed_parcel *parcel = NEW(struct resumed_parcel);
+        parcel->output = resumed->output;
+        hash_insert(parcels, &parcel->link, key);
+    }
+}
+
+int resume_outputs(const struct append_parts *parts, struct hash *parcels)
+{
+    struct resumption resumption = {.parts = parts, .ledger = parts->store->ledger};
+    int result = output_rows_load(parts->store->database, take_row, &resumption);
+    AUTO_FREE uint64_t *keys = xcalloc(resumption.rows.count, sizeof *keys);
+    for (size_t i = 0; i < resumption.rows.count; i++) {
+        keys[i] = (uint64_t)resumption.rows.items[i].id;
+        if (result < 0)
+            output_row_free(&resumption.rows.items[i]);
+        else
+            resume(&resumption, &resumption.rows.items[i]);
+    }
+    if (result == 0) {
+        resume_ties(&resumption);
+        forget_stale_notes(&resumption);
+    }
+    for (size_t i = 0; i < resumption.others.count; i++) {
+        recover_output(parts, &resumption.others.items[i]);
+        output_row_free(&resumption.others.items[i]);
+    }
+    for (size_t i = 0; i < resumption.rows.count; i++) {
+        const struct resumed *resumed = hash_first(&resumption.outputs, keys[i]);
+        if (resumed)
+            put_back(&resumption, resumed, parcels);
+    }
+    HASH_EACH (struct resumed, resumed, &resumption.outputs)
+        free(resumed);
+    hash_free(&resumption.outputs);
+    free(resumption.others.items);
+    free(resumption.rows.items);
+    return result;
+}

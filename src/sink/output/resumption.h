@@ -1,0 +1,14 @@
+/* Takes over the outputs of a server that has died, as its ledger has them. Those that were open
+ * stay open, less the bytes of any write that it had not committed. */
+#pragma once
+
+#include "sink/output/append.h"
+#include "util/hash.h"
+
+/* An open output that belongs to no partition. */
+struct resumed_parcel {
+    struct hash_link link; /* by its key */
+    struct output *output;
+};
+
+int resume_outputs(const struct append_parts *parts, struct hash *parcels);

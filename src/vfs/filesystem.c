@@ -90,6 +90,14 @@ int filesystem_mount(struct filesystem *fs, struct database *database, struct cl
     return result < 0 ? FAIL_CODE(error, result, "cannot serve %s", vfs->paths.mountpoint) : 0;
 }
 
+void filesystem_claim_descriptors(void)
+{
+}
+
+void filesystem_hand_over(struct filesystem *fs UNUSED)
+{
+}
+
 bool filesystem_unmount(struct filesystem *fs)
 {
     bool ended = fs->loop && loop_stop(fs->loop);

@@ -17,14 +17,19 @@ struct filesystem_options {
     int ended; /* a wakeup, sent when the kernel ends the mount */
 };
 
+/* With an inherited estate, before estate_close_unclaimed. */
+void filesystem_claim_descriptors(void);
 /* EINVAL for an option that FUSE does not know. */
 int filesystem_new(const struct filesystem_options *options, struct filesystem **filesystem,
                    struct error *error);
 /* Names what would keep anyone from mounting on this machine. */
 int filesystem_check_device(struct error *error);
-/* Returns once requests are being served. */
+/* Returns once requests are being served. With an inherited estate it mounts nothing: it takes over
+ * the connection, the open files and the unanswered requests, and ends the sink's resumption. */
 int filesystem_mount(struct filesystem *fs, struct database *database, struct clock *clock,
                      struct completion *completion, struct sink *sink, struct error *error);
+/* Stops reading, and gives running requests a short while to end. The process then just exits. */
+void filesystem_hand_over(struct filesystem *fs);
 /* Stops serving and unmounts. True if it had been unmounted from outside. */
 bool filesystem_unmount(struct filesystem *fs);
 void filesystem_free(struct filesystem *fs);

@@ -17,6 +17,7 @@ enum option_bit {
 };
 
 struct arguments {
+    char **words; /* the whole command line */
     char **operands;
     size_t operand_count;
     struct mount_options options; /* -o, and -c as its `config` */

@@ -8,8 +8,8 @@
 
 static enum exit_status run_mount(struct arguments *arguments)
 {
-    return daemon_run(arguments->operands[0], arguments->operands[1], &arguments->options,
-                      arguments->foreground);
+    return daemon_run(arguments->operands[0], arguments->operands[1], arguments->words,
+                      &arguments->options, arguments->foreground);
 }
 
 #define CONFIGURED (OPTION_CONFIG | OPTION_LIST)
@@ -81,7 +81,10 @@ static enum exit_status run(int count, char **words)
     if (!command)
         return STATUS_USAGE;
     int skipped = command != &commands[0];
-    struct arguments arguments = {0};
+    /* A copy, since parsing changes their order. */
+    AUTO_FREE char **original = xcalloc((size_t)count + 1, sizeof *original);
+    memcpy((void *)original, (const void *)words, (size_t)count * sizeof *original);
+    struct arguments arguments = {.words = original};
     bool wants_help = count == 2 && text_equals(first, "help");
     enum exit_status status = STATUS_DONE;
     if (!wants_help &&

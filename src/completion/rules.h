@@ -24,6 +24,7 @@ struct judgement {
     char strategy[64];
     bool should_read; /* only if asked for */
     bool has_command;
+    bool crashed; /* INVALID, because judging this file has crashed two servers */
 };
 
 struct question {

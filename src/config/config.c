@@ -165,15 +165,14 @@ static json_t *overrides_object(const struct strings *overrides, struct report *
     return object;
 }
 
-struct config *config_from(const char *path, json_t *document, const struct strings *overrides,
-                           struct report *report)
+struct config *config_in(const char *folder, const char *path, json_t *document,
+                         const struct strings *overrides, struct report *report)
 {
     struct config *config = NEW(struct config);
     struct loader loader = {.config = config, .report = report};
     AUTO_FREE char *place = path ? xasprintf("%s: ", path) : xstrdup("");
-    AUTO_FREE char *folder = path_directory(path ? path : "");
-    if (path_resolve(folder, &config->folder) < 0)
-        config->folder = xstrdup(folder);
+    config->folder = xstrdup(folder);
+    config->document = json_incref(document);
     config->defaults = settings_new_defaults();
     config->top = settings_new(config->defaults, place);
 
@@ -194,6 +193,15 @@ struct config *config_from(const char *path, json_t *document, const struct stri
     return config;
 }
 
+struct config *config_from(const char *path, json_t *document, const struct strings *overrides,
+                           struct report *report)
+{
+    AUTO_FREE char *folder = path_directory(path ? path : "");
+    AUTO_FREE char *resolved = NULL;
+    return config_in(path_resolve(folder, &resolved) < 0 ? folder : resolved, path, document,
+                     overrides, report);
+}
+
 struct config *config_load(const char *path, const struct strings *overrides, struct report *report)
 {
     json_auto_t *document = path ? document_read(path, report) : NULL;
@@ -212,6 +220,7 @@ void config_free(struct config *config)
     free(config->sinks.items);
     settings_free(config->top);
     settings_free(config->defaults);
+    json_decref(config->document);
     free(config->folder);
     free(config);
 }

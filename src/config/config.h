@@ -7,7 +7,8 @@ struct config {
     struct settings *defaults, *top;
     ARRAY(struct settings *) rules;
     ARRAY(struct settings *) sinks;
-    char *folder; /* of the file, against which a relative plug-in or program is found */
+    char *folder;     /* of the file, against which a relative plug-in or program is found */
+    json_t *document; /* the file as it was read; or NULL */
 };
 
 /* `path` may be NULL; `overrides` are KEY=VALUE. What is wrong is reported and left at its
@@ -17,6 +18,9 @@ NEVER_NULL struct config *config_load(const char *path, const struct strings *ov
 /* The same from a parsed file. */
 NEVER_NULL struct config *config_from(const char *path, json_t *document,
                                       const struct strings *overrides, struct report *report);
+/* The same with its folder known, so that `path` is only a name for messages. */
+NEVER_NULL struct config *config_in(const char *folder, const char *path, json_t *document,
+                                    const struct strings *overrides, struct report *report);
 void config_free(struct config *config);
 /* Makes a path that is written in the configuration absolute. */
 NEVER_NULL char *config_path(const struct config *config, const char *path);

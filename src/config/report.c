@@ -13,7 +13,7 @@ void report_add(struct strings *lines, const char *format, ...)
     strings_intern(lines, lines->count < MOST_LINES ? line : "and more");
 }
 
-bool report_finish(struct report *report)
+bool report_log(const struct report *report)
 {
     for (size_t i = 0; i < report->notices.count; i++)
         log_notice("%s", report->notices.items[i]);
@@ -21,7 +21,12 @@ bool report_finish(struct report *report)
         log_warning("%s", report->warnings.items[i]);
     for (size_t i = 0; i < report->errors.count; i++)
         log_error("%s", report->errors.items[i]);
-    bool clean = report->errors.count == 0;
+    return report->errors.count == 0;
+}
+
+bool report_finish(struct report *report)
+{
+    bool clean = report_log(report);
     report_free(report);
     return clean;
 }

@@ -85,19 +85,27 @@ static void *accept_connections(void *argument)
     }
 }
 
-int control_new(int state, const char *state_path, request_handler *handle, void *context,
-                struct control **control)
+static int start_listening(int state, const char *state_path, struct control_legacy *legacy)
 {
     int listener = state < 0 ? -ENOSPC : channel_listen(state);
-    if (listener == -ENOSPC || listener == -EDQUOT) {
+    legacy->is_spare = listener == -ENOSPC || listener == -EDQUOT;
+    if (legacy->is_spare)
         listener = channel_listen_spare(state_path);
-        state = -1;
-    }
     if (listener < 0)
         return listener;
+    legacy->listener = listener;
+    return 0;
+}
+
+int control_new(int state, const char *state_path, struct control_legacy *legacy,
+                request_handler *handle, void *context, struct control **control)
+{
+    int result = legacy->listener ? 0 : start_listening(state, state_path, legacy);
+    if (result < 0)
+        return result;
     *control = NEW(struct control);
-    **control = (struct control){.state = state,
-                                 .listener = listener,
+    **control = (struct control){.state = legacy->is_spare ? -1 : state,
+                                 .listener = legacy->listener,
                                  .stop = wakeup_new(),
                                  .handle = handle,
                                  .context = context};

@@ -1,29 +1,24 @@
 #include "daemon/daemon.h"
 
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "daemon/background.h"
-#include "daemon/control.h"
+#include "keeper/keeper.h"
+#include "os/mounts.h"
+#include "os/thread.h"
 #include "os/wakeup.h"
+#include "state/schema.h"
 #include "time/timestamp.h"
 #include "util/text.h"
 
-enum { MOST_DESCRIPTORS = 1024 * 1024, DRAIN_PATIENCE_MS = 3000 };
+enum { DRAIN_PATIENCE_MS = 3000 };
 
 static int prepare_process(struct daemon *daemon, struct error *error)
 {
-    struct rlimit limit;
     sigset_t handled;
     umask(0); /* the caller's own is applied to each request */
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return FAIL_CODE(error, last_error(), "cannot read the limit on open files");
-    limit.rlim_cur = MIN(limit.rlim_max, MOST_DESCRIPTORS);
-    if (setrlimit(RLIMIT_NOFILE, &limit) < 0 || chdir("/") < 0 ||
-        signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGXFSZ, SIG_IGN) == SIG_ERR ||
-        sigemptyset(&handled) < 0 || sigaddset(&handled, SIGTERM) < 0 ||
+    if (chdir("/") < 0 || sigemptyset(&handled) < 0 || sigaddset(&handled, SIGTERM) < 0 ||
         sigaddset(&handled, SIGINT) < 0 || sigaddset(&handled, SIGHUP) < 0 ||
         sigprocmask(SIG_BLOCK, &handled, NULL) < 0)
         return FAIL_CODE(error, last_error(), "cannot set up the process");
@@ -31,18 +26,21 @@ static int prepare_process(struct daemon *daemon, struct error *error)
     return daemon->signals < 0 ? FAIL_CODE(error, daemon->signals, "cannot wait for signals") : 0;
 }
 
-static int start(struct daemon *daemon, const struct setup *setup, int64_t rehearsal,
-                 struct error *error)
+static int start(struct daemon *daemon, const struct setup *setup, struct error *error)
 {
+    struct legacy *legacy = daemon->legacy;
+    if (legacy->state_format != schema_version)
+        server_forgo_fallback(daemon->pact);
+    legacy->state_format = schema_version;
     int result = state_open(daemon->state_path, daemon->source_path, daemon->mountpoint,
-                            &daemon->state, error);
+                            &legacy->state, &daemon->state, error);
     if (result < 0)
         return result;
     log_debug("the state folder %s is open", daemon->state_path);
     result = prepare_process(daemon, error);
     if (result < 0)
         return result;
-    daemon->clock = clock_new(rehearsal);
+    daemon->clock = clock_new(legacy->rehearsal);
     daemon->bus = bus_new();
     result = catalog_new(daemon->state->database, daemon->paths.source, daemon->bus,
                          &daemon->catalog, error);
@@ -61,77 +59,78 @@ static int start(struct daemon *daemon, const struct setup *setup, int64_t rehea
     result = sink_new(&sink, profiles_hold(setup->profiles), &daemon->sink, error);
     if (result < 0)
         return result;
-    result = control_new(daemon->state->directory, daemon->state_path, daemon_handle_request,
-                         daemon, &daemon->control);
+    result = control_new(daemon->state->directory, daemon->state_path, &legacy->control,
+                         daemon_handle_request, daemon, &daemon->control);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot make the control socket in %s", daemon->state_path);
+    if (!daemon->filesystem) {
+        sink_end_resumption(daemon->sink);
+        return 0;
+    }
     return filesystem_mount(daemon->filesystem, daemon->state->database, daemon->clock,
                             daemon->completion, daemon->sink, error);
 }
 
-static const char *zone_of(const struct setup *setup)
+/* The signal's number; 0 once the kernel has ended the mount. */
+static unsigned await_signal(const struct daemon *daemon)
 {
-    const char *zone = settings_text(setup->config->top, KEY_TIMEZONE);
-    return zone ? zone : "";
-}
-
-static void reload(struct daemon *daemon)
-{
-    struct report report = {0};
-    notify_service_manager("RELOADING=1");
-    AUTO_SETUP struct setup setup =
-        setup_load(daemon->config_path, &daemon->options->overrides, &report);
-    if (report.errors.count == 0)
-        sink_prepare_profiles(setup.profiles, &daemon->paths, &report);
-    if (report.errors.count == 0 && !text_equals(zone_of(&setup), daemon->zone))
-        settings_complain(setup.config->top, KEY_TIMEZONE, &report.errors,
-                          "this cannot change while mounted; mount again");
-    if (report_finish(&report)) {
-        completion_set_rules(daemon->completion, rules_hold(setup.rules));
-        sink_set_profiles(daemon->sink, profiles_hold(setup.profiles));
-        watcher_refresh(daemon->watcher);
-        log_notice("the configuration has been reloaded");
-        daemon->reloads++;
-    } else {
-        log_error("the configuration was not reloaded; the old settings stay in force");
-        daemon->failed_reloads++;
-    }
-    notify_service_manager("READY=1");
-}
-
-static void serve(struct daemon *daemon)
-{
-    watcher_start(daemon->watcher);
-    control_start(daemon->control);
-    notify_service_manager("READY=1");
     for (;;) {
         struct pollfd watches[] = {{.fd = daemon->ended, .events = POLLIN},
                                    {.fd = daemon->signals, .events = POLLIN}};
         struct signalfd_siginfo received;
         poll_until(watches, COUNT_OF(watches), NEVER);
         if (watches[0].revents)
-            break;
-        if (!watches[1].revents ||
-            read(daemon->signals, &received, sizeof received) != sizeof received)
-            continue;
-        if (received.ssi_signo != SIGHUP)
-            break;
-        reload(daemon);
+            return 0;
+        if (watches[1].revents &&
+            read(daemon->signals, &received, sizeof received) == sizeof received)
+            return received.ssi_signo;
     }
-    notify_service_manager("STOPPING=1");
 }
 
-/* False if something is left for the next mount to finish. */
-static bool stop(struct daemon *daemon, bool served)
+static void serve(struct daemon *daemon)
 {
+    struct pact *pact = daemon->pact;
+    watcher_start(daemon->watcher);
+    server_tell(pact, NEWS_SERVING);
+    control_start(daemon->control);
+    /* One that reached the last server too late counts as well. */
+    for (bool reload = pact->reload_asked; !pact->ending;) {
+        AUTO_REPORT struct report report = {0};
+        if (reload) {
+            pact->reload_asked = false;
+            daemon_reload(daemon, &report);
+        }
+        unsigned number = await_signal(daemon);
+        reload = number == SIGHUP;
+        if (number == 0)
+            pact->ending = true;
+        if (!reload && !pact->ending)
+            daemon_hand_over(daemon, number == SIGTERM ? "the server was sent SIGTERM"
+                                                       : "the server was sent SIGINT");
+    }
+    server_tell(pact, NEWS_STOPPING);
+    GUARD(&daemon->changing);
+    daemon->stopping = true;
+}
+
+static enum exit_status stop(struct daemon *daemon, enum exit_status status)
+{
+    struct pact *pact = daemon->pact;
+    bool served = status == STATUS_DONE;
+    if (served)
+        pact->phase = PHASE_UNMOUNTING;
     bool writers_gone = daemon->filesystem && filesystem_unmount(daemon->filesystem);
     if (daemon->clock)
         clock_stop(daemon->clock);
-    bool finished = !served || sink_finish(daemon->sink, writers_gone);
+    if (served && !sink_finish(daemon->sink, writers_gone))
+        status = STATUS_FAILED; /* something is left for the next mount */
     if (served)
         delivery_drain(daemon->delivery, monotonic_ms() + DRAIN_PATIENCE_MS);
     if (daemon->followers)
         followers_end(daemon->followers);
+    pact->status = status;
+    if (served) /* from here on, descriptors that the estate names are closed */
+        pact->phase = PHASE_FINISHED;
     control_free(daemon->control);
     watcher_stop(daemon->watcher);
     filesystem_free(daemon->filesystem);
@@ -148,41 +147,51 @@ static bool stop(struct daemon *daemon, bool served)
     close_fd(&daemon->paths.source);
     close_fd(&daemon->signals);
     close_fd(&daemon->ended);
-    char *strings[] = {daemon->source_path, daemon->mountpoint, daemon->state_path,
-                       daemon->config_path, daemon->zone};
-    for (size_t i = 0; i < COUNT_OF(strings); i++)
-        free(strings[i]);
-    return finished;
+    free(daemon->source_path);
+    free(daemon->mountpoint);
+    free(daemon->state_path);
+    return status;
 }
 
-static enum exit_status configure(struct daemon *daemon, struct setup *setup, int64_t *rehearsal)
+static enum exit_status configure(struct daemon *daemon, struct setup *setup)
 {
     const struct mount_options *options = daemon->options;
+    struct legacy *legacy = daemon->legacy;
     struct report report = {0};
     struct error error;
     *setup = setup_load(options->config, &options->overrides, &report);
     setup_apply_zone(setup, &report);
-    daemon->zone = xstrdup(zone_of(setup));
+    text_format(legacy->zone, sizeof legacy->zone, "%s", setup_zone(setup));
     /* Its own name is not resolved, so that a reload follows a link that has been changed. */
-    if (options->config)
-        daemon->config_path = config_path(setup->config, path_name(options->config));
-    if (options->clock && timestamp_parse_argument(options->clock, rehearsal, &error) < 0)
+    AUTO_FREE char *path =
+        options->config ? config_path(setup->config, path_name(options->config)) : xstrdup("");
+    text_format(legacy->config_path, sizeof legacy->config_path, "%s", path);
+    legacy_stage_config(legacy, setup->config);
+    legacy_enforce_staged(legacy);
+    int64_t rehearsal = NEVER;
+    if (options->clock && timestamp_parse_argument(options->clock, &rehearsal, &error) < 0)
         report_add(&report.errors, "-o clock: %s", error.message);
+    legacy->rehearsal = rehearsal;
     return report_finish(&report) ? STATUS_DONE : STATUS_USAGE;
 }
 
-/* All that can be checked with no side effect. */
-static enum exit_status prepare(struct daemon *daemon, struct setup *setup)
+static int make_filesystem(struct daemon *daemon, struct error *error)
 {
     const struct mount_options *options = daemon->options;
     const struct filesystem_options fuse = {
         daemon->paths,       daemon->state_path,       &options->fuse,
         options->hide_views, !options->no_passthrough, options->max_threads,
         daemon->ended};
+    return filesystem_new(&fuse, &daemon->filesystem, error);
+}
+
+/* All that can be checked with no side effect. */
+static enum exit_status prepare(struct daemon *daemon, struct setup *setup)
+{
     struct report report = {0};
     struct error error;
     sink_prepare_profiles(setup->profiles, &daemon->paths, &report);
-    if (filesystem_new(&fuse, &daemon->filesystem, &error) < 0)
+    if (make_filesystem(daemon, &error) < 0)
         report_add(&report.errors, "%s", error.message);
     if (!report_finish(&report))
         return STATUS_USAGE;
@@ -192,38 +201,100 @@ static enum exit_status prepare(struct daemon *daemon, struct setup *setup)
     return STATUS_FAILED;
 }
 
-static int launch(struct daemon *daemon, const struct setup *setup, int64_t rehearsal,
-                  bool foreground, struct error *error)
+static enum exit_status mount_anew(struct daemon *daemon)
 {
-    /* Left open on failure: the parent then learns the status from this process's exit. */
-    int parent = foreground ? 0 : background_start();
-    int result = parent < 0 ? FAIL_CODE(error, parent, "cannot go into the background")
-                            : start(daemon, setup, rehearsal, error);
-    if (result < 0 || foreground)
-        return result;
-    result = background_detach(&parent);
-    return result < 0 ? FAIL_CODE(error, result, "cannot leave the terminal") : 0;
+    AUTO_SETUP struct setup setup = {0};
+    struct error error;
+    daemon->ended = wakeup_new();
+    enum exit_status status = configure(daemon, &setup);
+    if (status == STATUS_DONE)
+        status = daemon_find_paths(daemon, daemon->source_operand, daemon->mountpoint_operand);
+    if (status == STATUS_DONE)
+        status = prepare(daemon, &setup);
+    if (status != STATUS_DONE)
+        return status;
+    if (start(daemon, &setup, &error) < 0) {
+        log_error("%s", error.message);
+        return STATUS_FAILED;
+    }
+    daemon->pact->phase = PHASE_MOUNTED;
+    return STATUS_DONE;
 }
 
-enum exit_status daemon_run(const char *source, const char *mountpoint,
+static int inherit_descriptors(const struct daemon *daemon)
+{
+    const struct legacy *legacy = daemon->legacy;
+    server_claim_descriptors(daemon->pact);
+    estate_claim(legacy->source);
+    estate_claim(legacy->control.listener);
+    state_claim_descriptors(&legacy->state);
+    if (daemon->pact->phase == PHASE_MOUNTED)
+        filesystem_claim_descriptors();
+    return estate_close_unclaimed();
+}
+
+/* The last server died while it unmounted, and closing its device has done half of the rest. */
+static void finish_unmounting(const struct daemon *daemon)
+{
+    struct error error;
+    if (mount_condition(daemon->mountpoint) == MOUNT_DEAD &&
+        mount_detach(daemon->mountpoint, &error) < 0)
+        log_error("%s", error.message);
+}
+
+static int take_over(struct daemon *daemon, struct error *error)
+{
+    int result = inherit_descriptors(daemon);
+    if (result < 0)
+        return FAIL_CODE(error, result, "cannot list the open files");
+    daemon->ended = wakeup_new();
+    daemon_recall_paths(daemon);
+    bool on_trial = daemon->pact->upgrade == UPGRADE_TRIAL;
+    AUTO_REPORT struct report report = {0};
+    AUTO_SETUP struct setup setup =
+        legacy_setup(daemon->legacy, on_trial, &daemon->options->overrides, &report);
+    setup_apply_zone(&setup, &report);
+    if (report.errors.count == 0)
+        sink_prepare_profiles(setup.profiles, &daemon->paths, &report);
+    if (report.errors.count > 0)
+        return FAIL(error, -EINVAL, "%s", report.errors.items[0]);
+    if (daemon->pact->phase == PHASE_UNMOUNTING)
+        finish_unmounting(daemon);
+    else if ((result = make_filesystem(daemon, error)) < 0)
+        return result;
+    result = start(daemon, &setup, error);
+    if (result == 0 && on_trial) {
+        daemon->pact->upgrade = UPGRADE_NONE;
+        legacy_enforce_staged(daemon->legacy);
+    }
+    return result;
+}
+
+static int run_server(struct pact *pact, void *context)
+{
+    struct daemon *daemon = context;
+    struct error error;
+    daemon->pact = pact;
+    daemon->legacy = legacy_map();
+    mutex_init(&daemon->changing);
+    enum exit_status status = STATUS_DONE;
+    if (!estate_is_inherited())
+        status = mount_anew(daemon);
+    else if (take_over(daemon, &error) < 0)
+        server_leave(pact, error.message);
+    if (status == STATUS_DONE && daemon->filesystem)
+        serve(daemon);
+    return (int)stop(daemon, status);
+}
+
+enum exit_status daemon_run(const char *source, const char *mountpoint, char **words,
                             struct mount_options *options, bool foreground)
 {
-    struct daemon daemon = {
-        .options = options, .paths.source = -1, .signals = -1, .ended = wakeup_new()};
-    struct setup setup = {0};
-    struct error error;
-    int64_t rehearsal = NEVER;
-    enum exit_status status = configure(&daemon, &setup, &rehearsal);
-    if (status == STATUS_DONE)
-        status = daemon_find_paths(&daemon, source, mountpoint);
-    if (status == STATUS_DONE)
-        status = prepare(&daemon, &setup);
-    if (status == STATUS_DONE && launch(&daemon, &setup, rehearsal, foreground, &error) < 0) {
-        log_error("%s", error.message);
-        status = STATUS_FAILED;
-    }
-    setup_free(&setup);
-    if (status == STATUS_DONE)
-        serve(&daemon);
-    return stop(&daemon, status == STATUS_DONE) ? status : STATUS_FAILED;
+    struct daemon daemon = {.options = options,
+                            .words = words,
+                            .source_operand = source,
+                            .mountpoint_operand = mountpoint,
+                            .paths.source = -1,
+                            .signals = -1};
+    return (enum exit_status)keeper_run(words, foreground, run_server, &daemon);
 }

@@ -1,17 +1,20 @@
-/* One mount, from its command line to its end. */
+/* The server of one mount, from its command line or the last server's legacy to its end. */
 #pragma once
 
 #include "completion/watcher.h"
-#include "daemon/followers.h"
+#include "daemon/legacy.h"
 #include "daemon/mount_options.h"
-#include "daemon/setup.h"
+#include "keeper/server.h"
 #include "vfs/filesystem.h"
 
 struct daemon {
     struct mount_options *options;
-    char *source_path, *mountpoint, *state_path, *config_path;
+    char **words; /* the whole command line */
+    const char *source_operand, *mountpoint_operand;
+    struct pact *pact;
+    struct legacy *legacy;
+    char *source_path, *mountpoint, *state_path;
     struct layout_paths paths;
-    char *zone;
     int signals, ended;
     struct clock *clock;
     struct state *state;
@@ -25,15 +28,25 @@ struct daemon {
     struct sink *sink;
     struct filesystem *filesystem;
     struct control *control;
-    _Atomic int64_t reloads, failed_reloads;
+    pthread_mutex_t changing; /* held by a reload or a restart, and from the end of serving on */
+    bool stopping;
 };
 
-enum exit_status daemon_run(const char *source, const char *mountpoint,
+/* Becomes the keeper. Returns in it, and in the server that ends the mount. */
+enum exit_status daemon_run(const char *source, const char *mountpoint, char **words,
                             struct mount_options *options, bool foreground);
+
+/* changes.c: logs what it adds to `report`. */
+void daemon_reload(struct daemon *daemon, struct report *report);
+/* Makes way for the next server. */
+_Noreturn void daemon_hand_over(struct daemon *daemon, const char *cause);
 
 /* preflight.c: settles the daemon's paths and opens the source, or says what is in the way. */
 enum exit_status daemon_find_paths(struct daemon *daemon, const char *source,
                                    const char *mountpoint);
+
+/* The same as the first server left them, with no look at any of them. */
+void daemon_recall_paths(struct daemon *daemon);
 
 /* requests.c: a request_handler. */
 void daemon_handle_request(const struct channel *channel, const json_t *request, void *daemon);

@@ -1,6 +1,7 @@
 #include "daemon/daemon.h"
 
 #include "os/mounts.h"
+#include "util/text.h"
 
 #define REFUSE(status, ...) (log_error(__VA_ARGS__), (status))
 
@@ -53,6 +54,17 @@ static int check_name_is_free(const struct daemon *daemon, const char *name, con
                : FAIL_CODE(error, result, "cannot read the source %s", daemon->source_path);
 }
 
+static void set_layout(struct daemon *daemon, int source)
+{
+    daemon->paths = (struct layout_paths){
+        .source = source,
+        .source_path = daemon->source_path,
+        .mountpoint = daemon->mountpoint,
+        .completed_name = daemon->options->completed_name,
+        .sink_name = daemon->options->sink_name,
+    };
+}
+
 static int open_source(struct daemon *daemon, const char *source, const char *mountpoint,
                        struct error *error)
 {
@@ -66,13 +78,7 @@ static int open_source(struct daemon *daemon, const char *source, const char *mo
             error, -EBUSY,
             "settlefs is mounted on %s already, and its state folder is in use; unmount that first",
             daemon->mountpoint);
-    daemon->paths = (struct layout_paths){
-        .source = checked_fd(open(daemon->source_path, O_PATH | O_DIRECTORY | O_CLOEXEC)),
-        .source_path = daemon->source_path,
-        .mountpoint = daemon->mountpoint,
-        .completed_name = options->completed_name,
-        .sink_name = options->sink_name,
-    };
+    set_layout(daemon, checked_fd(open(daemon->source_path, O_PATH | O_DIRECTORY | O_CLOEXEC)));
     if (daemon->paths.source < 0)
         return FAIL_CODE(error, daemon->paths.source, "cannot open the source %s", source);
     int result = check_name_is_free(daemon, options->completed_name, "completed_name", error);
@@ -109,5 +115,18 @@ enum exit_status daemon_find_paths(struct daemon *daemon, const char *source,
                       "the state folder %s is inside the source or the mount point; choose one "
                       "outside with -o state=DIR",
                       daemon->state_path);
+    struct legacy *legacy = daemon->legacy;
+    legacy->source = daemon->paths.source;
+    text_format(legacy->source_path, PATH_MAX, "%s", daemon->source_path);
+    text_format(legacy->state_path, PATH_MAX, "%s", daemon->state_path);
+    text_format(daemon->pact->mountpoint, PATH_MAX, "%s", daemon->mountpoint);
     return STATUS_DONE;
+}
+
+void daemon_recall_paths(struct daemon *daemon)
+{
+    daemon->source_path = xstrdup(daemon->legacy->source_path);
+    daemon->state_path = xstrdup(daemon->legacy->state_path);
+    daemon->mountpoint = xstrdup(daemon->pact->mountpoint);
+    set_layout(daemon, daemon->legacy->source);
 }

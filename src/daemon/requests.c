@@ -16,6 +16,7 @@ static json_t *failure(const char *message)
 
 static json_t *status(struct daemon *daemon)
 {
+    const struct pact *pact = daemon->pact;
     struct hook_counts hooks = watcher_count_hooks(daemon->watcher);
     json_t *object = json_object();
     json_put(object, "mountpoint", json_text(daemon->mountpoint));
@@ -23,12 +24,17 @@ static json_t *status(struct daemon *daemon)
     json_put(object, "state", json_text(daemon->state_path));
     json_put(object, "instance", json_text(daemon->state->instance));
     json_put(object, "version", json_text(PACKAGE_VERSION));
-    json_put(object, "pid", json_integer(getpid()));
+    json_put(object, "pid", json_integer(pact->keeper));
+    json_put(object, "server_pid", json_integer(getpid()));
+    json_put(object, "restarts", json_integer(pact->restarts));
+    json_put(object, "last_restart_cause", json_text(pact->restarts ? pact->restart_cause : NULL));
+    json_put(object, "last_restart_time",
+             pact->restarts ? json_time(pact->restart_time) : json_null());
     json_put(object, "time", json_time(clock_now(daemon->clock)));
     json_put(object, "rehearsal", json_boolean(clock_is_rehearsal(daemon->clock)));
     json_put(object, "passthrough", json_boolean(filesystem_uses_passthrough(daemon->filesystem)));
-    json_put(object, "reloads", json_integer(daemon->reloads));
-    json_put(object, "failed_reloads", json_integer(daemon->failed_reloads));
+    json_put(object, "reloads", json_integer(daemon->legacy->reloads));
+    json_put(object, "failed_reloads", json_integer(daemon->legacy->failed_reloads));
     json_put(object, "followers", json_integer((json_int_t)followers_count(daemon->followers)));
     json_put(object, "commands",
              json_pack("{sI sI sI}", "waiting", (json_int_t)hooks.waiting, "succeeded",
@@ -70,6 +76,7 @@ static json_t *move_clock(struct daemon *daemon, const char *time)
     /* First, so that what happened before the move is announced with the time it had. */
     watcher_settle(daemon->watcher, 0);
     bool backwards = target < clock_now(daemon->clock);
+    daemon->legacy->rehearsal = target;
     clock_move(daemon->clock, target);
     sink_settle(daemon->sink);
     delivery_drain(daemon->delivery, monotonic_ms() + DELIVERY_PATIENCE_MS);

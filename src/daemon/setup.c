@@ -1,11 +1,22 @@
 #include "daemon/setup.h"
 
-struct setup setup_load(const char *path, const struct strings *overrides, struct report *report)
+struct setup setup_of(struct config *config, struct report *report)
 {
-    struct setup setup = {.config = config_load(path, overrides, report)};
+    struct setup setup = {.config = config};
     setup.rules = rules_new(setup.config, report);
     setup.profiles = profiles_new(setup.config, report);
     return setup;
+}
+
+struct setup setup_load(const char *path, const struct strings *overrides, struct report *report)
+{
+    return setup_of(config_load(path, overrides, report), report);
+}
+
+const char *setup_zone(const struct setup *setup)
+{
+    const char *zone = settings_text(setup->config->top, KEY_TIMEZONE);
+    return zone ? zone : "";
 }
 
 void setup_apply_zone(const struct setup *setup, struct report *report)

@@ -14,6 +14,10 @@ struct setup {
 
 /* `path` may be NULL. Usable only if nothing was reported as an error. */
 struct setup setup_load(const char *path, const struct strings *overrides, struct report *report);
+/* The same from a configuration, which it takes over. */
+struct setup setup_of(struct config *config, struct report *report);
+/* Its `timezone`; empty for the machine's. */
+const char *setup_zone(const struct setup *setup);
 /* Makes its `timezone` the local one. Call before any thread starts. */
 void setup_apply_zone(const struct setup *setup, struct report *report);
 void setup_free(struct setup *setup);

@@ -24,6 +24,7 @@ struct database {
     sqlite3 *handle;
     char *path;
     _Atomic bool is_stand_in; /* while true, there is no log */
+    bool is_trusted;          /* an earlier server of this mount has checked it */
     struct wal *wal;
     ARRAY(struct prepared) prepared;
     struct log_limit failures;
@@ -202,6 +203,9 @@ static int inspect(struct database *database, int *format, struct error *error)
                     "the state database %s has format %d, which is newer than this settlefs knows "
                     "(%d). It was left untouched: upgrade settlefs",
                     database->path, version, schema_version);
+    *format = version;
+    if (database->is_trusted)
+        return 0;
     AUTO_FREE char *tables = ask(database, "SELECT count(*) FROM sqlite_master");
     AUTO_FREE char *soundness = tables ? ask(database, "PRAGMA quick_check(1)") : NULL;
     if (!soundness)
@@ -211,7 +215,6 @@ static int inspect(struct database *database, int *format, struct error *error)
     bool empty = version == 0 && text_equals(tables, "0");
     if (!empty && (version < 1 || strtol(application, NULL, 10) != SCHEMA_APPLICATION_ID))
         return refuse_damaged(database, "it is not settlefs's", error);
-    *format = version;
     return 0;
 }
 
@@ -221,12 +224,16 @@ static int migrate(struct database *database, int version, struct error *error)
     buffer_add_text(
         &script,
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
-        "PRAGMA journal_size_limit = 8388608; BEGIN IMMEDIATE;");
+        "PRAGMA journal_size_limit = 8388608;");
+    bool is_current = database->is_trusted && version == schema_version;
+    if (!is_current)
+        buffer_add_text(&script, "BEGIN IMMEDIATE;");
     for (; version < schema_version; version++)
         buffer_add_text(&script, schema_steps[version]);
     /* Also when nothing has changed: this first commit makes and syncs the log. */
-    buffer_printf(&script, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT;",
-                  SCHEMA_APPLICATION_ID, schema_version);
+    if (!is_current)
+        buffer_printf(&script, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT;",
+                      SCHEMA_APPLICATION_ID, schema_version);
     if (sqlite3_exec(database->handle, buffer_text(&script), NULL, NULL, NULL) != SQLITE_OK)
         return refuse_unusable(database, error);
     return wal_open(database->path, &database->wal, error);
@@ -272,13 +279,25 @@ static int hand_over(struct database *made, int result, struct database **databa
     return result;
 }
 
-int database_open(const char *path, struct database **database, struct error *error)
+static int open_file(const char *path, bool is_trusted, struct database **database,
+                     struct error *error)
 {
     struct database *made = database_new(path);
+    made->is_trusted = is_trusted;
     int result = connect_to(made, error);
     if (result == 0)
         wal_follow(made->wal, made->handle, &made->lock);
     return hand_over(made, result, database);
+}
+
+int database_open(const char *path, struct database **database, struct error *error)
+{
+    return open_file(path, false, database, error);
+}
+
+int database_reopen(const char *path, struct database **database, struct error *error)
+{
+    return open_file(path, true, database, error);
 }
 
 /* Needs no room: the index of a log stays in memory, and with no log none is made. */

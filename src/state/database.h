@@ -11,6 +11,8 @@ struct database;
 
 /* Leaves a damaged, foreign or newer database as it is. */
 int database_open(const char *path, struct database **database, struct error *error);
+/* The same for one that the last server had open, with no check of its pages and no sync. */
+int database_reopen(const char *path, struct database **database, struct error *error);
 /* For when that gave ENOSPC: a copy in memory, in today's format. It can be read, and every write
  * fails with ENOSPC, so nothing is taken that could be lost. */
 int database_open_stand_in(const char *path, struct database **database, struct error *error);

@@ -6,6 +6,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "os/estate.h"
 #include "os/files.h"
 #include "os/log.h"
 #include "os/mounts.h"
@@ -24,6 +25,7 @@ enum { RETRY_MS = 100, REST_FACTOR = 10 };
 /* The writes that opening takes. On a full disk a thread tries them until they succeed. */
 struct state_writer {
     char *source, *mountpoint;
+    struct state_legacy *legacy;
     int lock;
     bool locked;
     pthread_t thread;
@@ -127,6 +129,8 @@ static int take_lock(const struct state *state, int directory, struct error *err
         return FAIL_CODE(error, writer->lock, "cannot lock the state folder %s", state->path);
     int result = await_lock(state, writer->lock, error);
     writer->locked = result == 0;
+    if (writer->locked)
+        writer->legacy->lock = writer->lock;
     return result;
 }
 
@@ -189,7 +193,8 @@ static int load_facts(struct state *state, const char *source, struct error *err
         return FAIL(error, -EIO, "cannot use the state database in %s", state->path);
     state->machine_restarted = !text_equals(last_boot, state->boot);
     /* A source that has been moved is no longer at its old path. */
-    if (unfinished && !text_equals(last_source, source) && access(last_source, F_OK) == 0)
+    if (unfinished && !estate_is_inherited() && !text_equals(last_source, source) &&
+        access(last_source, F_OK) == 0)
         return FAIL(error, -EBUSY,
                     "the state folder %s holds unfinished sink files of %s; mount that with it "
                     "first, or give another -o state=DIR",
@@ -217,7 +222,9 @@ static int write_facts(struct state *state)
 
 static int save_facts(struct state *state, struct error *error)
 {
-    int result = write_facts(state);
+    struct state_legacy *legacy = state->writer->legacy;
+    int result = legacy->facts_saved ? 0 : write_facts(state);
+    legacy->facts_saved = result == 0;
     return result < 0 ? FAIL_CODE(error, result, "cannot write the state folder %s", state->path)
                       : 0;
 }
@@ -260,13 +267,31 @@ static void *await_room(void *argument)
     return NULL;
 }
 
+static int hold_folder(struct state *state, struct error *error)
+{
+    struct state_writer *writer = state->writer;
+    struct state_legacy *legacy = writer->legacy;
+    int result = 0;
+    if (legacy->directory)
+        state->directory = legacy->directory;
+    else if ((result = open_folder(state, &state->directory, error)) < 0)
+        return result;
+    legacy->directory = state->directory;
+    if (!legacy->lock)
+        return take_lock(state, state->directory, error);
+    writer->lock = legacy->lock;
+    writer->locked = true;
+    return 0;
+}
+
 static int open_state(struct state *state, struct error *error)
 {
     struct state_writer *writer = state->writer;
     AUTO_FREE char *database = path_join(state->path, "state.db");
-    int result = claim_folder(state, &state->directory, error);
+    int result = hold_folder(state, error);
     if (result == 0)
-        result = database_open(database, &state->database, error);
+        result = (writer->legacy->facts_saved ? database_reopen
+                                              : database_open)(database, &state->database, error);
     bool full = is_full(result);
     if (full)
         result = database_open_stand_in(database, &state->database, error);
@@ -286,8 +311,8 @@ static int open_state(struct state *state, struct error *error)
     return 0;
 }
 
-int state_open(const char *path, const char *source, const char *mountpoint, struct state **state,
-               struct error *error)
+int state_open(const char *path, const char *source, const char *mountpoint,
+               struct state_legacy *legacy, struct state **state, struct error *error)
 {
     struct state *made = NEW(struct state);
     *made =
@@ -295,12 +320,21 @@ int state_open(const char *path, const char *source, const char *mountpoint, str
     made->writer->source = xstrdup(source);
     made->writer->mountpoint = xstrdup(mountpoint);
     made->writer->lock = -1;
+    made->writer->legacy = legacy;
     int result = open_state(made, error);
+    if (result < 0 && estate_is_inherited()) /* they stay open for the next try */
+        made->directory = made->writer->lock = -1;
     if (result < 0)
         state_close(made);
     else
         *state = made;
     return result;
+}
+
+void state_claim_descriptors(const struct state_legacy *legacy)
+{
+    estate_claim(legacy->directory);
+    estate_claim(legacy->lock);
 }
 
 int state_mark_recovered(struct state *state)

@@ -3,6 +3,12 @@
 
 #include "state/database.h"
 
+/* What the next server needs, in the estate. A descriptor is 0 until there is one. */
+struct state_legacy {
+    _Atomic int32_t directory, lock;
+    _Atomic int32_t facts_saved;
+};
+
 /* Read-only once open. */
 struct state {
     char *path;
@@ -18,8 +24,10 @@ struct state {
 int state_default_path(const char *source, char **path, struct error *error);
 /* Waits a while for an earlier daemon that is unmounted but still closing its files.
  * On a full disk it succeeds, with a database that refuses writes until there is room. */
-int state_open(const char *path, const char *source, const char *mountpoint, struct state **state,
-               struct error *error);
+int state_open(const char *path, const char *source, const char *mountpoint,
+               struct state_legacy *legacy, struct state **state, struct error *error);
+/* Before estate_close_unclaimed. */
+void state_claim_descriptors(const struct state_legacy *legacy);
 /* Notes that what the last mount left has been dealt with. */
 int state_mark_recovered(struct state *state);
 void state_close(struct state *state);

@@ -129,6 +129,10 @@ def is_mounted(path):
     return any(line.split()[4] == shown for line in open("/proc/self/mountinfo", errors="replace"))
 
 
+def children_of(pid):
+    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
 def stop(child):
     """Asks first, so that a server takes its workers with it."""
     child.terminate()
@@ -215,8 +219,36 @@ class Mount:
         assert not is_mounted(self.path)
 
     def crash(self):
-        self.daemon.kill()
+        """Kills the keeper, which takes the server along."""
+        with self.awaiting_servers():
+            self.daemon.kill()
         assert self.reap() == -signal.SIGKILL, self.log
+
+    @contextlib.contextmanager
+    def awaiting_servers(self):
+        ends = []
+        for pid in children_of(self.daemon.pid):
+            with contextlib.suppress(ProcessLookupError):
+                ends.append(os.pidfd_open(pid))
+        yield
+        for end in ends:
+            assert select.select([end], [], [], 30)[0], "a server has not ended"
+            os.close(end)
+
+    @property
+    def server_pid(self):
+        """Asks nothing of the server, which may be stopped or stuck."""
+        return wait_for(lambda: children_of(self.daemon.pid))[0]
+
+    def kill_server(self, number=signal.SIGKILL):
+        """Returns once a new server answers."""
+        old = self.server_pid
+        with self.awaiting_servers():
+            os.kill(old, number)
+        assert self.status()["server_pid"] != old
+
+    def restart(self, status=0):
+        return run("settlefs", "restart", self.path, status=status)
 
     def pretend_reboot(self):
         """While unmounted: makes the state folder's last boot another than this one."""

@@ -1,4 +1,4 @@
-#include "daemon/background.h"
+#include "keeper/background.h"
 
 #include <signal.h>
 #include <sys/prctl.h>

@@ -1,0 +1,49 @@
+/* Changes to a running mount: of its configuration, and of its program. */
+#include "daemon/daemon.h"
+
+#include "os/thread.h"
+#include "util/text.h"
+
+/* The file as it is now, checked against the mount. */
+static struct setup load_anew(const struct daemon *daemon, struct report *report)
+{
+    const struct legacy *legacy = daemon->legacy;
+    struct setup setup = setup_load(*legacy->config_path ? legacy->config_path : NULL,
+                                    &daemon->options->overrides, report);
+    if (report->errors.count == 0)
+        sink_prepare_profiles(setup.profiles, &daemon->paths, report);
+    if (report->errors.count == 0 && !text_equals(setup_zone(&setup), legacy->zone))
+        settings_complain(setup.config->top, KEY_TIMEZONE, &report->errors,
+                          "this cannot change while mounted; mount again");
+    return setup;
+}
+
+void daemon_reload(struct daemon *daemon, struct report *report)
+{
+    GUARD(&daemon->changing);
+    if (daemon->stopping) {
+        report_add(&report->errors, "the mount is ending");
+        return;
+    }
+    server_tell(daemon->pact, NEWS_RELOADING);
+    AUTO_SETUP struct setup setup = load_anew(daemon, report);
+    if (report_log(report)) {
+        legacy_stage_config(daemon->legacy, setup.config);
+        legacy_enforce_staged(daemon->legacy);
+        completion_set_rules(daemon->completion, rules_hold(setup.rules));
+        sink_set_profiles(daemon->sink, profiles_hold(setup.profiles));
+        watcher_refresh(daemon->watcher);
+        log_notice("the configuration has been reloaded");
+        daemon->legacy->reloads++;
+    } else {
+        log_error("the configuration was not reloaded; the old settings stay in force");
+        daemon->legacy->failed_reloads++;
+    }
+    server_tell(daemon->pact, NEWS_RELOADED);
+}
+
+void daemon_hand_over(struct daemon *daemon, const char *cause)
+{
+    filesystem_hand_over(daemon->filesystem);
+    server_leave(daemon->pact, cause);
+}

@@ -1,0 +1,42 @@
+/* What the daemon's wiring leaves to the next server, in REGION_DAEMON. See os/estate.h. */
+#pragma once
+
+#include <limits.h>
+#include <stdatomic.h>
+
+#include "completion/hooks.h"
+#include "daemon/control.h"
+#include "daemon/followers.h"
+#include "daemon/setup.h"
+#include "state/state.h"
+
+/* As JSON on one line, a file grows by six times at most. */
+enum { KEPT_DOCUMENT_SIZE = 8 * 1024 * 1024 };
+
+struct kept_config {
+    char folder[PATH_MAX];
+    char document[KEPT_DOCUMENT_SIZE];
+};
+
+/* Only ever grows at its end. */
+struct legacy {
+    int32_t source, state_format;
+    char source_path[PATH_MAX], state_path[PATH_MAX];
+    char config_path[PATH_MAX]; /* empty if there is no file */
+    char zone[PATH_MAX];
+    _Atomic int64_t rehearsal; /* the clock's time, or NEVER */
+    _Atomic int64_t reloads, failed_reloads;
+    struct state_legacy state;
+    struct control_legacy control;
+    /* One is in force, and the other is where the next is written. */
+    atomic_uint in_force;
+    struct kept_config configs[2];
+};
+
+NEVER_NULL struct legacy *legacy_map(void);
+/* Writes the configuration that is not in force. */
+void legacy_stage_config(struct legacy *legacy, const struct config *config);
+void legacy_enforce_staged(struct legacy *legacy);
+/* As setup_load, with no look at the file. */
+struct setup legacy_setup(const struct legacy *legacy, bool staged, const struct strings *overrides,
+                          struct report *report);

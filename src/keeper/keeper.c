@@ -1,0 +1,298 @@
+#include "keeper/keeper.h"
+
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "keeper/background.h"
+#include "keeper/footprint.h"
+#include "keeper/program.h"
+#include "keeper/server.h"
+#include "os/files.h"
+#include "os/log.h"
+#include "os/mounts.h"
+#include "os/now.h"
+#include "os/thread.h"
+#include "util/text.h"
+
+enum {
+    MOST_DESCRIPTORS = 1024 * 1024,
+    FIRST_PAUSE_MS = 50,
+    LONGEST_PAUSE_MS = 5000,
+    STEADY_MS = 1000,      /* a server that ends by itself sooner may be one of a series */
+    FREE_SHORT_LIVES = 20, /* a few bad files or requests cost this many */
+    MOST_TRIES_TO_END = 3,
+};
+
+struct keeper {
+    struct pact *pact;
+    char **words;
+    int command; /* waits to hear that the mount is ready; or -1 */
+    sigset_t handled, original_mask;
+    pid_t server; /* 0 while there is none */
+    int64_t started;
+    unsigned failed_starts, short_lives, tries_to_end;
+    bool said_ready, said_stopping; /* as systemd was last told */
+};
+
+static int prepare_process(struct keeper *keeper)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return last_error();
+    limit.rlim_cur = MIN(limit.rlim_max, MOST_DESCRIPTORS);
+    const int handled[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD, NEWS_SIGNAL};
+    bool failed = sigemptyset(&keeper->handled) < 0;
+    for (size_t i = 0; i < COUNT_OF(handled); i++)
+        failed |= sigaddset(&keeper->handled, handled[i]) < 0;
+    if (failed || setrlimit(RLIMIT_NOFILE, &limit) < 0 || signal(SIGPIPE, SIG_IGN) == SIG_ERR ||
+        signal(SIGXFSZ, SIG_IGN) == SIG_ERR)
+        return last_error();
+    return checked(sigprocmask(SIG_BLOCK, &keeper->handled, &keeper->original_mask));
+}
+
+static int begin(struct keeper *keeper, bool foreground, struct error *error)
+{
+    /* Left open on failure: the command then learns the status from this process's exit. */
+    if (!foreground && (keeper->command = background_start()) < 0)
+        return FAIL_CODE(error, keeper->command, "cannot go into the background");
+    int result = prepare_process(keeper);
+    if (result < 0)
+        return FAIL_CODE(error, result, "cannot set up the process");
+    int estate = estate_create();
+    if (estate < 0)
+        return FAIL_CODE(error, estate, "cannot make the memory that outlives a server%s",
+                         estate == -EFBIG ? ", which `ulimit -f` counts as a file" : "");
+    estate_use(estate, false);
+    struct pact *pact = keeper->pact = estate_map(REGION_KEEPER, sizeof *pact);
+    pact->estate = estate;
+    pact->keeper = getpid();
+    pact->old_program = -1;
+    pact->in_background = !foreground;
+    pact->oom_score = oom_score_read();
+    oom_score_set(OOM_SCORE_NEVER);
+    program_locate(pact);
+    return 0;
+}
+
+static int go_on(struct keeper *keeper, const char *estate, struct error *error)
+{
+    estate_use((int)strtol(estate, NULL, 10), true);
+    keeper->pact = estate_map(REGION_KEEPER, sizeof *keeper->pact);
+    if (keeper->pact->keeper != getpid())
+        return FAIL(error, -EINVAL, ESTATE_VARIABLE " is for settlefs's own use; unset it");
+    if (keeper->pact->in_background)
+        log_to_syslog();
+    keeper->said_ready = true;
+    program_settle_in(keeper->pact);
+    int result = prepare_process(keeper);
+    return result < 0 ? FAIL_CODE(error, result, "cannot set up the process") : 0;
+}
+
+/* fork, but for the descriptors. The C library has no call for it that needs no second stack. It
+ * goes on taking the keeper's thread id for that of the server's first thread, which is harmless:
+ * no other thread has that id, and raise() asks the kernel. */
+static pid_t fork_sharing_descriptors(void)
+{
+#ifdef __s390__
+    return (pid_t)syscall(SYS_clone, 0, CLONE_FILES | SIGCHLD, 0, 0, 0);
+#else
+    return (pid_t)syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0);
+#endif
+}
+
+static void ask_to_end(struct keeper *keeper, int number)
+{
+    keeper->pact->ending = true;
+    if (keeper->server)
+        (void)kill(keeper->server, number); /* it is there until it is reaped */
+}
+
+static void note_serving(struct keeper *keeper)
+{
+    keeper->failed_starts = 0;
+    int result = keeper->command < 0 ? 0 : background_detach(&keeper->command);
+    if (result < 0) {
+        log_error("cannot leave the terminal: %s", error_text(result));
+        ask_to_end(keeper, SIGTERM);
+    }
+    if (!keeper->said_stopping && !keeper->said_ready)
+        notify_service_manager("READY=1");
+    keeper->said_ready = true;
+}
+
+static void hear(struct keeper *keeper, const siginfo_t *news)
+{
+    if (news->si_code != SI_QUEUE || news->si_pid != keeper->server)
+        return;
+    int what = news->si_value.sival_int;
+    if (what == NEWS_SERVING) {
+        note_serving(keeper);
+    } else if (what == NEWS_STOPPING && !keeper->said_stopping) {
+        notify_service_manager("STOPPING=1");
+        keeper->said_stopping = true;
+    } else if (what == NEWS_RELOADING || what == NEWS_RELOADED) {
+        keeper->said_ready = what == NEWS_RELOADED;
+        notify_service_manager(keeper->said_ready ? "READY=1" : "RELOADING=1");
+    }
+}
+
+/* False if none of `signals` came by `deadline`. */
+static bool handle_signal(struct keeper *keeper, const sigset_t *signals, int64_t deadline)
+{
+    siginfo_t received;
+    int64_t left = deadline == NEVER ? 0 : MAX(deadline - monotonic_ms(), 0);
+    const struct timespec patience = {left / 1000, left % 1000 * 1000000};
+    int number = sigtimedwait(signals, &received, deadline == NEVER ? NULL : &patience);
+    if (number == NEWS_SIGNAL) {
+        hear(keeper, &received);
+    } else if (number == SIGTERM || number == SIGINT) {
+        ask_to_end(keeper, number);
+    } else if (number == SIGHUP) {
+        keeper->pact->reload_asked = true;
+        if (keeper->server)
+            (void)kill(keeper->server, SIGHUP);
+    }
+    return number > 0 || errno == EINTR;
+}
+
+/* Its wait status. As process 1 of a container, the keeper also reaps what others have left. */
+static int await_server(struct keeper *keeper)
+{
+    int status = 0;
+    for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) != keeper->server;) {
+        if (ended > 0)
+            continue;
+        footprint_shrink();
+        handle_signal(keeper, &keeper->handled, NEVER);
+    }
+    sigset_t news;
+    if (sigemptyset(&news) == 0 && sigaddset(&news, NEWS_SIGNAL) == 0)
+        while (handle_signal(keeper, &news, 0))
+            continue;
+    keeper->server = 0;
+    return status;
+}
+
+static void rest(struct keeper *keeper, int64_t duration)
+{
+    int64_t until = monotonic_ms() + duration;
+    while (handle_signal(keeper, &keeper->handled, keeper->pact->ending ? 0 : until))
+        continue;
+}
+
+/* With nothing mounted, the keeper ends as its server did. */
+static int end_alike(int status)
+{
+    sigset_t none;
+    if (WIFEXITED(status))
+        return WEXITSTATUS(status);
+    (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0}); /* the server's core is the one to keep */
+    (void)signal(WTERMSIG(status), SIG_DFL);
+    if (sigemptyset(&none) == 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
+        (void)raise(WTERMSIG(status));
+    return EXIT_FAILURE;
+}
+
+static int abandon(const struct pact *pact)
+{
+    struct error error;
+    log_error("no server could end the mount in good order; the next mount finishes its files");
+    closefrom(STDERR_FILENO + 1);
+    if (mount_condition(pact->mountpoint) == MOUNT_DEAD &&
+        mount_detach(pact->mountpoint, &error) < 0)
+        log_error("%s", error.message);
+    return EXIT_FAILURE;
+}
+
+static void describe_end(const struct pact *pact, int status, struct error *cause)
+{
+    if (*pact->failure)
+        error_format(cause, "%.*s", (int)sizeof pact->failure, pact->failure);
+    else if (WIFSIGNALED(status))
+        error_format(cause, "the server was killed by signal %d (%s)", WTERMSIG(status),
+                     strsignal(WTERMSIG(status)));
+    else
+        error_format(cause, "the server exited with status %d", WEXITSTATUS(status));
+}
+
+static void count_restart(struct pact *pact, const char *cause)
+{
+    pact->restarts++;
+    pact->restart_time = real_ms();
+    text_format(pact->restart_cause, sizeof pact->restart_cause, "%s", cause);
+}
+
+/* Returns when it is time for the next server, unless the keeper turns into another program. */
+static void prepare_next(struct keeper *keeper, int status)
+{
+    struct pact *pact = keeper->pact;
+    struct error cause;
+    describe_end(pact, status, &cause);
+    /* That comes from outside, and says nothing about the next server's chances. */
+    bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    if (pact->upgrade == UPGRADE_ASKED) {
+        count_restart(pact, "settlefs restart");
+        program_move_on(pact, keeper->words);
+        return;
+    }
+    if (!pact->serving) {
+        keeper->failed_starts++;
+        if (pact->upgrade == UPGRADE_TRIAL && (!killed || keeper->failed_starts > 1))
+            program_fall_back(pact, keeper->words, cause.message);
+        int64_t pause = killed && keeper->failed_starts < FREE_SHORT_LIVES
+                            ? 0
+                            : backoff_ms(keeper->failed_starts, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+        log_error("a new server could not start: %s; trying again in %d ms", cause.message,
+                  (int)pause);
+        rest(keeper, pause);
+        return;
+    }
+    count_restart(pact, cause.message);
+    log_error("%s; starting another", cause.message);
+    bool short_lived = !killed && monotonic_ms() - keeper->started < STEADY_MS;
+    keeper->short_lives = short_lived ? keeper->short_lives + 1 : 0;
+    if (keeper->short_lives > FREE_SHORT_LIVES)
+        rest(keeper, backoff_ms(keeper->short_lives - FREE_SHORT_LIVES, FIRST_PAUSE_MS, STEADY_MS));
+}
+
+int keeper_run(char **words, bool foreground, server_main *serve, void *context)
+{
+    struct keeper keeper = {.words = words, .command = -1};
+    struct error error;
+    const char *estate = getenv(ESTATE_VARIABLE);
+    if ((estate ? go_on(&keeper, estate, &error) : begin(&keeper, foreground, &error)) < 0) {
+        log_error("%s", error.message);
+        return EXIT_FAILURE;
+    }
+    struct pact *pact = keeper.pact;
+    for (;;) {
+        pact->serving = false;
+        pact->failure[0] = '\0';
+        keeper.started = monotonic_ms();
+        pid_t server = fork_sharing_descriptors();
+        if (server == 0) {
+            server_begin(pact, &keeper.original_mask);
+            return serve(pact, context);
+        }
+        if (server < 0)
+            text_format(pact->failure, sizeof pact->failure, "cannot make a process: %s",
+                        error_text(last_error()));
+        keeper.server = MAX(server, 0);
+        /* Only the first server reads relative paths. */
+        if (chdir("/") < 0)
+            log_warning("cannot leave the working directory: %s", error_text(last_error()));
+        int status = server < 0 ? W_EXITCODE(EXIT_FAILURE, 0) : await_server(&keeper);
+        if (pact->phase == PHASE_STARTING) {
+            if (server < 0)
+                log_error("%s", pact->failure);
+            return end_alike(status);
+        }
+        if (pact->phase == PHASE_FINISHED)
+            return WIFEXITED(status) && WEXITSTATUS(status) ? WEXITSTATUS(status) : pact->status;
+        if (pact->ending && ++keeper.tries_to_end > MOST_TRIES_TO_END)
+            return abandon(pact);
+        prepare_next(&keeper, status);
+    }
+}

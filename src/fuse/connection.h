@@ -7,12 +7,25 @@
 
 enum { LARGEST_TRANSFER = 1024 * 1024 };
 
+/* What the next server needs to go on with it. */
+struct connection_slot {
+    int device;
+    atomic_bool mounted;
+    atomic_bool closed; /* by an unmount, so `device` is no longer one */
+    atomic_bool agreed; /* the handshake is over, and what follows is valid */
+    atomic_bool passthrough;
+    _Atomic int last_backing_id;
+    uint64_t greeting[64]; /* the kernel's first request */
+};
+
 struct connection {
+    struct connection_slot *slot;
     struct fuse_session *session;
+    bool inherited; /* an earlier server mounted it */
     unsigned max_read;
     bool allow_passthrough;
     /* From the handshake, and settled before `ready`. */
     uint64_t offered;       /* the kernel's flags */
     bool maps_direct_files; /* mmap works on files opened with direct_io */
-    atomic_bool passthrough, ready;
+    atomic_bool ready;
 };

@@ -13,13 +13,30 @@ struct handles *handles_new(void)
 {
     struct handles *handles = NEW(struct handles);
     mutex_init(&handles->lock);
-    handles->slots = slots_new(sizeof(struct handle_slot), sizeof(struct handle));
+    handles->slots = slots_new(REGION_HANDLES, sizeof(struct handle_slot), sizeof(struct handle));
+    SLOTS_EACH (index, handles->slots)
+        *(struct handle *)slots_side_at(handles->slots, index) = (struct handle){
+            .id = slots_id(handles->slots, index), .slot = slots_at(handles->slots, index)};
     return handles;
+}
+
+void handles_claim_descriptors(void)
+{
+    struct slots *slots = slots_new(REGION_HANDLES, sizeof(struct handle_slot), 0);
+    SLOTS_EACH (index, slots)
+        estate_claim(((const struct handle_slot *)slots_at(slots, index))->fd);
+    slots_free(slots);
+}
+
+struct handle *handles_next(const struct handles *handles, const struct handle *handle)
+{
+    uint32_t index = slots_next(handles->slots, handle ? (uint32_t)handle->id : 0);
+    return index ? slots_side_at(handles->slots, index) : NULL;
 }
 
 void handles_free(struct handles *handles, void (*close_handle)(struct handle *handle))
 {
-    for (uint32_t index = 0; (index = slots_next(handles->slots, index));)
+    SLOTS_EACH (index, handles->slots)
         close_handle(slots_side_at(handles->slots, index));
     slots_free(handles->slots);
     free(handles);

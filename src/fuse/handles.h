@@ -7,14 +7,16 @@
 
 enum handle_kind { HANDLE_FILE = 1, HANDLE_DIRECTORY, HANDLE_SINK_FILE };
 
-/* What another process would need to serve it. */
+/* What the next server needs to serve it. */
 struct handle_slot {
     slot_generation generation;
     enum handle_kind kind;
     uint64_t node; /* its id */
     uint64_t file; /* the same for all handles whose locks meet; in the sink, the entry's number */
-    int fd;        /* in the sink, negative until it has been used for a lock */
-    uid_t uid;     /* who opened it */
+    uint64_t opened_by; /* the request */
+    uint64_t stream;    /* in the sink, the number of its handle there */
+    int fd;             /* in the sink, negative until it has been used for a lock */
+    uid_t uid;          /* who opened it */
     gid_t gid;
     bool writes, counts_reads;
 };
@@ -34,7 +36,11 @@ struct handle {
 
 struct handles;
 
+void handles_claim_descriptors(void);
+/* With those of the last server, which have only their ids and slots. */
 NEVER_NULL struct handles *handles_new(void);
+/* The one after `handle`, which may have been removed, or with NULL the first. For one thread. */
+struct handle *handles_next(const struct handles *handles, const struct handle *handle);
 /* `close_handle` gets those that are still open. */
 void handles_free(struct handles *handles, void (*close_handle)(struct handle *handle));
 

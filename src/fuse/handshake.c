@@ -1,5 +1,6 @@
 #include "fuse/handshake.h"
 
+#include <limits.h>
 #include <sys/ioctl.h>
 #include <sys/statvfs.h>
 #include <sys/uio.h>
@@ -32,12 +33,28 @@ static void note_offer(struct connection *connection, const struct fuse_in_heade
 
 void handshake_screen(struct connection *connection, struct fuse_in_header *request)
 {
-    if (request->opcode == FUSE_INIT)
+    if (request->opcode == FUSE_INIT) {
         note_offer(connection, request);
+        memcpy(connection->slot->greeting, request,
+               MIN(request->len, sizeof connection->slot->greeting));
+    }
     /* Some builds of libfuse 3.18 never answer this one. All say ENOSYS to a kind that does not
      * exist, and the kernel then uses getattr. */
     if (request->opcode == PROTOCOL_STATX)
         request->opcode = 0;
+}
+
+/* A killed process gets no more page faults served, and the kernel would then fail the request that
+ * it is copying the reply for. */
+static void touch_pages(const struct iovec *parts, int count)
+{
+    const size_t smallest_page = 4096;
+    for (int i = 0; i < count; i++) {
+        const volatile char *bytes = parts[i].iov_base;
+        for (size_t at = 0; at < parts[i].iov_len;
+             at += smallest_page - (uintptr_t)(bytes + at) % smallest_page)
+            (void)bytes[at];
+    }
 }
 
 /* Adds two flags to the reply. The first lets readers in the mirror use mmap; the second saves the
@@ -45,6 +62,10 @@ void handshake_screen(struct connection *connection, struct fuse_in_header *requ
 static ssize_t send_reply(int fd, struct iovec *parts, int count, void *context)
 {
     struct connection *connection = context;
+    if (!connection->ready && connection->slot->agreed) {
+        connection->ready = count == 2;
+        return ((const struct fuse_out_header *)parts[0].iov_base)->len; /* the kernel has had it */
+    }
     if (!connection->ready && count == 2 &&
         parts[1].iov_len > REPLY_MORE_FLAGS_WORD * sizeof(uint32_t)) {
         uint64_t added = connection->offered & (PROTOCOL_DIRECT_IO_ALLOW_MMAP |
@@ -52,8 +73,10 @@ static ssize_t send_reply(int fd, struct iovec *parts, int count, void *context)
         uint32_t *words = parts[1].iov_base;
         words[FLAGS_WORD] |= (uint32_t)added;
         words[REPLY_MORE_FLAGS_WORD] |= (uint32_t)(added >> 32);
+        connection->slot->agreed = true;
         connection->ready = true;
     }
+    touch_pages(parts, count);
     return writev(fd, parts, count);
 }
 
@@ -72,16 +95,17 @@ int handshake_install(struct connection *connection)
 {
     static const struct fuse_custom_io io = {
         .writev = send_reply, .read = receive, .splice_send = send_spliced};
-    return fuse_session_custom_io(connection->session, &io, fuse_session_fd(connection->session));
-}
-
-#ifdef FUSE_CAP_PASSTHROUGH
-
-static unsigned want_passthrough(struct connection *connection, const struct fuse_conn_info *terms)
-{
-    connection->passthrough =
-        connection->allow_passthrough && geteuid() == 0 && (terms->capable & FUSE_CAP_PASSTHROUGH);
-    return connection->passthrough ? FUSE_CAP_PASSTHROUGH : 0;
+    struct connection_slot *slot = connection->slot;
+    int result = fuse_session_custom_io(connection->session, &io, slot->device);
+    if (result < 0 || !slot->agreed)
+        return result;
+    /* libfuse serves nothing until it has been greeted. */
+    struct fuse_in_header *greeting = (void *)slot->greeting;
+    note_offer(connection, greeting);
+    fuse_session_process_buf(
+        connection->session,
+        &(struct fuse_buf){.size = MIN(greeting->len, sizeof slot->greeting), .mem = greeting});
+    return connection->ready ? 0 : -EPROTO;
 }
 
 /* The kernel's requests, made directly because libfuse prints every refusal. */
@@ -92,6 +116,36 @@ struct backing_map {
 };
 #define BACKING_OPEN _IOW(229, 1, struct backing_map)
 #define BACKING_CLOSE _IOW(229, 2, uint32_t)
+
+/* ENOENT is for an id that the last server has released already. */
+void handshake_release_backing(void *context, int backing_id)
+{
+    const struct connection *connection = context;
+    if (ioctl(connection->slot->device, BACKING_CLOSE, &backing_id) < 0 && errno != ENOENT)
+        log_warning("cannot release a passthrough file: %s", error_text(last_error()));
+}
+
+/* The kernel gives out ids in rising order, and they are asked for one at a time. */
+void handshake_release_lost_backing(struct connection *connection, const struct nodes *nodes)
+{
+    if (!connection->slot->passthrough)
+        return;
+    int last = connection->slot->last_backing_id;
+    if (last > 0 && !nodes_use_backing(nodes, last))
+        handshake_release_backing(connection, last);
+    if (!nodes_use_backing(nodes, last % INT_MAX + 1))
+        handshake_release_backing(connection, last % INT_MAX + 1);
+}
+
+#ifdef FUSE_CAP_PASSTHROUGH
+
+static unsigned want_passthrough(struct connection *connection, const struct fuse_conn_info *terms)
+{
+    if (!connection->slot->agreed)
+        connection->slot->passthrough = connection->allow_passthrough && geteuid() == 0 &&
+                                        (terms->capable & FUSE_CAP_PASSTHROUGH);
+    return connection->slot->passthrough ? FUSE_CAP_PASSTHROUGH : 0;
+}
 
 struct backing_request {
     struct connection *connection;
@@ -105,13 +159,15 @@ static int register_backing(void *context)
     /* The kernel writes with the credentials of this moment, for whoever opens the file later or
      * inherits a descriptor. So they are never root's. */
     const unsigned nobody = 65534;
-    if (!connection->passthrough || credentials_write_as(nobody, nobody) < 0)
+    if (!connection->slot->passthrough || credentials_write_as(nobody, nobody) < 0)
         return 0;
     int id = checked_fd(ioctl(fuse_session_fd(connection->session), BACKING_OPEN,
                               &(struct backing_map){.fd = wanted->fd}));
     credentials_resume();
+    if (id > 0)
+        connection->slot->last_backing_id = id;
     if (id == -EPERM || id == -ELOOP || id == -EOPNOTSUPP)
-        connection->passthrough = false; /* no CAP_SYS_ADMIN, or a source such as overlayfs */
+        connection->slot->passthrough = false; /* no CAP_SYS_ADMIN, or a source such as overlayfs */
     return MAX(id, 0);
 }
 
@@ -122,13 +178,6 @@ static bool use_passthrough(struct connection *connection, struct nodes *nodes,
     info->backing_id = nodes_backing_id(nodes, handle->node, register_backing,
                                         &(struct backing_request){connection, handle->slot->fd});
     return info->backing_id > 0;
-}
-
-void handshake_release_backing(struct connection *connection, int backing_id)
-{
-    if (backing_id > 0 &&
-        ioctl(fuse_session_fd(connection->session), BACKING_CLOSE, &backing_id) < 0)
-        log_warning("cannot release a passthrough file: %s", error_text(last_error()));
 }
 
 #else
@@ -143,10 +192,6 @@ static bool use_passthrough(struct connection *connection UNUSED, struct nodes *
                             const struct handle *handle UNUSED, struct fuse_file_info *info UNUSED)
 {
     return false;
-}
-
-void handshake_release_backing(struct connection *connection UNUSED, int backing_id UNUSED)
-{
 }
 
 #endif

@@ -6,7 +6,7 @@
 #include "fuse/connection.h"
 #include "fuse/nodes.h"
 
-/* After mounting, and before the first request. */
+/* After mounting, and before the first request. Replays an earlier server's handshake. */
 int handshake_install(struct connection *connection);
 /* Sees each request before libfuse does. */
 void handshake_screen(struct connection *connection, struct fuse_in_header *request);
@@ -17,4 +17,7 @@ void handshake_negotiate(void *context, struct fuse_conn_info *terms);
  */
 void handshake_offer_passthrough(struct connection *connection, struct nodes *nodes,
                                  const struct handle *handle, struct fuse_file_info *info);
-void handshake_release_backing(struct connection *connection, int backing_id);
+/* `context` is the connection. */
+void handshake_release_backing(void *context, int backing_id);
+/* After a takeover: an id that no node was told of would keep its file open for ever. */
+void handshake_release_lost_backing(struct connection *connection, const struct nodes *nodes);

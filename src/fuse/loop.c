@@ -7,6 +7,7 @@
 
 #include "fuse/handshake.h"
 #include "fuse/requests.h"
+#include "os/crash.h"
 #include "os/credentials.h"
 #include "os/log.h"
 #include "os/thread.h"
@@ -15,19 +16,19 @@
 #include "util/json.h"
 
 enum {
-    REQUEST_ROOM = LARGEST_TRANSFER + 8192,
     WATCH_INTERVAL_MS = 2,
 
     HANDSHAKE_PATIENCE_MS = 10000,
     MOST_DRAINED = 10000,
     SPIN_NS = 50000,
-    OPCODES = 64,
+    HAND_OVER_PATIENCE_MS = 20,
 };
 
 struct worker {
     struct loop *loop;
     pthread_t thread;
-    char *request, *scratch;
+    struct cell *cell; /* that it has just read */
+    char *scratch;
     int pipe[2]; /* negative until it is needed */
     int pipe_room;
 };
@@ -36,7 +37,7 @@ struct loop {
     struct loop_options options;
     struct requests *requests;
     int device, wakeup;
-    atomic_bool stopping, ended;
+    atomic_bool stopping, ended, leaving;
     /* Only the listener's. */
     bool spins, may_spin;
     bool resumed; /* the last request had been parked */
@@ -49,7 +50,6 @@ struct loop {
     uint64_t turns;
     size_t waiting; /* the watcher and its followers */
     bool listening, handed_over, watched, watcher_parked;
-    uint64_t counts[OPCODES];
 };
 
 static const char *const opcode_names[OPCODES] = {
@@ -119,7 +119,7 @@ static void become_listener(struct loop *loop)
 
 static bool is_reading(const struct loop *loop)
 {
-    return !loop->ended && loop->drained < MOST_DRAINED;
+    return !loop->ended && !loop->leaving && loop->drained < MOST_DRAINED;
 }
 
 /* False if the device has nothing. */
@@ -128,15 +128,17 @@ static bool read_request(struct worker *worker)
     struct loop *loop = worker->loop;
     if (!is_reading(loop))
         return false;
-    ssize_t size = read(loop->device, worker->request, REQUEST_ROOM);
-    if (size > 0) {
+    int result = cells_read(loop->options.cells, &worker->cell);
+    if (result == 0) {
         loop->drained += loop->stopping;
         return true;
     }
-    if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOENT))
+    if (result == -ENOBUFS)
+        sleep_ms(1);
+    if (result == -EAGAIN || result == -EINTR || result == -ENOENT || result == -ENOBUFS)
         return false;
-    if (size < 0 && errno != ENODEV)
-        log_error("cannot read from the FUSE device: %s", error_text(last_error()));
+    if (result != -ENODEV)
+        log_error("cannot read from the FUSE device: %s", error_text(result));
     loop->ended = true;
     wakeup_send(loop->options.ended);
     return false;
@@ -145,10 +147,8 @@ static bool read_request(struct worker *worker)
 static struct request *admit(struct worker *worker)
 {
     struct loop *loop = worker->loop;
-    struct fuse_in_header *header = (void *)worker->request;
-    handshake_screen(loop->options.connection, header);
     loop->resumed = false;
-    return requests_admit(loop->requests, header);
+    return requests_admit(loop->requests, worker->cell);
 }
 
 static void sleep_until(struct loop *loop, int64_t due)
@@ -166,12 +166,15 @@ static struct request *receive(struct worker *worker, bool *queued)
     struct loop *loop = worker->loop;
     int64_t since = 0;
     *queued = true;
+    struct request *inherited = requests_take_inherited(loop->requests);
+    if (inherited)
+        return inherited;
     /* New requests and parked ones take turns. */
     if (loop->resumed && read_request(worker))
         return admit(worker);
     for (;; *queued = false) {
         int64_t due = NEVER;
-        struct request *request = requests_resume(loop->requests, &due);
+        struct request *request = loop->leaving ? NULL : requests_resume(loop->requests, &due);
         loop->resumed = request != NULL;
         if (request)
             return request;
@@ -201,7 +204,6 @@ static void stop_listening(struct loop *loop, const struct fuse_in_header *heade
     loop->last_caller = header->pid ? header->pid : loop->last_caller;
     GUARD(&loop->lock);
     loop->listening = false;
-    loop->counts[header->opcode % OPCODES] += !loop->resumed;
     loop->turns++;
     loop->handed_over = crowded || is_slow(header->opcode);
     if (loop->handed_over || loop->watcher_parked)
@@ -241,6 +243,27 @@ const int *loop_pipe(size_t size)
     return worker->pipe;
 }
 
+static void process(const struct loop *loop, struct cell *cell)
+{
+    struct fuse_in_header *header = &cell->header;
+    /* It has been noted, and libfuse would have the kernel repeat one for a parked request. */
+    if (header->opcode == FUSE_INTERRUPT)
+        return;
+    if (request_is_guilty()) {
+        const struct fuse_out_header refusal = {sizeof refusal, -EIO, header->unique};
+        log_error("a request (kind %u) of process %u fails, because it crashes the server",
+                  header->opcode, header->pid);
+        (void)write_all(loop->device, &refusal, sizeof refusal); /* as in reply.h */
+        return;
+    }
+    handshake_screen(loop->options.connection, header);
+    struct crash_mark mark;
+    crash_mark(&mark, &cell->crashes);
+    fuse_session_process_buf(loop->options.connection->session,
+                             &(struct fuse_buf){.size = header->len, .mem = header});
+    crash_unmark(&mark);
+}
+
 static bool serve_one(struct worker *worker)
 {
     struct loop *loop = worker->loop;
@@ -253,18 +276,22 @@ static bool serve_one(struct worker *worker)
         condition_broadcast(&loop->vacant);
         return false;
     }
-    struct fuse_in_header *header = request_enter(request);
+    struct cell *cell = request_enter(request);
+    const struct fuse_in_header *header = &cell->header;
     const char *kind = opcode_names[header->opcode % OPCODES];
     /* A write to the mirror leaves the thread acting for its writer, who may well write again. */
     if (header->opcode != FUSE_WRITE)
         credentials_resume();
     bool resumed = loop->resumed;
-    stop_listening(loop, header, queued);
+    bool alone = request_goes_alone();
+    if (!alone)
+        stop_listening(loop, header, queued);
     log_debug("request %" PRIu64 "%s: %s (%u) of node %#" PRIx64 " by process %u",
               (uint64_t)header->unique, resumed ? " goes on" : "", kind ? kind : "other",
               header->opcode, (uint64_t)header->nodeid, header->pid);
-    fuse_session_process_buf(loop->options.connection->session,
-                             &(struct fuse_buf){.size = header->len, .mem = header});
+    process(loop, cell);
+    if (alone)
+        stop_listening(loop, header, queued);
     request_leave();
     return true;
 }
@@ -273,7 +300,6 @@ static void *run_worker(void *argument)
 {
     struct worker *worker = current_worker = argument;
     /* Untouched pages cost nothing. */
-    worker->request = xreallocarray(NULL, REQUEST_ROOM, 1);
     worker->scratch = xreallocarray(NULL, LARGEST_TRANSFER, 1);
     mutex_lock(&worker->loop->lock);
     worker->loop->waiting--;
@@ -281,7 +307,6 @@ static void *run_worker(void *argument)
     while (serve_one(worker))
         continue;
     close_pipe(worker);
-    free(worker->request);
     free(worker->scratch);
     return NULL;
 }
@@ -291,9 +316,10 @@ static struct loop *new_loop(const struct loop_options *options)
     struct loop *loop = NEW(struct loop);
     cpu_set_t processors;
     loop->options = *options;
-    loop->device = fuse_session_fd(options->connection->session);
+    loop->device = options->connection->slot->device;
     loop->wakeup = wakeup_new();
-    loop->requests = requests_new(options->nodes, (unsigned)options->max_threads / 2, loop->wakeup);
+    loop->requests = requests_new(options->nodes, options->cells,
+                                  (unsigned)options->max_threads / 2, loop->wakeup);
     loop->may_spin =
         sched_getaffinity(0, sizeof processors, &processors) == 0 && CPU_COUNT(&processors) > 1;
     mutex_init(&loop->lock);
@@ -314,7 +340,7 @@ static bool await_handshake(const struct loop *loop)
 
 int loop_start(const struct loop_options *options, struct loop **started)
 {
-    if (fcntl(fuse_session_fd(options->connection->session), F_SETFL, O_NONBLOCK) < 0)
+    if (fcntl(options->connection->slot->device, F_SETFL, O_NONBLOCK) < 0)
         return last_error();
     int result = handshake_install(options->connection);
     if (result < 0)
@@ -330,6 +356,15 @@ int loop_start(const struct loop_options *options, struct loop **started)
     }
     *started = loop;
     return 0;
+}
+
+void loop_hand_over(struct loop *loop)
+{
+    loop->leaving = true;
+    wakeup_send(loop->wakeup);
+    for (int64_t until = monotonic_ms() + HAND_OVER_PATIENCE_MS;
+         requests_are_running(loop->requests) && monotonic_ms() < until;)
+        sleep_ms(1);
 }
 
 bool loop_stop(struct loop *loop)
@@ -361,13 +396,13 @@ void loop_free(struct loop *loop)
 json_t *loop_count_requests(struct loop *loop)
 {
     json_t *counts = json_object();
-    GUARD(&loop->lock);
     uint64_t total = 0;
-    for (size_t i = 0; i < OPCODES; i++)
-        total += loop->counts[i];
+    for (unsigned i = 0; i < OPCODES; i++)
+        total += cells_count(loop->options.cells, i);
     json_put(counts, "total", json_integer((json_int_t)total));
-    for (size_t i = 0; i < OPCODES; i++)
+    for (unsigned i = 0; i < OPCODES; i++)
         if (opcode_names[i])
-            json_put(counts, opcode_names[i], json_integer((json_int_t)loop->counts[i]));
+            json_put(counts, opcode_names[i],
+                     json_integer((json_int_t)cells_count(loop->options.cells, i)));
     return counts;
 }

@@ -9,6 +9,7 @@
 
 #include <jansson.h>
 
+#include "fuse/cells.h"
 #include "fuse/connection.h"
 #include "fuse/nodes.h"
 
@@ -17,12 +18,15 @@ struct loop;
 struct loop_options {
     struct connection *connection; /* mounted */
     struct nodes *nodes;
+    struct cells *cells;
     int max_threads;
     int ended; /* a wakeup, sent when the kernel ends the mount */
 };
 
 /* Returns once the handshake is done. */
 int loop_start(const struct loop_options *options, struct loop **started);
+/* Starts nothing more, and waits a short while for what is running. */
+void loop_hand_over(struct loop *loop);
 /* Serves what has arrived, and stops. True if the kernel had ended the mount. */
 bool loop_stop(struct loop *loop);
 void loop_free(struct loop *loop);

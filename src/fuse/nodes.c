@@ -6,7 +6,7 @@
 #include "os/thread.h"
 #include "util/hash.h"
 
-/* What another process would need to serve it. */
+/* What the next server needs to serve it. */
 struct node_slot {
     slot_generation generation;
     uint32_t place;   /* 0 for a root, and in the sink */
@@ -15,6 +15,7 @@ struct node_slot {
     uint32_t birth;   /* a hash of its type and birth time */
     int32_t backing_id;
     _Atomic uint32_t area;
+    _Atomic uint32_t reported; /* a stamp */
     atomic_bool unlinked;
     bool is_root;
     bool decided; /* whether its opens use passthrough */
@@ -28,7 +29,8 @@ struct node {
     struct list handles;
     uint32_t holds; /* one for each child, each handle and each nodes_hold */
     uint32_t writers;
-    _Atomic uint32_t reported, cached; /* stamps */
+    _Atomic uint32_t cached; /* a stamp */
+    uint64_t references;     /* to its entry: one for each lookup, or for all that were inherited */
 };
 
 struct nodes {
@@ -97,12 +99,12 @@ void node_set_unlinked(struct node *node)
 
 void node_set_reported(struct node *node, const struct stat *status)
 {
-    node->reported = status_stamp(status);
+    node->slot->reported = status_stamp(status);
 }
 
 bool node_was_reported(const struct node *node, const struct stat *status)
 {
-    return node->reported == status_stamp(status);
+    return node->slot->reported == status_stamp(status);
 }
 
 bool node_renew_cache(struct node *node, const struct stat *status)
@@ -110,12 +112,35 @@ bool node_renew_cache(struct node *node, const struct stat *status)
     return atomic_exchange(&node->cached, status_stamp(status)) == status_stamp(status);
 }
 
+static struct node *parent_of(const struct nodes *nodes, const struct node *node)
+{
+    uint32_t place = node->slot->place;
+    return place ? slots_side_at(nodes->slots, place_parent(nodes->places, place)) : NULL;
+}
+
+static void rebuild_sides(struct nodes *nodes)
+{
+    AUTO_FREE bool *kept = xcalloc((size_t)slots_last(nodes->places) + 1, sizeof *kept);
+    SLOTS_EACH (index, nodes->slots) {
+        struct node *node = slots_side_at(nodes->slots, index);
+        node->id = slots_id(nodes->slots, index);
+        node->slot = slots_at(nodes->slots, index);
+        hash_insert(&nodes->by_file, &node->link, node->slot->file);
+        place_keep(nodes->places, node->slot->place, kept);
+        struct node *parent = parent_of(nodes, node);
+        if (parent)
+            parent->holds++;
+    }
+    place_remove_others(nodes->places, kept);
+}
+
 struct nodes *nodes_new(void)
 {
     struct nodes *nodes = NEW(struct nodes);
     mutex_init(&nodes->lock);
-    nodes->slots = slots_new(sizeof(struct node_slot), sizeof(struct node));
+    nodes->slots = slots_new(REGION_NODES, sizeof(struct node_slot), sizeof(struct node));
     nodes->places = place_table_new();
+    rebuild_sides(nodes);
     return nodes;
 }
 
@@ -152,13 +177,11 @@ static struct node *add(struct nodes *nodes, unsigned area, uint32_t place, uint
 struct node *nodes_add_root(struct nodes *nodes, unsigned area, const struct file_status *status)
 {
     GUARD(&nodes->lock);
+    for (struct node *node = hash_first(&nodes->by_file, inode_hash(status)); node;
+         node = hash_next(&node->link))
+        if (node_is_root(node) && node_area(node) == area)
+            return node;
     return add(nodes, area, 0, inode_hash(status), birth_hash(status));
-}
-
-static struct node *parent_of(const struct nodes *nodes, const struct node *node)
-{
-    uint32_t place = node->slot->place;
-    return place ? slots_side_at(nodes->slots, place_parent(nodes->places, place)) : NULL;
 }
 
 static uint32_t place_in(struct nodes *nodes, struct node *parent, const char *name)
@@ -203,7 +226,7 @@ static void move(struct nodes *nodes, struct node *node, struct node *parent, co
     if (is_within(nodes, parent, node))
         return;
     node->slot->place = place_in(nodes, parent, name);
-    node->slot->area = node_area(parent);
+    node->slot->area = node_area(parent); /* if a kill comes between, the rename is repeated */
     place_remove(nodes->places, old_place);
     release(nodes, old_parent);
 }
@@ -258,7 +281,19 @@ struct node *nodes_look_up_entry(struct nodes *nodes, uint64_t number, void *ent
         node->entry = entry;
     }
     node->slot->lookups++;
+    node->references++;
     return node;
+}
+
+/* In this order, because a kill must not lose an id, and releasing one twice does no harm. */
+static void drop_unused_backing(struct node *node, backing_releaser *release_backing, void *context)
+{
+    if (node->handles.count > 0 || (!node->slot->decided && !node->slot->backing_id))
+        return;
+    if (node->slot->backing_id)
+        release_backing(context, node->slot->backing_id);
+    node->slot->decided = false;
+    node->slot->backing_id = 0;
 }
 
 uint64_t nodes_forget(struct nodes *nodes, struct node *node, uint64_t lookups)
@@ -266,8 +301,54 @@ uint64_t nodes_forget(struct nodes *nodes, struct node *node, uint64_t lookups)
     GUARD(&nodes->lock);
     lookups = MIN(lookups, node->slot->lookups);
     node->slot->lookups -= lookups;
+    uint64_t dropped = node->references - MIN(node->references, node->slot->lookups);
+    node->references -= dropped;
     remove_if_unused(nodes, node);
-    return lookups;
+    return dropped;
+}
+
+void nodes_find_entries(struct nodes *nodes, void *(*find)(void *context, uint64_t number),
+                        void *context)
+{
+    SLOTS_EACH (index, nodes->slots) {
+        struct node *node = slots_side_at(nodes->slots, index);
+        if (node_area(node) != AREA_SINK)
+            continue;
+        node->entry = find(context, node_file(node));
+        node->references = node->entry != NULL;
+        node->slot->lookups = node->entry ? node->slot->lookups : 0;
+    }
+}
+
+void nodes_end_takeover(struct nodes *nodes, const struct node_leftovers *leftovers)
+{
+    SLOTS_EACH (index, nodes->slots) {
+        struct node *node = slots_side_at(nodes->slots, index);
+        if (node->slot->lookups == 0 && node->references > 0) {
+            node->references = 0;
+            leftovers->release_entry(node->entry, 1);
+        }
+        GUARD(&nodes->lock);
+        drop_unused_backing(node, leftovers->release_backing, leftovers->context);
+        remove_if_unused(nodes, node);
+    }
+}
+
+bool nodes_use_backing(const struct nodes *nodes, int backing_id)
+{
+    SLOTS_EACH (index, nodes->slots)
+        if (((const struct node_slot *)slots_at(nodes->slots, index))->backing_id == backing_id)
+            return true;
+    return false;
+}
+
+struct node *nodes_hold_id(struct nodes *nodes, uint64_t id)
+{
+    GUARD(&nodes->lock);
+    struct node *node = nodes_find(nodes, id);
+    if (node)
+        node->holds++;
+    return node;
 }
 
 struct node *nodes_hold(struct nodes *nodes, struct node *parent, const char *name,
@@ -331,20 +412,15 @@ void nodes_add_handle(struct nodes *nodes, struct handle *handle)
     node->holds++;
 }
 
-int nodes_remove_handle(struct nodes *nodes, struct handle *handle)
+void nodes_remove_handle(struct nodes *nodes, struct handle *handle,
+                         backing_releaser *release_backing, void *context)
 {
     struct node *node = handle->node;
-    int backing_id = 0;
     GUARD(&nodes->lock);
     list_remove(&node->handles, &handle->link);
     node->writers -= handle->slot->writes;
-    if (node->handles.count == 0) {
-        backing_id = node->slot->backing_id;
-        node->slot->decided = false;
-        node->slot->backing_id = 0;
-    }
+    drop_unused_backing(node, release_backing, context);
     release(nodes, node);
-    return backing_id;
 }
 
 int nodes_backing_id(struct nodes *nodes, struct node *node, int (*make)(void *context),

@@ -14,9 +14,13 @@ enum { AREA_MIRROR, AREA_SINK, AREA_FIRST_VIEW };
 struct nodes;
 struct node;
 
+typedef void backing_releaser(void *context, int backing_id);
+
+/* With those of the last server. */
 NEVER_NULL struct nodes *nodes_new(void);
 void nodes_free(struct nodes *nodes);
-/* A root is never forgotten. The first node has id 1, as the mount's root must. */
+/* A root is never forgotten, and an area has only one. The first node has id 1, as the mount's root
+ * must. */
 NEVER_NULL struct node *nodes_add_root(struct nodes *nodes, unsigned area,
                                        const struct file_status *status);
 /* NULL if the id is stale. */
@@ -26,11 +30,12 @@ struct node *nodes_find(const struct nodes *nodes, uint64_t id);
 NEVER_NULL struct node *nodes_look_up(struct nodes *nodes, struct node *parent, const char *name,
                                       const struct file_status *status);
 NEVER_NULL struct node *nodes_look_up_entry(struct nodes *nodes, uint64_t number, void *entry);
-/* Returns how many of `lookups` it had. */
+/* Returns how many references to its entry the caller is to release. */
 uint64_t nodes_forget(struct nodes *nodes, struct node *node, uint64_t lookups);
 /* The node, kept until nodes_release, if the kernel knows that name as that file; else NULL. */
 struct node *nodes_hold(struct nodes *nodes, struct node *parent, const char *name,
                         const struct file_status *status);
+struct node *nodes_hold_id(struct nodes *nodes, uint64_t id);
 void nodes_release(struct nodes *nodes, struct node *node);
 void nodes_move(struct nodes *nodes, struct node *node, struct node *parent, const char *name);
 NEVER_NULL char *nodes_path(struct nodes *nodes, const struct node *node);
@@ -53,8 +58,8 @@ bool node_was_reported(const struct node *node, const struct stat *status);
 bool node_renew_cache(struct node *node, const struct stat *status);
 
 void nodes_add_handle(struct nodes *nodes, struct handle *handle);
-/* Returns the backing id that is no longer needed, or 0. */
-int nodes_remove_handle(struct nodes *nodes, struct handle *handle);
+void nodes_remove_handle(struct nodes *nodes, struct handle *handle,
+                         backing_releaser *release_backing, void *context);
 /* The id for passthrough that all opens of a node share, or 0. `make` is called for the first. */
 int nodes_backing_id(struct nodes *nodes, struct node *node, int (*make)(void *context),
                      void *context);
@@ -63,3 +68,17 @@ int nodes_copy_descriptor(struct nodes *nodes, const struct node *node);
 bool nodes_is_open(struct nodes *nodes, const struct node *node);
 /* Whether the file is open for writing under any of its names. */
 bool nodes_has_writer(struct nodes *nodes, const struct node *node);
+
+/* A takeover, on one thread. First the sink's nodes get their entries: `find` gives a reference, or
+ * NULL. Then the handles are added, and then what a kill has left unused is let go of. */
+void nodes_find_entries(struct nodes *nodes, void *(*find)(void *context, uint64_t number),
+                        void *context);
+
+struct node_leftovers {
+    void (*release_entry)(void *entry, uint64_t references);
+    backing_releaser *release_backing;
+    void *context;
+};
+
+void nodes_end_takeover(struct nodes *nodes, const struct node_leftovers *leftovers);
+bool nodes_use_backing(const struct nodes *nodes, int backing_id);

@@ -19,7 +19,7 @@ static struct piece *piece_at(const struct slots *places, uint32_t index)
 
 struct slots *place_table_new(void)
 {
-    return slots_new(sizeof(struct piece), 0);
+    return slots_new(REGION_NAMES, sizeof(struct piece), 0);
 }
 
 uint32_t place_add(struct slots *places, uint32_t parent, const char *name)
@@ -47,6 +47,19 @@ void place_remove(struct slots *places, uint32_t place)
         slots_remove(places, place);
         place = next;
     }
+}
+
+void place_keep(const struct slots *places, uint32_t place, bool *kept)
+{
+    for (; place; place = piece_at(places, place)->next)
+        kept[place] = true;
+}
+
+void place_remove_others(struct slots *places, const bool *kept)
+{
+    SLOTS_EACH (index, places)
+        if (!kept[index])
+            slots_remove(places, index);
 }
 
 uint32_t place_parent(const struct slots *places, uint32_t place)

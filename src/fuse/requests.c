@@ -7,14 +7,14 @@
 #include "time/clock.h"
 #include "util/heap.h"
 
-enum { CLOSE_PATIENCE_MS = 5000, LONGEST_PAUSE_MS = 50 };
+enum { CLOSE_PATIENCE_MS = 5000, LONGEST_PAUSE_MS = 50, MOST_CRASHES = 2, MOST_EXCUSED = 200 };
 
 struct request {
     struct requests *requests;
-    struct fuse_in_header *header;
+    struct cell *cell;
     uint64_t unique, turn;
     /* Only its thread's. */
-    bool owns_header, parks, had_waiter, is_close;
+    bool repeated, parks, had_waiter, is_close;
     unsigned retries;
     int64_t first_retry, close_deadline;
     struct charge retrying;
@@ -30,33 +30,26 @@ struct request {
 
 struct requests {
     struct nodes *nodes;
+    struct cells *cells;
     int wakeup;
     atomic_size_t parked, closes; /* spare most requests the lock */
+    ARRAY(struct request *) inherited;
+    size_t taken; /* of those, by the listener */
     pthread_mutex_t lock;
     struct list all;
-    struct list closing, behind_closes, slow, ready; /* queues */
+    struct list closing, behind_closes, behind_locks, slow, ready; /* queues */
     struct heap timers;
-    uint64_t turns;
     unsigned slow_turns_left;
     bool stopping;
 };
 
 static _Thread_local struct request *current;
 
-struct requests *requests_new(struct nodes *nodes, unsigned most_slow, int wakeup)
-{
-    struct requests *requests = NEW(struct requests);
-    requests->nodes = nodes;
-    requests->wakeup = wakeup;
-    requests->slow_turns_left = most_slow;
-    mutex_init(&requests->lock);
-    return requests;
-}
-
 void requests_free(struct requests *requests)
 {
     ASSERT(requests->all.count == 0);
     heap_free(&requests->timers);
+    free(requests->inherited.items);
     free(requests);
 }
 
@@ -89,13 +82,18 @@ static void wake_waiter(struct waiter *waiter)
 
 static void note_interrupt(struct requests *requests, const struct fuse_interrupt_in *interrupt)
 {
-    LIST_EACH (struct request, request, &requests->all, link)
-        request->interrupted |= request->unique == interrupt->unique;
+    LIST_EACH (struct request, request, &requests->all, link) {
+        if (request->unique != interrupt->unique)
+            continue;
+        request->interrupted = true;
+        if (request->queue == &requests->behind_locks)
+            wake(request);
+    }
 }
 
 static void note_close(struct requests *requests, struct request *request)
 {
-    const struct node *node = nodes_find(requests->nodes, request->header->nodeid);
+    const struct node *node = nodes_find(requests->nodes, request->cell->header.nodeid);
     if (!node)
         return;
     request->is_close = true;
@@ -105,22 +103,68 @@ static void note_close(struct requests *requests, struct request *request)
     set_queue(request, &requests->closing);
 }
 
-struct request *requests_admit(struct requests *requests, struct fuse_in_header *header)
+struct request *requests_admit(struct requests *requests, struct cell *cell)
 {
     struct request *request = xreallocarray(NULL, 1, sizeof *request);
     GUARD(&requests->lock);
     *request = (struct request){.requests = requests,
-                                .header = header,
-                                .unique = header->unique,
-                                .turn = ++requests->turns,
+                                .cell = cell,
+                                .unique = cell->header.unique,
+                                .turn = cell->turn,
                                 .waiter = {.wake = wake_waiter},
                                 .running = true};
     list_append(&requests->all, &request->link);
-    if (header->opcode == FUSE_INTERRUPT)
-        note_interrupt(requests, (const void *)(header + 1));
-    if (header->opcode == FUSE_RELEASE)
+    if (cell->header.opcode == FUSE_INTERRUPT)
+        note_interrupt(requests, (const void *)(&cell->header + 1));
+    if (cell->header.opcode == FUSE_RELEASE)
         note_close(requests, request);
     return request;
+}
+
+/* Until such a rename has been finished, nodes may have names that the source no longer has. */
+static bool is_halfway_rename(const struct cell *cell)
+{
+    return cell->note &&
+           (cell->header.opcode == FUSE_RENAME || cell->header.opcode == FUSE_RENAME2);
+}
+
+static void admit_inherited(struct requests *requests, bool renames)
+{
+    struct cell *cell = NULL;
+    for (size_t i = 0; (cell = cells_inherited(requests->cells, i)); i++) {
+        if (is_halfway_rename(cell) != renames)
+            continue;
+        struct request *request = requests_admit(requests, cell);
+        request->repeated = true;
+        ARRAY_PUSH(&requests->inherited, request);
+    }
+}
+
+struct requests *requests_new(struct nodes *nodes, struct cells *cells, unsigned most_slow,
+                              int wakeup)
+{
+    struct requests *requests = NEW(struct requests);
+    requests->nodes = nodes;
+    requests->cells = cells;
+    requests->wakeup = wakeup;
+    requests->slow_turns_left = most_slow;
+    mutex_init(&requests->lock);
+    admit_inherited(requests, true);
+    admit_inherited(requests, false);
+    return requests;
+}
+
+struct request *requests_take_inherited(struct requests *requests)
+{
+    return requests->taken < requests->inherited.count
+               ? requests->inherited.items[requests->taken++]
+               : NULL;
+}
+
+bool requests_are_running(struct requests *requests)
+{
+    GUARD(&requests->lock);
+    return requests->all.count > requests->parked;
 }
 
 bool requests_are_parked(const struct requests *requests)
@@ -153,12 +197,17 @@ void requests_stop(struct requests *requests)
     requests->stopping = true;
 }
 
-struct fuse_in_header *request_enter(struct request *request)
+struct cell *request_enter(struct request *request)
 {
     ASSERT(!current);
     current = request;
     request->parks = false;
-    return request->header;
+    return request->cell;
+}
+
+bool request_goes_alone(void)
+{
+    return is_halfway_rename(current->cell);
 }
 
 static void pass_on_slow_turn(struct request *request)
@@ -176,9 +225,6 @@ static void pass_on_slow_turn(struct request *request)
 static void park(struct request *request)
 {
     struct requests *requests = request->requests;
-    if (!request->owns_header)
-        request->header = (void *)xmemdup(request->header, request->header->len);
-    request->owns_header = true;
     GUARD(&requests->lock);
     request->running = false;
     requests->parked++;
@@ -197,8 +243,7 @@ static void finish(struct request *request)
         pass_on_slow_turn(request);
     mutex_unlock(&requests->lock);
     charge_release(&request->retrying);
-    if (request->owns_header)
-        free(request->header);
+    cells_release(requests->cells, request->cell);
     free(request);
 }
 
@@ -228,7 +273,7 @@ static bool is_behind_a_close(const struct request *request)
 int request_await_closes(enum closes closes, const struct node *node)
 {
     struct requests *requests = current->requests;
-    if (requests->closes == 0)
+    if (requests->closes == 0 || current->cell->note)
         return 0;
     GUARD(&requests->lock);
     current->closes = closes;
@@ -278,7 +323,7 @@ int request_retry(int64_t patience, struct allowance *allowance)
     struct requests *requests = current->requests;
     int64_t now = monotonic_ms();
     if (allowance && !current->retrying.allowance &&
-        !charge_take(&current->retrying, allowance, current->header->uid))
+        !charge_take(&current->retrying, allowance, current->cell->header.uid))
         return -EAGAIN;
     if (current->retries++ == 0)
         current->first_retry = now;
@@ -291,6 +336,68 @@ int request_retry(int64_t patience, struct allowance *allowance)
     return request_park();
 }
 
+int request_await_unlock(uint64_t file, struct allowance *allowance)
+{
+    int result = request_is_interrupted() ? -EINTR : request_retry(NEVER, allowance);
+    if (result != PARKED)
+        return result == -EINTR ? result : -ENOLCK;
+    GUARD(&current->requests->lock);
+    current->file = file;
+    set_queue(current, current->woken ? NULL : &current->requests->behind_locks);
+    return PARKED;
+}
+
+void request_note_unlock(uint64_t file)
+{
+    struct requests *requests = current->requests;
+    GUARD(&requests->lock);
+    LIST_EACH (struct request, request, &requests->behind_locks, queue_link)
+        if (request->file == file)
+            wake(request);
+}
+
+bool request_is_guilty(void)
+{
+    const struct cell *cell = current->cell;
+    return cell->crashes >= cell->excused_crashes + MOST_CRASHES ||
+           cell->excused_crashes >= MOST_EXCUSED;
+}
+
+atomic_uint *request_excused_crashes(void)
+{
+    return &current->cell->excused_crashes;
+}
+
+bool request_is_repeated(void)
+{
+    return current->repeated;
+}
+
+void request_note(const void *note, size_t size)
+{
+    struct cell *cell = current->cell;
+    uint32_t index = atomic_load_explicit(&cell->note, memory_order_relaxed) % 2;
+    ASSERT(size <= LARGEST_NOTE);
+    if (note)
+        memcpy(cell->notes[index], note, size);
+    atomic_store_explicit(&cell->note, note ? index + 1 : 0, memory_order_release);
+}
+
+bool request_recall(void *note, size_t size)
+{
+    const struct cell *cell = current->cell;
+    if (cell->note)
+        memcpy(note, cell->notes[cell->note - 1], size);
+    return cell->note != 0;
+}
+
+bool request_first_saw(bool fact)
+{
+    if (!request_recall(&fact, sizeof fact))
+        request_note(&fact, sizeof fact);
+    return fact;
+}
+
 struct waiter *request_waiter(void)
 {
     bool had = current->had_waiter;
@@ -300,7 +407,7 @@ struct waiter *request_waiter(void)
 
 uint64_t request_unique(void)
 {
-    return current->header->unique;
+    return current->unique;
 }
 
 bool request_is_interrupted(void)

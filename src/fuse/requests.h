@@ -5,12 +5,16 @@
  * is passed up like any error until it reaches reply_result.
  *
  * The kernel sends a file's last close without waiting for the answer, so the closing process runs
- * on. Requests are numbered as they are read, so that a later one can wait for that close. */
+ * on. Requests are numbered as they are read, so that a later one can wait for that close.
+ *
+ * A request that the last server did not answer is repeated, whatever that had done about it. One
+ * that cannot simply be done twice notes beforehand what it needs to tell how far it has come. */
 #pragma once
 
 #include <errno.h>
 #include <linux/fuse.h>
 
+#include "fuse/cells.h"
 #include "fuse/nodes.h"
 #include "util/waiter.h"
 
@@ -23,17 +27,23 @@ struct requests;
 struct request;
 
 /* `wakeup` is sent when requests_resume may have something new. */
-NEVER_NULL struct requests *requests_new(struct nodes *nodes, unsigned most_slow, int wakeup);
+NEVER_NULL struct requests *requests_new(struct nodes *nodes, struct cells *cells,
+                                         unsigned most_slow, int wakeup);
 void requests_free(struct requests *requests);
-/* In the order of reading. Borrows `header` and what follows it until request_leave. */
-NEVER_NULL struct request *requests_admit(struct requests *requests, struct fuse_in_header *header);
+/* Those of the last server, before any other. NULL when all have been taken. */
+struct request *requests_take_inherited(struct requests *requests);
+/* In the order of reading. Takes over the cell. */
+NEVER_NULL struct request *requests_admit(struct requests *requests, struct cell *cell);
 /* A parked request whose wait is over. Else NULL, and in *due when to ask again. */
 struct request *requests_resume(struct requests *requests, int64_t *due);
 bool requests_are_parked(const struct requests *requests);
+bool requests_are_running(struct requests *requests);
 /* Nothing is retried from now on. */
 void requests_stop(struct requests *requests);
 /* Makes it the calling thread's request, until request_leave parks or frees it. */
-struct fuse_in_header *request_enter(struct request *request);
+struct cell *request_enter(struct request *request);
+/* Whether no other may start until it has ended. */
+bool request_goes_alone(void);
 void request_leave(void);
 
 /* For the calling thread's request. */
@@ -41,7 +51,8 @@ void request_leave(void);
 /* Closes to wait for, besides those of one file. */
 enum closes { CLOSES_OF_FILE = 0, CLOSES_IN_SOURCE = 1, CLOSES_IN_SINK = 2, CLOSES_ANYWHERE = 3 };
 
-/* Waits for those that were read before it. `node` names the file, and may be NULL. */
+/* Waits for those that were read before it. `node` names the file, and may be NULL. A request
+ * that has made a note has had its wait. */
 int request_await_closes(enum closes closes, const struct node *node);
 /* For a close: what is left to do is slow, and changes nothing that others could see. */
 void request_close_took_effect(void);
@@ -50,6 +61,11 @@ int request_await_slow_turn(void);
 /* For what gives no sign when it is over. ETIMEDOUT once it has been tried for `patience` ms, or at
  * unmount. With an allowance, EAGAIN if too many of the caller's requests are waiting. */
 int request_retry(int64_t patience, struct allowance *allowance);
+/* For a lock on `file` that another holds, here or underneath. EINTR on a signal, and ENOLCK at
+ * unmount or if too many of the caller's requests are waiting. */
+int request_await_unlock(uint64_t file, struct allowance *allowance);
+/* Has those who wait for a lock on `file` try again. */
+void request_note_unlock(uint64_t file);
 /* For a function that takes a waiter. NULL if it has had its wait: new work must not starve it. */
 struct waiter *request_waiter(void);
 /* Once that function has said that it will wake the waiter. */
@@ -58,3 +74,17 @@ int request_park(void);
 uint64_t request_unique(void);
 /* Whether its caller has had a signal. */
 bool request_is_interrupted(void);
+
+/* Whether it has crashed so many servers that it is to fail instead. */
+bool request_is_guilty(void);
+/* For crash_mark, around a call that itself gives up on a file that crashes it. A listing may meet
+ * many such files, and is innocent. */
+atomic_uint *request_excused_crashes(void);
+/* Whether an earlier server may have begun it. */
+bool request_is_repeated(void);
+/* Replaces its note with one store: plain data, of at most LARGEST_NOTE bytes. NULL removes it. */
+void request_note(const void *note, size_t size);
+/* False if it has none. */
+bool request_recall(void *note, size_t size);
+/* A note of one fact: returns what was passed on the request's first run. */
+bool request_first_saw(bool fact);

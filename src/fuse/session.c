@@ -1,8 +1,12 @@
 #include "fuse/session.h"
 
+#include <poll.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "os/estate.h"
+#include "os/files.h"
 #include "os/log.h"
 #include "os/process.h"
 
@@ -87,5 +91,81 @@ int session_open(struct connection *connection, const struct fuse_lowlevel_ops *
     }
     fuse_set_log_func(log_from_library);
     connection->session = new_session(&recipe, options->items, options->count);
-    return connection->session ? 0 : name_unknown_option(&recipe, options, error);
+    if (!connection->session)
+        return name_unknown_option(&recipe, options, error);
+    connection->slot = estate_map(REGION_CONNECTION, sizeof *connection->slot);
+    return 0;
+}
+
+void session_close(struct connection *connection)
+{
+    fuse_session_destroy(connection->session);
+    estate_unmap(connection->slot, sizeof *connection->slot);
+}
+
+void session_claim_device(void)
+{
+    struct connection_slot *slot = estate_map(REGION_CONNECTION, sizeof *slot);
+    if (slot->mounted && !slot->closed)
+        estate_claim(slot->device);
+    estate_unmap(slot, sizeof *slot);
+}
+
+/* It reads as a device whose mount has ended. */
+static int open_dead_device(void)
+{
+    return checked_fd(open("/dev/null", O_RDONLY | O_CLOEXEC));
+}
+
+int session_mount(struct connection *connection, const char *mountpoint)
+{
+    struct connection_slot *slot = connection->slot;
+    connection->inherited = slot->mounted;
+    if (slot->closed)
+        slot->device = open_dead_device();
+    if (connection->inherited)
+        return MIN(slot->device, 0);
+    if (fuse_session_mount(connection->session, mountpoint) < 0)
+        return -EIO;
+    slot->device = fuse_session_fd(connection->session);
+    slot->mounted = true;
+    return 0;
+}
+
+static void detach(const char *mountpoint)
+{
+    if (umount2(mountpoint, MNT_DETACH | UMOUNT_NOFOLLOW) == 0)
+        return;
+    AUTO_FREE char *helper = process_find("fusermount3");
+    AUTO_BUFFER struct buffer output = {0};
+    struct error error;
+    const char *const arguments[] = {helper ? helper : "/bin/fusermount3", "-uz", "--", mountpoint,
+                                     NULL};
+    if (process_run(arguments, &output, &error) < 0)
+        log_warning("cannot unmount %s: %s", mountpoint, buffer_text(&output));
+}
+
+/* libfuse unmounts only what it has mounted itself. */
+static void unmount_inherited(int device, const char *mountpoint)
+{
+    struct pollfd watch = {.fd = device};
+    /* Once the mount has ended, its path may be another's. */
+    if (poll(&watch, 1, 0) == 1)
+        return;
+    /* Closing the device first fails the requests that no one would answer, the unmount's own among
+     * them. The number stays in use, for libfuse to close. */
+    AUTO_CLOSE int dead = open_dead_device();
+    if (dead < 0 || dup3(dead, device, O_CLOEXEC) < 0)
+        log_warning("cannot close the FUSE device: %s", error_text(dead < 0 ? dead : last_error()));
+    detach(mountpoint);
+}
+
+void session_unmount(struct connection *connection, const char *mountpoint)
+{
+    if (!connection->slot->mounted || atomic_exchange(&connection->slot->closed, true))
+        return;
+    if (connection->inherited)
+        unmount_inherited(connection->slot->device, mountpoint);
+    else
+        fuse_session_unmount(connection->session);
 }

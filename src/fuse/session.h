@@ -1,4 +1,4 @@
-/* Making libfuse's session from the options of a mount. */
+/* Making libfuse's session from the options of a mount; mounting and unmounting. */
 #pragma once
 
 #include "fuse/connection.h"
@@ -10,3 +10,8 @@ int session_open(struct connection *connection, const struct fuse_lowlevel_ops *
                  const char *source_path, const struct strings *options, struct error *error);
 /* Names what would keep anyone from mounting on this machine. */
 int session_check_device(struct error *error);
+void session_claim_device(void);
+/* Or takes over the last server's mount. */
+int session_mount(struct connection *connection, const char *mountpoint);
+void session_unmount(struct connection *connection, const char *mountpoint);
+void session_close(struct connection *connection);

@@ -8,34 +8,21 @@
 #include "util/assert.h"
 #include "util/buffer.h"
 
-enum { SLOTS_PER_BLOCK = 4096, MOST_BLOCKS = 65536 };
-
-struct block {
-    char *slots, *sides;
-};
+enum { SIDES_PER_BLOCK = 4096, MOST_BLOCKS = 16384, MOST_SLOTS = SIDES_PER_BLOCK * MOST_BLOCKS };
 
 struct slots {
     size_t slot_size, side_size;
-    struct block *blocks;
-    _Atomic uint32_t last; /* the highest index so far */
+    char *region;
+    char **blocks;          /* of sides */
+    _Atomic uint32_t *last; /* the highest index so far, in place of slot 0 */
     ARRAY(uint32_t) unused;
 };
 
-struct slots *slots_new(size_t slot_size, size_t side_size)
-{
-    struct slots *slots = NEW(struct slots);
-    slots->slot_size = slot_size;
-    slots->side_size = side_size;
-    slots->blocks = xcalloc(MOST_BLOCKS, sizeof(struct block)); /* untouched pages cost nothing */
-    return slots;
-}
-
 void slots_free(struct slots *slots)
 {
-    for (size_t i = 0; i <= slots->last / SLOTS_PER_BLOCK; i++) {
-        free(slots->blocks[i].slots);
-        free(slots->blocks[i].sides);
-    }
+    for (size_t i = 0; i <= *slots->last / SIDES_PER_BLOCK; i++)
+        free(slots->blocks[i]);
+    estate_unmap(slots->region, MOST_SLOTS * slots->slot_size);
     free(slots->blocks);
     free(slots->unused.items);
     free(slots);
@@ -43,14 +30,12 @@ void slots_free(struct slots *slots)
 
 void *slots_at(const struct slots *slots, uint32_t index)
 {
-    return slots->blocks[index / SLOTS_PER_BLOCK].slots +
-           index % SLOTS_PER_BLOCK * slots->slot_size;
+    return slots->region + index * slots->slot_size;
 }
 
 void *slots_side_at(const struct slots *slots, uint32_t index)
 {
-    return slots->blocks[index / SLOTS_PER_BLOCK].sides +
-           index % SLOTS_PER_BLOCK * slots->side_size;
+    return slots->blocks[index / SIDES_PER_BLOCK] + index % SIDES_PER_BLOCK * slots->side_size;
 }
 
 static slot_generation *generation_at(const struct slots *slots, uint32_t index)
@@ -68,16 +53,46 @@ static uint64_t id_of(uint32_t index, uint32_t generation)
     return (uint64_t)(generation / 2) << 32 | index;
 }
 
+uint64_t slots_id(const struct slots *slots, uint32_t index)
+{
+    return id_of(index, *generation_at(slots, index));
+}
+
+uint32_t slots_last(const struct slots *slots)
+{
+    return *slots->last;
+}
+
+static void make_side(struct slots *slots, uint32_t index)
+{
+    char **block = &slots->blocks[index / SIDES_PER_BLOCK];
+    if (!*block)
+        *block = xcalloc(SIDES_PER_BLOCK, slots->side_size);
+}
+
+struct slots *slots_new(enum region region, size_t slot_size, size_t side_size)
+{
+    struct slots *slots = NEW(struct slots);
+    slots->slot_size = slot_size;
+    slots->side_size = side_size;
+    slots->region = estate_map(region, MOST_SLOTS * slot_size);
+    slots->last = slots_at(slots, 0);
+    slots->blocks = xcalloc(MOST_BLOCKS, sizeof(char *)); /* untouched pages cost nothing */
+    for (uint32_t index = *slots->last; index > 0; index--) {
+        make_side(slots, index);
+        if (!is_in_use(*generation_at(slots, index)))
+            ARRAY_PUSH(&slots->unused, index);
+    }
+    return slots;
+}
+
 static uint32_t grow(struct slots *slots)
 {
-    uint32_t index = slots->last + 1;
-    if (index / SLOTS_PER_BLOCK == MOST_BLOCKS)
+    uint32_t index = *slots->last + 1;
+    if (index == MOST_SLOTS)
         log_fatal("out of memory");
-    struct block *block = &slots->blocks[index / SLOTS_PER_BLOCK];
-    if (!block->slots)
-        *block = (struct block){xcalloc(SLOTS_PER_BLOCK, slots->slot_size),
-                                xcalloc(SLOTS_PER_BLOCK, slots->side_size)};
-    slots->last = index;
+    make_side(slots, index);
+    *slots->last = index;
     return index;
 }
 
@@ -109,7 +124,7 @@ void slots_remove(struct slots *slots, uint32_t index)
 void *slots_find(const struct slots *slots, uint64_t id)
 {
     uint32_t index = (uint32_t)id;
-    if (index == 0 || index > slots->last)
+    if (index == 0 || index > *slots->last)
         return NULL;
     uint32_t generation = *generation_at(slots, index);
     return is_in_use(generation) && id_of(index, generation) == id ? slots_side_at(slots, index)
@@ -118,7 +133,7 @@ void *slots_find(const struct slots *slots, uint64_t id)
 
 uint32_t slots_next(const struct slots *slots, uint32_t index)
 {
-    while (++index <= slots->last)
+    while (++index <= *slots->last)
         if (is_in_use(*generation_at(slots, index)))
             return index;
     return 0;

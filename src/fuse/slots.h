@@ -1,20 +1,21 @@
 /* A table of slots, each known by an id: its index, and a generation that tells it from the slot's
- * earlier uses. A slot is plain data of a fixed size, which another process could take over. Beside
- * each lies a side, for the pointers and counts that such a process would make anew.
+ * earlier uses. A slot is plain data of a fixed size, in a region of the estate. Beside
+ * each lies a side, for the pointers and counts that the next server makes anew.
  *
  * Neither ever moves. Any thread may find; the other calls need their owner's lock. */
 #pragma once
 
 #include <stdint.h>
 
-#include "util/memory.h"
+#include "os/estate.h"
 
 /* The first member of every slot. Odd while the slot is in use. */
 typedef _Atomic uint32_t slot_generation;
 
 struct slots;
 
-NEVER_NULL struct slots *slots_new(size_t slot_size, size_t side_size);
+/* With the slots that the last server left, and zeroed sides. */
+NEVER_NULL struct slots *slots_new(enum region region, size_t slot_size, size_t side_size);
 void slots_free(struct slots *slots);
 
 /* The index of a slot and a side, both zeroed. The first is 1. */
@@ -23,9 +24,15 @@ uint32_t slots_reserve(struct slots *slots);
 uint64_t slots_commit(struct slots *slots, uint32_t index);
 void slots_remove(struct slots *slots, uint32_t index);
 
+uint64_t slots_id(const struct slots *slots, uint32_t index);
 NEVER_NULL void *slots_at(const struct slots *slots, uint32_t index);
 NEVER_NULL void *slots_side_at(const struct slots *slots, uint32_t index);
 /* The side of the slot with this id. NULL if the id is stale, or never was one. */
 void *slots_find(const struct slots *slots, uint64_t id);
 /* The first index in use after `index`, or 0. */
 uint32_t slots_next(const struct slots *slots, uint32_t index);
+/* The highest index that has ever been used. */
+uint32_t slots_last(const struct slots *slots);
+
+/* The body may remove any slot. */
+#define SLOTS_EACH(index, slots) for (uint32_t index = 0; ((index) = slots_next(slots, index));)

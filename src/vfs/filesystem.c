@@ -9,6 +9,7 @@
 #include "vfs/dispatch.h"
 #include "vfs/mirror/mirror.h"
 #include "vfs/sink/operations.h"
+#include "vfs/takeover.h"
 #include "vfs/view/view.h"
 
 struct filesystem {
@@ -52,7 +53,6 @@ int filesystem_new(const struct filesystem_options *options, struct filesystem *
     vfs->source_device = root.id.device;
     vfs->nodes = nodes_new();
     vfs->handles = handles_new();
-    vfs->locks = locks_new();
     mutex_init(&vfs->renaming);
     for (size_t i = 0; i < LEAVING_LOCKS; i++)
         mutex_init(&vfs->leaving[i]);
@@ -60,8 +60,10 @@ int filesystem_new(const struct filesystem_options *options, struct filesystem *
     made->sink = sink_area(options->paths.sink_name);
     ARRAY_PUSH(&vfs->areas, &mirror_area);
     ARRAY_PUSH(&vfs->areas, &made->sink);
-    made->serving =
-        (struct loop_options){&vfs->connection, vfs->nodes, options->max_threads, options->ended};
+    made->serving = (struct loop_options){.connection = &vfs->connection,
+                                          .nodes = vfs->nodes,
+                                          .max_threads = options->max_threads,
+                                          .ended = options->ended};
     *filesystem = made;
     return 0;
 }
@@ -84,32 +86,42 @@ int filesystem_mount(struct filesystem *fs, struct database *database, struct cl
     result = view_new(vfs, vfs->paths.completed_name, database, &fs->completed);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot read the state in %s", vfs->state_path);
-    if (fuse_session_mount(vfs->connection.session, vfs->paths.mountpoint) < 0)
+    vfs->locks = locks_new(vfs->limits.descriptors);
+    if (session_mount(&vfs->connection, vfs->paths.mountpoint) < 0)
         return FAIL(error, -EIO, "cannot mount on %s", vfs->paths.mountpoint);
+    fs->serving.cells = cells_new(vfs->connection.slot->device);
+    if (estate_is_inherited())
+        take_over(vfs, fs->serving.cells);
     result = loop_start(&fs->serving, &fs->loop);
     return result < 0 ? FAIL_CODE(error, result, "cannot serve %s", vfs->paths.mountpoint) : 0;
 }
 
 void filesystem_claim_descriptors(void)
 {
+    session_claim_device();
+    handles_claim_descriptors();
+    locks_claim_descriptors();
 }
 
-void filesystem_hand_over(struct filesystem *fs UNUSED)
+void filesystem_hand_over(struct filesystem *fs)
 {
+    if (fs->loop)
+        loop_hand_over(fs->loop);
 }
 
 bool filesystem_unmount(struct filesystem *fs)
 {
-    bool ended = fs->loop && loop_stop(fs->loop);
-    locks_interrupt(fs->vfs.locks);
-    fuse_session_unmount(fs->vfs.connection.session);
+    /* If the last server was killed while it unmounted, programs may still have files open. */
+    bool ended = fs->loop && loop_stop(fs->loop) && !fs->vfs.connection.slot->closed;
+    session_unmount(&fs->vfs.connection, fs->vfs.paths.mountpoint);
     return ended;
 }
 
 /* The streams of sink files are the sink's to close. */
 static void dispose(struct handle *handle)
 {
-    (handle->slot->kind == HANDLE_DIRECTORY ? listing_dispose : handle_dispose)(handle);
+    (handle->slot->kind == HANDLE_DIRECTORY && handle->listing ? listing_dispose
+                                                               : handle_dispose)(handle);
 }
 
 void filesystem_free(struct filesystem *fs)
@@ -117,8 +129,9 @@ void filesystem_free(struct filesystem *fs)
     if (!fs)
         return;
     struct vfs *vfs = &fs->vfs;
-    fuse_session_destroy(vfs->connection.session);
+    session_close(&vfs->connection);
     loop_free(fs->loop);
+    cells_free(fs->serving.cells);
     locks_free(vfs->locks);
     handles_free(vfs->handles, dispose);
     nodes_free(vfs->nodes);
@@ -130,7 +143,7 @@ void filesystem_free(struct filesystem *fs)
 
 bool filesystem_uses_passthrough(const struct filesystem *fs)
 {
-    return fs->vfs.connection.passthrough;
+    return fs->vfs.connection.slot->passthrough;
 }
 
 json_t *filesystem_count_requests(const struct filesystem *fs)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 
@@ -152,7 +153,7 @@ def test_a_user_can_have_only_so_many_waiting_for_locks(fs):
     waiters = fs.spawn(PYTHON, "-c", WAITERS, path, user=USER, stdout=subprocess.PIPE)
     assert waiters.stdout.readline() == b"No locks available\n"
     other = fs.spawn("flock", "-s", path, "true", user=OTHER)
-    wait_for(lambda: fs.log.count(": other (33) of node") == 258)
+    wait_for(lambda: len(re.findall(r"\d: other \(33\) of node", fs.log)) == 258)
     held.close()
     assert (other.wait(), waiters.communicate()[0]) == (0, b"")
 

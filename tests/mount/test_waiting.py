@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import signal
 import sys
 
@@ -24,11 +25,6 @@ def gate(fs, faults):
 
     yield mount
     opened.touch()
-
-
-def threads(fs):
-    tasks = f"/proc/{fs.daemon.pid}/task"
-    return [open(f"{tasks}/{task}/comm").read().strip() for task in os.listdir(tasks)]
 
 
 def test_slow_calls_leave_threads_for_writes(fs, gate):
@@ -54,13 +50,13 @@ def test_a_slow_close_delays_only_what_could_see_it(fs, gate):
     assert [locker.wait() for locker in lockers] == [0] * 8
 
 
-def test_lock_waiters_share_a_thread(fs):
+def test_lock_waiters_need_no_thread(fs):
     held = fs.open(fs.put("a"))
     fcntl.flock(held, fcntl.LOCK_EX)
-    fs.mount(options=["debug"])
+    fs.mount(options=["debug", "max_threads=4"])
     waiters = [fs.spawn("flock", fs.path / "a", "true") for _ in range(8)]
-    wait_for(lambda: fs.log.count(": other (33) of node") >= 8 and "lock" in threads(fs))
-    assert threads(fs).count("lock") == 1
+    wait_for(lambda: len(re.findall(r"\d: other \(33\) of node", fs.log)) >= 8)
+    assert fs.shell("echo x > b; cat b").stdout == "x\n"
     held.close()
     assert [waiter.wait() for waiter in waiters] == [0] * 8
 

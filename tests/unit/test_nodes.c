@@ -19,9 +19,9 @@ TEST(a_forgotten_id_stays_stale_when_its_slot_is_used_again)
     uint64_t id = node_id(node);
     assert_int_equal(node_id(root), 1);
     assert_ptr_equal(nodes_look_up(nodes, root, "a", STATUS(S_IFREG, 2)), node);
-    assert_int_equal(nodes_forget(nodes, node, 1), 1);
+    nodes_forget(nodes, node, 1);
     assert_ptr_equal(nodes_find(nodes, id), node);
-    assert_int_equal(nodes_forget(nodes, node, 9), 1);
+    nodes_forget(nodes, node, 9);
     uint64_t next = node_id(nodes_look_up(nodes, root, "b", STATUS(S_IFREG, 3)));
     assert_int_equal((uint32_t)next, (uint32_t)id);
     const uint64_t stale[] = {id, 0, 3, 4096, UINT32_MAX, UINT64_MAX};
@@ -72,9 +72,68 @@ TEST(a_sink_entry_has_one_node)
     uint64_t id = node_id(node);
     assert_ptr_equal(nodes_look_up_entry(nodes, 7, &entry), node);
     assert_int_equal(node_file(node), 7);
-    nodes_forget(nodes, node, 2);
+    assert_int_equal(nodes_forget(nodes, node, 9), 2);
     assert_null(nodes_find(nodes, id));
     nodes_free(nodes);
+}
+
+static void *find_entry(void *entry, uint64_t number)
+{
+    return number == 7 ? entry : NULL;
+}
+
+static void release_entry(void *entry UNUSED, uint64_t references UNUSED)
+{
+    fail();
+}
+
+static void note_released(void *released, int backing_id)
+{
+    *(int *)released = backing_id;
+}
+
+static int make_backing(void *context UNUSED)
+{
+    return 42;
+}
+
+TEST(the_next_server_has_the_nodes_and_drops_what_is_unused)
+{
+    AUTO_CLOSE int estate = estate_create();
+    estate_use(estate, false);
+    int entry = 0;
+    struct nodes *nodes = nodes_new();
+    struct node *root = nodes_add_root(nodes, AREA_MIRROR, STATUS(S_IFDIR, 1));
+    struct node *directory = nodes_look_up(nodes, root, "d", STATUS(S_IFDIR, 2));
+    struct node *file = nodes_look_up(nodes, directory, "a", STATUS(S_IFREG, 3));
+    struct node *held = nodes_look_up(nodes, root, "held", STATUS(S_IFREG, 4));
+    nodes_look_up_entry(nodes, 7, &entry);
+    const uint64_t ids[] = {node_id(directory), node_id(file), node_id(held),
+                            node_id(nodes_look_up_entry(nodes, 7, &entry)),
+                            node_id(nodes_look_up_entry(nodes, 8, &entry))};
+    nodes_forget(nodes, directory, 1);
+    nodes_forget(nodes, nodes_hold_id(nodes, ids[2]), 1);
+    nodes_backing_id(nodes, file, make_backing, NULL);
+    nodes_free(nodes);
+
+    int released = 0;
+    nodes = nodes_new();
+    assert_int_equal(node_id(nodes_add_root(nodes, AREA_MIRROR, STATUS(S_IFDIR, 1))), 1);
+    nodes_find_entries(nodes, find_entry, &entry);
+    nodes_end_takeover(nodes, &(struct node_leftovers){release_entry, note_released, &released});
+    assert_int_equal(released, 42);
+    assert_null(nodes_find(nodes, ids[2]));
+    assert_null(nodes_find(nodes, ids[4]));
+    file = nodes_look_up(nodes, nodes_find(nodes, ids[0]), "a", STATUS(S_IFREG, 3));
+    assert_int_equal(node_id(file), ids[1]);
+    assert_path(nodes, file, "d/a");
+    nodes_forget(nodes, file, 2);
+    assert_null(nodes_find(nodes, ids[0]));
+    /* One reference stands for both lookups. */
+    assert_int_equal(nodes_forget(nodes, nodes_find(nodes, ids[3]), 1), 0);
+    assert_int_equal(nodes_forget(nodes, nodes_find(nodes, ids[3]), 1), 1);
+    nodes_free(nodes);
+    estate_use(-1, false);
 }
 
 int main(void)
@@ -84,6 +143,7 @@ int main(void)
         cmocka_unit_test(a_node_keeps_its_directory_and_takes_the_area_of_a_new_one),
         cmocka_unit_test(names_of_every_length_are_told_apart),
         cmocka_unit_test(a_sink_entry_has_one_node),
+        cmocka_unit_test(the_next_server_has_the_nodes_and_drops_what_is_unused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -118,7 +118,12 @@ static ssize_t copy_through_memory(fuse_req_t request, const struct handle *from
     int result = target->write ? prepare_read(from, &file) : -EBADF;
     if (result < 0)
         return result;
-    ssize_t copied = pread_all(from->slot->fd, bytes, MIN(size, LARGEST_TRANSFER), from_offset);
+    /* The sink would take a repeat for done, though the file has grown since. */
+    size = MIN(size, LARGEST_TRANSFER);
+    request_recall(&size, sizeof size);
+    ssize_t copied = pread_all(from->slot->fd, bytes, size, from_offset);
+    if (copied > 0)
+        request_note(&(size_t){(size_t)copied}, sizeof size);
     if (copied > 0)
         copied = target->write(request, to, bytes, (size_t)copied, to_offset);
     credentials_resume();

@@ -30,11 +30,28 @@ struct reply {
 
 void listing_dispose(struct handle *handle)
 {
+    handle->slot->fd = -1;
     close_directory(&handle->listing->stream);
     charge_release(&handle->listing->charge);
     free(handle->listing);
-    handle->slot->fd = -1;
     handle_dispose(handle);
+}
+
+int listing_resume(struct vfs *vfs, struct handle *handle)
+{
+    struct file_status status = {0};
+    (void)file_status_at(handle->slot->fd, "", &status); /* only inode numbers are at stake */
+    DIR *stream = fdopendir(handle->slot->fd);
+    if (!stream)
+        return last_error();
+    handle->listing = NEW(struct listing);
+    /* What the last server had read ahead is lost, so the next request must seek. */
+    *handle->listing = (struct listing){.stream = stream,
+                                        .position = -1,
+                                        .device = status.id.device,
+                                        .number = completion_new_listing(vfs->completion)};
+    (void)charge_take(&handle->listing->charge, vfs->limits.directories, handle->slot->uid);
+    return 0;
 }
 
 static void close_listing(struct vfs *vfs, struct handle *handle)
@@ -155,7 +172,7 @@ static bool describe(const struct reply *reply, const struct dirent *found,
     entry->attr.st_mode = file.status.stat.st_mode;
     return reply->with_attributes
                ? describe_child(vfs, directory, &file, listing->number, entry) == 0
-               : is_shown(vfs, directory, &file, listing->number, &lasting);
+               : check_shown(vfs, directory, &file, listing->number, &lasting) == 0;
 }
 
 static int add_source_entries(struct reply *reply)

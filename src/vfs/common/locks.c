@@ -7,66 +7,81 @@
 #include "util/hash.h"
 #include "util/text.h"
 
-enum { LONGEST_PAUSE_MS = 20 };
-
 /* Record locks of one process would all be the daemon's, so each owner gets an open file
  * description of its own, with locks of that kind. */
+struct holder_slot {
+    slot_generation generation;
+    pid_t pid;
+    uint64_t owner;
+    uint64_t handle; /* the id of the one that it first locked through */
+    uint64_t file;
+    int fd;
+    uid_t uid;
+    bool writes;
+};
+
 struct holder {
     struct hash_link link; /* by file */
-    uint64_t owner;
-    const struct handle *handle;
-    pid_t pid;
-    int fd;
-    bool writes;
+    uint32_t index;
+    struct holder_slot *slot;
     struct charge charge;
 };
 
 struct locks {
     pthread_mutex_t lock;
-    pthread_cond_t changed;
+    struct slots *slots;
     struct hash holders;
-    struct list waiting;
-    unsigned tries; /* since the last began to wait */
-    pthread_t thread;
-    bool started, interrupted;
 };
 
 struct attempt {
-    struct list_link link;
     fuse_req_t request;
     struct locks *locks;
     struct handle *handle;
     uint64_t owner;
     struct flock range;
     int flock_operation; /* 0 for a record lock */
-    struct charge waiting;
 };
 
-struct locks *locks_new(void)
+static struct slots *open_table(void)
+{
+    return slots_new(REGION_LOCKS, sizeof(struct holder_slot), sizeof(struct holder));
+}
+
+void locks_claim_descriptors(void)
+{
+    struct slots *slots = open_table();
+    SLOTS_EACH (index, slots)
+        estate_claim(((const struct holder_slot *)slots_at(slots, index))->fd);
+    slots_free(slots);
+}
+
+static struct holder *add_holder(struct locks *locks, uint32_t index)
+{
+    struct holder *holder = slots_side_at(locks->slots, index);
+    holder->index = index;
+    holder->slot = slots_at(locks->slots, index);
+    hash_insert(&locks->holders, &holder->link, holder->slot->file);
+    return holder;
+}
+
+struct locks *locks_new(struct allowance *descriptors)
 {
     struct locks *locks = NEW(struct locks);
     mutex_init(&locks->lock);
-    condition_init(&locks->changed);
+    locks->slots = open_table();
+    SLOTS_EACH (index, locks->slots) {
+        struct holder *holder = add_holder(locks, index);
+        (void)charge_take(&holder->charge, descriptors, holder->slot->uid); /* it stays anyway */
+    }
     return locks;
 }
 
 static void drop(struct locks *locks, struct holder *holder)
 {
+    AUTO_CLOSE int fd = holder->slot->fd; /* only once no slot names it */
     hash_remove(&locks->holders, &holder->link);
-    close_fd(&holder->fd);
     charge_release(&holder->charge);
-    free(holder);
-    condition_broadcast(&locks->changed);
-}
-
-void locks_interrupt(struct locks *locks)
-{
-    mutex_lock(&locks->lock);
-    locks->interrupted = true;
-    condition_broadcast(&locks->changed);
-    mutex_unlock(&locks->lock);
-    if (locks->started)
-        thread_join(locks->thread);
+    slots_remove(locks->slots, holder->index);
 }
 
 void locks_free(struct locks *locks)
@@ -76,6 +91,7 @@ void locks_free(struct locks *locks)
     HASH_EACH (struct holder, holder, &locks->holders)
         drop(locks, holder);
     hash_free(&locks->holders);
+    slots_free(locks->slots);
     free(locks);
 }
 
@@ -99,7 +115,7 @@ static int lockable_fd(fuse_req_t request, struct handle *handle)
 static struct holder *find_holder(struct locks *locks, const struct handle *handle, uint64_t owner)
 {
     struct holder *holder = hash_first(&locks->holders, handle->slot->file);
-    while (holder && holder->owner != owner)
+    while (holder && holder->slot->owner != owner)
         holder = hash_next(&holder->link);
     return holder;
 }
@@ -137,12 +153,13 @@ static int copy_read_locks(int from, int to)
 static int make_writable(struct holder *holder, int file)
 {
     AUTO_CLOSE int fd = open_for_locks(file, true);
-    if (fd < 0 || copy_read_locks(holder->fd, fd) < 0)
+    if (fd < 0 || copy_read_locks(holder->slot->fd, fd) < 0)
         return -ENOLCK;
-    close_fd(&holder->fd);
-    holder->fd = take_fd(&fd);
-    holder->writes = true;
-    return holder->fd;
+    int old = holder->slot->fd;
+    holder->slot->fd = take_fd(&fd);
+    close_fd(&old);
+    holder->slot->writes = true;
+    return holder->slot->fd;
 }
 
 static int holder_fd(const struct attempt *attempt)
@@ -153,19 +170,22 @@ static int holder_fd(const struct attempt *attempt)
     if (file < 0)
         return file;
     if (holder)
-        return writes && !holder->writes ? make_writable(holder, file) : holder->fd;
+        return writes && !holder->slot->writes ? make_writable(holder, file) : holder->slot->fd;
     AUTO_CHARGE struct charge charge = {0};
     int fd = charge_descriptor(attempt->request, &charge) ? open_for_locks(file, writes) : -1;
     if (fd < 0)
         return -ENOLCK;
-    holder = NEW(struct holder);
-    *holder = (struct holder){.owner = attempt->owner,
-                              .handle = attempt->handle,
-                              .pid = attempt->range.l_pid,
-                              .fd = fd,
-                              .writes = writes,
-                              .charge = charge_move(&charge)};
-    hash_insert(&attempt->locks->holders, &holder->link, attempt->handle->slot->file);
+    uint32_t index = slots_reserve(attempt->locks->slots);
+    struct holder_slot *slot = slots_at(attempt->locks->slots, index);
+    slot->owner = attempt->owner;
+    slot->handle = attempt->handle->id;
+    slot->file = attempt->handle->slot->file;
+    slot->pid = attempt->range.l_pid;
+    slot->fd = fd;
+    slot->uid = charge.uid;
+    slot->writes = writes;
+    slots_commit(attempt->locks->slots, index);
+    add_holder(attempt->locks, index)->charge = charge_move(&charge);
     return fd;
 }
 
@@ -184,67 +204,19 @@ static int try_lock(const struct attempt *attempt)
     int result = checked(attempt->flock_operation ? flock(fd, attempt->flock_operation | LOCK_NB)
                                                   : fcntl(fd, F_OFD_SETLK, &range));
     if (result == 0)
-        condition_broadcast(&attempt->locks->changed);
+        request_note_unlock(attempt->handle->slot->file);
     return result == -EACCES ? -EAGAIN : result;
 }
 
-static void try_waiting(struct locks *locks)
-{
-    LIST_EACH (struct attempt, attempt, &locks->waiting, link) {
-        int result = locks->interrupted                       ? -ENOLCK
-                     : fuse_req_interrupted(attempt->request) ? -EINTR
-                                                              : try_lock(attempt);
-        if (result == -EAGAIN)
-            continue;
-        list_remove(&locks->waiting, &attempt->link);
-        charge_release(&attempt->waiting);
-        reply_result(attempt->request, result);
-        free(attempt);
-    }
-}
-
-/* One thread tries again and again for all who wait, since a blocking call could not be
- * interrupted. */
-static void *serve_waiting(void *argument)
-{
-    struct locks *locks = argument;
-    GUARD(&locks->lock);
-    for (try_waiting(locks); !locks->interrupted; try_waiting(locks)) {
-        int64_t pause = backoff_ms(++locks->tries, 1, LONGEST_PAUSE_MS);
-        condition_wait_until(&locks->changed, &locks->lock,
-                             locks->waiting.count ? monotonic_ms() + pause : NEVER);
-    }
-    return NULL;
-}
-
-static bool start_waiting(const struct attempt *attempt)
-{
-    struct locks *locks = attempt->locks;
-    struct charge waiting = {0};
-    ASSERT_HELD(&locks->lock);
-    if (!locks->started && thread_try_start(&locks->thread, "lock", serve_waiting, locks) < 0)
-        return false;
-    locks->started = true;
-    if (!charge_take(&waiting, vfs_of(attempt->request)->limits.lock_waiters,
-                     fuse_req_ctx(attempt->request)->uid))
-        return false;
-    struct attempt *copy = NEW(struct attempt);
-    *copy = *attempt;
-    copy->waiting = waiting;
-    list_append(&locks->waiting, &copy->link);
-    locks->tries = 0;
-    condition_signal(&locks->changed);
-    return true;
-}
-
+/* A wait is a series of tries, since a blocking call could not be interrupted. */
 static void take_lock(const struct attempt *attempt, bool waits)
 {
     GUARD(&attempt->locks->lock);
     int result = try_lock(attempt);
-    if (result != -EAGAIN || !waits)
-        reply_result(attempt->request, result);
-    else if (!start_waiting(attempt))
-        reply_result(attempt->request, -ENOLCK);
+    if (result == -EAGAIN && waits)
+        result = request_await_unlock(attempt->handle->slot->file,
+                                      vfs_of(attempt->request)->limits.lock_waiters);
+    reply_result(attempt->request, result);
 }
 
 void locks_set(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info,
@@ -274,10 +246,10 @@ static pid_t holder_of(struct locks *locks, const struct handle *handle, const s
     for (const struct holder *holder = hash_first(&locks->holders, handle->slot->file); holder;
          holder = hash_next(&holder->link)) {
         struct flock probe = {.l_type = F_WRLCK, .l_start = found->l_start, .l_len = found->l_len};
-        if (fcntl(holder->fd, F_OFD_GETLK, &probe) == 0 &&
+        if (fcntl(holder->slot->fd, F_OFD_GETLK, &probe) == 0 &&
             (probe.l_type == F_UNLCK || probe.l_start != found->l_start ||
              probe.l_len != found->l_len))
-            return holder->pid;
+            return holder->slot->pid;
     }
     return 0;
 }
@@ -289,7 +261,7 @@ void locks_test(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info 
     struct handle *handle = handle_of(request, info);
     GUARD(&locks->lock);
     const struct holder *own = find_holder(locks, handle, info->lock_owner);
-    int fd = own ? own->fd : lockable_fd(request, handle);
+    int fd = own ? own->slot->fd : lockable_fd(request, handle);
     lock->l_pid = 0;
     if (fd < 0 || fcntl(fd, F_OFD_GETLK, lock) < 0) {
         reply_result(request, fd < 0 ? fd : last_error());
@@ -304,8 +276,10 @@ void locks_drop_owner(struct locks *locks, const struct handle *handle, uint64_t
 {
     GUARD(&locks->lock);
     struct holder *holder = find_holder(locks, handle, owner);
-    if (holder)
-        drop(locks, holder);
+    if (!holder)
+        return;
+    drop(locks, holder);
+    request_note_unlock(handle->slot->file);
 }
 
 void locks_drop_handle(struct locks *locks, const struct handle *handle)
@@ -314,7 +288,7 @@ void locks_drop_handle(struct locks *locks, const struct handle *handle)
     for (struct holder *holder = hash_first(&locks->holders, handle->slot->file), *next; holder;
          holder = next) {
         next = hash_next(&holder->link);
-        if (holder->handle == handle)
+        if (holder->slot->handle == handle->id)
             drop(locks, holder);
     }
 }

@@ -3,9 +3,9 @@
 
 #include "vfs/common/vfs.h"
 
-struct locks *locks_new(void);
-/* Fails every request that is waiting for a lock. No new one may arrive. */
-void locks_interrupt(struct locks *locks);
+void locks_claim_descriptors(void);
+/* With the holders of the last server, which are charged to `descriptors`. */
+struct locks *locks_new(struct allowance *descriptors);
 void locks_free(struct locks *locks);
 
 void locks_test(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info, struct flock *lock);

@@ -1,14 +1,26 @@
 #include "vfs/common/lookup.h"
 
+#include "os/crash.h"
 #include "util/hash.h"
 #include "util/text.h"
 #include "vfs/common/mount_flags.h"
 
-bool is_shown(struct vfs *vfs, const struct node *node, const struct source_file *file,
-              uint64_t listing, bool *lasting)
+int judge_file(struct vfs *vfs, const struct source_file *file, uint64_t listing,
+               struct judgement *judgement)
+{
+    struct crash_mark mark;
+    judgement->crashed = false;
+    crash_mark(&mark, request_excused_crashes());
+    completion_judge(vfs->completion, file, listing, judgement);
+    crash_unmark(&mark);
+    return judgement->crashed ? -EIO : 0;
+}
+
+int check_shown(struct vfs *vfs, const struct node *node, const struct source_file *file,
+                uint64_t listing, bool *lasting)
 {
     const struct area *area = area_of(vfs, node);
-    return !area->shows || area->shows(vfs, area, file, listing, lasting);
+    return area->shows ? area->shows(vfs, area, file, listing, lasting) : 0;
 }
 
 ino_t shown_inode(const struct vfs *vfs, const struct area *area, uint64_t device, uint64_t inode,
@@ -50,8 +62,9 @@ int describe_child(struct vfs *vfs, struct node *parent, const struct source_fil
                    uint64_t listing, struct fuse_entry_param *entry)
 {
     bool lasting = false;
-    if (!is_shown(vfs, parent, file, listing, &lasting))
-        return -ENOENT;
+    int result = check_shown(vfs, parent, file, listing, &lasting);
+    if (result < 0)
+        return result;
     struct node *node = nodes_look_up(vfs->nodes, parent, path_name(file->path), &file->status);
     *entry = (struct fuse_entry_param){.ino = node_id(node),
                                        .entry_timeout = is_temporary(file) ? 0 : CACHE_SECONDS};

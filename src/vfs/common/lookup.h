@@ -3,9 +3,13 @@
 
 #include "vfs/common/locate.h"
 
-/* Whether the area of `node` shows a file. `lasting` says that the kernel may cache the answer. */
-bool is_shown(struct vfs *vfs, const struct node *node, const struct source_file *file,
-              uint64_t listing, bool *lasting);
+/* EIO for a file whose strategy crashes. */
+int judge_file(struct vfs *vfs, const struct source_file *file, uint64_t listing,
+               struct judgement *judgement);
+/* ENOENT unless the area of `node` shows a file, or EIO if that cannot be judged. `lasting` says
+ * that the kernel may cache the answer. */
+int check_shown(struct vfs *vfs, const struct node *node, const struct source_file *file,
+                uint64_t listing, bool *lasting);
 ino_t shown_inode(const struct vfs *vfs, const struct area *area, uint64_t device, uint64_t inode,
                   bool is_directory);
 /* What the kernel is told of a file, and for how long it may keep that. */

@@ -50,6 +50,7 @@ struct handle *add_handle(fuse_req_t request, const struct node *node, struct ha
     struct vfs *vfs = vfs_of(request);
     slot->node = node_id(node);
     slot->file = node_file(node);
+    slot->opened_by = request_unique();
     slot->uid = fuse_req_ctx(request)->uid;
     slot->gid = fuse_req_ctx(request)->gid;
     struct handle *handle = handles_add(vfs->handles, slot);
@@ -72,7 +73,7 @@ void handle_dispose(struct handle *handle)
 void detach_handle(struct vfs *vfs, struct handle *handle)
 {
     locks_drop_handle(vfs->locks, handle);
-    handshake_release_backing(&vfs->connection, nodes_remove_handle(vfs->nodes, handle));
+    nodes_remove_handle(vfs->nodes, handle, handshake_release_backing, &vfs->connection);
 }
 
 void close_file(struct vfs *vfs, struct handle *handle)
@@ -83,6 +84,7 @@ void close_file(struct vfs *vfs, struct handle *handle)
     if (fstat(handle->slot->fd, &status) == 0 && status.st_nlink == 0)
         request_close_took_effect();
     handle_dispose(handle);
+    request_note_unlock(handle->slot->file);
     handles_remove(vfs->handles, handle);
 }
 

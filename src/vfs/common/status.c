@@ -14,9 +14,11 @@ void source_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
     bool lasting = false;
     int result = locate(vfs, node, LOCATE_ANY_NAME, &located);
     /* The kernel does not tell stat from fstat, and fstat must work on a file that is open. */
-    if (result == 0 && located.by_name && !info &&
-        !is_shown(vfs, node, &located.file, 0, &lasting) && !nodes_is_open(vfs->nodes, node))
-        result = -ENOENT;
+    int shown = result == 0 && located.by_name && !info
+                    ? check_shown(vfs, node, &located.file, 0, &lasting)
+                    : 0;
+    if (shown < 0 && !nodes_is_open(vfs->nodes, node))
+        result = shown;
     if (result < 0) {
         reply_result(request, result);
         return;

@@ -41,6 +41,66 @@ static void note_gone(const struct subject *subject)
     refresh_twins(subject->vfs, subject->node);
 }
 
+/* The note of a request that takes a name from a file. */
+struct intent {
+    struct file_id id; /* of the file that is removed or replaced, as are the next three */
+    uint64_t node;     /* 0 if there is none */
+    uint32_t mode, links;
+    uint64_t version; /* of the file that is removed or moved */
+    uint64_t moved;   /* its node, in a rename */
+};
+
+static void note_intent(const struct subject *loser, const struct subject *moved)
+{
+    const struct file_status *status = &loser->file.status;
+    const struct intent intent = {.id = status->id,
+                                  .node = loser->node ? node_id(loser->node) : 0,
+                                  .mode = status->stat.st_mode,
+                                  .links = (uint32_t)status->stat.st_nlink,
+                                  .version =
+                                      source_file_version(moved ? &moved->file.status : status),
+                                  .moved = moved ? node_id(moved->node) : 0};
+    request_note(&intent, sizeof intent);
+}
+
+void note_removal(const struct subject *subject)
+{
+    note_intent(subject, NULL);
+}
+
+static void replace_node(struct subject *subject, uint64_t id)
+{
+    struct node *node = nodes_hold_id(subject->vfs->nodes, id);
+    if (subject->node)
+        nodes_release(subject->vfs->nodes, subject->node);
+    subject->node = node;
+}
+
+/* Makes it what the request's first run found. */
+static void recall_loser(struct subject *subject, const struct intent *intent)
+{
+    replace_node(subject, intent->node);
+    subject->file.status = (struct file_status){
+        .stat = {.st_mode = intent->mode, .st_nlink = intent->links}, .id = intent->id};
+}
+
+static int finish_removal(fuse_req_t request, const struct subject *subject, uint64_t version)
+{
+    const struct area *area = area_of(subject->vfs, subject->parent);
+    return area->finish_removal && !S_ISDIR(subject->file.status.stat.st_mode)
+               ? area->finish_removal(request, &subject->file, version, node_id(subject->parent))
+               : 0;
+}
+
+static void move_nodes(const struct subject *from, const struct subject *to, unsigned flags)
+{
+    nodes_move(from->vfs->nodes, from->node, to->parent, path_name(to->path));
+    if (to->node && (flags & RENAME_EXCHANGE))
+        nodes_move(from->vfs->nodes, to->node, from->parent, path_name(from->path));
+    else if (to->node)
+        note_gone(to);
+}
+
 int rename_subjects(fuse_req_t request, const struct subject *from, const struct subject *to,
                     unsigned flags)
 {
@@ -53,6 +113,7 @@ int rename_subjects(fuse_req_t request, const struct subject *from, const struct
         !(flags & RENAME_EXCHANGE)) {
         if (flags & RENAME_NOREPLACE)
             return -EEXIST;
+        note_intent(to, from);
         nodes_move(vfs->nodes, from->node, to->parent, new_name);
         node_set_unlinked(to->node);
         return 0;
@@ -61,20 +122,17 @@ int rename_subjects(fuse_req_t request, const struct subject *from, const struct
     int result = spend_as_caller(request);
     if (result < 0)
         return result;
+    note_intent(to, from);
     result = checked(renameat2(from->file.directory, name, to->file.directory, new_name, flags));
     credentials_resume();
-    if (result < 0)
-        return result;
-    nodes_move(vfs->nodes, from->node, to->parent, new_name);
-    if (to->node && (flags & RENAME_EXCHANGE))
-        nodes_move(vfs->nodes, to->node, from->parent, name);
-    else if (to->node)
-        note_gone(to);
-    return 0;
+    if (result == 0)
+        move_nodes(from, to, flags);
+    return result;
 }
 
 int unlink_subject(fuse_req_t request UNUSED, const struct subject *subject)
 {
+    note_removal(subject);
     return checked(unlinkat(subject->file.directory, path_name(subject->path), 0));
 }
 
@@ -82,21 +140,31 @@ static int remove_directory(fuse_req_t request UNUSED, const struct subject *sub
 {
     /* A sink file that has just been closed may put something there. */
     int result = request_await_closes(CLOSES_IN_SINK, NULL);
-    return result < 0
-               ? result
-               : checked(unlinkat(subject->file.directory, path_name(subject->path), AT_REMOVEDIR));
+    if (result < 0)
+        return result;
+    note_removal(subject);
+    return checked(unlinkat(subject->file.directory, path_name(subject->path), AT_REMOVEDIR));
+}
+
+/* Whether find_subject, with this result, got as far as to see what has the name. */
+static bool was_examined(const struct subject *subject, int result)
+{
+    return subject->path && (result == 0 || result == -ESTALE);
 }
 
 void serve_removal(fuse_req_t request, fuse_ino_t parent, const char *name, subject_remover *act)
 {
     AUTO_SUBJECT struct subject subject;
+    struct intent intent;
     int result = find_subject(&subject, vfs_of(request), parent, name);
-    if (result < 0 || !subject.node) {
-        reply_result(request, result < 0 ? result : -ENOENT);
-        return;
+    if (request_recall(&intent, sizeof intent) && was_examined(&subject, result) &&
+        !file_id_equals(subject.file.status.id, intent.id)) {
+        recall_loser(&subject, &intent);
+        result = finish_removal(request, &subject, intent.version);
+    } else if (result == 0) {
+        result = subject.node ? act(request, &subject) : -ENOENT;
     }
-    result = act(request, &subject);
-    if (result == 0)
+    if (result == 0 && subject.node)
         note_gone(&subject);
     reply_result(request, result);
 }
@@ -126,6 +194,25 @@ static int move_subject(fuse_req_t request, const struct subject *from, const st
     return 0;
 }
 
+/* False unless the last server has done it in the source. */
+static bool finish_rename(fuse_req_t request, struct subject *from, struct subject *to,
+                          unsigned flags)
+{
+    struct intent intent;
+    const struct node *moved =
+        request_recall(&intent, sizeof intent) ? nodes_find(from->vfs->nodes, intent.moved) : NULL;
+    if (!moved || !node_is_file(moved, &to->file.status))
+        return false;
+    replace_node(from, intent.moved);
+    from->file.status = to->file.status;
+    recall_loser(to, &intent);
+    move_nodes(from, to, flags);
+    refresh_twins(from->vfs, from->node);
+    (void)finish_removal(request, from,
+                         intent.version); /* nothing was set aside, so it only records */
+    return true;
+}
+
 void serve_rename(fuse_req_t request, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
                   const char *new_name, unsigned flags, subject_mover *act)
 {
@@ -133,7 +220,10 @@ void serve_rename(fuse_req_t request, fuse_ino_t parent, const char *name, fuse_
     AUTO_SUBJECT struct subject to;
     int result = find_subject(&from, vfs_of(request), parent, name);
     int target_result = find_subject(&to, vfs_of(request), new_parent, new_name);
-    if (result < 0 || target_result < 0)
+    if (was_examined(&from, result) && was_examined(&to, target_result) &&
+        finish_rename(request, &from, &to, flags))
+        reply_result(request, 0);
+    else if (result < 0 || target_result < 0)
         reply_result(request, result < 0 ? result : target_result);
     else
         reply_result(request, move_subject(request, &from, &to, flags, act));

@@ -24,6 +24,8 @@ void subject_close(struct subject *subject);
 int find_subject(struct subject *subject, struct vfs *vfs, fuse_ino_t parent, const char *name);
 int rename_subjects(fuse_req_t request, const struct subject *from, const struct subject *to,
                     unsigned flags);
+/* Before a removal, so that a repeat of the request can tell that it has happened. */
+void note_removal(const struct subject *subject);
 int unlink_subject(fuse_req_t request UNUSED, const struct subject *subject);
 /* Finds the name, has `act` remove it, and replies. */
 void serve_removal(fuse_req_t request, fuse_ino_t parent, const char *name, subject_remover *act);

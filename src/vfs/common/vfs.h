@@ -35,12 +35,16 @@ struct area {
     void (*describe_root)(struct vfs *vfs, const struct area *area,
                           const struct source_file *source, bool counts,
                           struct fuse_entry_param *entry);
-    /* NULL if it shows every file. `lasting` says that the kernel may cache the answer. */
-    bool (*shows)(struct vfs *vfs, const struct area *area, const struct source_file *file,
-                  uint64_t listing, bool *lasting);
+    /* As check_shown. NULL if it shows every file. */
+    int (*shows)(struct vfs *vfs, const struct area *area, const struct source_file *file,
+                 uint64_t listing, bool *lasting);
     /* For copy_file_range. NULL if nothing there is open for writing. */
     ssize_t (*write)(fuse_req_t request, const struct fuse_file_info *info, const char *bytes,
                      size_t size, off_t offset);
+    /* For a name that the last server was taking away, and that is gone. `version` is what its file
+     * had then. May be NULL. */
+    int (*finish_removal)(fuse_req_t request, const struct source_file *file, uint64_t version,
+                          fuse_ino_t parent);
     /* Drops what the kernel's lookups of an entry held. May be NULL. */
     void (*forget)(void *entry, uint64_t lookups);
 };

@@ -20,11 +20,12 @@ static int judge(struct vfs *vfs, struct node *node, struct located *located,
     int result = locate(vfs, node, 0, located);
     if (result < 0 || !located->by_name || !S_ISREG(located->file.status.stat.st_mode))
         return result < 0 ? result : -ENODATA;
-    completion_judge(vfs->completion, &located->file, 0, judgement);
+    result = judge_file(vfs, &located->file, 0, judgement);
+    if (result < 0)
+        return result;
     bool lasting = false;
-    return !is_shown(vfs, node, &located->file, 0, &lasting) && !nodes_is_open(vfs->nodes, node)
-               ? -ENOENT
-               : 0;
+    result = check_shown(vfs, node, &located->file, 0, &lasting);
+    return result < 0 && !nodes_is_open(vfs->nodes, node) ? result : 0;
 }
 
 static int get_completion(struct vfs *vfs, struct node *node, const char *name,
@@ -134,4 +135,10 @@ void source_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
         buffer_add(&names, listed_names[i], strlen(listed_names[i]) + 1);
     }
     reply_value(request, size, judged == -ENOENT ? judged : result, buffer_slice(&names));
+}
+
+int attribute_result(int result, bool existed, bool removes)
+{
+    bool done = existed ? removes && result == -ENODATA : result == -EEXIST;
+    return done && request_is_repeated() ? 0 : result;
 }

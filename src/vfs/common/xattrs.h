@@ -5,3 +5,6 @@
 
 void source_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t size);
 void source_listxattr(fuse_req_t request, fuse_ino_t id, size_t size);
+/* Turns into success what a change of an attribute fails with because its first run has made it.
+ * `existed` is what that run saw. */
+int attribute_result(int result, bool existed, bool removes);

@@ -1,11 +1,11 @@
 #include "vfs/mirror/files.h"
 
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "fuse/handshake.h"
 #include "vfs/common/lookup.h"
 #include "vfs/common/open.h"
+#include "vfs/mirror/append.h"
 #include "vfs/mirror/metadata.h"
 #include "vfs/mirror/names.h"
 
@@ -57,11 +57,17 @@ static int open_node(fuse_req_t request, struct node *node, struct located *loca
     result = locate(vfs, node, LOCATE_FD, located);
     if (result < 0)
         return result;
-    AUTO_CLOSE int fd = open_located(request, located, info->flags);
+    /* Others may have written since an earlier run emptied it. */
+    bool emptied = false;
+    request_recall(&emptied, sizeof emptied);
+    AUTO_CLOSE int fd =
+        open_located(request, located, emptied ? info->flags & ~O_TRUNC : info->flags);
     if (fd < 0)
         return fd;
-    if (info->flags & O_TRUNC)
+    if (info->flags & O_TRUNC) {
+        request_note(&(bool){true}, sizeof emptied);
         note_truncated(vfs, &located->file);
+    }
     return add_file(request, node, &located->file, &fd, &charge, info);
 }
 
@@ -79,15 +85,34 @@ void mirror_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
     reply_opened(request, &located.file, info);
 }
 
+/* What the request's first run has made. ENOENT if it is still to be made. */
+static int open_created(fuse_req_t request, int directory, const char *name, int flags)
+{
+    struct file_status status;
+    if (!has_appeared(directory, name, &status))
+        return -ENOENT;
+    AUTO_CLOSE int file = open_beneath(directory, name, O_PATH);
+    if (file < 0 || file_status_at(file, "", &status) < 0 ||
+        !is_callers_new_file(request, &status, S_IFREG))
+        return -ENOENT;
+    int fd = reopen(file, source_flags(flags & ~O_TRUNC));
+    /* Only the call that creates it can write a file whose mode forbids that. */
+    if (fd == -EACCES && status.stat.st_size == 0 && unlinkat(directory, name, 0) == 0)
+        return -ENOENT;
+    return fd;
+}
+
 /* Always exclusively: the kernel has checked no permission on a file that has just appeared. */
 static int create_file(fuse_req_t request, int directory, const char *name, mode_t mode, int flags)
 {
+    int fd = open_created(request, directory, name, flags);
+    if (fd != -ENOENT)
+        return fd;
     mode = creation_mode(request, directory, mode);
     int result = spend_as_caller(request);
-    int fd =
-        result < 0
-            ? result
-            : checked_fd(openat(directory, name, source_flags(flags) | O_CREAT | O_EXCL, mode));
+    fd = result < 0
+             ? result
+             : checked_fd(openat(directory, name, source_flags(flags) | O_CREAT | O_EXCL, mode));
     credentials_resume();
     return fd == -EEXIST && !(flags & O_EXCL) ? -ESTALE : fd;
 }
@@ -143,10 +168,9 @@ ssize_t mirror_write_bytes(fuse_req_t request, const struct fuse_file_info *info
                                  : write_as_caller(request);
     if (result < 0)
         return result;
-    /* At the source's own end, which others may have moved since the kernel last looked. */
-    int flags = (info->flags & O_APPEND) && !info->writepage ? RWF_APPEND : 0;
-    ssize_t written =
-        pwritev2(handle->slot->fd, &(struct iovec){(void *)bytes, size}, 1, offset, flags);
+    if ((info->flags & O_APPEND) && !info->writepage)
+        return append_once(handle->slot->fd, (struct slice){bytes, size}, info->flags & O_DSYNC);
+    ssize_t written = pwrite(handle->slot->fd, bytes, size, offset);
     return written < 0 ? last_error() : written;
 }
 

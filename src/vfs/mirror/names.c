@@ -21,6 +21,19 @@ mode_t creation_mode(fuse_req_t request, int directory, mode_t mode)
                : mode & ~mask;
 }
 
+bool has_appeared(int directory, const char *name, struct file_status *status)
+{
+    bool exists = file_status_at(directory, name, status) == 0;
+    return !request_first_saw(exists) && exists;
+}
+
+bool is_callers_new_file(fuse_req_t request, const struct file_status *status, mode_t type)
+{
+    const struct stat *stat = &status->stat;
+    return (stat->st_mode & S_IFMT) == (type & S_IFMT) && (S_ISDIR(type) || stat->st_nlink == 1) &&
+           stat->st_uid == (geteuid() == 0 ? fuse_req_ctx(request)->uid : geteuid());
+}
+
 /* One of a mode, the target of a symbolic link, and a file to link to. */
 struct making {
     mode_t mode;
@@ -37,8 +50,9 @@ static int make_link(fuse_req_t request, struct node *node, int directory, const
     int result = locate(vfs, node, LOCATE_FD, &existing);
     if (result < 0)
         return result;
-    if (!is_shown(vfs, node, &existing.file, 0, &lasting))
-        return -ENOENT;
+    result = check_shown(vfs, node, &existing.file, 0, &lasting);
+    if (result < 0)
+        return result;
     result = spend_as_caller(request);
     if (result < 0)
         return result;
@@ -59,6 +73,17 @@ static int make_new(fuse_req_t request, const struct making *making, int directo
                                  : mknodat(directory, name, mode, making->device));
 }
 
+static bool was_made(fuse_req_t request, const struct making *making, int directory,
+                     const char *name)
+{
+    struct file_status status;
+    if (!has_appeared(directory, name, &status))
+        return false;
+    return making->existing
+               ? node_is_file(making->existing, &status)
+               : is_callers_new_file(request, &status, making->target ? S_IFLNK : making->mode);
+}
+
 static int make_child(fuse_req_t request, struct node *parent, const char *name,
                       const struct making *making, struct fuse_entry_param *entry)
 {
@@ -69,8 +94,9 @@ static int make_child(fuse_req_t request, struct node *parent, const char *name,
         return result;
     AUTO_FREE char *path = path_join(directory.path, name);
     struct source_file file = {.path = path, .directory = directory.file.fd, .fd = -1};
-    result = making->existing ? make_link(request, making->existing, file.directory, name)
-                              : make_new(request, making, file.directory, name);
+    if (!was_made(request, making, file.directory, name))
+        result = making->existing ? make_link(request, making->existing, file.directory, name)
+                                  : make_new(request, making, file.directory, name);
     credentials_resume();
     if (result < 0)
         return result;

@@ -5,6 +5,7 @@
 #include "fuse/caller.h"
 #include "util/text.h"
 #include "vfs/common/locate.h"
+#include "vfs/common/xattrs.h"
 
 static int set_override(struct vfs *vfs, const struct source_file *file, const char *value,
                         size_t size, int flags)
@@ -19,6 +20,7 @@ static int set_override(struct vfs *vfs, const struct source_file *file, const c
     bool exists = catalog_look(completion_catalog(vfs->completion), file).override != OVERRIDE_NONE;
     if (value && override == OVERRIDE_NONE)
         return -EINVAL;
+    exists = request_first_saw(exists);
     if (exists ? (flags & XATTR_CREATE) != 0 : !value || (flags & XATTR_REPLACE))
         return exists ? -EEXIST : -ENODATA;
     return catalog_set_override(completion_catalog(vfs->completion), file, override);
@@ -45,10 +47,11 @@ static int change(fuse_req_t request, struct node *node, const char *name, const
     result = clears_setgid ? write_as_caller(request) : spend_as_caller(request);
     if (result < 0)
         return result;
+    bool existed = request_first_saw(getxattr(path.text, name, NULL, 0) >= 0);
     result = checked(value ? setxattr(path.text, name, value, size, flags)
                            : removexattr(path.text, name));
     credentials_resume();
-    return result;
+    return attribute_result(result, existed, !value);
 }
 
 static void change_and_reply(fuse_req_t request, fuse_ino_t id, const char *name, const char *value,

@@ -11,6 +11,7 @@
 #include "vfs/common/lookup.h"
 #include "vfs/common/open.h"
 #include "vfs/common/status.h"
+#include "vfs/common/xattrs.h"
 
 static struct entry *entry_of(fuse_req_t request, fuse_ino_t id)
 {
@@ -122,24 +123,30 @@ static void on_mkdir(fuse_req_t request, fuse_ino_t parent, const char *name, mo
     on_mknod(request, parent, name, S_IFDIR | mode, 0);
 }
 
+/* The kernel has just found the name, so if a repeat does not, the first run has taken it away. */
+static void reply_removed(fuse_req_t request, int result)
+{
+    reply_result(request, result == -ENOENT && request_is_repeated() ? 0 : result);
+}
+
 static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    reply_result(request, entry_remove(entry_of(request, parent), name, false));
+    reply_removed(request, entry_remove(entry_of(request, parent), name, false));
 }
 
 static void on_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    reply_result(request, entry_remove(entry_of(request, parent), name, true));
+    reply_removed(request, entry_remove(entry_of(request, parent), name, true));
 }
 
 static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
                       fuse_ino_t new_parent, const char *new_name, unsigned flags)
 {
     vfs_of(request)->sink_changes++;
-    reply_result(request, flags & ~(unsigned)RENAME_NOREPLACE
-                              ? -EINVAL
-                              : entry_rename(entry_of(request, parent), name,
-                                             entry_of(request, new_parent), new_name, !flags));
+    reply_removed(request, flags & ~(unsigned)RENAME_NOREPLACE
+                               ? -EINVAL
+                               : entry_rename(entry_of(request, parent), name,
+                                              entry_of(request, new_parent), new_name, !flags));
 }
 
 static int open_handle(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
@@ -149,7 +156,8 @@ static int open_handle(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
                             fuse_req_ctx(request)->pid, &stream);
     if (result < 0)
         return result;
-    struct handle_slot slot = {.kind = HANDLE_SINK_FILE, .fd = -1};
+    struct handle_slot slot = {
+        .kind = HANDLE_SINK_FILE, .stream = entry_handle_number(stream), .fd = -1};
     add_handle(request, node_of(vfs_of(request), id), &slot, &(struct charge){0}, info)->stream =
         stream;
     info->direct_io = true;
@@ -163,6 +171,7 @@ static void close_handle(struct vfs *vfs, const struct fuse_file_info *info)
     entry_close(handle->stream);
     vfs->sink_changes++;
     handle_dispose(handle);
+    request_note_unlock(handle->slot->file);
     handles_remove(vfs->handles, handle);
 }
 
@@ -375,10 +384,16 @@ static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
 static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, const char *value,
                         size_t size, int flags)
 {
-    reply_result(request, is_record_attribute(name)
-                              ? entry_set_attribute(entry_of(request, id), name,
-                                                    (struct slice){value, size}, flags)
-                              : -EOPNOTSUPP);
+    if (!is_record_attribute(name)) {
+        reply_result(request, -EOPNOTSUPP);
+        return;
+    }
+    AUTO_BUFFER struct buffer packed = {0};
+    entry_get_attributes(entry_of(request, id), &packed);
+    bool existed = request_first_saw(attributes_get(buffer_slice(&packed), name).data != NULL);
+    int result =
+        entry_set_attribute(entry_of(request, id), name, (struct slice){value, size}, flags);
+    reply_result(request, attribute_result(result, existed, !value));
 }
 
 static void on_removexattr(fuse_req_t request, fuse_ino_t id, const char *name)

@@ -46,6 +46,11 @@ static void put_back(const struct source_file *file, const char *aside)
                 renamed ? other : aside);
 }
 
+static char *name_aside(const struct source_file *file)
+{
+    return xasprintf(TEMPORARY_PREFIX "removed-%" PRIu64, file->status.id.inode);
+}
+
 /* A writer that is waiting for the lease has found the file already, and an unlink cannot be
  * undone. So the file first moves to where no further writer finds it, and is then checked again.
  */
@@ -55,7 +60,7 @@ int removal_unlink(const struct source_file *file, const struct lease *lease)
     /* Renaming a file of an overlay's lower layer would copy it. */
     if (lease->fd < 0 || (lease->on_overlay && lease->upper < 0))
         return unlink_unless_wanted(file, name, lease);
-    AUTO_FREE char *aside = xasprintf(TEMPORARY_PREFIX "removed-%" PRIu64, file->status.id.inode);
+    AUTO_FREE char *aside = name_aside(file);
     int result = rename_exclusive(file->directory, name, file->directory, aside);
     /* A full disk may have no room for another name, and is in need of this removal. */
     if (result == -ENOSPC || result == -EDQUOT)
@@ -67,5 +72,22 @@ int removal_unlink(const struct source_file *file, const struct lease *lease)
         result = unlink_unless_wanted(file, aside, lease);
     if (result < 0)
         put_back(file, aside);
+    return result;
+}
+
+int removal_finish(const struct source_file *file, uint64_t version)
+{
+    AUTO_FREE char *aside = name_aside(file);
+    struct source_file moved = {.path = aside, .directory = file->directory, .fd = -1};
+    int result = file_status_at(file->directory, aside, &moved.status);
+    if (result < 0 || !file_id_equals(moved.status.id, file->status.id))
+        return result == -ENOENT ? 0 : result;
+    struct lease lease = LEASE_NONE;
+    result = source_file_version(&moved.status) == version ? removal_begin(&moved, &lease) : -EBUSY;
+    if (result == 0)
+        result = unlink_unless_wanted(file, aside, &lease);
+    if (result < 0)
+        put_back(file, aside);
+    lease_release(&lease);
     return result;
 }

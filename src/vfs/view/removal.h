@@ -9,3 +9,5 @@
 int removal_begin(const struct source_file *file, struct lease *lease);
 /* EBUSY if a writer or another file has come since. */
 int removal_unlink(const struct source_file *file, const struct lease *lease);
+/* Goes on with a removal_unlink that a kill has cut short, if the file still has that version. */
+int removal_finish(const struct source_file *file, uint64_t version);

@@ -32,16 +32,18 @@ static const struct view *view_of(const struct area *area)
     return (const struct view *)area;
 }
 
-static bool shows(struct vfs *vfs, const struct area *area UNUSED, const struct source_file *file,
-                  uint64_t listing, bool *lasting)
+static int shows(struct vfs *vfs, const struct area *area UNUSED, const struct source_file *file,
+                 uint64_t listing, bool *lasting)
 {
     struct judgement judgement;
     *lasting = S_ISDIR(file->status.stat.st_mode);
     if (!S_ISREG(file->status.stat.st_mode))
-        return *lasting;
-    completion_judge(vfs->completion, file, listing, &judgement);
+        return *lasting ? 0 : -ENOENT;
+    int result = judge_file(vfs, file, listing, &judgement);
+    if (result < 0)
+        return result;
     *lasting = judgement.verdict.lasting && !clock_is_rehearsal(vfs->clock);
-    return judgement.verdict.state == SETTLEFS_COMPLETED;
+    return judgement.verdict.state == SETTLEFS_COMPLETED ? 0 : -ENOENT;
 }
 
 /* The caller's use of a file that was found by name. */
@@ -101,8 +103,9 @@ static int open_node(fuse_req_t request, struct node *node, struct located *loca
         return result;
     if ((info->flags & O_ACCMODE) != O_RDONLY || (info->flags & O_TRUNC))
         return -EROFS;
-    if (!shows(vfs, area, &located->file, 0, &lasting))
-        return -ENOENT;
+    result = shows(vfs, area, &located->file, 0, &lasting);
+    if (result < 0)
+        return result;
     AUTO_CLOSE int fd = open_located(request, located, info->flags);
     if (fd < 0)
         return fd;
@@ -138,9 +141,10 @@ static int take_out_of_view(fuse_req_t request, const struct subject *from,
     const struct view *view = view_of(area_of(vfs, from->parent));
     struct shipment shipment;
     bool lasting = false;
-    if (!shows(vfs, &view->area, &from->file, 0, &lasting))
-        return -ENOENT;
-    int result = describe_shipment(request, &from->file, &shipment);
+    int result = shows(vfs, &view->area, &from->file, 0, &lasting);
+    if (result < 0)
+        return result;
+    result = describe_shipment(request, &from->file, &shipment);
     if (result < 0)
         return result;
     if (!shipments_allow_removal(view->shipments, &shipment))
@@ -149,6 +153,8 @@ static int take_out_of_view(fuse_req_t request, const struct subject *from,
     pthread_mutex_t *leaving = leaving_lock(vfs, from->node);
     mutex_lock(leaving);
     result = nodes_has_writer(vfs->nodes, from->node) ? -EBUSY : removal_begin(&from->file, &lease);
+    if (result == 0 && !to)
+        note_removal(from);
     if (result == 0)
         result =
             to ? rename_subjects(request, from, to, flags) : removal_unlink(&from->file, &lease);
@@ -157,6 +163,17 @@ static int take_out_of_view(fuse_req_t request, const struct subject *from,
     lease_release(&lease);
     if (result == 0)
         shipments_note_removal(view->shipments, &shipment);
+    return result;
+}
+
+static int finish_removal(fuse_req_t request, const struct source_file *file, uint64_t version,
+                          fuse_ino_t parent)
+{
+    const struct vfs *vfs = vfs_of(request);
+    struct shipment shipment;
+    int result = removal_finish(file, version);
+    if (result == 0 && describe_shipment(request, file, &shipment) == 0)
+        shipments_note_removal(view_of(area_of(vfs, node_of(vfs, parent)))->shipments, &shipment);
     return result;
 }
 
@@ -241,7 +258,8 @@ int view_new(struct vfs *vfs, const char *name, struct database *database, struc
                       .name = name,
                       .inode_bits = VIEW_INODE_BIT | (ino_t)(number - AREA_FIRST_VIEW) << 52,
                       .describe_root = describe_root,
-                      .shows = shows};
+                      .shows = shows,
+                      .finish_removal = finish_removal};
     made->root = nodes_add_root(vfs->nodes, number, &source);
     made->shipments = shipments;
     ARRAY_PUSH(&vfs->areas, &made->area);

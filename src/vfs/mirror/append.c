@@ -1,0 +1,61 @@
+#include "vfs/mirror/append.h"
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "fuse/requests.h"
+
+/* A write moves its description's position to the end of what it wrote, in the same call, and the
+ * description outlives the server. Nothing else moves it meanwhile: the kernel holds the file's
+ * lock during an append, and takes it for a seek too. */
+struct append_note {
+    uint64_t done;
+    int64_t start; /* the position before the rest was tried; negative if it has not been */
+};
+
+/* A kill can cut a write short, and others may have appended between the seek and the write. So the
+ * length is that of the longest beginning of `bytes` that ends at the position. */
+static ssize_t count_written(int fd, struct slice bytes, int64_t start)
+{
+    off_t end = lseek(fd, 0, SEEK_CUR);
+    if (end < 0 || end == start)
+        return end < 0 ? last_error() : 0;
+    size_t most = MIN(bytes.size, (size_t)(end > start ? end - start : end));
+    AUTO_CLOSE int reader = reopen(fd, O_RDONLY | O_NONBLOCK);
+    AUTO_FREE char *tail = xcalloc(most + 1, 1);
+    if (reader < 0 || pread_all(reader, tail, most, end - (off_t)most) != (ssize_t)most)
+        return (ssize_t)most;
+    for (size_t length = most; length > 0; length--)
+        if (memcmp(tail + most - length, bytes.data, length) == 0)
+            return (ssize_t)length;
+    return (ssize_t)most; /* it has been overwritten since */
+}
+
+static struct slice rest_of(struct slice bytes, const struct append_note *note)
+{
+    return (struct slice){bytes.data + note->done, bytes.size - note->done};
+}
+
+ssize_t append_once(int fd, struct slice bytes, bool syncs)
+{
+    struct append_note note = {.start = -1};
+    if (request_recall(&note, sizeof note) && note.start >= 0) {
+        ssize_t written = count_written(fd, rest_of(bytes, &note), note.start);
+        if (written < 0)
+            return written;
+        note = (struct append_note){note.done + (size_t)written, -1};
+        request_note(&note, sizeof note);
+    }
+    if (note.done > 0 && syncs && fsync(fd) < 0)
+        return last_error();
+    struct slice rest = rest_of(bytes, &note);
+    if (rest.size == 0)
+        return (ssize_t)note.done;
+    note.start = lseek(fd, 0, SEEK_END);
+    if (note.start < 0)
+        return last_error();
+    request_note(&note, sizeof note);
+    ssize_t written =
+        pwritev2(fd, &(struct iovec){(void *)rest.data, rest.size}, 1, -1, RWF_APPEND);
+    return written < 0 && note.done == 0 ? last_error() : (ssize_t)note.done + MAX(written, 0);
+}

@@ -1,7 +1,6 @@
 """A request that waits holds up nothing unrelated."""
 
 import fcntl
-import os
 import re
 import signal
 import sys

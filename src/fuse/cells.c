@@ -42,9 +42,8 @@ struct cells {
     struct head *head;
     struct stack inherited;
     ARRAY(uint64_t) awaited; /* their numbers */
-    uint64_t last_inherited_turn;
-    struct cell *inbox;   /* wide, or NULL */
-    pthread_mutex_t lock; /* for what follows, which are unused */
+    struct cell *inbox;      /* wide, or NULL */
+    pthread_mutex_t lock;    /* for what follows, which are unused */
     struct stack wide, narrow, bare;
 };
 
@@ -93,6 +92,7 @@ static int by_turn(const void *a, const void *b)
 
 static void inherit(struct cells *cells, struct cell *cell)
 {
+    cell->trimmed = true; /* in this process */
     ARRAY_PUSH(&cells->inherited, cell);
     ARRAY_PUSH(&cells->awaited, cell->header.unique);
 }
@@ -129,7 +129,6 @@ struct cells *cells_new(int device)
     cells->head = estate_map(REGION_REQUESTS, REGION_SIZE);
     mutex_init(&cells->lock);
     take_over(cells);
-    cells->last_inherited_turn = cells->head->turns;
     return cells;
 }
 
@@ -207,7 +206,8 @@ int cells_read(struct cells *cells, struct cell **cell)
         cells->inbox = take_wide(cells);
     if (!cells->inbox)
         return -ENOBUFS;
-    ssize_t size = read(cells->device, (char *)cells->inbox + offsetof(struct cell, header), REQUEST_ROOM);
+    ssize_t size =
+        read(cells->device, (char *)cells->inbox + offsetof(struct cell, header), REQUEST_ROOM);
     if (size <= 0) {
         int result = size < 0 ? last_error() : -ENODEV;
         set_length(cells->inbox, 0);
@@ -233,11 +233,20 @@ static bool keep(struct cells *cells, struct stack *stack, size_t most, struct c
     return true;
 }
 
+void cell_trim(struct cell *cell)
+{
+    size_t used = offsetof(struct cell, header) + cell->header.len;
+    if (cell->trimmed || cell->header.len <= LONGEST_NARROW)
+        return;
+    cell->trimmed = true;
+    (void)munlock(cell, CELL_SIZE); /* a failure only keeps the memory */
+    estate_discard((char *)cell + used, CELL_SIZE - used);
+}
+
 void cells_release(struct cells *cells, struct cell *cell)
 {
     bool wide = cell->header.len > LONGEST_NARROW;
-    /* The pages of an inherited one are not present in this process. */
-    bool fit = cell->turn > cells->last_inherited_turn;
+    bool fit = !cell->trimmed;
     clear(cell);
     if (!fit ||
         !keep(cells, wide ? &cells->wide : &cells->narrow, wide ? SPARE_WIDE : SPARE_NARROW, cell))

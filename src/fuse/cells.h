@@ -17,7 +17,8 @@ struct cell {
     atomic_uint crashes; /* of its own thread: a kill from outside counts against no request */
     atomic_uint excused_crashes; /* among those */
     _Atomic uint32_t note; /* 0 for none, else one more than its index; a new one takes the other */
-    uint32_t spare[27];
+    uint32_t trimmed;      /* some of its pages are absent */
+    uint32_t spare[26];
     uint64_t notes[2][LARGEST_NOTE / sizeof(uint64_t)];
     struct fuse_in_header header; /* the rest of the request follows */
 };
@@ -35,6 +36,8 @@ bool cells_await_answer(const struct cells *cells, uint64_t unique);
  * ended. */
 int cells_read(struct cells *cells, struct cell **cell);
 /* Any thread may call these. */
+/* For one that is to wait: gives back the memory that it does not use. */
+void cell_trim(struct cell *cell);
 void cells_release(struct cells *cells, struct cell *cell);
 /* How many requests of a kind have been read since the mount was made. */
 uint64_t cells_count(const struct cells *cells, unsigned opcode);

@@ -10,6 +10,8 @@ enum { LARGEST_TRANSFER = 1024 * 1024 };
 /* What the next server needs to go on with it. */
 struct connection_slot {
     int device;
+    int tether; /* for -o auto_unmount: fusermount3 acts once this socket is closed; else negative
+                 */
     atomic_bool mounted;
     atomic_bool closed; /* by an unmount, so `device` is no longer one */
     atomic_bool agreed; /* the handshake is over, and what follows is valid */
@@ -22,6 +24,7 @@ struct connection {
     struct connection_slot *slot;
     struct fuse_session *session;
     bool inherited; /* an earlier server mounted it */
+    bool auto_unmounts;
     unsigned max_read;
     bool allow_passthrough;
     /* From the handshake, and settled before `ready`. */

@@ -7,7 +7,13 @@
 #include "time/clock.h"
 #include "util/heap.h"
 
-enum { CLOSE_PATIENCE_MS = 5000, LONGEST_PAUSE_MS = 50, MOST_CRASHES = 2, MOST_EXCUSED = 200 };
+enum {
+    CLOSE_PATIENCE_MS = 5000,
+    LONGEST_PAUSE_MS = 50,
+    MANY_PARKED = 8,
+    MOST_CRASHES = 2,
+    MOST_EXCUSED = 200
+};
 
 struct request {
     struct requests *requests;
@@ -225,6 +231,8 @@ static void pass_on_slow_turn(struct request *request)
 static void park(struct request *request)
 {
     struct requests *requests = request->requests;
+    if (requests->parked >= MANY_PARKED)
+        cell_trim(request->cell);
     GUARD(&requests->lock);
     request->running = false;
     requests->parked++;

@@ -86,6 +86,7 @@ int session_open(struct connection *connection, const struct fuse_lowlevel_ops *
         const char *option = options->items[i];
         if (text_starts_with(option, "max_read="))
             connection->max_read = (unsigned)strtoul(option + strlen("max_read="), NULL, 10);
+        connection->auto_unmounts |= text_equals(option, "auto_unmount");
         if (text_equals(option, "debug"))
             log_enable_debug();
     }
@@ -106,8 +107,10 @@ void session_close(struct connection *connection)
 void session_claim_device(void)
 {
     struct connection_slot *slot = estate_map(REGION_CONNECTION, sizeof *slot);
-    if (slot->mounted && !slot->closed)
+    if (slot->mounted && !slot->closed) {
         estate_claim(slot->device);
+        estate_claim(slot->tether);
+    }
     estate_unmap(slot, sizeof *slot);
 }
 
@@ -115,6 +118,16 @@ void session_claim_device(void)
 static int open_dead_device(void)
 {
     return checked_fd(open("/dev/null", O_RDONLY | O_CLOEXEC));
+}
+
+/* libfuse does not say which it is, but no other socket of this process stays open on exec. */
+static int find_tether(void)
+{
+    struct stat status;
+    for (int fd = FD_SETSIZE; fd > STDERR_FILENO; fd--)
+        if (fcntl(fd, F_GETFD) == 0 && fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode))
+            return fd;
+    return -1;
 }
 
 int session_mount(struct connection *connection, const char *mountpoint)
@@ -128,6 +141,7 @@ int session_mount(struct connection *connection, const char *mountpoint)
     if (fuse_session_mount(connection->session, mountpoint) < 0)
         return -EIO;
     slot->device = fuse_session_fd(connection->session);
+    slot->tether = connection->auto_unmounts ? find_tether() : -1;
     slot->mounted = true;
     return 0;
 }

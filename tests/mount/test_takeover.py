@@ -193,6 +193,34 @@ def test_a_plug_in_that_crashes_on_some_files_fails_only_those(fs, crash):
     assert (fs.read("bad1"), fs.state("good"), log.write(b"on\n")) == (b"a line\n", "COMPLETED", 3)
 
 
+def test_a_request_that_crashes_two_servers_fails(fs, faults):
+    log = fs.mount(FLAT, env=faults(FAULT_BAD_LINKS=1)).open(fs.path / "log")
+    with fails_with("EIO"):
+        os.symlink("log", fs.path / "link")
+    assert (log.write(b"on\n"), fs.status()["restarts"]) == (3, 2)
+
+
+def test_a_request_is_not_blamed_for_signals_from_outside(fs, faults):
+    library, gate = fs.base / "gate.so", fs.base / "gate"
+    run("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", PROJECT / "tests/tools/gate.c", "-o", library)
+    fs.put("a.slow")
+    fs.mount(FLAT, env=faults(LD_PRELOAD=library, GATE_CALL="fsync", GATE_FILE=gate))
+    sync = fs.spawn("sync", fs.path / "a.slow")
+    for runs, number in enumerate([signal.SIGKILL, signal.SIGABRT] * 2, 1):
+        wait_for(lambda: fs.log.count("held up") == runs)
+        fs.kill_server(number)
+    gate.touch()
+    assert sync.wait() == 0
+
+
+def test_auto_unmount_outlives_a_server(fs, replace):
+    fs.mount(FLAT, options=["auto_unmount"])
+    replace()
+    fs.daemon.kill()
+    fs.reap()
+    wait_for(lambda: not is_mounted(fs.path), 10)
+
+
 def operations(fs):
     """Each works in a directory with files `a` and `b`, and checks that it has had one effect."""
 

@@ -7,6 +7,7 @@
  *     FAULT_COUNTDOWN   instead of those two: a file that holds a native long, which a test may set
  *                       again and again. It goes down just before and just after each call, and
  *                       the server alone is killed when it reaches 0
+ *     FAULT_BAD_LINKS   if set, making a symbolic link crashes every server
  *     FAULT_NO_WATCHES  if set, inotify has run out of watches */
 #include <dlfcn.h>
 #include <errno.h>
@@ -90,7 +91,8 @@ typedef long any_call(long, long, long, long, long, long);
             pass("after", #name);                                                                  \
         return result;                                                                             \
     }
-#define FALLIBLE_IF(name, condition) INTERCEPT(name, condition, (condition) && fails(#name), condition)
+#define FALLIBLE_IF(name, condition)                                                               \
+    INTERCEPT(name, condition, (condition) && fails(#name), condition)
 #define FALLIBLE(name) INTERCEPT(name, true, fails(#name), true)
 /* These count only for FAULT_COUNTDOWN. */
 #define WATCHED(name) INTERCEPT(name, true, false, true)
@@ -131,7 +133,7 @@ WATCHED(pwritev2)
 WATCHED(pwritev64v2)
 WATCHED(removexattr)
 WATCHED(setxattr)
-WATCHED(symlinkat)
+INTERCEPT(symlinkat, true, getenv("FAULT_BAD_LINKS") && raise(SIGABRT), true)
 WATCHED(writev)
 INTERCEPT(read, false, false, result > (long)sizeof(long long))
 INTERCEPT(inotify_add_watch, false, getenv("FAULT_NO_WATCHES") && (errno = ENOSPC), false)

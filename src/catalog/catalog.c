@@ -10,6 +10,7 @@ struct catalog {
     int source;
     struct bus *bus;
     struct file_table *table;
+    struct ledger *ledger;
 };
 
 /* A row as it is stored, and as it should be now. */
@@ -205,9 +206,9 @@ bool catalog_note_read(struct catalog *catalog, const struct source_file *file, 
     }
 }
 
-enum change { CHANGE_TRUNCATED, CHANGE_OVERRIDE, CHANGE_PUBLISHED, CHANGE_HANDLED };
+enum row_change { CHANGE_TRUNCATED, CHANGE_OVERRIDE, CHANGE_PUBLISHED, CHANGE_HANDLED };
 
-static void change_row(struct file_table *table, const struct source_file *file, enum change change,
+static void change_row(struct file_table *table, const struct source_file *file, enum row_change change,
                        uint64_t value)
 {
     struct revision revision;
@@ -292,11 +293,14 @@ int catalog_new(struct database *database, int source, struct bus *bus, struct c
                 struct error *error)
 {
     struct file_table *table = NULL;
-    int result = file_table_new(database, source, greet, &table, error);
-    if (result < 0)
+    struct ledger *ledger = ledger_open(REGION_CATALOG);
+    int result = file_table_new(database, ledger, source, greet, &table, error);
+    if (result < 0) {
+        ledger_close(ledger);
         return result;
+    }
     *catalog = NEW(struct catalog);
-    **catalog = (struct catalog){database, source, bus, table};
+    **catalog = (struct catalog){database, source, bus, table, ledger};
     bus_subscribe(bus, EVENT_SEALED, on_sealed, *catalog);
     bus_subscribe(bus, EVENT_PUBLISHED, on_published, *catalog);
     return 0;
@@ -307,5 +311,11 @@ void catalog_free(struct catalog *catalog)
     if (!catalog)
         return;
     file_table_free(catalog->table);
+    ledger_close(catalog->ledger);
     free(catalog);
+}
+
+struct ledger *catalog_ledger(struct catalog *catalog)
+{
+    return catalog->ledger;
 }

@@ -5,6 +5,7 @@
 
 #include "catalog/source_file.h"
 #include "events/bus.h"
+#include "os/ledger.h"
 #include "state/file_rows.h"
 #include "util/heap.h"
 
@@ -26,6 +27,8 @@ int catalog_new(struct database *database, int source, struct bus *bus, struct c
                 struct error *error);
 /* Saves what is left. */
 void catalog_free(struct catalog *catalog);
+/* For what else is known of files and is to outlive the server. See catalog/notes.h. */
+struct ledger *catalog_ledger(struct catalog *catalog);
 
 struct progress catalog_look(struct catalog *catalog, const struct source_file *file);
 /* The same, and quicker for the files of one pass over a directory, which `listing` numbers; or 0.

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "catalog/notes.h"
 #include "os/log.h"
 #include "os/now.h"
 #include "os/thread.h"
@@ -20,8 +21,15 @@ struct slot {
     unsigned sweep; /* the last one that found the file */
 };
 
+struct unsaved_row {
+    uint64_t gone;
+    struct file_row row;
+};
+
 struct file_table {
     struct database *database;
+    struct ledger *ledger;
+    struct change change; /* under `lock` */
     int source;
     uint64_t source_device;
     pthread_mutex_t lock; /* taken after the database's */
@@ -87,9 +95,18 @@ static struct slot *add(struct file_table *table, const struct file_row *row)
     return slot;
 }
 
+static struct note_key unsaved_key(struct file_id id)
+{
+    return (struct note_key){NOTE_UNSAVED_ROW, id.inode,
+                             hash_mix(id.device, (uint64_t)id.birth_ns)};
+}
+
 static void mark_dirty(struct file_table *table, struct slot *slot)
 {
     ASSERT_HELD(&table->lock);
+    const struct unsaved_row unsaved = {slot->gone, slot->row};
+    CHANGE_PUT(&table->change, unsaved_key(slot->row.id), &unsaved);
+    ledger_commit(table->ledger, &table->change);
     if (slot->dirty)
         return;
     slot->dirty = true;
@@ -274,9 +291,12 @@ static int save_some(struct file_table *table, bool *more)
     result = database_end(table->database, result);
     GUARD(&table->lock);
     for (size_t i = 0; i < count; i++) {
-        if (result < 0) {
+        if (result < 0)
             mark_dirty(table, taken[i]);
-        } else if (taken[i]->gone && !taken[i]->dirty) {
+        if (taken[i]->dirty)
+            continue;
+        ledger_delete(table->ledger, unsaved_key(taken[i]->row.id));
+        if (taken[i]->gone) {
             hash_remove(&table->slots, &taken[i]->link);
             free(taken[i]);
         }
@@ -391,6 +411,24 @@ static void take_row(const struct file_row *row, void *table)
     add(table, row);
 }
 
+static void take_unsaved_rows(struct file_table *table)
+{
+    AUTO_NOTE_KEYS struct note_keys keys = ledger_list(table->ledger, NOTE_UNSAVED_ROW);
+    GUARD(&table->lock);
+    for (size_t i = 0; i < keys.count; i++) {
+        struct unsaved_row unsaved;
+        if (!LEDGER_READ(table->ledger, keys.items[i], &unsaved, NULL))
+            continue;
+        struct slot *slot = find(table, unsaved.row.id);
+        if (!slot)
+            slot = add(table, &unsaved.row);
+        set_place(table, slot, unsaved.row.place);
+        slot->row = unsaved.row;
+        slot->gone = unsaved.gone;
+        mark_dirty(table, slot);
+    }
+}
+
 static void free_memory(struct file_table *table)
 {
     HASH_EACH (struct slot, slot, &table->slots)
@@ -399,27 +437,34 @@ static void free_memory(struct file_table *table)
     hash_free(&table->places);
     free(table->devices.items);
     free(table->dirty.items);
+    change_free(&table->change);
     free(table);
 }
 
-int file_table_new(struct database *database, int source, file_greeter *greet,
-                   struct file_table **table, struct error *error)
+int file_table_new(struct database *database, struct ledger *ledger, int source,
+                   file_greeter *greet, struct file_table **table, struct error *error)
 {
     struct file_status root;
     int result = file_status_at(source, "", &root);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot read the source");
     struct file_table *made = NEW(struct file_table);
-    *made = (struct file_table){
-        .database = database, .source = source, .greet = greet, .source_device = root.id.device};
+    *made = (struct file_table){.database = database,
+                                .ledger = ledger,
+                                .source = source,
+                                .greet = greet,
+                                .source_device = root.id.device};
     result = file_rows_load(database, take_row, made);
     if (result < 0) {
         free_memory(made);
         return FAIL_CODE(error, result, "cannot load the read offsets");
     }
-    made->prune_above = made->slots.count > 0 ? 0 : PRUNE_SLACK;
+    /* A mount starts with a sweep, and a server that takes over does not. */
+    made->prune_above =
+        made->slots.count > 0 && !estate_is_inherited() ? 0 : made->slots.count * 2 + PRUNE_SLACK;
     mutex_init(&made->lock);
     condition_init(&made->changed);
+    take_unsaved_rows(made);
     thread_start(&made->saver, "offsets", run_saver, made);
     thread_start(&made->pruner, "prune", run_pruner, made);
     *table = made;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "catalog/source_file.h"
+#include "os/ledger.h"
 #include "state/file_rows.h"
 
 struct file_table;
@@ -10,9 +11,9 @@ struct file_table;
 /* Told of each file that a walk finds with no row for its path, before any row is pruned. */
 typedef void file_greeter(struct file_table *table, const struct source_file *file);
 
-/* Borrows `source`, the root directory. */
-int file_table_new(struct database *database, int source, file_greeter *greet,
-                   struct file_table **table, struct error *error);
+/* Borrows `source`, the root directory, and `ledger`, which holds rows until they are saved. */
+int file_table_new(struct database *database, struct ledger *ledger, int source,
+                   file_greeter *greet, struct file_table **table, struct error *error);
 /* Saves what is left. */
 void file_table_free(struct file_table *table);
 

@@ -19,6 +19,7 @@ static const struct option long_options[] = {
     {"state", required_argument, NULL, LONG(OPTION_STATE)},
     {"timeout", required_argument, NULL, LONG(OPTION_TIMEOUT)},
     {"name", required_argument, NULL, LONG(OPTION_NAME)},
+    {"all", no_argument, NULL, LONG(OPTION_ALL)},
     {"help", no_argument, NULL, 'h'},
     {0},
 };
@@ -48,6 +49,7 @@ static void set_option(struct arguments *arguments, enum option_bit option, cons
     else if (option == OPTION_NAME)
         arguments->name = value;
     arguments->foreground |= option == OPTION_FOREGROUND;
+    arguments->all |= option == OPTION_ALL;
     arguments->json |= option == OPTION_JSON;
     arguments->prometheus |= option == OPTION_PROMETHEUS;
 }

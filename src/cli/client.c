@@ -118,11 +118,29 @@ int client_receive(struct channel *channel, int64_t deadline, json_t **message, 
     return failure ? FAIL(error, -EIO, "%s", failure) : 0;
 }
 
+int client_call(const char *path, json_t *request, unsigned tries, client_awaiter *await,
+                void *context, struct error *error)
+{
+    json_auto_t *owned = request;
+    int result = -ECONNRESET;
+    for (unsigned try = 0; try < tries && result == -ECONNRESET; try++) {
+        AUTO_CHANNEL struct channel channel = CHANNEL_NONE;
+        result = client_send(path, json_incref(owned), &channel, error);
+        if (result < 0)
+            return try == 0 ? result : FAIL(error, -ECONNRESET, "the daemon has ended");
+        result = await(&channel, context, error);
+    }
+    return result;
+}
+
+int client_await_answer(struct channel *channel, void *answer, struct error *error)
+{
+    return client_receive(channel, NEVER, answer, error);
+}
+
 int client_ask(const char *path, json_t *request, json_t **answer, struct error *error)
 {
-    AUTO_CHANNEL struct channel channel = CHANNEL_NONE;
-    int result = client_send(path, request, &channel, error);
-    return result < 0 ? result : client_receive(&channel, NEVER, answer, error);
+    return client_call(path, request, CLIENT_TRIES, client_await_answer, (void *)answer, error);
 }
 
 json_t *client_request(const char *command)

@@ -20,6 +20,16 @@ int client_send(const char *path, json_t *request, struct channel *channel, stru
 /* A message with an error is a failure. */
 int client_receive(struct channel *channel, int64_t deadline, json_t **message,
                    struct error *error);
-/* Both in one. */
+
+/* A request may be what kills the server, so it is not made without end. */
+enum { CLIENT_TRIES = 20 };
+
+typedef int client_awaiter(struct channel *channel, void *context, struct error *error);
+/* Sends and awaits, and does both again if the server is replaced meanwhile. */
+int client_call(const char *path, json_t *request, unsigned tries, client_awaiter *await,
+                void *context, struct error *error);
+/* An awaiter of one message, whose context is a json_t **. */
+int client_await_answer(struct channel *channel, void *answer, struct error *error);
+/* The usual client_call. */
 int client_ask(const char *path, json_t *request, json_t **answer, struct error *error);
 json_t *client_request(const char *command);

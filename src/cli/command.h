@@ -14,6 +14,7 @@ enum option_bit {
     OPTION_STATE = 1 << 6,
     OPTION_TIMEOUT = 1 << 7,
     OPTION_NAME = 1 << 8,
+    OPTION_ALL = 1 << 9,
 };
 
 struct arguments {
@@ -23,7 +24,7 @@ struct arguments {
     struct mount_options options; /* -o, and -c as its `config` */
     const char *at, *state, *name;
     int64_t deadline; /* of --timeout, monotonic; or NEVER */
-    bool foreground, json, prometheus;
+    bool foreground, json, prometheus, all;
 };
 
 struct command {
@@ -43,6 +44,8 @@ enum exit_status run_flush(struct arguments *arguments);
 enum exit_status run_clock(struct arguments *arguments);
 enum exit_status run_wait(struct arguments *arguments);
 enum exit_status run_events(struct arguments *arguments);
+enum exit_status run_reload(struct arguments *arguments);
+enum exit_status run_restart(struct arguments *arguments);
 enum exit_status run_schema(struct arguments *arguments);
 
 /* arguments.c: false after saying what is wrong. `wants_help` ends the parsing. */

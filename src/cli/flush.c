@@ -27,9 +27,9 @@ static char *describe_progress(const char *mount)
     return text_printable(text);
 }
 
-static int await_answer(const struct arguments *arguments, struct channel *channel,
-                        struct error *error)
+static int await_answer(struct channel *channel, void *context, struct error *error)
 {
+    const struct arguments *arguments = context;
     bool terminal = isatty(STDERR_FILENO);
     for (bool shown = false;; shown = terminal) {
         json_auto_t *answer = NULL;
@@ -53,10 +53,9 @@ static int await_answer(const struct arguments *arguments, struct channel *chann
 
 enum exit_status run_flush(struct arguments *arguments)
 {
-    AUTO_CHANNEL struct channel channel = CHANNEL_NONE;
     struct error error;
-    if (client_send(arguments->operands[0], client_request("flush"), &channel, &error) < 0 ||
-        await_answer(arguments, &channel, &error) < 0)
+    if (client_call(arguments->operands[0], client_request("flush"), CLIENT_TRIES, await_answer,
+                    arguments, &error) < 0)
         return command_failed(&error);
     return STATUS_DONE;
 }

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
-#include "daemon/daemon.h"
+#include "daemon/successor.h"
 #include "util/text.h"
 
 static enum exit_status run_mount(struct arguments *arguments)
@@ -46,6 +46,12 @@ static const struct command commands[] = {
     {"events", "MOUNT",
      "print a JSON line as each file is completed or published",
      OPTION_JSON, 1, 1, run_events},
+    {"reload", "MOUNT",
+     "read the configuration file again; a bad one changes nothing",
+     OPTION_JSON, 1, 1, run_reload},
+    {"restart", "MOUNT | --all",
+     "move to the program now installed, while every open file stays open",
+     OPTION_ALL | OPTION_JSON, 0, 1, run_restart},
     {"schema", "",
      "print a JSON Schema of the configuration, for editors",
      OPTION_JSON, 0, 0, run_schema},
@@ -70,6 +76,18 @@ static const struct command *find_command(const char *word)
     return &commands[0];
 }
 
+/* `words` start with SUCCESSOR_OPTION. */
+static enum exit_status offer_to_take_over(int count, char **words)
+{
+    struct arguments arguments = {0};
+    enum exit_status status = STATUS_FAILED;
+    if (successor_knows_version(words[0] + strlen(SUCCESSOR_OPTION)) &&
+        arguments_parse(&commands[0], count, words, &arguments, &(bool){false}))
+        status = successor_answer(&arguments.options);
+    mount_options_free(&arguments.options);
+    return status;
+}
+
 static enum exit_status run(int count, char **words)
 {
     const char *first = count > 1 ? words[1] : "";
@@ -77,6 +95,8 @@ static enum exit_status run(int count, char **words)
         printf("settlefs %s (libfuse %s)\n", PACKAGE_VERSION, filesystem_library_version());
         return STATUS_DONE;
     }
+    if (text_starts_with(first, SUCCESSOR_OPTION))
+        return offer_to_take_over(count - 1, words + 1);
     const struct command *command = find_command(first);
     if (!command)
         return STATUS_USAGE;

@@ -24,6 +24,7 @@ static const struct metric {
     {NULL, "writers", "writers", "Open files in the sink."},
     {NULL, "open_files", "open_files", "Output files that are not final yet."},
     {NULL, "failed_reloads", "failed_reloads_total", "Reloads refused for a bad configuration."},
+    {NULL, "restarts", "restarts_total", "Servers replaced, after a crash or on purpose."},
     {"uploads", "queued", "upload_queue_files", "Files waiting for delivery."},
     {"uploads", "queued_bytes", "upload_queue_bytes", "Bytes waiting for delivery."},
     {"uploads", "oldest_age_seconds", "upload_queue_age_seconds",
@@ -110,6 +111,11 @@ static void print_summary(const json_t *status)
                json_is_true(json_object_get(status, "rehearsal")) ? " (rehearsal)" : "");
     print_line("passthrough", "%s",
                json_is_true(json_object_get(status, "passthrough")) ? "on" : "off");
+    if (json_get_integer(status, "restarts") > 0)
+        print_line("restarts", "%" PRId64 ", the last at %s: %s",
+                   json_get_integer(status, "restarts"),
+                   json_get_text(status, "last_restart_time", ""),
+                   json_get_text(status, "last_restart_cause", ""));
     print_line("records", "%" PRId64 " (%s), %" PRId64 " late, %" PRId64 " errors",
                json_get_integer(status, "records"),
                readable_size(json_get_integer(status, "bytes")).text,

@@ -11,15 +11,17 @@ struct completion {
     pthread_mutex_t lock; /* for `rules` */
     struct rules *rules;
     _Atomic uint64_t listings;
+    struct suspects suspects;
 };
 
 struct completion *completion_new(struct rules *rules, struct catalog *catalog, struct clock *clock,
-                                  struct bus *bus)
+                                  struct bus *bus, struct docket *docket)
 {
     struct completion *completion = NEW(struct completion);
     *completion =
         (struct completion){.catalog = catalog, .clock = clock, .bus = bus, .rules = rules};
     mutex_init(&completion->lock);
+    suspects_init(&completion->suspects, docket, catalog_ledger(catalog));
     return completion;
 }
 
@@ -31,6 +33,11 @@ void completion_free(struct completion *completion)
     free(completion);
 }
 
+void completion_pardon(struct completion *completion)
+{
+    suspects_pardon(&completion->suspects);
+}
+
 void completion_set_rules(struct completion *completion, struct rules *rules)
 {
     mutex_lock(&completion->lock);
@@ -38,6 +45,7 @@ void completion_set_rules(struct completion *completion, struct rules *rules)
     completion->rules = rules;
     mutex_unlock(&completion->lock);
     rules_release(old);
+    completion_pardon(completion);
 }
 
 struct rules *completion_rules(struct completion *completion)
@@ -63,7 +71,15 @@ static void ask(struct completion *completion, struct question *question,
         catalog_look_listed(completion->catalog, question->file, question->listing);
     question->now = clock_now(completion->clock);
     struct rules *rules = completion_rules(completion);
+    const struct file_status *status = &question->file->status;
+    int64_t retry_in = NEVER;
+    question->crashes = suspects_bar(&completion->suspects, status, &retry_in);
+    struct crash_mark mark;
+    struct hearing *hearing = hearing_open(&completion->suspects, status, &mark);
     rules_judge(rules, question, judgement);
+    hearing_close(hearing, &mark);
+    if (judgement->crashed && retry_in != NEVER)
+        judgement->verdict.due = question->now + retry_in;
     rules_release(rules);
 }
 

@@ -3,15 +3,19 @@
 #pragma once
 
 #include "completion/rules.h"
+#include "completion/suspects.h"
 #include "time/clock.h"
 
 struct completion;
 
 /* Takes over the reference to `rules`, and borrows the rest. */
 NEVER_NULL struct completion *completion_new(struct rules *rules, struct catalog *catalog,
-                                             struct clock *clock, struct bus *bus);
+                                             struct clock *clock, struct bus *bus,
+                                             struct docket *docket);
 void completion_free(struct completion *completion);
-/* Takes over the reference. */
+/* Gives the files that have crashed servers another chance. */
+void completion_pardon(struct completion *completion);
+/* Takes over the reference, and pardons. */
 void completion_set_rules(struct completion *completion, struct rules *rules);
 /* A reference, for the caller to release. */
 struct rules *completion_rules(struct completion *completion);

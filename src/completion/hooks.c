@@ -1,5 +1,6 @@
 #include "completion/hooks.h"
 
+#include "catalog/notes.h"
 #include "os/log.h"
 #include "os/process.h"
 #include "os/thread.h"
@@ -25,6 +26,7 @@ struct run {
 
 struct hooks {
     struct completion *completion;
+    struct ledger *ledger;
     int source;
     char *mountpoint;
     int wakeup;
@@ -36,7 +38,6 @@ struct hooks {
     struct hash jobs;
     struct heap waiting;
     size_t untried;
-    struct hook_counts counts;
     int64_t stop_at;
 };
 
@@ -55,6 +56,13 @@ void hooks_add(struct hooks *hooks, const char *path)
     wakeup_send(hooks->wakeup);
 }
 
+static void count(struct hooks *hooks, enum catalog_counter counter)
+{
+    AUTO_CHANGE struct change change = {0};
+    change_count(&change, counter, 1);
+    ledger_commit(hooks->ledger, &change);
+}
+
 static void end_try(struct hooks *hooks, struct run *run, const char *failure)
 {
     struct job *job = run->job;
@@ -65,7 +73,8 @@ static void end_try(struct hooks *hooks, struct run *run, const char *failure)
                     job->path.name, failure);
     GUARD(&hooks->lock);
     hooks->untried -= job->failures == 0;
-    hooks->counts.failed += failure != NULL;
+    if (failure)
+        count(hooks, COUNTER_COMMANDS_FAILED);
     job->failures = failure ? job->failures + 1 : 0;
     if (failure || job->added_again) {
         hooks->untried += !failure;
@@ -105,9 +114,11 @@ static int start_command(struct hooks *hooks, struct run *run, bool *started, st
     ARRAY_PUSH(&words, path_join(hooks->mountpoint, path));
     ARRAY_PUSH(&words, NULL);
     log_debug("on.completed: starting for %s", path);
-    result = process_start(
-        &(struct process_options){.arguments = (const char *const *)words.items, .output = -1},
-        &run->process, error);
+    /* It ends with the server, or it could run beside the one that the next server starts. */
+    result = process_start(&(struct process_options){.arguments = (const char *const *)words.items,
+                                                     .output = -1,
+                                                     .ends_with_thread = true},
+                           &run->process, error);
     *started = result == 0;
     return result;
 }
@@ -132,9 +143,8 @@ static void finish_command(struct hooks *hooks, struct run *run)
     if (result == 0 && fstat(run->file.fd, &now) == 0 && now.st_nlink > 0)
         catalog_set_handled(completion_catalog(hooks->completion), &run->file,
                             source_file_version(&run->file.status));
-    mutex_lock(&hooks->lock);
-    hooks->counts.succeeded += result == 0;
-    mutex_unlock(&hooks->lock);
+    if (result == 0)
+        count(hooks, COUNTER_COMMANDS_SUCCEEDED);
     end_try(hooks, run, result < 0 ? error.message : NULL);
 }
 
@@ -146,7 +156,7 @@ static void tend(struct hooks *hooks, struct run *run, int64_t stop_at)
         process_kill(&run->process);
         end_try(hooks, run,
                 stop_at == NEVER ? "it ran past on.completed.timeout"
-                                 : "it was still running at unmount");
+                                 : "it was still running when the server stopped");
     }
     while (!run->job && (run->job = next_job(hooks))) {
         struct error error;
@@ -190,6 +200,7 @@ struct hooks *hooks_new(struct completion *completion, int source, const char *m
 {
     struct hooks *hooks = NEW(struct hooks);
     *hooks = (struct hooks){.completion = completion,
+                            .ledger = catalog_ledger(completion_catalog(completion)),
                             .source = source,
                             .mountpoint = xstrdup(mountpoint),
                             .wakeup = wakeup_new(),
@@ -211,19 +222,25 @@ void hooks_settle(struct hooks *hooks, int64_t patience)
 struct hook_counts hooks_count(struct hooks *hooks)
 {
     GUARD(&hooks->lock);
-    hooks->counts.waiting = (int64_t)hooks->jobs.count;
-    return hooks->counts;
+    return (struct hook_counts){(int64_t)hooks->jobs.count,
+                                ledger_count(hooks->ledger, COUNTER_COMMANDS_SUCCEEDED),
+                                ledger_count(hooks->ledger, COUNTER_COMMANDS_FAILED)};
+}
+
+void hooks_stop(struct hooks *hooks)
+{
+    mutex_lock(&hooks->lock);
+    hooks->stop_at = monotonic_ms() + GRACE_MS;
+    mutex_unlock(&hooks->lock);
+    wakeup_send(hooks->wakeup);
+    thread_join(hooks->thread);
 }
 
 void hooks_free(struct hooks *hooks)
 {
     if (!hooks)
         return;
-    mutex_lock(&hooks->lock);
-    hooks->stop_at = monotonic_ms() + GRACE_MS;
-    mutex_unlock(&hooks->lock);
-    wakeup_send(hooks->wakeup);
-    thread_join(hooks->thread);
+    hooks_stop(hooks);
     HASH_EACH (struct job, job, &hooks->jobs) {
         free(job->path.name);
         free(job);

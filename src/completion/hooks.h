@@ -12,7 +12,8 @@ struct hook_counts {
 
 /* Commands get paths below `mountpoint`. */
 struct hooks *hooks_new(struct completion *completion, int source, const char *mountpoint);
-/* Gives running commands a moment, then kills them. */
+/* Gives running commands a moment, then kills them. Call one or the other. */
+void hooks_stop(struct hooks *hooks);
 void hooks_free(struct hooks *hooks);
 
 /* Runs the file's command, unless by then it is not completed or has been handled. */

@@ -12,6 +12,12 @@ char *plugin_locate(const char *name, const struct config *config)
     if (!strchr(name, '/') && !text_ends_with(name, ".so"))
         return xasprintf("%s/%s.so", PLUGIN_DIR, name);
     char *path = config_path(config, name);
+    const char *below = config->mountpoint ? path_below(config->mountpoint, path) : NULL;
+    if (below) {
+        char *direct = path_join(fd_path(config->source).text, below);
+        free(path);
+        path = direct;
+    }
     if (strchr(name, '/') || access(path, F_OK) == 0)
         return path;
     free(path);

@@ -25,7 +25,8 @@ struct host_file {
     const struct rule *rule;
 };
 
-static void load_readers(struct rule *rule, const struct settings *settings, struct report *report)
+static void load_readers(struct rule *rule, const struct config *config,
+                         const struct settings *settings, struct report *report)
 {
     const struct strings *names = &settings_value(settings, KEY_READER_USERS)->list;
     for (size_t i = 0; i < names->count; i++) {
@@ -39,6 +40,8 @@ static void load_readers(struct rule *rule, const struct settings *settings, str
             ARRAY_PUSH(&rule->readers, (uid_t)number);
         else if (getpwnam_r(name, &entry, storage, sizeof storage, &user) == 0 && user)
             ARRAY_PUSH(&rule->readers, user->pw_uid);
+        else if (config->mountpoint) /* gone since, so nobody */
+            ARRAY_PUSH(&rule->readers, (uid_t)-1);
         else
             settings_complain(settings, KEY_READER_USERS, &report->errors,
                               "there is no user \"%s\"; give user names or numbers", name);
@@ -53,7 +56,8 @@ static void load_command(struct rule *rule, const struct config *config,
         return;
     const char *name = words->items[0];
     AUTO_FREE char *wanted = strchr(name, '/') ? config_path(config, name) : xstrdup(name);
-    AUTO_FREE char *program = process_find(wanted);
+    /* A server that takes over must not fail for a program that has gone: its runs will. */
+    AUTO_FREE char *program = config->mountpoint ? xstrdup(wanted) : process_find(wanted);
     if (!program)
         settings_complain(
             settings, KEY_ON_COMPLETED, &report->errors, "\"%s\" was not found, or cannot be run%s",
@@ -74,7 +78,7 @@ static void add_rule(struct rules *rules, const struct config *config,
     replace_string(&rule.glob, settings_text(settings, KEY_MATCH));
     rule.judges_output = rule.glob && settings->values[KEY_STRATEGY].text;
     rule.filters = listing_filters_new(settings, report);
-    load_readers(&rule, settings, report);
+    load_readers(&rule, config, settings, report);
     load_command(&rule, config, settings, report);
     ARRAY_PUSH(&rules->list, rule);
 }
@@ -211,9 +215,14 @@ void rules_judge(const struct rules *rules, const struct question *question,
                     progress->override == OVERRIDE_COMPLETED ? SETTLEFS_COMPLETED
                                                              : SETTLEFS_PENDING,
                     "user.completion.override says so.");
+    else if (question->crashes)
+        verdict_set(verdict, SETTLEFS_INVALID,
+                    "Judging it has crashed the server twice. It is judged again once it changes, "
+                    "or after a reload.");
     else
         judge_ask(strategy, file, verdict);
-    bool listed = temporary || overridden || is_output ||
+    judgement->crashed = question->crashes && !temporary && !overridden;
+    bool listed = temporary || overridden || is_output || question->crashes ||
                   listing_filters_apply(host.rule->filters, file, verdict);
 
     const char *name = overridden ? "override" : judge_name(strategy);
@@ -224,8 +233,8 @@ void rules_judge(const struct rules *rules, const struct question *question,
     judgement->has_command = host.rule->command.count > 0;
     bool usual =
         file->offset < file->size || progress->modified_since_read || verdict->due <= file->now;
-    judgement->should_read =
-        question->wants_should_read && listed && judge_should_read(strategy, file, usual);
+    judgement->should_read = question->wants_should_read && listed && !question->crashes &&
+                             judge_should_read(strategy, file, usual);
 }
 
 const char *state_name(enum settlefs_state state)

@@ -33,6 +33,7 @@ struct question {
     int64_t now;
     uint64_t listing;
     bool wants_should_read;
+    bool crashes; /* the strategy must not see it */
 };
 
 struct rules;

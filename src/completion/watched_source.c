@@ -3,6 +3,7 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
+#include "catalog/notes.h"
 #include "os/log.h"
 #include "os/walk.h"
 #include "util/hash.h"
@@ -40,6 +41,8 @@ struct watched_source {
     struct completion *completion;
     struct hooks *hooks;
     struct bus *bus;
+    struct ledger *ledger;
+    struct change change;
     int source, inotify;
     struct hash directories, watches;
     struct heap dues;
@@ -47,8 +50,29 @@ struct watched_source {
     struct directory *scanning;
     uint64_t listing;
     unsigned scan;
-    bool rescan, blind, warned, silent;
+    bool rescan, blind, warned, silent, resuming;
 };
+
+static const struct note_key watching_key = {NOTE_WATCHING, 0, 0};
+
+static struct note_key announced_key(const struct file *file)
+{
+    const char *directory = file->directory->path.name;
+    return (struct note_key){NOTE_ANNOUNCED, hash_bytes(directory, strlen(directory)),
+                             hash_bytes(file->name.name, strlen(file->name.name))};
+}
+
+static void set_announced(struct watched_source *watched, struct file *file, uint64_t version)
+{
+    if (version == file->announced)
+        return;
+    file->announced = version;
+    if (version)
+        CHANGE_PUT(&watched->change, announced_key(file), &version);
+    else
+        change_delete(&watched->change, announced_key(file));
+    ledger_commit(watched->ledger, &watched->change);
+}
 
 static struct file *file_named(struct directory *directory, const char *name)
 {
@@ -63,6 +87,7 @@ static struct file *file_named(struct directory *directory, const char *name)
 
 static void drop_file(struct watched_source *watched, struct file *file)
 {
+    set_announced(watched, file, 0);
     heap_set(&watched->dues, &file->due, NEVER);
     hash_remove_name(&file->directory->files, &file->name);
     free(file);
@@ -115,6 +140,9 @@ static void judge(struct watched_source *watched, struct file *file,
     const struct settlefs_verdict *verdict = &judgement.verdict;
     uint64_t version =
         verdict->state == SETTLEFS_COMPLETED ? source_file_version(&source->status) : 0;
+    uint64_t noted = 0;
+    if (watched->resuming && LEDGER_READ(watched->ledger, announced_key(file), &noted, NULL))
+        file->announced = noted;
     if (version && version != file->announced && !watched->silent)
         bus_publish(watched->bus, &(struct event){.kind = EVENT_COMPLETED,
                                                   .path = source->path,
@@ -126,7 +154,7 @@ static void judge(struct watched_source *watched, struct file *file,
         catalog_set_handled(completion_catalog(watched->completion), source, 0);
     bool waits = !version && verdict->due != NEVER && verdict->due > judgement.now;
     heap_set(&watched->dues, &file->due, waits ? verdict->due : NEVER);
-    file->announced = version;
+    set_announced(watched, file, version);
     file->depends_on = verdict->depends_on;
     file->directory->needs |= verdict->depends_on;
     file->scan = watched->scan;
@@ -340,18 +368,36 @@ struct watched_source *watched_source_new(struct completion *completion, struct 
                                 .bus = bus,
                                 .source = source,
                                 .inotify = checked_fd(inotify_init1(IN_CLOEXEC | IN_NONBLOCK)),
-                                .silent = true};
+                                .ledger = catalog_ledger(completion_catalog(completion))};
+    uint64_t nothing = 0;
+    watched->resuming = LEDGER_READ(watched->ledger, watching_key, &nothing, NULL);
+    watched->silent = !watched->resuming;
+    if (watched->silent)
+        watched_source_forget(completion);
     rescan(watched);
-    watched->silent = false;
+    watched->silent = watched->resuming = false;
+    CHANGE_PUT(&watched->change, watching_key, &nothing);
+    ledger_commit(watched->ledger, &watched->change);
     return watched;
+}
+
+void watched_source_forget(struct completion *completion)
+{
+    struct ledger *ledger = catalog_ledger(completion_catalog(completion));
+    ledger_delete(ledger, watching_key);
+    AUTO_NOTE_KEYS struct note_keys keys = ledger_list(ledger, NOTE_ANNOUNCED);
+    for (size_t i = 0; i < keys.count; i++)
+        ledger_delete(ledger, keys.items[i]);
 }
 
 void watched_source_free(struct watched_source *watched)
 {
     if (!watched)
         return;
+    ledger_delete(watched->ledger, watching_key);
     HASH_EACH (struct directory, directory, &watched->directories)
         drop_directory(watched, directory);
+    change_free(&watched->change);
     hash_free(&watched->directories);
     hash_free(&watched->watches);
     heap_free(&watched->dues);

@@ -6,10 +6,13 @@
 
 struct watched_source;
 
-/* Scans the source. What is completed already gets its command, but is not announced. */
+/* Scans the source. What is completed already gets its command, but is not announced,
+ * unless the last server was watching and had not announced it. */
 struct watched_source *watched_source_new(struct completion *completion, struct hooks *hooks,
                                           int source, struct bus *bus);
 void watched_source_free(struct watched_source *watched);
+/* Says that nobody is watching, so that the next scan announces nothing. */
+void watched_source_forget(struct completion *completion);
 
 /* Readable when there is news; negative without inotify. */
 int watched_source_fd(const struct watched_source *watched);

@@ -97,6 +97,7 @@ static void *run(void *argument)
         } else {
             watched_source_free(watcher->watched);
             watcher->watched = NULL;
+            watched_source_forget(watcher->completion);
         }
         strings_free(&requests.paths);
         mutex_lock(&watcher->lock);
@@ -190,6 +191,17 @@ static void catch_up(struct watcher *watcher, unsigned new_followers)
 void watcher_follow(struct watcher *watcher)
 {
     catch_up(watcher, 1);
+}
+
+void watcher_inherit_follower(struct watcher *watcher)
+{
+    GUARD(&watcher->lock);
+    watcher->followers++;
+}
+
+void watcher_stop_commands(struct watcher *watcher)
+{
+    hooks_stop(watcher->hooks);
 }
 
 void watcher_unfollow(struct watcher *watcher)

@@ -11,6 +11,10 @@ struct watcher *watcher_new(struct completion *completion, struct clock *clock, 
                             const char *mountpoint, struct bus *bus);
 /* Once the mount is usable, since commands go through it. */
 void watcher_start(struct watcher *watcher);
+/* Before that: adds a follower of the last server, who gets what has completed since. */
+void watcher_inherit_follower(struct watcher *watcher);
+/* For a server that is about to leave: lets running commands end, and starts no more. */
+void watcher_stop_commands(struct watcher *watcher);
 /* Stop the clock first. */
 void watcher_stop(struct watcher *watcher);
 /* Once it has stopped and nothing publishes any more. */

@@ -9,6 +9,10 @@ struct config {
     ARRAY(struct settings *) sinks;
     char *folder;     /* of the file, against which a relative plug-in or program is found */
     json_t *document; /* the file as it was read; or NULL */
+    /* Set, and borrowed, in a server that takes over. It has found this configuration valid before,
+     * and reaches what is below the mount point through `source`, since nobody serves it yet. */
+    const char *mountpoint;
+    int source;
 };
 
 /* `path` may be NULL; `overrides` are KEY=VALUE. What is wrong is reported and left at its

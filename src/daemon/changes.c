@@ -4,8 +4,7 @@
 #include "os/thread.h"
 #include "util/text.h"
 
-/* The file as it is now, checked against the mount. */
-static struct setup load_anew(const struct daemon *daemon, struct report *report)
+struct setup daemon_load_anew(const struct daemon *daemon, struct report *report)
 {
     const struct legacy *legacy = daemon->legacy;
     struct setup setup = setup_load(*legacy->config_path ? legacy->config_path : NULL,
@@ -18,15 +17,13 @@ static struct setup load_anew(const struct daemon *daemon, struct report *report
     return setup;
 }
 
-void daemon_reload(struct daemon *daemon, struct report *report)
+bool daemon_reload(struct daemon *daemon, struct report *report)
 {
     GUARD(&daemon->changing);
-    if (daemon->stopping) {
-        report_add(&report->errors, "the mount is ending");
-        return;
-    }
+    if (daemon->stopping)
+        return false;
     server_tell(daemon->pact, NEWS_RELOADING);
-    AUTO_SETUP struct setup setup = load_anew(daemon, report);
+    AUTO_SETUP struct setup setup = daemon_load_anew(daemon, report);
     if (report_log(report)) {
         legacy_stage_config(daemon->legacy, setup.config);
         legacy_enforce_staged(daemon->legacy);
@@ -40,6 +37,7 @@ void daemon_reload(struct daemon *daemon, struct report *report)
         daemon->legacy->failed_reloads++;
     }
     server_tell(daemon->pact, NEWS_RELOADED);
+    return true;
 }
 
 void daemon_hand_over(struct daemon *daemon, const char *cause)

@@ -10,12 +10,13 @@
 #include "time/clock.h"
 #include "util/list.h"
 
-enum { MOST_CONNECTIONS = 128, GRACE_MS = 500, REQUEST_PATIENCE_MS = 10000, ACCEPT_RETRY_MS = 100 };
+enum { GRACE_MS = 500, REQUEST_PATIENCE_MS = 10000, ACCEPT_RETRY_MS = 100 };
 
 struct connection {
     struct list_link link;
     struct control *control;
     struct channel channel;
+    request_handler *resume; /* if it was adopted */
 };
 
 struct control {
@@ -34,7 +35,10 @@ static void *serve(void *argument)
     struct connection *connection = argument;
     struct control *control = connection->control;
     json_t *request = NULL;
-    if (channel_receive(&connection->channel, monotonic_ms() + REQUEST_PATIENCE_MS, &request) == 0)
+    if (connection->resume)
+        connection->resume(&connection->channel, NULL, control->context);
+    else if (channel_receive(&connection->channel, monotonic_ms() + REQUEST_PATIENCE_MS,
+                             &request) == 0)
         control->handle(&connection->channel, request, control->context);
     json_decref(request);
     GUARD(&control->lock);
@@ -112,6 +116,17 @@ int control_new(int state, const char *state_path, struct control_legacy *legacy
     mutex_init(&(*control)->lock);
     condition_init(&(*control)->closed);
     return 0;
+}
+
+void control_adopt(struct control *control, int fd, request_handler *handle)
+{
+    struct connection *connection = NEW(struct connection);
+    *connection = (struct connection){.control = control, .channel.fd = fd, .resume = handle};
+    pthread_t thread;
+    GUARD(&control->lock);
+    list_append(&control->connections, &connection->link);
+    thread_start(&thread, "control", serve, connection);
+    thread_detach(thread);
 }
 
 void control_start(struct control *control)

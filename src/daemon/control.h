@@ -3,6 +3,8 @@
 
 #include "daemon/channel.h"
 
+enum { MOST_CONNECTIONS = 128 };
+
 struct control;
 
 /* In the estate. */
@@ -16,6 +18,8 @@ typedef void request_handler(const struct channel *channel, const json_t *reques
 /* Listens at once, but accepts only after control_start. */
 int control_new(int state, const char *state_path, struct control_legacy *legacy,
                 request_handler *handle, void *context, struct control **control);
+/* Serves a connection of the last server, whose request has been read: `handle` gets none. */
+void control_adopt(struct control *control, int fd, request_handler *handle);
 void control_start(struct control *control);
 /* Gives connections a moment to finish, then cuts them. */
 void control_free(struct control *control);

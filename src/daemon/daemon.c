@@ -8,6 +8,7 @@
 #include "os/mounts.h"
 #include "os/thread.h"
 #include "os/wakeup.h"
+#include "sink/route/routes.h"
 #include "state/schema.h"
 #include "time/timestamp.h"
 #include "util/text.h"
@@ -46,14 +47,16 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
                          &daemon->catalog, error);
     if (result < 0)
         return result;
-    daemon->followers = followers_new(daemon->clock, daemon->bus);
-    daemon->completion =
-        completion_new(rules_hold(setup->rules), daemon->catalog, daemon->clock, daemon->bus);
+    daemon->followers = followers_new(daemon->clock, daemon->bus, &legacy->followers);
+    daemon->completion = completion_new(rules_hold(setup->rules), daemon->catalog, daemon->clock,
+                                        daemon->bus, &legacy->docket);
+    if (daemon->pact->upgrade == UPGRADE_TRIAL)
+        completion_pardon(daemon->completion);
     daemon->watcher = watcher_new(daemon->completion, daemon->clock, daemon->paths.source,
                                   daemon->mountpoint, daemon->bus);
     daemon->spool = spool_new(daemon->state->path);
-    daemon->delivery = delivery_new(
-        (struct delivery_options){daemon->state->database, daemon->spool, daemon->bus});
+    daemon->delivery = delivery_new((struct delivery_options){
+        daemon->state->database, daemon->spool, daemon->bus, &legacy->deliveries});
     const struct sink_options sink = {daemon->state, daemon->clock, daemon->paths,
                                       daemon->bus,   daemon->spool, daemon->delivery};
     result = sink_new(&sink, profiles_hold(setup->profiles), &daemon->sink, error);
@@ -63,6 +66,7 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
                          daemon_handle_request, daemon, &daemon->control);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot make the control socket in %s", daemon->state_path);
+    daemon_adopt_followers(daemon);
     if (!daemon->filesystem) {
         sink_end_resumption(daemon->sink);
         return 0;
@@ -98,7 +102,7 @@ static void serve(struct daemon *daemon)
         AUTO_REPORT struct report report = {0};
         if (reload) {
             pact->reload_asked = false;
-            daemon_reload(daemon, &report);
+            (void)daemon_reload(daemon, &report);
         }
         unsigned number = await_signal(daemon);
         reload = number == SIGHUP;
@@ -147,9 +151,7 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     close_fd(&daemon->paths.source);
     close_fd(&daemon->signals);
     close_fd(&daemon->ended);
-    free(daemon->source_path);
-    free(daemon->mountpoint);
-    free(daemon->state_path);
+    daemon_forget_paths(daemon);
     return status;
 }
 
@@ -227,6 +229,8 @@ static int inherit_descriptors(const struct daemon *daemon)
     server_claim_descriptors(daemon->pact);
     estate_claim(legacy->source);
     estate_claim(legacy->control.listener);
+    for (size_t i = 0; i < MOST_CONNECTIONS; i++)
+        estate_claim(legacy->followers.seats[i].fd);
     state_claim_descriptors(&legacy->state);
     if (daemon->pact->phase == PHASE_MOUNTED)
         filesystem_claim_descriptors();
@@ -251,11 +255,11 @@ static int take_over(struct daemon *daemon, struct error *error)
     daemon_recall_paths(daemon);
     bool on_trial = daemon->pact->upgrade == UPGRADE_TRIAL;
     AUTO_REPORT struct report report = {0};
-    AUTO_SETUP struct setup setup =
-        legacy_setup(daemon->legacy, on_trial, &daemon->options->overrides, &report);
+    AUTO_SETUP struct setup setup = legacy_setup(daemon->legacy, on_trial, daemon->mountpoint,
+                                                 &daemon->options->overrides, &report);
     setup_apply_zone(&setup, &report);
-    if (report.errors.count == 0)
-        sink_prepare_profiles(setup.profiles, &daemon->paths, &report);
+    if (report.errors.count == 0) /* with no second look for rclone */
+        routes_prepare_profiles(setup.profiles, &daemon->paths, &report);
     if (report.errors.count > 0)
         return FAIL(error, -EINVAL, "%s", report.errors.items[0]);
     if (daemon->pact->phase == PHASE_UNMOUNTING)

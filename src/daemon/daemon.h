@@ -36,8 +36,10 @@ struct daemon {
 enum exit_status daemon_run(const char *source, const char *mountpoint, char **words,
                             struct mount_options *options, bool foreground);
 
-/* changes.c: logs what it adds to `report`. */
-void daemon_reload(struct daemon *daemon, struct report *report);
+/* changes.c: the configuration file as it is now, checked against the mount. */
+struct setup daemon_load_anew(const struct daemon *daemon, struct report *report);
+/* Logs what it adds to `report`. False if the mount is ending. */
+bool daemon_reload(struct daemon *daemon, struct report *report);
 /* Makes way for the next server. */
 _Noreturn void daemon_hand_over(struct daemon *daemon, const char *cause);
 
@@ -47,6 +49,9 @@ enum exit_status daemon_find_paths(struct daemon *daemon, const char *source,
 
 /* The same as the first server left them, with no look at any of them. */
 void daemon_recall_paths(struct daemon *daemon);
+void daemon_forget_paths(struct daemon *daemon);
 
 /* requests.c: a request_handler. */
 void daemon_handle_request(const struct channel *channel, const json_t *request, void *daemon);
+/* Goes on sending events to those who followed the last server. Before watcher_start. */
+void daemon_adopt_followers(struct daemon *daemon);

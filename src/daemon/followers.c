@@ -1,24 +1,31 @@
 #include "daemon/followers.h"
 
+#include "os/estate.h"
 #include "os/files.h"
 #include "os/thread.h"
 #include "os/wakeup.h"
 #include "time/timestamp.h"
-#include "util/list.h"
 
-enum { LARGEST_BACKLOG = 16 * 1024 * 1024 };
+enum {
+    LARGEST_BACKLOG = EVENT_RING_SIZE / 2,
+    /* The kernel sends this much whole or not at all, so a server's death cuts no line. */
+    LARGEST_SEND = 16384,
+    DISCARD_STEP = 256 * 1024,
+};
 
 struct follower {
-    struct list_link link;
-    struct buffer backlog;
-    int wakeup;
-    bool overrun, sending;
+    struct seat *seat;
+    int wakeup; /* negative while no thread serves it */
+    bool sending;
 };
 
 struct followers {
     const struct clock *clock;
     pthread_mutex_t lock;
-    struct list all;
+    struct followers_legacy *legacy;
+    struct follower all[MOST_CONNECTIONS];
+    size_t count;
+    uint64_t discarded; /* the ring's memory before this position is given back */
     bool ended;
 };
 
@@ -30,94 +37,148 @@ void followers_free(struct followers *followers)
 static void announce(const struct event *event, void *context)
 {
     struct followers *followers = context;
+    struct followers_legacy *legacy = followers->legacy;
     GUARD(&followers->lock);
-    if (followers->all.count == 0)
+    if (followers->count == 0)
         return;
+    uint64_t start = legacy->end;
     json_auto_t *object = json_object();
     json_put(object, "event",
              json_text(event->kind == EVENT_PUBLISHED ? "published" : "completed"));
     json_put(object, "path", json_text(event->path));
     json_put(object, "size", json_integer(event->size));
     json_put(object, "time", json_time(clock_now(followers->clock)));
+    json_put(object, "serial", json_integer((json_int_t)start + 1));
     AUTO_FREE char *line = json_line(object);
-    LIST_EACH (struct follower, follower, &followers->all, link) {
-        if (follower->backlog.size == 0)
-            wakeup_send(follower->wakeup);
-        follower->overrun |= follower->backlog.size > LARGEST_BACKLOG;
-        if (!follower->overrun)
-            buffer_add_text(&follower->backlog, line);
-    }
+    uint64_t end = start;
+    for (const char *c = line; *c; c++)
+        legacy->ring[end++ % EVENT_RING_SIZE] = *c;
+    legacy->end = end;
+    for (size_t i = 0; i < MOST_CONNECTIONS; i++)
+        if (followers->all[i].wakeup >= 0 && legacy->seats[i].position == start)
+            wakeup_send(followers->all[i].wakeup);
 }
 
-struct followers *followers_new(const struct clock *clock, struct bus *bus)
+struct followers *followers_new(const struct clock *clock, struct bus *bus,
+                                struct followers_legacy *legacy)
 {
     struct followers *followers = NEW(struct followers);
     followers->clock = clock;
+    followers->legacy = legacy;
+    for (size_t i = 0; i < MOST_CONNECTIONS; i++) {
+        followers->all[i] = (struct follower){.seat = &legacy->seats[i], .wakeup = -1};
+        followers->count += legacy->seats[i].fd != 0;
+    }
     mutex_init(&followers->lock);
     bus_subscribe(bus, EVENT_PUBLISHED, announce, followers);
     bus_subscribe(bus, EVENT_COMPLETED, announce, followers);
     return followers;
 }
 
-struct follower *followers_add(struct followers *followers)
+static struct follower *find(struct followers *followers, int fd)
 {
-    struct follower *follower = NEW(struct follower);
-    follower->wakeup = wakeup_new();
+    for (size_t i = 0; i < MOST_CONNECTIONS; i++)
+        if (followers->all[i].seat->fd == fd)
+            return &followers->all[i];
+    return NULL;
+}
+
+struct follower *followers_add(struct followers *followers, const struct channel *channel)
+{
     GUARD(&followers->lock);
-    list_append(&followers->all, &follower->link);
+    struct follower *follower = find(followers, channel->fd);
+    if (!follower) {
+        follower = find(followers, 0);
+        ASSERT(follower); /* there is a seat for every connection */
+        follower->seat->position = followers->legacy->end;
+        follower->seat->fd = channel->fd;
+        followers->count++;
+    }
+    follower->wakeup = wakeup_new();
     return follower;
 }
 
-/* False if these are its last. */
-static bool take_backlog(struct followers *followers, struct follower *follower,
-                         struct buffer *lines)
+static void discard_sent(struct followers *followers)
 {
+    struct followers_legacy *legacy = followers->legacy;
+    uint64_t needed = legacy->end;
+    if (needed - followers->discarded < DISCARD_STEP)
+        return;
+    /* What is further back shares its memory with what is newer. */
+    uint64_t oldest = needed - MIN(needed, EVENT_RING_SIZE - DISCARD_STEP);
+    followers->discarded = MAX(followers->discarded, oldest / DISCARD_STEP * DISCARD_STEP);
+    for (size_t i = 0; i < MOST_CONNECTIONS; i++)
+        if (legacy->seats[i].fd)
+            needed = MIN(needed, legacy->seats[i].position);
+    for (; followers->discarded + DISCARD_STEP <= needed; followers->discarded += DISCARD_STEP)
+        estate_discard(&legacy->ring[followers->discarded % EVENT_RING_SIZE], DISCARD_STEP);
+}
+
+/* Passes over the lines that are in `lines`, and gives the next. False if these are its last. */
+static bool take_lines(struct followers *followers, struct follower *follower, struct buffer *lines)
+{
+    const struct followers_legacy *legacy = followers->legacy;
+    follower->seat->position += lines->size;
+    lines->size = 0;
     GUARD(&followers->lock);
     wakeup_clear(follower->wakeup);
     follower->sending = true;
-    *lines = follower->backlog;
-    follower->backlog = (struct buffer){0};
-    if (follower->overrun)
+    discard_sent(followers);
+    uint64_t end = legacy->end;
+    uint64_t at = follower->seat->position;
+    if (end - at > LARGEST_BACKLOG) {
         buffer_add_text(lines,
                         "{\"error\":\"events were lost, because they were read too slowly\"}\n");
-    else if (followers->ended)
+        return false;
+    }
+    if (at == end && followers->ended) {
         buffer_add_text(lines, "{\"ended\":true}\n");
-    return !follower->overrun && !followers->ended;
+        return false;
+    }
+    size_t whole = 0;
+    for (; at < end && (whole == 0 || lines->size < LARGEST_SEND); at++) {
+        char byte = legacy->ring[at % EVENT_RING_SIZE];
+        buffer_add_byte(lines, byte);
+        whole = byte == '\n' ? lines->size : whole;
+    }
+    lines->size = whole;
+    return true;
 }
 
-void followers_send(struct followers *followers, struct follower *follower,
-                    const struct channel *channel)
+void followers_send(struct followers *followers, struct follower *follower)
 {
+    AUTO_BUFFER struct buffer lines = {0};
+    int fd = follower->seat->fd;
     for (bool more = true; more;) {
-        AUTO_BUFFER struct buffer lines = {0};
-        more = take_backlog(followers, follower, &lines);
-        more &= write_all(channel->fd, lines.data, lines.size) == 0;
-        struct pollfd watches[] = {{.fd = channel->fd, .events = POLLIN},
+        more = take_lines(followers, follower, &lines);
+        more &= write_all(fd, lines.data, lines.size) == 0;
+        struct pollfd watches[] = {{.fd = fd, .events = POLLIN},
                                    {.fd = follower->wakeup, .events = POLLIN}};
-        if (more)
+        if (more && lines.size == 0)
             poll_until(watches, COUNT_OF(watches), NEVER);
         more &= !watches[0].revents;
     }
     GUARD(&followers->lock);
-    list_remove(&followers->all, &follower->link);
+    follower->seat->fd = 0;
+    follower->sending = false;
     close_fd(&follower->wakeup);
-    buffer_free(&follower->backlog);
-    free(follower);
+    followers->count--;
 }
 
 void followers_end(struct followers *followers)
 {
     GUARD(&followers->lock);
     followers->ended = true;
-    LIST_EACH (struct follower, follower, &followers->all, link)
-        wakeup_send(follower->wakeup);
+    for (size_t i = 0; i < MOST_CONNECTIONS; i++)
+        if (followers->all[i].wakeup >= 0)
+            wakeup_send(followers->all[i].wakeup);
 }
 
 size_t followers_count(struct followers *followers)
 {
     size_t count = 0;
     GUARD(&followers->lock);
-    LIST_EACH (struct follower, follower, &followers->all, link)
-        count += follower->sending;
+    for (size_t i = 0; i < MOST_CONNECTIONS; i++)
+        count += followers->all[i].sending;
     return count;
 }

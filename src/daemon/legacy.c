@@ -23,13 +23,16 @@ void legacy_enforce_staged(struct legacy *legacy)
     legacy->in_force = !legacy->in_force;
 }
 
-struct setup legacy_setup(const struct legacy *legacy, bool staged, const struct strings *overrides,
-                          struct report *report)
+struct setup legacy_setup(const struct legacy *legacy, bool staged, const char *mountpoint,
+                          const struct strings *overrides, struct report *report)
 {
     const struct kept_config *kept = &legacy->configs[legacy->in_force ^ staged];
     json_auto_t *document = json_loads(kept->document, 0, NULL);
     if (!document)
         report_add(&report->errors, "the configuration in force cannot be read back");
     const char *path = *legacy->config_path ? legacy->config_path : NULL;
-    return setup_of(config_in(kept->folder, path, document, overrides, report), report);
+    struct config *config = config_in(kept->folder, path, document, overrides, report);
+    config->mountpoint = mountpoint;
+    config->source = legacy->source;
+    return setup_of(config, report);
 }

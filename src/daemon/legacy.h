@@ -4,10 +4,11 @@
 #include <limits.h>
 #include <stdatomic.h>
 
-#include "completion/hooks.h"
+#include "completion/suspects.h"
 #include "daemon/control.h"
 #include "daemon/followers.h"
 #include "daemon/setup.h"
+#include "delivery/delivery.h"
 #include "state/state.h"
 
 /* As JSON on one line, a file grows by six times at most. */
@@ -28,6 +29,9 @@ struct legacy {
     _Atomic int64_t reloads, failed_reloads;
     struct state_legacy state;
     struct control_legacy control;
+    struct delivery_totals deliveries;
+    struct docket docket;
+    struct followers_legacy followers;
     /* One is in force, and the other is where the next is written. */
     atomic_uint in_force;
     struct kept_config configs[2];
@@ -38,5 +42,5 @@ NEVER_NULL struct legacy *legacy_map(void);
 void legacy_stage_config(struct legacy *legacy, const struct config *config);
 void legacy_enforce_staged(struct legacy *legacy);
 /* As setup_load, with no look at the file. */
-struct setup legacy_setup(const struct legacy *legacy, bool staged, const struct strings *overrides,
-                          struct report *report);
+struct setup legacy_setup(const struct legacy *legacy, bool staged, const char *mountpoint,
+                          const struct strings *overrides, struct report *report);

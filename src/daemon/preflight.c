@@ -130,3 +130,10 @@ void daemon_recall_paths(struct daemon *daemon)
     daemon->mountpoint = xstrdup(daemon->pact->mountpoint);
     set_layout(daemon, daemon->legacy->source);
 }
+
+void daemon_forget_paths(struct daemon *daemon)
+{
+    free(daemon->source_path);
+    free(daemon->mountpoint);
+    free(daemon->state_path);
+}

@@ -3,6 +3,8 @@
 
 #include <unistd.h>
 
+#include "daemon/successor.h"
+#include "os/thread.h"
 #include "os/wakeup.h"
 #include "time/timestamp.h"
 #include "util/text.h"
@@ -30,6 +32,8 @@ static json_t *status(struct daemon *daemon)
     json_put(object, "last_restart_cause", json_text(pact->restarts ? pact->restart_cause : NULL));
     json_put(object, "last_restart_time",
              pact->restarts ? json_time(pact->restart_time) : json_null());
+    json_put(object, "restart_failure",
+             json_text(pact->upgrade_failed ? pact->upgrade_failure : NULL));
     json_put(object, "time", json_time(clock_now(daemon->clock)));
     json_put(object, "rehearsal", json_boolean(clock_is_rehearsal(daemon->clock)));
     json_put(object, "passthrough", json_boolean(filesystem_uses_passthrough(daemon->filesystem)));
@@ -88,11 +92,65 @@ static json_t *move_clock(struct daemon *daemon, const char *time)
 
 static void follow(struct daemon *daemon, const struct channel *channel)
 {
-    struct follower *follower = followers_add(daemon->followers);
+    struct follower *follower = followers_add(daemon->followers, channel);
     watcher_follow(daemon->watcher);
     (void)channel_send(channel, json_object()); /* if it has gone, the next call notices */
-    followers_send(daemon->followers, follower, channel);
+    followers_send(daemon->followers, follower);
     watcher_unfollow(daemon->watcher);
+}
+
+static void go_on_following(const struct channel *channel, const json_t *request UNUSED,
+                            void *context)
+{
+    struct daemon *daemon = context;
+    followers_send(daemon->followers, followers_add(daemon->followers, channel));
+    watcher_unfollow(daemon->watcher);
+}
+
+void daemon_adopt_followers(struct daemon *daemon)
+{
+    for (size_t i = 0; i < MOST_CONNECTIONS; i++) {
+        int fd = daemon->legacy->followers.seats[i].fd;
+        if (!fd)
+            continue;
+        watcher_inherit_follower(daemon->watcher);
+        control_adopt(daemon->control, fd, go_on_following);
+    }
+}
+
+static json_t *lines_json(const struct strings *lines)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < lines->count; i++)
+        json_push(list, json_text(lines->items[i]));
+    return list;
+}
+
+static json_t *reload(struct daemon *daemon)
+{
+    AUTO_REPORT struct report report = {0};
+    if (!daemon_reload(daemon, &report))
+        return failure("the mount is ending");
+    return json_pack("{so so}", "mistakes", lines_json(&report.errors), "warnings",
+                     lines_json(&report.warnings));
+}
+
+/* Returns only if this server goes on. */
+static json_t *restart(struct daemon *daemon, const struct channel *channel)
+{
+    struct error error;
+    GUARD(&daemon->changing);
+    if (daemon->stopping)
+        return failure("the mount is ending");
+    if (successor_ask(daemon, &error) < 0) {
+        log_error("the mount was not restarted: %s", error.message);
+        return failure(error.message);
+    }
+    watcher_stop_commands(daemon->watcher);
+    log_notice("restarting with %s", daemon->pact->program);
+    daemon->pact->upgrade = UPGRADE_ASKED;
+    (void)channel_send(channel, json_object()); /* the command may have given up */
+    daemon_hand_over(daemon, "settlefs restart");
 }
 
 void daemon_handle_request(const struct channel *channel, const json_t *request, void *daemon)
@@ -104,8 +162,10 @@ void daemon_handle_request(const struct channel *channel, const json_t *request,
         return;
     }
     json_t *answer =
-        text_equals(command, "status")  ? status(daemon)
-        : text_equals(command, "flush") ? flush(daemon, channel)
+        text_equals(command, "status")    ? status(daemon)
+        : text_equals(command, "flush")   ? flush(daemon, channel)
+        : text_equals(command, "reload")  ? reload(daemon)
+        : text_equals(command, "restart") ? restart(daemon, channel)
         : text_equals(command, "clock")
             ? move_clock(daemon, json_get_text(request, "time", ""))
             : failure("the daemon does not know this command; it may be an older settlefs");

@@ -51,7 +51,7 @@ struct delivery {
     bool starting_rclone, stopping;
     int64_t idle_since;
     uint64_t tickets;
-    int64_t queued_bytes, delivered, failed, last_error_at;
+    int64_t queued_bytes, last_error_at;
     char *last_error;
 };
 
@@ -184,7 +184,7 @@ static void note_failure(struct delivery *delivery, struct item *item, const cha
                 now + backoff_ms(++item->failures, SECOND / 2, LONGEST_BACKOFF));
     if (delivery->stopping)
         return;
-    delivery->failed++;
+    delivery->options.totals->failed++;
     delivery->last_error_at = real_ms();
     replace_string(&delivery->last_error, message);
     log_limited(&delivery->failures, "cannot deliver %s to %s, and will try again: %s",
@@ -211,7 +211,7 @@ static void note_result(struct delivery *delivery, struct item *item, const char
     turns_finish(&destination->turns, &item->turn);
     destination->failures = 0;
     destination->retry_at = 0;
-    delivery->delivered++;
+    delivery->options.totals->delivered++;
     delivery->queued_bytes -= item->size;
     spool_adjust(delivery->options.spool, -item->size);
     list_remove(&delivery->queue, &item->in_queue);
@@ -345,8 +345,8 @@ void delivery_drain(struct delivery *delivery, int64_t deadline)
 {
     delivery_hurry(delivery);
     GUARD(&delivery->lock);
-    for (int64_t failed = delivery->failed;
-         delivery->queue.count > 0 && delivery->failed == failed;)
+    for (int64_t failed = delivery->options.totals->failed;
+         delivery->queue.count > 0 && delivery->options.totals->failed == failed;)
         if (!condition_wait_until(&delivery->progressed, &delivery->lock, deadline))
             return;
 }
@@ -360,8 +360,8 @@ json_t *delivery_describe(struct delivery *delivery)
     json_put(object, "queued_bytes", json_integer(delivery->queued_bytes));
     json_put(object, "oldest_age_seconds",
              json_integer(oldest ? MAX(0, real_ms() - oldest->queued_at) / SECOND : 0));
-    json_put(object, "delivered", json_integer(delivery->delivered));
-    json_put(object, "failures", json_integer(delivery->failed));
+    json_put(object, "delivered", json_integer(delivery->options.totals->delivered));
+    json_put(object, "failures", json_integer(delivery->options.totals->failed));
     json_put(object, "last_error", json_text(delivery->last_error));
     json_put(object, "last_error_time", json_time(delivery->last_error_at));
     return object;

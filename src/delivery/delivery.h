@@ -11,10 +11,16 @@
 
 struct delivery;
 
+/* In the estate. */
+struct delivery_totals {
+    int64_t delivered, failed;
+};
+
 struct delivery_options {
     struct database *database;
     struct spool *spool; /* each delivered file is taken off its count */
     struct bus *bus;
+    struct delivery_totals *totals;
 };
 
 struct delivery *delivery_new(struct delivery_options options);

@@ -131,7 +131,7 @@ static int launch(struct rclone *rclone, struct error *error)
                                        "RCLONE_SYSLOG=false",
                                        "RCLONE_DRY_RUN=false",
                                        NULL};
-    result = process_start(&(struct process_options){arguments, environment, ends[1], true},
+    result = process_start(&(struct process_options){arguments, environment, ends[1], true, {0}},
                            &rclone->process, error);
     close_fd(&ends[1]);
     if (result == 0 && (result = await_port(rclone, error)) < 0)

@@ -37,6 +37,34 @@ int mount_find(const char *path, char **mountpoint, uid_t *user, gid_t *group)
     return *mountpoint ? 0 : -ENOENT;
 }
 
+/* The first of a device is the mount itself, and the rest are bind mounts. */
+static bool is_new_device(const char *mountpoint, struct strings *devices)
+{
+    struct statx status; /* asked for nothing, so that no daemon has to answer */
+    if (statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &status) < 0)
+        return true;
+    AUTO_FREE char *device = xasprintf("%u:%u", status.stx_dev_major, status.stx_dev_minor);
+    size_t known = devices->count;
+    strings_intern(devices, device);
+    return devices->count > known;
+}
+
+int mounts_list(uid_t user, struct strings *mountpoints)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return last_error();
+    char storage[3 * PATH_MAX];
+    AUTO_STRINGS struct strings devices = {0};
+    for (struct mntent entry; getmntent_r(table, &entry, storage, sizeof storage);)
+        if (text_equals(entry.mnt_type, "fuse.settlefs") &&
+            (user == 0 || user == option_number(&entry, "user_id")) &&
+            is_new_device(entry.mnt_dir, &devices))
+            strings_add(mountpoints, entry.mnt_dir);
+    endmntent(table);
+    return 0;
+}
+
 enum mount_condition mount_condition(const char *path)
 {
     AUTO_FREE char *mountpoint = NULL;

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "util/buffer.h"
 #include "util/error.h"
 
 enum mount_condition { MOUNT_ABSENT, MOUNT_ALIVE, MOUNT_DEAD };
@@ -12,5 +13,7 @@ enum mount_condition mount_condition(const char *path);
 /* The settlefs mount that holds the absolute `path`, and whose it is. Does not touch the mount.
  * *mountpoint starts as NULL. */
 int mount_find(const char *path, char **mountpoint, uid_t *user, gid_t *group);
+/* The mount points of `user`'s settlefs mounts, or for root of everyone's, each mount once. */
+int mounts_list(uid_t user, struct strings *mountpoints);
 /* Detaches a mount, as root or as the user who made it. */
 int mount_detach(const char *path, struct error *error);

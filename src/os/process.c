@@ -69,8 +69,16 @@ _Noreturn static void become(const char *program, const struct process_options *
             dup2(options->output, STDOUT_FILENO) >= 0 && dup2(options->output, STDERR_FILENO) >= 0;
     if (ready && options->ends_with_thread)
         ready = prctl(PR_SET_PDEATHSIG, SIGKILL) == 0;
+    int unused = STDERR_FILENO + 1;
+    if (ready && options->passed[0]) {
+        int first = fcntl(options->passed[0], F_DUPFD_CLOEXEC, unused + 2);
+        int second = fcntl(options->passed[1], F_DUPFD_CLOEXEC, unused + 2);
+        ready =
+            first >= 0 && second >= 0 && dup2(first, unused) >= 0 && dup2(second, unused + 1) >= 0;
+        unused += 2;
+    }
     /* At once, or a child stuck in exec on the mount would keep that mount's device open. */
-    closefrom(STDERR_FILENO + 1);
+    closefrom(unused);
     if (ready)
         execve(program, (char *const *)options->arguments, environment);
     _exit(EXEC_FAILED);

@@ -11,6 +11,7 @@ struct process_options {
     const char *const *environment; /* NAME=value settings to add, ending with NULL; or NULL */
     int output;                     /* takes standard output and error; -1 leaves them */
     bool ends_with_thread;          /* killed when the thread that starts it ends */
+    int passed[2];                  /* become its descriptors 3 and 4, unless they are 0 */
 };
 
 struct process {

@@ -1,0 +1,108 @@
+/* The commands that change a running mount: reload and restart. */
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cli/client.h"
+#include "cli/command.h"
+#include "os/log.h"
+#include "os/mounts.h"
+#include "util/heap.h"
+
+enum { RELOAD_TRIES = 3, PATIENCE_SECONDS = 60 };
+
+static enum exit_status failed(const char *mount, const char *instead, const struct error *error)
+{
+    if (strstr(error->message, "does not know this command"))
+        log_error("%s is served by settlefs 0.1.0, which lacks this command; %s", mount, instead);
+    else
+        log_error("%s: %s", mount, error->message);
+    return STATUS_FAILED;
+}
+
+static void add_lines(struct strings *lines, const json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (json_is_string(json_array_get(list, i)))
+            strings_add(lines, json_string_value(json_array_get(list, i)));
+}
+
+enum exit_status run_reload(struct arguments *arguments)
+{
+    const char *mount = arguments->operands[0];
+    json_auto_t *answer = NULL;
+    struct error error;
+    if (client_call(mount, client_request("reload"), RELOAD_TRIES, client_await_answer,
+                    (void *)&answer, &error) < 0)
+        return failed(mount, "send its daemon SIGHUP", &error);
+    struct report report = {0};
+    add_lines(&report.warnings, json_object_get(answer, "warnings"));
+    add_lines(&report.errors, json_object_get(answer, "mistakes"));
+    if (report_finish(&report))
+        return STATUS_DONE;
+    log_error("the configuration was not reloaded; the old settings stay in force");
+    return STATUS_USAGE;
+}
+
+/* The old server agrees, and the next one closes the connection. */
+static int await_departure(struct channel *channel, void *context UNUSED, struct error *error)
+{
+    json_auto_t *consent = NULL;
+    json_auto_t *nothing = NULL;
+    int result = client_receive(channel, NEVER, &consent, error);
+    if (result == 0)
+        (void)channel_receive(channel, NEVER, &nothing);
+    return result;
+}
+
+static enum exit_status restart(const char *mount)
+{
+    json_auto_t *status = NULL;
+    struct error error;
+    if (client_call(mount, client_request("restart"), CLIENT_TRIES, await_departure, NULL, &error) <
+            0 ||
+        client_ask(mount, client_request("status"), &status, &error) < 0)
+        return failed(mount, "unmount it and mount it again", &error);
+    const char *failure = json_get_text(status, "restart_failure", NULL);
+    if (!failure)
+        return STATUS_DONE;
+    log_error("%s: the new program could not take over, so the old one goes on: %s", mount,
+              failure);
+    return STATUS_FAILED;
+}
+
+/* In a child, so that a mount which never answers does not hold up the rest. */
+static bool restart_patiently(const char *mount)
+{
+    int status = 0;
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(PATIENCE_SECONDS);
+        _exit(restart(mount));
+    }
+    if (child < 0 || waitpid(child, &status, 0) < 0) {
+        log_error("%s: %s", mount, error_text(last_error()));
+        return false;
+    }
+    if (WIFSIGNALED(status))
+        log_error("%s: no answer within %d seconds", mount, PATIENCE_SECONDS);
+    return status == 0;
+}
+
+enum exit_status run_restart(struct arguments *arguments)
+{
+    if (arguments->all == (arguments->operand_count > 0)) {
+        log_error("usage: settlefs restart MOUNT, or settlefs restart --all");
+        return STATUS_USAGE;
+    }
+    if (!arguments->all)
+        return restart(arguments->operands[0]);
+    AUTO_STRINGS struct strings mounts = {0};
+    int result = mounts_list(geteuid(), &mounts);
+    if (result < 0)
+        log_error("cannot list the mounts: %s", error_text(result));
+    bool all_done = result == 0;
+    for (size_t i = 0; i < mounts.count; i++)
+        all_done &= restart_patiently(mounts.items[i]);
+    return all_done ? STATUS_DONE : STATUS_FAILED;
+}

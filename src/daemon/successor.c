@@ -1,0 +1,124 @@
+#include "daemon/successor.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "os/process.h"
+#include "os/wakeup.h"
+#include "state/schema.h"
+#include "util/text.h"
+
+#define CONSENT "settlefs can take over\n"
+#define LOG_PREFIX "settlefs: "
+
+enum { PATIENCE_MS = 20000, LONGEST_ANSWER = 65536 };
+enum { ESTATE_FD = STDERR_FILENO + 1, SOURCE_FD };
+
+/* False if it has not ended in time. */
+static bool collect(const struct process *process, int output, struct buffer *said)
+{
+    for (int64_t until = monotonic_ms() + PATIENCE_MS;
+         monotonic_ms() < until && said->size < LONGEST_ANSWER;) {
+        struct pollfd watches[] = {{.fd = output, .events = POLLIN},
+                                   {.fd = process->exited, .events = POLLIN}};
+        poll_until(watches, COUNT_OF(watches), until);
+        if (watches[0].revents) {
+            ssize_t got = read(output, buffer_reserve(said, 4096), 4096);
+            said->size += (size_t)MAX(got, 0);
+            output = got > 0 ? output : -1;
+        } else if (watches[1].revents) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static int run(const struct daemon *daemon, struct buffer *said, struct error *error)
+{
+    AUTO_STRINGS struct strings words = {0};
+    strings_add(&words, daemon->pact->program);
+    ARRAY_PUSH(&words, xasprintf(SUCCESSOR_OPTION "%d", ESTATE_VERSION));
+    for (char **word = daemon->words + 1; *word; word++)
+        strings_add(&words, *word);
+    ARRAY_PUSH(&words, NULL);
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return FAIL_CODE(error, last_error(), "it cannot be started");
+    AUTO_CLOSE int reader = ends[0];
+    const struct process_options options = {.arguments = (const char *const *)words.items,
+                                            .output = ends[1],
+                                            .ends_with_thread = true,
+                                            .passed = {daemon->pact->estate, daemon->paths.source}};
+    struct process process;
+    int result = process_start(&options, &process, error);
+    close_fd(&ends[1]);
+    if (result < 0)
+        return result;
+    if (collect(&process, reader, said))
+        return process_finish(&process, error);
+    process_kill(&process);
+    return FAIL(error, -ETIMEDOUT, "it gave no answer");
+}
+
+static char *on_one_line(const char *said)
+{
+    AUTO_STRINGS struct strings lines = {0};
+    AUTO_FREE char *copy = xstrdup(said);
+    for (char *rest = copy, *line; (line = strsep(&rest, "\n"));)
+        if (*line)
+            strings_add(&lines,
+                        line + (text_starts_with(line, LOG_PREFIX) ? strlen(LOG_PREFIX) : 0));
+    return strings_join(&lines, "; ");
+}
+
+int successor_ask(const struct daemon *daemon, struct error *error)
+{
+    const char *program = daemon->pact->program;
+    AUTO_FREE char *resolved = realpath(program, NULL);
+    if (resolved && path_below(daemon->mountpoint, resolved))
+        return FAIL(error, -EDEADLK, "%s cannot take over, since it is inside the mount", program);
+    AUTO_BUFFER struct buffer said = {0};
+    int result = run(daemon, &said, error);
+    if (result == 0 && strstr(buffer_text(&said), CONSENT))
+        return 0;
+    AUTO_FREE char *cause =
+        result < 0 && said.size == 0 ? xstrdup(error->message) : on_one_line(buffer_text(&said));
+    bool is_unaware = result == 0 || strstr(cause, SUCCESSOR_OPTION);
+    return FAIL(error, -ENOEXEC, "%s cannot take over, so the old server goes on: %s", program,
+                is_unaware ? "it is not a settlefs, or one from before `settlefs restart`" : cause);
+}
+
+bool successor_knows_version(const char *version)
+{
+    if (strtol(version, NULL, 10) == ESTATE_VERSION)
+        return true;
+    log_error("it takes over from version %d of what a server leaves, and this mount has version "
+              "%s; unmount and mount again",
+              ESTATE_VERSION, version);
+    return false;
+}
+
+enum exit_status successor_answer(struct mount_options *options)
+{
+    estate_use(ESTATE_FD, false);
+    struct daemon daemon = {.options = options,
+                            .pact = estate_map(REGION_KEEPER, sizeof(struct pact)),
+                            .legacy = legacy_map()};
+    if (daemon.legacy->state_format > schema_version) {
+        log_error("it knows format %d of the state, and this mount has format %d", schema_version,
+                  daemon.legacy->state_format);
+        return STATUS_FAILED;
+    }
+    daemon_recall_paths(&daemon);
+    daemon.paths.source = SOURCE_FD;
+    struct report report = {0};
+    AUTO_SETUP struct setup setup = daemon_load_anew(&daemon, &report);
+    daemon_forget_paths(&daemon);
+    strings_free(&report.notices);
+    strings_free(&report.warnings);
+    if (!report_finish(&report))
+        return STATUS_USAGE;
+    legacy_stage_config(daemon.legacy, setup.config);
+    printf(CONSENT);
+    return STATUS_DONE;
+}

@@ -133,6 +133,12 @@ def children_of(pid):
     return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
+def thread_statuses(pid):
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            yield (thread / "status").read_text()
+
+
 def stop(child):
     """Asks first, so that a server takes its workers with it."""
     child.terminate()
@@ -239,6 +245,13 @@ class Mount:
     def server_pid(self):
         """Asks nothing of the server, which may be stopped or stuck."""
         return wait_for(lambda: children_of(self.daemon.pid))[0]
+
+    def freeze_server(self):
+        """Returns its pid once every thread has stopped."""
+        pid = self.server_pid
+        os.kill(pid, signal.SIGSTOP)
+        wait_for(lambda: all("\nState:\tT" in text for text in thread_statuses(pid)))
+        return pid
 
     def kill_server(self, number=signal.SIGKILL):
         """Returns once a new server answers."""

@@ -282,10 +282,10 @@ def trace(fs, config, action):
             "-o",
             fs.base / "trace",
             "-p",
-            fs.daemon.pid,
+            fs.server_pid,
         ]
     )
-    tasks = f"/proc/{fs.daemon.pid}/task"
+    tasks = f"/proc/{fs.server_pid}/task"
     wait_for(
         lambda: all(
             "TracerPid:\t0" not in open(f"{tasks}/{t}/status").read() for t in os.listdir(tasks)

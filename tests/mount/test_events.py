@@ -95,12 +95,11 @@ def test_an_overflow_of_inotify_is_followed_by_a_rescan(fs):
         pytest.skip("this machine's inotify queue is too long to fill quickly")
     noise = [fs.open(fs.put(name)) for name in ("x", "y")]
     follower = fs.mount(SCHEDULED).follow_events()
-    fs.daemon.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, fs.daemon.pid, os.WSTOPPED)
+    server = fs.freeze_server()
     for number in range(limit + 1):
         noise[number % 2].write(b".")
     fs.put("unseen-2020-01-01.log")
-    fs.daemon.send_signal(signal.SIGCONT)
+    os.kill(server, signal.SIGCONT)
     assert next_event(follower) == ("completed", "unseen-2020-01-01.log")
 
 

@@ -29,8 +29,7 @@ class Machine:
         run("sync", "-f", fs.source)
 
     def cut_power(self):
-        self.fs.daemon.send_signal(signal.SIGSTOP)  # it must not see the disks fail
-        os.waitid(os.P_PID, self.fs.daemon.pid, os.WSTOPPED)
+        self.fs.freeze_server()  # it must not see the disks fail
         for disk in self.disks:
             assert os.path.ismount(disk)
             fd = os.open(disk, os.O_RDONLY)

@@ -68,7 +68,7 @@ def spool(fs):
 
 
 def children_of_daemon(fs):
-    tasks = Path(f"/proc/{fs.daemon.pid}/task")
+    tasks = Path(f"/proc/{fs.server_pid}/task")
     return [pid for path in tasks.glob("*/children") for pid in path.read_text().split()]
 
 

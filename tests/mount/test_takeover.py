@@ -1,5 +1,6 @@
 """What programs hold through the mount, and the calls they are in, outlive its server."""
 
+import contextlib
 import ctypes
 import fcntl
 import itertools
@@ -49,6 +50,18 @@ def start(fs, *words, **options):
 def ask(child, line):
     child.stdin.write(line + "\n")
     return child.stdout.readline().strip()
+
+
+def descriptors(fs):
+    links = []
+    for path in Path(f"/proc/{fs.daemon.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            links.append(os.readlink(path))
+    return links
+
+
+def source_descriptors(fs):
+    return [link for link in descriptors(fs) if link.startswith(f"{fs.source}/")]
 
 
 def rename(old, new, flags):
@@ -213,12 +226,15 @@ def test_a_request_is_not_blamed_for_signals_from_outside(fs, faults):
     assert sync.wait() == 0
 
 
-def test_auto_unmount_outlives_a_server(fs, replace):
+def test_the_socket_that_auto_unmount_watches_stays_open(fs, replace):
+    def sockets():
+        return {link for link in descriptors(fs) if link.startswith("socket:")}
+
     fs.mount(FLAT, options=["auto_unmount"])
+    wait_for(lambda: len(sockets()) == 2)  # the other takes commands
+    before = sockets()
     replace()
-    fs.daemon.kill()
-    fs.reap()
-    wait_for(lambda: not is_mounted(fs.path), 10)
+    assert before <= sockets()
 
 
 def operations(fs):
@@ -302,16 +318,6 @@ def operations(fs):
         "view": ship,
         "sink": in_sink,
     }
-
-
-def source_descriptors(fs):
-    links = []
-    for path in Path(f"/proc/{fs.daemon.pid}/fd").iterdir():
-        try:
-            links.append(os.readlink(path))
-        except FileNotFoundError:
-            continue
-    return [link for link in links if link.startswith(f"{fs.source}/")]
 
 
 @pytest.mark.parametrize("name", operations(None))

@@ -20,7 +20,7 @@ dist_bashcompletion_DATA = system/completions/settlefs
 
 nobase_dist_doc_DATA = README.md docs/architecture.md docs/completion.md docs/configuration.md \
 	docs/migrating.md docs/mounting.md docs/performance.md docs/promises.md docs/remote.md \
-	docs/sink.md examples/README.md examples/plugin/csv_trailer.c \
+	docs/sink.md docs/upgrades.md examples/README.md examples/plugin/csv_trailer.c \
 	examples/file-pulse/daily.json examples/file-pulse/eof.json \
 	examples/file-pulse/legacy-daily.json examples/file-pulse/monthly.json \
 	examples/file-pulse/weekly-sunday.json examples/file-pulse/weekly.json \
@@ -30,7 +30,7 @@ nobase_dist_doc_DATA = README.md docs/architecture.md docs/completion.md docs/co
 
 EXTRA_DIST = .clang-format .clang-tidy .shellcheckrc CONTRIBUTING.md LICENSE debian scripts \
 	bench/main.py bench/mirror.py bench/report.py bench/rig.py bench/scale.py \
-	bench/stalls.py bench/writes.py \
+	bench/stalls.py bench/writes.py bench/takeover.py \
 	examples/scratch-mount.sh examples/streamsets/replay examples/tour \
 	system/settlefs.pc.in system/settlefs@.service.in
 CLEANFILES = $(pkgconfig_DATA) $(systemdsystemunit_DATA) $(EXTRA_PROGRAMS)

@@ -8,6 +8,7 @@ from pathlib import Path
 import mirror
 import scale
 import stalls
+import takeover
 import writes
 from rig import Rig, run
 
@@ -19,6 +20,7 @@ WORKLOADS = {
     "json": writes.routed_json,
     "latency": writes.latency,
     "stalls": stalls.stalls,
+    "takeover": takeover.takeover,
     "idle": scale.idle,
     "million": mirror.million,
     "partitions": scale.partitions,

@@ -96,8 +96,8 @@ class Mount:
     def flush(self) -> None:
         run(self.program, "flush", self.path)
 
-    def megabytes(self, field: str = "VmHWM") -> float:
-        lines = Path(f"/proc/{self.status()['pid']}/status").read_text().splitlines()
+    def megabytes(self, field: str = "VmHWM", process: str = "server_pid") -> float:
+        lines = Path(f"/proc/{self.status()[process]}/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
 

@@ -80,7 +80,8 @@ def idle(rig: Rig) -> None:
     print("\nidle for 20 s, with an output file open")
     with scratch() as target, rig.settlefs(target, {}) as mount:
         timed("echo a >> sink/a; echo b > b; cat b; ls -R . .completed", mount.path)
-        script = f"cat /proc/{mount.status()['pid']}/task/*/status | grep ctxt_switches"
+        pids = "{pid},{server_pid}".format(**mount.status())
+        script = f"cat /proc/{{{pids}}}/task/*/status | grep ctxt_switches"
 
         def switches() -> int:
             return sum(int(line.split()[1]) for line in run("sh", "-c", script).splitlines())

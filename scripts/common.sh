@@ -43,22 +43,28 @@ install_build_packages() {
         libssl-dev libcmocka-dev attr tzdata
 }
 
+# unpack_packages NAME PACKAGE...: unpacks Debian's packages into $tools/NAME, unless it is there.
+unpack_packages() {
+    local target=$tools/$1 scratch package
+    shift
+    [ ! -d "$target" ] || return 0
+    say "Unpacking $*"
+    update_package_lists
+    scratch=$(mktemp -d)
+    chmod 777 "$scratch"
+    (cd "$scratch" && apt-get download -qq "$@")
+    for package in "$scratch"/*.deb; do dpkg -x "$package" "$scratch/root"; done
+    mkdir -p "$tools"
+    mv "$scratch/root" "$target"
+    rm -r "$scratch"
+}
+
 # nginx and rsyslog are unpacked rather than installed, so that no service starts on this machine.
 unpack_servers() {
     export PATH=$tools/servers/usr/sbin:$PATH
     command -v apt-get > /dev/null || return 0
     install_packages libestr0 libfastjson4 liblognorm5 libssl3
-    [ ! -d "$tools/servers" ] || return 0
-    say "Unpacking nginx and rsyslog"
-    update_package_lists
-    local scratch package
-    scratch=$(mktemp -d)
-    chmod 777 "$scratch"
-    (cd "$scratch" && apt-get download -qq nginx rsyslog)
-    for package in "$scratch"/*.deb; do dpkg -x "$package" "$scratch/root"; done
-    mkdir -p "$tools"
-    mv "$scratch/root" "$tools/servers"
-    rm -r "$scratch"
+    unpack_packages servers nginx rsyslog
 }
 
 # conda_environment NAME ARGUMENT...: makes $tools/NAME from conda-forge, unless it is there.

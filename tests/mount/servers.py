@@ -49,9 +49,7 @@ class Nginx:
 
 def services():
     if "SETTLEFS_SERVICES" not in os.environ:
-        pytest.skip(
-            "HDFS and Azurite are tested by: scripts/with-services scripts/test -m services"
-        )
+        pytest.skip("this is run by: scripts/with-services scripts/test -m services")
     return Path(os.environ["SETTLEFS_SERVICES"])
 
 
@@ -203,3 +201,20 @@ class Azurite:
             "directory not found", result.stderr
         ), result.stderr
         return tree(copy)
+
+
+class Rsyslog:
+    """Writes each line that comes to its port into a file."""
+
+    def __init__(self, fs, path):
+        program, (port,) = Path(need_program("rsyslogd")), free_ports(1)
+        (modules,) = program.parents[1].glob("lib/*/rsyslog/imtcp.so")
+        settings = fs.base / "rsyslog.conf"
+        settings.write_text(
+            f"""module(load="imtcp") input(type="imtcp" address="127.0.0.1" port="{port}")
+            template(name="bare" type="string" string="%rawmsg%\\n")
+            action(type="omfile" file="{path}" template="bare")"""
+        )
+        words = ["-n", "-f", settings, "-i", fs.base / "rsyslog.pid", "-M", modules.parent]
+        self.port, self.process = port, fs.spawn(program, *words)
+        await_port(port, self.process)

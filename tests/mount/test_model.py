@@ -122,6 +122,12 @@ class Run:
         self.sink.flush()
         self.fs.mount(self.config, iso(self.sink.now))
 
+    def kill_server(self):
+        self.fs.kill_server()
+
+    def restart(self):
+        self.fs.restart()
+
     def check(self):
         fs = self.fs
         assert {name: (fs.offset(name), fs.attribute(name, "state")) for name in self.files} == {
@@ -156,6 +162,8 @@ WEIGHTS = {
     Run.move_clock: 4,
     Run.flush: 0.5,
     Run.remount: 0.5,
+    Run.kill_server: 1.5,
+    Run.restart: 0.5,
 }
 
 

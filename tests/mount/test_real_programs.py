@@ -5,11 +5,10 @@ import os
 import random
 import signal
 import socket
-from pathlib import Path
 
 import pytest
 from harness import FLAT, NOON, need_program, wait_for
-from servers import Nginx, await_port, free_ports
+from servers import Nginx, Rsyslog
 
 TEXT = b"".join(b"line %d \xff\r\n" % n for n in range(40000)) + b"no line end"
 BINARY = b"\0" + random.Random(1).randbytes(3 << 20)
@@ -59,23 +58,13 @@ def test_pythons_log_handlers(fs, kind):
 
 
 def test_rsyslog(fs):
-    program, (port,) = Path(need_program("rsyslogd")), free_ports(1)
-    (modules,) = program.parents[1].glob("lib/*/rsyslog/imtcp.so")
-    settings = fs.base / "rsyslog.conf"
-    settings.write_text(
-        f"""module(load="imtcp") input(type="imtcp" address="127.0.0.1" port="{port}")
-        template(name="bare" type="string" string="%rawmsg%\\n")
-        action(type="omfile" file="{fs.mount(FLAT).sink}/syslog" template="bare")"""
-    )
-    words = ["-n", "-f", settings, "-i", fs.base / "rsyslog.pid", "-M", modules.parent]
-    rsyslog = fs.spawn(program, *words)
-    await_port(port, rsyslog)
+    rsyslog = Rsyslog(fs, fs.mount(FLAT).sink / "syslog")
     lines = [b"<14>Mar 12 12:00:00 host app: message %d\n" % n for n in range(4000)]
-    with socket.create_connection(("127.0.0.1", port)) as connection:
+    with socket.create_connection(("127.0.0.1", rsyslog.port)) as connection:
         for count in (2000, 4000):
             connection.sendall(b"".join(lines[count - 2000 : count]))
             fs.wait_for_records(count)
-            rsyslog.send_signal(signal.SIGHUP)
+            rsyslog.process.send_signal(signal.SIGHUP)
     fs.flush()
     assert fs.output() == [("out/syslog_*", b"".join(lines))]
 

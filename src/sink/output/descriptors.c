@@ -54,13 +54,15 @@ static int take_idle(struct descriptors *descriptors, struct descriptor *descrip
 
 void descriptor_unpin(struct descriptors *descriptors, struct descriptor *descriptor)
 {
-    AUTO_CLOSE int surplus = -1;
-    GUARD(&descriptors->lock);
+    int surplus = -1;
+    mutex_lock(&descriptors->lock);
     ASSERT(descriptor->pins > 0);
     if (--descriptor->pins == 0)
         list_append(&descriptors->idle, &descriptor->idle);
     if (descriptors->idle.count > descriptors->budget)
         surplus = take_idle(descriptors, LIST_FIRST(&descriptors->idle, struct descriptor, idle));
+    mutex_unlock(&descriptors->lock);
+    close_fd(&surplus);
 }
 
 void descriptor_close(struct descriptors *descriptors, struct descriptor *descriptor)

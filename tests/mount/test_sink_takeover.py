@@ -238,3 +238,10 @@ def test_the_keepers_death_after_a_takeover_is_an_ordinary_crash(fs):
     writer.write(b" more\nR3\n")
     fs.crash()
     assert b"".join(fs.remount().files().values()) == b"R1\nR2\n more\nR3\n"
+
+
+def test_an_output_that_was_deleted_underneath_is_reported_as_lost(fs):
+    append(fs.mount(FLAT).sink / "f", b"1\n")
+    os.unlink(fs.source / "out/_tmp_f_0")
+    fs.kill_server()
+    assert fs.status()["lost"] == 1 and "_tmp_f_0 was removed" in fs.log

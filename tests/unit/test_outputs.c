@@ -15,7 +15,7 @@ static struct rig {
     struct depot *depot;
     struct appender *appender;
     struct output_policy policy;
-    char refused; /* the directory that the last batch could not use */
+    int refused; /* the directory that the last batch could not use */
 } rig;
 
 static void start(bool machine_restarted)
@@ -87,7 +87,7 @@ static int append_lines(const char *lines, struct rider rider)
                                                              .writer = 1,
                                                              .rider = rider});
     const struct group *refused = appender_refused(rig.appender);
-    rig.refused = refused ? *group_place(&batch, refused) : (char)0;
+    rig.refused = refused ? *group_place(&batch, refused) : 0;
     batch_free(&batch);
     return result;
 }

@@ -192,6 +192,12 @@ static int64_t mend(struct recovery *recovery, struct output_row *row)
     if (was_renamed(recovery->store, row))
         return -ENOENT;
     AUTO_CLOSE int fd = temporary_open(recovery->store, row, &status);
+    if (fd == -ENOENT && LEDGER_READ(recovery->store->ledger,
+                                     note_of(NOTE_EXTENT, (uint64_t)row->id), &(char){0}, NULL)) {
+        log_error("%s/%s was removed or moved underneath, and cannot be finished", row->directory,
+                  row->temporary);
+        count_now(recovery->store->ledger, COUNT_LOST, 1);
+    }
     if (fd < 0)
         return fd;
     if (temporary_identity(&status) != row->identity &&

@@ -17,6 +17,7 @@ enum { WHOLE_NAME = 1, COPY_NAME, PREFIX, SUFFIX, GROUPS };
 enum { SAMPLE_SIZE = 4096 };
 
 struct stray {
+    const struct stray_root *root;
     char *directory, *name;
 };
 
@@ -46,7 +47,8 @@ static const struct stray_root *root_of(const struct search *search, const char 
     return best;
 }
 
-static int list_directory(struct search *search, const char *path, struct strings *waiting)
+static int list_directory(struct search *search, const struct stray_root *root, const char *path,
+                          struct strings *waiting)
 {
     AUTO_CLOSEDIR DIR *listing = NULL;
     AUTO_CLOSE int fd = places_open(search->wanted.store->places, path);
@@ -61,7 +63,8 @@ static int list_directory(struct search *search, const char *path, struct string
         if (!temporary || entry->d_type == DT_DIR)
             strings_add(waiting, child);
         else if (!hash_find_name(search->wanted.known, child))
-            ARRAY_PUSH(&search->strays, (struct stray){xstrdup(path), xstrdup(entry->d_name)});
+            ARRAY_PUSH(&search->strays,
+                       (struct stray){root, xstrdup(path), xstrdup(entry->d_name)});
     }
     return result;
 }
@@ -75,7 +78,7 @@ static void search_root(struct search *search, const struct stray_root *root)
         AUTO_FREE char *path = waiting.items[--waiting.count];
         if (root_of(search, path) != root || places_is_root(search->wanted.store->places, path))
             continue;
-        int result = list_directory(search, path, &waiting);
+        int result = list_directory(search, root, path, &waiting);
         if (result < 0 && result != -ENOENT && result != -ENOTDIR && result != -ELOOP &&
             result != -EACCES) {
             log_warning("cannot search %s for temporary files: %s", path, error_text(result));
@@ -88,7 +91,7 @@ static void search_root(struct search *search, const struct stray_root *root)
 static int describe(const struct search *search, const struct stray *stray, int fd,
                     const struct slice *groups, struct output_row *row)
 {
-    const struct stray_root *root = root_of(search, stray->directory);
+    const struct stray_root *root = stray->root;
     char sample[SAMPLE_SIZE];
     ssize_t size = pread_all(fd, sample, sizeof sample, 0);
     if (size < 0)

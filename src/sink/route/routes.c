@@ -131,14 +131,18 @@ bool routes_areas_of(struct routes *routes, const char *path, struct strings *ar
     return own >= 0;
 }
 
-/* Takes over `directory`. */
+/* That of a template, or with none the spool. */
 static void add_root(const struct routes *routes, struct stray_roots *roots,
-                     const struct profile *profile, char *directory, enum compression compression)
+                     const struct profile *profile, const struct template *template,
+                     const char *spool)
 {
+    bool for_errors = !template || template == &profile->error_directory;
+    enum compression compression = for_errors ? COMPRESSION_NONE : profile->output.compression;
     struct router router = {0};
     configure(routes, &router, profile, "stray");
     router_set_aside(&router, "", clock_now(routes->parts.clock));
-    ARRAY_PUSH(roots, (struct stray_root){directory, xstrdup(router.route.place.data),
+    ARRAY_PUSH(roots, (struct stray_root){template ? area_of(routes, template) : xstrdup(spool),
+                                          xstrdup(router.route.place.data),
                                           profile->output.start_pattern, compression});
     router_free(&router);
 }
@@ -149,15 +153,13 @@ int routes_recover(struct routes *routes, const char *spool, bool machine_restar
     struct stray_roots roots = {0};
     for (size_t i = 0; i < profiles->list.count; i++) {
         const struct profile *profile = profiles->list.items[i];
-        enum compression compression = profile->output.compression;
         if (profile->output.destination)
             continue;
-        add_root(routes, &roots, profile, area_of(routes, &profile->directory), compression);
-        add_root(routes, &roots, profile, area_of(routes, &profile->late_directory), compression);
-        add_root(routes, &roots, profile, area_of(routes, &profile->error_directory),
-                 COMPRESSION_NONE);
+        add_root(routes, &roots, profile, &profile->directory, NULL);
+        add_root(routes, &roots, profile, &profile->late_directory, NULL);
+        add_root(routes, &roots, profile, &profile->error_directory, NULL);
     }
-    add_root(routes, &roots, profiles->list.items[0], xstrdup(spool), COMPRESSION_NONE);
+    add_root(routes, &roots, profiles->list.items[0], NULL, spool);
     int result = depot_recover(routes->parts.depot, &roots, machine_restarted);
     for (size_t i = 0; i < roots.count; i++) {
         free(roots.items[i].directory);

@@ -172,12 +172,12 @@ bool backlogs_are_busy(const struct backlogs *backlogs)
     return backlogs->count > 0;
 }
 
-static bool could_show_at(const struct backlog *backlog, const char *path)
+static bool could_show_at(const struct backlog *backlog, const char *spot)
 {
     for (size_t i = 0; i < backlog->areas.count; i++) {
         const char *area = backlog->areas.items[i];
         if (area[0] != '/' &&
-            (path_below(area, path) || (backlog->holds_ancestors && path_below(path, area))))
+            (path_below(area, spot) || (backlog->holds_ancestors && path_below(spot, area))))
             return true;
     }
     return false;

@@ -200,7 +200,9 @@ static void trim(struct writer *writer)
     size_t slack = pending->capacity - MIN(pending->capacity, 2 * pending->size);
     int64_t growth = (int64_t)(slack + courier_footprint(writer->courier)) - writer->spare;
     writer->spare += growth;
-    if (growth == 0 || (writer->writers->spare_memory += growth) <= SPARE_MEMORY || growth < 0)
+    if (growth == 0 ||
+        atomic_fetch_add(&writer->writers->spare_memory, growth) + growth <= SPARE_MEMORY ||
+        growth < 0)
         return;
     writer->writers->spare_memory -= writer->spare;
     writer->spare = 0;

@@ -225,10 +225,21 @@ def test_entries_keep_their_numbers_owners_attributes_and_headers(fs, end):
 def test_a_held_record_is_written_when_its_time_is_up(fs, end):
     writer = fs.open(fs.mount({**FLAT, "sink.record.start.pattern": "^R"}, NOON).sink / "f")
     writer.write(b"R1\n more\n")
-    getattr(fs, end)()
+    fs.clock("2026-03-12T12:00:04Z")
+    for _ in range(2):
+        getattr(fs, end)()
     assert fs.files() == {}
     fs.clock("2026-03-12T12:00:05Z")
     assert fs.files() == {"out/_tmp_f_0": b"R1\n more\n"}
+
+
+def test_a_staged_file_keeps_its_hour(fs):
+    (fs.mount(FLAT, NOON).sink / "a.part").write_bytes(b"half")
+    fs.clock("2026-03-12T12:59:59Z")
+    fs.kill_server()
+    assert os.listdir(fs.sink) == ["a.part"]
+    fs.clock("2026-03-12T13:00:00Z")
+    assert fs.files() == {"errors/2026-03-12/a.part": b"half"}
 
 
 def test_the_keepers_death_after_a_takeover_is_an_ordinary_crash(fs):

@@ -25,7 +25,8 @@ static void note_handle(struct entry_handle *handle, const struct handle_note *o
     handle->noted = note;
 }
 
-static void note_content(struct entry *entry, const struct stat *status, uint64_t written_by)
+static void note_content(struct entry *entry, const struct stat *status, uint64_t written_by,
+                         int64_t expires)
 {
     const struct content_note note = {status->st_size,
                                       timespec_ns(status->st_atim),
@@ -33,15 +34,22 @@ static void note_content(struct entry *entry, const struct stat *status, uint64_
                                       timespec_ns(status->st_ctim),
                                       entry->draft ? whole_key(entry->draft->whole) : 0,
                                       written_by,
+                                      expires,
                                       entry->streaming};
     CHANGE_PUT(&entry->change, note_of(NOTE_CONTENT, status->st_ino), &note);
+}
+
+static int64_t expiry_of(struct entry *entry)
+{
+    GUARD(&entry->entries->lock);
+    return entry->expiry.position ? entry->expiry.when : NEVER;
 }
 
 void entry_note_content(struct entry *entry, struct entry_handle *handle)
 {
     ASSERT_HELD(&entry->io);
     const struct stat status = entry_stat(entry);
-    note_content(entry, &status, entry->written_by);
+    note_content(entry, &status, entry->written_by, expiry_of(entry));
     if (entry->draft)
         whole_note(entry->draft->whole, &entry->change);
     if (handle && handle->draft && handle->draft != entry->draft)
@@ -108,6 +116,7 @@ void entry_finish_draft(struct entry *entry, const struct origin *origin, const 
     entry->draft = NULL;
     entry_linger(entry);
     finish(draft, origin);
+    entry_note_content(entry, NULL);
 }
 
 /* What was there stays with those who have it open, and is never overwritten. */
@@ -241,7 +250,7 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
     own.position = appends ? own.position : end;
     status.st_size = MAX(size, end);
     status.st_mtim = status.st_ctim = timespec_of_ns(real_ns());
-    note_content(entry, &status, request);
+    note_content(entry, &status, request, NEVER);
     note_handle(handle, &own, &entry->change);
     result = writer_write(handle->writer, bytes, &entry->change);
     if (result < 0) {

@@ -49,6 +49,7 @@ struct entry_handle {
 struct content_note {
     int64_t size, accessed_ns, modified_ns, changed_ns;
     uint64_t draft, written_by;
+    int64_t expires; /* NEVER while it is open */
     bool streaming;
 };
 

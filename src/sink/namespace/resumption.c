@@ -95,6 +95,10 @@ static void resume_content(struct entry *entry, struct hash *drafts)
     entry->written_by = note.written_by;
     entry->streaming = note.streaming;
     entry->draft = resume_draft(entry, note.draft, drafts);
+    /* Not one whose file was finished at the last moment, and lingers for less now. */
+    GUARD(&entry->entries->lock);
+    if (entry->draft || !note.draft)
+        heap_set(&entry->entries->expiries, &entry->expiry, note.expires);
 }
 
 static void resume_handle(struct entries *entries, struct note_key key, struct hash *writers,
@@ -165,7 +169,11 @@ static void settle(struct entry *entry)
     GUARD(&entry->io);
     entry_finish_draft(entry, &owned.origin,
                        entry->removed ? "it was removed before it was finished" : NULL);
-    entry_linger(entry);
+    mutex_lock(&entry->entries->lock);
+    bool timed = entry->expiry.position && entry->handles.count == 0 && !entry->removed;
+    mutex_unlock(&entry->entries->lock);
+    if (!timed)
+        entry_linger(entry);
 }
 
 void entries_end_resumption(struct entries *entries)
@@ -182,4 +190,6 @@ void entries_end_resumption(struct entries *entries)
     }
     forget_all(&entries->resumed_handles);
     forget_all(&entries->resumed_entries);
+    GUARD(&entries->lock);
+    chore_run_by(entries->expiry, heap_earliest(&entries->expiries));
 }

@@ -45,7 +45,8 @@ struct progress_note {
     struct pending_pieces pieces;
     uint64_t stored, durable;
     int64_t position;
-    uint64_t flags; /* of a held row */
+    uint64_t flags;     /* of a held row */
+    int64_t held_since; /* the last write, while it holds whole lines */
 };
 
 struct writer {
@@ -262,7 +263,7 @@ static struct slice cut_records(const struct writer *writer, const struct round 
 
 /* Sends the records, and in the same commit what is held now that `used` bytes have gone. */
 static int send_records(struct writer *writer, const struct splitter *splitter, struct slice rest,
-                        size_t used, struct change *change)
+                        size_t used, int64_t now, struct change *change)
 {
     size_t still_stored = writer->stored - MIN(writer->stored, used);
     struct holding holding = {
@@ -275,9 +276,9 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
     };
     bool changes =
         writer->backlog || holding.stored != writer->stored || holding.bytes.size != writer->stored;
-    struct progress_note progress = {writer->progress.pieces, holding.bytes.size,
-                                     writer->durable - MIN(writer->durable, used), holding.position,
-                                     flags_of(&holding)};
+    struct progress_note progress = {
+        writer->progress.pieces, holding.bytes.size, writer->durable - MIN(writer->durable, used),
+        holding.position,        flags_of(&holding), splitter->scanned > 0 ? now : 0};
     uint64_t header = courier_header_hash(writer->courier);
     if (!writer->noted || header != writer->noted_header)
         note_writer(writer, change);
@@ -320,8 +321,9 @@ static int process_with(struct writer *writer, struct slice bytes, enum stream_e
     struct slice rest = cut_records(writer, &round, &splitter, input, end);
     size_t used = input.size - rest.size;
 
-    result =
-        charge(writer, rest.size) ? send_records(writer, &splitter, rest, used, change) : -ENOMEM;
+    result = charge(writer, rest.size)
+                 ? send_records(writer, &splitter, rest, used, round.now, change)
+                 : -ENOMEM;
     if (result < 0) {
         pending->size = pending_before;
         (void)charge(writer, pending_before); /* it had that much before */
@@ -485,8 +487,15 @@ struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_
     /* Both matter only if the keeper dies too, and the next write mends both. */
     if (has_row || writer->stored > 0 || writer->backlog)
         (void)database_transact(writers->database, rewrite_row, writer);
-    if (writer->pending.size > 0 || (writer->splitter.oversized && !writer->backlog))
-        (void)process(writer, slice_of(""), STREAM_OPEN); /* to know what it waits for */
+    if (writer->pending.size == 0 && (!writer->splitter.oversized || writer->backlog))
+        return writer;
+    /* To know what it waits for. The wait itself began under the last server. */
+    int64_t since = progress->held_since;
+    if (process(writer, slice_of(""), STREAM_OPEN) == 0 && since != 0) {
+        await_rest(writer, since, false);
+        writer->progress.held_since = since;
+        note_now(writer);
+    }
     return writer;
 }
 

@@ -88,7 +88,7 @@ static int recover(struct sink *sink)
     /* The outputs first, so that the held records come behind theirs. */
     int result =
         routes_recover(sink->routes, spool_path(sink->options.spool), state->machine_restarted);
-    if (result < 0 || (result = streams_recover(&sink->streams)) < 0)
+    if (result < 0 || (result = streams_recover(&sink->streams, NULL)) < 0)
         return result;
     (void)sink_flush(sink, &ignored); /* what cannot be finished now is logged and tried again */
     result = depot_open(sink->depot);

@@ -1,9 +1,11 @@
 """The server is killed or replaced under the sink's writers, and none of them notices."""
 
 import itertools
+import mmap
 import os
 import random
 import re
+import struct
 import threading
 
 import pytest
@@ -136,46 +138,49 @@ BY_LETTER = {
 }
 
 
-def write_records(fs):
-    with open(fs.sink / "f", "ab", buffering=0) as file:
+def write_records(fs, name):
+    with open(fs.sink / name, "ab", buffering=0) as file:
         file.write(b"a1\nb")
         os.fsync(file.fileno())
         file.write(b"2\na3\na4")
     return {"a": b"a1\na3\na4", "b": b"b2\n"}
 
 
-def write_staged(fs):
+def write_staged(fs, name):
     (fs.sink / "f.part").write_bytes(b"a1\nb2\n")
-    os.rename(fs.sink / "f.part", fs.sink / "f")
+    os.rename(fs.sink / "f.part", fs.sink / name)
     return {"a": b"a1\n", "b": b"b2\n"}
 
 
-def write_whole(fs):
-    with open(fs.sink / "w/f", "ab", buffering=0) as file:
+def write_whole(fs, name):
+    with open(fs.sink / "w" / name, "ab", buffering=0) as file:
         file.write(b"\0one")
         file.write(b"two")
     return {"w": b"\0onetwo"}
 
 
-@pytest.mark.parametrize("after", [False, True] if LONG else [True])
 @pytest.mark.parametrize("work", [write_records, write_staged, write_whole])
-def test_a_server_kill_at_each_call_of_a_write(new_fs, faults, work, after):
-    config = {**BY_LETTER, "sinks": {"w": {TEMPLATE: "out/w/"}}}
-    for call in itertools.count(1):
-        fs = new_fs()
-        settings = {"FAULT_AT": call, "FAULT_ERRNO": 0, **({"FAULT_AFTER": 1} if after else {})}
-        fs.mount(config, NOON, env=faults(FAULT_THREADS="fuse,backlog", **settings))
-        expected = work(fs)
-        fs.unmount()
-        found = {}
-        for path, data in fs.files().items():
-            key = re.fullmatch(r"out/(\w)/f(_.{36})?", path)[1]
-            found[key] = found.get(key, b"") + data
-        assert found == expected, fs.log
-        fs.close()
-        if "fault injected" not in fs.log:
-            assert call > 10
-            return
+def test_a_server_kill_at_each_call_of_a_write(fs, faults, work):
+    control = fs.base / "countdown"
+    control.write_bytes(bytes(8))
+    env = faults(FAULT_THREADS="fuse,backlog,close", FAULT_COUNTDOWN=control)
+    fs.mount({**BY_LETTER, "sinks": {"w": {TEMPLATE: "out/w/"}}}, NOON, env=env)
+    with mmap.mmap(fs.open(control, "r+b").fileno(), 0) as countdown:
+        for point in itertools.count(1, 1 if LONG else 3):
+            countdown[:] = struct.pack("l", point)
+            expected = work(fs, f"f{point}")
+            fs.flush()
+            (left,) = struct.unpack("l", countdown)
+            countdown[:] = bytes(8)
+            found = {}
+            for path, data in tree(fs.source).items():
+                key = re.fullmatch(rf"out/(\w)/f{point}(_.{{36}})?", path)[1]
+                found[key] = found.get(key, b"") + data
+                os.unlink(fs.source / path)
+            assert found == expected, point
+            if left > 0:
+                break
+    assert point > 50 and fs.status()["errors"] == fs.status()["lost"] == 0
 
 
 @both_ways

@@ -130,7 +130,7 @@ int entries_resume(struct entries *entries)
 {
     struct hash writers = {0};
     struct hash drafts = {0};
-    int result = streams_resume(entries->options.streams, &writers);
+    int result = streams_recover(entries->options.streams, &writers);
     if (result < 0)
         return result;
     AUTO_NOTE_KEYS struct note_keys names = ledger_list(entries->options.ledger, NOTE_NAME);

@@ -10,6 +10,7 @@ struct courier {
     struct routes *routes;
     const struct routes_options *parts;
     char *path, *error_directory;
+    uint64_t file;
     bool appends;
     struct profiles *profiles;
     struct router router;
@@ -44,13 +45,11 @@ struct courier *courier_new(struct routes *routes, const struct origin *origin, 
     courier->parts = routes_parts(routes);
     courier->path = xstrdup(origin->path);
     courier->appends = courier->recalls_header = origin->appends;
+    courier->file = origin->file;
     courier->oversized = number;
     courier->appender = depot_new_appender(courier->parts->depot);
-    courier->append = (struct append){.batch = &courier->batch,
-                                      .user = origin->user,
-                                      .owner = origin->owner,
-                                      .writer = number,
-                                      .file = origin->file};
+    courier->append = (struct append){
+        .batch = &courier->batch, .user = origin->user, .owner = origin->owner, .writer = number};
     configure(courier);
     router_set_attributes(&courier->router, origin->attributes);
     return courier;
@@ -76,7 +75,7 @@ struct origin courier_origin(const struct courier *courier)
                            append->owner,
                            courier->appends,
                            buffer_slice(&courier->router.packed_attributes),
-                           append->file};
+                           courier->file};
 }
 
 struct slice courier_header(const struct courier *courier)
@@ -264,6 +263,8 @@ int courier_send(struct courier *courier, struct rider rider)
     if (result < 0)
         return result;
     courier->append.rider = rider;
+    /* The file of a backlog may be forgotten already, and durable records need no later sync. */
+    courier->append.file = rider.durable ? 0 : courier->file;
     tally_note(courier->tally, rider.change);
     if (courier->batch.groups.count > 0)
         result = append(courier);

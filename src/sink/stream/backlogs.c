@@ -146,19 +146,19 @@ void backlogs_free(struct backlogs *backlogs)
     free(backlogs);
 }
 
-void backlogs_add(struct backlogs *backlogs, struct writer *writer, const struct origin *origin,
-                  const char *name, int64_t size)
+void backlogs_add(struct backlogs *backlogs, struct writer *writer)
 {
+    const struct writer_backlog file = writer_backlog(writer);
     struct backlog *backlog = NEW(struct backlog);
-    const char *path = origin->path;
-    bool large = size >= LARGE_FILE;
+    const char *path = file.origin.path;
+    bool large = file.size >= LARGE_FILE;
     uint64_t key = hash_bytes(path, strlen(path)); /* one name's files keep their order */
     *backlog = (struct backlog){.backlogs = backlogs,
                                 .writer = writer,
                                 .work = {.key = key, .run = run},
-                                .name = xstrdup(name),
-                                .size = size,
-                                .file = origin->file};
+                                .name = xstrdup(file.name),
+                                .size = file.size,
+                                .file = file.origin.file};
     backlog->queue = large ? backlogs->large : backlogs->small;
     backlog->holds_ancestors = !routes_areas_of(backlogs->routes, path, &backlog->areas) || !large;
     GUARD(&backlogs->lock);

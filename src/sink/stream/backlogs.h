@@ -11,9 +11,8 @@ NEVER_NULL struct backlogs *backlogs_new(struct routes *routes, const char *spoo
 /* What is not routed yet is left to the next mount. */
 void backlogs_free(struct backlogs *backlogs);
 
-/* Takes over a writer that has adopted `name`. */
-void backlogs_add(struct backlogs *backlogs, struct writer *writer, const struct origin *origin,
-                  const char *name, int64_t size);
+/* Takes over a writer that has adopted a backlog. */
+void backlogs_add(struct backlogs *backlogs, struct writer *writer);
 bool backlogs_are_busy(const struct backlogs *backlogs);
 /* Waits for those whose records could show up at `path` in the source, or with NULL for all. */
 bool backlogs_await(struct backlogs *backlogs, const char *path, struct waiter *waiter);

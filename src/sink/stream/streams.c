@@ -21,42 +21,25 @@ struct recovery {
 static void take_row(const struct held_row *row, void *context)
 {
     struct recovery *recovery = context;
-    const struct streams *streams = recovery->streams;
+    const struct routes_options *parts = routes_parts(recovery->streams->routes);
     AUTO_BUFFER struct buffer bytes = {0};
-    if (LEDGER_READ(routes_parts(streams->routes)->ledger, note_of(NOTE_WRITER, (uint64_t)row->id),
-                    &(char){0}, NULL)) {
+    if (LEDGER_READ(parts->ledger, note_of(NOTE_WRITER, (uint64_t)row->id), &(char){0}, NULL)) {
         ARRAY_PUSH(&recovery->noted, (uint64_t)row->id);
         return;
     }
-    int result = held_row_bytes(routes_parts(streams->routes)->database, row->id, &bytes);
-    if (result < 0) {
+    int result = held_row_bytes(parts->database, row->id, &bytes);
+    if (result < 0)
         recovery->failure = result;
-        return;
-    }
-    struct writer *writer = writer_recover(streams->writers, row, buffer_slice(&bytes));
-    if (row->backlog)
-        backlogs_add(streams->backlogs, writer, &(struct origin){.path = row->path}, row->backlog,
-                     row->backlog_size);
     else
-        ARRAY_PUSH(&recovery->writers, writer);
+        ARRAY_PUSH(&recovery->writers,
+                   writer_recover(recovery->streams->writers, row, buffer_slice(&bytes)));
 }
 
-static int recover_rows(struct recovery *recovery)
+static int by_number(const void *a, const void *b)
 {
-    int result =
-        held_rows_load(routes_parts(recovery->streams->routes)->database, take_row, recovery);
-    for (size_t i = 0; i < recovery->writers.count; i++)
-        writer_close(recovery->writers.items[i]);
-    free(recovery->writers.items);
-    return MIN(result, recovery->failure);
-}
-
-int streams_recover(const struct streams *streams)
-{
-    struct recovery recovery = {.streams = streams};
-    int result = recover_rows(&recovery);
-    free(recovery.noted.items);
-    return result;
+    uint64_t first = writer_number(*(struct writer *const *)a);
+    uint64_t second = writer_number(*(struct writer *const *)b);
+    return (first > second) - (first < second);
 }
 
 struct resumed_writer {
@@ -64,28 +47,41 @@ struct resumed_writer {
     struct writer *writer;
 };
 
-int streams_resume(const struct streams *streams, struct hash *writers)
+/* In the order made, which is the order in which one name's backlogs must be routed. */
+static void hand_out(const struct recovery *recovery, struct hash *writers)
 {
-    AUTO_NOTE_KEYS struct note_keys noted =
-        ledger_list(routes_parts(streams->routes)->ledger, NOTE_WRITER);
+    if (recovery->writers.count > 0)
+        qsort(recovery->writers.items, recovery->writers.count, sizeof(struct writer *), by_number);
+    for (size_t i = 0; i < recovery->writers.count; i++) {
+        struct writer *writer = recovery->writers.items[i];
+        if (writer_backlog(writer).name) {
+            backlogs_add(recovery->streams->backlogs, writer);
+        } else if (!writers) {
+            writer_close(writer);
+        } else {
+            struct resumed_writer *resumed = NEW(struct resumed_writer);
+            resumed->writer = writer;
+            hash_insert(writers, &resumed->link, writer_number(writer));
+        }
+    }
+}
+
+int streams_recover(const struct streams *streams, struct hash *writers)
+{
+    const struct routes_options *parts = routes_parts(streams->routes);
+    AUTO_NOTE_KEYS struct note_keys noted = ledger_list(parts->ledger, NOTE_WRITER);
     struct recovery recovery = {.streams = streams};
-    int result = recover_rows(&recovery);
+    int result = held_rows_load(parts->database, take_row, &recovery);
     for (size_t i = 0, row = 0; result == 0 && i < noted.count; i++) {
         uint64_t number = noted.items[i].id;
         bool has_row = row < recovery.noted.count && recovery.noted.items[row] == number;
-        struct resumed_backlog backlog;
-        struct writer *writer = writer_resume(streams->writers, number, has_row, &backlog);
         row += has_row;
-        if (backlog.name) {
-            backlogs_add(streams->backlogs, writer, &backlog.origin, backlog.name, backlog.size);
-            continue;
-        }
-        struct resumed_writer *resumed = NEW(struct resumed_writer);
-        resumed->writer = writer;
-        hash_insert(writers, &resumed->link, number);
+        ARRAY_PUSH(&recovery.writers, writer_resume(streams->writers, number, has_row));
     }
+    hand_out(&recovery, writers);
+    free(recovery.writers.items);
     free(recovery.noted.items);
-    return result;
+    return MIN(result, recovery.failure);
 }
 
 struct writer *resumed_writers_take(struct hash *writers, uint64_t number)

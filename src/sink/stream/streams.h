@@ -13,10 +13,9 @@ struct streams {
 
 struct streams streams_make(struct routes *routes, const char *spool);
 void streams_destroy(const struct streams *streams);
-/* Writes out what the last mount's writers were holding, and goes on with their backlogs. */
-int streams_recover(const struct streams *streams);
-/* Instead, for the last server's: the backlogs go on, and the other writers are for the taking. */
-int streams_resume(const struct streams *streams, struct hash *writers);
+/* Goes on with the backlogs that the last mount or server left. Its other writers go into `writers`
+ * for the taking, or with NULL are closed. */
+int streams_recover(const struct streams *streams, struct hash *writers);
 /* NULL if there is no such writer. */
 struct writer *resumed_writers_take(struct hash *writers, uint64_t number);
 /* Closes those that no one has taken. */

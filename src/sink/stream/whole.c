@@ -136,16 +136,14 @@ static int swap_rows(void *context)
 static int make_backlog(struct whole *whole, const struct origin *origin)
 {
     const struct streams *streams = whole->streams;
-    struct origin unsynced = *origin;
-    unsynced.file = 0; /* routing a backlog makes its records durable */
-    struct handover handover = {whole->parcel, writer_new(streams->writers, &unsynced)};
+
+    struct handover handover = {whole->parcel, writer_new(streams->writers, origin)};
     int result = database_transact(routes_parts(streams->routes)->database, swap_rows, &handover);
     if (result < 0) {
         writer_release(handover.writer);
         return result;
     }
-    backlogs_add(streams->backlogs, handover.writer, origin, parcel_name(whole->parcel),
-                 whole_size(whole));
+    backlogs_add(streams->backlogs, handover.writer);
     parcel_free(whole->parcel);
     return 0;
 }

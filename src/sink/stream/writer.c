@@ -460,8 +460,7 @@ static int rewrite_row(void *context)
     return hold(&holding);
 }
 
-struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_row,
-                             struct resumed_backlog *backlog)
+struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_row)
 {
     struct writer_note own;
     struct note note;
@@ -481,8 +480,6 @@ struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_
     writer->durable = progress->durable;
     writer->splitter.oversized = (progress->flags & HELD_OVERSIZED) != 0;
     writer->splitter.mid_line = (progress->flags & HELD_MID_LINE) != 0;
-    *backlog = (struct resumed_backlog){courier_origin(writer->courier), writer->backlog,
-                                        own.backlog_size};
     GUARD(&writer->lock);
     /* Both matter only if the keeper dies too, and the next write mends both. */
     if (has_row || writer->stored > 0 || writer->backlog)
@@ -556,6 +553,12 @@ int writer_adopt_backlog(struct writer *writer, const char *name, int64_t size)
     writer->backlog_size = size;
     return hold(&(struct holding){
         .writer = writer, .splitter = &writer->splitter, .bytes = slice_of(""), .durable = true});
+}
+
+struct writer_backlog writer_backlog(const struct writer *writer)
+{
+    return (struct writer_backlog){courier_origin(writer->courier), writer->backlog,
+                                   writer->backlog_size};
 }
 
 int writer_route_backlog(struct writer *writer, int fd, bool *done)

@@ -8,7 +8,7 @@ struct writers;
 struct writer;
 
 /* Borrowed from its writer. */
-struct resumed_backlog {
+struct writer_backlog {
     struct origin origin;
     const char *name; /* NULL if there is none */
     int64_t size;
@@ -25,8 +25,7 @@ NEVER_NULL struct writer *writer_new(struct writers *writers, const struct origi
 NEVER_NULL struct writer *writer_recover(struct writers *writers, const struct held_row *row,
                                          struct slice bytes);
 /* One that the ledger has. `has_row` says that the database has it too. */
-NEVER_NULL struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_row,
-                                        struct resumed_backlog *backlog);
+NEVER_NULL struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_row);
 uint64_t writer_number(const struct writer *writer);
 /* Gives it up with no more writing. */
 void writer_release(struct writer *writer);
@@ -45,6 +44,7 @@ void writer_close(struct writer *writer);
 
 /* Inside a transaction: makes a file of the spool a new writer's backlog. */
 int writer_adopt_backlog(struct writer *writer, const char *name, int64_t size);
+struct writer_backlog writer_backlog(const struct writer *writer);
 /* Routes the next block of that file, which is durable. `done` says that it was the last. */
 int writer_route_backlog(struct writer *writer, int fd, bool *done);
 /* Once that file is gone: deletes the row. */

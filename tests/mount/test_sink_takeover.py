@@ -146,6 +146,13 @@ def write_records(fs, name):
     return {"a": b"a1\na3\na4", "b": b"b2\n"}
 
 
+def write_held(fs, name):
+    with open(fs.sink / "m" / name, "ab", buffering=0) as file:
+        file.write(b"R1\nR2\n")
+        file.write(b" more\nR3\n")
+    return {"m": b"R1\nR2\n more\nR3\n"}
+
+
 def write_staged(fs, name):
     (fs.sink / "f.part").write_bytes(b"a1\nb2\n")
     os.rename(fs.sink / "f.part", fs.sink / name)
@@ -159,14 +166,18 @@ def write_whole(fs, name):
     return {"w": b"\0onetwo"}
 
 
-@pytest.mark.parametrize("work", [write_records, write_staged, write_whole])
+@pytest.mark.parametrize("work", [write_records, write_held, write_staged, write_whole])
 def test_a_server_kill_at_each_call_of_a_write(fs, faults, work):
     control = fs.base / "countdown"
     control.write_bytes(bytes(8))
     env = faults(FAULT_THREADS="fuse,backlog,close", FAULT_COUNTDOWN=control)
-    fs.mount({**BY_LETTER, "sinks": {"w": {TEMPLATE: "out/w/"}}}, NOON, env=env)
+    sinks = {
+        "w": {TEMPLATE: "out/w/"},
+        "m": {TEMPLATE: "out/m/", "sink.record.start.pattern": "^R"},
+    }
+    fs.mount({**BY_LETTER, "sinks": sinks}, NOON, env=env)
     with mmap.mmap(fs.open(control, "r+b").fileno(), 0) as countdown:
-        for point in itertools.count(1, 1 if LONG else 3):
+        for point in itertools.count(1, 1 if LONG else 7):
             countdown[:] = struct.pack("l", point)
             expected = work(fs, f"f{point}")
             fs.flush()

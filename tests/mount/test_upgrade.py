@@ -63,6 +63,6 @@ def saved_rows(fs):
 @pytest.mark.parametrize("command", ["restart", "reload"])
 def test_a_running_old_mount_is_left_alone(fs, command):
     mount_old(fs, FLAT)
-    assert "older" in run("settlefs", command, fs.path, status=1).stderr
+    assert "served by settlefs 0.1.0" in run("settlefs", command, fs.path, status=1).stderr
     append(fs.sink / "f", b"goes on\n")
     assert fs.files() == {"out/_tmp_f_0": b"goes on\n"}

@@ -424,10 +424,10 @@ void entry_close(struct entry_handle *handle)
     if (handle->writer)
         writer_close(handle->writer); /* it keeps what it could not write, and retries */
     entry->streaming &= !last_writer;
+    entry_linger(entry);
     change_delete(&entry->change, note_of(NOTE_HANDLE, handle->number));
     entry_note_content(entry, NULL);
     change_free(&entry->change);
-    entry_linger(entry);
     if (entry->handles.count == 0) {
         GUARD(&entry->entries->lock);
         close_fd(&entry->lock_anchor);

@@ -280,7 +280,7 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
         writer->progress.pieces, holding.bytes.size, writer->durable - MIN(writer->durable, used),
         holding.position,        flags_of(&holding), splitter->scanned > 0 ? now : 0};
     uint64_t header = courier_header_hash(writer->courier);
-    if (!writer->noted || header != writer->noted_header)
+    if (header != writer->noted_header)
         note_writer(writer, change);
     if (!writer->backlog)
         pending_note(&progress.pieces, writer->number, rest, used == 0, change);
@@ -292,7 +292,6 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
     if (result < 0)
         return result;
     writer->progress = progress;
-    writer->noted = true;
     writer->noted_header = header;
     writer->stored = progress.stored;
     writer->durable = progress.durable;
@@ -307,6 +306,9 @@ static int process_with(struct writer *writer, struct slice bytes, enum stream_e
     ASSERT_HELD(&writer->lock);
     struct buffer *pending = &writer->pending;
     struct round round;
+    /* Before any commit to the database, which the next server would else take for the truth. */
+    if (!writer->noted)
+        note_now(writer);
     int result = courier_begin(writer->courier, &round);
     if (round.reloaded)
         writer->splitter = (struct splitter){.oversized = writer->splitter.oversized,

@@ -77,6 +77,7 @@ static ssize_t send_reply(int fd, struct iovec *parts, int count, void *context)
         connection->ready = true;
     }
     touch_pages(parts, count);
+    connection->replies++;
     return writev(fd, parts, count);
 }
 
@@ -86,8 +87,9 @@ static ssize_t receive(int fd, void *buffer, size_t size, void *context UNUSED)
 }
 
 static ssize_t send_spliced(int from, off_t *from_offset, int to, off_t *to_offset, size_t size,
-                            unsigned flags, void *context UNUSED)
+                            unsigned flags, void *context)
 {
+    ((struct connection *)context)->replies++;
     return splice(from, from_offset, to, to_offset, size, flags);
 }
 

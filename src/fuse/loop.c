@@ -147,6 +147,7 @@ static bool read_request(struct worker *worker)
 static struct request *admit(struct worker *worker)
 {
     struct loop *loop = worker->loop;
+    (void)atomic_load(&loop->options.connection->replies);
     loop->resumed = false;
     return requests_admit(loop->requests, worker->cell);
 }

@@ -9,7 +9,7 @@
 
 #include "util/memory.h"
 
-enum { OPCODES = 64, LARGEST_NOTE = 64 };
+enum { OPCODES = 64, LARGEST_NOTE = 64, FATAL_FILES = 8 };
 
 /* In use while the length in its header is not 0. */
 struct cell {
@@ -18,7 +18,11 @@ struct cell {
     atomic_uint excused_crashes; /* among those */
     _Atomic uint32_t note; /* 0 for none, else one more than its index; a new one takes the other */
     uint32_t trimmed;      /* some of its pages are absent */
-    uint32_t spare[26];
+    _Atomic uint32_t judging; /* stands for a file, or is 0 */
+    struct fatal_file {
+        uint32_t file, deaths; /* of servers that were judging it */
+    } fatal_files[FATAL_FILES];
+    uint32_t spare[9];
     uint64_t notes[2][LARGEST_NOTE / sizeof(uint64_t)];
     struct fuse_in_header header; /* the rest of the request follows */
 };

@@ -12,6 +12,7 @@ enum {
     LONGEST_PAUSE_MS = 50,
     MANY_PARKED = 8,
     MOST_CRASHES = 2,
+    MOST_DEATHS = 5,
     MOST_EXCUSED = 200
 };
 
@@ -134,6 +135,20 @@ static bool is_halfway_rename(const struct cell *cell)
            (cell->header.opcode == FUSE_RENAME || cell->header.opcode == FUSE_RENAME2);
 }
 
+static void count_death(struct cell *cell)
+{
+    uint32_t file = atomic_exchange(&cell->judging, 0);
+    if (!file)
+        return;
+    struct fatal_file *place = cell->fatal_files;
+    for (size_t i = 1; i < FATAL_FILES && place->file != file; i++)
+        if (cell->fatal_files[i].file == file || cell->fatal_files[i].deaths < place->deaths)
+            place = &cell->fatal_files[i];
+    if (place->file != file && place->deaths >= MOST_DEATHS)
+        cell->crashes += MOST_CRASHES; /* there are too many such files to tell apart */
+    *place = (struct fatal_file){file, place->file == file ? place->deaths + 1 : 1};
+}
+
 static void admit_inherited(struct requests *requests, bool renames)
 {
     struct cell *cell = NULL;
@@ -142,6 +157,7 @@ static void admit_inherited(struct requests *requests, bool renames)
             continue;
         struct request *request = requests_admit(requests, cell);
         request->repeated = true;
+        count_death(cell);
         ARRAY_PUSH(&requests->inherited, request);
     }
 }
@@ -371,9 +387,22 @@ bool request_is_guilty(void)
            cell->excused_crashes >= MOST_EXCUSED;
 }
 
-atomic_uint *request_excused_crashes(void)
+bool request_begin_judging(uint64_t file, struct crash_mark *mark)
 {
-    return &current->cell->excused_crashes;
+    struct cell *cell = current->cell;
+    uint32_t judged = (uint32_t)file | 1;
+    for (size_t i = 0; current->repeated && i < FATAL_FILES; i++)
+        if (cell->fatal_files[i].file == judged && cell->fatal_files[i].deaths >= MOST_DEATHS)
+            return false;
+    atomic_store_explicit(&cell->judging, judged, memory_order_release);
+    crash_mark(mark, &cell->excused_crashes);
+    return true;
+}
+
+void request_end_judging(struct crash_mark *mark)
+{
+    crash_unmark(mark);
+    atomic_store_explicit(&current->cell->judging, 0, memory_order_release);
 }
 
 bool request_is_repeated(void)

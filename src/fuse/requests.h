@@ -16,6 +16,7 @@
 
 #include "fuse/cells.h"
 #include "fuse/nodes.h"
+#include "os/crash.h"
 #include "util/waiter.h"
 
 /* No system call returns it to a program. */
@@ -77,9 +78,11 @@ bool request_is_interrupted(void);
 
 /* Whether it has crashed so many servers that it is to fail instead. */
 bool request_is_guilty(void);
-/* For crash_mark, around a call that itself gives up on a file that crashes it. A listing may meet
- * many such files, and is innocent. */
-atomic_uint *request_excused_crashes(void);
+/* Around a strategy, whose caller gives up on a file that crashes it: a listing may meet many such
+ * files, and is innocent. No handler sees SIGKILL, as for want of memory, so this is also false
+ * once five servers have died while this very request was judging this file. */
+bool request_begin_judging(uint64_t file, struct crash_mark *mark);
+void request_end_judging(struct crash_mark *mark);
 /* Whether an earlier server may have begun it. */
 bool request_is_repeated(void);
 /* Replaces its note with one store: plain data, of at most LARGEST_NOTE bytes. NULL removes it. */

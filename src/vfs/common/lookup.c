@@ -1,6 +1,5 @@
 #include "vfs/common/lookup.h"
 
-#include "os/crash.h"
 #include "util/hash.h"
 #include "util/text.h"
 #include "vfs/common/mount_flags.h"
@@ -9,10 +8,10 @@ int judge_file(struct vfs *vfs, const struct source_file *file, uint64_t listing
                struct judgement *judgement)
 {
     struct crash_mark mark;
-    judgement->crashed = false;
-    crash_mark(&mark, request_excused_crashes());
+    if (!request_begin_judging(hash_mix(file->status.id.device, file->status.id.inode), &mark))
+        return -EIO;
     completion_judge(vfs->completion, file, listing, judgement);
-    crash_unmark(&mark);
+    request_end_judging(&mark);
     return judgement->crashed ? -EIO : 0;
 }
 

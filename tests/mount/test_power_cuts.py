@@ -7,7 +7,6 @@ import itertools
 import os
 import random
 import re
-import signal
 import struct
 import threading
 

@@ -20,6 +20,15 @@ static uint64_t file_number(struct file_id id)
     return hash_mix(hash_mix(id.device, id.inode), (uint64_t)id.birth_ns);
 }
 
+void docket_blame_all(struct docket *docket)
+{
+    for (size_t i = 0; i < MOST_HEARINGS; i++)
+        if (docket->hearings[i].crashes > 0)
+            return;
+    for (size_t i = 0; i < MOST_HEARINGS; i++)
+        docket->hearings[i].crashes = docket->hearings[i].version != 0;
+}
+
 void suspects_init(struct suspects *suspects, struct docket *docket, struct ledger *ledger)
 {
     suspects->docket = docket;

@@ -26,6 +26,9 @@ struct suspects {
     atomic_bool any;
 };
 
+/* For a server that ran _exit, which no handler sees: blames every file that was being judged,
+ * unless one is blamed already. Before suspects_init. */
+void docket_blame_all(struct docket *docket);
 /* Takes note of the file that the last server crashed on, if there is one. */
 void suspects_init(struct suspects *suspects, struct docket *docket, struct ledger *ledger);
 void suspects_pardon(struct suspects *suspects);

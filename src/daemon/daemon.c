@@ -48,6 +48,8 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
     if (result < 0)
         return result;
     daemon->followers = followers_new(daemon->clock, daemon->bus, &legacy->followers);
+    if (daemon->pact->server_quit)
+        docket_blame_all(&legacy->docket);
     daemon->completion = completion_new(rules_hold(setup->rules), daemon->catalog, daemon->clock,
                                         daemon->bus, &legacy->docket);
     if (daemon->pact->upgrade == UPGRADE_TRIAL)

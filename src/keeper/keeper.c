@@ -52,6 +52,17 @@ static int prepare_process(struct keeper *keeper)
     return checked(sigprocmask(SIG_BLOCK, &keeper->handled, &keeper->original_mask));
 }
 
+/* The limit on a file's size applies to it too, so that is lifted for a moment if it can be. */
+static int create_estate(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) < 0)
+        return last_error();
+    (void)setrlimit(RLIMIT_FSIZE, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
+    AUTO_CLOSE int estate = estate_create();
+    return setrlimit(RLIMIT_FSIZE, &limit) < 0 ? last_error() : take_fd(&estate);
+}
+
 static int begin(struct keeper *keeper, bool foreground, struct error *error)
 {
     /* Left open on failure: the command then learns the status from this process's exit. */
@@ -60,7 +71,7 @@ static int begin(struct keeper *keeper, bool foreground, struct error *error)
     int result = prepare_process(keeper);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot set up the process");
-    int estate = estate_create();
+    int estate = create_estate();
     if (estate < 0)
         return FAIL_CODE(error, estate, "cannot make the memory that outlives a server%s",
                          estate == -EFBIG ? ", which `ulimit -f` counts as a file" : "");
@@ -230,6 +241,7 @@ static void prepare_next(struct keeper *keeper, int status)
     struct pact *pact = keeper->pact;
     struct error cause;
     describe_end(pact, status, &cause);
+    pact->server_quit = WIFEXITED(status) && !*pact->failure;
     /* That comes from outside, and says nothing about the next server's chances. */
     bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
     if (pact->upgrade == UPGRADE_ASKED) {

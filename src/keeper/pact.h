@@ -46,4 +46,5 @@ struct pact {
     char failure[1024]; /* why the present server gave up, if it has said */
     char program[PATH_MAX];
     char mountpoint[PATH_MAX];
+    bool server_quit; /* the last one exited, and did not say why */
 };

@@ -18,7 +18,7 @@ PLUG_IN = """#include <settlefs/strategy.h>
 #include <unistd.h>
 static void judge(void *i, const struct settlefs_file *f, struct settlefs_verdict *v)
 {
-    if (strstr(f->path, "bad") && f->size < 10) exit(0);
+    if (strstr(f->path, "bad") && f->size < 10) _exit(0);
     while (strstr(f->path, "slow") && access("%s", F_OK) == 0) usleep(1000);
     v->state = SETTLEFS_COMPLETED;
 }
@@ -91,6 +91,11 @@ def test_an_offset_that_was_not_saved_outlives_a_kill(fs):
     fs.kill_server()
     assert fs.offset("a") == 7
     assert fs.remount().offset("a") == 7
+
+
+def test_a_soft_limit_on_file_size_lets_it_mount_and_stays(fs):
+    fs.mount(wrapper=["prlimit", "--fsize=100000000:unlimited"])
+    assert re.search(r"Max file size +100000000 ", proc(fs.server_pid, "limits"))
 
 
 def test_the_keeper_is_small_sleeps_and_shields_only_itself(fs):

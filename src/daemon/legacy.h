@@ -21,6 +21,7 @@ struct kept_config {
 
 /* Only ever grows at its end. */
 struct legacy {
+    struct docket docket;
     int32_t source, state_format;
     char source_path[PATH_MAX], state_path[PATH_MAX];
     char config_path[PATH_MAX]; /* empty if there is no file */
@@ -30,7 +31,6 @@ struct legacy {
     struct state_legacy state;
     struct control_legacy control;
     struct delivery_totals deliveries;
-    struct docket docket;
     struct followers_legacy followers;
     /* One is in force, and the other is where the next is written. */
     atomic_uint in_force;

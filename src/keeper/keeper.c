@@ -186,6 +186,21 @@ static int await_server(struct keeper *keeper)
     return status;
 }
 
+/* The wait status of `server`, which is an error if none could be made. */
+static int attend(struct keeper *keeper, pid_t server)
+{
+    if (server < 0) {
+        log_error("cannot make a process for the server: %s", error_text(server));
+        text_format(keeper->pact->failure, sizeof keeper->pact->failure, "%s", error_text(server));
+        return W_EXITCODE(EXIT_FAILURE, 0);
+    }
+    keeper->server = server;
+    /* Only the first server reads relative paths. */
+    if (chdir("/") < 0)
+        log_warning("cannot leave the working directory: %s", error_text(last_error()));
+    return await_server(keeper);
+}
+
 static void rest(struct keeper *keeper, int64_t duration)
 {
     int64_t until = monotonic_ms() + duration;
@@ -288,19 +303,9 @@ int keeper_run(char **words, bool foreground, server_main *serve, void *context)
             server_begin(pact, &keeper.original_mask);
             return serve(pact, context);
         }
-        if (server < 0)
-            text_format(pact->failure, sizeof pact->failure, "cannot make a process: %s",
-                        error_text(last_error()));
-        keeper.server = MAX(server, 0);
-        /* Only the first server reads relative paths. */
-        if (chdir("/") < 0)
-            log_warning("cannot leave the working directory: %s", error_text(last_error()));
-        int status = server < 0 ? W_EXITCODE(EXIT_FAILURE, 0) : await_server(&keeper);
-        if (pact->phase == PHASE_STARTING) {
-            if (server < 0)
-                log_error("%s", pact->failure);
+        int status = attend(&keeper, checked_fd(server));
+        if (pact->phase == PHASE_STARTING)
             return end_alike(status);
-        }
         if (pact->phase == PHASE_FINISHED)
             return WIFEXITED(status) && WEXITSTATUS(status) ? WEXITSTATUS(status) : pact->status;
         if (pact->ending && ++keeper.tries_to_end > MOST_TRIES_TO_END)

@@ -258,14 +258,14 @@ def test_a_command_asks_the_next_server(fs):
 
 def test_the_watcher_passes_over_a_file_that_crashes_the_plug_in(fs):
     follower = fs.mount({STRATEGY: str(plug_in(fs))}).follow_events()
-    fs.put("bad")
+    fs.put("../bad").rename(fs.source / "bad")
     wait_for(lambda: fs.status()["restarts"] == 2)
     fs.put("good")
     assert json.loads(follower.stdout.readline())["path"] == "good"
     assert fs.status()["restarts"] == 2
-    run("settlefs", "reload", fs.path)
+    fs.daemon.send_signal(signal.SIGHUP)  # the command would ask again if the crash came first
     wait_for(lambda: fs.status()["restarts"] == 4)
-    fs.put("bad", b"long enough to be sound\n")
+    append(fs.source / "bad", b"long enough to be sound\n")
     assert json.loads(follower.stdout.readline())["path"] == "bad"
 
 

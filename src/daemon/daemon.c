@@ -73,8 +73,13 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
         sink_end_resumption(daemon->sink);
         return 0;
     }
-    return filesystem_mount(daemon->filesystem, daemon->state->database, daemon->clock,
-                            daemon->completion, daemon->sink, error);
+    /* Waiting requests run at once, and a crash in one of them is no failure to start. */
+    daemon->pact->serving = daemon->pact->upgrade != UPGRADE_TRIAL;
+    result = filesystem_mount(daemon->filesystem, daemon->state->database, daemon->clock,
+                              daemon->completion, daemon->sink, error);
+    if (result < 0)
+        daemon->pact->serving = false;
+    return result;
 }
 
 /* The signal's number; 0 once the kernel has ended the mount. */
@@ -96,8 +101,8 @@ static unsigned await_signal(const struct daemon *daemon)
 static void serve(struct daemon *daemon)
 {
     struct pact *pact = daemon->pact;
-    watcher_start(daemon->watcher);
     server_tell(pact, NEWS_SERVING);
+    watcher_start(daemon->watcher);
     control_start(daemon->control);
     /* One that reached the last server too late counts as well. */
     for (bool reload = pact->reload_asked; !pact->ending;) {

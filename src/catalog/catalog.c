@@ -208,8 +208,8 @@ bool catalog_note_read(struct catalog *catalog, const struct source_file *file, 
 
 enum row_change { CHANGE_TRUNCATED, CHANGE_OVERRIDE, CHANGE_PUBLISHED, CHANGE_HANDLED };
 
-static void change_row(struct file_table *table, const struct source_file *file, enum row_change change,
-                       uint64_t value)
+static void change_row(struct file_table *table, const struct source_file *file,
+                       enum row_change change, uint64_t value)
 {
     struct revision revision;
     do {

@@ -12,9 +12,18 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member)                                                        \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define NEW(type) ((type *)xcalloc(1, sizeof(type)))
+
+/* These evaluate each argument once. The number keeps nested uses from shadowing each other. */
+#define MIN(a, b) PICK(a, b, <, __COUNTER__)
+#define MAX(a, b) PICK(a, b, >, __COUNTER__)
+#define PICK(a, b, order, number) PICK_NUMBERED(a, b, order, number)
+#define PICK_NUMBERED(a, b, order, number)                                                         \
+    __extension__({                                                                                \
+        __typeof__((a) + (b)) left##number = (a);                                                  \
+        __typeof__(left##number) right##number = (b);                                              \
+        left##number order right##number ? left##number : right##number;                           \
+    })
 
 NEVER_NULL void *xcalloc(size_t count, size_t size);
 NEVER_NULL void *xreallocarray(void *memory, size_t count, size_t size);

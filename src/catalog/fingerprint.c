@@ -11,7 +11,8 @@ static int add_range(uint32_t *sum, int64_t from, int64_t to, const struct byte_
     while (from < to) {
         bool known = from >= source->known_at && from < known_end;
         int64_t limit = known ? known_end : from < source->known_at ? source->known_at : to;
-        size_t size = MIN((size_t)(MIN(to, limit) - from), sizeof block);
+        int64_t end = MIN(to, limit);
+        size_t size = MIN((size_t)(end - from), sizeof block);
         ssize_t got = known ? (ssize_t)size : pread_all(source->fd, block, size, from);
         if (got != (ssize_t)size)
             return got < 0 ? (int)got : -ENODATA;

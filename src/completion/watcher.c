@@ -116,8 +116,8 @@ static void *run(void *argument)
             {.fd = needed ? watched_source_fd(watcher->watched) : -1, .events = POLLIN}};
         poll_until(watches, COUNT_OF(watches), rescan_at);
         wakeup_clear(watcher->wakeup);
-        not_before = monotonic_ms() + GATHER_MS;
-        not_before = MAX(not_before, ended + MIN(rest, SECOND));
+        int64_t rested = ended + MIN(rest, SECOND);
+        not_before = MAX(monotonic_ms() + GATHER_MS, rested);
     }
     strings_free(&requests.paths);
     return NULL;

@@ -124,6 +124,22 @@ def test_a_successor_needs_neither_the_file_nor_the_mount(fs):
     assert fs.attribute("a", "strategy") == "frail"
 
 
+@pytest.mark.parametrize("through", ["mount", "link", "relative link"])
+def test_a_successor_does_not_enter_the_mount_that_a_template_names(fs, through):
+    fs.path = fs.source
+    (fs.source / "deep").mkdir()
+    (fs.base / "link").symlink_to(fs.source / "deep")
+    (fs.base / "relative link").symlink_to(f"../{fs.base.name}/./link/")
+    start = fs.source / "deep" if through == "mount" else fs.base / through
+    fs.mount({"sink.directory.template": f"{start}/out/"})
+    for how in "SIGKILL", "restart":
+        append(fs.path / "sink/a", f"{how}\n".encode())
+        (fs.path / how).touch()  # so that the kernel has no attributes of the root
+        replace(fs, how)
+    fs.flush()
+    assert list(fs.files("deep/out").values()) == [b"SIGKILL\nrestart\n"]
+
+
 @pytest.mark.parametrize("mended", [True, False])
 def test_a_server_that_cannot_start_is_tried_again(fs, mended):
     library = plug_in(fs)

@@ -7,6 +7,8 @@
 #include "util/hash.h"
 #include "util/text.h"
 
+enum { MOST_LINKS = 40 }; /* as in the kernel */
+
 struct places {
     struct layout_paths paths;
     pthread_mutex_t lock;
@@ -172,26 +174,54 @@ int places_sync(struct places *places, const char *directory)
     return result;
 }
 
+/* Returns 1 with a link's target, or 0 for anything else. The source is not looked at: no link is
+ * followed there, and it may be under this mount, which nobody serves during a takeover. */
+static int read_trusted_link(const struct places *places, const char *path, char target[PATH_MAX],
+                             struct error *error)
+{
+    struct stat status;
+    if (inside_source(&places->paths, path) || lstat(path, &status) < 0 || !S_ISLNK(status.st_mode))
+        return 0;
+    if (status.st_uid != 0 && status.st_uid != geteuid())
+        return FAIL(error, -ELOOP,
+                    "%s is a symbolic link of another user; write the path it stands for", path);
+    ssize_t size = readlink(path, target, PATH_MAX - 1);
+    if (size < 0)
+        return FAIL_CODE(error, last_error(), "cannot resolve %s", path);
+    target[size] = '\0';
+    return 1;
+}
+
+static char *step_into(const char *directory, const char *name)
+{
+    if (text_equals(name, ".."))
+        return path_directory(directory);
+    return *name && !is_dot_name(name) ? path_join(directory, name) : xstrdup(directory);
+}
+
 int places_resolve_start(const struct places *places, char **start, struct error *error)
 {
-    const struct layout_paths *paths = &places->paths;
-    AUTO_FREE char *copy = xstrdup(*start);
+    AUTO_FREE char *remaining = xstrdup(*start);
     AUTO_FREE char *resolved = xstrdup("/");
-    char *rest = copy + 1;
-    /* Below the source, no link is followed at all. What is behind the last slash may be cut short
-     * by a variable. */
-    while (strchr(rest, '/') && !inside_source(paths, resolved)) {
-        AUTO_FREE char *next = path_join(resolved, strsep(&rest, "/"));
-        struct stat status;
-        bool is_link = lstat(next, &status) == 0 && S_ISLNK(status.st_mode);
-        if (is_link && status.st_uid != 0 && status.st_uid != geteuid())
-            return FAIL(error, -ELOOP,
-                        "%s is a symbolic link of another user; write the path it stands for",
-                        next);
-        replace_string(&resolved, is_link ? NULL : next);
-        int result = is_link ? path_resolve(next, &resolved) : 0;
-        if (result < 0)
-            return FAIL_CODE(error, result, "cannot resolve %s", next);
+    char *rest = remaining;
+    /* What is behind the last slash may be cut short by a variable. */
+    for (int links = 0; strchr(rest, '/');) {
+        AUTO_FREE char *next = step_into(resolved, strsep(&rest, "/"));
+        char target[PATH_MAX] = "";
+        int is_link = read_trusted_link(places, next, target, error);
+        if (is_link < 0)
+            return is_link;
+        if (!is_link) {
+            replace_string(&resolved, next);
+            continue;
+        }
+        if (++links > MOST_LINKS)
+            return FAIL_CODE(error, -ELOOP, "cannot resolve %s", next);
+        if (target[0] == '/')
+            replace_string(&resolved, "/");
+        rest = xasprintf("%s/%s", target, rest);
+        free(remaining);
+        remaining = rest;
     }
     free(*start);
     *start = xasprintf("%s/%s", resolved, rest);

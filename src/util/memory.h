@@ -15,10 +15,10 @@
 #define NEW(type) ((type *)xcalloc(1, sizeof(type)))
 
 /* These evaluate each argument once. The number keeps nested uses from shadowing each other. */
-#define MIN(a, b) PICK(a, b, <, __COUNTER__)
-#define MAX(a, b) PICK(a, b, >, __COUNTER__)
-#define PICK(a, b, order, number) PICK_NUMBERED(a, b, order, number)
-#define PICK_NUMBERED(a, b, order, number)                                                         \
+#define MIN(a, b) EXTREME(a, b, <, __COUNTER__)
+#define MAX(a, b) EXTREME(a, b, >, __COUNTER__)
+#define EXTREME(a, b, order, number) EXTREME_NUMBERED(a, b, order, number)
+#define EXTREME_NUMBERED(a, b, order, number)                                                      \
     __extension__({                                                                                \
         __typeof__((a) + (b)) left##number = (a);                                                  \
         __typeof__(left##number) right##number = (b);                                              \

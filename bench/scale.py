@@ -84,7 +84,7 @@ def idle(rig: Rig) -> None:
         script = f"cat /proc/{{{pids}}}/task/*/status | grep ctxt_switches"
 
         def switches() -> int:
-            return sum(int(line.split()[1]) for line in run("sh", "-c", script).splitlines())
+            return sum(int(line.split()[1]) for line in run("bash", "-c", script).splitlines())
 
         time.sleep(2)
         before = switches()

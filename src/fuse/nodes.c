@@ -6,37 +6,45 @@
 #include "os/thread.h"
 #include "util/hash.h"
 
-/* What the next server needs to serve it. */
+/* A node that has been looked up this often is kept for good. */
+#define COUNTLESS UINT32_MAX
+
+/* What the next server needs to serve it. There are millions, so this and `node` are kept small. */
 struct node_slot {
     slot_generation generation;
-    uint32_t place;   /* 0 for a root, and in the sink */
-    uint64_t file;    /* a hash of its device and inode number, or the number of a sink entry */
-    uint64_t lookups; /* that the kernel has not forgotten */
+    _Atomic uint32_t place; /* 0 for a root, and in the sink */
+    /* A hash of its device and inode number, or the number of a sink entry. */
+    uint64_t file __attribute__((packed));
+    uint32_t lookups; /* that the kernel has not forgotten */
     uint32_t birth;   /* a hash of its type and birth time */
     int32_t backing_id;
-    _Atomic uint32_t area;
     _Atomic uint32_t reported; /* a stamp */
+    _Atomic uint16_t area;
     atomic_bool unlinked;
-    bool is_root;
     bool decided; /* whether its opens use passthrough */
 };
 
-struct node {
-    struct hash_link link; /* by file */
-    uint64_t id;
-    struct node_slot *slot;
-    void *entry;
+/* What only open nodes and those of the sink have. */
+struct use {
     struct list handles;
-    uint32_t holds; /* one for each child, each handle and each nodes_hold */
     uint32_t writers;
+    void *entry;
+    uint64_t references; /* to its entry: one for each lookup, or for all that were inherited */
+};
+
+struct node {
+    struct node_slot *slot;
+    struct use *use;
+    uint32_t index, next;    /* its own slot's, and that of the next node in its bucket */
+    uint32_t holds;          /* one for each child, each handle and each nodes_hold */
     _Atomic uint32_t cached; /* a stamp */
-    uint64_t references;     /* to its entry: one for each lookup, or for all that were inherited */
 };
 
 struct nodes {
     pthread_mutex_t lock;
     struct slots *slots, *places;
-    struct hash by_file;
+    uint32_t *buckets; /* of indexes, by file */
+    size_t bucket_count;
 };
 
 static uint64_t inode_hash(const struct file_status *status)
@@ -59,7 +67,7 @@ static uint32_t status_stamp(const struct stat *status)
 
 uint64_t node_id(const struct node *node)
 {
-    return node->id;
+    return slot_id(node->slot, node->index);
 }
 
 unsigned node_area(const struct node *node)
@@ -74,12 +82,12 @@ uint64_t node_file(const struct node *node)
 
 void *node_entry(const struct node *node)
 {
-    return node->entry;
+    return node_area(node) == AREA_SINK ? node->use->entry : NULL;
 }
 
 bool node_is_root(const struct node *node)
 {
-    return node->slot->is_root;
+    return !node->slot->place && node_area(node) != AREA_SINK;
 }
 
 bool node_is_file(const struct node *node, const struct file_status *status)
@@ -118,20 +126,77 @@ static struct node *parent_of(const struct nodes *nodes, const struct node *node
     return place ? slots_side_at(nodes->slots, place_parent(nodes->places, place)) : NULL;
 }
 
+static size_t handle_count(const struct node *node)
+{
+    return node->use ? node->use->handles.count : 0;
+}
+
+static uint32_t *bucket_of(const struct nodes *nodes, uint64_t file)
+{
+    return &nodes->buckets[file & (nodes->bucket_count - 1)];
+}
+
+static struct node *find_from(const struct nodes *nodes, uint32_t index, uint64_t file)
+{
+    while (index) {
+        struct node *node = slots_side_at(nodes->slots, index);
+        if (node_file(node) == file)
+            return node;
+        index = node->next;
+    }
+    return NULL;
+}
+
+static struct node *first_of_file(const struct nodes *nodes, uint64_t file)
+{
+    return find_from(nodes, *bucket_of(nodes, file), file);
+}
+
+static struct node *next_of_file(const struct nodes *nodes, const struct node *node)
+{
+    return find_from(nodes, node->next, node_file(node));
+}
+
+static void enter_bucket(struct nodes *nodes, struct node *node)
+{
+    uint32_t *bucket = bucket_of(nodes, node_file(node));
+    node->next = *bucket;
+    *bucket = node->index;
+}
+
+static void leave_bucket(struct nodes *nodes, const struct node *node)
+{
+    uint32_t *link = bucket_of(nodes, node_file(node));
+    while (*link != node->index)
+        link = &((struct node *)slots_side_at(nodes->slots, *link))->next;
+    *link = node->next;
+}
+
+static void refill_buckets(struct nodes *nodes)
+{
+    for (nodes->bucket_count = 64; nodes->bucket_count < slots_last(nodes->slots);)
+        nodes->bucket_count *= 2;
+    free(nodes->buckets);
+    nodes->buckets = xcalloc(nodes->bucket_count, sizeof *nodes->buckets);
+    SLOTS_EACH (index, nodes->slots)
+        enter_bucket(nodes, slots_side_at(nodes->slots, index));
+}
+
 static void rebuild_sides(struct nodes *nodes)
 {
     AUTO_FREE bool *kept = xcalloc((size_t)slots_last(nodes->places) + 1, sizeof *kept);
     SLOTS_EACH (index, nodes->slots) {
         struct node *node = slots_side_at(nodes->slots, index);
-        node->id = slots_id(nodes->slots, index);
+        node->index = index;
         node->slot = slots_at(nodes->slots, index);
-        hash_insert(&nodes->by_file, &node->link, node->slot->file);
+        node->use = node_area(node) == AREA_SINK ? NEW(struct use) : NULL;
         place_keep(nodes->places, node->slot->place, kept);
         struct node *parent = parent_of(nodes, node);
         if (parent)
             parent->holds++;
     }
     place_remove_others(nodes->places, kept);
+    refill_buckets(nodes);
 }
 
 struct nodes *nodes_new(void)
@@ -146,9 +211,11 @@ struct nodes *nodes_new(void)
 
 void nodes_free(struct nodes *nodes)
 {
+    SLOTS_EACH (index, nodes->slots)
+        free(((struct node *)slots_side_at(nodes->slots, index))->use);
     slots_free(nodes->slots);
     slots_free(nodes->places);
-    hash_free(&nodes->by_file);
+    free(nodes->buckets);
     free(nodes);
 }
 
@@ -164,21 +231,32 @@ static struct node *add(struct nodes *nodes, unsigned area, uint32_t place, uint
     uint32_t index = slots_reserve(nodes->slots);
     struct node *node = slots_side_at(nodes->slots, index);
     struct node_slot *slot = node->slot = slots_at(nodes->slots, index);
-    atomic_init(&slot->area, area);
-    slot->place = place;
+    ASSERT(area <= UINT16_MAX);
+    atomic_init(&slot->area, (uint16_t)area);
+    atomic_init(&slot->place, place);
     slot->file = file;
     slot->birth = birth;
-    slot->is_root = !place && area != AREA_SINK;
-    node->id = slots_commit(nodes->slots, index);
-    hash_insert(&nodes->by_file, &node->link, file);
+    node->index = index;
+    node->use = area == AREA_SINK ? NEW(struct use) : NULL;
+    slots_commit(nodes->slots, index);
+    if (index > nodes->bucket_count)
+        refill_buckets(nodes);
+    else
+        enter_bucket(nodes, node);
     return node;
+}
+
+static void count_lookup(struct node *node)
+{
+    if (node->slot->lookups != COUNTLESS)
+        node->slot->lookups++;
 }
 
 struct node *nodes_add_root(struct nodes *nodes, unsigned area, const struct file_status *status)
 {
     GUARD(&nodes->lock);
-    for (struct node *node = hash_first(&nodes->by_file, inode_hash(status)); node;
-         node = hash_next(&node->link))
+    for (struct node *node = first_of_file(nodes, inode_hash(status)); node;
+         node = next_of_file(nodes, node))
         if (node_is_root(node) && node_area(node) == area)
             return node;
     return add(nodes, area, 0, inode_hash(status), birth_hash(status));
@@ -187,17 +265,19 @@ struct node *nodes_add_root(struct nodes *nodes, unsigned area, const struct fil
 static uint32_t place_in(struct nodes *nodes, struct node *parent, const char *name)
 {
     parent->holds++;
-    return place_add(nodes->places, (uint32_t)parent->id, name);
+    return place_add(nodes->places, parent->index, name);
 }
 
 static void remove_if_unused(struct nodes *nodes, struct node *node)
 {
     ASSERT_HELD(&nodes->lock);
-    while (node && !node->slot->is_root && node->slot->lookups == 0 && node->holds == 0) {
+    while (node && !node_is_root(node) && node->slot->lookups == 0 && node->holds == 0) {
         struct node *parent = parent_of(nodes, node);
         uint32_t place = node->slot->place;
-        hash_remove(&nodes->by_file, &node->link);
-        slots_remove(nodes->slots, (uint32_t)node->id);
+        leave_bucket(nodes, node);
+        free(node->use);
+        node->use = NULL;
+        slots_remove(nodes->slots, node->index);
         place_remove(nodes->places, place);
         if (parent)
             parent->holds--;
@@ -226,7 +306,7 @@ static void move(struct nodes *nodes, struct node *node, struct node *parent, co
     if (is_within(nodes, parent, node))
         return;
     node->slot->place = place_in(nodes, parent, name);
-    node->slot->area = node_area(parent); /* if a kill comes between, the rename is repeated */
+    node->slot->area = parent->slot->area; /* if a kill comes between, the rename is repeated */
     place_remove(nodes->places, old_place);
     release(nodes, old_parent);
 }
@@ -234,11 +314,11 @@ static void move(struct nodes *nodes, struct node *node, struct node *parent, co
 static struct node *find_named(struct nodes *nodes, const struct node *parent, const char *name,
                                const struct file_status *status)
 {
-    struct node *node = hash_first(&nodes->by_file, inode_hash(status));
+    struct node *node = first_of_file(nodes, inode_hash(status));
     while (node &&
            !(parent_of(nodes, node) == parent && node_is_file(node, status) &&
              !node_is_unlinked(node) && place_has_name(nodes->places, node->slot->place, name)))
-        node = hash_next(&node->link);
+        node = next_of_file(nodes, node);
     return node;
 }
 
@@ -246,10 +326,10 @@ static struct node *find_named(struct nodes *nodes, const struct node *parent, c
 static struct node *find_moved_directory(struct nodes *nodes, const struct node *parent,
                                          const struct file_status *status)
 {
-    struct node *node = hash_first(&nodes->by_file, inode_hash(status));
+    struct node *node = first_of_file(nodes, inode_hash(status));
     while (node && !(node_is_file(node, status) && node_area(node) == node_area(parent) &&
                      !node_is_unlinked(node) && !is_within(nodes, parent, node)))
-        node = hash_next(&node->link);
+        node = next_of_file(nodes, node);
     return node;
 }
 
@@ -266,29 +346,29 @@ struct node *nodes_look_up(struct nodes *nodes, struct node *parent, const char 
     if (!node)
         node = add(nodes, node_area(parent), place_in(nodes, parent, name), inode_hash(status),
                    birth_hash(status));
-    node->slot->lookups++;
+    count_lookup(node);
     return node;
 }
 
 struct node *nodes_look_up_entry(struct nodes *nodes, uint64_t number, void *entry)
 {
     GUARD(&nodes->lock);
-    struct node *node = hash_first(&nodes->by_file, number);
-    while (node && node->entry != entry)
-        node = hash_next(&node->link);
+    struct node *node = first_of_file(nodes, number);
+    while (node && node_entry(node) != entry)
+        node = next_of_file(nodes, node);
     if (!node) {
         node = add(nodes, AREA_SINK, 0, number, 0);
-        node->entry = entry;
+        node->use->entry = entry;
     }
-    node->slot->lookups++;
-    node->references++;
+    count_lookup(node);
+    node->use->references++;
     return node;
 }
 
 /* In this order, because a kill must not lose an id, and releasing one twice does no harm. */
 static void drop_unused_backing(struct node *node, backing_releaser *release_backing, void *context)
 {
-    if (node->handles.count > 0 || (!node->slot->decided && !node->slot->backing_id))
+    if (handle_count(node) > 0 || (!node->slot->decided && !node->slot->backing_id))
         return;
     if (node->slot->backing_id)
         release_backing(context, node->slot->backing_id);
@@ -299,10 +379,13 @@ static void drop_unused_backing(struct node *node, backing_releaser *release_bac
 uint64_t nodes_forget(struct nodes *nodes, struct node *node, uint64_t lookups)
 {
     GUARD(&nodes->lock);
-    lookups = MIN(lookups, node->slot->lookups);
-    node->slot->lookups -= lookups;
-    uint64_t dropped = node->references - MIN(node->references, node->slot->lookups);
-    node->references -= dropped;
+    if (node->slot->lookups != COUNTLESS)
+        node->slot->lookups -= (uint32_t)MIN(lookups, node->slot->lookups);
+    uint64_t dropped = 0;
+    if (node->use && node->use->references > node->slot->lookups) {
+        dropped = node->use->references - node->slot->lookups;
+        node->use->references -= dropped;
+    }
     remove_if_unused(nodes, node);
     return dropped;
 }
@@ -314,9 +397,9 @@ void nodes_find_entries(struct nodes *nodes, void *(*find)(void *context, uint64
         struct node *node = slots_side_at(nodes->slots, index);
         if (node_area(node) != AREA_SINK)
             continue;
-        node->entry = find(context, node_file(node));
-        node->references = node->entry != NULL;
-        node->slot->lookups = node->entry ? node->slot->lookups : 0;
+        node->use->entry = find(context, node_file(node));
+        node->use->references = node->use->entry != NULL;
+        node->slot->lookups = node->use->entry ? node->slot->lookups : 0;
     }
 }
 
@@ -324,9 +407,9 @@ void nodes_end_takeover(struct nodes *nodes, const struct node_leftovers *leftov
 {
     SLOTS_EACH (index, nodes->slots) {
         struct node *node = slots_side_at(nodes->slots, index);
-        if (node->slot->lookups == 0 && node->references > 0) {
-            node->references = 0;
-            leftovers->release_entry(node->entry, 1);
+        if (node->slot->lookups == 0 && node->use && node->use->references > 0) {
+            node->use->references = 0;
+            leftovers->release_entry(node->use->entry, 1);
         }
         GUARD(&nodes->lock);
         drop_unused_backing(node, leftovers->release_backing, leftovers->context);
@@ -394,10 +477,10 @@ uint64_t *nodes_twins(struct nodes *nodes, const struct node *node, size_t *coun
 {
     ARRAY(uint64_t) twins = {0};
     GUARD(&nodes->lock);
-    for (const struct node *twin = hash_first(&nodes->by_file, node_file(node)); twin;
-         twin = hash_next(&twin->link))
+    for (const struct node *twin = first_of_file(nodes, node_file(node)); twin;
+         twin = next_of_file(nodes, twin))
         if (twin != node)
-            ARRAY_PUSH(&twins, twin->id);
+            ARRAY_PUSH(&twins, node_id(twin));
     *count = twins.count;
     return twins.items;
 }
@@ -407,8 +490,10 @@ void nodes_add_handle(struct nodes *nodes, struct handle *handle)
     GUARD(&nodes->lock);
     struct node *node = handle->node = nodes_find(nodes, handle->slot->node);
     ASSERT(node);
-    list_append(&node->handles, &handle->link);
-    node->writers += handle->slot->writes;
+    if (!node->use)
+        node->use = NEW(struct use);
+    list_append(&node->use->handles, &handle->link);
+    node->use->writers += handle->slot->writes;
     node->holds++;
 }
 
@@ -417,8 +502,12 @@ void nodes_remove_handle(struct nodes *nodes, struct handle *handle,
 {
     struct node *node = handle->node;
     GUARD(&nodes->lock);
-    list_remove(&node->handles, &handle->link);
-    node->writers -= handle->slot->writes;
+    list_remove(&node->use->handles, &handle->link);
+    node->use->writers -= handle->slot->writes;
+    if (handle_count(node) == 0 && node_area(node) != AREA_SINK) {
+        free(node->use);
+        node->use = NULL;
+    }
     drop_unused_backing(node, release_backing, context);
     release(nodes, node);
 }
@@ -436,22 +525,23 @@ int nodes_backing_id(struct nodes *nodes, struct node *node, int (*make)(void *c
 int nodes_copy_descriptor(struct nodes *nodes, const struct node *node)
 {
     GUARD(&nodes->lock);
-    const struct handle *handle = LIST_FIRST(&node->handles, struct handle, link);
+    const struct handle *handle =
+        node->use ? LIST_FIRST(&node->use->handles, struct handle, link) : NULL;
     return handle ? checked_fd(fcntl(handle->slot->fd, F_DUPFD_CLOEXEC, 0)) : -ESTALE;
 }
 
 bool nodes_is_open(struct nodes *nodes, const struct node *node)
 {
     GUARD(&nodes->lock);
-    return node->handles.count > 0;
+    return handle_count(node) > 0;
 }
 
 bool nodes_has_writer(struct nodes *nodes, const struct node *node)
 {
     GUARD(&nodes->lock);
-    for (const struct node *twin = hash_first(&nodes->by_file, node->link.hash); twin;
-         twin = hash_next(&twin->link))
-        if (twin->writers > 0)
+    for (const struct node *twin = first_of_file(nodes, node_file(node)); twin;
+         twin = next_of_file(nodes, twin))
+        if (twin->use && twin->use->writers > 0)
             return true;
     return false;
 }

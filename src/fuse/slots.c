@@ -50,12 +50,17 @@ static bool is_in_use(uint32_t generation)
 
 static uint64_t id_of(uint32_t index, uint32_t generation)
 {
-    return (uint64_t)(generation / 2) << 32 | index;
+    return (uint64_t)((generation - 1) / 2) << 32 | index;
+}
+
+uint64_t slot_id(const void *slot, uint32_t index)
+{
+    return id_of(index, *(const slot_generation *)slot);
 }
 
 uint64_t slots_id(const struct slots *slots, uint32_t index)
 {
-    return id_of(index, *generation_at(slots, index));
+    return slot_id(slots_at(slots, index), index);
 }
 
 uint32_t slots_last(const struct slots *slots)

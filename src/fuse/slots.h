@@ -25,6 +25,8 @@ uint64_t slots_commit(struct slots *slots, uint32_t index);
 void slots_remove(struct slots *slots, uint32_t index);
 
 uint64_t slots_id(const struct slots *slots, uint32_t index);
+/* The same, from the slot at that index. */
+uint64_t slot_id(const void *slot, uint32_t index);
 NEVER_NULL void *slots_at(const struct slots *slots, uint32_t index);
 NEVER_NULL void *slots_side_at(const struct slots *slots, uint32_t index);
 /* The side of the slot with this id. NULL if the id is stale, or never was one. */

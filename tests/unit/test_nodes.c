@@ -64,6 +64,29 @@ TEST(names_of_every_length_are_told_apart)
     nodes_free(nodes);
 }
 
+TEST(twins_are_found_as_the_table_grows_and_shrinks)
+{
+    enum { FILES = 1000 };
+    struct nodes *nodes = nodes_new();
+    struct node *root = nodes_add_root(nodes, AREA_MIRROR, STATUS(S_IFDIR, FILES));
+    struct node *first[FILES];
+    struct node *second[FILES];
+    for (size_t i = 0; i < FILES; i++) {
+        first[i] = nodes_look_up(nodes, root, "a", STATUS(S_IFREG, i));
+        second[i] = nodes_look_up(nodes, root, "b", STATUS(S_IFREG, i));
+    }
+    for (size_t i = 0; i < FILES; i += 2)
+        nodes_forget(nodes, second[i], 1);
+    for (size_t i = 0; i < FILES; i++) {
+        size_t count = 0;
+        AUTO_FREE uint64_t *twins = nodes_twins(nodes, first[i], &count);
+        assert_int_equal(count, i % 2);
+        if (count > 0)
+            assert_int_equal(twins[0], node_id(second[i]));
+    }
+    nodes_free(nodes);
+}
+
 TEST(a_sink_entry_has_one_node)
 {
     struct nodes *nodes = nodes_new();
@@ -142,6 +165,7 @@ int main(void)
         cmocka_unit_test(a_forgotten_id_stays_stale_when_its_slot_is_used_again),
         cmocka_unit_test(a_node_keeps_its_directory_and_takes_the_area_of_a_new_one),
         cmocka_unit_test(names_of_every_length_are_told_apart),
+        cmocka_unit_test(twins_are_found_as_the_table_grows_and_shrinks),
         cmocka_unit_test(a_sink_entry_has_one_node),
         cmocka_unit_test(the_next_server_has_the_nodes_and_drops_what_is_unused),
     };

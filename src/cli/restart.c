@@ -78,7 +78,7 @@ static bool restart_patiently(const char *mount)
     pid_t child = fork();
     if (child == 0) {
         alarm(PATIENCE_SECONDS);
-        _exit(restart(mount));
+        _exit((int)restart(mount));
     }
     if (child < 0 || waitpid(child, &status, 0) < 0) {
         log_error("%s: %s", mount, error_text(last_error()));

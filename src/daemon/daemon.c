@@ -92,9 +92,13 @@ static unsigned await_signal(const struct daemon *daemon)
         poll_until(watches, COUNT_OF(watches), NEVER);
         if (watches[0].revents)
             return 0;
-        if (watches[1].revents &&
-            read(daemon->signals, &received, sizeof received) == sizeof received)
-            return received.ssi_signo;
+        if (!watches[1].revents ||
+            read(daemon->signals, &received, sizeof received) != sizeof received)
+            continue;
+        /* The keeper has asked in the pact already, and its signal only wakes this thread. */
+        if (received.ssi_signo == SIGHUP && (pid_t)received.ssi_pid != getppid())
+            daemon->pact->reload_asked = true;
+        return received.ssi_signo;
     }
 }
 
@@ -104,18 +108,15 @@ static void serve(struct daemon *daemon)
     server_tell(pact, NEWS_SERVING);
     watcher_start(daemon->watcher);
     control_start(daemon->control);
-    /* One that reached the last server too late counts as well. */
-    for (bool reload = pact->reload_asked; !pact->ending;) {
+    while (!pact->ending) {
         AUTO_REPORT struct report report = {0};
-        if (reload) {
-            pact->reload_asked = false;
+        /* One that reached the last server too late counts as well. */
+        if (atomic_exchange(&pact->reload_asked, false))
             (void)daemon_reload(daemon, &report);
-        }
         unsigned number = await_signal(daemon);
-        reload = number == SIGHUP;
         if (number == 0)
             pact->ending = true;
-        if (!reload && !pact->ending)
+        if (number != SIGHUP && !pact->ending)
             daemon_hand_over(daemon, number == SIGTERM ? "the server was sent SIGTERM"
                                                        : "the server was sent SIGINT");
     }

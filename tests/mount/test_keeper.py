@@ -241,6 +241,15 @@ def test_reload_names_the_mistakes(fs):
     assert (fs.status()["reloads"], fs.status()["failed_reloads"]) == (1, 1)
 
 
+@pytest.mark.parametrize("process", ["pid", "server_pid"])
+def test_one_sighup_is_one_reload(fs, process):
+    fs.mount()
+    os.kill(fs.status()[process], signal.SIGHUP)
+    wait_for(lambda: fs.status()["reloads"] > 0)
+    fs.restart()
+    assert fs.status()["reloads"] == 1
+
+
 def test_followers_get_each_event_once(fs):
     fs.put("old.done")
     fs.put("old")

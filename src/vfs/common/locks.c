@@ -78,7 +78,7 @@ struct locks *locks_new(struct allowance *descriptors)
 
 static void drop(struct locks *locks, struct holder *holder)
 {
-    AUTO_CLOSE int fd = holder->slot->fd; /* only once no slot names it */
+    UNUSED AUTO_CLOSE int fd = holder->slot->fd; /* only once no slot names it */
     hash_remove(&locks->holders, &holder->link);
     charge_release(&holder->charge);
     slots_remove(locks->slots, holder->index);

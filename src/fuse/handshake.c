@@ -63,11 +63,12 @@ static ssize_t send_reply(int fd, struct iovec *parts, int count, void *context)
 {
     struct connection *connection = context;
     if (!connection->ready && connection->slot->agreed) {
-        connection->ready = count == 2;
+        connection->greeted = connection->ready = count == 2;
         return ((const struct fuse_out_header *)parts[0].iov_base)->len; /* the kernel has had it */
     }
-    if (!connection->ready && count == 2 &&
-        parts[1].iov_len > REPLY_MORE_FLAGS_WORD * sizeof(uint32_t)) {
+    bool greets = !connection->ready && count == 2 &&
+                  parts[1].iov_len > REPLY_MORE_FLAGS_WORD * sizeof(uint32_t);
+    if (greets) {
         uint64_t added = connection->offered & (PROTOCOL_DIRECT_IO_ALLOW_MMAP |
                                                 PROTOCOL_KILLPRIV_V2 | PROTOCOL_EXTENDED_FLAGS);
         uint32_t *words = parts[1].iov_base;
@@ -78,7 +79,10 @@ static ssize_t send_reply(int fd, struct iovec *parts, int count, void *context)
     }
     touch_pages(parts, count);
     connection->replies++;
-    return writev(fd, parts, count);
+    ssize_t sent = writev(fd, parts, count);
+    if (greets && sent >= 0)
+        connection->greeted = true;
+    return sent;
 }
 
 static ssize_t receive(int fd, void *buffer, size_t size, void *context UNUSED)

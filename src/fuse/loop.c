@@ -332,7 +332,7 @@ static struct loop *new_loop(const struct loop_options *options)
 
 static bool await_handshake(const struct loop *loop)
 {
-    for (int64_t until = monotonic_ms() + HANDSHAKE_PATIENCE_MS; !loop->options.connection->ready;
+    for (int64_t until = monotonic_ms() + HANDSHAKE_PATIENCE_MS; !loop->options.connection->greeted;
          sleep_ms(1))
         if (loop->ended || monotonic_ms() > until)
             return false;

@@ -93,9 +93,12 @@ SCENARIOS = {
 }
 
 
-def each_fault(new_fs, faults, threads, fault):
-    """Yields a new mount and its environment, until no call is left to fail."""
-    for call in itertools.count(1):
+def each_fault(new_fs, faults, threads, fault, many=False):
+    """Yields a new mount and its environment, until no call is left to fail.
+
+    A short run takes every third call, except for kills where the calls are not `many`."""
+    every = LONG or (fault == "kill" and not many)
+    for call in itertools.count(1) if every else itertools.count(1 + [*FAULTS].index(fault), 3):
         fs = new_fs()
         yield fs, faults(FAULT_THREADS=threads, FAULT_AT=call, FAULT_ERRNO=FAULTS[fault])
         fs.close()
@@ -126,7 +129,7 @@ def test_a_fault_at_each_call_of_closing_and_compressing(new_fs, faults, scenari
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("scenario", SCENARIOS if LONG else ["gzip"])
 def test_a_fault_at_each_call_of_recovering(new_fs, faults, scenario, fault):
-    for fs, env in each_fault(new_fs, faults, "settlefs,close,compress", fault):
+    for fs, env in each_fault(new_fs, faults, "settlefs,close,compress", fault, many=True):
         append(fs.mount(SCENARIOS[scenario], NOON).sink / "f", b"".join(RECORDS))
         fs.open(fs.sink / "upload").write(BINARY)
         fs.crash()

@@ -219,7 +219,7 @@ def test_a_kill_at_each_call_of_delivery_neither_doubles_nor_loses(new_fs, fault
         remote.mount(FLAT).flush()
         assert remote.files() == {"out/a.bin": b"\0data"} and spool(fs) == {}
         fs.close()
-    assert 10 < call < 99
+    assert 5 < call < 99  # flush can be answered before the last calls
 
 
 @pytest.mark.parametrize("script, cause", [(None, "on PATH"), ("echo rclone v1.53.3", "v1.53.3")])

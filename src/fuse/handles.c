@@ -15,8 +15,9 @@ struct handles *handles_new(void)
     mutex_init(&handles->lock);
     handles->slots = slots_new(REGION_HANDLES, sizeof(struct handle_slot), sizeof(struct handle));
     SLOTS_EACH (index, handles->slots)
-        *(struct handle *)slots_side_at(handles->slots, index) = (struct handle){
-            .id = slots_id(handles->slots, index), .slot = slots_at(handles->slots, index)};
+        *(struct handle *)slots_side_at(handles->slots, index) =
+            (struct handle){.id = slot_id(slots_at(handles->slots, index), index),
+                            .slot = slots_at(handles->slots, index)};
     return handles;
 }
 

@@ -58,11 +58,6 @@ uint64_t slot_id(const void *slot, uint32_t index)
     return id_of(index, *(const slot_generation *)slot);
 }
 
-uint64_t slots_id(const struct slots *slots, uint32_t index)
-{
-    return slot_id(slots_at(slots, index), index);
-}
-
 uint32_t slots_last(const struct slots *slots)
 {
     return *slots->last;

@@ -24,8 +24,7 @@ uint32_t slots_reserve(struct slots *slots);
 uint64_t slots_commit(struct slots *slots, uint32_t index);
 void slots_remove(struct slots *slots, uint32_t index);
 
-uint64_t slots_id(const struct slots *slots, uint32_t index);
-/* The same, from the slot at that index. */
+/* The id of `slot`, which is at `index`. */
 uint64_t slot_id(const void *slot, uint32_t index);
 NEVER_NULL void *slots_at(const struct slots *slots, uint32_t index);
 NEVER_NULL void *slots_side_at(const struct slots *slots, uint32_t index);

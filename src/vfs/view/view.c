@@ -9,6 +9,7 @@
 #include "vfs/common/listing.h"
 #include "vfs/common/lookup.h"
 #include "vfs/common/open.h"
+#include "vfs/common/operations.h"
 #include "vfs/common/status.h"
 #include "vfs/common/subject.h"
 #include "vfs/common/xattrs.h"
@@ -216,28 +217,8 @@ static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name,
 }
 
 static const struct fuse_lowlevel_ops operations = {
-    .lookup = source_lookup,
-    .getattr = source_getattr,
-    .readlink = source_readlink,
-    .rmdir = source_rmdir,
-    .read = source_read,
-    .flush = source_flush,
-    .release = source_release,
-    .fsync = source_fsync,
-    .opendir = source_opendir,
-    .readdir = source_readdir,
-    .readdirplus = source_readdirplus,
-    .releasedir = source_releasedir,
-    .getxattr = source_getxattr,
-    .listxattr = source_listxattr,
-    .copy_file_range = source_copy_file_range,
-    .lseek = source_lseek,
-    .fsyncdir = source_fsync,
-    .open = on_open,
-    .unlink = on_unlink,
-    .rename = on_rename,
-    .setxattr = on_setxattr,
-    .removexattr = on_removexattr,
+    SOURCE_OPERATIONS,   .open = on_open,         .unlink = on_unlink,
+    .rename = on_rename, .setxattr = on_setxattr, .removexattr = on_removexattr,
 };
 
 int view_new(struct vfs *vfs, const char *name, struct database *database, struct view **view)

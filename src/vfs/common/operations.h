@@ -1,0 +1,18 @@
+/* The operations that the mirror and the views serve alike, to start their tables with. */
+#pragma once
+
+#include "vfs/common/io.h"
+#include "vfs/common/listing.h"
+#include "vfs/common/lookup.h"
+#include "vfs/common/open.h"
+#include "vfs/common/status.h"
+#include "vfs/common/subject.h"
+#include "vfs/common/xattrs.h"
+
+#define SOURCE_OPERATIONS                                                                          \
+    .lookup = source_lookup, .getattr = source_getattr, .readlink = source_readlink,               \
+    .rmdir = source_rmdir, .read = source_read, .flush = source_flush, .release = source_release,  \
+    .fsync = source_fsync, .opendir = source_opendir, .readdir = source_readdir,                   \
+    .readdirplus = source_readdirplus, .releasedir = source_releasedir,                            \
+    .getxattr = source_getxattr, .listxattr = source_listxattr,                                    \
+    .copy_file_range = source_copy_file_range, .lseek = source_lseek, .fsyncdir = source_fsync

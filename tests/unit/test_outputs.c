@@ -70,26 +70,32 @@ static int tear_down(void **state UNUSED)
     return nftw(rig.folder, remove_one, 8, FTW_DEPTH | FTW_PHYS);
 }
 
-/* Each line goes to the directory that its first letter names. */
-static int append_lines(const char *lines, struct rider rider)
+/* And frees it. */
+static int send_batch(struct batch *batch, struct rider rider)
 {
-    struct batch batch = {0};
     AUTO_CHANGE struct change change = {0};
     rider.change = &change;
-    for (const char *end; (end = strchr(lines, '\n')); lines = end + 1) {
-        const char place[] = {lines[0], '\0', 'f', '\0', '\0'};
-        batch_place(&batch, &(struct placement){.place = {place, sizeof place}, .closes = NEVER});
-        batch_add(&batch, (struct slice){lines, (size_t)(end - lines) + 1}, false);
-    }
-    int result = append_batch(rig.appender, &(struct append){.batch = &batch,
+    int result = append_batch(rig.appender, &(struct append){.batch = batch,
                                                              .policy = &rig.policy,
                                                              .owner = {getuid(), getgid(), 0644},
                                                              .writer = 1,
                                                              .rider = rider});
     const struct group *refused = appender_refused(rig.appender);
-    rig.refused = refused ? *group_place(&batch, refused) : 0;
-    batch_free(&batch);
+    rig.refused = refused ? *group_place(batch, refused) : 0;
+    batch_free(batch);
     return result;
+}
+
+/* Each line goes to the directory that its first letter names. */
+static int append_lines(const char *lines, struct rider rider)
+{
+    struct batch batch = {0};
+    for (const char *end; (end = strchr(lines, '\n')); lines = end + 1) {
+        const char place[] = {lines[0], '\0', 'f', '\0', '\0'};
+        batch_place(&batch, &(struct placement){.place = {place, sizeof place}, .closes = NEVER});
+        batch_add(&batch, (struct slice){lines, (size_t)(end - lines) + 1}, false);
+    }
+    return send_batch(&batch, rider);
 }
 
 static void append(const char *lines)
@@ -133,6 +139,50 @@ TEST(a_batch_goes_to_its_partitions_in_order)
     assert_files("a/f_*", "a1\na3\n|a4\n|");
     assert_files("b/f_*", "b2\nb5\n|b6\n|");
     assert_files("?/_tmp_*", "");
+}
+
+static void append_run(const char *lines)
+{
+    struct batch batch = {0};
+    struct slice text = slice_of(lines);
+    batch_place(&batch, &(struct placement){.place = {"a\0f\0", 5}, .closes = NEVER});
+    batch_add_lines(&batch, &text);
+    assert_int_equal(send_batch(&batch, (struct rider){0}), 0);
+}
+
+TEST(a_run_of_lines_is_cut_where_a_file_is_full)
+{
+    rig.policy = (struct output_policy){.max_records = 3, .max_size = 8};
+    append_run("1\n");
+    append_run("2\n3\n4\n5\nlonger than a file\n666\n777\n8\n9\nunfinished");
+    append_run("a\n");
+    append_run("b\nc\nd\n");
+    flush();
+    assert_files("a/f_*", "1\n2\n3\n|4\n5\n|longer than a file\n|666\n777\n|8\n9\na\n|b\nc\nd\n|");
+}
+
+TEST(the_lines_of_a_run_are_counted)
+{
+    static char bytes[20000];
+    uint64_t seed = 1;
+    struct batch batch = {0};
+    batch_place(&batch, &(struct placement){.place = slice_of("a")});
+    for (size_t round = 0; round < 300; round++) {
+        size_t start = random_below(&seed, 64);
+        struct slice text = {bytes + start,
+                             round < 200 ? round : random_below(&seed, sizeof bytes - start)};
+        int64_t lines = 0;
+        size_t unfinished = 0;
+        for (size_t i = 0; i < text.size; i++) {
+            bool ends = random_below(&seed, 1 + round % 5 * 10) == 0;
+            bytes[start + i] = ends ? '\n' : '\x8a';
+            lines += ends;
+            unfinished = ends ? 0 : unfinished + 1;
+        }
+        assert_int_equal(batch_add_lines(&batch, &text), lines);
+        assert_int_equal(text.size, unfinished);
+    }
+    batch_free(&batch);
 }
 
 static int refuse(void *context UNUSED)
@@ -225,6 +275,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         WITH_RIG(a_batch_goes_to_its_partitions_in_order),
+        WITH_RIG(a_run_of_lines_is_cut_where_a_file_is_full),
+        cmocka_unit_test(the_lines_of_a_run_are_counted),
         WITH_RIG(a_failed_commit_takes_back_every_file_and_byte),
         WITH_RIG(a_directory_that_cannot_be_made_is_named_and_nothing_is_written),
         WITH_RIG(a_file_that_was_removed_underneath_is_rescued),

@@ -160,11 +160,12 @@ static int create_output(struct appender *appender, const struct group *group,
     return 0;
 }
 
+/* One record fits an empty file, whatever its size. */
 static bool has_room(const struct output_policy *policy, const struct group *group,
-                     struct extent extent, size_t size)
+                     struct extent extent, size_t size, uint32_t records)
 {
-    return group->placement.oversized || extent.records == 0 ||
-           ((!policy->max_records || extent.records < policy->max_records) &&
+    return group->placement.oversized || extent.records + records == 1 ||
+           ((!policy->max_records || extent.records + records <= policy->max_records) &&
             (!policy->max_size ||
              extent.size + extent.mid_line + (int64_t)size <= policy->max_size));
 }
@@ -187,8 +188,9 @@ static void gather(struct buffer *gathered, struct addition *addition, const cha
     addition->size += size;
 }
 
-/* Takes as many records from *next as fit. */
-static void fill(struct appender *appender, struct addition *addition, int32_t *next)
+/* Takes as many records as fit from *rest and those behind it. It has no count once all are taken.
+ */
+static void fill(struct appender *appender, struct addition *addition, struct batch_record *rest)
 {
     const struct output_policy *policy = appender->append->policy;
     const struct batch *batch = appender->append->batch;
@@ -200,20 +202,30 @@ static void fill(struct appender *appender, struct addition *addition, int32_t *
         gather(&appender->gathered, addition, header.data, header.size);
         extent->size = (int64_t)header.size;
     }
-    for (; *next != NO_INDEX; *next = batch->records.items[*next].next) {
-        const struct batch_record *record = &batch->records.items[*next];
-        if (record->size == 0)
-            continue;
-        if (!has_room(policy, group, *extent, record->size))
-            break;
-        if (extent->mid_line)
-            gather(&appender->gathered, addition, "\n", 1);
-        gather(&appender->gathered, addition, record->data, record->size);
-        extent->size += extent->mid_line + (int64_t)record->size;
-        extent->records = oversized ? 1 : extent->records + 1;
-        extent->mid_line = !oversized && record->data[record->size - 1] != '\n';
+    while (rest->count > 0) {
+        struct batch_record taken = *rest;
+        if (taken.count > 1 && !has_room(policy, group, *extent, taken.size, taken.count)) {
+            taken.size =
+                (uint32_t)((const char *)memchr(taken.data, '\n', taken.size) - taken.data) + 1;
+            taken.count = 1;
+        }
+        if (taken.size > 0) {
+            if (!has_room(policy, group, *extent, taken.size, taken.count))
+                break;
+            if (extent->mid_line)
+                gather(&appender->gathered, addition, "\n", 1);
+            gather(&appender->gathered, addition, taken.data, taken.size);
+            extent->size += extent->mid_line + (int64_t)taken.size;
+            extent->records = oversized ? 1 : extent->records + taken.count;
+            extent->mid_line = !oversized && taken.data[taken.size - 1] != '\n';
+        }
+        if (taken.count == rest->count)
+            *rest = batch_record_at(batch, rest->next);
+        else
+            *rest = (struct batch_record){rest->data + taken.size, rest->size - taken.size,
+                                          rest->count - 1, rest->next};
     }
-    addition->full = *next != NO_INDEX || group->ends || !has_room(policy, group, *extent, 1);
+    addition->full = rest->count > 0 || group->ends || !has_room(policy, group, *extent, 1, 1);
 }
 
 /* Decides which outputs get which of the group's records, and makes those that are missing. */
@@ -224,7 +236,8 @@ static int plan_group(struct appender *appender, const struct group *group, stru
     if (!output && group->placement.oversized && group->first == group->last &&
         group->first != NO_INDEX && appender->append->batch->records.items[group->first].size == 0)
         return 0;
-    for (int32_t next = group->first; next != NO_INDEX; output = NULL) {
+    struct batch_record rest = batch_record_at(appender->append->batch, group->first);
+    for (; rest.count > 0; output = NULL) {
         struct addition addition = {.group = group, .claim = claim, .created = !output};
         int result = output ? 0 : create_output(appender, group, &output);
         if (result < 0)
@@ -232,7 +245,7 @@ static int plan_group(struct appender *appender, const struct group *group, stru
         addition.output = output;
         if (!addition.created)
             addition.before = addition.extent = claim->extent;
-        fill(appender, &addition, &next);
+        fill(appender, &addition, &rest);
         ARRAY_PUSH(&appender->additions, addition);
     }
     return 0;

@@ -77,11 +77,12 @@ void batch_place(struct batch *batch, const struct placement *placement)
     buffer_add(&batch->text, placement->header.data, placement->header.size);
 }
 
-static inline void add_record(struct batch *batch, struct group *group, struct slice record)
+static inline void add_record(struct batch *batch, struct group *group, struct slice record,
+                              uint32_t count)
 {
     int32_t index = (int32_t)batch->records.count;
     ARRAY_PUSH(&batch->records,
-               (struct batch_record){record.data, (uint32_t)record.size, NO_INDEX});
+               (struct batch_record){record.data, (uint32_t)record.size, count, NO_INDEX});
     *(group->first == NO_INDEX ? &group->first : &batch->records.items[group->last].next) = index;
     group->last = index;
 }
@@ -89,21 +90,44 @@ static inline void add_record(struct batch *batch, struct group *group, struct s
 void batch_add(struct batch *batch, struct slice record, bool ends)
 {
     struct group *group = &batch->groups.items[batch->last_group];
-    add_record(batch, group, record);
+    add_record(batch, group, record, 1);
     group->ends = ends;
+}
+
+/* Compares 16 bytes at once, with whatever vector instructions the processor always has. */
+static uint32_t count_line_ends(struct slice text)
+{
+    typedef unsigned char lanes __attribute__((vector_size(16)));
+    enum { STEP = 4 * sizeof(lanes), STEPS_BEFORE_OVERFLOW = UINT8_MAX / 4 };
+    uint32_t count = 0;
+    while (text.size >= STEP) {
+        lanes sums = {0};
+        for (size_t steps = MIN(text.size / STEP, STEPS_BEFORE_OVERFLOW); steps > 0; steps--) {
+            lanes a, b, c, d;
+            memcpy(&a, text.data, sizeof a);
+            memcpy(&b, text.data + sizeof a, sizeof b);
+            memcpy(&c, text.data + 2 * sizeof a, sizeof c);
+            memcpy(&d, text.data + 3 * sizeof a, sizeof d);
+            sums -= (lanes)((a == '\n') + (b == '\n') + (c == '\n') + (d == '\n')); /* true is -1 */
+            text = slice_from(text, STEP);
+        }
+        for (size_t lane = 0; lane < sizeof sums; lane++)
+            count += sums[lane];
+    }
+    for (size_t i = 0; i < text.size; i++)
+        count += text.data[i] == '\n';
+    return count;
 }
 
 int64_t batch_add_lines(struct batch *batch, struct slice *text)
 {
-    struct group *group = &batch->groups.items[batch->last_group];
-    struct slice rest = *text;
-    int64_t count = 0;
-    for (const char *end; (end = memchr(rest.data, '\n', rest.size)); count++) {
-        size_t size = (size_t)(end - rest.data) + 1;
-        add_record(batch, group, (struct slice){rest.data, size});
-        rest = slice_from(rest, size);
-    }
-    *text = rest;
+    const char *last = memrchr(text->data, '\n', text->size);
+    if (!last)
+        return 0;
+    struct slice lines = {text->data, (size_t)(last - text->data) + 1};
+    uint32_t count = count_line_ends(lines);
+    add_record(batch, &batch->groups.items[batch->last_group], lines, count);
+    *text = slice_from(*text, lines.size);
     return count;
 }
 
@@ -113,7 +137,7 @@ int64_t batch_move(struct batch *batch, size_t group)
     struct group *from = &batch->groups.items[group];
     int64_t count = 0;
     for (int32_t next = from->first; next != NO_INDEX; next = batch->records.items[next].next)
-        count++;
+        count += batch->records.items[next].count;
     *(to->first == NO_INDEX ? &to->first : &batch->records.items[to->last].next) = from->first;
     to->last = from->last;
     from->first = NO_INDEX;

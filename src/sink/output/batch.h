@@ -7,9 +7,10 @@
 
 enum { BATCH_BUCKETS = 256, NO_INDEX = -1 };
 
+/* One record, or several that lie together and are a line each. */
 struct batch_record {
     const char *data; /* borrowed until the batch is cleared */
-    uint32_t size;
+    uint32_t size, count;
     int32_t next; /* in its group */
 };
 
@@ -43,6 +44,12 @@ struct batch {
     size_t last_group;
     bool irregular; /* some record is not exactly one line */
 };
+
+/* With no count for NO_INDEX. */
+static inline struct batch_record batch_record_at(const struct batch *batch, int32_t index)
+{
+    return index == NO_INDEX ? (struct batch_record){0} : batch->records.items[index];
+}
 
 void batch_clear(struct batch *batch);
 void batch_free(struct batch *batch);

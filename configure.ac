@@ -15,14 +15,13 @@ AC_PROG_SED
 PKG_PROG_PKG_CONFIG
 PKG_INSTALLDIR
 
-AC_DEFINE([FUSE_USE_VERSION], [312], [The version of libfuse's interface that the source uses.])
-PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.14])
+AC_DEFINE([FUSE_USE_VERSION], [35], [The version of libfuse's interface that the source uses.])
+PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
 PKG_CHECK_MODULES([LIBRARY], [libpcre2-8 jansson >= 2.11 sqlite3 >= 3.20 zlib libzstd >= 1.4 libcap])
 dnl Only their headers: the libraries are loaded when a remote destination needs them.
 PKG_CHECK_MODULES([LOADED], [libcurl >= 7.65 libcrypto >= 3])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
-PKG_CHECK_EXISTS([fuse3 >= 3.17], [passthrough=yes], [passthrough="no (needs libfuse 3.17)"])
 AC_CHECK_FUNCS([closefrom], [], [AC_MSG_ERROR([settlefs needs glibc 2.34 or later])])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
@@ -40,5 +39,4 @@ AC_SUBST([systemdsystemunitdir], [$with_systemdsystemunitdir])
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
-AC_MSG_NOTICE([kernel passthrough: $passthrough])
 AC_MSG_NOTICE([unit tests (cmocka): $have_cmocka])

@@ -22,7 +22,8 @@ struct cell {
     struct fatal_file {
         uint32_t file, deaths; /* of servers that were judging it */
     } fatal_files[FATAL_FILES];
-    uint32_t spare[9];
+    _Atomic int32_t backing_id; /* the last that was registered for it, or 0 */
+    uint32_t spare[8];
     uint64_t notes[2][LARGEST_NOTE / sizeof(uint64_t)];
     struct fuse_in_header header; /* the rest of the request follows */
 };

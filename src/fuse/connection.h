@@ -27,11 +27,8 @@ struct connection {
     bool auto_unmounts;
     unsigned max_read;
     bool allow_passthrough;
-    /* From the handshake, and settled before `ready`. */
-    uint64_t offered;       /* the kernel's flags */
     bool maps_direct_files; /* mmap works on files opened with direct_io */
-    atomic_bool ready;
-    atomic_bool greeted; /* the kernel has the reply, so another server could take over */
+    atomic_bool greeted;    /* the kernel has the reply, so another server could take over */
     /* Raised before each reply and read after each request. So what a thread did for one request is
      * ordered before those that follow from it, also for a race detector. */
     atomic_uint replies;

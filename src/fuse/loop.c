@@ -257,7 +257,8 @@ static void process(const struct loop *loop, struct cell *cell)
         (void)write_all(loop->device, &refusal, sizeof refusal); /* as in reply.h */
         return;
     }
-    handshake_screen(loop->options.connection, header);
+    if (!handshake_screen(loop->options.connection, header))
+        return;
     struct crash_mark mark;
     crash_mark(&mark, &cell->crashes);
     fuse_session_process_buf(loop->options.connection->session,
@@ -343,7 +344,7 @@ int loop_start(const struct loop_options *options, struct loop **started)
 {
     if (fcntl(options->connection->slot->device, F_SETFL, O_NONBLOCK) < 0)
         return last_error();
-    int result = handshake_install(options->connection);
+    int result = handshake_resume(options->connection);
     if (result < 0)
         return result;
     struct loop *loop = new_loop(options);

@@ -1,43 +1,26 @@
-/* Answers to the kernel. */
+/* Answers to the kernel.
+ *
+ * A reply fails only if its caller has been interrupted or the mount is gone. Where something was
+ * made for the caller, the result is returned; elsewhere there is nothing to undo. */
 #pragma once
 
 #include "fuse/connection.h"
 #include "fuse/requests.h"
 #include "util/buffer.h"
 
-/* A reply fails only if its caller has been interrupted or the mount is gone. Where something was
- * made for the caller, the result is checked; elsewhere there is nothing to undo. */
-static inline void reply_result(fuse_req_t request, int result)
-{
-    if (result == PARKED)
-        fuse_reply_none(request); /* libfuse forgets it, and the kernel hears nothing */
-    else
-        (void)fuse_reply_err(request, result < 0 ? -result : 0);
-}
+/* Every request passes through this on its way to one of libfuse's replies. */
+fuse_req_t answering(fuse_req_t request);
 
+void reply_result(fuse_req_t request, int result);
 /* For getxattr and listxattr: `size` is the caller's room, or 0 to ask how much is needed. */
-static inline void reply_value(fuse_req_t request, size_t size, int result, struct slice value)
-{
-    if (result < 0 || (size > 0 && value.size > size))
-        reply_result(request, result < 0 ? result : -ERANGE);
-    else if (size == 0)
-        (void)fuse_reply_xattr(request, value.size);
-    else
-        (void)fuse_reply_buf(request, value.data, value.size);
-}
+void reply_value(fuse_req_t request, size_t size, int result, struct slice value);
+void reply_written(fuse_req_t request, ssize_t result);
+void reply_bytes(fuse_req_t request, const char *bytes, ssize_t size);
+void reply_attributes(fuse_req_t request, const struct stat *status, double seconds);
 
-static inline void reply_written(fuse_req_t request, ssize_t result)
-{
-    if (result < 0)
-        reply_result(request, (int)result);
-    else
-        (void)fuse_reply_write(request, (size_t)result);
-}
-
-static inline void reply_bytes(fuse_req_t request, const char *bytes, ssize_t size)
-{
-    if (size < 0)
-        reply_result(request, (int)size);
-    else
-        (void)fuse_reply_buf(request, bytes, (size_t)size);
-}
+/* `backing_id` is 0 for no passthrough. With an id and direct_io, reads and writes still come to
+ * the server, and only mmap goes to the backing file. While a node is open, the kernel fails an
+ * open that does not have the same id, or likewise none. */
+int reply_open(fuse_req_t request, const struct fuse_file_info *info, int backing_id);
+int reply_create(fuse_req_t request, const struct fuse_entry_param *entry,
+                 const struct fuse_file_info *info, int backing_id);

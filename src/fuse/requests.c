@@ -435,6 +435,12 @@ bool request_first_saw(bool fact)
     return fact;
 }
 
+void request_note_backing(int backing_id)
+{
+    if (current)
+        current->cell->backing_id = backing_id;
+}
+
 struct waiter *request_waiter(void)
 {
     bool had = current->had_waiter;

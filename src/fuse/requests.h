@@ -91,3 +91,5 @@ void request_note(const void *note, size_t size);
 bool request_recall(void *note, size_t size);
 /* A note of one fact: returns what was passed on the request's first run. */
 bool request_first_saw(bool fact);
+/* For backing.c. Does nothing on a thread that serves no request. */
+void request_note_backing(int backing_id);

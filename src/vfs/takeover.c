@@ -1,6 +1,6 @@
 #include "vfs/takeover.h"
 
-#include "fuse/handshake.h"
+#include "fuse/backing.h"
 #include "os/log.h"
 #include "sink/namespace/entry.h"
 #include "vfs/common/counted_reads.h"
@@ -57,9 +57,8 @@ void take_over(struct vfs *vfs, const struct cells *cells)
         if (handle->slot->fd >= 0) /* it stays, paid for or not */
             (void)charge_take(&handle->charge, vfs->limits.descriptors, handle->slot->uid);
     }
-    handshake_release_lost_backing(&vfs->connection, vfs->nodes);
-    nodes_end_takeover(vfs->nodes,
-                       &(struct node_leftovers){vfs->areas.items[AREA_SINK]->forget,
-                                                handshake_release_backing, &vfs->connection});
+    backing_release_lost(&vfs->connection, vfs->nodes, cells);
+    nodes_end_takeover(vfs->nodes, &(struct node_leftovers){vfs->areas.items[AREA_SINK]->forget,
+                                                            backing_release, &vfs->connection});
     sink_end_resumption(vfs->sink);
 }

@@ -22,6 +22,7 @@ PROJECT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SETTLEFS_BUILD", PROJECT / "build/default")).resolve()
 EXAMPLES = PROJECT / "examples"
 LONG = bool(os.environ.get("SETTLEFS_LONG"))
+NOPASSTHROUGH = os.environ.get("SETTLEFS_NOPASSTHROUGH") == "1"
 MOUNT_TIMEOUT = 3600 if LONG else 120
 UUID = "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
 NOON = "2026-03-12T12:00:00Z"
@@ -170,6 +171,7 @@ class Mount:
     def command_line(self, config=None, clock=None, options=()):
         file = config if isinstance(config, Path) else self.configure(config or {})
         options = [f"state={self.state_folder}", *options, *([f"clock={clock}"] if clock else [])]
+        options += ["nopassthrough"] if NOPASSTHROUGH else []
         return ["settlefs", self.source, self.path, "-c", file, "-o", ",".join(options)]
 
     def try_mount(self, config=None, clock=None, options=(), user=None, env=None, wrapper=()):

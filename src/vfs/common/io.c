@@ -16,7 +16,7 @@ static void reply_spliced(fuse_req_t request, int fd, size_t size, off_t offset)
                                     .flags = FUSE_BUF_IS_FD | (offset < 0 ? 0 : FUSE_BUF_FD_SEEK),
                                     .fd = fd,
                                     .pos = offset};
-    (void)fuse_reply_data(request, &from, 0);
+    (void)fuse_reply_data(answering(request), &from, 0);
 }
 
 /* The bytes wait in a pipe, because a read counts after it has succeeded and before its caller goes
@@ -91,7 +91,7 @@ void source_lseek(fuse_req_t request, fuse_ino_t id UNUSED, off_t offset, int wh
     if (result < 0)
         reply_result(request, result);
     else
-        (void)fuse_reply_lseek(request, found);
+        (void)fuse_reply_lseek(answering(request), found);
 }
 
 static ssize_t copy_within_source(fuse_req_t request, int from, off_t from_offset, int to,

@@ -102,7 +102,7 @@ void source_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
     int result = begin_listing(request, node_of(vfs, id), info);
     if (result < 0)
         reply_result(request, result);
-    else if (fuse_reply_open(request, info) < 0)
+    else if (reply_open(request, info, 0) < 0)
         close_listing(vfs, handles_get(vfs->handles, info->fh));
 }
 

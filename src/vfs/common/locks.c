@@ -269,7 +269,7 @@ void locks_test(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info 
     }
     if (lock->l_type != F_UNLCK && lock->l_pid < 0)
         lock->l_pid = holder_of(locks, handle, lock);
-    (void)fuse_reply_lock(request, lock);
+    (void)fuse_reply_lock(answering(request), lock);
 }
 
 void locks_drop_owner(struct locks *locks, const struct handle *handle, uint64_t owner)

@@ -96,7 +96,7 @@ void reply_entry(fuse_req_t request, int result, const struct fuse_entry_param *
     struct vfs *vfs = vfs_of(request);
     if (result < 0)
         reply_result(request, result);
-    else if (fuse_reply_entry(request, entry) < 0)
+    else if (fuse_reply_entry(answering(request), entry) < 0)
         forget_id(vfs, entry->ino, 1);
 }
 

@@ -1,8 +1,9 @@
 #include "vfs/common/open.h"
 
+#include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "fuse/handshake.h"
+#include "fuse/backing.h"
 #include "vfs/common/counted_reads.h"
 #include "vfs/common/locks.h"
 #include "vfs/common/mount_flags.h"
@@ -73,7 +74,7 @@ void handle_dispose(struct handle *handle)
 void detach_handle(struct vfs *vfs, struct handle *handle)
 {
     locks_drop_handle(vfs->locks, handle);
-    nodes_remove_handle(vfs->nodes, handle, handshake_release_backing, &vfs->connection);
+    nodes_remove_handle(vfs->nodes, handle, backing_release, &vfs->connection);
 }
 
 void close_file(struct vfs *vfs, struct handle *handle)
@@ -88,6 +89,36 @@ void close_file(struct vfs *vfs, struct handle *handle)
     handles_remove(vfs->handles, handle);
 }
 
+struct backing_wish {
+    struct connection *connection;
+    int fd;
+};
+
+static int register_backing(void *context)
+{
+    const struct backing_wish *wish = context;
+    return backing_register_source(wish->connection, wish->fd);
+}
+
+/* Root's reserved blocks are out of passthrough's reach. */
+static bool may_need_reserve(const struct handle *handle)
+{
+    struct statvfs disk;
+    return handle->slot->writes && handle->slot->uid == 0 &&
+           fstatvfs(handle->slot->fd, &disk) == 0 && disk.f_bavail < disk.f_bfree - disk.f_bavail;
+}
+
+int choose_backing(fuse_req_t request, struct fuse_file_info *info)
+{
+    struct vfs *vfs = vfs_of(request);
+    const struct handle *handle = handle_of(request, info);
+    int id = nodes_backing_id(vfs->nodes, handle->node, register_backing,
+                              &(struct backing_wish){&vfs->connection, handle->slot->fd});
+    if (id > 0)
+        info->direct_io = handle->slot->counts_reads || may_need_reserve(handle);
+    return id;
+}
+
 void reply_opened(fuse_req_t request, const struct source_file *file, struct fuse_file_info *info)
 {
     struct vfs *vfs = vfs_of(request);
@@ -95,7 +126,7 @@ void reply_opened(fuse_req_t request, const struct source_file *file, struct fus
     /* cp and cat go by the size that the kernel has cached. */
     if (!node_was_reported(handle->node, &file->status.stat))
         refresh_attributes(vfs, node_id(handle->node));
-    if (fuse_reply_open(request, info) < 0)
+    if (reply_open(request, info, choose_backing(request, info)) < 0)
         close_file(vfs, handle);
 }
 

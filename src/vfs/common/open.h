@@ -21,6 +21,8 @@ void handle_dispose(struct handle *handle);
 /* Takes a handle of any kind from its node, and drops its locks. */
 void detach_handle(struct vfs *vfs, struct handle *handle);
 void close_file(struct vfs *vfs, struct handle *handle);
+/* For a file that has been given a handle: the id for passthrough, or 0. Adjusts `info` to it. */
+int choose_backing(fuse_req_t request, struct fuse_file_info *info);
 /* For a file that has been given a handle. */
 void reply_opened(fuse_req_t request, const struct source_file *file, struct fuse_file_info *info);
 void source_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info);

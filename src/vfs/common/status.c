@@ -25,7 +25,7 @@ void source_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
     }
     struct stat status;
     double seconds = describe_node(vfs, node, &located.file, lasting, &status);
-    (void)fuse_reply_attr(request, &status, located.by_name ? seconds : 0);
+    reply_attributes(request, &status, located.by_name ? seconds : 0);
 }
 
 void requested_times(const struct stat *wanted, int changes, struct timespec times[2])
@@ -52,7 +52,7 @@ void source_readlink(fuse_req_t request, fuse_ino_t id)
         return;
     }
     target[length] = '\0';
-    (void)fuse_reply_readlink(request, target);
+    reply_bytes(request, target, (ssize_t)strlen(target));
 }
 
 void source_statfs(fuse_req_t request, fuse_ino_t id)
@@ -65,5 +65,5 @@ void source_statfs(fuse_req_t request, fuse_ino_t id)
     if (fstatvfs(found ? located.file.fd : vfs->paths.source, &status) < 0)
         reply_result(request, last_error());
     else
-        (void)fuse_reply_statfs(request, &status);
+        (void)fuse_reply_statfs(answering(request), &status);
 }

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "fuse/handshake.h"
 #include "vfs/common/lookup.h"
 #include "vfs/common/open.h"
 #include "vfs/mirror/append.h"
@@ -42,7 +41,6 @@ static int add_file(fuse_req_t request, struct node *node, const struct source_f
         return result;
     *fd = -1;
     info->direct_io = (info->flags & O_ACCMODE) != O_RDWR || vfs->connection.maps_direct_files;
-    handshake_offer_passthrough(&vfs->connection, vfs->nodes, handle_of(request, info), info);
     return 0;
 }
 
@@ -150,7 +148,7 @@ void mirror_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode
     int result = create_child(request, node_of(vfs, parent), name, mode, info, &entry);
     if (result < 0)
         reply_result(request, result);
-    else if (fuse_reply_create(request, &entry, info) < 0)
+    else if (reply_create(request, &entry, info, choose_backing(request, info)) < 0)
         close_file(vfs, handles_get(vfs->handles, info->fh));
     else
         return;

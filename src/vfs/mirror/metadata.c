@@ -86,5 +86,5 @@ void mirror_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, int 
     }
     struct stat status;
     double seconds = describe_node(vfs, node, &located.file, false, &status);
-    (void)fuse_reply_attr(request, &status, seconds);
+    reply_attributes(request, &status, seconds);
 }

@@ -181,7 +181,7 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
     int result = open_handle(request, id, info);
     if (result < 0)
         reply_result(request, result);
-    else if (fuse_reply_open(request, info) < 0)
+    else if (reply_open(request, info, 0) < 0)
         close_handle(vfs, info);
 }
 
@@ -197,7 +197,7 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
     }
     const struct fuse_entry_param description = describe(vfs_of(request), entry);
     result = open_handle(request, description.ino, info);
-    if (result == 0 && fuse_reply_create(request, &description, info) == 0)
+    if (result == 0 && reply_create(request, &description, info, 0) == 0)
         return;
     if (result < 0)
         reply_result(request, result);

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "fuse/handshake.h"
 #include "util/hash.h"
 #include "util/text.h"
 #include "vfs/common/io.h"
@@ -116,10 +115,9 @@ static int open_node(fuse_req_t request, struct node *node, struct located *loca
         return result;
     const struct stat *status = &located->file.status.stat;
     struct handle_slot slot = {.kind = HANDLE_FILE, .fd = take_fd(&fd)};
-    const struct handle *handle = add_handle(request, node, &slot, &charge, info);
+    add_handle(request, node, &slot, &charge, info);
     info->keep_cache = node_renew_cache(node, status);
     info->direct_io = status->st_size > LARGEST_CACHED && vfs->connection.maps_direct_files;
-    handshake_offer_passthrough(&vfs->connection, vfs->nodes, handle, info);
     return 0;
 }
 

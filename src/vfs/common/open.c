@@ -100,12 +100,14 @@ static int register_backing(void *context)
     return backing_register_source(wish->connection, wish->fd);
 }
 
-/* Root's reserved blocks are out of passthrough's reach. */
+/* Root's reserved blocks are out of passthrough's reach. A disk with a twentieth of it available is
+ * not nearly full, however large its reserve. */
 static bool may_need_reserve(const struct handle *handle)
 {
     struct statvfs disk;
     return handle->slot->writes && handle->slot->uid == 0 &&
-           fstatvfs(handle->slot->fd, &disk) == 0 && disk.f_bavail < disk.f_bfree - disk.f_bavail;
+           fstatvfs(handle->slot->fd, &disk) == 0 &&
+           disk.f_bavail < MIN(disk.f_bfree - disk.f_bavail, disk.f_blocks / 20);
 }
 
 int choose_backing(fuse_req_t request, struct fuse_file_info *info)

@@ -1,5 +1,6 @@
 #include "fuse/handshake.h"
 
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "fuse/protocol.h"
@@ -79,9 +80,10 @@ static int answer_kernel(struct connection *connection, const struct fuse_in_hea
     amend(slot, &answer.terms);
     slot->agreed = true;
     connection->replies++;
-    result = write_all(slot->device, &answer, sizeof answer);
-    connection->greeted = result == 0;
-    return result;
+    if (writev(slot->device, &(struct iovec){&answer, sizeof answer}, 1) < 0)
+        return last_error();
+    connection->greeted = true;
+    return 0;
 }
 
 int handshake_resume(struct connection *connection)

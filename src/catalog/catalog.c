@@ -1,5 +1,8 @@
 #include "catalog/catalog.h"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include "catalog/file_table.h"
 #include "catalog/fingerprint.h"
 #include "catalog/kin.h"
@@ -161,23 +164,54 @@ static struct progress look(struct file_table *table, const struct source_file *
     };
 }
 
+/* On others, such as overlayfs and FUSE, an entry's inode number may not be its file's. */
+static bool lists_true_inodes(int directory)
+{
+    struct statfs status;
+    return fstatfs(directory, &status) == 0 &&
+           (status.f_type == EXT4_SUPER_MAGIC || status.f_type == XFS_SUPER_MAGIC ||
+            (uint32_t)status.f_type == BTRFS_SUPER_MAGIC || status.f_type == TMPFS_MAGIC);
+}
+
+/* What holds for all the files of one pass over a directory. */
+struct pass {
+    uint64_t listing;
+    bool unmarked, true_inodes;
+};
+
+static struct pass describe_pass(int directory, uint64_t listing)
+{
+    static _Thread_local struct pass last;
+    if (!listing)
+        return (struct pass){0};
+    if (listing != last.listing)
+        last = (struct pass){listing, kin_directory_is_unmarked(directory),
+                             lists_true_inodes(directory)};
+    return last;
+}
+
 struct progress catalog_look_listed(struct catalog *catalog, const struct source_file *file,
                                     uint64_t listing)
 {
-    static _Thread_local uint64_t last_listing;
-    static _Thread_local bool unmarked;
-    if (listing && listing != last_listing) {
-        last_listing = listing;
-        unmarked = kin_directory_is_unmarked(file->directory);
-    }
     struct source_file listed = *file;
-    listed.unmarked = listing && unmarked;
+    listed.unmarked = describe_pass(file->directory, listing).unmarked;
     return look(catalog->table, &listed);
 }
 
 struct progress catalog_look(struct catalog *catalog, const struct source_file *file)
 {
     return look(catalog->table, file);
+}
+
+bool catalog_can_glance(int directory, uint64_t listing)
+{
+    struct pass pass = describe_pass(directory, listing);
+    return pass.unmarked && pass.true_inodes;
+}
+
+bool catalog_may_overrule(struct catalog *catalog, const char *path, uint64_t inode)
+{
+    return file_table_may_overrule(catalog->table, path, inode);
 }
 
 bool catalog_note_read(struct catalog *catalog, const struct source_file *file, int64_t from,

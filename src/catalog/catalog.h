@@ -35,6 +35,10 @@ struct progress catalog_look(struct catalog *catalog, const struct source_file *
  */
 struct progress catalog_look_listed(struct catalog *catalog, const struct source_file *file,
                                     uint64_t listing);
+/* Whether catalog_may_overrule holds for the entries of this directory. */
+bool catalog_can_glance(int directory, uint64_t listing);
+/* False if the file of a directory entry surely has no override, and is not published. */
+bool catalog_may_overrule(struct catalog *catalog, const char *path, uint64_t inode);
 
 /* Counts a read of `size` bytes at `from`; `bytes` may be NULL. `file` is readable, and
  * its status is from before the read. True if the offset has just reached the end. */

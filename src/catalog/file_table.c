@@ -176,6 +176,21 @@ bool file_table_get_at(struct file_table *table, uint64_t place, struct file_row
     return slot != NULL;
 }
 
+static bool overrules(const struct slot *slot)
+{
+    return is_live(slot) && (slot->row.override != OVERRIDE_NONE || slot->row.published_size >= 0);
+}
+
+bool file_table_may_overrule(struct file_table *table, const char *path, uint64_t inode)
+{
+    GUARD(&table->lock);
+    for (struct slot *slot = first_of_inode(table, (struct file_id){.inode = inode}); slot;
+         slot = hash_next(&slot->link))
+        if (overrules(slot))
+            return true;
+    return table->slots.count > 0 && overrules(find_at(table, place_of(path)));
+}
+
 static bool has_inode(struct file_table *table, struct file_id id)
 {
     GUARD(&table->lock);

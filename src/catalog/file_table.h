@@ -24,6 +24,9 @@ bool file_table_get(struct file_table *table, struct file_id id, struct file_row
 bool file_table_get_at(struct file_table *table, uint64_t place, struct file_row *row);
 bool file_table_get_twin(struct file_table *table, const struct source_file *file,
                          struct file_row *row);
+/* Whether a row with this inode number, on any device, or the row last seen at `path` has an
+ * override or is published. */
+bool file_table_may_overrule(struct file_table *table, const char *path, uint64_t inode);
 /* The file's place, also if it comes with no path. 0 if it cannot be known. */
 uint64_t file_table_place(const struct file_table *table, const struct source_file *file);
 /* Stores `row` if what is there is still `seen`, as file_table_get gave it. */

@@ -115,3 +115,25 @@ void completion_note_change(struct completion *completion, const char *path)
 {
     bus_publish(completion->bus, &(struct event){.kind = EVENT_CHANGED, .path = path});
 }
+
+struct glance glance_begin(struct completion *completion, int directory, uint64_t listing)
+{
+    struct rules *rules = completion_rules(completion);
+    if (rules_know_paths(rules) && !completion->suspects.any &&
+        catalog_can_glance(directory, listing))
+        return (struct glance){completion, rules, directory, clock_now(completion->clock)};
+    rules_release(rules);
+    return (struct glance){0};
+}
+
+enum hint glance_at(const struct glance *glance, const char *path, uint64_t inode)
+{
+    if (!glance->rules || catalog_may_overrule(glance->completion->catalog, path, inode))
+        return HINT_NONE;
+    return rules_judge_path(glance->rules, glance->directory, path, glance->now);
+}
+
+void glance_end(struct glance *glance)
+{
+    rules_release(glance->rules);
+}

@@ -33,3 +33,17 @@ bool completion_note_read(struct completion *completion, const struct source_fil
                           int64_t from, const char *bytes, int64_t size);
 /* Publishes EVENT_CHANGED. */
 void completion_note_change(struct completion *completion, const char *path);
+
+/* A look at the entries of one directory, which spares asking the source about each. */
+struct glance {
+    struct completion *completion;
+    struct rules *rules; /* NULL if it gives no hints */
+    int directory;
+    int64_t now;
+};
+
+/* It should be brief, since it keeps to the rules and the time of its beginning. */
+struct glance glance_begin(struct completion *completion, int directory, uint64_t listing);
+/* Agrees with completion_judge, or gives HINT_NONE. `inode` is from a regular file's entry. */
+enum hint glance_at(const struct glance *glance, const char *path, uint64_t inode);
+void glance_end(struct glance *glance);

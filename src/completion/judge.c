@@ -9,12 +9,13 @@ struct judge {
     struct settlefs_strategy strategy;
     void *library; /* NULL if built in */
     void *data;
+    path_judge *judge_path; /* or NULL */
 };
 
 struct judge *judge_new(const struct settlefs_strategy *strategy, void *library, void *data)
 {
     struct judge *judge = NEW(struct judge);
-    *judge = (struct judge){*strategy, library, data};
+    *judge = (struct judge){*strategy, library, data, NULL};
     return judge;
 }
 
@@ -53,4 +54,19 @@ bool judge_should_read(const struct judge *judge, const struct settlefs_file *fi
     return judge->strategy.should_attempt_read
                ? judge->strategy.should_attempt_read(judge->data, file)
                : usual;
+}
+
+void judge_set_path_judge(struct judge *judge, path_judge *function)
+{
+    judge->judge_path = function;
+}
+
+bool judge_knows_paths(const struct judge *judge)
+{
+    return judge->judge_path != NULL;
+}
+
+enum hint judge_path(const struct judge *judge, const char *path, int64_t now)
+{
+    return judge->judge_path ? judge->judge_path(judge->data, path, now) : HINT_NONE;
 }

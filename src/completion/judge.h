@@ -3,7 +3,7 @@
 
 #include <settlefs/strategy.h>
 
-#include "util/memory.h"
+#include "completion/strategies/builtin.h"
 
 struct judge;
 
@@ -18,3 +18,7 @@ void judge_ask(const struct judge *judge, const struct settlefs_file *file,
                struct settlefs_verdict *verdict);
 /* The strategy's own answer, or else `usual`. */
 bool judge_should_read(const struct judge *judge, const struct settlefs_file *file, bool usual);
+/* For a strategy that can judge a file by its path. */
+void judge_set_path_judge(struct judge *judge, path_judge *function);
+bool judge_knows_paths(const struct judge *judge);
+enum hint judge_path(const struct judge *judge, const char *path, int64_t now);

@@ -131,6 +131,8 @@ static int set_up_single(struct host_settings host, struct judge **judge)
         judge_free(made);
         return -EINVAL;
     }
+    if (strategy.should_complete == scheduled_strategy.should_complete)
+        judge_set_path_judge(made, scheduled_judge_path);
     *judge = made;
     return 0;
 }

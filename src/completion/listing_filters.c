@@ -202,6 +202,15 @@ static int64_t age_of(const struct settlefs_file *file)
     return MAX(file->now - file->modified, 0);
 }
 
+static const char *check_path(const struct listing_filters *filters,
+                              const struct settlefs_file *file)
+{
+    const char *reason = check_directory(filters, file->path);
+    if (!reason)
+        reason = check_name(filters, file->name);
+    return reason ? reason : check_date(filters, file);
+}
+
 /* All that waiting does not change. */
 static const char *check_file(const struct listing_filters *filters,
                               const struct settlefs_file *file)
@@ -213,10 +222,15 @@ static const char *check_file(const struct listing_filters *filters,
     if (filters->checks_age && age_of(file) >= filters->age.highest)
         return "LastModifiedFileListFilter leaves it out: it has reached "
                "file.filter.maximum.age.ms.";
-    const char *reason = check_directory(filters, file->path);
-    if (!reason)
-        reason = check_name(filters, file->name);
-    return reason ? reason : check_date(filters, file);
+    return check_path(filters, file);
+}
+
+enum hint listing_filters_judge_path(const struct listing_filters *filters,
+                                     const struct settlefs_file *file)
+{
+    if (filters->checks_size || filters->checks_age)
+        return HINT_NONE;
+    return check_path(filters, file) ? HINT_NOT_COMPLETED : HINT_COMPLETED;
 }
 
 bool listing_filters_accept_name(const struct listing_filters *filters, const char *name)

@@ -4,6 +4,7 @@
 
 #include <settlefs/strategy.h>
 
+#include "completion/strategies/builtin.h"
 #include "config/config.h"
 
 struct listing_filters;
@@ -18,3 +19,6 @@ bool listing_filters_accept_name(const struct listing_filters *filters, const ch
 /* Makes the strategy's `verdict` pending, and returns false, if the file is left out. */
 bool listing_filters_apply(const struct listing_filters *filters, const struct settlefs_file *file,
                            struct settlefs_verdict *verdict);
+/* For a file that its strategy has completed. Uses only its path, name and directory. */
+enum hint listing_filters_judge_path(const struct listing_filters *filters,
+                                     const struct settlefs_file *file);

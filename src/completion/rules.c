@@ -237,6 +237,27 @@ void rules_judge(const struct rules *rules, const struct question *question,
                              judge_should_read(strategy, file, usual);
 }
 
+bool rules_know_paths(const struct rules *rules)
+{
+    for (size_t i = 0; i < rules->list.count; i++)
+        if (judge_knows_paths(rules->list.items[i].strategy))
+            return true;
+    return false;
+}
+
+enum hint rules_judge_path(const struct rules *rules, int directory, const char *path, int64_t now)
+{
+    const char *name = path_name(path);
+    if (text_starts_with(name, TEMPORARY_PREFIX))
+        return HINT_NOT_COMPLETED;
+    const struct rule *rule = rules_find(rules, path);
+    enum hint hint = judge_path(rule->strategy, path, now);
+    if (hint != HINT_COMPLETED || !rule->filters)
+        return hint;
+    return listing_filters_judge_path(
+        rule->filters, &(struct settlefs_file){.path = path, .name = name, .directory = directory});
+}
+
 const char *state_name(enum settlefs_state state)
 {
     return state == SETTLEFS_COMPLETED ? "COMPLETED"

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "catalog/catalog.h"
+#include "completion/strategies/builtin.h"
 #include "config/config.h"
 
 struct rule {
@@ -48,6 +49,10 @@ bool rules_have_command(const struct rules *rules);
 bool rule_counts_reader(const struct rule *rule, uid_t reader);
 void rules_judge(const struct rules *rules, const struct question *question,
                  struct judgement *judgement);
+/* Whether rules_judge_path can ever give a hint. */
+bool rules_know_paths(const struct rules *rules);
+/* For a file with no override, that the sink has not published. */
+enum hint rules_judge_path(const struct rules *rules, int directory, const char *path, int64_t now);
 
 const char *state_name(enum settlefs_state state);
 /* The due time as people see it: in whole seconds, and never too early. */

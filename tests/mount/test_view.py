@@ -1,9 +1,10 @@
 """Shipping files out of .completed/."""
 
 import os
+import random
 
 import pytest
-from harness import STRATEGY, append, fails_with, need_program, run, tree
+from harness import FLAT, NOON, STRATEGY, append, fails_with, need_program, run, tree
 
 pytestmark = pytest.mark.passthrough
 
@@ -98,3 +99,64 @@ def test_its_cache_never_serves_old_bytes(logs):
     for data in (b"first\n", b"other\n", b"longer than before\n", b"s\n"):
         logs.put(name, data)
         assert (logs.view / name).read_bytes() == data
+
+
+def listed(fs):
+    """A new process gets no attributes with its listing, so names are all that is judged."""
+    return sorted(run("ls", "-AU", fs.view).stdout.split())
+
+
+def test_a_listing_by_names_yields_to_overrides_and_to_the_sink(fs):
+    held, forced, plain = "held-2020-01-01.log", "forced-2999-01-01.log", "plain-2020-01-01.log"
+    for name in (held, forced, plain, "_tmp_x-2020-01-01.log"):
+        fs.put(name, name.encode())
+    fs.mount({STRATEGY: "scheduled"})
+    os.setxattr(fs.path / held, "user.completion.override", b"PENDING")
+    os.setxattr(fs.path / forced, "user.completion.override", b"COMPLETED")
+    assert listed(fs) == [forced, plain]
+    os.link(fs.source / held, fs.source / "linked-2020-01-01.log")
+    os.rename(fs.source / forced, fs.source / "renamed")
+    assert listed(fs) == [plain, "renamed"]
+    # A restored copy has another inode, and keeps the override of its path.
+    fs.shell(f"cd ../source; rm linked*; ls -l ../mount/.completed; cp -a {held} ../copy")
+    os.rename(fs.base / "copy", fs.source / held)
+    assert listed(fs) == [plain, "renamed"]
+
+
+@pytest.mark.parametrize("state_is_lost", [False, True])
+def test_a_listing_by_names_has_the_sinks_undated_files(fs, state_is_lost):
+    fs.mount({STRATEGY: "scheduled", **FLAT}).shell("echo line > sink/f")
+    (name,) = fs.files("out")
+    fs.unmount()
+    if state_is_lost:
+        run("rm", "-r", fs.state_folder)
+    assert run("ls", fs.remount().view / "out").stdout.split() == [name]
+
+
+SCHEDULE = "completion.schedule."
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {SCHEDULE + "period": "MONTHLY"},
+        {SCHEDULE + "date.pattern": r".*-(\d\d-\d\d)\.log", SCHEDULE + "date.format": "MM-dd"},
+        {"fs.listing.filters": "RegexFileListFilter", "file.filter.regex.pattern": "a.*"},
+        {"fs.listing.filters": "SizeFileListFilter", "file.filter.minimum.size.bytes": 2},
+    ],
+)
+def test_a_listing_agrees_with_each_files_own_state(fs, settings):
+    chance = random.Random(1)
+    for _ in range(200):
+        date = f"2026-{chance.randint(1, 4):02}-{chance.randint(0, 32):02}"
+        modified = chance.choice([1773316800, 1600000000])
+        fs.put(f"{chance.choice('ab')}-{date}.log", b"x" * chance.randint(1, 2), modified)
+    fs.mount({STRATEGY: "scheduled"}, NOON)
+    assert listed(fs)
+    fs.reload({STRATEGY: "scheduled", **settings})
+    names = sorted(os.listdir(fs.source))
+    for time in (NOON, "2026-04-02T00:00:00Z"):
+        fs.clock(time)
+        completed = [name for name in names if fs.attribute(name, "state") == "COMPLETED"]
+        assert listed(fs) == completed and 0 < len(completed) < len(names)

@@ -9,5 +9,12 @@ extern const struct settlefs_strategy eof_strategy, scheduled_strategy, daily_st
     published_strategy, idle_strategy, closed_strategy, marker_strategy, superseded_strategy,
     all_strategy, any_strategy;
 
+/* What a file's path alone says. */
+enum hint { HINT_NONE, HINT_COMPLETED, HINT_NOT_COMPLETED };
+/* Agrees with the strategy's should_complete for any file at `path`, or gives HINT_NONE. */
+typedef enum hint path_judge(void *instance, const char *path, int64_t now);
+
+path_judge scheduled_judge_path;
+
 void verdict_set(struct settlefs_verdict *verdict, enum settlefs_state state, const char *reason,
                  ...) PRINTF_LIKE(3, 4);

@@ -1,6 +1,8 @@
 #include "completion/strategies/builtin.h"
+#include "os/files.h"
 #include "time/clock.h"
 #include "time/date_pattern.h"
+#include "util/hash.h"
 #include "util/regex.h"
 #include "util/text.h"
 
@@ -13,6 +15,7 @@
 enum period { HOURLY, DAILY, WEEKLY, MONTHLY };
 
 struct schedule {
+    uint64_t number; /* tells it from a later one at the same address */
     enum period period;
     int64_t time;
     struct regex *pattern;
@@ -71,7 +74,9 @@ static int compile_pattern(struct schedule *schedule, const struct settlefs_sett
 static int configure_period(const struct settlefs_settings *settings, enum period period,
                             void **instance)
 {
+    static _Atomic uint64_t schedules;
     struct schedule *schedule = NEW(struct schedule);
+    schedule->number = ++schedules;
     schedule->period = period;
     schedule->time = settings->number(settings, "completion.schedule.time");
     schedule->format = xstrdup(settings->text(settings, FORMAT_KEY));
@@ -107,16 +112,21 @@ static int configure_daily(const struct settlefs_settings *settings, void **inst
     return configure_period(settings, DAILY, instance);
 }
 
-static enum regex_result find_date(const struct schedule *schedule,
-                                   const struct settlefs_file *file, struct buffer *path,
-                                   struct slice *groups)
+/* `date` may point into `rooted`. */
+static enum regex_result find_date(const struct schedule *schedule, const char *path,
+                                   struct buffer *rooted, struct slice *date)
 {
-    enum regex_result result = regex_match(schedule->pattern, slice_of(file->name), groups);
-    if (result != REGEX_NO_MATCH)
+    struct slice groups[2];
+    enum regex_result result = regex_match(schedule->pattern, slice_of(path_name(path)), groups);
+    if (result == REGEX_NO_MATCH) {
+        buffer_add_text(rooted, path[0] == '/' ? "" : "/");
+        buffer_add_text(rooted, path);
+        result = regex_match(schedule->pattern, buffer_slice(rooted), groups);
+    }
+    if (result != REGEX_MATCH)
         return result;
-    buffer_add_text(path, file->path[0] == '/' ? "" : "/");
-    buffer_add_text(path, file->path);
-    return regex_match(schedule->pattern, buffer_slice(path), groups);
+    *date = groups[1];
+    return date->data ? REGEX_MATCH : REGEX_NO_MATCH;
 }
 
 static bool nearest_day(const struct schedule *schedule, const struct date_fields *fields,
@@ -163,19 +173,18 @@ static void should_complete(void *instance, const struct settlefs_file *file,
     static const char *const period_names[] = {"hour", "day", "week", "month"};
     const struct schedule *schedule = instance;
     AUTO_BUFFER struct buffer path = {0};
-    struct slice groups[2];
-    enum regex_result result = find_date(schedule, file, &path, groups);
+    struct slice date = {0};
+    enum regex_result result = find_date(schedule, file->path, &path, &date);
     if (result == REGEX_GAVE_UP) {
         verdict_set(verdict, SETTLEFS_INVALID,
                     "The date pattern reached the match limit on this name.");
         return;
     }
-    if (result == REGEX_NO_MATCH || !groups[1].data) {
+    if (result == REGEX_NO_MATCH) {
         verdict_set(verdict, SETTLEFS_INVALID,
                     "The date pattern finds no date in its name or path.");
         return;
     }
-    struct slice date = groups[1];
     struct date_fields fields;
     int64_t day = 0;
     int64_t due = 0;
@@ -192,6 +201,57 @@ static void should_complete(void *instance, const struct settlefs_file *file,
     verdict_set(verdict, over ? SETTLEFS_COMPLETED : SETTLEFS_PENDING,
                 "The scheduled time after the %s of %.*s has %s.", period_names[schedule->period],
                 (int)date.size, date.data, over ? "passed" : "not come yet");
+}
+
+/* False if the date has no year, which then comes from a file's modification time. *due is NEVER
+ * for text that is no date. */
+static bool due_of_date(const struct schedule *schedule, struct slice date, int64_t *due)
+{
+    struct date_fields fields;
+    int64_t day = 0;
+    bool is_date = date_pattern_parse(schedule->format, date, &fields);
+    if (is_date && !date_has_year(&fields))
+        return false;
+    if (!is_date || !date_resolve_day(&fields, 0, schedule->weeks, &day) ||
+        !due_time(schedule, &fields, day, due))
+        *due = NEVER;
+    return true;
+}
+
+/* The same. Many files of a large directory share each date, so each thread remembers some. */
+static bool recall_due(const struct schedule *schedule, struct slice date, int64_t *due)
+{
+    static _Thread_local struct known_date {
+        uint64_t schedule;
+        int64_t due;
+        uint8_t size;
+        char text[31];
+    } known_dates[64];
+    struct known_date *known =
+        &known_dates[hash_bytes(date.data, date.size) % COUNT_OF(known_dates)];
+    if (known->schedule == schedule->number &&
+        slice_equals(date, (struct slice){known->text, known->size})) {
+        *due = known->due;
+        return true;
+    }
+    if (!due_of_date(schedule, date, due))
+        return false;
+    if (date.size <= sizeof known->text) {
+        *known = (struct known_date){schedule->number, *due, (uint8_t)date.size, ""};
+        memcpy(known->text, date.data, date.size);
+    }
+    return true;
+}
+
+enum hint scheduled_judge_path(void *instance, const char *path, int64_t now)
+{
+    AUTO_BUFFER struct buffer rooted = {0};
+    struct slice date = {0};
+    int64_t due = NEVER;
+    if (find_date(instance, path, &rooted, &date) == REGEX_MATCH &&
+        !recall_due(instance, date, &due))
+        return HINT_NONE;
+    return now >= due ? HINT_COMPLETED : HINT_NOT_COMPLETED;
 }
 
 const struct settlefs_strategy scheduled_strategy =

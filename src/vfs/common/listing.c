@@ -22,7 +22,9 @@ struct reply {
     fuse_req_t request;
     struct vfs *vfs;
     struct handle *handle;
-    const char *directory_path;
+    struct buffer path; /* of the entry at hand */
+    size_t prefix;      /* the part of it that is its directory's */
+    struct glance glance;
     bool plus, with_attributes; /* the form has room for them; they are worth sending */
     char *bytes;
     size_t size, room;
@@ -147,7 +149,7 @@ static bool add_own_directories(struct reply *reply, size_t sent)
 }
 
 /* False if the entry is left out. A file that cannot be looked at disturbs no listing. */
-static bool describe(const struct reply *reply, const struct dirent *found,
+static bool describe(struct reply *reply, const struct dirent *found,
                      struct fuse_entry_param *entry)
 {
     struct vfs *vfs = reply->vfs;
@@ -163,7 +165,13 @@ static bool describe(const struct reply *reply, const struct dirent *found,
     if (is_dot_name(found->d_name) ||
         (!reply->with_attributes && (!area->shows || found->d_type == DT_DIR)))
         return true;
-    AUTO_FREE char *path = path_join(reply->directory_path, found->d_name);
+    reply->path.size = reply->prefix;
+    buffer_add_text(&reply->path, found->d_name);
+    const char *path = buffer_text(&reply->path);
+    enum hint hint =
+        found->d_type == DT_REG ? glance_at(&reply->glance, path, found->d_ino) : HINT_NONE;
+    if (hint == HINT_NOT_COMPLETED || (hint == HINT_COMPLETED && !reply->with_attributes))
+        return hint == HINT_COMPLETED;
     struct source_file file = {.path = path, .directory = reply->handle->slot->fd, .fd = -1};
     int result = file_status_at(file.directory, found->d_name, &file.status);
     bool lasting = false;
@@ -192,6 +200,21 @@ static int add_source_entries(struct reply *reply)
     }
 }
 
+static int list_source(struct reply *reply, const char *path)
+{
+    const struct handle *handle = reply->handle;
+    buffer_add_text(&reply->path, path);
+    buffer_add_text(&reply->path, *path ? "/" : "");
+    reply->prefix = reply->path.size;
+    if (node_area(handle->node) == AREA_FIRST_VIEW)
+        reply->glance =
+            glance_begin(reply->vfs->completion, handle->slot->fd, handle->listing->number);
+    int result = add_source_entries(reply);
+    glance_end(&reply->glance);
+    buffer_free(&reply->path);
+    return result;
+}
+
 /* Opening has waited already, unless this is a later pass or the sink has moved on since. */
 static int begin_pass(struct vfs *vfs, struct listing *listing, const char *path)
 {
@@ -216,7 +239,6 @@ static void read_directory(fuse_req_t request, size_t size, off_t position,
     struct reply reply = {.request = request,
                           .vfs = vfs,
                           .handle = handle,
-                          .directory_path = path,
                           .plus = plus,
                           .with_attributes = plus && wants_attributes(request),
                           .bytes = loop_scratch(),
@@ -238,7 +260,7 @@ static void read_directory(fuse_req_t request, size_t size, off_t position,
         listing->position = position;
         listing->unsent = NULL;
     }
-    result = room ? add_source_entries(&reply) : 0;
+    result = room ? list_source(&reply, path) : 0;
     reply_bytes(request, reply.bytes, result < 0 && reply.size == 0 ? result : (ssize_t)reply.size);
 }
 

@@ -2,6 +2,7 @@
 
 #include "time/clock.h"
 #include "time/date_pattern.h"
+#include "util/short_bytes.h"
 #include "util/text.h"
 
 /* Those with a month name, and so with no doubt about the order. */
@@ -55,12 +56,15 @@ static bool starts_with_digit(struct slice text)
     return text.size > 0 && is_digit(text.data[0]);
 }
 
-static bool take_fraction(struct slice *text, int64_t *milliseconds)
+static inline bool take_fraction(struct slice *text, int64_t *milliseconds)
 {
-    bool any = starts_with_digit(*text);
-    for (int64_t scale = 100; starts_with_digit(*text); scale /= 10, *text = slice_from(*text, 1))
-        *milliseconds += (text->data[0] - '0') * scale;
-    return any;
+    static const int64_t scales[] = {100, 10, 1};
+    size_t used = 0;
+    for (; used < text->size && is_digit(text->data[used]); used++)
+        if (used < COUNT_OF(scales))
+            *milliseconds += (text->data[used] - '0') * scales[used];
+    *text = slice_from(*text, used);
+    return used > 0;
 }
 
 static bool take_iso_date(struct slice *text, int64_t *wall)
@@ -129,6 +133,60 @@ bool timestamp_parse_iso(struct slice text, zone_t zone, int64_t *instant)
             return false;
     }
     return resolve_iso_zone(text, wall, zone, instant);
+}
+
+static bool recall_minute(struct timestamp_memo *memo, const char *text)
+{
+    if (memcmp(text, memo->minute, sizeof memo->minute) == 0)
+        return memo->minute[0] != '\0';
+    struct slice date = {text, strlen("2026-03-12")};
+    struct slice time = {text + date.size + 1, strlen("12:00")};
+    int64_t wall = 0;
+    /* At 24:00, the seconds decide whether it is a time. */
+    if (text[4] != '-' || (text[date.size] != 'T' && text[date.size] != ' ') ||
+        time.data[2] != ':' || memcmp(time.data, "24", 2) == 0 || !take_iso_date(&date, &wall) ||
+        date.size > 0 || !take_iso_time(&time, &wall) || time.size > 0)
+        return false;
+    memcpy(memo->minute, text, sizeof memo->minute);
+    memo->wall = wall;
+    return true;
+}
+
+static bool recall_offset(struct timestamp_memo *memo, struct slice text)
+{
+    if (text.size > sizeof memo->offset)
+        return false;
+    if (short_equals(text, (struct slice){memo->offset, memo->offset_size}))
+        return true;
+    zone_t zone = ZONE_UTC;
+    if (zone_parse_offset(text, &zone) != text.size)
+        return false;
+    memcpy(memo->offset, text.data, text.size);
+    memo->offset_size = text.size;
+    memo->zone = zone;
+    return true;
+}
+
+bool timestamp_parse_common(struct timestamp_memo *memo, struct slice text, zone_t zone,
+                            int64_t *instant)
+{
+    if (text.size < sizeof memo->minute + strlen(":00"))
+        return false;
+    const char *second = text.data + sizeof memo->minute + 1;
+    if (second[-1] != ':' || second[0] < '0' || second[0] > '5' || !is_digit(second[1]) ||
+        !recall_minute(memo, text.data))
+        return false;
+    int64_t wall = memo->wall + ((second[0] - '0') * 10 + second[1] - '0') * SECOND;
+    struct slice rest = slice_from(text, sizeof memo->minute + strlen(":00"));
+    if (rest.size > 0 && (rest.data[0] == '.' || rest.data[0] == ',')) {
+        rest = slice_from(rest, 1);
+        if (!take_fraction(&rest, &wall))
+            return false;
+    }
+    if (rest.size > 0 && !recall_offset(memo, rest))
+        return false;
+    *instant = rest.size > 0 ? wall - memo->zone : zone_instant(zone, wall);
+    return true;
 }
 
 int timestamp_parse_argument(const char *text, int64_t *instant, struct error *error)

@@ -20,5 +20,19 @@ int timestamp_parse_argument(const char *text, int64_t *instant, struct error *e
  * day and month. A missing year is the latest that is not over 31 days after `now`. */
 bool timestamp_parse_record(struct slice text, const char *pattern, zone_t zone, int64_t now,
                             int64_t *instant);
+
+/* What a time written like 2026-03-12T12:00:00.5+01:00 mostly shares with the one before it. Starts
+ * zeroed. */
+struct timestamp_memo {
+    char minute[sizeof "2026-03-12T12:00" - 1], offset[sizeof "+01:00" - 1];
+    size_t offset_size;
+    int64_t wall; /* of that minute */
+    zone_t zone;  /* of that offset */
+};
+
+/* A short cut to what timestamp_parse_record gives with no pattern. False for other spellings. */
+bool timestamp_parse_common(struct timestamp_memo *memo, struct slice text, zone_t zone,
+                            int64_t *instant);
+
 /* An RFC 3339 string in local time. NEVER gives null. */
 json_t *json_time(int64_t instant);

@@ -1,6 +1,7 @@
 /* A date pattern on the first line, and then a time, read by that pattern and by none. */
 #include "fuzz.h"
 
+#include "../tools/properties.h"
 #include "time/date_pattern.h"
 #include "time/timestamp.h"
 
@@ -26,5 +27,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (date_pattern_check(pattern, &fields, &error) == 0)
         read_and_round_trip(text, pattern);
     read_and_round_trip(text, NULL);
+    struct timestamp_memo memo = {0};
+    require(reads_time_alike(&memo, slice_of(pattern), ZONE_UTC, &(bool){false}));
+    require(reads_time_alike(&memo, text, ZONE_UTC, &(bool){false}));
     return 0;
 }

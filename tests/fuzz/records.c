@@ -27,5 +27,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t i = 0; i < profiles->list.count; i++)
         require(cuts_alike_in_pieces(profiles->list.items[i], input, 1 + size % 7));
     require(scans_like_jansson(input, &(bool){false}));
+    require(scans_alike_with_vectors(input));
     return 0;
 }

@@ -5,7 +5,9 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "sink/route/json_vector.h"
 #include "sink/route/router.h"
+#include "util/text.h"
 
 /* Notes each record's size, kind and outcome. Returns the bytes cut off. */
 static size_t cut_all(const struct profile *profile, struct slice data, size_t piece,
@@ -52,18 +54,24 @@ static bool is_same_value(const json_t *expected, struct slice found)
     return json_equal(parsed, expected);
 }
 
+enum { PATHS = 5 };
+
+static const struct json_paths *some_paths(void)
+{
+    static const char *const texts[PATHS] = {"/a", "/b/a", "/b[1]", "/a", "/ab/a long key"};
+    static struct json_paths paths;
+    struct error error;
+    while (paths.count < PATHS)
+        if (json_paths_add(&paths, texts[paths.count], &error) < 0)
+            abort();
+    return &paths;
+}
+
 bool scans_like_jansson(struct slice record, bool *valid)
 {
-    static const char *const texts[] = {"/a", "/b/a", "/b[1]"};
-    struct json_paths paths = {0};
-    struct slice values[COUNT_OF(texts)];
+    struct slice values[PATHS];
     AUTO_BUFFER struct buffer scratch = {0};
-    struct error error;
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        if (json_paths_add(&paths, texts[i], &error) < 0)
-            abort();
-    const char *problem = json_fields_read(&paths, record, values, &scratch);
-    json_paths_free(&paths);
+    const char *problem = json_fields_read_plainly(some_paths(), record, values, &scratch);
     *valid = !problem;
 
     json_error_t cause;
@@ -80,4 +88,40 @@ bool scans_like_jansson(struct slice record, bool *valid)
     return !problem && is_same_value(json_object_get(object, "a"), values[0]) &&
            is_same_value(json_object_get(b, "a"), values[1]) &&
            is_same_value(json_array_get(b, 1), values[2]);
+}
+
+static bool are_same_values(const struct slice *expected, const struct slice *found)
+{
+    for (size_t i = 0; i < PATHS; i++)
+        if (!expected[i].data != !found[i].data || !slice_equals(expected[i], found[i]))
+            return false;
+    return true;
+}
+
+bool scans_alike_with_vectors(struct slice record)
+{
+    struct slice expected[PATHS];
+    struct slice found[PATHS];
+    AUTO_BUFFER struct buffer plain_scratch = {0};
+    const char *problem = json_fields_read_plainly(some_paths(), record, expected, &plain_scratch);
+    json_vector_scanner *scan = NULL;
+    for (size_t rank = 0; (scan = json_vector_scanner_at(rank)); rank++) {
+        AUTO_BUFFER struct buffer scratch = {0};
+        for (size_t i = 0; i < PATHS; i++)
+            found[i] = slice_of("of the record before");
+        if (scan(some_paths(), record, found, &scratch) != !problem ||
+            (!problem && !are_same_values(expected, found)))
+            return false;
+    }
+    AUTO_BUFFER struct buffer scratch = {0};
+    const char *told = json_fields_read(some_paths(), record, found, &scratch);
+    return problem ? told && text_equals(told, problem) : !told && are_same_values(expected, found);
+}
+
+bool reads_time_alike(struct timestamp_memo *memo, struct slice text, zone_t zone, bool *taken)
+{
+    int64_t found = 0;
+    int64_t expected = 0;
+    *taken = timestamp_parse_common(memo, text, zone, &found);
+    return !*taken || (timestamp_parse_record(text, NULL, zone, 0, &expected) && found == expected);
 }

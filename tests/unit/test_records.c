@@ -1,7 +1,11 @@
 /* Cutting bytes into records, and reading their fields. */
 #include "support.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "../tools/properties.h"
+#include "sink/route/json_vector.h"
 #include "sink/route/router.h"
 #include "sink/stream/splitter.h"
 #include "util/text.h"
@@ -75,7 +79,9 @@ TEST(records_do_not_depend_on_how_writes_cut_them)
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static void add_json(struct buffer *out, uint64_t *seed, int depth)
 {
-    static const char *const keys[] = {"\"a\":", "\"b\" : ", "\"\\u0061\":", "\"\":", "\"ab\":"};
+    static const char *const keys[] = {
+        "\"a\":",         "\"b\" : ", "\"\\u0061\":", "\"\":", "\"ab\":", "\"a long key\"\t:\r ",
+        "\"a long kex\":"};
     static const char *const leaves[] = {
         "0",    "-1.5e+3", "12345678901234567890",  "true",           "false",
         "null", "\"\"",    "\"é and a long tail\"", "\"\\n\\\"\\/\"", "\"\\ud83d\\ude00\\u0000\""};
@@ -112,12 +118,120 @@ TEST(the_json_scanner_agrees_with_jansson)
     assert_in_range(accepted, ROUNDS / 2, ROUNDS * 3 / 4);
 }
 
+/* A page between two that cannot be read. */
+static int map_fenced_page(void **state)
+{
+    size_t size = (size_t)getpagesize();
+    char *pages = mmap(NULL, 3 * size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *state = pages + size;
+    return pages == MAP_FAILED ? -1 : mprotect(*state, size, PROT_READ | PROT_WRITE);
+}
+
+static int unmap_fenced_page(void **state)
+{
+    return munmap((char *)*state - getpagesize(), 3 * (size_t)getpagesize());
+}
+
+/* Against each fence, and `shift` bytes from the first. */
+static void assert_scans_alike(char *page, struct slice record, size_t shift)
+{
+    size_t size = (size_t)getpagesize();
+    assert_true(record.size + shift <= size);
+    const size_t places[] = {0, shift, size - record.size};
+    EACH (place, places) {
+        memcpy(page + *place, record.data, record.size);
+        if (!scans_alike_with_vectors((struct slice){page + *place, record.size}))
+            fail_msg("at %zu: %.*s", *place, (int)record.size, record.data);
+    }
+}
+
+TEST(vector_scanners_agree_on_seeded_records)
+{
+    static const char damage[] = "{}[]\",:\\ 0eE+.-utfn\t\n\x1f\x7f\x80\xc3\xff";
+    uint64_t seed = 2;
+#ifdef __x86_64__
+    assert_non_null(json_vector_scanner_at(0));
+#endif
+    for (int round = getenv("SETTLEFS_LONG") ? 3000000 : 60000; round > 0; round--) {
+        AUTO_BUFFER struct buffer record = {0};
+        buffer_add(&record, " \t", random_below(&seed, 3));
+        add_json(&record, &seed, 0);
+        buffer_add(&record, "\r\n}", random_below(&seed, 4));
+        for (size_t count = random_below(&seed, 3); count > 0; count--)
+            record.data[random_below(&seed, record.size)] = PICK(&seed, damage);
+        if (round % 8 == 0)
+            record.size = random_below(&seed, record.size);
+        assert_scans_alike(*state, buffer_slice(&record), random_below(&seed, 64));
+    }
+}
+
+TEST(vector_scanners_agree_wherever_a_string_has_a_special_byte)
+{
+    static const char *const specials[] = {
+        "",     "\"",   "\\", "\\\\", "\\\"", "\\u00e9",      "\\ud83d",         "\\x",
+        "\x1f", "\x7f", "é",  "\xc3", "\x80", "\xed\xa0\x80", "\xf0\x9f\x98\x80"};
+    static const char *const endings[] = {"\"}", "}", "\",\"b\":{\"a\":\"\\t\"}}\n"};
+    EACH (special, specials)
+        EACH (ending, endings)
+            for (int before = 0; before <= 66; before++)
+                for (int after = 0; after <= 34; after++) {
+                    char record[160];
+                    text_format(record, sizeof record, "{\"a\":\"%*s%s%*s%s", before, "", *special,
+                                after, "", *ending);
+                    assert_scans_alike(*state, slice_of(record), (size_t)(before + after) % 64);
+                }
+}
+
+TEST(vector_scanners_agree_on_every_byte_and_depth)
+{
+    static const char whole[] =
+        "{\"a\": \"a text longer than one vector is wide\",\"b\":[-1.5e3,true,false,null]}";
+    for (size_t at = 0; at < strlen(whole); at++)
+        for (int byte = 0; byte <= UINT8_MAX; byte++) {
+            AUTO_FREE char *record = xstrdup(whole);
+            record[at] = (char)byte;
+            assert_scans_alike(*state, (struct slice){record, strlen(whole)}, at);
+            assert_scans_alike(*state, (struct slice){record, at + 1}, at);
+        }
+    for (size_t depth = JSON_MAX_DEPTH - 2; depth <= JSON_MAX_DEPTH + 1; depth++) {
+        AUTO_BUFFER struct buffer record = {0};
+        buffer_add_text(&record, "{\"b\":");
+        for (size_t i = 0; i < 2 * depth; i++)
+            buffer_add_byte(&record, i < depth ? '[' : ']');
+        buffer_add_byte(&record, '}');
+        assert_scans_alike(*state, buffer_slice(&record), 1);
+    }
+}
+
+TEST(remembered_places_are_not_mixed_up)
+{
+    AUTO_BUFFER struct buffer input = {0};
+    AUTO_BUFFER struct buffer expected = {0};
+    uint64_t seed = 3;
+    for (int round = 0; round < 20000; round++) {
+        size_t k = random_below(&seed, round % 2 ? 12 : 600);
+        size_t l = random_below(&seed, 12);
+        int width = 1 + (int)(k % 7 * (k % 5) * 6);
+        buffer_printf(&input, "{\"k\":\"%0*zu\",\"l\":\"%0*zu\"}\n", width, k, width, l);
+        buffer_printf(&expected, "%0*zu/%0*zu ", width, k, width, l);
+    }
+    AUTO_FREE char *found = directories(
+        "sink.directory.template=${record:value('/k')}/${record:value('/l')}", buffer_text(&input));
+    assert_true(text_equals(found, buffer_text(&expected)));
+}
+
+#define FENCED(test) cmocka_unit_test_setup_teardown(test, map_fenced_page, unmap_fenced_page)
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(records_as_people_save_them),
         cmocka_unit_test(records_do_not_depend_on_how_writes_cut_them),
         cmocka_unit_test(the_json_scanner_agrees_with_jansson),
+        FENCED(vector_scanners_agree_on_seeded_records),
+        FENCED(vector_scanners_agree_wherever_a_string_has_a_special_byte),
+        FENCED(vector_scanners_agree_on_every_byte_and_depth),
+        cmocka_unit_test(remembered_places_are_not_mixed_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,8 +3,10 @@
 
 #include <time.h>
 
+#include "../tools/properties.h"
 #include "time/calendar.h"
 #include "time/clock.h"
+#include "util/text.h"
 #include "util/units.h"
 
 static const char *read_time(const char *text, const char *pattern, struct timestamp *shown)
@@ -128,10 +130,40 @@ TEST(durations_and_sizes)
     assert_string_equal(readable_size(1536).text, "1.5 KiB");
 }
 
+TEST(the_short_cut_reads_what_the_full_parser_reads)
+{
+    static const char *const minutes[] = {"2025-10-26T02:30", "2025-03-30 02:00",
+                                          "2024-02-29T23:59", "2025-12-31T24:00"};
+    static const char *const fractions[] = {"", ".5", ",25", ".123", ".123456789"};
+    static const char *const offsets[] = {"", "Z", "+01:00", "-0530", "+02", " CET"};
+    static const char damage[] = "0123456789-+:.,/TZ ";
+    enum { ROUNDS = 200000 };
+    struct timestamp_memo memo = {0};
+    uint64_t seed = 1;
+    int short_cuts = 0;
+    bool taken = false;
+    assert_int_equal(zone_set_local("Europe/Paris"), 0);
+    assert_true(reads_time_alike(&memo, (struct slice){"\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0:00", 19},
+                                 ZONE_UTC, &taken));
+    for (int round = 0; round < ROUNDS; round++) {
+        char text[64];
+        text_format(text, sizeof text, "%s:%02zu%s%s", minutes[round / 8 % 4],
+                    random_below(&seed, 62), fractions[random_below(&seed, COUNT_OF(fractions))],
+                    offsets[random_below(&seed, COUNT_OF(offsets))]);
+        for (size_t count = random_below(&seed, 3), size = strlen(text); count > 0; count--)
+            text[random_below(&seed, size)] = damage[random_below(&seed, sizeof damage)];
+        if (!reads_time_alike(&memo, slice_of(text), round % 2 ? ZONE_LOCAL : HOUR, &taken))
+            fail_msg("%s", text);
+        short_cuts += taken;
+    }
+    assert_in_range(short_cuts, ROUNDS / 5, ROUNDS / 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(record_times),
+        cmocka_unit_test(the_short_cut_reads_what_the_full_parser_reads),
         cmocka_unit_test(the_calendar_agrees_with_libc),
         cmocka_unit_test(durations_and_sizes),
     };

@@ -56,7 +56,9 @@ static bool goes_there(const struct batch *batch, const struct group *group,
 
 void batch_place(struct batch *batch, const struct placement *placement)
 {
-    uint64_t hash = hash_bytes(placement->place.data, placement->place.size);
+    uint64_t hash = placement->place_hash
+                        ? placement->place_hash
+                        : hash_bytes(placement->place.data, placement->place.size);
     int32_t *bucket = &batch->buckets[hash % BATCH_BUCKETS];
     for (int32_t next = *bucket; next != 0; next = batch->groups.items[next - 1].next_in_bucket) {
         batch->last_group = (size_t)next - 1;

@@ -17,6 +17,7 @@ struct batch_record {
 /* Where a record goes. */
 struct placement {
     struct slice place;  /* directory, prefix and suffix, each ending in a NUL */
+    uint64_t place_hash; /* hash_bytes of it; or 0, to have that worked out */
     struct slice header; /* that heads the file; or empty */
     uint64_t header_hash;
     bool set_aside;     /* to the error directory */

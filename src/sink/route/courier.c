@@ -167,7 +167,8 @@ static void follow_route(struct courier *courier, uint64_t oversized)
     bool set_aside = route->outcome == OUTCOME_ERROR;
     batch_place(&courier->batch,
                 &(struct placement){
-                    .place = buffer_slice(&route->place),
+                    .place = route->place,
+                    .place_hash = route->place_hash,
                     .header = set_aside ? (struct slice){0} : courier_header(courier),
                     .header_hash = set_aside ? 0 : courier->router.fields.header_hash,
                     .set_aside = set_aside,

@@ -2,38 +2,9 @@
 
 #include <endian.h>
 
+#include "sink/route/json_string.h"
+#include "sink/route/json_vector.h"
 #include "util/text.h"
-
-int json_paths_add(struct json_paths *paths, const char *path, struct error *error)
-{
-    size_t field = paths->count++;
-    for (const char *rest = path; *rest;) {
-        struct json_step step = {0};
-        size_t digits = strspn(rest + 1, "0123456789");
-        if (*rest == '/' && strcspn(rest + 1, "/[") > 0) {
-            step.key_size = strcspn(rest + 1, "/[");
-            step.key = xmemdup(rest + 1, step.key_size);
-            rest += 1 + step.key_size;
-        } else if (*rest == '[' && digits > 0 && digits < 10 && rest[1 + digits] == ']') {
-            step.index = strtoul(rest + 1, NULL, 10);
-            rest += digits + 2;
-        } else {
-            return FAIL(error, -EINVAL, "\"%s\" is not a field's path; write it like /a/b[0]",
-                        path);
-        }
-        ARRAY_PUSH(&paths->steps[field], step);
-    }
-    return 0;
-}
-
-void json_paths_free(struct json_paths *paths)
-{
-    for (size_t field = 0; field < paths->count; field++) {
-        for (size_t i = 0; i < paths->steps[field].count; i++)
-            free(paths->steps[field].items[i].key);
-        free(paths->steps[field].items);
-    }
-}
 
 struct scanner {
     const char *at, *end;
@@ -79,40 +50,6 @@ static inline const char *skip_plain(const char *at, const char *end)
     return at;
 }
 
-/* `text` starts behind the backslash. Returns the bytes used; 0 if the escape is not valid. */
-static size_t read_escape(struct slice text, uint32_t *code_point)
-{
-    static const char written[] = "\"\\/bfnrt";
-    static const char meant[] = "\"\\/\b\f\n\r\t";
-    if (text.size == 0)
-        return 0;
-    if (text.data[0] == 'u') {
-        size_t digits = unicode_escape_parse(slice_from(text, 1), code_point);
-        return digits ? digits + 1 : 0;
-    }
-    const char *found = memchr(written, text.data[0], sizeof written - 1);
-    if (found)
-        *code_point = (unsigned char)meant[found - written];
-    return found != NULL;
-}
-
-/* The scratch buffer was made as large as the record, so earlier results stay where they are. */
-static struct slice unescape(struct scanner *scanner, struct slice raw)
-{
-    struct buffer *out = scanner->scratch;
-    size_t start = out->size;
-    for (size_t i = 0; i < raw.size; i++) {
-        uint32_t code_point = 0;
-        if (raw.data[i] == '\\') {
-            i += read_escape(slice_from(raw, i + 1), &code_point);
-            utf8_add(out, code_point);
-        } else {
-            buffer_add_byte(out, raw.data[i]);
-        }
-    }
-    return (struct slice){out->data + start, out->size - start};
-}
-
 /* The opening quote has been taken. */
 static inline bool scan_string(struct scanner *scanner, bool wanted, struct slice *text)
 {
@@ -120,25 +57,21 @@ static inline bool scan_string(struct scanner *scanner, bool wanted, struct slic
     const char *at = start;
     bool escaped = false;
     while ((at = skip_plain(at, scanner->end)) < scanner->end && *at != '"') {
-        struct slice rest = {at, (size_t)(scanner->end - at)};
-        uint32_t code_point = 0;
-        size_t used = *at == '\\'                ? read_escape(slice_from(rest, 1), &code_point)
-                      : (unsigned char)*at < ' ' ? 0
-                                                 : utf8_length(rest);
+        size_t used = json_character_length((struct slice){at, (size_t)(scanner->end - at)});
         if (used == 0) {
             if ((unsigned char)*at >= 0x80)
                 scanner->problem = "it is not valid JSON: a string is not UTF-8";
             return false;
         }
         escaped |= *at == '\\';
-        at += used + (*at == '\\');
+        at += used;
     }
     if (at == scanner->end)
         return false;
     scanner->at = at + 1;
     *text = (struct slice){start, (size_t)(at - start)};
     if (escaped && wanted)
-        *text = unescape(scanner, *text);
+        *text = json_unescape(*text, scanner->scratch);
     return true;
 }
 
@@ -247,19 +180,28 @@ static bool scan_value(struct scanner *scanner, uint32_t wanted, size_t depth)
     return true;
 }
 
-const char *json_fields_read(const struct json_paths *paths, struct slice record,
-                             struct slice *values, struct buffer *scratch)
+const char *json_fields_read_plainly(const struct json_paths *paths, struct slice record,
+                                     struct slice *values, struct buffer *scratch)
 {
     struct scanner scanner = {record.data, record.data + record.size, paths, values,
                               scratch,     "it is not valid JSON"};
     for (size_t field = 0; field < paths->count; field++)
         values[field] = (struct slice){0};
     scratch->size = 0;
-    buffer_reserve(scratch, record.size);
+    buffer_reserve(scratch, record.size); /* so that earlier values stay where they are */
     if (peek(&scanner) != '{')
         return "it is not a JSON object on one line";
     if (!scan_value(&scanner, (uint32_t)((UINT64_C(1) << paths->count) - 1), 0))
         return scanner.problem;
     peek(&scanner);
     return scanner.at == scanner.end ? NULL : "there is more on its line than one JSON object";
+}
+
+const char *json_fields_read(const struct json_paths *paths, struct slice record,
+                             struct slice *values, struct buffer *scratch)
+{
+    json_vector_scanner *scan = json_vector_scanner_at(0);
+    return scan && scan(paths, record, values, scratch)
+               ? NULL
+               : json_fields_read_plainly(paths, record, values, scratch);
 }

@@ -1,25 +1,16 @@
 #include "sink/route/router.h"
 
 #include "time/clock.h"
-#include "time/timestamp.h"
 #include "util/attributes.h"
 #include "util/hash.h"
 #include "util/text.h"
 
-enum { LONGEST_TIME = 100, KNOWN_PLACES = 256, LONGEST_KEY = 256 };
-
-struct known_place {
-    struct buffer key, place;
-};
+enum { LONGEST_TIME = 100 };
 
 static void forget_places(struct router *router)
 {
-    for (size_t i = 0; router->known_places && i < KNOWN_PLACES; i++) {
-        buffer_free(&router->known_places[i].key);
-        buffer_free(&router->known_places[i].place);
-    }
-    free(router->known_places);
-    router->known_places = NULL;
+    known_places_free(&router->known_places);
+    router->route.place = (struct slice){"", 0};
     router->placed_period = NEVER;
 }
 
@@ -59,17 +50,15 @@ void router_free(struct router *router)
 {
     fields_free(&router->fields);
     buffer_free(&router->packed_attributes);
-    buffer_free(&router->route.place);
+    buffer_free(&router->rendered);
     buffer_free(&router->time_text);
-    buffer_free(&router->place_key);
     forget_places(router);
     free(router->file);
 }
 
 size_t router_footprint(const struct router *router)
 {
-    return router->fields.scratch.capacity +
-           (router->known_places ? KNOWN_PLACES * (LONGEST_KEY + router->route.place.capacity) : 0);
+    return router->fields.scratch.capacity + router->known_places.footprint;
 }
 
 void router_trim(struct router *router)
@@ -118,6 +107,7 @@ static void add_names(const struct router *router, const struct template_values 
 static bool render_place(struct router *router, const struct template *template, int64_t time)
 {
     struct route *route = &router->route;
+    struct buffer *text = &router->rendered;
     bool broken = route->outcome == OUTCOME_ERROR;
     const struct template_values values = {
         .time = calendar_split(time + zone_offset(router->profile->zone, time)),
@@ -127,36 +117,18 @@ static bool render_place(struct router *router, const struct template *template,
         .instance = router->identity.instance,
         .hostname = router->identity.hostname,
     };
-    if (!template_render(template, &values, &route->place)) {
+    text->size = 0;
+    if (!template_render(template, &values, text)) {
         if (!broken)
             return false;
-        route->place.size = 0;
-        buffer_add_text(&route->place, "errors");
+        text->size = 0;
+        buffer_add_text(text, "errors");
     }
-    buffer_add_byte(&route->place, '\0');
-    add_names(router, &values, broken, &route->place);
+    buffer_add_byte(text, '\0');
+    add_names(router, &values, broken, text);
+    route->place = buffer_slice(text);
+    route->place_hash = hash_bytes(text->data, text->size);
     return true;
-}
-
-/* Where the place for this period and these fields is remembered; NULL if it is not worth it. */
-static struct known_place *find_known_place(struct router *router, int64_t period)
-{
-    struct buffer *key = &router->place_key;
-    uint32_t fields = router->route.outcome == OUTCOME_ERROR ? 0 : router->profile->place_fields;
-    if (!fields)
-        return NULL;
-    key->size = 0;
-    buffer_add(key, (int64_t[]){period, router->route.outcome}, 2 * sizeof(int64_t));
-    for (; fields; fields &= fields - 1) {
-        struct slice value = router->fields.values[__builtin_ctz(fields)];
-        if (key->size + value.size > LONGEST_KEY)
-            return NULL;
-        buffer_add_byte(key, (char)value.size);
-        buffer_add(key, value.data, value.size);
-    }
-    if (!router->known_places)
-        router->known_places = xcalloc(KNOWN_PLACES, sizeof *router->known_places);
-    return &router->known_places[hash_bytes(key->data, key->size) % KNOWN_PLACES];
 }
 
 /* False if the directory's name is too long. */
@@ -176,17 +148,19 @@ static bool place(struct router *router, const struct template *template, enum o
 
     route->outcome = outcome;
     route->moved = true;
-    route->place.size = 0;
     router->placed_period = NEVER;
-    struct known_place *known = find_known_place(router, period);
-    if (known && slice_equals(buffer_slice(&known->key), buffer_slice(&router->place_key))) {
-        buffer_add(&route->place, known->place.data, known->place.size);
+    const struct place_key key = {period, (int)outcome,
+                                  outcome == OUTCOME_ERROR ? 0 : profile->place_fields,
+                                  router->fields.values};
+    const struct place *known = key.fields ? known_places_find(&router->known_places, &key) : NULL;
+    if (known) {
+        route->place = known->text;
+        route->place_hash = known->hash;
     } else if (!render_place(router, template, time)) {
         return false;
-    } else if (known) {
-        known->key.size = known->place.size = 0;
-        buffer_add(&known->key, router->place_key.data, router->place_key.size);
-        buffer_add(&known->place, route->place.data, route->place.size);
+    } else if (key.fields) {
+        known_places_add(&router->known_places, &key,
+                         (struct place){route->place, route->place_hash});
     }
     router->placed_period = period;
     return true;
@@ -204,6 +178,11 @@ void router_set_aside(struct router *router, const char *cause, int64_t now)
 static int parse_time(struct router *router, struct slice text, int64_t now, struct error *cause)
 {
     const struct profile *profile = router->profile;
+    if (!profile->time_format && text.size <= LONGEST_TIME &&
+        timestamp_parse_common(&router->time_memo, text, profile->zone, &router->time)) {
+        router->time_text.size = 0;
+        return 0;
+    }
     /* A year that is left out depends on today's date, so the last answer does not last. */
     if (text.size > 0 && slice_equals(text, buffer_slice(&router->time_text)) &&
         now == router->time_read_at)

@@ -4,6 +4,8 @@
 
 #include "sink/route/cut.h"
 #include "sink/route/fields.h"
+#include "sink/route/known_places.h"
+#include "time/timestamp.h"
 
 enum outcome { OUTCOME_OK, OUTCOME_LATE, OUTCOME_ERROR, OUTCOME_SKIPPED };
 
@@ -15,12 +17,13 @@ struct route {
     enum outcome outcome;
     bool diverted;       /* to the late or the error directory */
     struct slice record; /* without a BOM that the format skips */
-    struct buffer place; /* directory, prefix and suffix, each ending in a NUL */
-    bool moved;          /* set whenever the outcome or the place may have changed */
-    int64_t deadline;    /* of the record's window */
-    int64_t closes;      /* the same, or later for a late record that is accepted */
-    bool windowed;       /* the template has a time variable */
-    struct error cause;  /* for OUTCOME_ERROR */
+    struct slice place;  /* directory, prefix and suffix, each ending in a NUL */
+    uint64_t place_hash;
+    bool moved;         /* set whenever the outcome or the place may have changed */
+    int64_t deadline;   /* of the record's window */
+    int64_t closes;     /* the same, or later for a late record that is accepted */
+    bool windowed;      /* the template has a time variable */
+    struct error cause; /* for OUTCOME_ERROR */
 };
 
 struct window {
@@ -39,8 +42,9 @@ struct router {
     /* What was worked out last, since the next record is mostly the same. */
     struct window windows[3]; /* by the outcome that a template is for */
     int64_t placed_period;
-    struct buffer place_key;
-    struct known_place *known_places; /* by a hash of their keys; only if fields decide */
+    struct buffer rendered;
+    struct known_places known_places; /* only if fields decide */
+    struct timestamp_memo time_memo;
     struct buffer time_text;
     int64_t time, time_read_at;
 };
@@ -54,7 +58,7 @@ void router_free(struct router *router);
 size_t router_footprint(const struct router *router);
 void router_trim(struct router *router);
 
-/* Each leaves its answer in router->route. */
+/* Each leaves its answer in router->route, until the router is next used. */
 void router_route(struct router *router, const struct cut *cut, int64_t now);
 /* For what has no fields: a whole file, or a header alone. */
 void router_route_whole(struct router *router, int64_t now);

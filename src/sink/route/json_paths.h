@@ -1,0 +1,22 @@
+/* The places in a JSON record from which fields are taken. */
+#pragma once
+
+#include "util/buffer.h"
+#include "util/error.h"
+
+enum { MAX_FIELDS = 32, JSON_MAX_DEPTH = 256 };
+
+struct json_step {
+    char *key; /* NULL for an array's item */
+    size_t key_size, index;
+};
+
+/* Starts zeroed. */
+struct json_paths {
+    ARRAY(struct json_step) steps[MAX_FIELDS];
+    size_t count;
+};
+
+/* Adds a path such as /a/b[0]. */
+int json_paths_add(struct json_paths *paths, const char *path, struct error *error);
+void json_paths_free(struct json_paths *paths);

@@ -453,6 +453,11 @@ uint64_t request_unique(void)
     return current->unique;
 }
 
+uint64_t request_turn(void)
+{
+    return current->turn;
+}
+
 bool request_is_interrupted(void)
 {
     GUARD(&current->requests->lock);

@@ -73,6 +73,8 @@ struct waiter *request_waiter(void);
 int request_park(void);
 /* The kernel's number for it. Never 0. */
 uint64_t request_unique(void);
+/* Its place in the order of reading. */
+uint64_t request_turn(void);
 /* Whether its caller has had a signal. */
 bool request_is_interrupted(void);
 

@@ -69,6 +69,7 @@ def rename(old, new, flags):
         raise OSError(ctypes.get_errno(), "renameat2")
 
 
+@pytest.mark.passthrough
 def test_a_working_directory_a_mapping_and_a_deleted_file_go_on(fs, replace):
     fs.put("a/b/log", b"here\n")
     fs.put("mapped", b"." * 8192)
@@ -258,6 +259,11 @@ def operations(fs):
         assert contents(d) == {"a": b"AA", "b": b"B"}
         assert fs.attribute(d / "a", "state") == "COMPLETED"
 
+    def add_a_run(d):
+        with open(d / "a", "ab", buffering=0) as file:
+            assert [file.write(b"A") for _ in range(4)] == [1] * 4
+        assert (fs.source / d.name / "a").read_bytes() == b"AAAAA"
+
     def overwrite(d):
         with open(d / "a", "wb") as to, open(d / "b", "rb") as source:
             os.posix_fallocate(to.fileno(), 0, 2)
@@ -308,6 +314,7 @@ def operations(fs):
     return {
         "create": create,
         "append": add,
+        "run": add_a_run,
         "overwrite": overwrite,
         "make": make,
         "link": link,
@@ -320,7 +327,13 @@ def operations(fs):
     }
 
 
-@pytest.mark.parametrize("name", operations(None))
+def marked(name):
+    """Without passthrough, these send their reads and writes to the server."""
+    writes = name in ("create", "append", "run", "overwrite", "sink")
+    return pytest.param(name, marks=[pytest.mark.passthrough] if writes else [])
+
+
+@pytest.mark.parametrize("name", map(marked, operations(None)))
 def test_a_kill_at_each_call_of_a_request(fs, faults, name):
     control = fs.base / "countdown"
     control.write_bytes(bytes(8))
@@ -341,6 +354,7 @@ def test_a_kill_at_each_call_of_a_request(fs, faults, name):
     assert fs.log.count("fault injected") >= point - 1 > 10
 
 
+@pytest.mark.passthrough
 def test_no_call_fails_or_repeats_under_random_kills(fs):
     fs.mount(FLAT)
     done = threading.Event()

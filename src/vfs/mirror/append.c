@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "fuse/requests.h"
+#include "os/now.h"
 
 /* A write moves its description's position to the end of what it wrote, in the same call, and the
  * description outlives the server. Nothing else moves it meanwhile: the kernel holds the file's
@@ -12,6 +13,38 @@ struct append_note {
     uint64_t done;
     int64_t start; /* the position before the rest was tried; negative if it has not been */
 };
+
+/* Others may append underneath, and the older a position is, the less it tells of a write. */
+enum { FRESH_NS = 100000 };
+
+/* The calling thread's last append. Only another request can move the position. */
+static _Thread_local struct last_append {
+    int fd;
+    uint64_t turn;
+    bool in_a_run; /* it came straight after another */
+    int64_t position, asked_at;
+} last = {.fd = -1};
+
+/* The position of `fd`, at or near the file's end. */
+static int64_t find_start(int fd)
+{
+    const struct last_append before = last;
+    last = (struct last_append){.fd = fd, .turn = request_turn()};
+    last.in_a_run = before.fd == fd && before.turn + 1 == last.turn;
+    if (last.in_a_run && before.position > 0 && monotonic_ns() - before.asked_at < FRESH_NS)
+        return before.position;
+    return lseek(fd, 0, SEEK_END);
+}
+
+void append_look_ahead(void)
+{
+    if (!last.in_a_run || last.turn != request_turn())
+        return;
+    last.asked_at = monotonic_ns();
+    /* If the descriptor has been closed since the reply, the run has ended, and this goes unused.
+     */
+    last.position = lseek(last.fd, 0, SEEK_CUR);
+}
 
 /* A kill can cut a write short, and others may have appended between the seek and the write. So the
  * length is that of the longest beginning of `bytes` that ends at the position. */
@@ -51,7 +84,7 @@ ssize_t append_once(int fd, struct slice bytes, bool syncs)
     struct slice rest = rest_of(bytes, &note);
     if (rest.size == 0)
         return (ssize_t)note.done;
-    note.start = lseek(fd, 0, SEEK_END);
+    note.start = find_start(fd);
     if (note.start < 0)
         return last_error();
     request_note(&note, sizeof note);

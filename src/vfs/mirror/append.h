@@ -9,3 +9,5 @@
 /* At the source's own end, which others may have moved since the kernel last looked. Uses the
  * position of `fd` and the request's note. `syncs` says that `fd` has O_DSYNC. */
 ssize_t append_once(int fd, struct slice bytes, bool syncs);
+/* After the reply to a write: while a busy writer wakes, does a part of its next append. */
+void append_look_ahead(void);

@@ -176,6 +176,7 @@ void mirror_write(fuse_req_t request, fuse_ino_t id UNUSED, const char *bytes, s
                   off_t offset, struct fuse_file_info *info)
 {
     reply_written(request, mirror_write_bytes(request, info, bytes, size, offset));
+    append_look_ahead();
 }
 
 void mirror_fallocate(fuse_req_t request, fuse_ino_t id UNUSED, int mode, off_t offset,

@@ -90,13 +90,15 @@ build() {
     make -s -C "$directory" -j "$(nproc)" V=0 > /dev/null
 }
 
-# The same against libfuse 3.18, which has kernel passthrough. Only that library comes from there.
-build_with_passthrough() {
-    conda_environment libfuse libfuse3=3.18
-    local prefix=$tools/libfuse
+# build_on_libfuse VERSION PACKAGE: builds in build/libfuse-VERSION, against conda-forge's package.
+# Only that library comes from there.
+build_on_libfuse() {
+    local name=libfuse-$1
+    local prefix=$tools/$name
+    conda_environment "$name" "$2=$1"
     mkdir -p "$prefix/only"
     cp -P "$prefix"/lib/libfuse3.so* "$prefix/only/"
-    build passthrough --enable-werror FUSE_CFLAGS="-I$prefix/include/fuse3" \
+    build "$name" --enable-werror CFLAGS=-O1 FUSE_CFLAGS="-I$prefix/include/fuse3" \
         FUSE_LIBS="-L$prefix/only -Wl,-rpath,$prefix/only:$prefix/lib -lfuse3"
 }
 

@@ -5,6 +5,8 @@
 #include "fuse/protocol.h"
 #include "fuse/requests.h"
 #include "os/credentials.h"
+#include "os/files.h"
+#include "os/lease.h"
 #include "os/log.h"
 #include "os/thread.h"
 
@@ -40,11 +42,19 @@ int backing_register(struct connection *connection, int fd, uid_t uid, gid_t gid
 
 int backing_register_source(struct connection *connection, int fd)
 {
+    struct connection_slot *slot = connection->slot;
     /* All who open the file share the id, so its credentials are never root's. */
     const unsigned nobody = 65534;
-    int id = open_backing_as(connection->slot, fd, nobody, nobody);
+    /* A network or FUSE file system would check that user's permissions at each call. */
+    if (slot->passthrough && has_unseen_writers(fd))
+        slot->passthrough = false;
+    if (!slot->passthrough)
+        return 0;
+    /* Not `fd` itself, whose locks and right to write would last until the node's last close. */
+    AUTO_CLOSE int neutral = reopen(fd, O_RDONLY | O_NONBLOCK);
+    int id = neutral < 0 ? 0 : open_backing_as(slot, neutral, nobody, nobody);
     if (id == -ELOOP)
-        connection->slot->passthrough = false;
+        slot->passthrough = false;
     return MAX(id, 0);
 }
 

@@ -1,10 +1,11 @@
 """Reads and writes that the kernel does without the server."""
 
+import fcntl
 import os
 import signal
 
 import pytest
-from harness import NOPASSTHROUGH, STRATEGY, append, need_root, run, unavailable
+from harness import NOPASSTHROUGH, STRATEGY, append, need_root, run, unavailable, wait_for
 
 KERNEL = tuple(int(number) for number in os.uname().release.split(".")[:2])
 
@@ -12,8 +13,10 @@ KERNEL = tuple(int(number) for number in os.uname().release.split(".")[:2])
 @pytest.fixture(autouse=True)
 def passthrough_can_be_had():
     need_root()
-    if KERNEL < (6, 9) or NOPASSTHROUGH:
-        unavailable("this test needs kernel passthrough")
+    if NOPASSTHROUGH:
+        pytest.skip("SETTLEFS_NOPASSTHROUGH is set")
+    if KERNEL < (6, 9):
+        unavailable("kernel passthrough needs Linux 6.9")
 
 
 def requests(fs, kind):
@@ -57,4 +60,39 @@ def test_a_stacked_source_is_served_without_it(fs):
     fs.extra_mounts.append(fs.source)
     append(fs.mount().path / "f", b"line\n")
     assert not fs.status()["passthrough"] and requests(fs, "write") == 1
+    assert fs.files() == {"f": b"line\n"}
+
+
+def test_a_source_on_fuse_is_served_without_it(new_fs):
+    inner, outer = new_fs(), new_fs()
+    inner.put("d/private").chmod(0o600)
+    inner.mount(options=["nopassthrough"])
+    run("mount", "--bind", inner.path / "d", outer.source)
+    outer.extra_mounts.append(outer.source)
+    append(outer.mount().path / "private", b"more\n")
+    assert outer.read("private") == b"a line\nmore\n"
+    assert not outer.status()["passthrough"]
+
+
+def test_roots_write_leaves_set_id_bits_on(fs):
+    fs.put("program").chmod(0o6755)
+    append(fs.mount().path / "program", b"more\n")
+    assert (fs.source / "program").stat().st_mode & 0o7777 == 0o6755
+
+
+def test_a_reader_does_not_keep_an_earlier_writers_file_open(fs):
+    writer = fs.mount({STRATEGY: "closed"}).open(fs.path / "f")
+    writer.write(b"line\n")
+    fcntl.flock(writer, fcntl.LOCK_EX)
+    fs.open(fs.path / "f", "rb")
+    writer.close()
+    wait_for(lambda: fs.state("f") == "COMPLETED")
+    fcntl.flock(fs.open(fs.source / "f", "rb"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    (fs.view / "f").unlink()
+
+
+def test_a_writer_goes_on_after_an_unmount(fs):
+    held = fs.mount().open(fs.path / "f")
+    fs.unmount()
+    held.write(b"line\n")
     assert fs.files() == {"f": b"line\n"}

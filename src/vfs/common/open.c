@@ -102,12 +102,24 @@ static int register_backing(void *context)
 
 /* Root's reserved blocks are out of passthrough's reach. A disk with a twentieth of it available is
  * not nearly full, however large its reserve. */
-static bool may_need_reserve(const struct handle *handle)
+static bool may_need_reserve(int fd)
 {
     struct statvfs disk;
-    return handle->slot->writes && handle->slot->uid == 0 &&
-           fstatvfs(handle->slot->fd, &disk) == 0 &&
+    return fstatvfs(fd, &disk) == 0 &&
            disk.f_bavail < MIN(disk.f_bfree - disk.f_bavail, disk.f_blocks / 20);
+}
+
+/* Only root's own writes leave these bits on. */
+static bool has_set_id_bits(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && (status.st_mode & (S_ISUID | S_ISGID));
+}
+
+static bool must_write_as_root(const struct handle_slot *slot)
+{
+    return slot->writes && slot->uid == 0 &&
+           (may_need_reserve(slot->fd) || has_set_id_bits(slot->fd));
 }
 
 int choose_backing(fuse_req_t request, struct fuse_file_info *info)
@@ -117,7 +129,7 @@ int choose_backing(fuse_req_t request, struct fuse_file_info *info)
     int id = nodes_backing_id(vfs->nodes, handle->node, register_backing,
                               &(struct backing_wish){&vfs->connection, handle->slot->fd});
     if (id > 0)
-        info->direct_io = handle->slot->counts_reads || may_need_reserve(handle);
+        info->direct_io = handle->slot->counts_reads || must_write_as_root(handle->slot);
     return id;
 }
 

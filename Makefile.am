@@ -30,7 +30,7 @@ nobase_dist_doc_DATA = README.md docs/architecture.md docs/completion.md docs/co
 
 EXTRA_DIST = .clang-format .clang-tidy .shellcheckrc CONTRIBUTING.md LICENSE debian scripts \
 	bench/main.py bench/mirror.py bench/report.py bench/rig.py bench/scale.py \
-	bench/stalls.py bench/writes.py bench/takeover.py \
+	bench/stalls.py bench/writes.py bench/takeover.py bench/loggers.py bench/routing.py \
 	examples/scratch-mount.sh examples/streamsets/replay examples/tour \
 	system/settlefs.pc.in system/settlefs@.service.in
 CLEANFILES = $(pkgconfig_DATA) $(systemdsystemunit_DATA) $(EXTRA_PROGRAMS)

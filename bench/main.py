@@ -3,21 +3,28 @@
 import argparse
 import os
 import platform
+import time
 from pathlib import Path
 
+import loggers
 import mirror
+import routing
 import scale
 import stalls
 import takeover
 import writes
-from rig import Rig, run
+from rig import RELEASE, Rig, run, scratch
 
 WORKLOADS = {
     "read": mirror.read,
     "list": mirror.listing,
+    "find": mirror.finding,
     "lines": writes.lines,
+    "eight": writes.eight_writers,
     "blocks": writes.blocks,
-    "json": writes.routed_json,
+    "json": routing.routed_json,
+    "echo": loggers.echo_loop,
+    "nginx": loggers.nginx,
     "latency": writes.latency,
     "stalls": stalls.stalls,
     "takeover": takeover.takeover,
@@ -33,7 +40,7 @@ WORKLOADS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="with settlefs and bench/load")
-    parser.add_argument("--passthrough", type=Path, help="a build on libfuse 3.17 or later")
+    parser.add_argument("--release", type=Path, help=f"an optimised build of {RELEASE}")
     parser.add_argument("--log", type=Path, default=Path("/var/log/dpkg.log"), help="real lines")
     parser.add_argument("--remote", help="rclone's name of an empty place to deliver to")
     parser.add_argument("--rounds", type=int, default=5)
@@ -42,7 +49,11 @@ def main() -> None:
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {' '.join(unknown)}")
 
-    builds = {"settlefs": arguments.build, "passthrough": arguments.passthrough}
+    builds = {
+        "settlefs": arguments.build,
+        "nopassthrough": arguments.build,
+        RELEASE: arguments.release,
+    }
     programs = {name: build.resolve() / "settlefs" for name, build in builds.items() if build}
     lines = b"".join(line + b"\n" for line in arguments.log.read_bytes().splitlines()[:2000])
     rig = Rig(
@@ -54,10 +65,14 @@ def main() -> None:
     )
     print(f"Linux {platform.release()}, {os.cpu_count()} processors, lines of {arguments.log.name}")
     for name, program in programs.items():
-        print(f"{name}: {run(program, '--version').strip()}")
+        with scratch() as source, rig.settlefs(source, {}, name) as mount:
+            state = "on" if mount.status()["passthrough"] else "off"
+        print(f"{name}: {run(program, '--version').strip()}, passthrough {state}")
     print(f"Each figure is the median of {rig.rounds} rounds, with the lowest and the highest.")
     for name in arguments.workloads or WORKLOADS:
+        started = time.monotonic()
         WORKLOADS[name](rig)
+        print(f"  ({name} took {time.monotonic() - started:.0f} s)", flush=True)
 
 
 if __name__ == "__main__":

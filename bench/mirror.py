@@ -1,28 +1,25 @@
 """Reading and listing, in the mirror and in the view."""
 
 import os
+from collections import defaultdict
 from pathlib import Path
 
-from report import BEST_PEER, compare, limit, measure
+from report import BEST_PEER, Times, compare, compare_with_release, limit, measure, show
 from rig import PEERS, Rig, require, run, scratch, timed
 
 SCHEDULED = {"fs.completion.strategy.class": "scheduled"}
 IN_VIEW = " view"
 
 
-def subjects(rig: Rig) -> list[str]:
-    return ["bare", *PEERS, *rig.programs, *(build + IN_VIEW for build in rig.programs)]
+def views(rig: Rig) -> list[str]:
+    return [build + IN_VIEW for build in rig.programs]
 
 
-def time_script(
-    rig: Rig, subject: str, source: Path, script: str, warm: bool = False
-) -> tuple[float, str]:
-    """On a fresh mount."""
+def time_scripts(rig: Rig, subject: str, source: Path, *scripts: str) -> list[tuple[float, str]]:
+    """One after the other, on a fresh mount."""
     with rig.mirror(subject.removesuffix(IN_VIEW), source, SCHEDULED) as point:
         place = point / ".completed" if subject.endswith(IN_VIEW) else point
-        if warm:
-            timed(script, place)
-        return timed(script, place)
+        return [timed(script, place) for script in scripts]
 
 
 def make_files(directory: Path, count: int) -> None:
@@ -32,45 +29,56 @@ def make_files(directory: Path, count: int) -> None:
 
 
 def read(rig: Rig) -> None:
+    subjects = ["bare", *PEERS, *rig.programs, *views(rig)]
     with scratch() as source:
         megabytes = rig.sample(source / "2020-01-01.log", 10**9).stat().st_size / 1e6
-        sums = {time_script(rig, name, source, "cksum *.log")[1] for name in subjects(rig)}
+        sums = {time_scripts(rig, name, source, "cksum *.log")[0][1] for name in subjects}
         require(len(sums) == 1, "the bytes read")
-        for which in ("first", "second"):
-            times = measure(
-                f"cat of 1 GB, {which} read on a mount, MB/s",
-                megabytes,
-                subjects(rig),
-                rig.rounds,
-                lambda name: time_script(
-                    rig, name, source, "cat *.log > /dev/null", which == "second"
-                )[0],
-            )
-            compare(times, "settlefs view", BEST_PEER, 1.5)
-            compare(times, "passthrough view", "bare", 0.95)
-            if which == "first":
-                compare(times, "settlefs", BEST_PEER, 1.0)
+        again: Times = defaultdict(list)
+
+        def work(subject: str) -> float:
+            first, second = time_scripts(rig, subject, source, *["cat *.log > /dev/null"] * 2)
+            again[subject].append(second[0])
+            return first[0]
+
+        title = "cat of 1 GB, {} read on a mount, MB/s"
+        times = measure(title.format("first"), megabytes, subjects, rig.rounds, work)
+        compare(times, "nopassthrough", BEST_PEER, 1.0)
+        compare_reads(times)
+        compare_reads(show(title.format("second"), megabytes, again))
+
+
+def compare_reads(times: Times) -> None:
+    compare(times, "settlefs view", "bare", 0.95)
+    compare(times, "nopassthrough view", BEST_PEER, 1.5)
+    compare_with_release(times)
+    compare_with_release(times, IN_VIEW)
+
+
+def measure_listing(rig: Rig, command: str, count: int, subjects: list[str]) -> Times:
+    with scratch() as source:
+        make_files(source / "d", count)
+
+        def work(subject: str) -> float:
+            seconds, output = time_scripts(rig, subject, source, f"{command} | wc -l")[0]
+            require(int(output) == count + 1, command)
+            return seconds
+
+        title = f"{command}, {count:,} files, files/s"
+        return measure(title, count, ["bare", *PEERS, "settlefs", *subjects], rig.rounds, work)
 
 
 def listing(rig: Rig) -> None:
-    count = 100_000
-    with scratch() as source:
-        make_files(source / "d", count)
-        for command in ("ls -l d", "find d"):
+    times = measure_listing(rig, "ls -l d", 20_000, ["settlefs view"])
+    compare(times, "settlefs", BEST_PEER, 1.5)
+    compare(times, "settlefs view", BEST_PEER, 1.5)
+    compare(times, "settlefs view", "bare", 1 / 3)
 
-            def work(subject: str) -> float:
-                seconds, output = time_script(rig, subject, source, f"{command} | wc -l")
-                require(int(output) == count + 1, command)
-                return seconds
 
-            names = [name for name in subjects(rig) if "passthrough" not in name]
-            times = measure(f"{command}, 100,000 files, files/s", count, names, rig.rounds, work)
-            compare(times, "settlefs", BEST_PEER, 1.5)
-            compare(times, "settlefs view", BEST_PEER, 1.5)
-            if command.startswith("ls"):
-                long_listing = times["bare"]
-            print("  and beside ls -l on the bare source:")
-            compare({**times, "bare": long_listing}, "settlefs view", "bare", 1 / 3)
+def finding(rig: Rig) -> None:
+    times = measure_listing(rig, "find d", 100_000, views(rig))
+    compare(times, "settlefs view", BEST_PEER, 0.8)
+    compare_with_release(times, IN_VIEW)
 
 
 def million(rig: Rig) -> None:

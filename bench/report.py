@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from statistics import median
 
-from rig import PEERS
+from rig import PEERS, RELEASE
 
 Times = dict[str, list[float]]
 BEST_PEER = "the best FUSE peer"
@@ -25,6 +25,11 @@ def measure(
         for subject, found in times.items():
             os.sync()
             found.append(work(subject))
+    return show(title, amount, times)
+
+
+def show(title: str, amount: float, times: Times) -> Times:
+    """Returns them with the best peer's, if there are peers."""
     print(f"\n{title}")
     for subject, found in times.items():
         print(f"  {subject:32} {spread([amount / seconds for seconds in found])}", flush=True)
@@ -34,10 +39,15 @@ def measure(
 
 def compare(times: Times, subject: str, other: str, target: float) -> None:
     """How many times as fast `subject` is, round by round."""
-    if subject in times:
+    if subject in times and other in times:
         ratios = [theirs / ours for ours, theirs in zip(times[subject], times[other])]
         verdict = "met" if median(ratios) >= target else "MISSED"
         print(f"  {subject} / {other}: {spread(ratios)}; target {target:.2f}, {verdict}")
+
+
+def compare_with_release(times: Times, place: str = "", build: str = "nopassthrough") -> None:
+    """It may take a tenth longer. `place` is "", " sink" or " view"."""
+    compare(times, build + place, RELEASE + place, 1 / 1.1)
 
 
 def limit(what: str, value: float, most: float) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 
 TIMEOUT = 900
 BLOCK = 65536
+RELEASE = "0.1.0"
 PEERS = {
     "bindfs": ["bindfs", "-f", "--no-allow-other"],
     "bindfs --multithreaded": ["bindfs", "-f", "--no-allow-other", "--multithreaded"],
@@ -52,6 +53,10 @@ def files_in(root: Path) -> list[Path]:
     return sorted(path for path in root.rglob("*") if path.is_file())
 
 
+def size_of(root: Path) -> int:
+    return sum(path.stat().st_size for path in files_in(root))
+
+
 @contextmanager
 def scratch() -> Iterator[Path]:
     path = Path(
@@ -65,7 +70,9 @@ def scratch() -> Iterator[Path]:
 
 @contextmanager
 def server(*words: Word) -> Iterator["subprocess.Popen[bytes]"]:
-    process = subprocess.Popen([str(word) for word in ("timeout", "-k10", TIMEOUT, *words)])
+    # --foreground leaves it to the program to stop its own children.
+    command = ("timeout", "--foreground", "-k10", TIMEOUT, *words)
+    process = subprocess.Popen([str(word) for word in command])
     try:
         yield process
     finally:
@@ -102,8 +109,18 @@ class Mount:
 
 
 @dataclass
+class LogDirectory:
+    path: Path
+    output: Path  # where what is written there ends up, on the bare disk
+    settle: Callable[[], object]  # returns once all that was written is there
+
+    def read(self) -> bytes:
+        return b"".join(path.read_bytes() for path in files_in(self.output))
+
+
+@dataclass
 class Rig:
-    programs: dict[str, Path]  # "settlefs", and "passthrough" if there is such a build
+    programs: dict[str, Path]  # "settlefs", "nopassthrough", and RELEASE if there is such a build
     load: Path
     lines: bytes
     rounds: int
@@ -117,11 +134,12 @@ class Rig:
         with scratch() as home:
             (home / "config.json").write_text(json.dumps(config))
             options = f"config={home}/config.json,state={home}/state"
+            options += "" if build == "settlefs" else ",nopassthrough"
             command: list[Word] = ["prlimit", "--nofile=1024", self.programs[build], "-fo", options]
             with mounted(command, source, home) as point:
                 mount = Mount(self.programs[build], point)
                 yield mount
-                require(mount.status()["passthrough"] == (build == "passthrough"), "passthrough")
+                require(build == "settlefs" or not mount.status()["passthrough"], "nopassthrough")
 
     @contextmanager
     def mirror(self, subject: str, source: Path, config: Mapping[str, object]) -> Iterator[Path]:
@@ -134,6 +152,20 @@ class Rig:
                 yield mount.path
         else:
             yield source
+
+    def sinks(self) -> list[str]:
+        return [f"{build} sink" for build in self.programs]
+
+    @contextmanager
+    def log_directory(self, subject: str) -> Iterator["LogDirectory"]:
+        """An empty one: a build's sink, or else as `mirror` shows it."""
+        with scratch() as source:
+            if subject.endswith(" sink"):
+                with self.settlefs(source, {}, subject.removesuffix(" sink")) as mount:
+                    yield LogDirectory(mount.path / "sink", source / "out", mount.status)
+            else:
+                with self.mirror(subject, source, {}) as point:
+                    yield LogDirectory(point, source, lambda: None)
 
     def sample(self, path: Path, size: int) -> Path:
         """Whole log lines, repeated to about `size` bytes."""

@@ -51,9 +51,15 @@ def burden(mount: Mount, source: Path) -> None:
 
 
 def takeover(rig: Rig) -> None:
-    for what, most in (("a quiet mount", 100), ("100,000 known files, 10,000 open outputs", 1000)):
-        print(f"\nthe longest pause of a writer in {rig.rounds} rounds: {what}")
-        with scratch() as source, rig.settlefs(source, CONFIG) as mount:
+    cases = [
+        ("settlefs", "a quiet mount", 100),
+        # A writer with a journal does not wait for the server at all.
+        ("nopassthrough", "a quiet mount", 100),
+        ("nopassthrough", "100,000 known files, 10,000 open outputs", 1000),
+    ]
+    for build, what, most in cases:
+        print(f"\nthe longest pause of a writer in {rig.rounds} rounds: {build}, {what}")
+        with scratch() as source, rig.settlefs(source, CONFIG, build) as mount:
             if most > 100:
                 burden(mount, source)
             written = 0

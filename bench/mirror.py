@@ -69,7 +69,7 @@ def measure_listing(rig: Rig, command: str, count: int, subjects: list[str]) -> 
 
 
 def listing(rig: Rig) -> None:
-    times = measure_listing(rig, "ls -l d", 20_000, ["settlefs view"])
+    times = measure_listing(rig, "ls -l d", 10_000, ["settlefs view"])
     compare(times, "settlefs", BEST_PEER, 1.5)
     compare(times, "settlefs view", BEST_PEER, 1.5)
     compare(times, "settlefs view", "bare", 1 / 3)

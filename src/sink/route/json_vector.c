@@ -35,23 +35,26 @@ struct level {
     char closing;
 };
 
+/* With bit 1 flipped, a quote comes right behind the control bytes, and as a signed number a byte
+ * past ASCII is below them. So one comparison finds all three. */
+enum { FLIPPED_BIT = 2, FIRST_PLAIN = ('"' ^ FLIPPED_BIT) + 1 };
+
 static inline uint32_t find_stops_sse2(const char *at)
 {
     __m128i bytes = _mm_loadu_si128((const __m128i_u *)at);
-    __m128i marks = _mm_or_si128(_mm_cmpeq_epi8(bytes, _mm_set1_epi8('"')),
-                                 _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\')));
-    /* The comparison is signed, so bytes past ASCII are below a space too. */
+    __m128i flipped = _mm_xor_si128(bytes, _mm_set1_epi8(FLIPPED_BIT));
     return (uint32_t)_mm_movemask_epi8(
-        _mm_or_si128(marks, _mm_cmpgt_epi8(_mm_set1_epi8(' '), bytes)));
+        _mm_or_si128(_mm_cmpgt_epi8(_mm_set1_epi8(FIRST_PLAIN), flipped),
+                     _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\'))));
 }
 
 WITH_AVX2 static inline uint32_t find_stops_avx2(const char *at)
 {
     __m256i bytes = _mm256_loadu_si256((const __m256i_u *)at);
-    __m256i marks = _mm256_or_si256(_mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('"')),
-                                    _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('\\')));
+    __m256i flipped = _mm256_xor_si256(bytes, _mm256_set1_epi8(FLIPPED_BIT));
     return (uint32_t)_mm256_movemask_epi8(
-        _mm256_or_si256(marks, _mm256_cmpgt_epi8(_mm256_set1_epi8(' '), bytes)));
+        _mm256_or_si256(_mm256_cmpgt_epi8(_mm256_set1_epi8(FIRST_PLAIN), flipped),
+                        _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('\\'))));
 }
 
 /* NULL if there is none. Reads nothing outside the record. */
@@ -76,8 +79,7 @@ INLINE const char *next_stop(const struct scan *scan, const char *at)
 
 INLINE char peek(struct scan *scan)
 {
-    scan->at += *scan->at == ' ' ? 1 : 0;
-    while (__builtin_expect(*scan->at <= ' ', 0) && is_space(*scan->at))
+    while (*scan->at <= ' ' && (*scan->at == ' ' || is_space(*scan->at)))
         scan->at++;
     return *scan->at;
 }
@@ -91,28 +93,42 @@ INLINE bool take(struct scan *scan, char expected)
     return true;
 }
 
-/* The opening quote has been taken. */
-INLINE bool scan_string(struct scan *scan, bool wanted, struct slice *text)
+/* The rest of a string that has more than plain ASCII, from its first `stop`. Returns its closing
+ * quote; NULL if it is not valid. */
+INLINE const char *finish_string(const struct scan *scan, const char *stop, bool wanted,
+                                 struct slice *text)
 {
-    const char *stop = next_stop(scan, scan->at);
     bool escaped = false;
-    while (__builtin_expect(stop && *stop != '"', 0)) {
+    while (stop && *stop != '"') {
         size_t used = json_character_length((struct slice){stop, (size_t)(scan->end - stop)});
         if (used == 0)
-            return false;
+            return NULL;
         escaped |= *stop == '\\';
-        stop = next_stop(scan, stop + used);
+        stop += used;
+        if (stop == scan->end || (signed char)*stop >= 0)
+            stop = next_stop(scan, stop);
     }
     if (!stop)
-        return false;
+        return NULL;
     *text = (struct slice){scan->at, (size_t)(stop - scan->at)};
-    scan->at = stop + 1;
     if (escaped && wanted) {
         /* Room for all of the record at once, so that earlier values stay where they are. */
         if (scan->scratch->size == 0)
             buffer_reserve(scan->scratch, (size_t)(scan->end - scan->start));
         *text = json_unescape(*text, scan->scratch);
     }
+    return stop;
+}
+
+/* The opening quote has been taken. */
+INLINE bool scan_string(struct scan *scan, bool wanted, struct slice *text)
+{
+    const char *stop = next_stop(scan, scan->at);
+    if (__builtin_expect(stop && *stop == '"', 1))
+        *text = (struct slice){scan->at, (size_t)(stop - scan->at)};
+    else if (!(stop = finish_string(scan, stop, wanted, text)))
+        return false;
+    scan->at = stop + 1;
     return true;
 }
 

@@ -67,7 +67,8 @@ void router_trim(struct router *router)
     forget_places(router);
 }
 
-static int64_t window_end(struct router *router, const struct template *template, int64_t time)
+static inline int64_t window_end(struct router *router, const struct template *template,
+                                 int64_t time)
 {
     const struct profile *profile = router->profile;
     struct window *window =
@@ -79,7 +80,8 @@ static int64_t window_end(struct router *router, const struct template *template
     return window->end;
 }
 
-static int64_t deadline_of(struct router *router, const struct template *template, int64_t time)
+static inline int64_t deadline_of(struct router *router, const struct template *template,
+                                  int64_t time)
 {
     return (template->finest == UNIT_NONE ? time : window_end(router, template, time) - 1) +
            router->profile->late_limit;

@@ -93,7 +93,8 @@ bool scans_like_jansson(struct slice record, bool *valid)
 static bool are_same_values(const struct slice *expected, const struct slice *found)
 {
     for (size_t i = 0; i < PATHS; i++)
-        if (!expected[i].data != !found[i].data || !slice_equals(expected[i], found[i]))
+        if (expected[i].data && found[i].data ? !slice_equals(expected[i], found[i])
+                                              : expected[i].data != found[i].data)
             return false;
     return true;
 }

@@ -96,21 +96,26 @@ void batch_add(struct batch *batch, struct slice record, bool ends)
     group->ends = ends;
 }
 
-/* Compares 16 bytes at once, with whatever vector instructions the processor always has. */
+/* Compared all at once, with whatever vector instructions the processor always has. */
+typedef unsigned char lanes __attribute__((vector_size(16)));
+
+/* -1 for each line end, and else 0. */
+static inline lanes line_ends_in(const char *data, size_t part)
+{
+    lanes bytes;
+    memcpy(&bytes, data + part * sizeof bytes, sizeof bytes);
+    return (lanes)(bytes == '\n');
+}
+
 static uint32_t count_line_ends(struct slice text)
 {
-    typedef unsigned char lanes __attribute__((vector_size(16)));
     enum { STEP = 4 * sizeof(lanes), STEPS_BEFORE_OVERFLOW = UINT8_MAX / 4 };
     uint32_t count = 0;
     while (text.size >= STEP) {
         lanes sums = {0};
         for (size_t steps = MIN(text.size / STEP, STEPS_BEFORE_OVERFLOW); steps > 0; steps--) {
-            lanes a, b, c, d;
-            memcpy(&a, text.data, sizeof a);
-            memcpy(&b, text.data + sizeof a, sizeof b);
-            memcpy(&c, text.data + 2 * sizeof a, sizeof c);
-            memcpy(&d, text.data + 3 * sizeof a, sizeof d);
-            sums -= (lanes)((a == '\n') + (b == '\n') + (c == '\n') + (d == '\n')); /* true is -1 */
+            sums -= line_ends_in(text.data, 0) + line_ends_in(text.data, 1) +
+                    line_ends_in(text.data, 2) + line_ends_in(text.data, 3);
             text = slice_from(text, STEP);
         }
         for (size_t lane = 0; lane < sizeof sums; lane++)

@@ -216,6 +216,11 @@ INLINE bool enter_item(struct scan *scan, struct level *level, size_t depth, uin
     return true;
 }
 
+INLINE struct level open_level(struct scan *scan, uint32_t wanted)
+{
+    return (struct level){.wanted = wanted, .closing = *scan->at++ == '{' ? '}' : ']'};
+}
+
 /* From behind its opening brace. */
 INLINE bool scan_object(struct scan *scan, uint32_t all)
 {
@@ -230,8 +235,7 @@ INLINE bool scan_object(struct scan *scan, uint32_t all)
             char first = peek(scan);
             if (first == '{' || first == '[') {
                 outer[depth++] = level;
-                level = (struct level){.wanted = wanted, .closing = first == '{' ? '}' : ']'};
-                scan->at++;
+                level = open_level(scan, wanted);
                 has_item = peek(scan) != level.closing;
                 if (depth == JSON_MAX_DEPTH)
                     return false;

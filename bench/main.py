@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import signal
 import time
 from pathlib import Path
 
@@ -49,6 +50,7 @@ def main() -> None:
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {' '.join(unknown)}")
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it unmounts and cleans up
     builds = {
         "settlefs": arguments.build,
         "nopassthrough": arguments.build,

@@ -99,6 +99,26 @@ static void print_open_files(const json_t *files, int64_t now)
     table_finish(&table);
 }
 
+static void print_writers(const json_t *writers)
+{
+    struct table table = {.headings = {"WRITER", ">PID", "PATH", ">UNROUTED", "NOTE"}};
+    for (size_t i = 0; i < json_array_size(writers); i++) {
+        const json_t *writer = json_array_get(writers, i);
+        const char *failure = json_get_text(writer, "error", NULL);
+        int64_t opener = json_get_integer(writer, "pid");
+        AUTO_FREE char *pid = opener ? xasprintf("%" PRId64, opener) : xstrdup("-");
+        AUTO_FREE char *note = failure ? xasprintf("failing: %s", failure)
+                                       : xstrdup(json_is_true(json_object_get(writer, "orphan"))
+                                                     ? "opened under an earlier mount"
+                                                     : "");
+        TABLE_ROW(&table, json_get_text(writer, "name", ""), pid, json_get_text(writer, "path", ""),
+                  readable_size(json_get_integer(writer, "unrouted_bytes")).text, note);
+    }
+    if (json_array_size(writers) > 0)
+        printf("\n");
+    table_finish(&table);
+}
+
 static void print_summary(const json_t *status)
 {
     const char *time = json_get_text(status, "time", "");
@@ -132,6 +152,7 @@ static void print_summary(const json_t *status)
     print_line("commands", "%" PRId64 " succeeded, %" PRId64 " waiting, %" PRId64 " failures",
                json_get_integer(hooks, "succeeded"), json_get_integer(hooks, "waiting"),
                json_get_integer(hooks, "failures"));
+    print_writers(json_object_get(status, "open_writers"));
     print_open_files(json_object_get(status, "open_files"), now);
 }
 

@@ -129,6 +129,10 @@ const struct key_info key_table[KEY_COUNT] = {
         .help = "Whether output files close with their last writer. Under auto they do, unless "
                 "it was appending.",
         CHOICES("auto", "always", "never")},
+    [KEY_JOURNAL] = {"sink.journal", TYPE_CHOICE, SINK_KEY, "auto",
+        .help = "Whether the kernel appends a program's writes to a journal, from which they are "
+                "routed. Under auto it does wherever every promise can be kept.",
+        CHOICES("auto", "never")},
     [KEY_DATA_FORMAT] = {"sink.data.format", TYPE_CHOICE, SINK_KEY, NULL,
         .help = "How bytes are cut into records. Unless set, text; or json if a field is used "
                 "and no pattern is set.",

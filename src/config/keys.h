@@ -47,6 +47,7 @@ enum key {
     KEY_MAX_FILE_SIZE,
     KEY_SINK_IDLE_TIMEOUT,
     KEY_PUBLISH_ON_CLOSE,
+    KEY_JOURNAL,
     KEY_DATA_FORMAT,
     KEY_RECORD_PATTERN,
     KEY_START_PATTERN,
@@ -97,6 +98,7 @@ struct key_info {
 
 enum late_action { LATE_DIVERT, LATE_ACCEPT };
 enum publish_on_close { PUBLISH_AUTO, PUBLISH_ALWAYS, PUBLISH_NEVER };
+enum journal_use { JOURNAL_AUTO, JOURNAL_NEVER };
 enum data_format { FORMAT_TEXT, FORMAT_JSON, FORMAT_DELIMITED, FORMAT_WHOLE_FILE };
 /* Stored in the state database. */
 enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_ZSTD };

@@ -78,6 +78,7 @@ static json_t *move_clock(struct daemon *daemon, const char *time)
     if (timestamp_parse_argument(time, &target, &error) < 0)
         return failure(error.message);
     /* First, so that what happened before the move is announced with the time it had. */
+    sink_settle(daemon->sink);
     watcher_settle(daemon->watcher, 0);
     bool backwards = target < clock_now(daemon->clock);
     daemon->legacy->rehearsal = target;

@@ -28,6 +28,7 @@ struct node_slot {
 struct use {
     struct list handles;
     uint32_t writers;
+    pid_t looker; /* who it is kept for, until it is opened */
     void *entry;
     uint64_t references; /* to its entry: one for each lookup, or for all that were inherited */
 };
@@ -350,18 +351,42 @@ struct node *nodes_look_up(struct nodes *nodes, struct node *parent, const char 
     return node;
 }
 
-struct node *nodes_look_up_entry(struct nodes *nodes, uint64_t number, void *entry)
+/* `node` is NULL for a new one. */
+static struct node *count_entry_lookup(struct nodes *nodes, struct node *node, uint64_t number,
+                                       void *entry)
 {
-    GUARD(&nodes->lock);
-    struct node *node = first_of_file(nodes, number);
-    while (node && node_entry(node) != entry)
-        node = next_of_file(nodes, node);
     if (!node) {
         node = add(nodes, AREA_SINK, 0, number, 0);
         node->use->entry = entry;
     }
     count_lookup(node);
     node->use->references++;
+    return node;
+}
+
+struct node *nodes_look_up_entry(struct nodes *nodes, uint64_t number, void *entry)
+{
+    GUARD(&nodes->lock);
+    struct node *node = first_of_file(nodes, number);
+    while (node && node_entry(node) != entry)
+        node = next_of_file(nodes, node);
+    return count_entry_lookup(nodes, node, number, entry);
+}
+
+static bool is_free_for(const struct node *node, pid_t looker)
+{
+    return handle_count(node) == 0 && (!node->use->looker || node->use->looker == looker);
+}
+
+struct node *nodes_look_up_entry_for(struct nodes *nodes, uint64_t number, void *entry,
+                                     pid_t looker)
+{
+    GUARD(&nodes->lock);
+    struct node *node = first_of_file(nodes, number);
+    while (node && !(node_entry(node) == entry && is_free_for(node, looker)))
+        node = next_of_file(nodes, node);
+    node = count_entry_lookup(nodes, node, number, entry);
+    node->use->looker = looker;
     return node;
 }
 
@@ -493,6 +518,7 @@ void nodes_add_handle(struct nodes *nodes, struct handle *handle)
     if (!node->use)
         node->use = NEW(struct use);
     list_append(&node->use->handles, &handle->link);
+    node->use->looker = 0;
     node->use->writers += handle->slot->writes;
     node->holds++;
 }

@@ -30,6 +30,10 @@ struct node *nodes_find(const struct nodes *nodes, uint64_t id);
 NEVER_NULL struct node *nodes_look_up(struct nodes *nodes, struct node *parent, const char *name,
                                       const struct file_status *status);
 NEVER_NULL struct node *nodes_look_up_entry(struct nodes *nodes, uint64_t number, void *entry);
+/* The same with a node that no one has open, and that no other thread is about to open. An entry
+ * then has several, and so can have several backing files. */
+NEVER_NULL struct node *nodes_look_up_entry_for(struct nodes *nodes, uint64_t number, void *entry,
+                                                pid_t looker);
 /* Returns how many references to its entry the caller is to release. */
 uint64_t nodes_forget(struct nodes *nodes, struct node *node, uint64_t lookups);
 /* The node, kept until nodes_release, if the kernel knows that name as that file; else NULL. */

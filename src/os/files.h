@@ -11,6 +11,8 @@
 
 /* The name of a file that the sink has not finished starts with this. */
 #define TEMPORARY_PREFIX "_tmp_"
+/* The folder of journals in the root of a source, which no one is shown. */
+#define JOURNALS_NAME ".settlefs-journals"
 
 /* Closes *slot unless it is negative, and makes it so. Data that matters is synced before, so
  * close has no error left to report. */

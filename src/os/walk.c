@@ -10,6 +10,8 @@ static int unless_expected(int result)
 static int visit(int root, const char *path, const struct walker *walker, struct strings *waiting)
 {
     AUTO_CLOSEDIR DIR *listing = NULL;
+    if (strcmp(path, JOURNALS_NAME) == 0)
+        return 0;
     int result = open_listing(root, path, &listing);
     if (result < 0)
         return unless_expected(result);

@@ -11,6 +11,6 @@ struct walker {
     void *context;
 };
 
-/* Walks `path` below `root`. Skips what vanishes or is forbidden; after any other failure it goes
- * on, and returns that failure at the end. */
+/* Walks `path` below `root`. Skips journals, and what vanishes or is forbidden; after any other
+ * failure it goes on, and returns that failure at the end. */
 int walk_tree(int root, const char *path, const struct walker *walker);

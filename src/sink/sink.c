@@ -3,6 +3,7 @@
 #include "delivery/rclone.h"
 #include "os/latch.h"
 #include "os/log.h"
+#include "sink/journal/journals.h"
 #include "sink/namespace/entry.h"
 #include "sink/stream/streams.h"
 
@@ -13,6 +14,7 @@ struct sink {
     struct depot *depot;
     struct routes *routes;
     struct streams streams;
+    struct journals *journals;
     struct entries *entries;
 };
 
@@ -37,13 +39,23 @@ static void apply_profiles(struct sink *sink, const struct profiles *profiles)
 
 void sink_set_profiles(struct sink *sink, struct profiles *profiles)
 {
+    journals_settle(sink->journals, (struct journal_choice){0});
     apply_profiles(sink, profiles);
     routes_set_profiles(sink->routes, profiles);
+    journals_find_areas(sink->journals);
+}
+
+static int flush_journals(struct sink *sink)
+{
+    journals_settle(sink->journals, (struct journal_choice){.retry = true});
+    return journals_failure(sink->journals, 0);
 }
 
 int sink_flush(struct sink *sink, struct error *error)
 {
+    int journaled = flush_journals(sink);
     int held = streams_flush(&sink->streams);
+    held = MIN(held, journaled);
     int result = depot_flush(sink->depot, error);
     return result == 0 && held < 0
                ? FAIL_CODE(error, held, "cannot write the last records of a writer")
@@ -68,9 +80,11 @@ static int build(struct sink *sink, struct profiles *profiles)
                                             options->clock, options->state->instance},
                    profiles_hold(profiles));
     sink->streams = streams_make(sink->routes, spool_path(options->spool));
+    sink->journals = journals_new(&sink->streams, options->state->directory, options->paths.source);
     if (estate_is_inherited() && (result = depot_resume(sink->depot)) < 0)
         return result;
     result = entries_new(&(struct entries_options){&sink->streams,
+                                                   sink->journals,
                                                    database,
                                                    sink->ledger,
                                                    options->clock,
@@ -85,11 +99,21 @@ static int recover(struct sink *sink)
 {
     struct state *state = sink->options.state;
     struct error ignored;
+    struct writer_list journaled = {0};
     /* The outputs first, so that the held records come behind theirs. */
     int result =
         routes_recover(sink->routes, spool_path(sink->options.spool), state->machine_restarted);
-    if (result < 0 || (result = streams_recover(&sink->streams, NULL)) < 0)
+    if (result < 0)
         return result;
+    result = streams_recover(&sink->streams, &journaled, NULL);
+    if (result < 0) {
+        while (journaled.count > 0)
+            writer_release(journaled.items[--journaled.count]);
+        free(journaled.items);
+        return result;
+    }
+    journals_recover(sink->journals, &journaled, state->machine_restarted);
+    journals_start(sink->journals);
     (void)sink_flush(sink, &ignored); /* what cannot be finished now is logged and tried again */
     result = depot_open(sink->depot);
     if (result == 0)
@@ -101,6 +125,7 @@ void sink_free(struct sink *sink)
 {
     if (!sink)
         return;
+    journals_free(sink->journals);
     if (sink->entries)
         entries_free(sink->entries);
     if (sink->routes) {
@@ -139,7 +164,11 @@ bool sink_finish(struct sink *sink, bool writers_gone)
 {
     struct error error;
     entries_close_all(sink->entries, writers_gone);
-    if (sink_flush(sink, &error) < 0) {
+    int result = flush_journals(sink);
+    journals_stop(sink->journals); /* a writer that goes on must open no further output */
+    if (result < 0)
+        (void)FAIL_CODE(&error, result, "cannot route a journal");
+    if (sink_flush(sink, &error) < 0 || result < 0) {
         log_error("%s; the next mount will finish it", error.message);
         return false;
     }
@@ -155,6 +184,8 @@ struct entries *sink_entries(struct sink *sink)
 void sink_end_resumption(struct sink *sink)
 {
     entries_end_resumption(sink->entries);
+    journals_start(sink->journals);
+    /* So that the horizon holds back the markers of what they have. */
     depot_end_resumption(sink->depot);
 }
 
@@ -169,41 +200,70 @@ int sink_sync_names(struct sink *sink)
     return database_sync(sink->options.state->database);
 }
 
-/* Waits for the closer once the backlogs have given it their outputs. */
+/* Waits for each stage in the order in which work moves through them. */
 struct relay {
     struct waiter waiter, *next;
-    struct closer *closer;
-    char *directory;
+    struct sink *sink;
+    enum { AWAIT_JOURNALS, AWAIT_BACKLOGS, AWAIT_CLOSER } stage;
+    char *directory, *path;
 };
 
 static void free_relay(struct relay *relay)
 {
     free(relay->directory);
+    free(relay->path);
     free(relay);
+}
+
+/* Frees it, unless it is waiting itself. */
+static bool await_next_stage(struct relay *relay)
+{
+    struct sink *sink = relay->sink;
+    if (relay->stage == AWAIT_JOURNALS) {
+        relay->stage = AWAIT_BACKLOGS;
+        if (journals_await(sink->journals, (struct journal_choice){.path = relay->path},
+                           &relay->waiter))
+            return true;
+    }
+    if (relay->stage == AWAIT_BACKLOGS) {
+        relay->stage = AWAIT_CLOSER;
+        if (backlogs_await(sink->streams.backlogs, relay->path, &relay->waiter))
+            return true;
+    }
+    bool waits = closer_await(depot_closer(sink->depot), relay->directory, relay->next);
+    free_relay(relay);
+    return waits;
 }
 
 static void pass_on(struct waiter *waiter)
 {
     struct relay *relay = CONTAINER_OF(waiter, struct relay, waiter);
-    if (!closer_await(relay->closer, relay->directory, relay->next))
-        relay->next->wake(relay->next);
-    free_relay(relay);
+    struct waiter *next = relay->next;
+    if (!await_next_stage(relay))
+        next->wake(next);
 }
 
 bool sink_await_names(struct sink *sink, const char *directory, const char *name,
                       struct waiter *waiter)
 {
-    struct closer *closer = depot_closer(sink->depot);
-    if (backlogs_are_busy(sink->streams.backlogs)) {
-        AUTO_FREE char *path = directory ? path_join(directory, name ? name : "") : NULL;
-        struct relay *relay = NEW(struct relay);
-        *relay = (struct relay){.waiter.wake = pass_on, .next = waiter, .closer = closer};
-        replace_string(&relay->directory, directory);
-        if (backlogs_await(sink->streams.backlogs, path, &relay->waiter))
-            return true;
-        free_relay(relay);
-    }
-    return closer_is_busy(closer) && closer_await(closer, directory, waiter);
+    struct relay *relay = NEW(struct relay);
+    *relay = (struct relay){.waiter.wake = pass_on,
+                            .next = waiter,
+                            .sink = sink,
+                            .path = directory ? path_join(directory, name ? name : "") : NULL};
+    replace_string(&relay->directory, directory);
+    return await_next_stage(relay);
+}
+
+bool sink_has_journals(const struct sink *sink)
+{
+    return journals_exist(sink->journals);
+}
+
+bool sink_await_journals(struct sink *sink, uint64_t file, bool retry, struct waiter *waiter)
+{
+    return journals_await(sink->journals, (struct journal_choice){.file = file, .retry = retry},
+                          waiter);
 }
 
 void sink_settle(struct sink *sink)
@@ -224,16 +284,22 @@ bool sink_await_room(struct sink *sink, uint64_t file, struct waiter *waiter)
 
 bool sink_is_closing(const struct sink *sink)
 {
-    return backlogs_are_busy(sink->streams.backlogs) || closer_is_busy(depot_closer(sink->depot));
+    return journals_exist(sink->journals) || backlogs_are_busy(sink->streams.backlogs) ||
+           closer_is_busy(depot_closer(sink->depot));
 }
 
 void sink_describe(struct sink *sink, json_t *object)
 {
     /* In the order in which work moves, so that none slips between the two. */
     json_t *files = json_array();
+    json_t *writers = json_array();
+    journals_settle(sink->journals, (struct journal_choice){0});
+    journals_describe(sink->journals, writers);
+    entries_describe_writers(sink->entries, writers);
     backlogs_describe(sink->streams.backlogs, files);
     routes_describe(sink->routes, object);
     json_put(object, "writers", json_integer((json_int_t)entries_count_handles(sink->entries)));
     depot_describe(sink->depot, object, files);
     json_put(object, "open_files", files);
+    json_put(object, "open_writers", writers);
 }

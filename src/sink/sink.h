@@ -49,12 +49,16 @@ struct entry *sink_root(struct sink *sink);
 int sink_flush(struct sink *sink, struct error *error);
 /* Makes its directories durable, and the renames of whole files made so far. */
 int sink_sync_names(struct sink *sink);
-/* Waits for the files that are getting their final names in a directory of the source: those that
- * could be called `name`, or with NULL any. See util/waiter.h. */
+/* Waits for the records and final names that are on their way to a directory of the source: those
+ * that could be called `name`, or with NULL any. See util/waiter.h. */
 bool sink_await_names(struct sink *sink, const char *directory, const char *name,
                       struct waiter *waiter);
 /* The same for every directory, on the calling thread. */
 void sink_settle(struct sink *sink);
+bool sink_has_journals(const struct sink *sink);
+/* Waits until what is now in the journals of the file with this inode number, or with 0 in any, has
+ * been routed. With `retry`, also for those that are failing. See util/waiter.h. */
+bool sink_await_journals(struct sink *sink, uint64_t file, bool retry, struct waiter *waiter);
 /* Before a write to the file with this inode number: waits while too many of its outputs are
  * closing, so that memory stays flat. See util/waiter.h. */
 bool sink_await_room(struct sink *sink, uint64_t file, struct waiter *waiter);

@@ -74,6 +74,7 @@ enum held_flags {
     HELD_OVERSIZED = 2,     /* they go on a record that is too large */
     HELD_MID_LINE = 4,      /* inside a line of it */
     HELD_HEADER_UNUSED = 8, /* no row has followed the header yet */
+    HELD_JOURNAL = 16,      /* its backlog is a journal, and `backlog_size` is where that started */
 };
 
 /* Bytes that a writer has had accepted, and that are in no output file yet. */

@@ -5,9 +5,11 @@
 #include <sys/stat.h>
 
 #include "state/sink_rows.h"
+#include "util/json.h"
 
 struct clock;
 struct streams;
+struct journals;
 struct entries;
 struct entry;
 struct entry_handle;
@@ -15,6 +17,7 @@ struct entry_handle;
 /* Borrowed. */
 struct entries_options {
     const struct streams *streams;
+    struct journals *journals;
     struct database *database;
     struct ledger *ledger;
     struct clock *clock;
@@ -31,6 +34,8 @@ void entries_name_sinks(struct entries *entries, const struct strings *names);
 void entries_close_all(struct entries *entries, bool writers_gone);
 struct entry *entries_root(struct entries *entries);
 size_t entries_count_handles(struct entries *entries);
+/* Adds an object to `array` for each writer that has no journal. */
+void entries_describe_writers(struct entries *entries, json_t *array);
 
 /* After a takeover, and until entries_end_resumption. An entry's number is its inode number, and it
  * comes with a reference. Both give NULL for what the last server had already let go of. */
@@ -75,6 +80,14 @@ int entry_resume_lock_anchor(struct entry *entry, int fd);
 /* `flags` are open's. */
 int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
                struct entry_handle **handle);
+/* Gives a handle that has just been opened a journal, and returns a descriptor of that, which is
+ * borrowed. Negative if it is to get its writes from entry_write. */
+int entry_start_journal(struct entry_handle *handle, int flags);
+/* For when the kernel cannot be told of it after all. */
+void entry_withdraw_journal(struct entry_handle *handle);
+bool entry_has_journals(const struct entry *entry);
+/* Brings its size and time up to date with what the kernel has appended to its journals. */
+void entry_observe_journals(struct entry *entry);
 uint64_t entry_handle_number(const struct entry_handle *handle);
 /* `process` is any number that stands for the writing process, or 0. */
 int entry_write(struct entry_handle *handle, uint64_t process, struct slice bytes, int64_t offset,

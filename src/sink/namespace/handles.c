@@ -6,7 +6,7 @@
 
 #define KILLED "its writer was killed"
 
-enum { KEPT_CHANGE = 4096 };
+enum { KEPT_CHANGE = 4096, BRIEF_MS = 100 };
 
 static bool keeps_whole(const struct entry_handle *handle)
 {
@@ -25,15 +25,13 @@ static void note_handle(struct entry_handle *handle, const struct handle_note *o
     handle->noted = note;
 }
 
-static void note_content(struct entry *entry, const struct stat *status, uint64_t written_by,
-                         int64_t expires)
+static void note_content(struct entry *entry, const struct stat *status, int64_t expires)
 {
     const struct content_note note = {status->st_size,
                                       timespec_ns(status->st_atim),
                                       timespec_ns(status->st_mtim),
                                       timespec_ns(status->st_ctim),
                                       entry->draft ? whole_key(entry->draft->whole) : 0,
-                                      written_by,
                                       expires,
                                       entry->streaming};
     CHANGE_PUT(&entry->change, note_of(NOTE_CONTENT, status->st_ino), &note);
@@ -49,7 +47,7 @@ void entry_note_content(struct entry *entry, struct entry_handle *handle)
 {
     ASSERT_HELD(&entry->io);
     const struct stat status = entry_stat(entry);
-    note_content(entry, &status, entry->written_by, expiry_of(entry));
+    note_content(entry, &status, expiry_of(entry));
     if (entry->draft)
         whole_note(entry->draft->whole, &entry->change);
     if (handle && handle->draft && handle->draft != entry->draft)
@@ -68,7 +66,7 @@ static void set_size(struct entry *entry, int64_t size)
 
 void handle_join_draft(struct entry_handle *handle)
 {
-    if (!handle->own.writes || handle->draft || !handle->entry->draft)
+    if (!handle->own.writes || handle->draft || handle->journal || !handle->entry->draft)
         return;
     handle->draft = handle->entry->draft;
     handle->draft->writers++;
@@ -133,6 +131,49 @@ static void start_afresh(struct entry *entry)
     set_size(entry, 0);
 }
 
+static struct list *writers_like(const struct entry_handle *handle)
+{
+    struct entries *entries = handle->entry->entries;
+    return handle->journal ? &entries->journaled : &entries->direct;
+}
+
+void handle_enlist(struct entry_handle *handle)
+{
+    GUARD(&handle->entry->entries->lock);
+    handle->user = handle->own.user;
+    handle->opener = handle->own.opener;
+    handle->entry->journals += handle->journal != NULL;
+    if (handle->own.writes)
+        list_append(writers_like(handle), &handle->among_writers);
+}
+
+void handle_delist(struct entry_handle *handle)
+{
+    GUARD(&handle->entry->entries->lock);
+    handle->entry->journals -= handle->journal != NULL;
+    if (handle->own.writes)
+        list_remove(writers_like(handle), &handle->among_writers);
+}
+
+void handle_observe_journal(struct entry_handle *handle)
+{
+    struct entry *entry = handle->entry;
+    struct stat journal;
+    if (!handle->journal || fstat(journal_descriptor(handle->journal), &journal) < 0 ||
+        journal.st_size <= handle->own.position)
+        return;
+    if (!entry->draft) {
+        GUARD(&entry->entries->lock);
+        entry->status.st_size += journal.st_size - handle->own.position;
+        if (timespec_ns(journal.st_mtim) > timespec_ns(entry->status.st_mtim))
+            entry->status.st_mtim = entry->status.st_ctim = journal.st_mtim;
+        entry->streaming = true;
+    }
+    handle->own.position = journal.st_size;
+    handle->own.fresh = false;
+    entry_note_content(entry, handle);
+}
+
 int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
                struct entry_handle **handle)
 {
@@ -142,6 +183,7 @@ int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
         return -ENFILE;
     struct entry_handle opened = {.entry = entry,
                                   .charged = true,
+                                  .opened_at = monotonic_ms(),
                                   .number = streams_new_file(entries->options.streams),
                                   .own = {.user = user,
                                           .opener = opener,
@@ -167,6 +209,7 @@ int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
     *handle = NEW(struct entry_handle);
     **handle = opened;
     list_append(&entry->handles, &(*handle)->link);
+    handle_enlist(*handle);
     handle_join_draft(*handle);
     entry_linger(entry);
     entry_note_content(entry, *handle);
@@ -206,12 +249,12 @@ static int write_whole(struct entry_handle *handle, struct slice bytes, int64_t 
     if (result == 0 && handle->draft == entry->draft)
         set_size(entry, whole_size(whole));
     if (result == 0)
-        entry->written_by = request;
+        handle->own.written_by = request;
     entry_note_content(entry, handle);
     return result;
 }
 
-static int prepare_writer(struct entry_handle *handle)
+int handle_prepare_writer(struct entry_handle *handle)
 {
     struct entries *entries = handle->entry->entries;
     uint64_t version = entries->attributes_version;
@@ -241,16 +284,17 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
             handle->path);
         return -ESPIPE;
     }
-    int result = prepare_writer(handle);
+    int result = handle_prepare_writer(handle);
     if (result < 0)
         return result;
     /* All that the write changes here is committed with its records. */
     struct handle_note own = handle->own;
     int64_t end = (appends ? size : offset) + (int64_t)bytes.size;
     own.position = appends ? own.position : end;
+    own.written_by = request;
     status.st_size = MAX(size, end);
     status.st_mtim = status.st_ctim = timespec_of_ns(real_ns());
-    note_content(entry, &status, request, NEVER);
+    note_content(entry, &status, NEVER);
     note_handle(handle, &own, &entry->change);
     result = writer_write(handle->writer, bytes, &entry->change);
     if (result < 0) {
@@ -261,7 +305,6 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
     if (entry->change.steps.capacity > KEPT_CHANGE)
         change_free(&entry->change);
     handle->own = own;
-    entry->written_by = request;
     GUARD(&entry->entries->lock);
     entry->status.st_size = status.st_size;
     entry->status.st_mtim = entry->status.st_ctim = status.st_mtim;
@@ -281,8 +324,10 @@ int entry_write(struct entry_handle *handle, uint64_t process, struct slice byte
 {
     struct entry *entry = handle->entry;
     GUARD(&entry->io);
-    /* The kernel sends the writes to one file one at a time. */
-    if (request == entry->written_by)
+    if (handle->journal) /* copy_file_range, which the kernel then does by itself */
+        return -EOPNOTSUPP;
+    /* The kernel sends the writes to one handle one at a time. */
+    if (request == handle->own.written_by)
         return 0;
     handle->own.closed = handle->own.fresh = handle->own.opener_killed = false;
     handle->own.unknown_writer |= !process;
@@ -311,10 +356,12 @@ ssize_t entry_read(struct entry_handle *handle, char *bytes, size_t size, int64_
 static int store_writers(struct entry_handle *handle)
 {
     GUARD(&handle->entry->io);
-    if (draft_of(handle))
+    if (draft_of(handle) && !handle->journal)
         return whole_sync(draft_of(handle)->whole);
     LIST_EACH (struct entry_handle, other, &handle->entry->handles, link) {
-        int result = other->writer ? writer_store(other->writer) : 0;
+        int result = other->journal  ? journal_store(other->journal)
+                     : other->writer ? writer_store(other->writer)
+                                     : 0;
         if (result < 0)
             return result;
     }
@@ -324,10 +371,12 @@ static int store_writers(struct entry_handle *handle)
 int entry_sync(struct entry_handle *handle)
 {
     struct entry *entry = handle->entry;
-    int result = store_writers(handle);
-    return result < 0
-               ? result
-               : streams_sync_file(entry->entries->options.streams, entry_stat(entry).st_ino);
+    const struct entries_options *options = &entry->entries->options;
+    uint64_t file = entry_stat(entry).st_ino;
+    int result = journals_failure(options->journals, file);
+    if (result < 0 || (result = store_writers(handle)) < 0)
+        return result;
+    return streams_sync_file(options->streams, file);
 }
 
 int entry_truncate(struct entry *entry, int64_t size)
@@ -360,6 +409,8 @@ int entry_pass_on_owner(struct entry *entry)
 bool entry_is_whole(struct entry_handle *handle)
 {
     GUARD(&handle->entry->io);
+    if (handle->journal)
+        return journal_is_whole(handle->journal);
     return handle->draft || (handle->own.writes && handle->own.fresh && keeps_whole(handle));
 }
 
@@ -368,6 +419,8 @@ void entry_note_close(struct entry_handle *handle, struct closing_process closer
     GUARD(&handle->entry->io);
     handle->own.closed = true;
     handle->own.fresh &= !closer.killed;
+    /* Who wrote to a journal is not known. */
+    handle->own.writer_killed |= closer.killed && handle->journal;
     bool wrote = has_written(handle, closer.process);
     /* A child that only inherited the descriptor says nothing about the file. */
     if (closer.killed && handle->draft && (wrote || handle->own.unknown_writer))
@@ -405,10 +458,23 @@ static bool has_writers(const struct entry *entry)
     return false;
 }
 
+static void count_brief_opens(const struct entry_handle *handle)
+{
+    struct entry *entry = handle->entry;
+    if (!handle->own.writes)
+        return;
+    entry->closed_at = monotonic_ms();
+    entry->brief_opens =
+        entry->closed_at - handle->opened_at < BRIEF_MS ? entry->brief_opens + 1 : 0;
+}
+
 void entry_close(struct entry_handle *handle)
 {
     struct entry *entry = handle->entry;
     mutex_lock(&entry->io);
+    handle_observe_journal(handle);
+    handle_delist(handle);
+    count_brief_opens(handle);
     list_remove(&entry->handles, &handle->link);
     bool last_writer = !has_writers(entry);
     bool empty_file = last_writer && handle->own.fresh && !entry->draft && !entry->streaming &&
@@ -421,7 +487,9 @@ void entry_close(struct entry_handle *handle)
         leave_draft(handle);
         handle->draft = NULL;
     }
-    if (handle->writer)
+    if (handle->journal)
+        journal_close(handle->journal, handle->own.writer_killed ? KILLED : NULL);
+    else if (handle->writer)
         writer_close(handle->writer); /* it keeps what it could not write, and retries */
     entry->streaming &= !last_writer;
     entry_linger(entry);
@@ -446,6 +514,13 @@ void entry_close_handles(struct entry *entry, bool writers_gone)
     LIST_EACH (struct entry_handle, handle, &entry->handles, link) {
         bool finished = writers_gone && handle->own.closed;
         handle->own.fresh &= finished;
+        if (handle->journal && !finished) {
+            handle_delist(handle);
+            journal_abandon(handle->journal);
+            handle->journal = NULL;
+            handle->writer = NULL;
+            handle_enlist(handle);
+        }
         if (handle->draft && !finished)
             whole_condemn(handle->draft->whole, "it was still being written at unmount");
         if (handle->writer && !finished)

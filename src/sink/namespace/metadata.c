@@ -25,9 +25,14 @@ static int change_owner(struct entry *entry, struct owner owner)
 
 int entry_set_owner(struct entry *entry, struct owner owner)
 {
-    GUARD(&entry->io);
+    mutex_lock(&entry->io);
     int result = change_owner(entry, owner);
-    return result < 0 ? result : entry_pass_on_owner(entry);
+    if (result == 0)
+        result = entry_pass_on_owner(entry);
+    mutex_unlock(&entry->io);
+    if (S_ISDIR(entry_stat(entry).st_mode))
+        entries_inform_journals(entry->entries);
+    return result;
 }
 
 static void change_times(struct entry *entry, struct timespec accessed, struct timespec modified)
@@ -57,7 +62,7 @@ void entry_get_attributes(struct entry *entry, struct buffer *packed)
     buffer_add(packed, entry->attributes.data, entry->attributes.size);
 }
 
-int entry_set_attribute(struct entry *entry, const char *name, struct slice value, int flags)
+static int change_attribute(struct entry *entry, const char *name, struct slice value, int flags)
 {
     GUARD(&entry->entries->lock);
     bool exists = attributes_get(buffer_slice(&entry->attributes), name).data != NULL;
@@ -77,6 +82,13 @@ int entry_set_attribute(struct entry *entry, const char *name, struct slice valu
     }
     entry_note_attributes(entry);
     entry->entries->attributes_version++;
+    return result;
+}
+
+int entry_set_attribute(struct entry *entry, const char *name, struct slice value, int flags)
+{
+    int result = change_attribute(entry, name, value, flags);
+    entries_inform_journals(entry->entries);
     return result;
 }
 

@@ -144,6 +144,8 @@ int entry_rename(struct entry *directory, const char *name, struct entry *new_di
         GUARD(&entry->io);
         entry_finish_draft(entry, &owned.origin, NULL);
     }
+    if (directory != new_directory)
+        entries_inform_journals(entry->entries);
     entry_release(entry, 1);
     return result;
 }

@@ -1,9 +1,10 @@
 /* Entries as this folder sees them, and no other. Its files call in this order: names.c,
- * resumption.c, metadata.c, handles.c, directories.c, entry.c. */
+ * resumption.c, metadata.c, journaled.c, handles.c, directories.c, entry.c. */
 #pragma once
 
 #include "os/allowance.h"
 #include "os/log.h"
+#include "sink/journal/journals.h"
 #include "sink/namespace/entry.h"
 #include "sink/stream/whole.h"
 #include "time/chore.h"
@@ -19,7 +20,8 @@ enum { MOST_PROCESSES_NOTED = 16 };
 /* The part of a handle that the ledger has, with its path. */
 struct handle_note {
     uint64_t entry, writer, draft; /* their numbers, or 0; filled in for noting */
-    int64_t position;
+    int64_t position;              /* with a journal: how much of that the entry's size has */
+    uint64_t written_by;           /* the last request that wrote */
     uint64_t processes[MOST_PROCESSES_NOTED]; /* the latest that wrote through it */
     uint32_t next_process;
     uid_t user;
@@ -29,7 +31,8 @@ struct handle_note {
     bool closed;         /* the last thing it saw was a close */
     bool unknown_writer; /* a write came from no process in particular */
     bool opener_killed;  /* and nothing has been written since */
-    char unused[6];      /* so that two can be compared as bytes */
+    bool writer_killed;  /* with a journal: it is a whole file, and will be set aside */
+    char unused[5];      /* so that two can be compared as bytes */
 };
 
 /* Under its entry's own lock. */
@@ -38,17 +41,23 @@ struct entry_handle {
     struct entry *entry;
     uint64_t number;
     struct handle_note own, noted;
+    uid_t user; /* these two as in `own`, for reading without its lock */
+    pid_t opener;
     char *path; /* when it was opened: a logger's rotation does not change where records go */
     uint64_t attributes_version;
-    struct writer *writer;
+    struct writer *writer; /* its journal's, if it has one */
+    struct journal *journal;
     struct draft *draft;
-    bool charged; /* to its user's open files */
+    bool charged;      /* to its user's open files */
+    int64_t opened_at; /* monotonic */
+    /* Under the lock of struct entries: in its `direct` or `journaled`, if it writes. */
+    struct list_link among_writers;
 };
 
 /* What an entry's own lock guards, as the ledger has it. */
 struct content_note {
     int64_t size, accessed_ns, modified_ns, changed_ns;
-    uint64_t draft, written_by;
+    uint64_t draft;
     int64_t expires; /* NEVER while it is open */
     bool streaming;
 };
@@ -87,7 +96,9 @@ struct entry {
     struct list handles;
     struct draft *draft; /* open, or waiting for its rename */
     bool streaming;      /* its open writers write records */
-    uint64_t written_by; /* the last request that wrote */
+    atomic_uint journals;
+    unsigned brief_opens; /* in a row */
+    int64_t closed_at;    /* monotonic */
     struct change change;
 };
 
@@ -100,7 +111,7 @@ struct entries {
     struct allowance *open_files, *memory;
     pthread_mutex_t lock;
     struct entry *root;
-    struct list all;
+    struct list all, direct, journaled;
     struct heap expiries;
     struct hash resumed_entries, resumed_handles; /* until entries_end_resumption */
 };
@@ -155,6 +166,17 @@ void entry_note_content(struct entry *entry, struct entry_handle *handle);
 /* Sets the time after which it goes away, from what it has open or waiting. */
 void entry_linger(struct entry *entry);
 void handle_join_draft(struct entry_handle *handle);
+/* Makes its writer, or tells that of changes. */
+int handle_prepare_writer(struct entry_handle *handle);
+/* Adds what its journal has gained to the entry's size. */
+void handle_observe_journal(struct entry_handle *handle);
+/* Enters it in the right list of writers. Both take the lock of struct entries. */
+void handle_enlist(struct entry_handle *handle);
+void handle_delist(struct entry_handle *handle);
+
+/* After a change of owners, attributes or names: passes it on to the writers that have journals,
+ * which no write would. A failure shows with their records. Needs no lock to be held. */
+void entries_inform_journals(struct entries *entries);
 
 int entries_resume(struct entries *entries);
 void entry_close_handles(struct entry *entry, bool writers_gone);

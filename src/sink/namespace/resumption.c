@@ -92,7 +92,7 @@ static void resume_content(struct entry *entry, struct hash *drafts)
     entry->status.st_atim = timespec_of_ns(note.accessed_ns);
     entry->status.st_mtim = timespec_of_ns(note.modified_ns);
     entry->status.st_ctim = timespec_of_ns(note.changed_ns);
-    entry->written_by = note.written_by;
+
     entry->streaming = note.streaming;
     entry->draft = resume_draft(entry, note.draft, drafts);
     /* Not one whose file was finished at the last moment, and lingers for less now. */
@@ -113,6 +113,12 @@ static void resume_handle(struct entries *entries, struct note_key key, struct h
     handle->path = xstrdup(note.texts[0].data);
     handle->attributes_version = UINT64_MAX; /* so that its next write looks again */
     handle->writer = resumed_writers_take(writers, handle->own.writer);
+    if (!handle->writer && handle->own.writer)
+        handle->journal =
+            journals_claim(entries->options.journals, handle->own.writer, handle->own.opener);
+    if (handle->journal)
+        handle->writer = journal_writer(handle->journal);
+    handle_enlist(handle);
     handle->draft = resume_draft(entry, handle->own.draft, drafts);
     if (handle->draft)
         handle->draft->writers++;
@@ -130,9 +136,11 @@ int entries_resume(struct entries *entries)
 {
     struct hash writers = {0};
     struct hash drafts = {0};
-    int result = streams_recover(entries->options.streams, &writers);
+    struct writer_list journaled = {0};
+    int result = streams_recover(entries->options.streams, &journaled, &writers);
     if (result < 0)
         return result;
+    journals_recover(entries->options.journals, &journaled, false);
     AUTO_NOTE_KEYS struct note_keys names = ledger_list(entries->options.ledger, NOTE_NAME);
     AUTO_NOTE_KEYS struct note_keys handles = ledger_list(entries->options.ledger, NOTE_HANDLE);
     resume_names(entries, &names);
@@ -190,6 +198,7 @@ void entries_end_resumption(struct entries *entries)
     }
     forget_all(&entries->resumed_handles);
     forget_all(&entries->resumed_entries);
+    entries_inform_journals(entries);
     GUARD(&entries->lock);
     chore_run_by(entries->expiry, heap_earliest(&entries->expiries));
 }

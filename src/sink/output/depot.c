@@ -7,7 +7,7 @@
 struct depot {
     struct store store;
     struct append_parts parts;
-    _Atomic int64_t last_id;
+    _Atomic int64_t last_id, horizon;
     size_t stranded;
     struct hash resumed;
 };
@@ -21,6 +21,7 @@ int depot_new(const struct depot_options *options, struct depot **depot)
     struct depot *made = NEW(struct depot);
     struct append_parts *parts = &made->parts;
     made->last_id = last_id;
+    made->horizon = NEVER;
     made->store = (struct store){.database = options->database,
                                  .ledger = options->ledger,
                                  .clock = options->clock,
@@ -28,7 +29,8 @@ int depot_new(const struct depot_options *options, struct depot **depot)
                                  .spool = options->spool,
                                  .delivery = options->delivery,
                                  .places = options->places,
-                                 .last_id = &made->last_id};
+                                 .last_id = &made->last_id,
+                                 .horizon = &made->horizon};
     result = markers_new(&made->store, &parts->markers);
     if (result < 0) {
         free(made);
@@ -61,6 +63,11 @@ void depot_free(struct depot *depot)
 void depot_set_limit(struct depot *depot, int64_t most_open)
 {
     partitions_set_limit(depot->parts.partitions, most_open);
+}
+
+void depot_set_horizon(struct depot *depot, int64_t horizon)
+{
+    depot->horizon = horizon;
 }
 
 int depot_recover(struct depot *depot, const struct stray_roots *roots, bool machine_restarted)

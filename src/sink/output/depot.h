@@ -22,6 +22,9 @@ int depot_new(const struct depot_options *options, struct depot **depot);
 /* Stop the clock and flush first. What could not be finished is left to recovery. */
 void depot_free(struct depot *depot);
 void depot_set_limit(struct depot *depot, int64_t most_open);
+/* Records that arrived after this time may still be on their way, so later deadlines wait: no file
+ * closes and no marker appears before them. NEVER if there are none. */
+void depot_set_horizon(struct depot *depot, int64_t horizon);
 
 /* Closes what the last mount left, and returns once it is final or has failed. */
 int depot_recover(struct depot *depot, const struct stray_roots *roots, bool machine_restarted);

@@ -124,10 +124,9 @@ static void make_due(void *context)
 {
     struct markers *markers = context;
     GUARD(&markers->lock);
-    for (struct deadline *due;
-         (due = heap_pop_due(&markers->timers, clock_now(markers->store->clock)));)
+    for (struct deadline *due; (due = heap_pop_due(&markers->timers, store_time(markers->store)));)
         make(markers, CONTAINER_OF(due, struct marker, timer));
-    chore_run_by(markers->chore, heap_earliest(&markers->timers));
+    chore_run_by(markers->chore, store_next_look(markers->store, heap_earliest(&markers->timers)));
 }
 
 static void take_row(const struct marker_row *row, void *markers)
@@ -222,7 +221,7 @@ static void let_go(struct markers *markers, struct marker **slot, bool earned)
         return;
     if (!marker->earned && marker_row_delete(markers->store->database, &row) == 0) {
         drop(markers, marker);
-    } else if (marker->deadline <= clock_now(markers->store->clock)) {
+    } else if (marker->deadline <= store_time(markers->store)) {
         make(markers, marker);
     } else {
         heap_set(&markers->timers, &marker->timer, marker->deadline);

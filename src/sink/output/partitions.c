@@ -20,8 +20,7 @@ struct partition {
 };
 
 struct partitions {
-    struct clock *clock;
-    struct ledger *ledger;
+    const struct store *store;
     struct closer *closer;
     struct alarm alarm;
     pthread_mutex_t lock; /* taken before the closer's */
@@ -71,7 +70,7 @@ static void close_partition(struct partitions *partitions, struct partition *par
 static void close_due(struct partitions *partitions)
 {
     for (struct deadline *due;
-         (due = heap_pop_due(&partitions->timers, clock_now(partitions->clock)));)
+         (due = heap_pop_due(&partitions->timers, store_time(partitions->store)));)
         close_partition(partitions, CONTAINER_OF(due, struct partition, timer));
 }
 
@@ -80,17 +79,15 @@ static void ring(struct alarm *alarm)
     struct partitions *partitions = CONTAINER_OF(alarm, struct partitions, alarm);
     GUARD(&partitions->lock);
     close_due(partitions);
-    clock_ring_by(partitions->clock, alarm, heap_earliest(&partitions->timers));
+    clock_ring_by(partitions->store->clock, alarm,
+                  store_next_look(partitions->store, heap_earliest(&partitions->timers)));
 }
 
 struct partitions *partitions_new(const struct store *store, struct closer *closer)
 {
     struct partitions *partitions = NEW(struct partitions);
-    *partitions = (struct partitions){.clock = store->clock,
-                                      .ledger = store->ledger,
-                                      .closer = closer,
-                                      .alarm.ring = ring,
-                                      .most_open = INT64_MAX};
+    *partitions = (struct partitions){
+        .store = store, .closer = closer, .alarm.ring = ring, .most_open = INT64_MAX};
     mutex_init(&partitions->lock);
     condition_init(&partitions->released);
     return partitions;
@@ -209,7 +206,7 @@ static void update(struct partitions *partitions, const struct claim *claim)
         return;
     heap_set(&partitions->timers, &partition->timer, claim->closes);
     partition->timer.when = claim->closes;
-    clock_ring_by(partitions->clock, &partitions->alarm, claim->closes);
+    clock_ring_by(partitions->store->clock, &partitions->alarm, claim->closes);
 }
 
 static void close_surplus(struct partitions *partitions)
@@ -218,7 +215,7 @@ static void close_surplus(struct partitions *partitions)
     LIST_EACH (struct partition, oldest, &partitions->open, by_use) {
         if (surplus-- <= 0)
             return;
-        count_now(partitions->ledger, COUNT_CLOSED_EARLY, oldest->use != CLAIMED_AND_DUE);
+        count_now(partitions->store->ledger, COUNT_CLOSED_EARLY, oldest->use != CLAIMED_AND_DUE);
         close_partition(partitions, oldest);
     }
 }
@@ -279,10 +276,11 @@ bool partitions_resume(struct partitions *partitions, struct output *output)
     struct partition_note own;
     struct extent_note bytes;
     struct note note;
-    LEDGER_READ(partitions->ledger, note_of(NOTE_PARTITION, output_key(output)), &own, &note);
+    LEDGER_READ(partitions->store->ledger, note_of(NOTE_PARTITION, output_key(output)), &own,
+                &note);
     if (!note.texts[0].data)
         return false;
-    LEDGER_READ(partitions->ledger, note_of(NOTE_EXTENT, output_key(output)), &bytes, NULL);
+    LEDGER_READ(partitions->store->ledger, note_of(NOTE_EXTENT, output_key(output)), &bytes, NULL);
     struct claim claim = {.key = note.texts[0],
                           .owner = own.owner,
                           .hash = own.hash,

@@ -60,7 +60,8 @@ char *places_locate(const struct places *places, const char *directory)
 bool places_is_reserved(const struct places *places, const char *directory)
 {
     return path_below(places->paths.sink_name, directory) ||
-           path_below(places->paths.completed_name, directory);
+           path_below(places->paths.completed_name, directory) ||
+           path_below(JOURNALS_NAME, directory);
 }
 
 int places_open(const struct places *places, const char *directory)
@@ -69,6 +70,35 @@ int places_open(const struct places *places, const char *directory)
         return open_beneath(places->paths.source, directory, O_RDONLY | O_DIRECTORY);
     AUTO_CLOSE int root = checked_fd(open("/", O_PATH | O_CLOEXEC));
     return root < 0 ? root : open_beneath(root, directory + 1, O_RDONLY | O_DIRECTORY);
+}
+
+/* Opens the nearest directory that is there, and cuts `*path` back to it. */
+static int open_nearest(const struct places *places, char **path)
+{
+    int fd = -1;
+    while ((fd = places_open(places, *path)) == -ENOENT && strlen(*path) > (**path == '/')) {
+        char *parent = path_directory(*path);
+        free(*path);
+        *path = parent;
+    }
+    return fd;
+}
+
+int places_device(const struct places *places, const char *directory, dev_t *device)
+{
+    struct stat status;
+    AUTO_FREE char *existing = xstrdup(directory);
+    AUTO_CLOSE int fd = open_nearest(places, &existing);
+    if (fd == -ENOTDIR && *path_name(directory)) { /* the template names one file */
+        AUTO_FREE char *parent = path_directory(directory);
+        fd = places_open(places, parent);
+    }
+    if (fd < 0)
+        return fd;
+    if (fstat(fd, &status) < 0)
+        return last_error();
+    *device = status.st_dev;
+    return 0;
 }
 
 static void note_unsynced(struct places *places, const char *parent, const char *name)
@@ -114,13 +144,7 @@ static int check_room(int directory, uid_t spender)
 int places_make(struct places *places, const char *directory, uid_t spender)
 {
     AUTO_FREE char *existing = xstrdup(directory);
-    AUTO_CLOSE int fd = -1;
-    while ((fd = places_open(places, existing)) == -ENOENT &&
-           strlen(existing) > (existing[0] == '/')) {
-        char *parent = path_directory(existing);
-        free(existing);
-        existing = parent;
-    }
+    AUTO_CLOSE int fd = open_nearest(places, &existing);
     while (fd >= 0 && strlen(existing) < strlen(directory)) {
         const char *rest = directory + strlen(existing);
         rest += *rest == '/';

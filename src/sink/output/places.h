@@ -19,7 +19,9 @@ NEVER_NULL char *places_locate(const struct places *places, const char *director
 bool places_is_reserved(const struct places *places, const char *directory);
 /* A descriptor that can be synced. */
 int places_open(const struct places *places, const char *directory);
-/* The same, making what is missing with its parent's owner and mode. */
+/* The disk that it is on, or would be made on. */
+int places_device(const struct places *places, const char *directory, dev_t *device);
+/* As places_open, making what is missing with its parent's owner and mode. */
 int places_make(struct places *places, const char *directory, uid_t spender);
 /* Makes a directory's entries durable, and the way to it. */
 int places_sync(struct places *places, const char *directory);

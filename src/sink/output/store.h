@@ -17,4 +17,21 @@ struct store {
     struct places *places;
     struct descriptors *descriptors;
     _Atomic int64_t *last_id; /* of an output */
+    _Atomic int64_t *horizon; /* see depot_set_horizon */
 };
+
+/* The time up to which deadlines count as passed. */
+static inline int64_t store_time(const struct store *store)
+{
+    int64_t now = clock_now(store->clock);
+    int64_t horizon = *store->horizon;
+    return MIN(now, horizon);
+}
+
+/* When to look at a deadline: shortly, if it is held back by the horizon. */
+static inline int64_t store_next_look(const struct store *store, int64_t deadline)
+{
+    const int64_t shortly = 10;
+    int64_t now = clock_now(store->clock);
+    return deadline <= now && deadline > *store->horizon ? now + shortly : deadline;
+}

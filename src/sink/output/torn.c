@@ -3,10 +3,7 @@
 #include "util/regex.h"
 #include "util/text.h"
 
-enum { SECTOR_SIZE = 512 };
-
-/* Bytes that never reached the disk read as NULs, up to the end of a sector or of the file. */
-static size_t first_hole(struct slice content)
+size_t first_hole(struct slice content)
 {
     for (size_t end = 0; end < content.size;) {
         const char *nul = memchr(content.data + end, '\0', content.size - end);

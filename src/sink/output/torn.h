@@ -9,3 +9,9 @@ struct tear {
 };
 
 struct tear tear_find(const struct output_row *row, struct slice content, bool power_was_cut);
+
+enum { SECTOR_SIZE = 512 };
+
+/* Bytes that never reached the disk read as NULs, up to the end of a sector or of the file. Returns
+ * where the first of those are, or the size. `content` starts at a sector. */
+size_t first_hole(struct slice content);

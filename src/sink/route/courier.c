@@ -148,10 +148,10 @@ int courier_set_owner(struct courier *courier, struct owner owner)
     return depot_set_owner(courier->parts->depot, courier->append.writer, owner);
 }
 
-int courier_begin(struct courier *courier, struct round *round)
+int courier_begin(struct courier *courier, int64_t now, struct round *round)
 {
     bool reloaded = configure(courier);
-    courier->append.now = clock_now(courier->parts->clock);
+    courier->append.now = now;
     courier->tally = (struct tally){0};
     courier->header_unused = courier->header_was_unused;
     batch_clear(&courier->batch);

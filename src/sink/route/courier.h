@@ -29,7 +29,8 @@ struct round {
     bool reloaded; /* the profile is another than last time */
 };
 
-int courier_begin(struct courier *courier, struct round *round);
+/* `now` is when the bytes arrived. */
+int courier_begin(struct courier *courier, int64_t now, struct round *round);
 /* The bytes are borrowed until the round ends. `continues` says that they go on an oversized
  * record. With a `cause`, they are set aside. */
 void courier_add(struct courier *courier, const struct cut *cut, bool continues, const char *cause);

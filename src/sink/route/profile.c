@@ -156,6 +156,7 @@ static struct profile *profile_new(const struct settings *settings, struct repor
     profile->output.idle_timeout = settings_number(settings, KEY_SINK_IDLE_TIMEOUT);
     profile->publish_on_close =
         (enum publish_on_close)settings_number(settings, KEY_PUBLISH_ON_CLOSE);
+    profile->journal = (enum journal_use)settings_number(settings, KEY_JOURNAL);
     profile->output.compression = (enum compression)settings_number(settings, KEY_COMPRESSION);
     load_templates(&builder);
     load_format(&builder);

@@ -20,6 +20,7 @@ struct profile {
     int64_t late_limit;
     enum late_action late_action;
     enum publish_on_close publish_on_close;
+    enum journal_use journal;
     enum data_format format;
     struct regex *record_pattern, *start_pattern;
     int groups[MAX_FIELDS]; /* of record_pattern, for each field */

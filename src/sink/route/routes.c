@@ -131,6 +131,45 @@ bool routes_areas_of(struct routes *routes, const char *path, struct strings *ar
     return own >= 0;
 }
 
+bool areas_reach(const struct strings *areas, const char *path, bool ancestors)
+{
+    for (size_t i = 0; i < areas->count; i++) {
+        const char *area = areas->items[i];
+        if (area[0] != '/' && (path_below(area, path) || (ancestors && path_below(path, area))))
+            return true;
+    }
+    return false;
+}
+
+static int journal_device(const struct places *places, const struct profile *profile, dev_t *device)
+{
+    if (profile->journal == JOURNAL_NEVER || profile->format == FORMAT_WHOLE_FILE)
+        return -EOPNOTSUPP;
+    if (profile->output.destination)
+        return -EXDEV;
+    const struct template *templates[] = {&profile->directory, &profile->late_directory,
+                                          &profile->error_directory};
+    for (size_t i = 0; i < COUNT_OF(templates); i++) {
+        dev_t found = 0;
+        AUTO_FREE char *start = places_locate(places, template_start(templates[i]));
+        int result = places_device(places, start, &found);
+        if (result < 0)
+            return result;
+        if (i > 0 && found != *device)
+            return -EXDEV;
+        *device = found;
+    }
+    return 0;
+}
+
+int routes_journal_device(struct routes *routes, const char *path, dev_t *device)
+{
+    struct profiles *profiles = hold_profiles(routes);
+    int result = journal_device(routes->parts.places, profiles_find(profiles, path, &path), device);
+    profiles_release(profiles);
+    return result;
+}
+
 /* That of a template, or with none the spool. */
 static void add_root(const struct routes *routes, struct stray_roots *roots,
                      const struct profile *profile, const struct template *template,

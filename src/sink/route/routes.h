@@ -41,6 +41,11 @@ enum data_format routes_format_of(struct routes *routes, const char *path);
 /* The directories of the source that a path's records can go to or below, their own first. Returns
  * whether that one exists. */
 bool routes_areas_of(struct routes *routes, const char *path, struct strings *areas);
+/* Whether a path of the source is in one of those, or with `ancestors` on the way to one. */
+bool areas_reach(const struct strings *areas, const char *path, bool ancestors);
+/* The one disk that a path's records, late ones and errors all go to. EXDEV if there are several or
+ * they are remote, and EOPNOTSUPP if its settings rule out a journal. */
+int routes_journal_device(struct routes *routes, const char *path, dev_t *device);
 /* As depot_recover. */
 int routes_recover(struct routes *routes, const char *spool, bool machine_restarted);
 

@@ -172,23 +172,13 @@ bool backlogs_are_busy(const struct backlogs *backlogs)
     return backlogs->count > 0;
 }
 
-static bool could_show_at(const struct backlog *backlog, const char *spot)
-{
-    for (size_t i = 0; i < backlog->areas.count; i++) {
-        const char *area = backlog->areas.items[i];
-        if (area[0] != '/' &&
-            (path_below(area, spot) || (backlog->holds_ancestors && path_below(spot, area))))
-            return true;
-    }
-    return false;
-}
-
 bool backlogs_await(struct backlogs *backlogs, const char *path, struct waiter *waiter)
 {
     struct watch *watch = NULL;
     GUARD(&backlogs->lock);
     LIST_EACH (struct backlog, backlog, &backlogs->list, link) {
-        if (backlog->failure || (path && !could_show_at(backlog, path)))
+        if (backlog->failure ||
+            (path && !areas_reach(&backlog->areas, path, backlog->holds_ancestors)))
             continue;
         watch = watch ? watch : NEW(struct watch);
         watch->waiter = waiter;

@@ -13,7 +13,7 @@ void streams_destroy(const struct streams *streams)
 
 struct recovery {
     const struct streams *streams;
-    ARRAY(struct writer *) writers;
+    struct writer_list writers;
     ARRAY(uint64_t) noted; /* the rows of writers that the ledger has, in order */
     int failure;
 };
@@ -48,13 +48,16 @@ struct resumed_writer {
 };
 
 /* In the order made, which is the order in which one name's backlogs must be routed. */
-static void hand_out(const struct recovery *recovery, struct hash *writers)
+static void hand_out(const struct recovery *recovery, struct writer_list *journaled,
+                     struct hash *writers)
 {
     if (recovery->writers.count > 0)
         qsort(recovery->writers.items, recovery->writers.count, sizeof(struct writer *), by_number);
     for (size_t i = 0; i < recovery->writers.count; i++) {
         struct writer *writer = recovery->writers.items[i];
-        if (writer_backlog(writer).name) {
+        if (writer_backlog(writer).is_journal) {
+            ARRAY_PUSH(journaled, writer);
+        } else if (writer_backlog(writer).name) {
             backlogs_add(recovery->streams->backlogs, writer);
         } else if (!writers) {
             writer_close(writer);
@@ -66,7 +69,8 @@ static void hand_out(const struct recovery *recovery, struct hash *writers)
     }
 }
 
-int streams_recover(const struct streams *streams, struct hash *writers)
+int streams_recover(const struct streams *streams, struct writer_list *journaled,
+                    struct hash *writers)
 {
     const struct routes_options *parts = routes_parts(streams->routes);
     AUTO_NOTE_KEYS struct note_keys noted = ledger_list(parts->ledger, NOTE_WRITER);
@@ -78,7 +82,7 @@ int streams_recover(const struct streams *streams, struct hash *writers)
         row += has_row;
         ARRAY_PUSH(&recovery.writers, writer_resume(streams->writers, number, has_row));
     }
-    hand_out(&recovery, writers);
+    hand_out(&recovery, journaled, writers);
     free(recovery.writers.items);
     free(recovery.noted.items);
     return MIN(result, recovery.failure);

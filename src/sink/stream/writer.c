@@ -47,6 +47,7 @@ struct progress_note {
     int64_t position;
     uint64_t flags;     /* of a held row */
     int64_t held_since; /* the last write, while it holds whole lines */
+    int64_t seen;
 };
 
 struct writer {
@@ -66,6 +67,11 @@ struct writer {
     /* Or `pending` is what has been read of this file in the spool, from `position`. */
     char *backlog;
     int64_t position, backlog_size;
+    /* Or that file is a journal, which has been looked at up to `seen`, and `pending` is empty. */
+    bool journaled;
+    struct journal_file *journal;
+    int64_t seen;
+    bool owes_sync; /* of the database, before the journal may let go of what was durable in it */
     int64_t charged, spare; /* bytes of memory: that it cannot do without, and that it can */
     /* What the ledger has. */
     struct progress_note progress;
@@ -97,6 +103,7 @@ void writer_release(struct writer *writer)
     change_delete(&change, note_of(NOTE_WRITER, writer->number));
     ledger_commit(writer->writers->ledger, &change);
     buffer_free(&writer->pending);
+    journal_file_free(writer->journal);
     free(writer->backlog);
     free(writer);
 }
@@ -104,6 +111,7 @@ void writer_release(struct writer *writer)
 static unsigned flags_of(const struct holding *holding)
 {
     return (holding->durable ? HELD_DURABLE : 0U) |
+           (holding->writer->journaled ? HELD_JOURNAL : 0U) |
            (holding->splitter->oversized ? HELD_OVERSIZED : 0U) |
            (holding->splitter->mid_line ? HELD_MID_LINE : 0U) |
            (courier_header_is_unused(holding->writer->courier) ? HELD_HEADER_UNUSED : 0U);
@@ -131,6 +139,7 @@ static void note_now(struct writer *writer)
     progress->stored = writer->stored;
     progress->durable = writer->durable;
     progress->position = writer->position;
+    progress->seen = writer->seen;
     progress->flags = flags_of(&(struct holding){.writer = writer, .splitter = &writer->splitter});
     CHANGE_PUT(&change, note_of(NOTE_PROGRESS, writer->number), progress);
     ledger_commit(writer->writers->ledger, &change);
@@ -162,8 +171,40 @@ static int hold(void *context)
                          slice_from(holding->bytes, holding->stored));
 }
 
+/* A staged file is synced before it is routed, and is the only durable copy until then. */
+static bool is_staged(const struct writer *writer)
+{
+    return writer->backlog && !writer->journaled;
+}
+
+/* The database may be a write ahead of the ledger. */
+static int rewrite_row(void *context)
+{
+    const struct writer *writer = context;
+    struct holding holding = {
+        writer, &writer->splitter, {buffer_slice(&writer->pending).data, writer->stored},
+        0,      writer->position,  is_staged(writer) || writer->durable > 0};
+    return hold(&holding);
+}
+
+static int store_journal(struct writer *writer)
+{
+    size_t unfinished = (size_t)(writer->seen - writer->position);
+    if (writer->durable == unfinished)
+        return 0;
+    struct holding holding = {writer, &writer->splitter, slice_of(""), 0, writer->position, true};
+    int result = journal_file_sync(writer->journal);
+    if (result < 0 || (result = database_transact(writer->writers->database, hold, &holding)) < 0)
+        return result;
+    writer->durable = unfinished;
+    note_now(writer);
+    return 0;
+}
+
 static int store_pending(struct writer *writer)
 {
+    if (writer->journaled)
+        return store_journal(writer);
     if (writer->durable == writer->pending.size)
         return 0;
     struct holding holding = {
@@ -229,7 +270,8 @@ static void wait_until(struct writer *writer, int64_t when)
 static void await_rest(struct writer *writer, int64_t now, bool same_record)
 {
     const struct splitter *splitter = &writer->splitter;
-    if (writer->backlog || (splitter->scanned == 0 && (!splitter->oversized || splitter->mid_line)))
+    if (is_staged(writer) ||
+        (splitter->scanned == 0 && (!splitter->oversized || splitter->mid_line)))
         wait_until(writer, NEVER);
     else if (!splitter->row.quoted)
         wait_until(writer, now + MULTI_LINE_PATIENCE);
@@ -253,12 +295,35 @@ static struct slice cut_records(const struct writer *writer, const struct round 
         input = slice_from(input, cut.bytes.size);
         courier_add_lines(writer->courier, &input);
         /* A request should not have to wait out a time slice of this. */
-        if (writer->backlog && ++cuts % CUTS_BETWEEN_YIELDS == 0)
+        if (is_staged(writer) && ++cuts % CUTS_BETWEEN_YIELDS == 0)
             sched_yield();
     }
     if (end == STREAM_CLOSED)
         courier_add_end(writer->courier);
     return input;
+}
+
+static int set_routed(struct writer *writer, int64_t routed)
+{
+    int result = writer->owes_sync ? database_sync(writer->writers->database) : 0;
+    if (result < 0)
+        return result;
+    writer->owes_sync = false;
+    return journal_file_set_routed(writer->journal, routed);
+}
+
+/* Durable bytes must be routed again after a power cut, and their rider sees to it that they are
+ * not doubled. Any others are then given up. */
+static int send_journaled(struct writer *writer, int64_t routed, struct rider rider)
+{
+    if (rider.durable) {
+        writer->owes_sync = true;
+        return courier_send(writer->courier, rider);
+    }
+    int result = set_routed(writer, routed);
+    if (result == 0 && (result = courier_send(writer->courier, rider)) < 0)
+        (void)set_routed(writer, writer->position); /* the next try sets it again */
+    return result;
 }
 
 /* Sends the records, and in the same commit what is held now that `used` bytes have gone. */
@@ -272,13 +337,17 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
         .bytes = {rest.data, writer->backlog ? 0 : MAX(splitter->scanned, still_stored)},
         .stored = used > 0 ? 0 : writer->stored,
         .position = writer->position + (int64_t)used,
-        .durable = writer->backlog || writer->durable > used,
+        .durable = is_staged(writer) || writer->durable > used,
     };
-    bool changes =
-        writer->backlog || holding.stored != writer->stored || holding.bytes.size != writer->stored;
-    struct progress_note progress = {
-        writer->progress.pieces, holding.bytes.size, writer->durable - MIN(writer->durable, used),
-        holding.position,        flags_of(&holding), splitter->scanned > 0 ? now : 0};
+    bool changes = is_staged(writer) || (writer->journaled && used > 0) ||
+                   holding.stored != writer->stored || holding.bytes.size != writer->stored;
+    struct progress_note progress = {writer->progress.pieces,
+                                     holding.bytes.size,
+                                     writer->durable - MIN(writer->durable, used),
+                                     holding.position,
+                                     flags_of(&holding),
+                                     splitter->scanned > 0 ? now : 0,
+                                     writer->journaled ? holding.position + (int64_t)rest.size : 0};
     uint64_t header = courier_header_hash(writer->courier);
     if (header != writer->noted_header)
         note_writer(writer, change);
@@ -286,9 +355,10 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
         pending_note(&progress.pieces, writer->number, rest, used == 0, change);
     if (memcmp(&progress, &writer->progress, sizeof progress) != 0)
         CHANGE_PUT(change, note_of(NOTE_PROGRESS, writer->number), &progress);
-    int result = courier_send(writer->courier,
-                              (struct rider){changes ? hold : NULL, &holding,
-                                             writer->backlog || writer->durable > 0, change});
+    const struct rider rider = {changes ? hold : NULL, &holding,
+                                is_staged(writer) || writer->durable > 0, change};
+    int result = writer->journaled ? send_journaled(writer, holding.position, rider)
+                                   : courier_send(writer->courier, rider);
     if (result < 0)
         return result;
     writer->progress = progress;
@@ -296,11 +366,12 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
     writer->stored = progress.stored;
     writer->durable = progress.durable;
     writer->position = holding.position;
+    writer->seen = progress.seen;
     writer->splitter = *splitter;
     return 0;
 }
 
-static int process_with(struct writer *writer, struct slice bytes, enum stream_end end,
+static int process_with(struct writer *writer, struct slice bytes, enum stream_end end, int64_t now,
                         struct change *change)
 {
     ASSERT_HELD(&writer->lock);
@@ -309,7 +380,7 @@ static int process_with(struct writer *writer, struct slice bytes, enum stream_e
     /* Before any commit to the database, which the next server would else take for the truth. */
     if (!writer->noted)
         note_now(writer);
-    int result = courier_begin(writer->courier, &round);
+    int result = courier_begin(writer->courier, now, &round);
     if (round.reloaded)
         writer->splitter = (struct splitter){.oversized = writer->splitter.oversized,
                                              .mid_line = writer->splitter.mid_line};
@@ -331,7 +402,7 @@ static int process_with(struct writer *writer, struct slice bytes, enum stream_e
         (void)charge(writer, pending_before); /* it had that much before */
     } else if (pending_before > 0) {
         buffer_drop_front(pending, used);
-    } else {
+    } else if (!writer->journaled) {
         buffer_add(pending, rest.data, rest.size);
     }
     if (result == 0)
@@ -340,10 +411,21 @@ static int process_with(struct writer *writer, struct slice bytes, enum stream_e
     return result;
 }
 
+static int process_journal(struct writer *writer, int64_t until, enum stream_end end, int64_t now)
+{
+    AUTO_CHANGE struct change change = {0};
+    AUTO_JOURNAL_BYTES struct journal_bytes stretch = {0};
+    int result = journal_file_map(writer->journal, writer->position, until, &stretch);
+    tally_note((struct tally){.bytes = until - writer->seen}, &change);
+    return result < 0 ? result : process_with(writer, stretch.bytes, end, now, &change);
+}
+
 static int process(struct writer *writer, struct slice bytes, enum stream_end end)
 {
     AUTO_CHANGE struct change change = {0};
-    return process_with(writer, bytes, end, &change);
+    int64_t now = clock_now(writer->writers->clock);
+    return writer->journaled ? process_journal(writer, writer->seen, end, now)
+                             : process_with(writer, bytes, end, now, &change);
 }
 
 static int finish(struct writer *writer)
@@ -368,6 +450,11 @@ static int stop_waiting(struct writer *writer, bool early)
     int64_t now = clock_now(writer->writers->clock);
     if (early && writer->splitter.row.quoted) {
         wait_until(writer, now + QUOTED_CELL_PATIENCE);
+        return 0;
+    }
+    /* The rest of the record may be in what has not been looked at. */
+    if (writer->journaled && journal_file_size(writer->journal) > writer->seen) {
+        wait_until(writer, now + RETRY_DELAY);
         return 0;
     }
     int result = process(writer, slice_of(""), STREAM_QUIET);
@@ -436,30 +523,38 @@ struct writer *writer_new(struct writers *writers, const struct origin *origin)
 struct writer *writer_recover(struct writers *writers, const struct held_row *row,
                               struct slice bytes)
 {
-    const struct origin origin = {
-        .path = row->path, .user = row->writer, .owner = row->owner, .attributes = row->attributes};
+    const struct origin origin = {.path = row->path,
+                                  .user = row->writer,
+                                  .owner = row->owner,
+                                  .appends = (row->flags & HELD_JOURNAL) != 0,
+                                  .attributes = row->attributes};
     struct writer *writer = allocate(writers, &origin, (uint64_t)row->id);
     courier_restore_header(writer->courier, row->header, (row->flags & HELD_HEADER_UNUSED) != 0);
     replace_string(&writer->backlog, row->backlog);
+    writer->journaled = (row->flags & HELD_JOURNAL) != 0;
     writer->position = row->position;
+    writer->seen = writer->journaled ? row->position : 0;
     writer->backlog_size = row->backlog_size;
     writer->cut_short = !row->backlog;
     writer->splitter.oversized = (row->flags & HELD_OVERSIZED) != 0;
     writer->splitter.mid_line = (row->flags & HELD_MID_LINE) != 0;
     buffer_add(&writer->pending, bytes.data, bytes.size);
-    writer->stored = writer->durable = bytes.size;
+    writer->stored = bytes.size;
+    /* Of a journal, it matters only that the next record starts with durable bytes. */
+    writer->durable = writer->journaled ? (row->flags & HELD_DURABLE) != 0 : bytes.size;
     note_now(writer);
     return writer;
 }
 
-/* The database may be a write ahead of the ledger. */
-static int rewrite_row(void *context)
+/* To know what it waits for. The wait itself began under the last server. */
+static void resume_waiting(struct writer *writer)
 {
-    const struct writer *writer = context;
-    struct holding holding = {
-        writer, &writer->splitter, {buffer_slice(&writer->pending).data, writer->stored},
-        0,      writer->position,  writer->backlog || writer->durable > 0};
-    return hold(&holding);
+    int64_t since = writer->progress.held_since;
+    if (process(writer, slice_of(""), STREAM_OPEN) < 0 || since == 0)
+        return;
+    await_rest(writer, since, false);
+    writer->progress.held_since = since;
+    note_now(writer);
 }
 
 struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_row)
@@ -477,7 +572,9 @@ struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_
     replace_string(&writer->backlog, note.texts[3].data);
     pending_read(&progress->pieces, number, writers->ledger, &writer->pending);
     writer->backlog_size = own.backlog_size;
+    writer->journaled = (progress->flags & HELD_JOURNAL) != 0;
     writer->position = progress->position;
+    writer->seen = progress->seen;
     writer->stored = progress->stored;
     writer->durable = progress->durable;
     writer->splitter.oversized = (progress->flags & HELD_OVERSIZED) != 0;
@@ -486,15 +583,8 @@ struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_
     /* Both matter only if the keeper dies too, and the next write mends both. */
     if (has_row || writer->stored > 0 || writer->backlog)
         (void)database_transact(writers->database, rewrite_row, writer);
-    if (writer->pending.size == 0 && (!writer->splitter.oversized || writer->backlog))
-        return writer;
-    /* To know what it waits for. The wait itself began under the last server. */
-    int64_t since = progress->held_since;
-    if (process(writer, slice_of(""), STREAM_OPEN) == 0 && since != 0) {
-        await_rest(writer, since, false);
-        writer->progress.held_since = since;
-        note_now(writer);
-    }
+    if (writer->pending.size > 0 || (writer->splitter.oversized && !writer->backlog))
+        resume_waiting(writer);
     return writer;
 }
 
@@ -508,7 +598,7 @@ int writer_write(struct writer *writer, struct slice bytes, struct change *chang
     GUARD(&writer->lock);
     ASSERT(!writer->closed && !writer->backlog);
     tally_note((struct tally){.bytes = (int64_t)bytes.size}, change);
-    return process_with(writer, bytes, STREAM_OPEN, change);
+    return process_with(writer, bytes, STREAM_OPEN, clock_now(writer->writers->clock), change);
 }
 
 int writer_store(struct writer *writer)
@@ -517,21 +607,31 @@ int writer_store(struct writer *writer)
     return store_pending(writer);
 }
 
+/* A journal may be routed by the next mount, which has only the row. */
+static int note_origin(struct writer *writer)
+{
+    note_now(writer);
+    return writer->journaled ? database_transact(writer->writers->database, rewrite_row, writer)
+                             : 0;
+}
+
 int writer_set_owner(struct writer *writer, struct owner owner)
 {
     GUARD(&writer->lock);
     if (owner_equals(courier_origin(writer->courier).owner, owner))
         return 0;
     int result = courier_set_owner(writer->courier, owner);
-    note_now(writer);
-    return result;
+    int noted = note_origin(writer);
+    return MIN(result, noted);
 }
 
 void writer_set_attributes(struct writer *writer, struct slice attributes)
 {
     GUARD(&writer->lock);
+    if (slice_equals(courier_origin(writer->courier).attributes, attributes))
+        return;
     courier_set_attributes(writer->courier, attributes);
-    writer->noted = false;
+    (void)note_origin(writer); /* the next record saves the row again */
 }
 
 void writer_cut_short(struct writer *writer)
@@ -560,7 +660,7 @@ int writer_adopt_backlog(struct writer *writer, const char *name, int64_t size)
 struct writer_backlog writer_backlog(const struct writer *writer)
 {
     return (struct writer_backlog){courier_origin(writer->courier), writer->backlog,
-                                   writer->backlog_size};
+                                   writer->backlog_size, writer->journaled};
 }
 
 int writer_route_backlog(struct writer *writer, int fd, bool *done)
@@ -591,4 +691,62 @@ static int delete_row(void *context)
 int writer_end_backlog(struct writer *writer)
 {
     return database_transact(writer->writers->database, delete_row, writer);
+}
+
+int writer_start_journal(struct writer *writer, struct journal_file *file, bool is_first)
+{
+    GUARD(&writer->lock);
+    writer->journaled = true;
+    writer->backlog = xstrdup(file->name);
+    writer->position = writer->seen = file->routed;
+    writer->backlog_size = is_first ? file->routed : -1;
+    int result = note_origin(writer);
+    if (result == 0)
+        writer->journal = file;
+    return result;
+}
+
+void writer_resume_journal(struct writer *writer, struct journal_file *file, bool power_was_cut)
+{
+    GUARD(&writer->lock);
+    writer->journal = file;
+    writer->owes_sync = true;
+    writer->cut_short = power_was_cut;
+    if (power_was_cut && file->routed > writer->position) {
+        writer->position = writer->seen = file->routed;
+        (void)note_origin(writer); /* the next record saves the row again */
+    }
+    if (writer->seen > writer->position || writer->splitter.oversized)
+        resume_waiting(writer);
+}
+
+struct journal_progress writer_journal_progress(struct writer *writer)
+{
+    GUARD(&writer->lock);
+    return (struct journal_progress){writer->position, writer->seen};
+}
+
+int writer_route_journal(struct writer *writer, int64_t until, int64_t arrived)
+{
+    courier_await_room(writer->courier);
+    GUARD(&writer->lock);
+    return process_journal(writer, until, STREAM_OPEN, arrived);
+}
+
+int writer_finish_journal(struct writer *writer)
+{
+    GUARD(&writer->lock);
+    int result = process(writer, slice_of(""), STREAM_CLOSED);
+    if (result == 0)
+        courier_leave(writer->courier);
+    return result;
+}
+
+int writer_end_journal(struct writer *writer, int64_t size)
+{
+    GUARD(&writer->lock);
+    int result = set_routed(writer, size);
+    if (result < 0 || (result = journal_file_remove(writer->journal)) < 0)
+        return result;
+    return writer_end_backlog(writer);
 }

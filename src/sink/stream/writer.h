@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sink/route/routes.h"
+#include "sink/stream/journal_file.h"
 
 /* What the writers of a mount share. */
 struct writers;
@@ -12,6 +13,7 @@ struct writer_backlog {
     struct origin origin;
     const char *name; /* NULL if there is none */
     int64_t size;
+    bool is_journal; /* then `size` is where it started, or negative if that was in mid-stream */
 };
 
 NEVER_NULL struct writers *writers_new(struct routes *routes);
@@ -49,3 +51,24 @@ struct writer_backlog writer_backlog(const struct writer *writer);
 int writer_route_backlog(struct writer *writer, int fd, bool *done);
 /* Once that file is gone: deletes the row. */
 int writer_end_backlog(struct writer *writer);
+
+/* A writer with a journal takes no writes and holds no bytes: its unfinished record stays in the
+ * journal. It is ended by the last of these calls, and not closed. */
+
+/* Takes over `file` if it succeeds. `is_first` says that nothing was written to the name before. */
+int writer_start_journal(struct writer *writer, struct journal_file *file, bool is_first);
+/* For a writer that was recovered or resumed. Takes over `file`. */
+void writer_resume_journal(struct writer *writer, struct journal_file *file, bool power_was_cut);
+
+struct journal_progress {
+    int64_t routed; /* the end of the last record that is in its file */
+    int64_t seen;   /* what is between the two is an unfinished record */
+};
+
+struct journal_progress writer_journal_progress(struct writer *writer);
+/* Routes the records that end before `until`, as having arrived at that time. */
+int writer_route_journal(struct writer *writer, int64_t until, int64_t arrived);
+/* Routes the unfinished record too. May be repeated. */
+int writer_finish_journal(struct writer *writer);
+/* Removes the journal, which is `size` bytes long and no longer needed, and then the row. */
+int writer_end_journal(struct writer *writer, int64_t size);

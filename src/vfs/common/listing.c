@@ -160,7 +160,7 @@ static bool describe(struct reply *reply, const struct dirent *found,
         .attr = {.st_mode = (mode_t)DTTOIF(found->d_type),
                  .st_ino = shown_inode(vfs, area, listing->device, found->d_ino,
                                        found->d_type == DT_DIR)}};
-    if (area_named(vfs, directory, found->d_name))
+    if (is_reserved_name(vfs, directory, found->d_name))
         return false;
     if (is_dot_name(found->d_name) ||
         (!reply->with_attributes && (!area->shows || found->d_type == DT_DIR)))

@@ -79,6 +79,12 @@ const struct area *area_named(const struct vfs *vfs, const struct node *parent, 
     return NULL;
 }
 
+bool is_reserved_name(const struct vfs *vfs, const struct node *parent, const char *name)
+{
+    return area_named(vfs, parent, name) ||
+           (node_is_root(parent) && text_equals(name, JOURNALS_NAME));
+}
+
 void forget_id(struct vfs *vfs, fuse_ino_t id, uint64_t lookups)
 {
     struct node *node = nodes_find(vfs->nodes, id);
@@ -129,6 +135,14 @@ int await_final_names(struct vfs *vfs, const char *directory, const char *name)
     return waiter && sink_await_names(vfs->sink, directory, name, waiter) ? request_park() : 0;
 }
 
+int await_records(struct vfs *vfs, const struct source_file *file)
+{
+    if (!is_temporary(file) || !sink_has_journals(vfs->sink))
+        return 0;
+    AUTO_FREE char *directory = path_directory(file->path);
+    return await_final_names(vfs, directory, path_name(file->path));
+}
+
 static int find_child(struct vfs *vfs, const struct located *directory, const char *name,
                       struct source_file *file)
 {
@@ -149,7 +163,7 @@ static int look_up(struct vfs *vfs, struct node *parent, const char *name,
     if (result < 0)
         return result;
     const struct area *area = area_named(vfs, parent, name);
-    if (area && node_id(parent) != FUSE_ROOT_ID)
+    if (area ? node_id(parent) != FUSE_ROOT_ID : is_reserved_name(vfs, parent, name))
         return -ENOENT;
     if (area) {
         area->describe_root(vfs, area, &directory.file, true, entry);

@@ -21,6 +21,8 @@ int describe_child(struct vfs *vfs, struct node *parent, const struct source_fil
 /* The area that has this name in the mount's root, and so hides any file of that name; or NULL. */
 const struct area *area_named(const struct vfs *vfs, const struct node *parent, const char *name);
 /* Takes back lookups of a node in any area. */
+/* The name of an area, or of the journals: the source has no file there that anyone may see. */
+bool is_reserved_name(const struct vfs *vfs, const struct node *parent, const char *name);
 void forget_id(struct vfs *vfs, fuse_ino_t id, uint64_t lookups);
 void reply_entry(fuse_req_t request, int result, const struct fuse_entry_param *entry);
 /* Attributes save a request for each file, but triple the cost for those who want names alone. The
@@ -30,3 +32,6 @@ bool wants_attributes(fuse_req_t request);
  * `name`, for every file of the directory. May park. */
 int await_final_names(struct vfs *vfs, const char *directory, const char *name);
 void source_lookup(fuse_req_t request, fuse_ino_t parent, const char *name);
+/* For a file that has been found: an open output has what was written to the sink before. May park.
+ */
+int await_records(struct vfs *vfs, const struct source_file *file);

@@ -13,6 +13,8 @@ void source_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
     AUTO_LOCATED struct located located = LOCATED_NONE;
     bool lasting = false;
     int result = locate(vfs, node, LOCATE_ANY_NAME, &located);
+    if (result == 0)
+        result = await_records(vfs, &located.file);
     /* The kernel does not tell stat from fstat, and fstat must work on a file that is open. */
     int shown = result == 0 && located.by_name && !info
                     ? check_shown(vfs, node, &located.file, 0, &lasting)

@@ -17,7 +17,7 @@ int find_subject(struct subject *subject, struct vfs *vfs, fuse_ino_t parent, co
 {
     *subject =
         (struct subject){.vfs = vfs, .parent = node_of(vfs, parent), .directory = LOCATED_NONE};
-    if (area_named(vfs, subject->parent, name))
+    if (is_reserved_name(vfs, subject->parent, name))
         return -EBUSY;
     int result = locate(vfs, subject->parent, LOCATE_FD, &subject->directory);
     if (result < 0)

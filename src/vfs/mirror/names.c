@@ -9,7 +9,8 @@
 int locate_for_creating(struct vfs *vfs, struct node *parent, const char *name,
                         struct located *directory)
 {
-    return area_named(vfs, parent, name) ? -EEXIST : locate(vfs, parent, LOCATE_FD, directory);
+    return is_reserved_name(vfs, parent, name) ? -EEXIST
+                                               : locate(vfs, parent, LOCATE_FD, directory);
 }
 
 mode_t creation_mode(fuse_req_t request, int directory, mode_t mode)

@@ -12,6 +12,7 @@
 #include "vfs/common/open.h"
 #include "vfs/common/status.h"
 #include "vfs/common/xattrs.h"
+#include "vfs/sink/journaling.h"
 
 static struct entry *entry_of(fuse_req_t request, fuse_ino_t id)
 {
@@ -20,6 +21,7 @@ static struct entry *entry_of(fuse_req_t request, fuse_ino_t id)
 
 static struct stat status_of(struct entry *entry)
 {
+    entry_observe_journals(entry);
     struct stat status = entry_stat(entry);
     status.st_ino |= SINK_INODE_BITS;
     return status;
@@ -27,12 +29,15 @@ static struct stat status_of(struct entry *entry)
 
 /* Takes over a reference, as a lookup. A file's name is never cached, since it goes away by itself.
  */
-static struct fuse_entry_param describe(struct vfs *vfs, struct entry *entry)
+static struct fuse_entry_param describe(struct vfs *vfs, struct entry *entry, pid_t looker)
 {
     struct stat status = status_of(entry);
     double seconds = S_ISDIR(status.st_mode) ? CACHE_SECONDS : 0;
-    const struct node *node =
-        nodes_look_up_entry(vfs->nodes, status.st_ino & ~SINK_INODE_BITS, entry);
+    uint64_t number = status.st_ino & ~SINK_INODE_BITS;
+    /* So that the next appender can have a journal too. */
+    const struct node *node = entry_has_journals(entry)
+                                  ? nodes_look_up_entry_for(vfs->nodes, number, entry, looker)
+                                  : nodes_look_up_entry(vfs->nodes, number, entry);
     return (struct fuse_entry_param){.ino = node_id(node),
                                      .attr = status,
                                      .attr_timeout = CACHE_SECONDS,
@@ -46,7 +51,7 @@ static void describe_root(struct vfs *vfs, const struct area *area UNUSED,
     struct entry *root = sink_root(vfs->sink);
     if (counts)
         entry_hold(root);
-    *entry = counts ? describe(vfs, root) : (struct fuse_entry_param){.attr = status_of(root)};
+    *entry = counts ? describe(vfs, root, 0) : (struct fuse_entry_param){.attr = status_of(root)};
 }
 
 static void forget(void *entry, uint64_t lookups)
@@ -57,7 +62,8 @@ static void forget(void *entry, uint64_t lookups)
 static void reply_found(fuse_req_t request, int result, struct entry *entry)
 {
     struct fuse_entry_param description =
-        result < 0 ? (struct fuse_entry_param){0} : describe(vfs_of(request), entry);
+        result < 0 ? (struct fuse_entry_param){0}
+                   : describe(vfs_of(request), entry, fuse_req_ctx(request)->pid);
     reply_entry(request, result, &description);
 }
 
@@ -78,6 +84,10 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, i
                        struct fuse_file_info *info)
 {
     struct entry *entry = entry_of(request, id);
+    if (await_journals(request, entry, false) == PARKED) {
+        reply_result(request, PARKED);
+        return;
+    }
     struct stat status = entry_stat(entry);
     struct timespec times[2];
     requested_times(wanted, changes, times);
@@ -93,6 +103,7 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, i
         result = entry_truncate(entry, wanted->st_size);
     if (result == 0)
         result = entry_set_times(entry, times[0], times[1]);
+    refresh_twins(vfs_of(request), node_of(vfs_of(request), id));
     if (result < 0)
         reply_result(request, result);
     else
@@ -142,26 +153,26 @@ static void on_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
 static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
                       fuse_ino_t new_parent, const char *new_name, unsigned flags)
 {
-    vfs_of(request)->sink_changes++;
-    reply_removed(request, flags & ~(unsigned)RENAME_NOREPLACE
-                               ? -EINVAL
-                               : entry_rename(entry_of(request, parent), name,
-                                              entry_of(request, new_parent), new_name, !flags));
+    int result = flags & ~(unsigned)RENAME_NOREPLACE ? -EINVAL : 0;
+    /* Only in another directory does it get other attributes. */
+    if (result == 0 && parent != new_parent)
+        result = await_journals(request, entry_of(request, parent), false);
+    if (result == 0) {
+        vfs_of(request)->sink_changes++;
+        result = entry_rename(entry_of(request, parent), name, entry_of(request, new_parent),
+                              new_name, !flags);
+    }
+    reply_removed(request, result);
 }
 
+/* Returns the id of its backing file, or 0. */
 static int open_handle(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     struct entry_handle *stream = NULL;
     int result = entry_open(entry_of(request, id), info->flags, fuse_req_ctx(request)->uid,
                             fuse_req_ctx(request)->pid, &stream);
-    if (result < 0)
-        return result;
-    struct handle_slot slot = {
-        .kind = HANDLE_SINK_FILE, .stream = entry_handle_number(stream), .fd = -1};
-    add_handle(request, node_of(vfs_of(request), id), &slot, &(struct charge){0}, info)->stream =
-        stream;
-    info->direct_io = true;
-    return 0;
+    return result < 0 ? result
+                      : add_sink_handle(request, node_of(vfs_of(request), id), stream, info);
 }
 
 static void close_handle(struct vfs *vfs, const struct fuse_file_info *info)
@@ -178,10 +189,10 @@ static void close_handle(struct vfs *vfs, const struct fuse_file_info *info)
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     struct vfs *vfs = vfs_of(request);
-    int result = open_handle(request, id, info);
-    if (result < 0)
+    int result = await_journals(request, entry_of(request, id), false);
+    if (result < 0 || (result = open_handle(request, id, info)) < 0)
         reply_result(request, result);
-    else if (reply_open(request, info, 0) < 0)
+    else if (reply_open(request, info, result) < 0)
         close_handle(vfs, info);
 }
 
@@ -195,9 +206,9 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
         reply_result(request, result);
         return;
     }
-    const struct fuse_entry_param description = describe(vfs_of(request), entry);
+    const struct fuse_entry_param description = describe(vfs, entry, 0);
     result = open_handle(request, description.ino, info);
-    if (result == 0 && reply_create(request, &description, info, 0) == 0)
+    if (result >= 0 && reply_create(request, &description, info, result) == 0)
         return;
     if (result < 0)
         reply_result(request, result);
@@ -242,11 +253,13 @@ static void on_write(fuse_req_t request, fuse_ino_t id UNUSED, const char *bytes
     reply_written(request, write_bytes(request, info, bytes, size, offset));
 }
 
-static void on_flush(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info)
+static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     const struct handle *handle = handle_of(request, info);
     bool killed = false;
-    int result = entry_is_whole(handle->stream) ? caller_was_killed(request, &killed) : 0;
+    int result = await_journals(request, entry_of(request, id), false);
+    if (result == 0 && entry_is_whole(handle->stream))
+        result = caller_was_killed(request, &killed);
     if (result < 0) {
         reply_result(request, result);
         return;
@@ -263,10 +276,11 @@ static void on_release(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_fil
     reply_result(request, 0);
 }
 
-static void on_fsync(fuse_req_t request, fuse_ino_t id UNUSED, int data_only UNUSED,
+static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only UNUSED,
                      struct fuse_file_info *info)
 {
-    reply_result(request, entry_sync(handle_of(request, info)->stream));
+    int result = await_journals(request, entry_of(request, id), true);
+    reply_result(request, result < 0 ? result : entry_sync(handle_of(request, info)->stream));
 }
 
 static void on_fsyncdir(fuse_req_t request, fuse_ino_t id UNUSED, int data_only UNUSED,
@@ -384,15 +398,16 @@ static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
 static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, const char *value,
                         size_t size, int flags)
 {
-    if (!is_record_attribute(name)) {
-        reply_result(request, -EOPNOTSUPP);
+    int result = is_record_attribute(name) ? await_journals(request, entry_of(request, id), false)
+                                           : -EOPNOTSUPP;
+    if (result < 0) {
+        reply_result(request, result);
         return;
     }
     AUTO_BUFFER struct buffer packed = {0};
     entry_get_attributes(entry_of(request, id), &packed);
     bool existed = request_first_saw(attributes_get(buffer_slice(&packed), name).data != NULL);
-    int result =
-        entry_set_attribute(entry_of(request, id), name, (struct slice){value, size}, flags);
+    result = entry_set_attribute(entry_of(request, id), name, (struct slice){value, size}, flags);
     reply_result(request, attribute_result(result, existed, !value));
 }
 

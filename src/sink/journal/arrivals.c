@@ -1,0 +1,133 @@
+/* What has arrived in a journal and when, and keeping its writer from running too far ahead. */
+#include "sink/journal/private.h"
+
+#include "os/brake.h"
+#include "util/units.h"
+
+#define FIRST_WRITE (128 * KIB) /* at most */
+#define BRAKE_AT (64 * MIB)
+#define RELEASE_AT (32 * MIB)
+
+enum {
+    SAME_ARRIVAL_MS = 40,
+    LONGEST_BRAKE_MS = 250, /* since whatever routing waits for may be waiting for the brake */
+};
+
+int64_t journal_goal(const struct journal *journal)
+{
+    return MAX(journal->seen, MIN(journal->size, journal->limit));
+}
+
+/* The first look comes right after the first write, and stands in for it. */
+static void decide_kind(struct journal *journal)
+{
+    AUTO_JOURNAL_BYTES struct journal_bytes first = {0};
+    int64_t end = MIN(journal_goal(journal), journal->seen + FIRST_WRITE);
+    journal->undecided = false;
+    if (journal_file_map(journal->file, journal->seen, end, &first) == 0 &&
+        memchr(first.bytes.data, '\0', first.bytes.size))
+        journal->limit = journal->seen;
+}
+
+static void set_horizon(struct journals *journals, int64_t horizon)
+{
+    /* A rehearsal clock is moved only after all has been routed. */
+    journals->horizon = clock_is_rehearsal(journals->parts->clock) ? NEVER : horizon;
+    depot_set_horizon(journals->parts->depot, journals->horizon);
+}
+
+/* No window is shorter than a second, so that much is always kept apart. */
+static void note_arrival(struct journal *journal, struct arrival arrival)
+{
+    size_t count = journal->arrivals.count;
+    struct arrival *last = count > 0 ? &journal->arrivals.items[count - 1] : NULL;
+    if (arrival.end <= (last ? last->end : journal->seen))
+        return;
+    if (last && floor_div(last->time, SECOND) == floor_div(arrival.time, SECOND) &&
+        (arrival.time - last->time < SAME_ARRIVAL_MS || journal->failure))
+        last->end = arrival.end;
+    else
+        ARRAY_PUSH(&journal->arrivals, arrival);
+    if (!journal->failure && arrival.time <= journal->journals->horizon)
+        set_horizon(journal->journals, arrival.time - 1);
+}
+
+void journal_sample(struct journal *journal)
+{
+    ASSERT_HELD(&journal->journals->lock);
+    /* In this order: nothing is written after a close, and what is there was written by now. */
+    bool closed = journal->closed || (journal->orphan && !journal_file_has_writer(journal->file));
+    int64_t size = journal_file_size(journal->file);
+    int64_t now = clock_now(journal->journals->parts->clock);
+    if (size < 0) {
+        log_limited(&journal->journals->failures, "cannot look at the journal of %s: %s",
+                    journal->name, error_text((int)size));
+        return;
+    }
+    journal->closed = closed;
+    journal->sampled_at = now;
+    if (size <= journal->size)
+        return;
+    journal->size = size;
+    journal->quiet_ticks = 0;
+    if (journal->undecided)
+        decide_kind(journal);
+    note_arrival(journal, (struct arrival){journal_goal(journal), now});
+}
+
+void journal_advance(struct journal *journal, int64_t seen)
+{
+    journal->seen = seen;
+    if (journal->arrivals.count == 0 || journal->arrivals.items[0].end > seen)
+        return;
+    memmove(journal->arrivals.items, journal->arrivals.items + 1,
+            --journal->arrivals.count * sizeof(struct arrival));
+}
+
+void journal_release_brake(struct journal *journal)
+{
+    if (journal->brake)
+        brake_release(journal->brake);
+    journal->brake = NULL;
+}
+
+static void apply_brake(struct journal *journal)
+{
+    struct journals *journals = journal->journals;
+    int fd = reopen(journal->file->fd, O_WRONLY);
+    int result = fd < 0 ? fd : brake_apply(fd, &journal->brake);
+    journal->braked_at = monotonic_ms();
+    journals->lacks_brakes = result == -EPERM || result == -ENOSYS;
+    if (result < 0)
+        log_limited(&journals->failures,
+                    "%s is written faster than it is routed, and its journal will grow, since "
+                    "userfaultfd cannot hold it up: %s",
+                    journal->name, error_text(result));
+}
+
+void journal_regulate(struct journal *journal)
+{
+    int64_t lag = journal_goal(journal) - journal->seen;
+    journal->least_lag = journal->failure ? lag : MIN(journal->least_lag, lag);
+    lag -= journal->least_lag;
+    if (journal->brake) {
+        if (lag < RELEASE_AT || monotonic_ms() - journal->braked_at >= LONGEST_BRAKE_MS)
+            journal_release_brake(journal);
+    } else if (lag > BRAKE_AT && !journal->closed && !journal->freeing &&
+               !journal->journals->lacks_brakes) {
+        apply_brake(journal);
+    }
+}
+
+void journals_renew_horizon(struct journals *journals)
+{
+    int64_t earliest = NEVER;
+    LIST_EACH (struct journal, journal, &journals->list, link) {
+        if (journal->failure || !journal->lively)
+            continue;
+        int64_t next =
+            journal->arrivals.count > 0 ? journal->arrivals.items[0].time : journal->sampled_at;
+        earliest = MIN(earliest, next - 1);
+    }
+    set_horizon(journals, journals->running ? earliest : NEVER);
+}

@@ -1,0 +1,184 @@
+/* Routes what has arrived in a journal, a block at a time, and removes the journal at its end. */
+#include "sink/journal/private.h"
+
+#include <sys/inotify.h>
+
+#include "util/units.h"
+
+#define BLOCK_SIZE MIB
+#define WORTH_FREEING MIB
+#define WORTH_FREEING_WHEN_BUSY (8 * MIB)
+
+enum { BLOCKS_IN_A_TURN = 8, RETRY_MS = 250 };
+
+static bool has_work(const struct journal *journal)
+{
+    return journal->journals->running && (journal->arrivals.count > 0 || journal->closed) &&
+           (!journal->failure || monotonic_ms() >= journal->retry_at);
+}
+
+static void enqueue(struct journal *journal)
+{
+    if (journal->queued || !has_work(journal))
+        return;
+    journal->queued = true;
+    work_queue_add(journal->journals->pumps, &journal->work, 0);
+}
+
+void pump_stir(struct journal *journal)
+{
+    journal_sample(journal);
+    journal_regulate(journal);
+    enqueue(journal);
+}
+
+static void settle_stakes(struct journal *journal, bool all)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < journal->stakes.count; i++) {
+        const struct stake stake = journal->stakes.items[i];
+        if (!all && stake.until > journal->seen) {
+            journal->stakes.items[kept++] = stake;
+        } else if (--stake.vigil->left == 0) {
+            stake.vigil->waiter->wake(stake.vigil->waiter);
+            free(stake.vigil);
+        }
+    }
+    journal->stakes.count = kept;
+}
+
+void journal_drop(struct journal *journal)
+{
+    struct journals *journals = journal->journals;
+    mutex_lock(&journals->lock);
+    list_remove(&journals->list, &journal->link);
+    journal_release_brake(journal);
+    if (journal->watch >= 0) /* fails if it has just fired */
+        (void)inotify_rm_watch(journals->inotify, journal->watch);
+    settle_stakes(journal, true);
+    journals->count--;
+    mutex_unlock(&journals->lock);
+    if (journal->copy) {
+        const struct origin origin = writer_backlog(journal->writer).origin;
+        whole_condemn(journal->copy, "the mount ended while it was copied from its journal");
+        whole_finish(journal->copy, &origin);
+    }
+    allowance_give_back(journals->allowance, journal->user, journal->charged);
+    writer_release(journal->writer);
+    strings_free(&journal->areas);
+    free(journal->arrivals.items);
+    free(journal->stakes.items);
+    free(journal->name);
+    free(journal);
+}
+
+/* Goes on where an earlier try failed. */
+static int copy_rest(struct journal *journal, const struct origin *origin, int64_t from,
+                     int64_t size)
+{
+    int result =
+        journal->copy ? 0 : whole_new(journal->journals->streams, origin, false, &journal->copy);
+    while (result == 0 && from + whole_size(journal->copy) < size) {
+        AUTO_CHANGE struct change change = {0};
+        AUTO_JOURNAL_BYTES struct journal_bytes block = {0};
+        int64_t done = whole_size(journal->copy);
+        result = journal_file_map(journal->file, from + done, MIN(from + done + BLOCK_SIZE, size),
+                                  &block);
+        if (result == 0)
+            result = whole_write(journal->copy, origin->user, block.bytes, done, &change);
+        whole_note(journal->copy, &change);
+        ledger_commit(journal->journals->parts->ledger, &change);
+    }
+    return result < 0 ? result : whole_sync(journal->copy);
+}
+
+/* A copy gets its name after the journal is gone, so that a crash cannot publish it twice. */
+static int finish(struct journal *journal, int64_t size, const char *cause)
+{
+    int result = writer_finish_journal(journal->writer);
+    if (result < 0)
+        return result;
+    const struct origin origin = writer_backlog(journal->writer).origin;
+    int64_t routed = writer_journal_progress(journal->writer).routed;
+    if (routed < size && (result = copy_rest(journal, &origin, routed, size)) < 0)
+        return result;
+    result = writer_end_journal(journal->writer, size);
+    if (result < 0 || !journal->copy)
+        return result;
+    if (cause)
+        whole_condemn(journal->copy, cause);
+    whole_finish(journal->copy, &origin);
+    journal->copy = NULL;
+    return 0;
+}
+
+/* Lets go of the lock meanwhile, as does the next. */
+static void free_routed(struct journal *journal, int64_t routed)
+{
+    struct journals *journals = journal->journals;
+    struct journal_file *file = journal->file;
+    int64_t worth = journal->arrivals.count > 0 ? WORTH_FREEING_WHEN_BUSY : WORTH_FREEING;
+    int64_t end = MIN(routed, file->routed);
+    /* Large pages are then freed whole. On a full disk, every byte may help. */
+    end -= journal->failure ? 0 : end % WORTH_FREEING;
+    if (journal->brake || (!journal->failure && end - file->freed < worth))
+        return;
+    journal->freeing = true;
+    mutex_unlock(&journals->lock);
+    int result = journal_file_free_until(file, end);
+    if (result < 0)
+        log_limited(&journals->failures, "cannot free the routed part of the journal of %s: %s",
+                    journal->name, error_text(result));
+    mutex_lock(&journals->lock);
+    journal->freeing = false;
+}
+
+/* True if that was its end. */
+static bool take_step(struct journal *journal)
+{
+    struct journals *journals = journal->journals;
+    bool ends = journal->arrivals.count == 0;
+    struct arrival next = ends ? (struct arrival){journal->size, 0} : journal->arrivals.items[0];
+    const char *cause = journal->cause;
+    bool is_behind = next.end - journal->seen >= BLOCK_SIZE / 4;
+    int64_t until = MIN(next.end, journal->seen + BLOCK_SIZE);
+    mutex_unlock(&journals->lock);
+    int result = ends ? finish(journal, next.end, cause)
+                      : writer_route_journal(journal->writer, until, next.time);
+    const struct journal_progress progress = writer_journal_progress(journal->writer);
+    mutex_lock(&journals->lock);
+    if (ends && result == 0)
+        return true;
+    if (result < 0 && !journal->failure)
+        log_error("cannot route the journal of %s, and will try again: %s", journal->name,
+                  error_text(result));
+    journal->failure = result;
+    journal->retry_at = monotonic_ms() + RETRY_MS;
+    journal_advance(journal, progress.seen);
+    settle_stakes(journal, result < 0);
+    if (is_behind) /* else a busy writer would be followed line by line */
+        journal_sample(journal);
+    journal_regulate(journal);
+    free_routed(journal, progress.routed);
+    return false;
+}
+
+static void run(struct work *work)
+{
+    struct journal *journal = CONTAINER_OF(work, struct journal, work);
+    pthread_mutex_t *lock = &journal->journals->lock;
+    bool ended = false;
+    mutex_lock(lock);
+    for (int blocks = 0; blocks < BLOCKS_IN_A_TURN && !ended && has_work(journal); blocks++)
+        ended = take_step(journal);
+    journal->queued = ended;
+    enqueue(journal);
+    mutex_unlock(lock);
+    if (ended)
+        journal_drop(journal);
+}
+
+void pump_prepare(struct journal *journal)
+{
+    journal->work = (struct work){.key = writer_number(journal->writer), .run = run};
+}

@@ -1,0 +1,138 @@
+/* Goes on with the journals that an earlier mount or server left. */
+#include "sink/journal/private.h"
+
+#include <unistd.h>
+
+#include "sink/output/torn.h"
+#include "util/text.h"
+
+static int find_file(const struct journals *journals, const char *name, struct journal_file **file)
+{
+    int result = journal_file_open(journals->homes[HOME_STATE], name, file);
+    return result == -ENOENT ? journal_file_open(journals->homes[HOME_SOURCE], name, file) : result;
+}
+
+/* What is behind a block that never reached the disk is set aside. */
+static void limit_to_sound(struct journal *journal)
+{
+    AUTO_JOURNAL_BYTES struct journal_bytes rest = {0};
+    int64_t size = journal_file_size(journal->file);
+    int64_t start = journal->seen - journal->seen % SECTOR_SIZE;
+    int result = journal_file_map(journal->file, start, size, &rest);
+    int64_t sound = result < 0 ? 0 : start + (int64_t)first_hole(rest.bytes);
+    if (sound >= size)
+        return;
+    journal->limit = MAX(sound, journal->seen);
+    journal->cause = "a power cut left a gap in its journal";
+}
+
+static struct journal *adopt(struct journals *journals, struct writer *writer,
+                             struct journal_file *file)
+{
+    struct journal *journal = journal_allocate(journals, writer, file);
+    journal->charged = allowance_take(journals->allowance, journal->user, 1);
+    journal->least_lag = INT64_MAX;
+    return journal;
+}
+
+static void recover(struct journals *journals, struct writer *writer, bool power_was_cut)
+{
+    struct journal_file *file = NULL;
+    const struct writer_backlog backlog = writer_backlog(writer);
+    int result = find_file(journals, backlog.name, &file);
+    if (result == -ENOENT) /* removed just before a crash */
+        result = writer_end_backlog(writer);
+    if (result < 0)
+        log_error("cannot go on with the journal of %s, which is left for the next mount: %s",
+                  backlog.origin.path, error_text(result));
+    if (!file) {
+        writer_release(writer);
+        return;
+    }
+    writer_resume_journal(writer, file, power_was_cut);
+    struct journal *journal = adopt(journals, writer, file);
+    if (power_was_cut)
+        limit_to_sound(journal);
+    journal_enlist(journal);
+}
+
+/* A crash came before its row was made, or durable. Whose it was is not known. */
+static int recover_stray(struct journals *journals, struct journal_folder folder, const char *name)
+{
+    struct stat status;
+    struct journal_file *file = NULL;
+    int result = journal_file_open(folder, name, &file);
+    if (result < 0)
+        return result;
+    result = checked(fstat(file->fd, &status));
+    const struct origin origin = {.path = "journal",
+                                  .appends = true,
+                                  .owner = {result < 0 ? 0 : status.st_uid,
+                                            result < 0 ? 0 : status.st_gid,
+                                            S_IFREG | S_IRUSR | S_IWUSR}};
+    struct writer *writer = writer_new(journals->streams->writers, &origin);
+    if (result < 0 || (result = writer_start_journal(writer, file, false)) < 0) {
+        journal_file_free(file);
+        writer_release(writer);
+        return result;
+    }
+    struct journal *journal = adopt(journals, writer, file);
+    journal->limit = journal->seen;
+    journal->cause = "a power cut lost what was known of its journal";
+    journal_enlist(journal);
+    return 0;
+}
+
+static bool is_among(const struct strings *names, const char *name)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (text_equals(names->items[i], name))
+            return true;
+    return false;
+}
+
+static int list_own(const struct journals *journals, int directory, struct strings *names)
+{
+    AUTO_CLOSEDIR DIR *listing = NULL;
+    int result = open_listing(directory, "", &listing);
+    for (struct dirent *entry; result == 0 && (result = read_entry(listing, &entry)) == 0 && entry;)
+        if (text_starts_with(entry->d_name, journals->parts->instance))
+            strings_add(names, entry->d_name);
+    return result;
+}
+
+static int recover_strays(struct journals *journals, struct journal_folder folder,
+                          const struct strings *known)
+{
+    AUTO_STRINGS struct strings names = {0};
+    AUTO_CLOSE int directory = journal_folder_open(folder, false);
+    int result = directory < 0 ? directory : list_own(journals, directory, &names);
+    for (size_t i = 0; result == 0 && i < names.count; i++) {
+        const char *name = names.items[i];
+        AUTO_FREE char *stem = xmemdup(name, strcspn(name, "."));
+        if (!is_among(&names, stem))
+            result = checked(unlinkat(directory, name, 0));
+        else if (text_equals(stem, name) && !is_among(known, name))
+            result = recover_stray(journals, folder, name);
+    }
+    return result;
+}
+
+void journals_recover(struct journals *journals, struct writer_list *writers, bool power_was_cut)
+{
+    AUTO_STRINGS struct strings known = {0};
+    for (size_t i = 0; i < writers->count; i++) {
+        strings_add(&known, writer_backlog(writers->items[i]).name);
+        recover(journals, writers->items[i], power_was_cut);
+    }
+    free(writers->items);
+    *writers = (struct writer_list){0};
+    for (size_t i = 0; i < HOME_COUNT; i++) {
+        int result = recover_strays(journals, journals->homes[i], &known);
+        /* The last two are for a folder that is another user's, or a state folder yet to be made.
+         */
+        if (result < 0 && result != -ENOENT && result != -EACCES && result != -EBADF)
+            log_warning("cannot look for journals in %s: %s", journals->homes[i].name,
+                        error_text(result));
+    }
+}

@@ -1,0 +1,180 @@
+#include "sink/stream/journal_file.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "os/lease.h"
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
+
+int journal_folder_open(struct journal_folder folder, bool make)
+{
+    struct stat status;
+    if (make && mkdirat(folder.parent, folder.name, S_IRWXU) < 0 && errno != EEXIST)
+        return last_error();
+    AUTO_CLOSE int fd = open_beneath(folder.parent, folder.name, O_RDONLY | O_DIRECTORY);
+    if (fd < 0)
+        return fd;
+    if (fstat(fd, &status) < 0)
+        return last_error();
+    return status.st_uid != geteuid() || (status.st_mode & (S_IRWXG | S_IRWXO)) ? -EPERM
+                                                                                : take_fd(&fd);
+}
+
+void journal_file_free(struct journal_file *file)
+{
+    if (!file)
+        return;
+    close_fd(&file->fd);
+    close_fd(&file->routed_fd);
+    free(file->name);
+    free(file);
+}
+
+static int open_in(int directory, const char *name, int flags)
+{
+    return checked_fd(openat(directory, name, flags | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR));
+}
+
+static int open_both(struct journal_file *file, int flags)
+{
+    struct stat status;
+    AUTO_FREE char *routed = xasprintf("%s" ROUTED_SUFFIX, file->name);
+    AUTO_CLOSE int directory = journal_folder_open(file->folder, flags != 0);
+    file->fd = directory < 0 ? directory : open_in(directory, file->name, O_RDONLY | flags);
+    file->routed_fd = file->fd < 0 ? file->fd : open_in(directory, routed, O_WRONLY | O_CREAT);
+    if (file->routed_fd < 0)
+        return file->routed_fd;
+    if (fstat(file->routed_fd, &status) < 0)
+        return last_error();
+    file->routed = status.st_size;
+    return 0;
+}
+
+static struct journal_file *allocate(struct journal_folder folder, const char *name)
+{
+    struct journal_file *file = NEW(struct journal_file);
+    *file =
+        (struct journal_file){.folder = folder, .name = xstrdup(name), .fd = -1, .routed_fd = -1};
+    return file;
+}
+
+int journal_file_open(struct journal_folder folder, const char *name, struct journal_file **file)
+{
+    struct journal_file *opened = allocate(folder, name);
+    int result = open_both(opened, 0);
+    if (result < 0)
+        journal_file_free(opened);
+    else
+        *file = opened;
+    return result;
+}
+
+static int prepare(struct journal_file *file, struct owner owner, int64_t start)
+{
+    /* Its bytes count against the owner's quota. The folder keeps the owner out. */
+    if (fchown(file->fd, owner.uid, owner.gid) < 0)
+        return last_error();
+    if (start == 0)
+        return 0;
+    int result = journal_file_set_routed(file, start);
+    file->freed = start;
+    AUTO_CLOSE int fd = result < 0 ? result : reopen(file->fd, O_WRONLY);
+    return fd < 0 ? fd : checked(ftruncate(fd, start));
+}
+
+int journal_file_create(struct journal_folder folder, const char *name, struct owner owner,
+                        int64_t start, struct journal_file **file)
+{
+    struct journal_file *made = allocate(folder, name);
+    int result = open_both(made, O_CREAT | O_EXCL);
+    if (result == 0 && (result = prepare(made, owner, start)) == 0) {
+        *file = made;
+        return 0;
+    }
+    if (made->fd >= 0)
+        (void)journal_file_remove(made); /* else the next mount does */
+    journal_file_free(made);
+    return result;
+}
+
+int journal_file_remove(const struct journal_file *file)
+{
+    AUTO_FREE char *routed = xasprintf("%s" ROUTED_SUFFIX, file->name);
+    AUTO_CLOSE int directory = journal_folder_open(file->folder, false);
+    if (directory < 0)
+        return directory == -ENOENT ? 0 : directory;
+    if (unlinkat(directory, file->name, 0) < 0 && errno != ENOENT)
+        return last_error();
+    return unlinkat(directory, routed, 0) < 0 && errno != ENOENT ? last_error() : 0;
+}
+
+int64_t journal_file_size(const struct journal_file *file)
+{
+    struct stat status;
+    return fstat(file->fd, &status) < 0 ? last_error() : status.st_size;
+}
+
+int journal_file_set_routed(struct journal_file *file, int64_t routed)
+{
+    if (routed != file->routed && ftruncate(file->routed_fd, routed) < 0)
+        return last_error();
+    file->routed = routed;
+    return 0;
+}
+
+int journal_file_free_until(struct journal_file *file, int64_t end)
+{
+    int64_t start = file->freed - file->freed % getpagesize();
+    if (end <= file->freed)
+        return 0;
+    AUTO_CLOSE int fd = reopen(file->fd, O_WRONLY);
+    if (fd < 0)
+        return fd;
+    if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, start, end - start) < 0)
+        return last_error();
+    file->freed = end;
+    return 0;
+}
+
+int journal_file_sync(const struct journal_file *file)
+{
+    AUTO_CLOSE int directory = journal_folder_open(file->folder, false);
+    if (directory < 0)
+        return directory;
+    return fdatasync(file->fd) < 0 || fsync(directory) < 0 ? last_error() : 0;
+}
+
+bool journal_file_has_writer(const struct journal_file *file)
+{
+    AUTO_LEASE struct lease lease = LEASE_NONE;
+    int copy = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
+    return copy < 0 || lease_take(&lease, copy) < 0;
+}
+
+int journal_file_map(const struct journal_file *file, int64_t from, int64_t until,
+                     struct journal_bytes *stretch)
+{
+    *stretch = (struct journal_bytes){.bytes = slice_of("")};
+    if (until <= from)
+        return 0;
+    int64_t start = from - from % getpagesize();
+    size_t size = (size_t)(until - start);
+    char *mapping = mmap(NULL, size, PROT_READ, MAP_SHARED, file->fd, start);
+    if (mapping == MAP_FAILED)
+        return last_error();
+    *stretch =
+        (struct journal_bytes){{mapping + (from - start), (size_t)(until - from)}, mapping, size};
+    /* So that a bad disk gives an error, and no SIGBUS. Kernels without it make no journals. */
+    if (madvise(mapping, size, MADV_POPULATE_READ) < 0 && errno != EINVAL)
+        return errno == ENOMEM ? -ENOMEM : -EIO;
+    return 0;
+}
+
+void journal_bytes_unmap(struct journal_bytes *stretch)
+{
+    if (stretch->mapping)
+        (void)munmap(stretch->mapping, stretch->mapped); /* fails only for a wrong address */
+}

@@ -1,0 +1,58 @@
+/* A journal on disk: the file that the kernel appends one writer's bytes to, and beside it an empty
+ * file whose size says how far routing may have come.
+ *
+ * That size is raised before each write to an output. The file system commits such changes in
+ * order, so after a power cut no output holds a byte from beyond it, and none is routed twice. It
+ * is a file of its own because a brake keeps the journal locked. */
+#pragma once
+
+#include "os/files.h"
+#include "state/sink_rows.h"
+
+#define ROUTED_SUFFIX ".routed"
+
+/* Where journals are kept. Borrowed. */
+struct journal_folder {
+    int parent;
+    const char *name;
+};
+
+/* EPERM if anyone else could have put files there. */
+int journal_folder_open(struct journal_folder folder, bool make);
+
+/* Read-only once open, but for the last two. */
+struct journal_file {
+    struct journal_folder folder;
+    char *name;
+    int fd; /* only for reading, so that a lease can tell whether its writer has it open */
+    int routed_fd;
+    _Atomic int64_t routed, freed;
+};
+
+/* It starts with a hole of `start` bytes, so that its offsets are those of the sink file. */
+int journal_file_create(struct journal_folder folder, const char *name, struct owner owner,
+                        int64_t start, struct journal_file **file);
+int journal_file_open(struct journal_folder folder, const char *name, struct journal_file **file);
+void journal_file_free(struct journal_file *file);
+int journal_file_remove(const struct journal_file *file);
+
+/* Or a negative errno. */
+int64_t journal_file_size(const struct journal_file *file);
+int journal_file_set_routed(struct journal_file *file, int64_t routed);
+/* Gives back the disk space of what is before `end`. Waits while a brake is on. */
+int journal_file_free_until(struct journal_file *file, int64_t end);
+int journal_file_sync(const struct journal_file *file);
+/* True also if that cannot be told. */
+bool journal_file_has_writer(const struct journal_file *file);
+
+/* A stretch of it in memory. Unlike a read, this takes no lock that a brake holds. */
+struct journal_bytes {
+    struct slice bytes;
+    void *mapping;
+    size_t mapped;
+};
+
+int journal_file_map(const struct journal_file *file, int64_t from, int64_t until,
+                     struct journal_bytes *stretch);
+void journal_bytes_unmap(struct journal_bytes *stretch);
+#define AUTO_JOURNAL_BYTES __attribute__((cleanup(journal_bytes_unmap)))

@@ -29,6 +29,7 @@ NOON = "2026-03-12T12:00:00Z"
 STRATEGY = "fs.completion.strategy.class"
 TEMPLATE = "sink.directory.template"
 FLAT = {TEMPLATE: "out/"}
+DIRECT = {"sink.journal": "never"}
 HOURLY = "out/${YYYY()}-${MM()}-${DD()}-${hh()}"
 BY_FIELD = {"sink.time.basis": "${record:value('/t')}"}
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
@@ -42,6 +43,14 @@ def unavailable(reason):
 def need_root():
     if os.geteuid() != 0:
         unavailable("this test needs root")
+
+
+def need_passthrough():
+    need_root()
+    if NOPASSTHROUGH:
+        pytest.skip("SETTLEFS_NOPASSTHROUGH is set")
+    if tuple(int(number) for number in os.uname().release.split(".")[:2]) < (6, 9):
+        unavailable("kernel passthrough needs Linux 6.9")
 
 
 def need_program(name):
@@ -267,6 +276,7 @@ class Mount:
 
     def pretend_reboot(self):
         """While unmounted: makes the state folder's last boot another than this one."""
+        self.close_files()
         if (self.state_folder / "state.db").exists():
             database = sqlite3.connect(self.state_folder / "state.db", isolation_level=None)
             database.execute("UPDATE facts SET value = 'earlier' WHERE name = ?", [b"boot"])
@@ -366,11 +376,14 @@ class Mount:
     def clock(self, time):
         run("settlefs", "clock", self.path, time)
 
-    def close(self):
+    def close_files(self):
         for file in self.opened:
             if file is not self.__dict__.get("notices"):
                 with contextlib.suppress(OSError):
                     file.close()
+
+    def close(self):
+        self.close_files()
         try:
             for child in self.children:
                 if child is not self.daemon and child.poll() is None:

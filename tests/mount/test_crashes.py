@@ -12,7 +12,21 @@ import subprocess
 import threading
 
 import pytest
-from harness import FLAT, LONG, NOON, TEMPLATE, anonymous, append, need_program, run, tree, wait_for
+from harness import (
+    DIRECT,
+    FLAT,
+    LONG,
+    NOON,
+    TEMPLATE,
+    anonymous,
+    append,
+    need_program,
+    run,
+    tree,
+    wait_for,
+)
+
+pytestmark = pytest.mark.passthrough
 
 
 def contents(files):
@@ -24,13 +38,14 @@ def finals(files):
 
 
 class Writer(threading.Thread):
-    """Writes numbered records in random pieces until the mount fails."""
+    """Writes numbered records in random pieces until the mount fails, or it is told to stop."""
 
     def __init__(self, path, number, seed, lines):
         super().__init__()
         self.path, self.number, self.lines = path, number, lines
         self.random = random.Random(seed)
         self.sent = self.acknowledged = b""
+        self.goes_on, self.error = True, None
 
     def record(self, count):
         first = b"R %d %d %s\n" % (self.number, count, b"x" * self.random.randrange(3000))
@@ -39,12 +54,14 @@ class Writer(threading.Thread):
     def run(self):
         try:
             with open(self.path, "ab", buffering=0) as file:
-                for count in itertools.count():
+                for count in itertools.takewhile(lambda _: self.goes_on, itertools.count()):
                     self.sent += self.record(count)
                     if self.random.random() < 0.3:
                         end = self.random.randint(len(self.acknowledged), len(self.sent))
                         file.write(self.sent[len(self.acknowledged) : end])
                         self.acknowledged = self.sent[:end]
+                file.write(self.sent[len(self.acknowledged) :])
+                self.acknowledged = self.sent
         except OSError as error:
             self.error = error.errno
 
@@ -71,6 +88,7 @@ def test_kill_9_at_random_under_load(fs, seed):
     wait_for(lambda: all(len(writer.acknowledged) >= enough for writer in writers))
     fs.crash()
     for writer in writers:
+        writer.goes_on = False
         writer.join()
 
     before = finals(tree(fs.source))
@@ -131,7 +149,7 @@ def test_a_fault_at_each_call_of_closing_and_compressing(new_fs, faults, scenari
 def test_a_fault_at_each_call_of_recovering(new_fs, faults, scenario, fault):
     for fs, env in each_fault(new_fs, faults, "settlefs,close,compress", fault, many=True):
         append(fs.mount(SCENARIOS[scenario], NOON).sink / "f", b"".join(RECORDS))
-        fs.open(fs.sink / "upload").write(BINARY)
+        fs.open(fs.sink / "upload", "wb").write(BINARY)
         fs.crash()
         append(fs.source / "out/_tmp_f_0", b"torn rec")
         if fs.try_mount(SCENARIOS[scenario], NOON, env=env):
@@ -169,7 +187,7 @@ def records_in(files):
 def test_a_fault_at_each_call_of_appending_and_rolling_back(new_fs, faults, fault):
     pieces = [b"a1\n more\n", b"b2\na3\n more\na4\n"]
     for fs, env in each_fault(new_fs, faults, "fuse", fault):
-        fs.mount(BY_LETTER, NOON, env=env)
+        fs.mount({**BY_LETTER, **DIRECT}, NOON, env=env)
         opened, accepted = [], b""
         alive = until_accepted(lambda: opened.append(fs.open(fs.sink / "f")))
         for piece in pieces:
@@ -238,7 +256,7 @@ def test_a_held_record_keeps_its_attributes_over_a_crash(fs):
 def test_temporary_files_are_closed_after_the_state_folder_is_lost(fs):
     config = {**FLAT, "sinks": {"z": {TEMPLATE: "packed/${YYYY()}/", "sink.compression": "gzip"}}}
     fs.mount(config, NOON).shell("echo 1 >> sink/a.log; echo 2 >> sink/z/b; echo 3 >> sink/busy")
-    fs.open(fs.sink / "half.bin").write(BINARY)
+    fs.open(fs.sink / "half.bin", "wb").write(BINARY)
     fs.crash()
     shutil.rmtree(fs.state_folder)
     append(fs.source / "out/_tmp_a_0.log", b"torn")

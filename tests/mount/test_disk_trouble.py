@@ -7,6 +7,8 @@ import shutil
 import pytest
 from harness import FLAT, NOON, TEMPLATE, append, fails_with, need_root, run
 
+pytestmark = pytest.mark.passthrough
+
 
 def fill(directory):
     with contextlib.suppress(OSError), open(directory / "ballast", "wb", buffering=0) as file:
@@ -78,6 +80,7 @@ def test_a_full_state_disk_refuses_new_files_and_still_serves_the_mirror(fs):
 def test_records_outlive_meddling(fs, meddle, more):
     writer = fs.open(fs.mount(FLAT).sink / "f")
     writer.write(b"before\n")
+    fs.wait_for_records(1)
     meddle(fs.source / "out")
     writer.write(more)
     fs.flush()

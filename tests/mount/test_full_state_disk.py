@@ -7,6 +7,8 @@ import sqlite3
 import pytest
 from harness import run, wait_for
 
+pytestmark = pytest.mark.passthrough
+
 OVERRIDE = "user.completion.override"
 
 

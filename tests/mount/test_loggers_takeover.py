@@ -2,12 +2,15 @@
 
 import logging.handlers
 import os
+import signal
 import socket
 import subprocess
 
 import pytest
-from harness import FLAT, NOON, PROJECT, need_program, wait_for
+from harness import FLAT, NOON, PROJECT, need_passthrough, need_program, run, wait_for
 from servers import Nginx, Rsyslog, services
+
+pytestmark = pytest.mark.passthrough
 
 COUNT = 600
 places = pytest.mark.parametrize("place", ["sink", "mirror"])
@@ -94,3 +97,23 @@ def test_log4j2(fs, place):
     expected = log_across_takeovers(fs, log)
     java.communicate()
     assert lines_logged(fs) == expected
+
+
+def test_nginx_on_a_journal_outlives_rotations_a_crash_and_an_unmount(fs):
+    def rotate():
+        run(need_program("logrotate"), "-f", "-s", fs.base / "rotations", settings)
+        nginx.process.send_signal(signal.SIGUSR1)
+
+    need_passthrough()
+    log = log_path(fs, "sink")
+    nginx = Nginx(fs, f"log_format short '$uri'; access_log {log} short;")
+    settings = fs.base / "logrotate.conf"
+    settings.write_text(f"{log} {{\n rotate 3\n create\n}}\n")
+    upsets = [rotate, fs.crash, fs.remount, fs.unmount, fs.remount, fs.kill_server]
+    for number in range(COUNT + 1):
+        if number % 50 == 49 and upsets:
+            upsets.pop(0)()
+        nginx.get(f"/{number}")
+    wait_for(lambda: b"".join(fs.files().values()).count(b"\n") > COUNT)
+    lines = b"".join(fs.files("out").values()).splitlines()
+    assert sorted(lines) == sorted(b"/%d" % number for number in range(COUNT + 1))

@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 from harness import (
+    DIRECT,
     NOON,
     STRATEGY,
     TEMPLATE,
@@ -43,7 +44,7 @@ def test_unmounting_closes_output_and_ends_the_daemon(fs, unmount):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_it_cleanly_with_writers_open(fs, number):
-    fs.open(fs.mount(clock=NOON).sink / "app.log").write(b"one\nunfinished")
+    fs.open(fs.mount(DIRECT, NOON).sink / "app.log").write(b"one\nunfinished")
     fs.daemon.send_signal(number)
     assert fs.reap() == 0
     assert not is_mounted(fs.path)

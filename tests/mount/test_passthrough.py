@@ -5,18 +5,12 @@ import os
 import signal
 
 import pytest
-from harness import NOPASSTHROUGH, STRATEGY, append, need_root, run, unavailable, wait_for
-
-KERNEL = tuple(int(number) for number in os.uname().release.split(".")[:2])
+from harness import STRATEGY, append, need_passthrough, run, wait_for
 
 
 @pytest.fixture(autouse=True)
 def passthrough_can_be_had():
-    need_root()
-    if NOPASSTHROUGH:
-        pytest.skip("SETTLEFS_NOPASSTHROUGH is set")
-    if KERNEL < (6, 9):
-        unavailable("kernel passthrough needs Linux 6.9")
+    need_passthrough()
 
 
 def requests(fs, kind):

@@ -13,6 +13,8 @@ import threading
 import pytest
 from harness import FLAT, LONG, run, tree, wait_for
 
+pytestmark = pytest.mark.passthrough
+
 SHUTDOWN, NO_LOG_FLUSH = 0x8004587D, struct.pack("I", 2)
 MULTI_LINE = {"sink.record.start.pattern": "^R"}
 
@@ -37,6 +39,8 @@ class Machine:
         self.fs.crash()
 
     def boot(self):
+        self.fs.close_files()
+        run("umount", self.fs.path)
         for disk, image in zip(self.disks, self.images):
             run("umount", disk)
             run("mount", "-o", "loop", image, disk)
@@ -147,6 +151,7 @@ def test_a_held_record_that_reached_its_file_is_there_once(fs, synced):
         os.fsync(writer.fileno())
     run("sync", "-f", fs.state_folder)
     writer.write(b"R2\n")
+    fs.wait_for_records(2)
     run("sync", "-f", fs.source)
     machine.cut_power()
     assert b"".join(machine.boot().files().values()).startswith(b"R0\nR1\n detail\n")
@@ -155,6 +160,7 @@ def test_a_held_record_that_reached_its_file_is_there_once(fs, synced):
 
 def test_records_behind_a_hole_are_set_aside_with_the_one_that_it_tore(fs):
     fs.open(fs.mount({**FLAT, **MULTI_LINE}).sink / "f").write(b"R0\n a\nR1\n b\nR2\n")
+    fs.wait_for_records(2)
     fs.crash()
     torn = b"R1\n b".ljust(4096 - 6, b"\0") + b"later\n"
     (fs.source / "out/_tmp_f_0").write_bytes(b"R0\n a\n" + torn)

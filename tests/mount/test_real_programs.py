@@ -10,6 +10,8 @@ import pytest
 from harness import FLAT, NOON, need_program, wait_for
 from servers import Nginx, Rsyslog
 
+pytestmark = pytest.mark.passthrough
+
 TEXT = b"".join(b"line %d \xff\r\n" % n for n in range(40000)) + b"no line end"
 BINARY = b"\0" + random.Random(1).randbytes(3 << 20)
 

@@ -23,6 +23,8 @@ from harness import (
     write_in_pieces,
 )
 
+pytestmark = pytest.mark.passthrough
+
 
 def replay(fs, example, steps):
     """Takes (time, record or None, the files expected afterwards)."""

@@ -10,6 +10,8 @@ import zipfile
 import pytest
 from harness import FLAT, NOON, append, fails_with, need_root, run
 
+pytestmark = pytest.mark.passthrough
+
 WHOLE = {**FLAT, "sink.data.format": "whole_file"}
 BINARY = b"\0" + random.Random(1).randbytes(300000)
 

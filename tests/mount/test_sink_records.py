@@ -18,6 +18,8 @@ from harness import (
     write_in_pieces,
 )
 
+pytestmark = pytest.mark.passthrough
+
 BY_KEY = {TEMPLATE: "out/${record:value('/k')}"}
 ERRORS = "errors/2026-03-12/f_*"
 

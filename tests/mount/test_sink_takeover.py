@@ -11,6 +11,8 @@ import threading
 import pytest
 from harness import FLAT, LONG, NOON, TEMPLATE, append, tree, wait_for
 
+pytestmark = pytest.mark.passthrough
+
 both_ways = pytest.mark.parametrize("end", ["kill_server", "restart"])
 
 

@@ -8,6 +8,8 @@ import subprocess
 import pytest
 from harness import BY_FIELD, FLAT, NOON, TEMPLATE, append, need_root, run
 
+pytestmark = pytest.mark.passthrough
+
 OWNER, OTHER = "daemon", "nobody"
 
 

@@ -62,7 +62,7 @@ static void note_backlog(const struct held_row *row, void *context)
 static void note_doubt(const struct held_row *row, void *context)
 {
     struct recovery *recovery = context;
-    if (!recovery->machine_restarted || (row->flags & HELD_DURABLE))
+    if (!recovery->machine_restarted || (row->flags & (HELD_DURABLE | HELD_JOURNAL)))
         return;
     struct doubt doubt = {.id = row->id, .owner = row->owner.uid};
     int result = held_row_bytes(recovery->store->database, row->id, &doubt.bytes);

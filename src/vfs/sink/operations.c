@@ -77,7 +77,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info UNUSED)
 {
     struct stat status = status_of(entry_of(request, id));
-    (void)fuse_reply_attr(request, &status, CACHE_SECONDS);
+    reply_attributes(request, &status, CACHE_SECONDS);
 }
 
 static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, int changes,
@@ -361,7 +361,7 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t
 
 static void on_opendir(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info)
 {
-    (void)fuse_reply_open(request, info);
+    (void)reply_open(request, info, 0);
 }
 
 static void on_releasedir(fuse_req_t request, fuse_ino_t id UNUSED,

@@ -10,6 +10,7 @@ from report import compare, compare_with_release, measure
 from rig import Rig, find, require, run, scratch, server, timed, wait_for
 
 CONNECTIONS = 16
+SHORT_ROUNDS = 3  # in place of each, since these targets are closer than a machine is steady
 # The usual format, behind two numbers that show a line lost or doubled.
 LOG_FORMAT = (
     "$connection $connection_requests $remote_addr - $remote_user [$time_local] "
@@ -29,7 +30,7 @@ def echo_loop(rig: Rig) -> None:
             return seconds
 
     title = "a shell loop of echo x >> f, lines/s"
-    times = measure(title, count, ["bare", *rig.sinks()], rig.rounds, work)
+    times = measure(title, count, ["bare", *rig.sinks()], SHORT_ROUNDS * rig.rounds, work)
     compare_with_release(times, " sink", "settlefs")
     compare_with_release(times, " sink")
 
@@ -74,7 +75,7 @@ def nginx(rig: Rig) -> None:
                 wait_for(lambda: listens(port))
                 started = time.perf_counter()
                 report = run(
-                    find("wrk"), "-t1", f"-c{CONNECTIONS}", "-d2s", f"http://127.0.0.1:{port}/"
+                    find("wrk"), "-t1", f"-c{CONNECTIONS}", "-d1s", f"http://127.0.0.1:{port}/"
                 )
                 logs.settle()
                 seconds = time.perf_counter() - started
@@ -83,6 +84,8 @@ def nginx(rig: Rig) -> None:
             return seconds / answered
 
     title = "nginx under wrk on loopback, with an access log, requests/s"
-    times = measure(title, 1, ["bare", *rig.sinks()], rig.rounds, seconds_for_a_request)
+    times = measure(
+        title, 1, ["bare", *rig.sinks()], SHORT_ROUNDS * rig.rounds, seconds_for_a_request
+    )
     compare(times, "settlefs sink", "bare", 0.95)
     compare_with_release(times, " sink")

@@ -463,9 +463,9 @@ static void count_brief_opens(const struct entry_handle *handle)
     struct entry *entry = handle->entry;
     if (!handle->own.writes)
         return;
+    unsigned before = handle->opened_at - entry->closed_at < SECOND ? entry->brief_opens : 0;
     entry->closed_at = monotonic_ms();
-    entry->brief_opens =
-        entry->closed_at - handle->opened_at < BRIEF_MS ? entry->brief_opens + 1 : 0;
+    entry->brief_opens = entry->closed_at - handle->opened_at < BRIEF_MS ? before + 1 : 0;
 }
 
 void entry_close(struct entry_handle *handle)

@@ -1,6 +1,7 @@
 """Many partitions, many writers, long streams, an idle mount, and delivery."""
 
 import os
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -89,7 +90,7 @@ def pour(rig: Rig, sample: Path, gigabytes: int, config: dict[str, str]) -> tupl
         unrouted = max(writer["unrouted_bytes"] for writer in seen) / 1e6
         print(f"  in {len(seen)} samples, path {paths}, at most {unrouted:,.1f} MB not yet routed")
         held = max(writer["journal_bytes"] for writer in seen) / 1e6
-        limit("the peak of disk space in journals, MB", held, 1000)
+        limit("the peak of disk space in journals, MB", held, 256)
     return seconds, peak
 
 
@@ -116,11 +117,12 @@ def idle(rig: Rig) -> None:
         timed("echo b > b; cat b; ls -R . .completed", mount.path)
         status = mount.status()
         print(f"  their paths: {', '.join(writer['path'] for writer in status['open_writers'])}")
-        pids = "{pid},{server_pid}".format(**status)
-        script = f"cat /proc/{{{pids}}}/task/*/status | grep ctxt_switches"
 
         def switches() -> int:
-            return sum(int(line.split()[1]) for line in run("bash", "-c", script).splitlines())
+            """With no child, whose closing of the appenders would be a request."""
+            processes = [Path(f"/proc/{status[key]}") for key in ("pid", "server_pid")]
+            texts = [path.read_text() for home in processes for path in home.glob("task/*/status")]
+            return sum(map(int, re.findall(r"ctxt_switches:\s*(\d+)", "".join(texts))))
 
         time.sleep(2)
         before = switches()

@@ -25,13 +25,15 @@ static void note_handle(struct entry_handle *handle, const struct handle_note *o
     handle->noted = note;
 }
 
-static void note_content(struct entry *entry, const struct stat *status, int64_t expires)
+static void note_content(struct entry *entry, const struct stat *status,
+                         struct last_write last_write, int64_t expires)
 {
     const struct content_note note = {status->st_size,
                                       timespec_ns(status->st_atim),
                                       timespec_ns(status->st_mtim),
                                       timespec_ns(status->st_ctim),
                                       entry->draft ? whole_key(entry->draft->whole) : 0,
+                                      last_write,
                                       expires,
                                       entry->streaming};
     CHANGE_PUT(&entry->change, note_of(NOTE_CONTENT, status->st_ino), &note);
@@ -47,7 +49,7 @@ void entry_note_content(struct entry *entry, struct entry_handle *handle)
 {
     ASSERT_HELD(&entry->io);
     const struct stat status = entry_stat(entry);
-    note_content(entry, &status, expiry_of(entry));
+    note_content(entry, &status, entry->last_write, expiry_of(entry));
     if (entry->draft)
         whole_note(entry->draft->whole, &entry->change);
     if (handle && handle->draft && handle->draft != entry->draft)
@@ -249,7 +251,7 @@ static int write_whole(struct entry_handle *handle, struct slice bytes, int64_t 
     if (result == 0 && handle->draft == entry->draft)
         set_size(entry, whole_size(whole));
     if (result == 0)
-        handle->own.written_by = request;
+        entry->last_write = (struct last_write){request, handle->number};
     entry_note_content(entry, handle);
     return result;
 }
@@ -291,10 +293,9 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
     struct handle_note own = handle->own;
     int64_t end = (appends ? size : offset) + (int64_t)bytes.size;
     own.position = appends ? own.position : end;
-    own.written_by = request;
     status.st_size = MAX(size, end);
     status.st_mtim = status.st_ctim = timespec_of_ns(real_ns());
-    note_content(entry, &status, NEVER);
+    note_content(entry, &status, (struct last_write){request, handle->number}, NEVER);
     note_handle(handle, &own, &entry->change);
     result = writer_write(handle->writer, bytes, &entry->change);
     if (result < 0) {
@@ -305,6 +306,7 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
     if (entry->change.steps.capacity > KEPT_CHANGE)
         change_free(&entry->change);
     handle->own = own;
+    entry->last_write = (struct last_write){request, handle->number};
     GUARD(&entry->entries->lock);
     entry->status.st_size = status.st_size;
     entry->status.st_mtim = entry->status.st_ctim = status.st_mtim;
@@ -319,6 +321,18 @@ static bool has_written(const struct entry_handle *handle, uint64_t process)
     return false;
 }
 
+/* The kernel sends the writes to one node one at a time, but an entry can have several nodes. So
+ * the write before may be unanswered still, and must be known if it is repeated. */
+static void remember_last_write(struct entry *entry)
+{
+    LIST_EACH (struct entry_handle, other, &entry->handles, link) {
+        if (other->number != entry->last_write.handle)
+            continue;
+        other->own.written_by = entry->last_write.request;
+        entry_note_content(entry, other);
+    }
+}
+
 int entry_write(struct entry_handle *handle, uint64_t process, struct slice bytes, int64_t offset,
                 bool appends, uint64_t request)
 {
@@ -326,9 +340,10 @@ int entry_write(struct entry_handle *handle, uint64_t process, struct slice byte
     GUARD(&entry->io);
     if (handle->journal) /* copy_file_range, which the kernel then does by itself */
         return -EOPNOTSUPP;
-    /* The kernel sends the writes to one handle one at a time. */
-    if (request == handle->own.written_by)
+    if (request == entry->last_write.request || request == handle->own.written_by)
         return 0;
+    if (entry->last_write.handle != handle->number)
+        remember_last_write(entry);
     handle->own.closed = handle->own.fresh = handle->own.opener_killed = false;
     handle->own.unknown_writer |= !process;
     if (!has_written(handle, process))

@@ -21,7 +21,7 @@ enum { MOST_PROCESSES_NOTED = 16 };
 struct handle_note {
     uint64_t entry, writer, draft; /* their numbers, or 0; filled in for noting */
     int64_t position;              /* with a journal: how much of that the entry's size has */
-    uint64_t written_by;           /* the last request that wrote */
+    uint64_t written_by;           /* its last request, once another handle has written since */
     uint64_t processes[MOST_PROCESSES_NOTED]; /* the latest that wrote through it */
     uint32_t next_process;
     uid_t user;
@@ -54,10 +54,15 @@ struct entry_handle {
     struct list_link among_writers;
 };
 
+struct last_write {
+    uint64_t request, handle;
+};
+
 /* What an entry's own lock guards, as the ledger has it. */
 struct content_note {
     int64_t size, accessed_ns, modified_ns, changed_ns;
     uint64_t draft;
+    struct last_write last_write;
     int64_t expires; /* NEVER while it is open */
     bool streaming;
 };
@@ -96,6 +101,7 @@ struct entry {
     struct list handles;
     struct draft *draft; /* open, or waiting for its rename */
     bool streaming;      /* its open writers write records */
+    struct last_write last_write;
     atomic_uint journals;
     unsigned brief_opens; /* in a row */
     int64_t closed_at;    /* monotonic */

@@ -93,6 +93,7 @@ static void resume_content(struct entry *entry, struct hash *drafts)
     entry->status.st_mtim = timespec_of_ns(note.modified_ns);
     entry->status.st_ctim = timespec_of_ns(note.changed_ns);
 
+    entry->last_write = note.last_write;
     entry->streaming = note.streaming;
     entry->draft = resume_draft(entry, note.draft, drafts);
     /* Not one whose file was finished at the last moment, and lingers for less now. */

@@ -110,13 +110,12 @@ void journal_regulate(struct journal *journal)
     int64_t lag = journal_goal(journal) - journal->seen;
     journal->least_lag = journal->failure ? lag : MIN(journal->least_lag, lag);
     lag -= journal->least_lag;
-    if (journal->brake) {
-        if (lag < RELEASE_AT || monotonic_ms() - journal->braked_at >= LONGEST_BRAKE_MS)
-            journal_release_brake(journal);
-    } else if (lag > BRAKE_AT && !journal->closed && !journal->freeing &&
-               !journal->journals->lacks_brakes) {
+    bool renews = journal->brake && monotonic_ms() - journal->braked_at >= LONGEST_BRAKE_MS;
+    if (renews || lag < RELEASE_AT)
+        journal_release_brake(journal);
+    if (!journal->brake && lag > (renews ? RELEASE_AT : BRAKE_AT) && !journal->closed &&
+        !journal->freeing && !journal->journals->lacks_brakes)
         apply_brake(journal);
-    }
 }
 
 void journals_renew_horizon(struct journals *journals)

@@ -334,15 +334,15 @@ def test_a_writer_does_not_use_roots_reserve(fs):
 
 
 def test_a_writer_that_runs_ahead_is_held_up_and_routed_bytes_are_freed(fs):
-    config = {TEMPLATE: "out/${record:value('/k')}/", "sink.record.pattern": "^(?<k>.).*$"}
+    config = {TEMPLATE: "out/${record:value('/k')}/", "sink.record.pattern": "^(?<k>.)(?:0|1){254}$"}
     writer = journal(fs.mount(config))
-    block, peak = b"a%030d\n" % 0 * (1 << 15), 0
+    block, peak = b"a%0254d\n" % 0 * (1 << 12), 0
     file = next(path for path in journal_files(fs) if path.suffix != ".routed")
-    for _ in range(256):
+    for _ in range(512):
         writer.write(block)
         peak = max(peak, file.stat().st_blocks * 512)
-    assert peak < 200 << 20
-    assert fs.status()["records"] == 256 << 15
+    assert peak < 320 << 20
+    assert fs.status()["records"] == 512 << 12
     wait_for(lambda: file.stat().st_blocks * 512 < 3 << 20)
 
 

@@ -10,7 +10,10 @@
 
 enum {
     SAME_ARRIVAL_MS = 40,
-    LONGEST_BRAKE_MS = 250, /* since whatever routing waits for may be waiting for the brake */
+    /* Whatever routing waits for may be waiting for the brake, so it is replaced now and then. The
+     * new one lines up first, and only the writes that are waiting already get through. */
+    RENEWAL_MS = 150,
+    OVERLAP_MS = 20,
 };
 
 int64_t journal_goal(const struct journal *journal)
@@ -40,12 +43,13 @@ static void set_horizon(struct journals *journals, int64_t horizon)
 static void note_arrival(struct journal *journal, struct arrival arrival)
 {
     size_t count = journal->arrivals.count;
-    struct arrival *last = count > 0 ? &journal->arrivals.items[count - 1] : NULL;
-    if (arrival.end <= (last ? last->end : journal->seen))
+    const struct arrival last =
+        count > 0 ? journal->arrivals.items[count - 1] : (struct arrival){journal->seen, 0};
+    if (arrival.end <= last.end)
         return;
-    if (last && floor_div(last->time, SECOND) == floor_div(arrival.time, SECOND) &&
-        (arrival.time - last->time < SAME_ARRIVAL_MS || journal->failure))
-        last->end = arrival.end;
+    if (count > 0 && floor_div(last.time, SECOND) == floor_div(arrival.time, SECOND) &&
+        (arrival.time - last.time < SAME_ARRIVAL_MS || journal->failure))
+        journal->arrivals.items[count - 1].end = arrival.end;
     else
         ARRAY_PUSH(&journal->arrivals, arrival);
     if (!journal->failure && arrival.time <= journal->journals->horizon)
@@ -84,16 +88,24 @@ void journal_advance(struct journal *journal, int64_t seen)
             --journal->arrivals.count * sizeof(struct arrival));
 }
 
+static void release(struct brake **brake)
+{
+    if (*brake)
+        brake_release(*brake);
+    *brake = NULL;
+}
+
 void journal_release_brake(struct journal *journal)
 {
-    if (journal->brake)
-        brake_release(journal->brake);
-    journal->brake = NULL;
+    release(&journal->old_brake);
+    release(&journal->brake);
 }
 
 static void apply_brake(struct journal *journal)
 {
     struct journals *journals = journal->journals;
+    journal->old_brake = journal->brake;
+    journal->brake = NULL;
     int fd = reopen(journal->file->fd, O_WRONLY);
     int result = fd < 0 ? fd : brake_apply(fd, &journal->brake);
     journal->braked_at = monotonic_ms();
@@ -110,12 +122,16 @@ void journal_regulate(struct journal *journal)
     int64_t lag = journal_goal(journal) - journal->seen;
     journal->least_lag = journal->failure ? lag : MIN(journal->least_lag, lag);
     lag -= journal->least_lag;
-    bool renews = journal->brake && monotonic_ms() - journal->braked_at >= LONGEST_BRAKE_MS;
-    if (renews || lag < RELEASE_AT)
+    int64_t held = monotonic_ms() - journal->braked_at;
+    if (lag < RELEASE_AT)
         journal_release_brake(journal);
-    if (!journal->brake && lag > (renews ? RELEASE_AT : BRAKE_AT) && !journal->closed &&
-        !journal->freeing && !journal->journals->lacks_brakes)
+    else if (held >= OVERLAP_MS)
+        release(&journal->old_brake);
+    bool is_due = journal->brake ? held >= RENEWAL_MS : lag > BRAKE_AT;
+    if (is_due && !journal->closed && !journal->freeing && !journal->journals->lacks_brakes)
         apply_brake(journal);
+    else if (is_due)
+        journal_release_brake(journal);
 }
 
 void journals_renew_horizon(struct journals *journals)

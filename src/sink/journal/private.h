@@ -54,7 +54,7 @@ struct journal {
     bool lively;
     unsigned quiet_ticks;
     int watch;
-    struct brake *brake;
+    struct brake *brake, *old_brake;
     int64_t braked_at; /* monotonic */
     int64_t least_lag; /* what its writer is not held up for: it came while nothing was routed */
 };

@@ -121,7 +121,7 @@ static void free_routed(struct journal *journal, int64_t routed)
     int64_t end = MIN(routed, file->routed);
     /* Large pages are then freed whole. On a full disk, every byte may help. */
     end -= journal->failure ? 0 : end % WORTH_FREEING;
-    if (journal->brake || (!journal->failure && end - file->freed < worth))
+    if (journal->brake || journal->old_brake || (!journal->failure && end - file->freed < worth))
         return;
     journal->freeing = true;
     mutex_unlock(&journals->lock);

@@ -41,6 +41,7 @@ struct watched_source {
     struct completion *completion;
     struct hooks *hooks;
     struct bus *bus;
+    const struct source_observer *observer;
     struct ledger *ledger;
     struct change change;
     int source, inotify;
@@ -93,6 +94,14 @@ static void drop_file(struct watched_source *watched, struct file *file)
     free(file);
 }
 
+static void lose_file(struct watched_source *watched, struct file *file)
+{
+    AUTO_FREE char *path = path_join(file->directory->path.name, file->name.name);
+    if (watched->observer)
+        watched->observer->lost(watched->observer->context, path);
+    drop_file(watched, file);
+}
+
 static void forget_watch(struct watched_source *watched, struct directory *directory)
 {
     if (directory->watch >= 0)
@@ -115,7 +124,7 @@ static void drop_directory(struct watched_source *watched, struct directory *dir
         set_parent(child, NULL);
     set_parent(directory, NULL);
     HASH_EACH (struct file, file, &directory->files)
-        drop_file(watched, file);
+        lose_file(watched, file);
     hash_free(&directory->files);
     strings_free(&directory->touched);
     if (directory->watch >= 0)
@@ -140,13 +149,16 @@ static void judge(struct watched_source *watched, struct file *file,
     const struct settlefs_verdict *verdict = &judgement.verdict;
     uint64_t version =
         verdict->state == SETTLEFS_COMPLETED ? source_file_version(&source->status) : 0;
+    const struct source_observer *observer = watched->observer;
+    uint64_t id = observer ? observer->saw(observer->context, source, &judgement) : 0;
     uint64_t noted = 0;
     if (watched->resuming && LEDGER_READ(watched->ledger, announced_key(file), &noted, NULL))
         file->announced = noted;
     if (version && version != file->announced && !watched->silent)
         bus_publish(watched->bus, &(struct event){.kind = EVENT_COMPLETED,
                                                   .path = source->path,
-                                                  .size = source->status.stat.st_size});
+                                                  .size = source->status.stat.st_size,
+                                                  .id = id ? id : version});
     if (version && judgement.has_command && judgement.progress.handled != version)
         hooks_add(watched->hooks, source->path);
     /* It went back to pending, so its next completion is a new one. */
@@ -282,7 +294,7 @@ static void handle_event(struct watched_source *watched, const struct inotify_ev
         strings_add(&watched->new_subtrees, path);
 }
 
-void watched_source_read_events(struct watched_source *watched)
+static void read_events(struct watched_source *watched)
 {
     _Alignas(struct inotify_event) char events[32768];
     /* Bounded, or a busy writer could keep this thread here for good. */
@@ -336,14 +348,36 @@ static void update_directory(struct watched_source *watched, struct directory *d
         if (result == 0 && S_ISREG(source.status.stat.st_mode))
             judge(watched, file, &source);
         else
-            drop_file(watched, file);
+            lose_file(watched, file);
     }
 }
 
-void watched_source_update(struct watched_source *watched, int64_t now)
+void watched_source_observe(struct watched_source *watched, const struct source_observer *observer)
 {
-    if (watched->rescan)
+    watched->rescan |= observer && !watched->observer;
+    watched->observer = observer;
+}
+
+static void begin_pass(const struct watched_source *watched, bool whole)
+{
+    if (watched->observer)
+        watched->observer->begin(watched->observer->context, whole);
+}
+
+static bool end_pass(const struct watched_source *watched, bool whole)
+{
+    return watched->observer && watched->observer->end(watched->observer->context, whole);
+}
+
+bool watched_source_update(struct watched_source *watched, int64_t now)
+{
+    begin_pass(watched, false);
+    read_events(watched);
+    bool whole = watched->rescan;
+    if (whole) {
+        begin_pass(watched, true);
         rescan(watched);
+    }
     for (size_t i = 0; i < watched->new_subtrees.count; i++)
         scan(watched, watched->new_subtrees.items[i]);
     strings_free(&watched->new_subtrees);
@@ -356,16 +390,19 @@ void watched_source_update(struct watched_source *watched, int64_t now)
             update_directory(watched, directory);
     }
     strings_free(&watched->queued);
+    return end_pass(watched, whole);
 }
 
 struct watched_source *watched_source_new(struct completion *completion, struct hooks *hooks,
-                                          int source, struct bus *bus)
+                                          int source, struct bus *bus,
+                                          const struct source_observer *observer)
 {
     struct watched_source *watched = NEW(struct watched_source);
     *watched =
         (struct watched_source){.completion = completion,
                                 .hooks = hooks,
                                 .bus = bus,
+                                .observer = observer,
                                 .source = source,
                                 .inotify = checked_fd(inotify_init1(IN_CLOEXEC | IN_NONBLOCK)),
                                 .ledger = catalog_ledger(completion_catalog(completion))};
@@ -374,7 +411,9 @@ struct watched_source *watched_source_new(struct completion *completion, struct 
     watched->silent = !watched->resuming;
     if (watched->silent)
         watched_source_forget(completion);
+    begin_pass(watched, true);
     rescan(watched);
+    (void)end_pass(watched, true); /* an update follows */
     watched->silent = watched->resuming = false;
     CHANGE_PUT(&watched->change, watching_key, &nothing);
     ledger_commit(watched->ledger, &watched->change);
@@ -394,6 +433,7 @@ void watched_source_free(struct watched_source *watched)
 {
     if (!watched)
         return;
+    watched->observer = NULL;
     ledger_delete(watched->ledger, watching_key);
     HASH_EACH (struct directory, directory, &watched->directories)
         drop_directory(watched, directory);

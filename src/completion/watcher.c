@@ -13,6 +13,7 @@ enum {
 
 struct requests {
     struct strings paths;
+    ARRAY(struct waiter *) waiters;
     uint64_t settles;
     bool refresh;
 };
@@ -22,6 +23,7 @@ struct watcher {
     struct clock *clock;
     struct hooks *hooks;
     struct bus *bus;
+    const struct source_observer *observer;
     int source, wakeup;
     struct alarm alarm;
     pthread_t thread;
@@ -51,6 +53,20 @@ static void note_change(const struct event *event, void *context)
         wakeup_send(watcher->wakeup);
 }
 
+static const struct source_observer *needy_observer(const struct watcher *watcher)
+{
+    const struct source_observer *observer = watcher->observer;
+    return observer && observer->is_needed(observer->context) ? observer : NULL;
+}
+
+static void end_requests(struct requests *requests)
+{
+    for (size_t i = 0; i < requests->waiters.count; i++)
+        requests->waiters.items[i]->wake(requests->waiters.items[i]);
+    free(requests->waiters.items);
+    strings_free(&requests->paths);
+}
+
 /* False when it is time to stop. */
 static bool take_requests(struct watcher *watcher, int64_t not_before, struct requests *requests,
                           bool *needed)
@@ -60,7 +76,8 @@ static bool take_requests(struct watcher *watcher, int64_t not_before, struct re
            condition_wait_until(&watcher->changed, &watcher->lock, not_before))
         continue;
     struct rules *rules = completion_rules(watcher->completion);
-    *needed = watcher->active = watcher->followers > 0 || rules_have_command(rules);
+    *needed = watcher->active =
+        watcher->followers > 0 || rules_have_command(rules) || needy_observer(watcher);
     rules_release(rules);
     *requests = watcher->requests;
     watcher->requests = (struct requests){.settles = requests->settles};
@@ -69,15 +86,18 @@ static bool take_requests(struct watcher *watcher, int64_t not_before, struct re
 
 static void update(struct watcher *watcher, const struct requests *requests, bool rescan)
 {
+    const struct source_observer *observer = needy_observer(watcher);
     if (!watcher->watched)
-        watcher->watched =
-            watched_source_new(watcher->completion, watcher->hooks, watcher->source, watcher->bus);
+        watcher->watched = watched_source_new(watcher->completion, watcher->hooks, watcher->source,
+                                              watcher->bus, observer);
     else if (rescan)
         watched_source_touch_all(watcher->watched);
-    watched_source_read_events(watcher->watched);
+    watched_source_observe(watcher->watched, observer);
     for (size_t i = 0; i < requests->paths.count; i++)
         watched_source_touch(watcher->watched, requests->paths.items[i]);
-    watched_source_update(watcher->watched, clock_now(watcher->clock));
+    if (watched_source_update(watcher->watched, clock_now(watcher->clock)) &&
+        watched_source_update(watcher->watched, clock_now(watcher->clock)))
+        wakeup_send(watcher->wakeup);
     clock_ring_by(watcher->clock, &watcher->alarm, watched_source_next_due(watcher->watched));
 }
 
@@ -99,7 +119,7 @@ static void *run(void *argument)
             watcher->watched = NULL;
             watched_source_forget(watcher->completion);
         }
-        strings_free(&requests.paths);
+        end_requests(&requests);
         mutex_lock(&watcher->lock);
         watcher->settled = requests.settles;
         condition_broadcast(&watcher->changed);
@@ -119,7 +139,7 @@ static void *run(void *argument)
         int64_t rested = ended + MIN(rest, SECOND);
         not_before = MAX(monotonic_ms() + GATHER_MS, rested);
     }
-    strings_free(&requests.paths);
+    end_requests(&requests);
     return NULL;
 }
 
@@ -138,6 +158,11 @@ struct watcher *watcher_new(struct completion *completion, struct clock *clock, 
     condition_init(&watcher->changed);
     bus_subscribe(bus, EVENT_CHANGED, note_change, watcher);
     return watcher;
+}
+
+void watcher_set_observer(struct watcher *watcher, const struct source_observer *observer)
+{
+    watcher->observer = observer;
 }
 
 void watcher_start(struct watcher *watcher)
@@ -173,7 +198,7 @@ void watcher_free(struct watcher *watcher)
         return;
     ASSERT(watcher->stopping);
     watched_source_free(watcher->watched);
-    strings_free(&watcher->requests.paths);
+    end_requests(&watcher->requests);
     close_fd(&watcher->wakeup);
     free(watcher);
 }
@@ -186,6 +211,17 @@ static void catch_up(struct watcher *watcher, unsigned new_followers)
     wake(watcher);
     while (watcher->settled < ticket && !watcher->stopping)
         condition_wait(&watcher->changed, &watcher->lock);
+}
+
+bool watcher_await(struct watcher *watcher, struct waiter *waiter)
+{
+    GUARD(&watcher->lock);
+    if (watcher->stopping)
+        return false;
+    ARRAY_PUSH(&watcher->requests.waiters, waiter);
+    watcher->requests.settles++;
+    wake(watcher);
+    return true;
 }
 
 void watcher_follow(struct watcher *watcher)

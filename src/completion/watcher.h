@@ -3,12 +3,15 @@
 #pragma once
 
 #include "completion/watched_source.h"
+#include "util/waiter.h"
 
 struct watcher;
 
 /* EVENT_COMPLETED is published on the watcher's thread. */
 struct watcher *watcher_new(struct completion *completion, struct clock *clock, int source,
                             const char *mountpoint, struct bus *bus);
+/* Before watcher_start. Borrows `observer`. */
+void watcher_set_observer(struct watcher *watcher, const struct source_observer *observer);
 /* Once the mount is usable, since commands go through it. */
 void watcher_start(struct watcher *watcher);
 /* Before that: adds a follower of the last server, who gets what has completed since. */
@@ -28,4 +31,6 @@ void watcher_refresh(struct watcher *watcher);
 /* Returns once all that has happened so far is announced, and its commands have had a try or
  * `patience` is used up. */
 void watcher_settle(struct watcher *watcher, int64_t patience);
+/* Waits until the observer has been told of all that has happened so far. See util/waiter.h. */
+bool watcher_await(struct watcher *watcher, struct waiter *waiter);
 struct hook_counts watcher_count_hooks(struct watcher *watcher);

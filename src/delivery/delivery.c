@@ -157,7 +157,9 @@ static int deliver(struct delivery *delivery, struct rclone *rclone, struct item
         AUTO_FREE char *shown = text_ends_with(destination, ":")
                                     ? xasprintf("%s%s", destination, path)
                                     : path_join(destination, path);
-        bus_publish(options->bus, &(struct event){EVENT_PUBLISHED, shown, item->size, -1});
+        bus_publish(
+            options->bus,
+            &(struct event){.kind = EVENT_PUBLISHED, .path = shown, .size = item->size, .fd = -1});
     } else if (!item->resumed) {
         log_error("%s was removed from the spool, so %s cannot be delivered", local,
                   item->row.name);

@@ -10,15 +10,23 @@ enum event_kind {
     EVENT_PUBLISHED, /* an output has its final name, here or on a remote store */
     EVENT_CHANGED,   /* a file's state may be another, with no trace in the source */
     EVENT_COMPLETED,
+    EVENT_OFFERED,   /* a name has come into a consumer's outbox */
+    EVENT_WITHDRAWN, /* or has left it */
+    EVENT_ACKNOWLEDGED,
+    EVENT_EXPIRED, /* retention has taken a file */
+    EVENT_MISSED,  /* a file has vanished while it was owed */
     EVENT_KIND_COUNT,
 };
 
 /* Borrowed for the call. */
 struct event {
     enum event_kind kind;
-    const char *path; /* below the source, absolute or remote; not for EVENT_SEALED */
+    const char *path; /* below the source, absolute or remote; not for EVENT_SEALED. For the two of
+                         an outbox, the path there */
     int64_t size;
-    int fd; /* for EVENT_SEALED only: open on the file */
+    int fd;               /* for EVENT_SEALED only: open on the file */
+    uint64_t id;          /* the same for one file under any name; 0 if it is not known */
+    const char *consumer; /* or NULL */
 };
 
 /* Runs on the publisher's thread, so it must be quick. It may publish in its turn. */

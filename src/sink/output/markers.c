@@ -76,7 +76,8 @@ static int make_local(const struct store *store, const struct marker *marker)
     if (marker->directory[0] != '/')
         bus_publish(store->bus, &(struct event){.kind = EVENT_SEALED, .fd = fd});
     AUTO_FREE char *path = path_join(marker->directory, marker->name);
-    bus_publish(store->bus, &(struct event){EVENT_PUBLISHED, path, 0, -1});
+    bus_publish(store->bus,
+                &(struct event){.kind = EVENT_PUBLISHED, .path = path, .size = 0, .fd = -1});
     return result < 0 ? result : places_sync(store->places, marker->directory);
 }
 

@@ -144,7 +144,10 @@ static bool was_renamed(const struct store *store, const struct output_row *row)
         AUTO_FREE char *path = path_join(row->final_directory, names[i]);
         (void)places_sync(store->places,
                           row->final_directory); /* else a power cut makes it a stray */
-        bus_publish(store->bus, &(struct event){EVENT_PUBLISHED, path, status.stat.st_size, -1});
+        bus_publish(store->bus, &(struct event){.kind = EVENT_PUBLISHED,
+                                                .path = path,
+                                                .size = status.stat.st_size,
+                                                .fd = -1});
         count_now(store->ledger, COUNT_PUBLISHED, 1);
         return true;
     }

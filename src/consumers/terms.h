@@ -1,0 +1,42 @@
+/* Who is owed which files, and when files are taken away. Never changes once built, so any thread
+ * may use it. */
+#pragma once
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "config/config.h"
+
+enum { MOST_CONSUMERS = 32 };
+
+enum consumer_kind { CONSUMER_OUTBOX, CONSUMER_COMMAND, CONSUMER_DESTINATION };
+
+struct consumer {
+    char *name;
+    enum consumer_kind kind;
+    struct strings match;   /* none: every file */
+    struct strings command; /* its program's path absolute */
+    int64_t command_timeout;
+    char *destination;
+    bool has_user;
+    uid_t user;
+};
+
+struct terms {
+    atomic_uint references;
+    ARRAY(struct consumer) consumers; /* by name */
+    struct strings markers; /* the names of success markers, `_SUCCESS` always among them */
+    int64_t transfers;      /* at a time, to one destination */
+    struct retention_terms *retention; /* NULL if it is off */
+    uint64_t stamp; /* differs if consumer_covers, terms_expiry, the markers or the consumers' names
+                       could */
+};
+
+/* Usable only if nothing was reported as an error. Starts with one reference. */
+NEVER_NULL struct terms *terms_new(const struct config *config, struct report *report);
+struct terms *terms_hold(struct terms *terms);
+void terms_release(struct terms *terms);
+
+bool consumer_covers(const struct consumer *consumer, const char *path);
+/* When retention.keep lets a file go that was last modified then; NEVER if it does not. */
+int64_t terms_expiry(const struct terms *terms, const char *path, int64_t modified);

@@ -181,8 +181,10 @@ static int finish_locally(struct output *output, const struct publication *publi
     output_close_descriptor(output);
 
     if (publication->path)
-        bus_publish(store->bus,
-                    &(struct event){EVENT_PUBLISHED, publication->path, publication->size, -1});
+        bus_publish(store->bus, &(struct event){.kind = EVENT_PUBLISHED,
+                                                .path = publication->path,
+                                                .size = publication->size,
+                                                .fd = -1});
     (void)output_row_delete(store->database, row->id); /* else recovery finds nothing to do */
     output_enter(output, OUTPUT_DONE);
     return 0;

@@ -53,6 +53,7 @@ void print_help(const struct command *commands, size_t command_count)
            "  completed_name=NAME  another name for .completed\n"
            "  sink_name=NAME       another name for sink\n"
            "  hide_views           leave those two out of the root's listing\n"
+           "  outbox_name=NAME     another name for .outbox\n"
            "  nopassthrough        do not use the kernel's passthrough\n"
            "  max_threads=N        serve at most this many requests at once (64)\n"
            "\nTIME is RFC 3339, and local without an offset. A DURATION is like 90s or 15m.\n"

@@ -36,6 +36,7 @@ static json_t *type_schema(const struct key_info *key)
         return choice_schema(key->choices);
     case TYPE_LIST:
     case TYPE_COMMAND:
+    case TYPE_GLOBS:
         return json_pack("{s[ss] s{s[ss]}}", "type", "array", "string", "items", "type", "string",
                          "number");
     case TYPE_COUNT:
@@ -47,8 +48,10 @@ static json_t *type_schema(const struct key_info *key)
         return json_pack("{s[ss] s{ss}}", "type", "array", "string", "items", "$ref",
                          "#/definitions/rule");
     case TYPE_SINKS:
+    case TYPE_CONSUMERS:
         return json_pack("{s[ss] s{ss}}", "type", "object", "string", "additionalProperties",
-                         "$ref", "#/definitions/sink");
+                         "$ref",
+                         key->type == TYPE_SINKS ? "#/definitions/sink" : "#/definitions/consumer");
     default:
         return json_pack("{ss}", "type", "string");
     }
@@ -89,12 +92,13 @@ enum exit_status run_schema(struct arguments *arguments UNUSED)
     json_t *keys = json_object();
     for (const struct key_info *key = key_table; key < key_table + KEY_COUNT; key++)
         json_put(keys, key->name, key_schema(key));
-    json_auto_t *schema = json_pack(
-        "{ss ss s[{ss}] s{s{ss}} s{s{so} so so so}}", "$schema",
-        "http://json-schema.org/draft-07/schema#", "title", "settlefs configuration", "allOf",
-        "$ref", "#/definitions/top", "properties", "config", "$ref", "#/definitions/top",
-        "definitions", "keys", "properties", keys, "top", scope_schema(IN_TOP), "rule",
-        scope_schema(IN_RULE), "sink", scope_schema(IN_SINK));
+    json_auto_t *schema =
+        json_pack("{ss ss s[{ss}] s{s{ss}} s{s{so} so so so so}}", "$schema",
+                  "http://json-schema.org/draft-07/schema#", "title", "settlefs configuration",
+                  "allOf", "$ref", "#/definitions/top", "properties", "config", "$ref",
+                  "#/definitions/top", "definitions", "keys", "properties", keys, "top",
+                  scope_schema(IN_TOP), "rule", scope_schema(IN_RULE), "sink",
+                  scope_schema(IN_SINK), "consumer", scope_schema(IN_CONSUMER));
     return json_dumpf(schema, stdout, JSON_INDENT(2)) == 0 && printf("\n") > 0 ? STATUS_DONE
                                                                                : STATUS_FAILED;
 }

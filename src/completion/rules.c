@@ -1,12 +1,11 @@
 #include "completion/rules.h"
 
-#include <pwd.h>
 #include <stdatomic.h>
 
 #include "completion/judge_setup.h"
 #include "completion/listing_filters.h"
 #include "completion/strategies/builtin.h"
-#include "os/process.h"
+#include "config/lookup.h"
 #include "time/calendar.h"
 #include "time/clock.h"
 #include "util/glob.h"
@@ -29,43 +28,9 @@ static void load_readers(struct rule *rule, const struct config *config,
                          const struct settings *settings, struct report *report)
 {
     const struct strings *names = &settings_value(settings, KEY_READER_USERS)->list;
-    for (size_t i = 0; i < names->count; i++) {
-        const char *name = names->items[i];
-        char storage[4096];
-        struct passwd entry;
-        struct passwd *user = NULL;
-        char *end = NULL;
-        unsigned long long number = strtoull(name, &end, 10);
-        if (is_digit(name[0]) && !*end && number < UINT32_MAX)
-            ARRAY_PUSH(&rule->readers, (uid_t)number);
-        else if (getpwnam_r(name, &entry, storage, sizeof storage, &user) == 0 && user)
-            ARRAY_PUSH(&rule->readers, user->pw_uid);
-        else if (config->mountpoint) /* gone since, so nobody */
-            ARRAY_PUSH(&rule->readers, (uid_t)-1);
-        else
-            settings_complain(settings, KEY_READER_USERS, &report->errors,
-                              "there is no user \"%s\"; give user names or numbers", name);
-    }
-}
-
-static void load_command(struct rule *rule, const struct config *config,
-                         const struct settings *settings, struct report *report)
-{
-    const struct strings *words = &settings_value(settings, KEY_ON_COMPLETED)->list;
-    if (words->count == 0)
-        return;
-    const char *name = words->items[0];
-    AUTO_FREE char *wanted = strchr(name, '/') ? config_path(config, name) : xstrdup(name);
-    /* A server that takes over must not fail for a program that has gone: its runs will. */
-    AUTO_FREE char *program = config->mountpoint ? xstrdup(wanted) : process_find(wanted);
-    if (!program)
-        settings_complain(
-            settings, KEY_ON_COMPLETED, &report->errors, "\"%s\" was not found, or cannot be run%s",
-            wanted,
-            strchr(name, ' ') ? "; there is no shell, so write [\"program\", \"argument\"]" : "");
-    for (size_t i = 0; program && i < words->count; i++)
-        strings_add(&rule->command, i == 0 ? program : words->items[i]);
-    rule->command_timeout = settings_number(settings, KEY_ON_COMPLETED_TIMEOUT);
+    for (size_t i = 0; i < names->count; i++)
+        ARRAY_PUSH(&rule->readers,
+                   config_user(config, settings, KEY_READER_USERS, names->items[i], report));
 }
 
 static void add_rule(struct rules *rules, const struct config *config,
@@ -75,11 +40,12 @@ static void add_rule(struct rules *rules, const struct config *config,
     /* A failure is in the report, and the rest of the rule is still checked. */
     (void)judge_set_up(settings_text(settings, KEY_STRATEGY), KEY_STRATEGY, config, settings,
                        report, &rule.strategy);
-    replace_string(&rule.glob, settings_text(settings, KEY_MATCH));
-    rule.judges_output = rule.glob && settings->values[KEY_STRATEGY].text;
+    rule.match = strings_copy(&settings->values[KEY_MATCH].list);
+    rule.judges_output = rule.match.count > 0 && settings->values[KEY_STRATEGY].text;
     rule.filters = listing_filters_new(settings, report);
     load_readers(&rule, config, settings, report);
-    load_command(&rule, config, settings, report);
+    rule.command = config_command(config, settings, KEY_ON_COMPLETED, report);
+    rule.command_timeout = settings_number(settings, KEY_ON_COMPLETED_TIMEOUT);
     ARRAY_PUSH(&rules->list, rule);
 }
 
@@ -123,7 +89,7 @@ void rules_release(struct rules *rules)
         listing_filters_free(rule->filters);
         strings_free(&rule->command);
         free(rule->readers.items);
-        free(rule->glob);
+        strings_free(&rule->match);
     }
     judge_free(rules->published);
     free(rules->list.items);
@@ -133,7 +99,7 @@ void rules_release(struct rules *rules)
 const struct rule *rules_find(const struct rules *rules, const char *path)
 {
     const struct rule *rule = rules->list.items;
-    while (rule->glob && !glob_matches(rule->glob, path))
+    while (!globs_match(&rule->match, path))
         rule++;
     return rule;
 }

@@ -9,7 +9,7 @@
 #include "config/config.h"
 
 struct rule {
-    char *glob; /* NULL for the top level */
+    struct strings match; /* empty for the top level */
     struct judge *strategy;
     bool judges_output; /* it names a strategy of its own, which then judges the sink's files too */
     struct listing_filters *filters;

@@ -15,21 +15,23 @@ struct loader {
 static void refuse_scope(struct loader *loader, enum key key, const char *origin)
 {
     unsigned scopes = key_table[key].scopes;
-    const char *where = !(scopes & IN_TOP) ? "in one of the rules"
-                        : scopes & IN_RULE ? "at the top level or in one of the rules"
-                        : scopes & IN_SINK ? "at the top level or in one of the sinks"
-                                           : "at the top level";
+    const char *where = scopes == IN_CONSUMER ? "in one of the consumers"
+                        : !(scopes & IN_TOP)  ? "in one of the rules or consumers"
+                        : scopes & IN_RULE    ? "at the top level or in one of the rules"
+                        : scopes & IN_SINK    ? "at the top level or in one of the sinks"
+                                              : "at the top level";
     report_add(&loader->report->errors, "%s: not allowed here; it belongs %s", origin, where);
 }
 
 static void set_unknown(struct loader *loader, struct settings *settings, unsigned scope,
                         const char *name, const json_t *json, const char *origin)
 {
-    bool for_plugin = text_starts_with(name, PLUGIN_KEY_PREFIX) && scope != IN_SINK;
+    bool for_plugin = text_starts_with(name, PLUGIN_KEY_PREFIX) && (scope & (IN_TOP | IN_RULE));
     bool comment = name[0] == '#' || name[0] == '$' || name[0] == '_' || name[0] == '/';
     enum key meant = for_plugin || comment ? KEY_COUNT : key_meant(name);
     AUTO_FREE char *as_namespace = xasprintf("%s.", name);
-    if (json_is_object(json) && !for_plugin && key_in_own_namespace(as_namespace)) {
+    if (json_is_object(json) && !for_plugin &&
+        (key_in_own_namespace(as_namespace) || text_equals(name, "retention"))) {
         report_add(&loader->report->errors, "%s: keys are flat; write \"%s.KEY\": VALUE", origin,
                    name);
     } else if (meant != KEY_COUNT) {
@@ -37,6 +39,13 @@ static void set_unknown(struct loader *loader, struct settings *settings, unsign
                    key_table[meant].name);
     } else if (scope != IN_TOP && !for_plugin && !comment) {
         report_add(&loader->report->errors, "%s: unknown key; `settlefs --help` lists the keys",
+                   origin);
+    } else if (text_equals(name, "fs.cleanup.policy.class")) {
+        AUTO_FREE char *text = value_text_of(json);
+        json_put(settings->extras, name, json_text(text));
+        report_add(&loader->report->notices,
+                   "%s: this never makes settlefs delete or move a file; for that, set "
+                   "retention.keep, retention.max.size or retention.move.to",
                    origin);
     } else if (!comment) {
         AUTO_FREE char *text = value_text_of(json);
@@ -49,7 +58,7 @@ static void set_unknown(struct loader *loader, struct settings *settings, unsign
 
 static bool is_section_key(enum key key)
 {
-    return key == KEY_RULES || key == KEY_SINKS;
+    return key == KEY_RULES || key == KEY_SINKS || key == KEY_CONSUMERS;
 }
 
 static void set_key(struct loader *loader, struct settings *settings, unsigned scope,
@@ -101,17 +110,9 @@ static void load_rules(struct loader *loader, json_t *rules, const char *place)
     for (size_t i = 0; i < json_array_size(rules); i++) {
         AUTO_FREE char *rule_place = xasprintf("%srules[%zu]: ", place, i);
         struct settings *rule = load_section(loader, IN_RULE, json_array_get(rules, i), rule_place);
-        const char *glob = settings_text(rule, KEY_MATCH);
-        if (!glob)
+        if (!json_object_get(json_array_get(rules, i), key_table[KEY_MATCH].name))
             settings_complain(rule, KEY_MATCH, &loader->report->errors,
                               "missing; give a glob such as \"nginx/*.log\"");
-        else if (glob[0] == '!')
-            settings_complain(rule, KEY_MATCH, &loader->report->errors,
-                              "! is not supported; the first match wins, so put the exception in "
-                              "an earlier rule");
-        else if (text_starts_with(glob, "./"))
-            settings_complain(rule, KEY_MATCH, &loader->report->errors,
-                              "a glob that starts with ./ matches nothing; write \"%s\"", glob + 1);
         ARRAY_PUSH(&loader->config->rules, rule);
     }
 }
@@ -138,7 +139,25 @@ static void load_sinks(struct loader *loader, json_t *sinks, const char *place)
     }
 }
 
-/* In a .properties file or after -o, rules and sinks are JSON inside a string. */
+static void load_consumers(struct loader *loader, json_t *consumers, const char *place)
+{
+    if (!json_is_object(consumers) || json_object_size(consumers) > MOST_CONSUMERS) {
+        report_add(&loader->report->errors,
+                   "%sconsumers: expected an object of up to %d, such as {\"archive\": {...}}",
+                   place, MOST_CONSUMERS);
+        return;
+    }
+    const char *name = NULL;
+    json_t *keys = NULL;
+    json_object_foreach (consumers, name, keys) {
+        AUTO_FREE char *own_place = xasprintf("%sconsumers.%s: ", place, name);
+        struct settings *consumer = load_section(loader, IN_CONSUMER, keys, own_place);
+        consumer->name = xstrdup(name);
+        ARRAY_PUSH(&loader->config->consumers, consumer);
+    }
+}
+
+/* In a .properties file or after -o, a section is JSON inside a string. */
 static json_t *section_json(json_t *from_file, json_t *from_options, const char *key)
 {
     json_t *json =
@@ -179,12 +198,15 @@ struct config *config_in(const char *folder, const char *path, json_t *document,
     json_auto_t *options = overrides_object(overrides, report);
     json_auto_t *rules = section_json(document, options, "rules");
     json_auto_t *sinks = section_json(document, options, "sinks");
+    json_auto_t *consumers = section_json(document, options, "consumers");
     set_keys(&loader, config->top, IN_TOP, document, place);
     set_keys(&loader, config->top, IN_TOP, options, "-o ");
     if (rules)
         load_rules(&loader, rules, place);
     if (sinks)
         load_sinks(&loader, sinks, place);
+    if (consumers)
+        load_consumers(&loader, consumers, place);
     if (loader.ignored.count > 0) {
         AUTO_FREE char *names = strings_join(&loader.ignored, ", ");
         report_add(&report->notices, "%signoring keys of other programs: %s", place, names);
@@ -216,6 +238,9 @@ void config_free(struct config *config)
         settings_free(config->rules.items[i]);
     for (size_t i = 0; i < config->sinks.count; i++)
         settings_free(config->sinks.items[i]);
+    for (size_t i = 0; i < config->consumers.count; i++)
+        settings_free(config->consumers.items[i]);
+    free(config->consumers.items);
     free(config->rules.items);
     free(config->sinks.items);
     settings_free(config->top);

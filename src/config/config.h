@@ -3,10 +3,13 @@
 
 #include "config/settings.h"
 
+enum { MOST_CONSUMERS = 32 };
+
 struct config {
     struct settings *defaults, *top;
     ARRAY(struct settings *) rules;
     ARRAY(struct settings *) sinks;
+    ARRAY(struct settings *) consumers;
     char *folder;     /* of the file, against which a relative plug-in or program is found */
     json_t *document; /* the file as it was read; or NULL */
     /* Set, and borrowed, in a server that takes over. It has found this configuration valid before,

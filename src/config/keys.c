@@ -16,7 +16,8 @@
 const struct key_info key_table[KEY_COUNT] = {
     [KEY_STRATEGY] = {"fs.completion.strategy.class", TYPE_TEXT, RULE_KEY, "eof",
         .help = "What decides that a file is finished: eof, scheduled, daily, published, idle, "
-                "closed, marker, superseded, all, any, a File Pulse class name, or a plug-in."},
+                "closed, marker, superseded, rotated, never, all, any, a File Pulse class name, or "
+                "a plug-in."},
     [KEY_STRATEGIES] = {"completion.strategies", TYPE_LIST, RULE_KEY, NULL,
         .help = "The strategies that all or any combines."},
     [KEY_PERIOD] = {"completion.schedule.period", TYPE_CHOICE, RULE_KEY, "DAILY",
@@ -58,8 +59,10 @@ const struct key_info key_table[KEY_COUNT] = {
         .help = "The users, by name or number, whose reads move the offset. Unless set, all."},
     [KEY_ON_COMPLETED] = {"on.completed", TYPE_COMMAND, RULE_KEY, NULL,
         .help = "A program and its arguments, run with the path of each completed file."},
-    [KEY_ON_COMPLETED_TIMEOUT] = {"on.completed.timeout", TYPE_DURATION, RULE_KEY, "1h",
-        .help = "After this long, that program is killed and tried again later. 0 is off.",
+    [KEY_ON_COMPLETED_TIMEOUT] = {"on.completed.timeout", TYPE_DURATION, RULE_KEY | IN_CONSUMER,
+        "1h",
+        .help = "After this long, that program or a consumer's command is killed and tried again "
+                "later. 0 is off.",
         .lowest = -1},
     [KEY_RECURSIVE] = {"fs.listing.recursive.enabled", TYPE_CHOICE, RULE_KEY, NULL,
         .help = "If false, files in subdirectories are never completed. Unless set, true.",
@@ -88,8 +91,25 @@ const struct key_info key_table[KEY_COUNT] = {
         .help = "The first date that it accepts, as yyyy-MM-dd."},
     [KEY_FILTER_MAX_DATE] = {"file.filter.date.max.date", TYPE_TEXT, RULE_KEY, NULL,
         .help = "The first date that it no longer accepts, as yyyy-MM-dd."},
-    [KEY_MATCH] = {"match", TYPE_TEXT, IN_RULE, NULL,
-        .help = "The paths that a rule is for, as a gitignore glob."},
+    [KEY_KEEP] = {"retention.keep", TYPE_DURATION, RULE_KEY, NULL,
+        .help = "A completed file that no consumer is owed is deleted this long after its last "
+                "modification. 0 is off.",
+        .lowest = -1},
+    [KEY_MOVE_TO] = {"retention.move.to", TYPE_DIRECTORY_TEMPLATE, RULE_KEY, NULL,
+        .help = "Retention moves files here instead of deleting them: below the source, or an "
+                "absolute path."},
+    [KEY_MATCH] = {"match", TYPE_GLOBS, IN_RULE | IN_CONSUMER, NULL,
+        .help = "The paths that a rule or a consumer is for: a gitignore glob or a list of them, "
+                "with ! for exceptions and {a,b} for alternatives."},
+    [KEY_CONSUMER_DESTINATION] = {"consumer.destination", TYPE_TEXT, IN_CONSUMER, NULL,
+        .help = "A remote store, written as for sink.destination, to which each file is "
+                "delivered."},
+    [KEY_CONSUMER_COMMAND] = {"consumer.command", TYPE_COMMAND, IN_CONSUMER, NULL,
+        .help = "A program and its arguments, run with each file's path in the outbox. Exit "
+                "status 0 acknowledges the file."},
+    [KEY_CONSUMER_USER] = {"consumer.user", TYPE_TEXT, IN_CONSUMER, NULL,
+        .help = "A user, by name or number, who may acknowledge files in the outbox without "
+                "write access to the source."},
     [KEY_DIRECTORY_TEMPLATE] = {"sink.directory.template", TYPE_DIRECTORY_TEMPLATE, SINK_KEY,
         "out/${file:dir()}/${YYYY()}-${MM()}-${DD()}-${hh()}",
         .help = "Where records go: below the source, or an absolute path. With no variable and "
@@ -159,6 +179,10 @@ const struct key_info key_table[KEY_COUNT] = {
     [KEY_MAX_OPEN_FILES] = {"sink.max.open.files", TYPE_COUNT, IN_TOP, "20000",
         .help = "With more output files open than this, the one written longest ago closes early.",
         .lowest = 1, .highest = 1000000},
+    [KEY_RETAINED_SIZE] = {"retention.max.size", TYPE_SIZE, IN_TOP, NULL,
+        .help = "While completed files hold more than this, the oldest that no consumer is owed "
+                "is deleted. 0 is off.",
+        .lowest = -1},
     [KEY_TIMEZONE] = {"timezone", TYPE_ZONE_NAME, IN_TOP, NULL,
         .help = "The local time zone. Unless set, that of TZ or of the system."},
     [KEY_RULES] = {"rules", TYPE_RULES, IN_TOP, NULL,
@@ -167,6 +191,8 @@ const struct key_info key_table[KEY_COUNT] = {
     [KEY_SINKS] = {"sinks", TYPE_SINKS, IN_TOP, NULL,
         .help = "Sink settings for the directories of these names in the sink. They inherit from "
                 "the top level."},
+    [KEY_CONSUMERS] = {"consumers", TYPE_CONSUMERS, IN_TOP, NULL,
+        .help = "Who is owed each completed file, by name."},
 };
 /* clang-format on */
 

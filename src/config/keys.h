@@ -32,7 +32,12 @@ enum key {
     KEY_FILTER_DATE_FORMAT,
     KEY_FILTER_MIN_DATE,
     KEY_FILTER_MAX_DATE,
+    KEY_KEEP,
+    KEY_MOVE_TO,
     KEY_MATCH,
+    KEY_CONSUMER_DESTINATION,
+    KEY_CONSUMER_COMMAND,
+    KEY_CONSUMER_USER,
     KEY_DIRECTORY_TEMPLATE,
     KEY_PREFIX,
     KEY_SUFFIX,
@@ -57,9 +62,11 @@ enum key {
     KEY_SPOOL_MAX_SIZE,
     KEY_TRANSFERS,
     KEY_MAX_OPEN_FILES,
+    KEY_RETAINED_SIZE,
     KEY_TIMEZONE,
     KEY_RULES,
     KEY_SINKS,
+    KEY_CONSUMERS,
     KEY_COUNT,
 };
 
@@ -67,6 +74,7 @@ enum key_type {
     TYPE_TEXT,
     TYPE_LIST,    /* an array, or text with commas */
     TYPE_COMMAND, /* an array, or a program alone */
+    TYPE_GLOBS,   /* an array, or one glob */
     TYPE_CHOICE,
     TYPE_COUNT,
     TYPE_DURATION,
@@ -81,10 +89,11 @@ enum key_type {
     TYPE_ZONE_NAME,
     TYPE_RULES,
     TYPE_SINKS,
+    TYPE_CONSUMERS,
 };
 
 /* Where a key may stand. */
-enum key_scope { IN_TOP = 1, IN_RULE = 2, IN_SINK = 4 };
+enum key_scope { IN_TOP = 1, IN_RULE = 2, IN_SINK = 4, IN_CONSUMER = 8 };
 
 struct key_info {
     const char *name;

@@ -1,4 +1,4 @@
-/* The values in force in one place: the top level, a rule or a named sink. */
+/* The values in force in one place: the top level, a rule, a named sink or a consumer. */
 #pragma once
 
 #include "config/report.h"
@@ -6,7 +6,7 @@
 
 struct settings {
     const struct settings *parent; /* what it inherits from; NULL for the defaults */
-    char *name;                    /* of a named sink */
+    char *name;                    /* of a named sink or a consumer */
     char *place;                   /* for messages, such as "a.json: rules[0]: " */
     struct value values[KEY_COUNT];
     json_t *extras; /* keys that are not in the table, as strings, for plug-ins */

@@ -2,6 +2,7 @@
 
 #include "template/template.h"
 #include "time/date_pattern.h"
+#include "util/glob.h"
 #include "util/regex.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -42,6 +43,19 @@ static int parse_list(struct value *value, enum key_type type, struct error *err
             ARRAY_PUSH(&value->list, xmemdup(trimmed.data, trimmed.size));
     }
     return 0;
+}
+
+/* Text is one glob, even with a comma or a leading bracket. */
+static int parse_globs(struct value *value, const json_t *json, struct error *error)
+{
+    int result = json_is_array(json) ? parse_array(value, json, error) : 0;
+    if (!json_is_array(json))
+        strings_add(&value->list, value->text);
+    if (result == 0 && value->list.count == 0)
+        return FAIL(error, -EINVAL, "the list is empty; give a glob such as \"nginx/*.log\"");
+    for (size_t i = 0; result == 0 && i < value->list.count; i++)
+        result = glob_check(value->list.items[i], error);
+    return result;
 }
 
 static int parse_choice(struct value *value, const char *const *choices, struct error *error)
@@ -150,7 +164,8 @@ static int parse_text(struct value *value, const struct key_info *key, struct er
 int value_parse(struct value *value, enum key key, const json_t *json, struct error *error)
 {
     const struct key_info *info = &key_table[key];
-    bool is_list = info->type == TYPE_LIST || info->type == TYPE_COMMAND;
+    bool is_list =
+        info->type == TYPE_LIST || info->type == TYPE_COMMAND || info->type == TYPE_GLOBS;
     value_free(value);
     bool is_switch = key == KEY_RECURSIVE && json_is_boolean(json);
     if (!json_is_string(json) && !json_is_number(json) && !is_switch &&
@@ -162,7 +177,8 @@ int value_parse(struct value *value, enum key key, const json_t *json, struct er
     bool exact = info->type == TYPE_REGEX || info->type == TYPE_NAME_TEMPLATE;
     struct slice kept = exact ? slice_of(text) : slice_trim(slice_of(text));
     value->text = xmemdup(kept.data, kept.size);
-    int result = parse_text(value, info, error);
+    int result =
+        info->type == TYPE_GLOBS ? parse_globs(value, json, error) : parse_text(value, info, error);
     if (result < 0)
         value_free(value);
     return result;

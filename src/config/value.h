@@ -8,7 +8,7 @@
 
 struct value {
     char *text;          /* NULL if the key is not set; a choice in its own spelling */
-    struct strings list; /* lists and commands */
+    struct strings list; /* lists, commands and globs */
     int64_t number;      /* a count, milliseconds, bytes, a choice's index or a zone_t */
     char *origin;        /* where it was set, for messages; NULL for a default */
 };

@@ -7,8 +7,6 @@
 
 #include "config/config.h"
 
-enum { MOST_CONSUMERS = 32 };
-
 enum consumer_kind { CONSUMER_OUTBOX, CONSUMER_COMMAND, CONSUMER_DESTINATION };
 
 struct consumer {
@@ -37,6 +35,7 @@ NEVER_NULL struct terms *terms_new(const struct config *config, struct report *r
 struct terms *terms_hold(struct terms *terms);
 void terms_release(struct terms *terms);
 
+bool terms_are_remote(const struct terms *terms);
 bool consumer_covers(const struct consumer *consumer, const char *path);
 /* When retention.keep lets a file go that was last modified then; NEVER if it does not. */
 int64_t terms_expiry(const struct terms *terms, const char *path, int64_t modified);

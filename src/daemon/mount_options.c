@@ -25,11 +25,9 @@ static char **slot_of(struct mount_options *options, const char *name)
     const struct {
         const char *name;
         char **slot;
-    } slots[] = {{"config", &options->config},
-                 {"state", &options->state},
-                 {"clock", &options->clock},
-                 {"completed_name", &options->completed_name},
-                 {"sink_name", &options->sink_name}};
+    } slots[] = {{"config", &options->config},       {"state", &options->state},
+                 {"clock", &options->clock},         {"completed_name", &options->completed_name},
+                 {"sink_name", &options->sink_name}, {"outbox_name", &options->outbox_name}};
     for (size_t i = 0; i < COUNT_OF(slots); i++)
         if (text_equals(name, slots[i].name))
             return slots[i].slot;
@@ -99,6 +97,10 @@ void mount_options_finish(struct mount_options *options, struct report *report)
         options->completed_name = xstrdup(".completed");
     if (!options->sink_name)
         options->sink_name = xstrdup("sink");
+    if (!options->outbox_name)
+        options->outbox_name = xstrdup(".outbox");
+    if (!is_plain_name(options->outbox_name))
+        report_add(&report->errors, "-o outbox_name: give a name with no slash");
     if (!options->max_threads)
         options->max_threads = DEFAULT_THREADS;
     if (!is_plain_name(options->completed_name) || !is_plain_name(options->sink_name) ||
@@ -114,6 +116,7 @@ void mount_options_free(struct mount_options *options)
     free(options->clock);
     free(options->completed_name);
     free(options->sink_name);
+    free(options->outbox_name);
     strings_free(&options->overrides);
     strings_free(&options->fuse);
 }

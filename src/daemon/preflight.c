@@ -62,6 +62,7 @@ static void set_layout(struct daemon *daemon, int source)
         .mountpoint = daemon->mountpoint,
         .completed_name = daemon->options->completed_name,
         .sink_name = daemon->options->sink_name,
+        .outbox_name = daemon->options->outbox_name,
     };
 }
 

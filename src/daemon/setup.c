@@ -5,6 +5,7 @@ struct setup setup_of(struct config *config, struct report *report)
     struct setup setup = {.config = config};
     setup.rules = rules_new(setup.config, report);
     setup.profiles = profiles_new(setup.config, report);
+    setup.terms = terms_new(setup.config, report);
     return setup;
 }
 
@@ -30,6 +31,7 @@ void setup_apply_zone(const struct setup *setup, struct report *report)
 
 void setup_free(struct setup *setup)
 {
+    terms_release(setup->terms);
     profiles_release(setup->profiles);
     rules_release(setup->rules);
     config_free(setup->config);

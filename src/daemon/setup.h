@@ -2,6 +2,7 @@
 #pragma once
 
 #include "completion/rules.h"
+#include "consumers/terms.h"
 #include "sink/route/profile.h"
 
 enum exit_status { STATUS_DONE, STATUS_FAILED, STATUS_USAGE };
@@ -10,6 +11,7 @@ struct setup {
     struct config *config;
     struct rules *rules;
     struct profiles *profiles;
+    struct terms *terms;
 };
 
 /* `path` may be NULL. Usable only if nothing was reported as an error. */

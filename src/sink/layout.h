@@ -6,4 +6,5 @@ struct layout_paths {
     int source;
     const char *source_path, *mountpoint;
     const char *completed_name, *sink_name;
+    const char *outbox_name; /* taken only while there are consumers */
 };

@@ -86,6 +86,14 @@ char *strings_join(const struct strings *strings, const char *separator)
     return buffer_take(&joined);
 }
 
+struct strings strings_copy(const struct strings *strings)
+{
+    struct strings copy = {0};
+    for (size_t i = 0; i < strings->count; i++)
+        strings_add(&copy, strings->items[i]);
+    return copy;
+}
+
 void strings_free(struct strings *strings)
 {
     for (size_t i = 0; i < strings->count; i++)

@@ -48,8 +48,8 @@ static int set_up(void **state UNUSED)
     assert_int_equal(database_open("state.db", &rig.parts.database, &error), 0);
     rig.parts.bus = bus_new();
     rig.parts.spool = spool_new(rig.folder);
-    rig.parts.places =
-        places_new((struct layout_paths){AT_FDCWD, rig.folder, "/mount", ".completed", "sink"});
+    rig.parts.places = places_new(
+        (struct layout_paths){AT_FDCWD, rig.folder, "/mount", ".completed", "sink", ".outbox"});
     start(false);
     return 0;
 }

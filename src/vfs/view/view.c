@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "catalog/removal.h"
 #include "util/hash.h"
 #include "util/text.h"
 #include "vfs/common/io.h"
@@ -12,7 +13,6 @@
 #include "vfs/common/status.h"
 #include "vfs/common/subject.h"
 #include "vfs/common/xattrs.h"
-#include "vfs/view/removal.h"
 #include "vfs/view/shipments.h"
 
 enum { SHIPMENTS_PER_USER = 250000, SHIPMENTS_PER_MOUNT = 1000000 };

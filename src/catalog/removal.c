@@ -1,4 +1,4 @@
-#include "vfs/view/removal.h"
+#include "catalog/removal.h"
 
 #include <inttypes.h>
 #include <unistd.h>

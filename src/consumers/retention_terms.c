@@ -1,0 +1,79 @@
+#include "consumers/retention_terms.h"
+
+#include "util/glob.h"
+#include "util/text.h"
+
+static void load_target(struct retention_rule *rule, const struct settings *settings,
+                        struct report *report)
+{
+    struct template_inputs inputs = {0};
+    struct error error;
+    if (template_parse(&rule->move_to, settings_text(settings, KEY_MOVE_TO), TEMPLATE_DIRECTORY,
+                       &inputs, &error) < 0)
+        settings_complain(settings, KEY_MOVE_TO, &report->errors, "%s", error.message);
+    else if (inputs.fields.count + inputs.attributes.count > 0 ||
+             template_uses(&rule->move_to, PART_INSTANCE))
+        settings_complain(settings, KEY_MOVE_TO, &report->errors,
+                          "only time variables, file variables and the host name can be used here");
+    template_inputs_free(&inputs);
+}
+
+static void add_rule(struct retention_terms *terms, const struct settings *settings,
+                     struct report *report)
+{
+    struct retention_rule rule = {
+        .match = strings_copy(&settings->values[KEY_MATCH].list),
+        .keep = settings_number(settings, KEY_KEEP),
+        .moves = settings_text(settings, KEY_MOVE_TO) != NULL,
+    };
+    if (rule.moves)
+        load_target(&rule, settings, report);
+    const char *keep = settings->values[KEY_KEEP].text;
+    if (keep && rule.keep > 0 && !keep[strspn(keep, "0123456789")])
+        settings_complain(settings, KEY_KEEP, &report->warnings,
+                          "%s means seconds; for days, write %sd", keep, keep);
+    ARRAY_PUSH(&terms->rules, rule);
+}
+
+struct retention_terms *retention_terms_new(const struct config *config, struct report *report)
+{
+    struct retention_terms *terms = NEW(struct retention_terms);
+    terms->max_size = settings_number(config->top, KEY_RETAINED_SIZE);
+    bool is_on = terms->max_size > 0;
+    const struct settings *moving = NULL;
+    for (size_t i = 0; i <= config->rules.count; i++) {
+        const struct settings *settings =
+            i < config->rules.count ? config->rules.items[i] : config->top;
+        add_rule(terms, settings, report);
+        is_on |= settings_number(settings, KEY_KEEP) > 0;
+        moving = settings_text(settings, KEY_MOVE_TO) ? settings : moving;
+    }
+    if (is_on)
+        return terms;
+    if (moving)
+        settings_complain(moving, KEY_MOVE_TO, &report->warnings,
+                          "this has no effect without retention.keep or retention.max.size");
+    retention_terms_free(terms);
+    return NULL;
+}
+
+void retention_terms_free(struct retention_terms *terms)
+{
+    if (!terms)
+        return;
+    for (size_t i = 0; i < terms->rules.count; i++) {
+        strings_free(&terms->rules.items[i].match);
+        template_free(&terms->rules.items[i].move_to);
+    }
+    free(terms->rules.items);
+    free(terms);
+}
+
+const struct retention_rule *retention_rule_of(const struct retention_terms *terms,
+                                               const char *path)
+{
+    const struct retention_rule *rule = terms->rules.items;
+    while (!globs_match(&rule->match, path))
+        rule++;
+    return rule;
+}

@@ -1,0 +1,167 @@
+#include "consumers/terms.h"
+
+#include "config/lookup.h"
+#include "consumers/retention_terms.h"
+#include "delivery/destination.h"
+#include "util/glob.h"
+#include "util/hash.h"
+#include "util/heap.h"
+#include "util/text.h"
+
+enum { LONGEST_NAME = 64 };
+
+/* It names a directory, and stands in lists with commas and in the labels of metrics. */
+static bool is_consumer_name(const char *name)
+{
+    for (const char *c = name; *c; c++)
+        if (!is_letter(*c) && !is_digit(*c) && *c != '_' && (c == name || !strchr(".-", *c)))
+            return false;
+    return *name && strlen(name) <= LONGEST_NAME;
+}
+
+static void load_destination(struct consumer *consumer, const struct settings *settings,
+                             struct report *report)
+{
+    const char *destination = settings->values[KEY_CONSUMER_DESTINATION].text;
+    AUTO_FREE char *remote = NULL;
+    struct error error;
+    consumer->kind = CONSUMER_DESTINATION;
+    consumer->destination = xstrdup(destination);
+    if (settings->values[KEY_CONSUMER_COMMAND].text)
+        report_add(&report->errors,
+                   "%sit has both consumer.command and consumer.destination; keep one, or make "
+                   "two consumers",
+                   settings->place);
+    else if (destination[0] == '/' || text_equals_any_case(destination, "local"))
+        settings_complain(settings, KEY_CONSUMER_DESTINATION, &report->errors,
+                          "for a local directory, write rclone::local:/PATH");
+    else if (destination_remote(destination, &remote, &error) < 0)
+        settings_complain(settings, KEY_CONSUMER_DESTINATION, &report->errors, "%s", error.message);
+}
+
+static struct consumer load_consumer(const struct config *config, const struct settings *settings,
+                                     struct report *report)
+{
+    const char *user = settings->values[KEY_CONSUMER_USER].text;
+    struct consumer consumer = {
+        .name = xstrdup(settings->name),
+        .match = strings_copy(&settings->values[KEY_MATCH].list),
+        .command = config_command(config, settings, KEY_CONSUMER_COMMAND, report),
+        .command_timeout = settings_number(settings, KEY_ON_COMPLETED_TIMEOUT),
+        .has_user = user != NULL,
+        .user = user ? config_user(config, settings, KEY_CONSUMER_USER, user, report) : (uid_t)-1,
+    };
+    consumer.kind = consumer.command.count > 0 ? CONSUMER_COMMAND : CONSUMER_OUTBOX;
+    const struct value *command = &settings->values[KEY_CONSUMER_COMMAND];
+    if (command->text && command->list.count == 0)
+        settings_complain(settings, KEY_CONSUMER_COMMAND, &report->errors,
+                          "it is empty; write [\"program\", \"argument\"]");
+    if (settings->values[KEY_CONSUMER_DESTINATION].text)
+        load_destination(&consumer, settings, report);
+    if (!is_consumer_name(consumer.name))
+        report_add(&report->errors,
+                   "%sa consumer's name has up to %d letters, digits, dots, hyphens and "
+                   "underscores, and does not start with a dot or a hyphen",
+                   settings->place, LONGEST_NAME);
+    return consumer;
+}
+
+static void add_marker(struct terms *terms, const char *name)
+{
+    for (size_t i = 0; name && i < terms->markers.count; i++)
+        if (text_equals(terms->markers.items[i], name))
+            return;
+    if (name)
+        strings_add(&terms->markers, name);
+}
+
+static uint64_t stamp_text(uint64_t stamp, const char *text)
+{
+    return hash_mix(stamp, hash_bytes(text, strlen(text)));
+}
+
+static uint64_t stamp_list(uint64_t stamp, const struct strings *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        stamp = stamp_text(stamp, list->items[i]);
+    return hash_mix(stamp, list->count);
+}
+
+static uint64_t stamp_of(const struct terms *terms)
+{
+    uint64_t stamp = stamp_list(terms->consumers.count, &terms->markers);
+    for (size_t i = 0; i < terms->consumers.count; i++) {
+        const struct consumer *consumer = &terms->consumers.items[i];
+        stamp = stamp_list(stamp_text(stamp, consumer->name), &consumer->match);
+    }
+    for (size_t i = 0; terms->retention && i < terms->retention->rules.count; i++) {
+        const struct retention_rule *rule = &terms->retention->rules.items[i];
+        stamp = hash_mix(stamp_list(stamp, &rule->match), (uint64_t)rule->keep);
+    }
+    return stamp;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const struct consumer *)a)->name, ((const struct consumer *)b)->name);
+}
+
+struct terms *terms_new(const struct config *config, struct report *report)
+{
+    struct terms *terms = NEW(struct terms);
+    terms->references = 1;
+    for (size_t i = 0; i < config->consumers.count; i++)
+        ARRAY_PUSH(&terms->consumers, load_consumer(config, config->consumers.items[i], report));
+    if (terms->consumers.count > 1)
+        qsort(terms->consumers.items, terms->consumers.count, sizeof(struct consumer), by_name);
+    add_marker(terms, "_SUCCESS");
+    add_marker(terms, settings_text(config->top, KEY_SUCCESS_MARKER));
+    for (size_t i = 0; i < config->sinks.count; i++)
+        add_marker(terms, settings_text(config->sinks.items[i], KEY_SUCCESS_MARKER));
+    terms->transfers = settings_number(config->top, KEY_TRANSFERS);
+    terms->retention = retention_terms_new(config, report);
+    terms->stamp = stamp_of(terms);
+    return terms;
+}
+
+struct terms *terms_hold(struct terms *terms)
+{
+    terms->references++;
+    return terms;
+}
+
+void terms_release(struct terms *terms)
+{
+    if (!terms || --terms->references > 0)
+        return;
+    for (size_t i = 0; i < terms->consumers.count; i++) {
+        struct consumer *consumer = &terms->consumers.items[i];
+        free(consumer->name);
+        free(consumer->destination);
+        strings_free(&consumer->match);
+        strings_free(&consumer->command);
+    }
+    free(terms->consumers.items);
+    strings_free(&terms->markers);
+    retention_terms_free(terms->retention);
+    free(terms);
+}
+
+bool terms_are_remote(const struct terms *terms)
+{
+    for (size_t i = 0; i < terms->consumers.count; i++)
+        if (terms->consumers.items[i].destination)
+            return true;
+    return false;
+}
+
+bool consumer_covers(const struct consumer *consumer, const char *path)
+{
+    return globs_match(&consumer->match, path);
+}
+
+int64_t terms_expiry(const struct terms *terms, const char *path, int64_t modified)
+{
+    int64_t keep = terms->retention ? retention_rule_of(terms->retention, path)->keep : 0;
+    return keep == 0 || modified > NEVER - keep ? NEVER : modified + keep;
+}

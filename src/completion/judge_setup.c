@@ -29,6 +29,8 @@ static const struct {
     {&closed_strategy, NULL},
     {&marker_strategy, NULL},
     {&superseded_strategy, NULL},
+    {&rotated_strategy, NULL},
+    {&never_strategy, NULL},
     {&all_strategy, NULL},
     {&any_strategy, NULL},
 };

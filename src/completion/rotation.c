@@ -130,8 +130,20 @@ struct rotation rotation_suspected(const char *name)
     return find_suffix(name, ".");
 }
 
-struct rotation_time rotation_time_of(const char *name, struct rotation rotation)
+char *rotation_live_name(const char *name, struct rotation rotation)
 {
+    return xasprintf("%.*s%.*s", (int)rotation.start, name, (int)(rotation.plain - rotation.end),
+                     name + rotation.end);
+}
+
+struct rotation_time {
+    int64_t day;  /* as yyyyMMdd, or in seconds if it is written so */
+    int64_t time; /* as HHmmss; -1 if what follows the day is no time */
+};
+
+static struct rotation_time time_of(const char *name)
+{
+    struct rotation rotation = rotation_of(name);
     struct rotation_time result = {0};
     size_t at = rotation.start + is_separator(name[rotation.start]);
     at += read_date(name + at, &result.day);
@@ -148,4 +160,11 @@ struct rotation_time rotation_time_of(const char *name, struct rotation rotation
         result.time *= 10;
     result.time = result.time < 240000 ? result.time : -1;
     return result;
+}
+
+bool rotation_is_later(const char *name, const char *other)
+{
+    struct rotation_time a = time_of(name);
+    struct rotation_time b = time_of(other);
+    return a.day != b.day ? a.day > b.day : b.time >= 0 && a.time > b.time;
 }

@@ -1,8 +1,9 @@
 /* The marks that rotation leaves in a file's name. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
+#include <stdbool.h>
+
+#include "util/memory.h"
 
 enum rotation_kind { ROTATION_NONE, ROTATION_NUMBER, ROTATION_DATE };
 
@@ -17,11 +18,8 @@ struct rotation {
 struct rotation rotation_of(const char *name);
 /* The same, but `app.1.log` counts too. Only its siblings can tell that from `Xorg.1.log`. */
 struct rotation rotation_suspected(const char *name);
-
-/* A date suffix, in a form that sorts. */
-struct rotation_time {
-    int64_t day;  /* as yyyyMMdd, or as it is written if it counts seconds */
-    int64_t time; /* as HHmmss; -1 if what follows the day is no time, such as a worker's number */
-};
-
-struct rotation_time rotation_time_of(const char *name, struct rotation rotation);
+/* The name without its suffix and compression. */
+NEVER_NULL char *rotation_live_name(const char *name, struct rotation rotation);
+/* For two names of the kind ROTATION_DATE. What follows a day orders them only if it is a time of
+ * day, and not a worker's number or a port. */
+bool rotation_is_later(const char *name, const char *other);

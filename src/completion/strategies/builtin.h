@@ -7,7 +7,7 @@
 
 extern const struct settlefs_strategy eof_strategy, scheduled_strategy, daily_strategy,
     published_strategy, idle_strategy, closed_strategy, marker_strategy, superseded_strategy,
-    all_strategy, any_strategy;
+    rotated_strategy, never_strategy, all_strategy, any_strategy;
 
 /* What a file's path alone says. */
 enum hint { HINT_NONE, HINT_COMPLETED, HINT_NOT_COMPLETED };
@@ -15,6 +15,9 @@ enum hint { HINT_NONE, HINT_COMPLETED, HINT_NOT_COMPLETED };
 typedef enum hint path_judge(void *instance, const char *path, int64_t now);
 
 path_judge scheduled_judge_path;
+
+/* As `closed`, for a file that has not been written lately. */
+void closed_judge_quiet(const struct settlefs_file *file, struct settlefs_verdict *verdict);
 
 void verdict_set(struct settlefs_verdict *verdict, enum settlefs_state state, const char *reason,
                  ...) PRINTF_LIKE(3, 4);

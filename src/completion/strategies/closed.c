@@ -43,7 +43,7 @@ static int probe(struct closed *closed, const struct settlefs_file *file)
     AUTO_CLOSE int fd = file->open(file);
     if (fd < 0)
         return fd;
-    int result = has_unseen_writers(fd) ? -EREMOTE : await_quiet(closed, file, fd);
+    int result = has_unseen_writers(fd) ? -EREMOTE : closed ? await_quiet(closed, file, fd) : 0;
     if (result < 0)
         return result;
     AUTO_LEASE struct lease lease = LEASE_NONE;
@@ -73,6 +73,11 @@ static void should_complete(void *instance, const struct settlefs_file *file,
     else
         verdict_set(verdict, SETTLEFS_INVALID, "Its writers cannot be known: %s.",
                     error_text(result));
+}
+
+void closed_judge_quiet(const struct settlefs_file *file, struct settlefs_verdict *verdict)
+{
+    should_complete(NULL, file, verdict);
 }
 
 const struct settlefs_strategy closed_strategy =

@@ -1,5 +1,6 @@
 #include "completion/strategies/survey.h"
 
+#include "completion/rotation.h"
 #include "completion/strategies/series_order.h"
 #include "os/files.h"
 #include "os/thread.h"
@@ -32,6 +33,7 @@ struct survey {
 
 struct surveys {
     const struct regex *pattern;
+    bool dated;
     pthread_mutex_t lock;
     struct list kept; /* the one used last is last */
 };
@@ -57,6 +59,13 @@ struct surveys *surveys_new(const struct regex *pattern)
     return surveys;
 }
 
+struct surveys *surveys_new_dated(void)
+{
+    struct surveys *surveys = surveys_new(NULL);
+    surveys->dated = true;
+    return surveys;
+}
+
 void surveys_free(struct surveys *surveys)
 {
     if (!surveys)
@@ -68,6 +77,11 @@ void surveys_free(struct surveys *surveys)
 
 enum regex_result series_of(const struct surveys *surveys, const char *name, char **series)
 {
+    if (surveys->dated) {
+        struct rotation rotation = rotation_of(name);
+        *series = rotation_live_name(name, rotation);
+        return rotation.kind == ROTATION_DATE ? REGEX_MATCH : REGEX_NO_MATCH;
+    }
     struct slice groups[2] = {{0}};
     enum regex_result result =
         surveys->pattern ? regex_match(surveys->pattern, slice_of(name), groups) : REGEX_MATCH;
@@ -108,6 +122,17 @@ static void choose_leaders(int directory, const struct buffer *names, struct str
     strings_free(chosen);
     for (enum lead lead = 0; lead < LEAD_COUNT && leaders[lead].name; lead++)
         strings_intern(chosen, leaders[lead].name);
+}
+
+static void choose_latest(int directory, const struct buffer *names, struct strings *chosen)
+{
+    struct series_member latest = {0};
+    for (size_t at = 0; at < names->size; at += strlen(names->data + at) + 1)
+        if (!latest.name || rotation_is_later(names->data + at, latest.name))
+            (void)series_member_find(directory, names->data + at, &latest);
+    strings_free(chosen);
+    if (latest.name)
+        strings_add(chosen, latest.name);
 }
 
 static void copy_strings(struct strings *to, const struct strings *from)
@@ -240,7 +265,7 @@ int surveys_look(struct surveys *surveys, const struct settlefs_file *file, cons
     if (result < 0)
         return result;
     /* Afresh, since a write leaves no trace on the directory. */
-    choose_leaders(file->directory, &names, leaders);
+    (surveys->dated ? choose_latest : choose_leaders)(file->directory, &names, leaders);
     AUTO_FREE char *directory = path_directory(file->path);
     GUARD(&surveys->lock);
     struct series *kept = find_series(surveys, directory, series);

@@ -30,9 +30,9 @@ static int prepare_process(struct daemon *daemon, struct error *error)
 static int start(struct daemon *daemon, const struct setup *setup, struct error *error)
 {
     struct legacy *legacy = daemon->legacy;
-    if (legacy->state_format != schema_version)
+    if (legacy->state_format != state_schema.version)
         server_forgo_fallback(daemon->pact);
-    legacy->state_format = schema_version;
+    legacy->state_format = state_schema.version;
     int result = state_open(daemon->state_path, daemon->source_path, daemon->mountpoint,
                             &legacy->state, &daemon->state, error);
     if (result < 0)

@@ -104,9 +104,9 @@ enum exit_status successor_answer(struct mount_options *options)
     struct daemon daemon = {.options = options,
                             .pact = estate_map(REGION_KEEPER, sizeof(struct pact)),
                             .legacy = legacy_map()};
-    if (daemon.legacy->state_format > schema_version) {
-        log_error("it knows format %d of the state, and this mount has format %d", schema_version,
-                  daemon.legacy->state_format);
+    if (daemon.legacy->state_format > state_schema.version) {
+        log_error("it knows format %d of the state, and this mount has format %d",
+                  state_schema.version, daemon.legacy->state_format);
         return STATUS_FAILED;
     }
     daemon_recall_paths(&daemon);

@@ -21,6 +21,7 @@ struct row {
 
 struct database {
     pthread_mutex_t lock; /* recursive, for transactions */
+    const struct schema *schema;
     sqlite3 *handle;
     char *path;
     _Atomic bool is_stand_in; /* while true, there is no log */
@@ -105,6 +106,12 @@ int database_end(struct database *database, int result)
         (void)database_run(database, "ROLLBACK", NULL);
     mutex_unlock(&database->lock);
     return result;
+}
+
+bool database_is_in_transaction(struct database *database)
+{
+    GUARD(&database->lock);
+    return !sqlite3_get_autocommit(database->handle);
 }
 
 int database_sync(struct database *database)
@@ -198,11 +205,11 @@ static int inspect(struct database *database, int *format, struct error *error)
     if (!version_text)
         return refuse_unusable(database, error);
     int version = (int)strtol(version_text, NULL, 10);
-    if (version > schema_version)
+    if (version > database->schema->version)
         return FAIL(error, -EPROTO,
                     "the state database %s has format %d, which is newer than this settlefs knows "
                     "(%d). It was left untouched: upgrade settlefs",
-                    database->path, version, schema_version);
+                    database->path, version, database->schema->version);
     *format = version;
     if (database->is_trusted)
         return 0;
@@ -225,15 +232,15 @@ static int migrate(struct database *database, int version, struct error *error)
         &script,
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
         "PRAGMA journal_size_limit = 8388608;");
-    bool is_current = database->is_trusted && version == schema_version;
+    bool is_current = database->is_trusted && version == database->schema->version;
     if (!is_current)
         buffer_add_text(&script, "BEGIN IMMEDIATE;");
-    for (; version < schema_version; version++)
-        buffer_add_text(&script, schema_steps[version]);
+    for (; version < database->schema->version; version++)
+        buffer_add_text(&script, database->schema->steps[version]);
     /* Also when nothing has changed: this first commit makes and syncs the log. */
     if (!is_current)
         buffer_printf(&script, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT;",
-                      SCHEMA_APPLICATION_ID, schema_version);
+                      SCHEMA_APPLICATION_ID, database->schema->version);
     if (sqlite3_exec(database->handle, buffer_text(&script), NULL, NULL, NULL) != SQLITE_OK)
         return refuse_unusable(database, error);
     return wal_open(database->path, &database->wal, error);
@@ -266,6 +273,7 @@ static struct database *database_new(const char *path)
 {
     struct database *made = NEW(struct database);
     made->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    made->schema = &state_schema;
     made->path = xstrdup(path);
     return made;
 }
@@ -279,10 +287,11 @@ static int hand_over(struct database *made, int result, struct database **databa
     return result;
 }
 
-static int open_file(const char *path, bool is_trusted, struct database **database,
-                     struct error *error)
+static int open_file(const char *path, const struct schema *schema, bool is_trusted,
+                     struct database **database, struct error *error)
 {
     struct database *made = database_new(path);
+    made->schema = schema;
     made->is_trusted = is_trusted;
     int result = connect_to(made, error);
     if (result == 0)
@@ -292,12 +301,18 @@ static int open_file(const char *path, bool is_trusted, struct database **databa
 
 int database_open(const char *path, struct database **database, struct error *error)
 {
-    return open_file(path, false, database, error);
+    return open_file(path, &state_schema, false, database, error);
 }
 
 int database_reopen(const char *path, struct database **database, struct error *error)
 {
-    return open_file(path, true, database, error);
+    return open_file(path, &state_schema, true, database, error);
+}
+
+int database_open_book(const char *path, bool is_trusted, struct database **database,
+                       struct error *error)
+{
+    return open_file(path, &book_schema, is_trusted, database, error);
 }
 
 /* Needs no room: the index of a log stays in memory, and with no log none is made. */
@@ -347,8 +362,8 @@ static int fill_stand_in(struct database *database, struct error *error)
         return result;
     AUTO_BUFFER struct buffer script = {0};
     buffer_add_text(&script, "PRAGMA temp_store = MEMORY;");
-    for (; version < schema_version; version++)
-        buffer_add_text(&script, schema_steps[version]);
+    for (; version < database->schema->version; version++)
+        buffer_add_text(&script, database->schema->steps[version]);
     buffer_add_text(&script, "PRAGMA query_only = 1;");
     if (sqlite3_exec(database->handle, buffer_text(&script), NULL, NULL, NULL) != SQLITE_OK)
         return refuse_unusable(database, error);

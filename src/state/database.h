@@ -13,8 +13,11 @@ struct database;
 int database_open(const char *path, struct database **database, struct error *error);
 /* The same for one that the last server had open, with no check of its pages and no sync. */
 int database_reopen(const char *path, struct database **database, struct error *error);
-/* For when that gave ENOSPC: a copy in memory, in today's format. It can be read, and every write
- * fails with ENOSPC, so nothing is taken that could be lost. */
+/* The same two for consumers.db. */
+int database_open_book(const char *path, bool is_trusted, struct database **database,
+                       struct error *error);
+/* For when database_open gave ENOSPC: a copy in memory, in today's format. It can be read, and
+ * every write fails with ENOSPC, so nothing is taken that could be lost. */
 int database_open_stand_in(const char *path, struct database **database, struct error *error);
 /* Puts the real database in a stand-in's place. Does nothing to a real one. One caller at a time.
  */
@@ -56,6 +59,7 @@ int database_run(struct database *database, const char *sql, const struct parame
 int database_begin(struct database *database);
 /* Commits if `result` is 0, or else rolls back. Returns the first failure. */
 int database_end(struct database *database, int result);
+bool database_is_in_transaction(struct database *database);
 /* Costs nothing if nothing was committed since the last one. Concurrent callers share a sync, and
  * commits go on meanwhile. */
 int database_sync(struct database *database);

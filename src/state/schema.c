@@ -4,7 +4,7 @@
 
 /* The columns are explained beside the structs that hold them, in this folder's headers. */
 /* clang-format off */
-const char *const schema_steps[] = {
+static const char *const state_steps[] = {
     /* Format 1. */
     "CREATE TABLE facts (name BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID;"
 
@@ -51,6 +51,32 @@ const char *const schema_steps[] = {
     "ALTER TABLE outputs ADD start_pattern BLOB; ALTER TABLE held ADD backlog_size INTEGER;"
     "CREATE TABLE headers (id INTEGER PRIMARY KEY, path BLOB UNIQUE, header BLOB);",
 };
+
+static const char *const book_steps[] = {
+    /* Format 1. The numbers of `state` are those of enum offer_state. */
+    "CREATE TABLE consumers (number INTEGER PRIMARY KEY, name BLOB UNIQUE, bit INTEGER,"
+    " acknowledged INTEGER DEFAULT 0, missed INTEGER DEFAULT 0);"
+
+    "CREATE TABLE offers (serial INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB, shown BLOB,"
+    " place INTEGER, folder INTEGER, id INTEGER, file INTEGER, inode INTEGER, size INTEGER,"
+    " modified INTEGER, likeness INTEGER, state INTEGER, packed INTEGER, marker INTEGER,"
+    " kin INTEGER, owed INTEGER, stamp INTEGER, since INTEGER, expires INTEGER);"
+    "CREATE INDEX by_place ON offers (place) WHERE state < 2;"
+    "CREATE INDEX by_likeness ON offers (likeness, file);"
+    "CREATE INDEX by_id ON offers (id) WHERE kin;"
+    "CREATE INDEX debts ON offers (serial) WHERE owed;"
+    "CREATE INDEX debts_by_folder ON offers (folder, serial) WHERE owed;"
+    "CREATE INDEX owed_markers ON offers (folder) WHERE marker AND owed;"
+    "CREATE INDEX gone ON offers (state, since) WHERE state >= 2;"
+    "CREATE INDEX cleared_by_expiry ON offers (expires) WHERE state = 1 AND owed = 0;"
+    "CREATE INDEX cleared_by_age ON offers (modified) WHERE state = 1 AND owed = 0;"
+
+    "CREATE TABLE names (place INTEGER PRIMARY KEY, id INTEGER, serial INTEGER);"
+    "CREATE TABLE receipts (id INTEGER, consumer INTEGER, PRIMARY KEY (id, consumer)) WITHOUT ROWID;"
+    "CREATE TABLE attempts (id INTEGER, consumer INTEGER, path BLOB, size INTEGER,"
+    " PRIMARY KEY (id, consumer)) WITHOUT ROWID;",
+};
 /* clang-format on */
 
-const int schema_version = (int)COUNT_OF(schema_steps);
+const struct schema state_schema = {state_steps, (int)COUNT_OF(state_steps)};
+const struct schema book_schema = {book_steps, (int)COUNT_OF(book_steps)};

@@ -1,0 +1,199 @@
+/* The book's beginning and end, its consumers, and what retention asks of it. */
+#include "consumers/book_private.h"
+
+#include "os/estate.h"
+#include "util/text.h"
+
+struct known {
+    struct book *book;
+    ARRAY(struct account) dropped;
+    uint64_t taken; /* bits */
+};
+
+static void read_account(struct row *row, void *context)
+{
+    struct known *known = context;
+    struct book *book = known->book;
+    const struct account account = {(int)column_integer(row, "number"),
+                                    (uint64_t)column_integer(row, "bit")};
+    AUTO_FREE char *name = column_text(row, "name");
+    for (size_t i = 0; i < book->terms->consumers.count; i++) {
+        if (text_equals(book->terms->consumers.items[i].name, name)) {
+            book->accounts[i] = account;
+            known->taken |= account.bit;
+            return;
+        }
+    }
+    if (account.bit)
+        ARRAY_PUSH(&known->dropped, account);
+}
+
+/* Its receipts stay, in case it comes back. */
+static int close_account(struct book *book, struct account account)
+{
+    int result = database_run(
+        book->database, "UPDATE offers SET owed = owed & ~?1, stamp = 0 WHERE owed AND owed & ?1",
+        PARAMETERS(INTEGER(account.bit)));
+    return result < 0
+               ? result
+               : database_run(book->database, "UPDATE consumers SET bit = 0 WHERE number = ?",
+                              PARAMETERS(INTEGER(account.number)));
+}
+
+static int open_account(struct book *book, size_t slot, uint64_t *taken)
+{
+    int64_t number = 0;
+    uint64_t bit = ~*taken & (*taken + 1);
+    const char *name = book->terms->consumers.items[slot].name;
+    int result = database_run(book->database,
+                              "INSERT INTO consumers (name, bit) VALUES (?1, ?2) ON CONFLICT "
+                              "(name) DO UPDATE SET bit = ?2",
+                              PARAMETERS(TEXT(name), INTEGER(bit)));
+    if (result == 0)
+        result = query_value(book->database, "SELECT number AS value FROM consumers WHERE name = ?",
+                             PARAMETERS(TEXT(name)), &number);
+    *taken |= bit;
+    book->accounts[slot] = (struct account){(int)number, bit};
+    return result == 0 && number >= MOST_CONSUMER_NUMBERS ? -EOVERFLOW : result;
+}
+
+static int update_accounts(struct book *book)
+{
+    struct known known = {.book = book};
+    memset(book->accounts, 0, sizeof book->accounts);
+    int result = book_change(book);
+    if (result == 0)
+        result = database_query(book->database, "SELECT number, bit, name FROM consumers", NULL,
+                                read_account, &known);
+    for (size_t i = 0; result == 0 && i < known.dropped.count; i++)
+        result = close_account(book, known.dropped.items[i]);
+    free(known.dropped.items);
+    for (size_t slot = 0; result == 0 && slot < book->terms->consumers.count; slot++)
+        if (!book->accounts[slot].bit)
+            result = open_account(book, slot, &known.taken);
+    if (result < 0 || (result = book_commit(book)) < 0)
+        return result;
+    return book_load_totals(book);
+}
+
+static int put_in_force(struct book *book, struct error *error)
+{
+    ASSERT_HELD(&book->lock);
+    AUTO_FREE char *path = path_join(book->options.state_path, "consumers.db");
+    book->usable = book->is_completing = book->is_complete = false;
+    if (!book->database && book->terms->consumers.count == 0 && !book->terms->retention)
+        return 0;
+    int result = book->database
+                     ? 0
+                     : database_open_book(path, estate_is_inherited(), &book->database, error);
+    if (result == 0 && (result = update_accounts(book)) == -EOVERFLOW)
+        (void)FAIL(error, result, "%s has had %d consumers' names, and takes no more", path,
+                   MOST_CONSUMER_NUMBERS - 1);
+    else if (result < 0 && book->database)
+        (void)FAIL_CODE(error, result, "cannot write %s", path);
+    book->usable = result == 0;
+    book_check(book,
+               result == -ENOENT ? -ENOSPC : result); /* a full disk may have no state folder */
+    return result == -ENOENT ? -ENOSPC : result;
+}
+
+static void retry(void *context)
+{
+    struct book *book = context;
+    struct error error;
+    mutex_lock(&book->lock);
+    int result = put_in_force(book, &error);
+    mutex_unlock(&book->lock);
+    if (result == 0)
+        book->options.refresh(book->options.context);
+}
+
+int book_set_terms(struct book *book, struct terms *terms, struct error *error)
+{
+    GUARD(&book->lock);
+    terms_release(book->terms);
+    book->terms = terms;
+    book->has_consumers = terms->consumers.count > 0;
+    return put_in_force(book, error);
+}
+
+struct book *book_new(const struct book_options *options)
+{
+    struct book *book = NEW(struct book);
+    book->options = *options;
+    book->observer = intake_observer(book);
+    book->retry = chore_new(options->clock, "book", retry, book);
+    mutex_init(&book->lock);
+    return book;
+}
+
+void book_stop(struct book *book)
+{
+    if (book)
+        chore_stop(book->retry);
+}
+
+void book_free(struct book *book)
+{
+    if (!book)
+        return;
+    chore_free(book->retry);
+    database_close(book->database);
+    terms_release(book->terms);
+    free(book->listeners.items);
+    free(book->markers.items);
+    free(book);
+}
+
+struct terms *book_terms(struct book *book)
+{
+    GUARD(&book->lock);
+    return terms_hold(book->terms);
+}
+
+const struct source_observer *book_observer(struct book *book)
+{
+    return &book->observer;
+}
+
+void book_subscribe(struct book *book, void (*listener)(void *context), void *context)
+{
+    GUARD(&book->lock);
+    ARRAY_PUSH(&book->listeners, (struct listener){listener, context});
+}
+
+bool book_has_consumers(const struct book *book)
+{
+    return book->has_consumers;
+}
+
+struct database *book_database(struct book *book)
+{
+    GUARD(&book->lock);
+    return book->is_complete ? book->database : NULL;
+}
+
+int64_t book_completed_bytes(struct book *book)
+{
+    GUARD(&book->lock);
+    return book->completed_bytes;
+}
+
+static bool is_cleared(struct book *book, const struct source_file *file, struct offer *offer)
+{
+    int64_t debts = 0;
+    GUARD(&book->lock);
+    return book->is_complete && offer_at(book->database, file->path, offer) == 0 &&
+           offer_is_file(offer, &file->status) && offer->state == OFFER_COMPLETED &&
+           offer->stamp == book->terms->stamp && !offer->owed &&
+           query_value(book->database,
+                       "SELECT count(*) AS value FROM offers INDEXED BY by_id WHERE id = ? AND kin "
+                       "AND owed",
+                       PARAMETERS(INTEGER(offer->id)), &debts) == 0 &&
+           debts == 0;
+}
+
+bool book_is_cleared(struct book *book, const struct source_file *file, struct offer *offer)
+{
+    return is_cleared(book, file, offer) && database_sync(book->database) == 0;
+}

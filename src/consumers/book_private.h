@@ -1,0 +1,68 @@
+/* The book as its own files see it, and no other. They call in this order: book.c, outboxes.c,
+ * intake.c, debts.c, session.c. All of these need its lock. */
+#pragma once
+
+#include "consumers/book.h"
+#include "os/log.h"
+#include "os/thread.h"
+#include "time/chore.h"
+
+/* A consumer of the terms in force. */
+struct account {
+    int number;
+    uint64_t bit;
+};
+
+struct listener {
+    void (*call)(void *context);
+    void *context;
+};
+
+struct book {
+    struct book_options options;
+    struct source_observer observer;
+    struct chore *retry;
+    struct log_limit failures, misses;
+    ARRAY(struct listener) listeners;
+    atomic_bool has_consumers;
+    pthread_mutex_t lock;
+    struct terms *terms;
+    struct database *database;
+    bool usable;                             /* the database has `accounts` */
+    struct account accounts[MOST_CONSUMERS]; /* as in the terms */
+    int64_t last_serial, completed_bytes;
+    int64_t looked; /* the rows up to this one may have been seen by a consumer */
+    bool named;     /* a name has been given since the last sync */
+    size_t uncommitted;
+    /* A whole pass has begun under these terms and lost nothing; and it has ended. */
+    bool is_completing, is_complete;
+    bool has_failed;        /* since the last whole pass */
+    ARRAY(int64_t) markers; /* seen in this pass; they are offered at its end, after their files */
+    bool has_vanished, had_vanished; /* in this pass, and in the one before */
+};
+
+/* session.c. Changes gather in one transaction, which whoever needs them to last commits. */
+int book_load_totals(struct book *book);
+int book_change(struct book *book);
+int book_commit(struct book *book);
+/* After a failure, drops what is not committed and has all looked at again later. Returns `result`.
+ */
+int book_check(struct book *book, int result);
+void book_notify(const struct book *book);
+/* Its index in the terms; negative if it has none. */
+int book_slot_of(const struct book *book, int consumer);
+bool offer_is_file(const struct offer *offer, const struct file_status *status);
+uint64_t file_key(const struct file_status *status);
+
+/* debts.c */
+/* Saves a row that was `before`, which may be blank, with what its consumers are owed now; and
+ * likewise its copies. The consumer in slot `silent`, unless that is negative, is not told. */
+int debts_settle(struct book *book, const struct offer *before, struct offer *offer, int silent);
+/* 1 if it is a marker that waits for its directory, else 0. */
+int debts_hold_back(struct book *book, const struct offer *offer, uint64_t bit);
+/* Takes its name in outboxes away, and frees that for another if no one can have seen it. */
+int debts_drop_name(struct book *book, struct offer *offer);
+struct offer offer_copy(const struct offer *offer);
+
+/* intake.c */
+struct source_observer intake_observer(struct book *book);

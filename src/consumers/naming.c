@@ -1,0 +1,43 @@
+#include "consumers/naming.h"
+
+#include <limits.h>
+#include <time.h>
+
+#include "completion/rotation.h"
+#include "time/calendar.h"
+#include "util/duration.h"
+#include "util/text.h"
+
+char *shown_name(const char *name, int64_t modified, unsigned try)
+{
+    const struct rotation rotation = rotation_of(name);
+    bool numbered = rotation.kind == ROTATION_NUMBER;
+    if (!numbered && try == 0)
+        return xstrdup(name);
+    char mark[64] = "-";
+    const time_t seconds = floor_div(modified, SECOND);
+    struct tm utc;
+    size_t length =
+        gmtime_r(&seconds, &utc) ? strftime(mark, sizeof mark, "-%Y%m%dT%H%M%SZ", &utc) : 0;
+    unsigned turn = try + numbered;
+    if (turn > 1)
+        text_format(mark + length, sizeof mark - length, "-%u", turn);
+    const char *rest = name + (numbered ? rotation.end : rotation.plain);
+    const struct slice stem = {name, numbered ? rotation.start : rotation.plain};
+    size_t room = NAME_MAX - MIN(strlen(mark) + strlen(rest), (size_t)NAME_MAX);
+    return xasprintf("%.*s%s%s", (int)utf8_fit(stem, room), name, mark, rest);
+}
+
+static char *series_of(const char *name)
+{
+    const struct rotation rotation = rotation_of(name);
+    return xasprintf("%.*s%.*s", (int)rotation.start, name, (int)(rotation.plain - rotation.end),
+                     name + rotation.end);
+}
+
+bool is_same_series(const char *name, const char *other)
+{
+    AUTO_FREE char *first = series_of(name);
+    AUTO_FREE char *second = series_of(other);
+    return text_equals(first, second);
+}

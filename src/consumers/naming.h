@@ -1,0 +1,13 @@
+/* The names under which consumers get files. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "util/memory.h"
+
+/* Try 0 is the file's own name, with a rotation number giving way to its time. Each later try is
+ * for when the one before has been another file's. */
+NEVER_NULL char *shown_name(const char *name, int64_t modified, unsigned try);
+/* Whether rotation and compression could have made one of these names from the other. */
+bool is_same_series(const char *name, const char *other);

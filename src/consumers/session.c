@@ -1,0 +1,78 @@
+/* The book's transaction, and what happens when it fails. */
+#include "consumers/book_private.h"
+
+#include "util/hash.h"
+
+#define RETRY_DELAY (5 * SECOND)
+
+/* Each commit writes every index page that was touched, so few large ones cost far less. */
+enum { CHANGES_IN_A_COMMIT = 100000 };
+
+int book_load_totals(struct book *book)
+{
+    int64_t last = 0;
+    int result =
+        query_value(book->database, "SELECT seq AS value FROM sqlite_sequence", NULL, &last);
+    book->looked = book->last_serial = MAX(book->last_serial, last);
+    return result < 0 ? result
+                      : query_value(book->database,
+                                    "SELECT total(size) AS value FROM offers WHERE state = 1", NULL,
+                                    &book->completed_bytes);
+}
+
+int book_commit(struct book *book)
+{
+    ASSERT_HELD(&book->lock);
+    book->uncommitted = 0;
+    return database_is_in_transaction(book->database) ? database_run(book->database, "COMMIT", NULL)
+                                                      : 0;
+}
+
+int book_change(struct book *book)
+{
+    int result = ++book->uncommitted > CHANGES_IN_A_COMMIT ? book_commit(book) : 0;
+    if (result < 0 || database_is_in_transaction(book->database))
+        return result;
+    return database_run(book->database, "BEGIN IMMEDIATE", NULL);
+}
+
+int book_check(struct book *book, int result)
+{
+    if (result >= 0 || result == -ENOENT)
+        return result;
+    log_limited(&book->failures, "cannot keep the consumers' book, and will try again: %s",
+                error_text(result));
+    if (book->database && database_is_in_transaction(book->database))
+        (void)database_run(book->database, "ROLLBACK", NULL); /* else the next commit fails too */
+    book->is_completing = book->is_complete = false;
+    book->has_failed = true;
+    book->markers.count = 0;
+    chore_run_by(book->retry, clock_now(book->options.clock) + RETRY_DELAY);
+    return result;
+}
+
+void book_notify(const struct book *book)
+{
+    for (size_t i = 0; i < book->listeners.count; i++)
+        book->listeners.items[i].call(book->listeners.items[i].context);
+}
+
+int book_slot_of(const struct book *book, int consumer)
+{
+    for (size_t i = 0; book->usable && i < book->terms->consumers.count; i++)
+        if (book->accounts[i].number == consumer)
+            return (int)i;
+    return -1;
+}
+
+uint64_t file_key(const struct file_status *status)
+{
+    return hash_mix(status->id.inode, (uint64_t)status->id.birth_ns);
+}
+
+bool offer_is_file(const struct offer *offer, const struct file_status *status)
+{
+    return offer->serial && offer->file == file_key(status) &&
+           offer->size == status->stat.st_size &&
+           offer->modified_ns == timespec_ns(status->stat.st_mtim);
+}

@@ -99,6 +99,30 @@ static void print_open_files(const json_t *files, int64_t now)
     table_finish(&table);
 }
 
+static void print_consumers(json_t *consumers)
+{
+    struct table table = {
+        .headings = {"CONSUMER", ">OWED", ">SIZE", ">OLDEST", ">MISSED", "LAST ERROR"}};
+    const char *name = NULL;
+    const json_t *consumer = NULL;
+    json_object_foreach (consumers, name, consumer) {
+        int64_t owed = json_get_integer(consumer, "owed_files");
+        const char *failure = json_get_text(consumer, "last_error", NULL);
+        AUTO_FREE char *files = xasprintf("%" PRId64, owed);
+        AUTO_FREE char *missed = xasprintf("%" PRId64, json_get_integer(consumer, "missed"));
+        AUTO_FREE char *error = xasprintf("%s %s", json_get_text(consumer, "last_error_time", ""),
+                                          failure ? failure : "");
+        TABLE_ROW(
+            &table, name, files, readable_size(json_get_integer(consumer, "owed_bytes")).text,
+            owed ? readable_duration(json_get_integer(consumer, "oldest_age_seconds") * 1000).text
+                 : "-",
+            missed, failure ? error : "");
+    }
+    if (json_object_size(consumers) > 0)
+        printf("\n");
+    table_finish(&table);
+}
+
 static void print_writers(const json_t *writers)
 {
     struct table table = {.headings = {"WRITER", ">PID", "PATH", ">UNROUTED", "NOTE"}};
@@ -152,6 +176,7 @@ static void print_summary(const json_t *status)
     print_line("commands", "%" PRId64 " succeeded, %" PRId64 " waiting, %" PRId64 " failures",
                json_get_integer(hooks, "succeeded"), json_get_integer(hooks, "waiting"),
                json_get_integer(hooks, "failures"));
+    print_consumers(json_object_get(status, "consumers"));
     print_writers(json_object_get(status, "open_writers"));
     print_open_files(json_object_get(status, "open_files"), now);
 }

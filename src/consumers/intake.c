@@ -95,20 +95,32 @@ static int find_copy(struct book *book, struct offer *offer)
     return result;
 }
 
+/* Restored from a backup, or only touched. The second cannot be told of a large file, nor where an
+ * inode number that is used again shows no new birth. */
+static bool has_same_content(const struct offer *before, const struct offer *offer,
+                             bool knows_birth)
+{
+    return before->likeness == offer->likeness && before->size == offer->size &&
+           (before->modified_ns == offer->modified_ns ||
+            (knows_birth && before->file == offer->file && offer->size <= LIKENESS_WHOLE &&
+             !offer->packed));
+}
+
 /* For a file with no row at its path. If it was renamed, `before` becomes its row. */
-static int find_origin(struct book *book, struct offer *offer, struct offer *before)
+static int find_origin(struct book *book, bool knows_birth, struct offer *offer,
+                       struct offer *before)
 {
     AUTO_OFFER struct offer same = {0};
     int result = offer_find(
         book->database,
         SELECT_OFFERS
-        "WHERE likeness = ? AND file = ? AND size = ? AND modified = ? ORDER BY state DESC",
+        "WHERE likeness = ? AND file = ? AND size = ? ORDER BY modified = ? DESC, state DESC",
         PARAMETERS(INTEGER(offer->likeness), INTEGER(offer->file), INTEGER(offer->size),
                    INTEGER(offer->modified_ns)),
         &same);
-    if (result < 0 || !same.serial)
+    if (result < 0 || !same.serial || !has_same_content(&same, offer, knows_birth))
         return result < 0 ? result : find_copy(book, offer);
-    if (is_still_there(book, &same)) /* a second link */
+    if (!text_equals(same.path, offer->path) && is_still_there(book, &same)) /* a second link */
         return join_family(book, offer, &same);
     *before = offer_copy(&same);
     return 0;
@@ -142,19 +154,12 @@ static int take_over(struct book *book, const struct offer *before, struct offer
     return debts_drop_name(book, &old);
 }
 
-/* Restored from a backup, or only touched. Of a large file that cannot be told. */
-static bool has_same_content(const struct offer *before, const struct offer *offer)
-{
-    return before->likeness == offer->likeness && before->size == offer->size &&
-           (before->modified_ns == offer->modified_ns ||
-            (before->file == offer->file && offer->size <= LIKENESS_WHOLE && !offer->packed));
-}
-
 /* Leaves in `before` the row that `offer` goes on from, if there is one. */
 static int identify(struct book *book, const struct source_file *file, struct offer *offer,
                     struct offer *before)
 {
     bool is_known = offer_is_file(before, &file->status);
+    bool knows_birth = file->status.id.birth_ns != 0;
     const struct likeness likeness =
         is_known ? (struct likeness){before->likeness, before->packed} : likeness_of(file);
     offer->likeness = likeness.hash;
@@ -165,10 +170,10 @@ static int identify(struct book *book, const struct source_file *file, struct of
      */
     AUTO_OFFER struct offer there = *before;
     *before = (struct offer){0};
-    int result = find_origin(book, offer, before);
-    if (result < 0 || !there.serial)
+    int result = find_origin(book, knows_birth, offer, before);
+    if (result < 0 || !there.serial || there.serial == before->serial)
         return result;
-    if (!before->serial && !offer->kin && has_same_content(&there, offer)) {
+    if (!before->serial && !offer->kin && has_same_content(&there, offer, knows_birth)) {
         *before = offer_copy(&there);
         return 0;
     }

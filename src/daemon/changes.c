@@ -29,7 +29,11 @@ bool daemon_reload(struct daemon *daemon, struct report *report)
         legacy_enforce_staged(daemon->legacy);
         completion_set_rules(daemon->completion, rules_hold(setup.rules));
         sink_set_profiles(daemon->sink, profiles_hold(setup.profiles));
+        struct error error;
+        if (book_set_terms(daemon->book, terms_hold(setup.terms), &error) < 0)
+            log_error("%s", error.message);
         watcher_refresh(daemon->watcher);
+        crews_renew(daemon->crews);
         log_notice("the configuration has been reloaded");
         daemon->legacy->reloads++;
     } else {

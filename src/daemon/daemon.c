@@ -27,6 +27,26 @@ static int prepare_process(struct daemon *daemon, struct error *error)
     return daemon->signals < 0 ? FAIL_CODE(error, daemon->signals, "cannot wait for signals") : 0;
 }
 
+static void refresh_watcher(void *watcher)
+{
+    watcher_refresh(watcher);
+}
+
+static int open_book(struct daemon *daemon, struct terms *terms, struct error *error)
+{
+    AUTO_FREE char *outboxes = path_join(daemon->mountpoint, daemon->paths.outbox_name);
+    daemon->book =
+        book_new(&(struct book_options){daemon->state->path, daemon->paths.source, daemon->clock,
+                                        daemon->bus, refresh_watcher, daemon->watcher});
+    daemon->crews = crews_new(daemon->book, daemon->bus, daemon->paths.source, outboxes);
+    watcher_set_observer(daemon->watcher, book_observer(daemon->book));
+    if (daemon->filesystem)
+        filesystem_set_book(daemon->filesystem, daemon->book, daemon->watcher);
+    int result = book_set_terms(daemon->book, terms_hold(terms), error);
+    /* The mirror is how room is made, and loggers are not to wait for the book. */
+    return result == -ENOSPC || estate_is_inherited() ? 0 : result;
+}
+
 static int start(struct daemon *daemon, const struct setup *setup, struct error *error)
 {
     struct legacy *legacy = daemon->legacy;
@@ -47,7 +67,8 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
                          &daemon->catalog, error);
     if (result < 0)
         return result;
-    daemon->followers = followers_new(daemon->clock, daemon->bus, &legacy->followers);
+    daemon->followers =
+        followers_new(daemon->clock, daemon->paths.source, daemon->bus, &legacy->followers);
     if (daemon->pact->server_quit)
         docket_blame_all(&legacy->docket);
     daemon->completion = completion_new(rules_hold(setup->rules), daemon->catalog, daemon->clock,
@@ -56,6 +77,8 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
         completion_pardon(daemon->completion);
     daemon->watcher = watcher_new(daemon->completion, daemon->clock, daemon->paths.source,
                                   daemon->mountpoint, daemon->bus);
+    if ((result = open_book(daemon, setup->terms, error)) < 0)
+        return result;
     daemon->spool = spool_new(daemon->state->path);
     daemon->delivery = delivery_new((struct delivery_options){
         daemon->state->database, daemon->spool, daemon->bus, &legacy->deliveries});
@@ -107,6 +130,7 @@ static void serve(struct daemon *daemon)
     struct pact *pact = daemon->pact;
     server_tell(pact, NEWS_SERVING);
     watcher_start(daemon->watcher);
+    crews_renew(daemon->crews);
     control_start(daemon->control);
     while (!pact->ending) {
         AUTO_REPORT struct report report = {0};
@@ -131,6 +155,7 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     bool served = status == STATUS_DONE;
     if (served)
         pact->phase = PHASE_UNMOUNTING;
+    crews_stop(daemon->crews);
     bool writers_gone = daemon->filesystem && filesystem_unmount(daemon->filesystem);
     if (daemon->clock)
         clock_stop(daemon->clock);
@@ -144,12 +169,15 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     if (served) /* from here on, descriptors that the estate names are closed */
         pact->phase = PHASE_FINISHED;
     control_free(daemon->control);
+    book_stop(daemon->book);
     watcher_stop(daemon->watcher);
     filesystem_free(daemon->filesystem);
     sink_free(daemon->sink);
     delivery_free(daemon->delivery);
     spool_free(daemon->spool);
     watcher_free(daemon->watcher);
+    crews_free(daemon->crews);
+    book_free(daemon->book);
     completion_free(daemon->completion);
     catalog_free(daemon->catalog);
     bus_free(daemon->bus);

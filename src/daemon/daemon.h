@@ -2,6 +2,7 @@
 #pragma once
 
 #include "completion/watcher.h"
+#include "consumers/crews.h"
 #include "daemon/legacy.h"
 #include "daemon/mount_options.h"
 #include "keeper/server.h"
@@ -22,6 +23,8 @@ struct daemon {
     struct catalog *catalog;
     struct completion *completion;
     struct watcher *watcher;
+    struct book *book;
+    struct crews *crews;
     struct bus *bus;
     struct spool *spool;
     struct delivery *delivery;

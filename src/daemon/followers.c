@@ -1,5 +1,8 @@
 #include "daemon/followers.h"
 
+#include <inttypes.h>
+
+#include "catalog/source_file.h"
 #include "os/estate.h"
 #include "os/files.h"
 #include "os/thread.h"
@@ -21,6 +24,7 @@ struct follower {
 
 struct followers {
     const struct clock *clock;
+    int source;
     pthread_mutex_t lock;
     struct followers_legacy *legacy;
     struct follower all[MOST_CONNECTIONS];
@@ -34,6 +38,25 @@ void followers_free(struct followers *followers)
     free(followers);
 }
 
+static const char *const event_names[EVENT_KIND_COUNT] = {[EVENT_PUBLISHED] = "published",
+                                                          [EVENT_COMPLETED] = "completed",
+                                                          [EVENT_ACKNOWLEDGED] = "acknowledged",
+                                                          [EVENT_EXPIRED] = "expired",
+                                                          [EVENT_MISSED] = "missed"};
+
+/* A file that the sink has just published has the id that any new file gets. One that is not in the
+ * source has none. */
+static json_t *id_of(const struct followers *followers, const struct event *event)
+{
+    AUTO_SOURCE_FILE struct source_file file = {.directory = -1, .fd = -1};
+    uint64_t id = event->id;
+    if (!id && event->path[0] != '/' &&
+        source_file_find(followers->source, event->path, &file) == 0)
+        id = source_file_version(&file.status);
+    AUTO_FREE char *text = id ? xasprintf("%016" PRIx64, id) : NULL;
+    return json_text(text);
+}
+
 static void announce(const struct event *event, void *context)
 {
     struct followers *followers = context;
@@ -43,10 +66,12 @@ static void announce(const struct event *event, void *context)
         return;
     uint64_t start = legacy->end;
     json_auto_t *object = json_object();
-    json_put(object, "event",
-             json_text(event->kind == EVENT_PUBLISHED ? "published" : "completed"));
+    json_put(object, "event", json_text(event_names[event->kind]));
     json_put(object, "path", json_text(event->path));
     json_put(object, "size", json_integer(event->size));
+    json_put(object, "id", id_of(followers, event));
+    if (event->consumer)
+        json_put(object, "consumer", json_text(event->consumer));
     json_put(object, "time", json_time(clock_now(followers->clock)));
     json_put(object, "serial", json_integer((json_int_t)start + 1));
     AUTO_FREE char *line = json_line(object);
@@ -59,19 +84,21 @@ static void announce(const struct event *event, void *context)
             wakeup_send(followers->all[i].wakeup);
 }
 
-struct followers *followers_new(const struct clock *clock, struct bus *bus,
+struct followers *followers_new(const struct clock *clock, int source, struct bus *bus,
                                 struct followers_legacy *legacy)
 {
     struct followers *followers = NEW(struct followers);
     followers->clock = clock;
+    followers->source = source;
     followers->legacy = legacy;
     for (size_t i = 0; i < MOST_CONNECTIONS; i++) {
         followers->all[i] = (struct follower){.seat = &legacy->seats[i], .wakeup = -1};
         followers->count += legacy->seats[i].fd != 0;
     }
     mutex_init(&followers->lock);
-    bus_subscribe(bus, EVENT_PUBLISHED, announce, followers);
-    bus_subscribe(bus, EVENT_COMPLETED, announce, followers);
+    for (enum event_kind kind = 0; kind < EVENT_KIND_COUNT; kind++)
+        if (event_names[kind])
+            bus_subscribe(bus, kind, announce, followers);
     return followers;
 }
 

@@ -26,7 +26,7 @@ struct followers_legacy {
 struct followers;
 struct follower;
 
-struct followers *followers_new(const struct clock *clock, struct bus *bus,
+struct followers *followers_new(const struct clock *clock, int source, struct bus *bus,
                                 struct followers_legacy *legacy);
 void followers_free(struct followers *followers);
 

@@ -16,6 +16,14 @@ static json_t *failure(const char *message)
     return json_pack("{so}", "error", json_text(message));
 }
 
+static json_t *describe_consumers(struct daemon *daemon)
+{
+    json_t *consumers = json_object();
+    book_describe(daemon->book, consumers);
+    crews_describe(daemon->crews, consumers);
+    return consumers;
+}
+
 static json_t *status(struct daemon *daemon)
 {
     const struct pact *pact = daemon->pact;
@@ -45,6 +53,7 @@ static json_t *status(struct daemon *daemon)
                        (json_int_t)hooks.succeeded, "failures", (json_int_t)hooks.failed));
     json_put(object, "requests", filesystem_count_requests(daemon->filesystem));
     sink_describe(daemon->sink, object);
+    json_put(object, "consumers", describe_consumers(daemon));
     json_put(object, "uploads", delivery_describe(daemon->delivery));
     return object;
 }
@@ -62,6 +71,7 @@ static json_t *flush(struct daemon *daemon, const struct channel *channel)
     if (sink_flush(daemon->sink, &error) < 0)
         return failure(error.message);
     struct delivery *delivery = daemon->delivery;
+    crews_hurry(daemon->crews);
     uint64_t ticket = delivery_hurry(delivery);
     while (!delivery_await(delivery, ticket, monotonic_ms() + HANGUP_CHECK_MS))
         if (has_hung_up(channel))
@@ -88,6 +98,9 @@ static json_t *move_clock(struct daemon *daemon, const char *time)
     if (backwards)
         watcher_refresh(daemon->watcher);
     watcher_settle(daemon->watcher, COMMAND_PATIENCE_MS);
+    GUARD(&daemon->changing);
+    if (!daemon->stopping)
+        crews_settle(daemon->crews, COMMAND_PATIENCE_MS);
     return json_object();
 }
 
@@ -148,6 +161,7 @@ static json_t *restart(struct daemon *daemon, const struct channel *channel)
         return failure(error.message);
     }
     watcher_stop_commands(daemon->watcher);
+    crews_stop(daemon->crews);
     log_notice("restarting with %s", daemon->pact->program);
     daemon->pact->upgrade = UPGRADE_ASKED;
     (void)channel_send(channel, json_object()); /* the command may have given up */

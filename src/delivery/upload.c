@@ -135,7 +135,7 @@ static int claim(const struct transfer *transfer, const char *name)
 {
     const struct upload *upload = transfer->upload;
     struct output_row *row = upload->row;
-    if (text_equals(row->name, row->other_name) ||
+    if (!upload->database || text_equals(row->name, row->other_name) ||
         (row->claimed_name && text_equals(row->claimed_name, name)))
         return 0;
     replace_string(&row->claimed_name, name);
@@ -203,4 +203,15 @@ int upload_run(const struct upload *upload, char **path, struct error *error)
         return result;
     result = claim(&transfer, name);
     return result < 0 ? result : send_file(&transfer, name, *path);
+}
+
+int upload_is_there(const struct upload *upload, const char *path, int64_t size, bool *is_there,
+                    struct error *error)
+{
+    json_auto_t *item = NULL;
+    AUTO_FREE char *valid = text_valid_utf8(path, ESCAPE_PERCENT);
+    int result = look_at(&(struct transfer){upload, upload->remote, error}, upload->remote, valid,
+                         false, &item);
+    *is_there = item && json_get_integer(item, "Size") == size;
+    return result;
 }

@@ -11,8 +11,8 @@ enum rename_support { RENAME_UNKNOWN, RENAME_REAL, RENAME_NEEDLESS };
 
 struct upload {
     struct rclone *rclone;
-    const char *remote; /* the destination, as rclone spells it */
-    struct database *database;
+    const char *remote;        /* the destination, as rclone spells it */
+    struct database *database; /* NULL if the row is not stored, and has claimed its name */
     const char *spool;
     struct output_row *row;
     int64_t size;
@@ -22,3 +22,6 @@ struct upload {
 
 /* `path` is where it is, below the destination. */
 int upload_run(const struct upload *upload, char **path, struct error *error);
+/* Whether its destination has a file of that size at `path`. */
+int upload_is_there(const struct upload *upload, const char *path, int64_t size, bool *is_there,
+                    struct error *error);

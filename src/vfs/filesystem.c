@@ -8,6 +8,7 @@
 #include "vfs/common/open.h"
 #include "vfs/dispatch.h"
 #include "vfs/mirror/mirror.h"
+#include "vfs/outbox/outbox.h"
 #include "vfs/sink/operations.h"
 #include "vfs/takeover.h"
 #include "vfs/view/view.h"
@@ -16,6 +17,7 @@ struct filesystem {
     struct vfs vfs;
     struct area sink;
     struct view *completed;
+    struct outboxes *outboxes;
     struct loop_options serving;
     struct loop *loop;
 };
@@ -73,6 +75,12 @@ int filesystem_check_device(struct error *error)
     return session_check_device(error);
 }
 
+void filesystem_set_book(struct filesystem *fs, struct book *book, struct watcher *watcher)
+{
+    fs->vfs.book = book;
+    fs->vfs.watcher = watcher;
+}
+
 int filesystem_mount(struct filesystem *fs, struct database *database, struct clock *clock,
                      struct completion *completion, struct sink *sink, struct error *error)
 {
@@ -86,6 +94,8 @@ int filesystem_mount(struct filesystem *fs, struct database *database, struct cl
     result = view_new(vfs, vfs->paths.completed_name, database, &fs->completed);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot read the state in %s", vfs->state_path);
+    if ((result = outboxes_new(vfs, &fs->outboxes)) < 0)
+        return FAIL_CODE(error, result, "cannot read %s", vfs->paths.source_path);
     vfs->locks = locks_new(vfs->limits.descriptors);
     if (session_mount(&vfs->connection, vfs->paths.mountpoint) < 0)
         return FAIL(error, -EIO, "cannot mount on %s", vfs->paths.mountpoint);
@@ -136,6 +146,7 @@ void filesystem_free(struct filesystem *fs)
     handles_free(vfs->handles, dispose);
     nodes_free(vfs->nodes);
     view_free(fs->completed);
+    outboxes_free(fs->outboxes);
     limits_free(&vfs->limits);
     free(vfs->areas.items);
     free(fs);

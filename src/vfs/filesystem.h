@@ -5,6 +5,8 @@
 #include "sink/sink.h"
 #include "vfs/common/attribute_names.h"
 
+struct book;
+struct watcher;
 struct filesystem;
 
 /* Borrowed. */
@@ -24,6 +26,8 @@ int filesystem_new(const struct filesystem_options *options, struct filesystem *
                    struct error *error);
 /* Names what would keep anyone from mounting on this machine. */
 int filesystem_check_device(struct error *error);
+/* Before it is mounted. Borrows both. */
+void filesystem_set_book(struct filesystem *fs, struct book *book, struct watcher *watcher);
 /* Returns once requests are being served. With an inherited estate it mounts nothing: it takes over
  * the connection, the open files and the unanswered requests, and ends the sink's resumption. */
 int filesystem_mount(struct filesystem *fs, struct database *database, struct clock *clock,

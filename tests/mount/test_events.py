@@ -70,7 +70,8 @@ def test_events_come_from_reads_timers_the_source_and_the_sink(fs):
     assert next_event(follower) == ("completed", "new/deep/a-2020-01-01.log")
     fs.clock(MIDNIGHT)
     expected = {"event": "completed", "path": "today-2026-03-12.log", "size": 7, "time": MIDNIGHT}
-    assert json.loads(follower.stdout.readline()) == expected
+    event = json.loads(follower.stdout.readline())
+    assert len(event.pop("id")) == 16 and event == expected
     fs.shell("echo hi > sink/f")
     (name,) = fs.files("out")
     assert {next_event(follower), next_event(follower)} == {

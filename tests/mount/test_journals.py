@@ -334,7 +334,10 @@ def test_a_writer_does_not_use_roots_reserve(fs):
 
 
 def test_a_writer_that_runs_ahead_is_held_up_and_routed_bytes_are_freed(fs):
-    config = {TEMPLATE: "out/${record:value('/k')}/", "sink.record.pattern": "^(?<k>.)(?:0|1){254}$"}
+    config = {
+        TEMPLATE: "out/${record:value('/k')}/",
+        "sink.record.pattern": "^(?<k>.)(?:0|1){254}$",
+    }
     writer = journal(fs.mount(config))
     block, peak = b"a%0254d\n" % 0 * (1 << 12), 0
     file = next(path for path in journal_files(fs) if path.suffix != ".routed")

@@ -260,7 +260,7 @@ def test_followers_get_each_event_once(fs):
         fs.put(f"{name}.done")
         os.kill(server, signal.SIGKILL)
         event = json.loads(follower.stdout.readline())
-        assert (event["path"], sorted(event)) == (name, ["event", "path", "size", "time"])
+        assert (event["path"], sorted(event)) == (name, ["event", "id", "path", "size", "time"])
         wait_for(lambda: fs.status()["followers"] == 1)
         fs.restart()
     fs.unmount()

@@ -38,13 +38,14 @@ class Machine:
             os.close(fd)
         self.fs.crash()
 
-    def boot(self):
+    def boot(self, before_mounting=lambda: None):
         self.fs.close_files()
         run("umount", self.fs.path)
         for disk, image in zip(self.disks, self.images):
             run("umount", disk)
             run("mount", "-o", "loop", image, disk)
         self.fs.pretend_reboot()
+        before_mounting()
         return self.fs.remount()
 
 

@@ -8,6 +8,11 @@
  * with the mount's own directories, at positions that no file system is likely to use. */
 #define AFTER_OWN(count) (INT64_MAX - (off_t)(count))
 
+/* An outbox starts with its files, likewise, and the source gives it only directories. */
+#define AFTER_OFFER(serial) (INT64_MAX - ((off_t)1 << 36) + (off_t)(serial))
+
+enum { LISTED_AREAS = AREA_FIRST_VIEW + 1 };
+
 /* A directory that is being read. */
 struct listing {
     DIR *stream; /* owns its handle's descriptor */
@@ -26,6 +31,7 @@ struct reply {
     size_t prefix;      /* the part of it that is its directory's */
     struct glance glance;
     bool plus, with_attributes; /* the form has room for them; they are worth sending */
+    bool is_full;
     char *bytes;
     size_t size, room;
 };
@@ -63,6 +69,12 @@ static void close_listing(struct vfs *vfs, struct handle *handle)
     handles_remove(vfs->handles, handle);
 }
 
+static int await_files(struct vfs *vfs, const struct node *directory, const char *path)
+{
+    return area_of(vfs, directory)->list_files ? await_book(vfs, path)
+                                               : await_final_names(vfs, path, NULL);
+}
+
 static int begin_listing(fuse_req_t request, struct node *node, struct fuse_file_info *info)
 {
     struct vfs *vfs = vfs_of(request);
@@ -73,7 +85,7 @@ static int begin_listing(fuse_req_t request, struct node *node, struct fuse_file
     if (result < 0)
         return result;
     /* Here, because the kernel locks a directory while it is read, and not while it is opened. */
-    result = await_final_names(vfs, located.path, NULL);
+    result = await_files(vfs, node, located.path);
     if (result < 0)
         return result;
     result = charge_for_handle(request, vfs->limits.directories, &buffer);
@@ -138,8 +150,8 @@ static bool add_own_directories(struct reply *reply, size_t sent)
     struct source_file source = {.path = "", .directory = -1, .fd = reply->handle->slot->fd};
     if (file_status_at(source.fd, "", &source.status) < 0)
         source.status = (struct file_status){0}; /* only an inode number is at stake */
-    while (++sent < vfs->areas.count) {
-        const struct area *area = vfs->areas.items[vfs->areas.count - sent];
+    while (++sent < LISTED_AREAS) {
+        const struct area *area = vfs->areas.items[LISTED_AREAS - sent];
         struct fuse_entry_param entry = {0};
         area->describe_root(vfs, area, &source, false, &entry);
         if (!add(reply, area->name, &entry, AFTER_OWN(sent)))
@@ -160,7 +172,8 @@ static bool describe(struct reply *reply, const struct dirent *found,
         .attr = {.st_mode = (mode_t)DTTOIF(found->d_type),
                  .st_ino = shown_inode(vfs, area, listing->device, found->d_ino,
                                        found->d_type == DT_DIR)}};
-    if (is_reserved_name(vfs, directory, found->d_name))
+    if ((area->list_files && found->d_type != DT_DIR && found->d_type != DT_UNKNOWN) ||
+        is_reserved_name(vfs, directory, found->d_name))
         return false;
     if (is_dot_name(found->d_name) ||
         (!reply->with_attributes && (!area->shows || found->d_type == DT_DIR)))
@@ -177,6 +190,8 @@ static bool describe(struct reply *reply, const struct dirent *found,
     bool lasting = false;
     if (result < 0)
         return !area->shows && result != -ENOENT;
+    if (area->list_files && !S_ISDIR(file.status.stat.st_mode))
+        return false;
     entry->attr.st_mode = file.status.stat.st_mode;
     return reply->with_attributes
                ? describe_child(vfs, directory, &file, listing->number, entry) == 0
@@ -216,16 +231,45 @@ static int list_source(struct reply *reply, const char *path)
 }
 
 /* Opening has waited already, unless this is a later pass or the sink has moved on since. */
-static int begin_pass(struct vfs *vfs, struct listing *listing, const char *path)
+static int begin_pass(struct vfs *vfs, const struct handle *handle, const char *path)
 {
+    struct listing *listing = handle->listing;
     int result = request_await_closes(CLOSES_IN_SINK, NULL);
     if (result < 0)
         return result;
     bool waited = listing->number == 0 && listing->sink_changes == vfs->sink_changes;
-    result = waited ? 0 : await_final_names(vfs, path, NULL);
+    result = waited ? 0 : await_files(vfs, handle->node, path);
     if (result < 0)
         return result;
     listing->number = completion_new_listing(vfs->completion);
+    return 0;
+}
+
+static bool add_offer(void *context, const char *name, uint64_t inode, int64_t serial)
+{
+    struct reply *reply = context;
+    const struct fuse_entry_param entry = {
+        .attr = {.st_mode = S_IFREG,
+                 .st_ino = shown_inode(reply->vfs, area_of(reply->vfs, reply->handle->node),
+                                       reply->handle->listing->device, inode, false)}};
+    reply->is_full = !add(reply, name, &entry, AFTER_OFFER(serial));
+    return !reply->is_full;
+}
+
+/* Adds what comes before the source's entries, and then sets `position` to their start. */
+static int add_opening(struct reply *reply, const char *path, off_t *position)
+{
+    struct vfs *vfs = reply->vfs;
+    const struct area *area = area_of(vfs, reply->handle->node);
+    bool has_own = node_id(reply->handle->node) == FUSE_ROOT_ID && !vfs->hide_views;
+    off_t first = area->list_files ? AFTER_OFFER(0) : AFTER_OWN(LISTED_AREAS);
+    off_t from = *position;
+    if ((!has_own && !area->list_files) || (from != 0 && (from <= first || from == INT64_MAX)))
+        return 0;
+    *position = 0;
+    if (area->list_files)
+        return area->list_files(vfs, area, path, from == 0 ? 0 : from - first, add_offer, reply);
+    reply->is_full = !add_own_directories(reply, from == 0 ? 0 : (size_t)(INT64_MAX - from));
     return 0;
 }
 
@@ -243,24 +287,18 @@ static void read_directory(fuse_req_t request, size_t size, off_t position,
                           .with_attributes = plus && wants_attributes(request),
                           .bytes = loop_scratch(),
                           .room = MIN(size, LARGEST_TRANSFER)};
-    bool has_own = node_id(handle->node) == FUSE_ROOT_ID && !vfs->hide_views;
-    bool room = true;
-    int result = position == 0 ? begin_pass(vfs, listing, path) : 0;
-    if (result < 0) {
+
+    int result = position == 0 ? begin_pass(vfs, handle, path) : 0;
+    if (result < 0 || (result = add_opening(&reply, path, &position)) < 0) {
         reply_result(request, result);
         return;
-    }
-    if (has_own &&
-        (position == 0 || (position > AFTER_OWN(vfs->areas.count) && position < INT64_MAX))) {
-        room = add_own_directories(&reply, position == 0 ? 0 : (size_t)(INT64_MAX - position));
-        position = 0;
     }
     if (position != listing->position || position == 0) {
         seekdir(listing->stream, position);
         listing->position = position;
         listing->unsent = NULL;
     }
-    result = room ? list_source(&reply, path) : 0;
+    result = reply.is_full ? 0 : list_source(&reply, path);
     reply_bytes(request, reply.bytes, result < 0 && reply.size == 0 ? result : (ssize_t)reply.size);
 }
 

@@ -25,11 +25,22 @@ static int find_by_name(const struct vfs *vfs, unsigned flags, struct source_fil
     return file->fd < 0 ? file->fd : file_status_at(file->fd, "", &file->status);
 }
 
+static char *path_in_source(struct vfs *vfs, const struct node *node)
+{
+    const struct area *area = area_of(vfs, node);
+    char *path = nodes_path(vfs->nodes, node);
+    char *found = area->find_in_source ? area->find_in_source(vfs, area, path) : NULL;
+    if (!found)
+        return path;
+    free(path);
+    return found;
+}
+
 static int locate_by_name(struct vfs *vfs, const struct node *node, unsigned flags,
                           struct located *located)
 {
     located_close(located);
-    located->file.path = located->path = nodes_path(vfs->nodes, node);
+    located->file.path = located->path = path_in_source(vfs, node);
     located->source = vfs->paths.source;
     located->by_name = true;
     int result = find_by_name(vfs, flags, &located->file);

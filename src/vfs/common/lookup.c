@@ -45,6 +45,11 @@ double describe_node(struct vfs *vfs, struct node *node, const struct source_fil
     status->st_ino =
         shown_inode(vfs, area_of(vfs, node), status->st_dev, status->st_ino, directory);
     node_set_reported(node, status);
+    if (area_of(vfs, node)->shown_mode) {
+        status->st_mode = area_of(vfs, node)->shown_mode(vfs, area_of(vfs, node), status->st_mode);
+        if (directory)
+            return 0; /* a reload can change it */
+    }
     if (directory)
         return CACHE_SECONDS;
     mount_flags_disarm(vfs->granted_flags, file, status);
@@ -73,9 +78,11 @@ int describe_child(struct vfs *vfs, struct node *parent, const struct source_fil
 
 const struct area *area_named(const struct vfs *vfs, const struct node *parent, const char *name)
 {
-    for (size_t i = 0; node_is_root(parent) && i < vfs->areas.count; i++)
-        if (vfs->areas.items[i]->name && text_equals(name, vfs->areas.items[i]->name))
-            return vfs->areas.items[i];
+    for (size_t i = 0; node_is_root(parent) && i < AREA_FIRST_OUTBOX; i++) {
+        const struct area *area = vfs->areas.items[i];
+        if (area->name && text_equals(name, area->name) && (!area->exists || area->exists(vfs)))
+            return area;
+    }
     return NULL;
 }
 
@@ -133,6 +140,44 @@ int await_final_names(struct vfs *vfs, const char *directory, const char *name)
         return result;
     struct waiter *waiter = request_waiter();
     return waiter && sink_await_names(vfs->sink, directory, name, waiter) ? request_park() : 0;
+}
+
+/* Waits for the watcher once the sink has given its files their names. */
+struct relay {
+    struct waiter waiter, *next;
+    struct watcher *watcher;
+};
+
+static void pass_on(struct waiter *waiter)
+{
+    AUTO_FREE struct relay *relay = CONTAINER_OF(waiter, struct relay, waiter);
+    if (!watcher_await(relay->watcher, relay->next))
+        relay->next->wake(relay->next);
+}
+
+int await_book(struct vfs *vfs, const char *directory)
+{
+    int result = book_has_consumers(vfs->book) ? request_await_closes(CLOSES_ANYWHERE, NULL) : 1;
+    struct waiter *waiter = result == 0 ? request_waiter() : NULL;
+    if (!waiter)
+        return MIN(result, 0);
+    struct relay *relay = NEW(struct relay);
+    *relay = (struct relay){{pass_on}, waiter, vfs->watcher};
+    if (sink_is_closing(vfs->sink) && sink_await_names(vfs->sink, directory, NULL, &relay->waiter))
+        return request_park();
+    free(relay);
+    return watcher_await(vfs->watcher, waiter) ? request_park() : 0;
+}
+
+int list_owed(struct vfs *vfs, const struct source_file *file, struct strings *consumers)
+{
+    if (!book_has_consumers(vfs->book))
+        return 0;
+    AUTO_FREE char *directory = path_directory(file->path);
+    int result = await_book(vfs, directory);
+    if (result == 0)
+        book_list_owed(vfs->book, file, consumers);
+    return result;
 }
 
 int await_records(struct vfs *vfs, const struct source_file *file)

@@ -20,9 +20,9 @@ int describe_child(struct vfs *vfs, struct node *parent, const struct source_fil
                    uint64_t listing, struct fuse_entry_param *entry);
 /* The area that has this name in the mount's root, and so hides any file of that name; or NULL. */
 const struct area *area_named(const struct vfs *vfs, const struct node *parent, const char *name);
-/* Takes back lookups of a node in any area. */
 /* The name of an area, or of the journals: the source has no file there that anyone may see. */
 bool is_reserved_name(const struct vfs *vfs, const struct node *parent, const char *name);
+/* Takes back lookups of a node in any area. */
 void forget_id(struct vfs *vfs, fuse_ino_t id, uint64_t lookups);
 void reply_entry(fuse_req_t request, int result, const struct fuse_entry_param *entry);
 /* Attributes save a request for each file, but triple the cost for those who want names alone. The
@@ -35,3 +35,8 @@ void source_lookup(fuse_req_t request, fuse_ino_t parent, const char *name);
 /* For a file that has been found: an open output has what was written to the sink before. May park.
  */
 int await_records(struct vfs *vfs, const struct source_file *file);
+/* Until the book knows what has happened so far, the sink's closes in a directory included. May
+ * park. */
+int await_book(struct vfs *vfs, const char *directory);
+/* Adds the names of those who are owed a completed file. May park. */
+int list_owed(struct vfs *vfs, const struct source_file *file, struct strings *consumers);

@@ -1,7 +1,8 @@
 /* What the mirror, the views and the sink share. */
 #pragma once
 
-#include "completion/completion.h"
+#include "completion/watcher.h"
+#include "consumers/book.h"
 #include "fuse/reply.h"
 #include "os/credentials.h"
 #include "os/thread.h"
@@ -23,6 +24,9 @@ struct looker {
 };
 
 struct vfs;
+
+/* Adds a name to a listing. False if there is no room. */
+typedef bool file_lister(void *context, const char *name, uint64_t inode, int64_t serial);
 
 /* A part of the mount with operations of its own: the mirror, a view or the sink. */
 struct area {
@@ -47,6 +51,15 @@ struct area {
                           fuse_ino_t parent);
     /* Drops what the kernel's lookups of an entry held. May be NULL. */
     void (*forget)(void *entry, uint64_t lookups);
+    /* The rest is for outboxes, and NULL elsewhere. */
+    int consumer;
+    bool (*exists)(const struct vfs *vfs);
+    mode_t (*shown_mode)(struct vfs *vfs, const struct area *area, mode_t mode);
+    /* The path in the source of the file that it shows under this one; NULL if there is none. */
+    char *(*find_in_source)(struct vfs *vfs, const struct area *area, const char *path);
+    /* Gives the files of a directory whose serials are above `after`, in that order. */
+    int (*list_files)(struct vfs *vfs, const struct area *area, const char *directory,
+                      int64_t after, file_lister *add, void *context);
 };
 
 enum { LEAVING_LOCKS = 64 };
@@ -60,6 +73,8 @@ struct vfs {
     unsigned long granted_flags; /* see mount_flags.h */
     struct clock *clock;
     struct completion *completion;
+    struct watcher *watcher;
+    struct book *book;
     struct sink *sink;
     ARRAY(const struct area *) areas; /* by node_area */
     struct nodes *nodes;

@@ -10,8 +10,8 @@
 #include "util/text.h"
 #include "vfs/common/lookup.h"
 
-static const char *const listed_names[] = {"state", "strategy", "reason",
-                                           "due",   "offset",   "should_read"};
+static const char *const listed_names[] = {"state",  "strategy",    "reason", "due",
+                                           "offset", "should_read", "owed"};
 
 /* ENODATA for what has no state. */
 static int judge(struct vfs *vfs, struct node *node, struct located *located,
@@ -28,6 +28,19 @@ static int judge(struct vfs *vfs, struct node *node, struct located *located,
     return result < 0 && !nodes_is_open(vfs->nodes, node) ? result : 0;
 }
 
+static int get_owed(struct vfs *vfs, const struct source_file *file,
+                    const struct judgement *judgement, struct buffer *value)
+{
+    AUTO_STRINGS struct strings consumers = {0};
+    if (!book_has_consumers(vfs->book))
+        return -ENODATA;
+    int result =
+        judgement->verdict.state == SETTLEFS_COMPLETED ? list_owed(vfs, file, &consumers) : 0;
+    AUTO_FREE char *text = strings_join(&consumers, ",");
+    buffer_add_text(value, text);
+    return result;
+}
+
 static int get_completion(struct vfs *vfs, struct node *node, const char *name,
                           struct buffer *value)
 {
@@ -36,6 +49,8 @@ static int get_completion(struct vfs *vfs, struct node *node, const char *name,
     int result = judge(vfs, node, &located, &judgement);
     if (result < 0)
         return result;
+    if (text_equals(name, "owed"))
+        return get_owed(vfs, &located.file, &judgement, value);
     const struct settlefs_verdict *verdict = &judgement.verdict;
     enum override override = judgement.progress.override;
     AUTO_FREE char *reason = text_equals(name, "reason") ? text_printable(verdict->reason) : NULL;
@@ -130,6 +145,8 @@ void source_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
     int judged = result < 0 ? result : judge(vfs, node_of(vfs, id), &located, &judgement);
     for (size_t i = 0; judged == 0 && i < COUNT_OF(listed_names); i++) {
         if (text_equals(listed_names[i], "due") && judgement.verdict.due == SETTLEFS_NEVER)
+            continue;
+        if (text_equals(listed_names[i], "owed") && !book_has_consumers(vfs->book))
             continue;
         buffer_add_text(&names, COMPLETION_PREFIX);
         buffer_add(&names, listed_names[i], strlen(listed_names[i]) + 1);

@@ -132,7 +132,8 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 }
 
 /* Unlinks a file, or renames it if there is a `to`. That says that it has been shipped, so it must
- * still be finished, still be what the caller opened, and have no writer. */
+ * still be finished, still be what the caller opened, have no writer, and be owed to no consumer.
+ */
 static int take_out_of_view(fuse_req_t request, const struct subject *from,
                             const struct subject *to, unsigned flags)
 {
@@ -143,10 +144,11 @@ static int take_out_of_view(fuse_req_t request, const struct subject *from,
     int result = shows(vfs, &view->area, &from->file, 0, &lasting);
     if (result < 0)
         return result;
-    result = describe_shipment(request, &from->file, &shipment);
-    if (result < 0)
+    AUTO_STRINGS struct strings owed = {0};
+    if ((result = list_owed(vfs, &from->file, &owed)) < 0 ||
+        (result = describe_shipment(request, &from->file, &shipment)) < 0)
         return result;
-    if (!shipments_allow_removal(view->shipments, &shipment))
+    if (owed.count > 0 || !shipments_allow_removal(view->shipments, &shipment))
         return -EBUSY;
     struct lease lease = LEASE_NONE;
     pthread_mutex_t *leaving = leaving_lock(vfs, from->node);

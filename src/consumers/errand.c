@@ -1,0 +1,118 @@
+#include "consumers/errand.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <unistd.h>
+
+#include "delivery/destination.h"
+#include "delivery/upload.h"
+#include "os/process.h"
+#include "os/wakeup.h"
+#include "util/text.h"
+
+enum { GRACE_MS = 1000 };
+
+static int find_file(const struct errand *errand, struct source_file *file, struct error *error)
+{
+    AUTO_OFFER struct offer now = {0};
+    int result = source_file_find(errand->source, errand->offer->path, file);
+    if (result == 0)
+        result = book_find_file(errand->book, errand->number, file, &now);
+    if (result == -ENOENT || result == -ENOTDIR || result == -ELOOP ||
+        (result == 0 && now.id != errand->offer->id))
+        return -ESTALE;
+    return result < 0 ? FAIL_CODE(error, result, "cannot look at it") : 0;
+}
+
+/* False if it is still running at `deadline`, or a moment after `stop`. */
+static bool await_end(const struct process *process, int stop, int64_t deadline)
+{
+    struct pollfd watches[] = {{.fd = process->exited, .events = POLLIN},
+                               {.fd = stop, .events = POLLIN}};
+    while (!watches[0].revents && !watches[1].revents && monotonic_ms() < deadline)
+        poll_until(watches, COUNT_OF(watches), deadline);
+    return process_has_ended(process, watches[1].revents ? GRACE_MS : 0);
+}
+
+int errand_run_command(const struct errand *errand, int stop, struct error *error)
+{
+    const struct consumer *consumer = errand->consumer;
+    AUTO_SOURCE_FILE struct source_file file;
+    int result = find_file(errand, &file, error);
+    if (result < 0)
+        return result;
+    AUTO_FREE char *shown = offer_shown_path(errand->offer);
+    AUTO_STRINGS struct strings words = {0};
+    for (size_t i = 0; i < consumer->command.count; i++)
+        strings_add(&words, consumer->command.items[i]);
+    ARRAY_PUSH(&words, path_join(errand->outbox, shown));
+    ARRAY_PUSH(&words, NULL);
+    struct process process;
+    /* It ends with the server, or it could run beside the one that the next server starts. */
+    result = process_start(&(struct process_options){.arguments = (const char *const *)words.items,
+                                                     .output = -1,
+                                                     .ends_with_thread = true},
+                           &process, error);
+    if (result < 0)
+        return result;
+    if (await_end(&process, stop,
+                  consumer->command_timeout ? monotonic_ms() + consumer->command_timeout : NEVER))
+        return process_finish(&process, error);
+    process_kill(&process);
+    return FAIL(error, -ETIMEDOUT, "it ran past on.completed.timeout");
+}
+
+/* A crash may have come between an upload and its acknowledgement, and a rotation after it. */
+static int was_sent_before(const struct errand *errand, const struct upload *upload, bool *was_sent,
+                           struct error *error)
+{
+    AUTO_FREE char *earlier = NULL;
+    int64_t size = 0;
+    int result =
+        book_note_attempt(errand->book, errand->number, errand->offer, false, &earlier, &size);
+    if (result == 0 && earlier) {
+        if ((result = upload_is_there(upload, earlier, size, was_sent, error)) < 0 || *was_sent)
+            return result;
+        result =
+            book_note_attempt(errand->book, errand->number, errand->offer, true, &earlier, &size);
+    }
+    return result < 0 ? FAIL_CODE(error, result, "cannot write the state") : 0;
+}
+
+int errand_send(const struct errand *errand, struct rclone *rclone, _Atomic int *rename_support,
+                struct error *error)
+{
+    const struct offer *offer = errand->offer;
+    AUTO_FREE char *remote = NULL;
+    AUTO_SOURCE_FILE struct source_file file;
+    int result = destination_remote(errand->consumer->destination, &remote, error);
+    if (result < 0 || (result = find_file(errand, &file, error)) < 0)
+        return result;
+    /* By descriptor, so that rotation cannot take the file away, and the mount is not kept busy. */
+    AUTO_FREE char *descriptors = xasprintf(":local,copy_links:/proc/%d/fd", (int)getpid());
+    AUTO_FREE char *number = xasprintf("%d", file.fd);
+    AUTO_FREE char *directory = path_directory(offer->path);
+    const char *extension = path_extension(offer->shown);
+    size_t stem =
+        utf8_fit((struct slice){offer->shown, (size_t)(extension - offer->shown)}, NAME_MAX / 2);
+    AUTO_FREE char *other =
+        xasprintf("%.*s_%016" PRIx64 "%.32s", (int)stem, offer->shown, offer->id, extension);
+    /* Its own name counts as claimed: what is there under it is compared, and never overwritten. */
+    struct output_row row = {.stage =
+                                 offer->marker && offer->size == 0 ? STAGE_MARKER : STAGE_QUEUED,
+                             .temporary = number,
+                             .final_directory = directory,
+                             .name = offer->shown,
+                             .other_name = other,
+                             .claimed_name = offer->shown};
+    const struct upload upload = {.rclone = rclone,
+                                  .remote = remote,
+                                  .spool = descriptors,
+                                  .row = &row,
+                                  .size = offer->size,
+                                  .rename_support = rename_support};
+    bool was_sent = false;
+    AUTO_FREE char *path = NULL;
+    result = was_sent_before(errand, &upload, &was_sent, error);
+    return result < 0 || was_sent ? result : upload_run(&upload, &path, error);
+}

@@ -1,0 +1,21 @@
+/* Taking one file to one consumer: by its command, or to its destination. */
+#pragma once
+
+#include "consumers/book.h"
+#include "delivery/rclone.h"
+
+/* Borrows everything. */
+struct errand {
+    struct book *book;
+    const struct consumer *consumer;
+    int number;
+    const struct offer *offer;
+    int source;
+    const char *outbox; /* the consumer's, in the mount */
+};
+
+/* Each gives ESTALE if the file is no longer what was offered. The command is killed once `stop` is
+ * readable. */
+int errand_run_command(const struct errand *errand, int stop, struct error *error);
+int errand_send(const struct errand *errand, struct rclone *rclone, _Atomic int *rename_support,
+                struct error *error);

@@ -55,6 +55,13 @@ bool book_user_of(struct book *book, int consumer, uid_t *user);
 int book_find_shown(struct book *book, int consumer, const char *shown_path, struct offer *offer);
 int book_find_file(struct book *book, int consumer, const struct source_file *file,
                    struct offer *offer);
+/* A consumer may be copying a file while that is compressed and removed. It can then still
+ * acknowledge the name that it opened, so as not to get the copy too. The latest opens are
+ * remembered. */
+void book_note_open(struct book *book, int consumer, const struct offer *offer);
+/* For such a name: the file that is gone, and its copy. Else ENOENT. */
+int book_find_replaced(struct book *book, int consumer, const char *shown_path, struct offer *gone,
+                       struct offer *copy);
 /* Up to `most` with a serial above `after`, in that order: in one directory, or with NULL in any.
  */
 int book_list(struct book *book, int consumer, const char *directory, int64_t after, size_t most,

@@ -13,6 +13,13 @@ struct account {
     uint64_t bit;
 };
 
+enum { OPENS_REMEMBERED = 1024 };
+
+struct opening {
+    int consumer;
+    int64_t serial;
+};
+
 struct listener {
     void (*call)(void *context);
     void *context;
@@ -33,6 +40,8 @@ struct book {
     int64_t last_serial, completed_bytes;
     int64_t looked; /* the rows up to this one may have been seen by a consumer */
     bool named;     /* a name has been given since the last sync */
+    struct opening opens[OPENS_REMEMBERED];
+    size_t open_count;
     size_t uncommitted;
     /* A whole pass has begun under these terms and lost nothing; and it has ended. */
     bool is_completing, is_complete;

@@ -45,20 +45,57 @@ static int check_owed(struct book *book, const struct offer *offer, uint64_t bit
     return held > 0 ? -ENOENT : held;
 }
 
+static int find_named(struct book *book, const char *shown_path, struct offer *offer)
+{
+    int result = offer_find(
+        book->database, SELECT_OFFERS "WHERE serial = (SELECT serial FROM names WHERE place = ?)",
+        PARAMETERS(INTEGER(place_of(shown_path))), offer);
+    if (result < 0 || !offer->serial)
+        return result < 0 ? result : -ENOENT;
+    AUTO_FREE char *now_shown = offer_shown_path(offer);
+    return text_equals(now_shown, shown_path) ? 0 : -ENOENT;
+}
+
 int book_find_shown(struct book *book, int consumer, const char *shown_path, struct offer *offer)
 {
     uint64_t bit = 0;
     GUARD(&book->lock);
     int result = prepare_look(book, consumer, &bit);
-    if (result == 0)
-        result =
-            offer_find(book->database,
-                       SELECT_OFFERS "WHERE serial = (SELECT serial FROM names WHERE place = ?)",
-                       PARAMETERS(INTEGER(place_of(shown_path))), offer);
-    if (result < 0 || (result = check_owed(book, offer, bit)) < 0)
+    if (result < 0 || (result = find_named(book, shown_path, offer)) < 0)
         return result;
-    AUTO_FREE char *now_shown = offer_shown_path(offer);
-    return text_equals(now_shown, shown_path) ? 0 : -ENOENT;
+    return check_owed(book, offer, bit);
+}
+
+void book_note_open(struct book *book, int consumer, const struct offer *offer)
+{
+    GUARD(&book->lock);
+    book->opens[book->open_count++ % OPENS_REMEMBERED] = (struct opening){consumer, offer->serial};
+}
+
+static bool has_opened(const struct book *book, int consumer, int64_t serial)
+{
+    for (size_t i = 0; i < MIN(book->open_count, (size_t)OPENS_REMEMBERED); i++)
+        if (book->opens[i].serial == serial && book->opens[i].consumer == consumer)
+            return true;
+    return false;
+}
+
+int book_find_replaced(struct book *book, int consumer, const char *shown_path, struct offer *gone,
+                       struct offer *copy)
+{
+    GUARD(&book->lock);
+    int result = book_slot_of(book, consumer) < 0 ? -ENOENT : find_named(book, shown_path, gone);
+    if (result < 0)
+        return result;
+    if (gone->state <= OFFER_COMPLETED || !gone->kin || !has_opened(book, consumer, gone->serial))
+        return -ENOENT;
+    result =
+        offer_find(book->database,
+                   SELECT_OFFERS
+                   "INDEXED BY by_id WHERE id = ?1 AND kin AND +state < 2 AND "
+                   "NOT EXISTS (SELECT 1 FROM receipts WHERE receipts.id = ?1 AND consumer = ?2)",
+                   PARAMETERS(INTEGER(gone->id), INTEGER(consumer)), copy);
+    return result == 0 && !copy->serial ? -ENOENT : result;
 }
 
 int book_find_file(struct book *book, int consumer, const struct source_file *file,

@@ -6,12 +6,14 @@ import os
 import pwd
 import shutil
 import signal
+import subprocess
 import time
 
 import pytest
 from harness import (
     FLAT,
     NOON,
+    PROJECT,
     STRATEGY,
     append,
     fails_with,
@@ -21,6 +23,7 @@ from harness import (
     tree,
     wait_for,
 )
+from servers import services
 from test_power_cuts import Machine
 
 MARCH_12 = 1773273662  # 2026-03-12T00:01:02Z
@@ -165,6 +168,25 @@ def test_a_compressed_copy_is_the_same_file(fs, packer):
     assert [backlog(fs, name)["missed"] for name in "ab"] == [0, 1] and "missed it" in fs.log
 
 
+def test_a_file_that_is_rotated_and_compressed_while_it_is_copied_is_acknowledged(fs):
+    put(fs, "app.log.1")
+    mount(fs, a={}, b={})
+    name = "app.log-20260312T000102Z"
+    reader = fs.open(outbox(fs) / name, "rb")
+    os.rename(fs.source / "app.log.1", fs.source / "app.log.2")
+    assert os.listdir(outbox(fs)) == os.listdir(outbox(fs, "b")) == [name]
+    run("gzip", fs.source / "app.log.2")
+    assert reader.read() == b"a line\n"
+    status = (outbox(fs) / name).stat()
+    assert (status.st_size, status.st_mtime) == (7, MARCH_12)
+    with fails_with("ENOENT"):
+        (outbox(fs) / name).read_bytes()
+    with fails_with("ENOENT"):  # this one never opened it
+        (outbox(fs, "b") / name).unlink()
+    (outbox(fs) / name).unlink()
+    assert owed(fs) == {} and list(owed(fs, "b")) == [name + ".gz"]
+
+
 def test_days_with_the_same_bytes_are_different_files(fs):
     put(fs, "app.log.1", b"quiet\n")
     put(fs, "app.log.2.gz", gzip.compress(b"quiet\n"), MARCH_12 - 86400)
@@ -286,11 +308,11 @@ def test_kills_under_way_lose_no_file_and_double_none_at_a_destination(fs):
 class Shippers:
     """One consumer of each kind. The command's target is missing while it is down."""
 
-    def __init__(self, fs):
+    def __init__(self, fs, config={STRATEGY: "rotated"}):
         self.fs, self.targets = fs, [fs.base / name for name in ("sent", "loaded", "fetched")]
         self.targets[1].mkdir()
         sent = {"consumer.destination": f"rclone::local:{self.targets[0]}"}
-        mount(fs, {STRATEGY: "rotated"}, a={}, b=sent, c=copier(self.targets[1]))
+        mount(fs, config, a={}, b=sent, c=copier(self.targets[1]))
 
     def ship(self, up="abc"):
         self.fs.flush()
@@ -334,3 +356,45 @@ def test_ten_days_of_logrotate_reach_three_consumers_once(fs, method, naming):
             fs.daemon or fs.remount()
             shippers.ship("bc" if 1 <= day <= 5 else "abc")
     shippers.check(days)
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("pattern", ["app-%d{yyyy-MM-dd}-%i.log.gz", "app.log.%i.gz"])
+def test_ten_rolls_of_log4j2_reach_three_consumers_once(fs, pattern):
+    jars = ":".join(
+        str(services() / f"log4j2/usr/share/java/log4j-{p}.jar") for p in ("api", "core")
+    )
+    settings = fs.base / "log4j2.xml"
+    settings.write_text(
+        f"""<Configuration><Appenders>
+        <RollingFile name="f" fileName="{fs.source}/app.log" filePattern="{fs.source}/{pattern}">
+        <PatternLayout pattern="%m%n"/><SizeBasedTriggeringPolicy size="1000"/>
+        <DefaultRolloverStrategy max="20" fileIndex="{"max" if "%d" in pattern else "min"}"/>
+        </RollingFile></Appenders>
+        <Loggers><Root level="info"><AppenderRef ref="f"/></Root></Loggers></Configuration>"""
+    )
+    shippers = Shippers(fs)
+    java = fs.spawn(
+        *[need_program("java"), "-cp", jars, f"-Dlog4j2.configurationFile={settings}"],
+        PROJECT / "tests/tools/LogLines.java",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        bufsize=0,
+    )
+    days = [b"day %d " % day * 200 + b"\n" for day in range(11)]
+    for day, text in enumerate(days):
+        if day == 7:
+            fs.unmount()
+        java.stdin.write(text)
+        assert java.stdout.readline() == b"logged\n"
+        wait_for(
+            lambda: len(os.listdir(fs.source)) == len(list(fs.source.glob("*.gz"))) + 1 == day + 1
+        )
+        for rolled in fs.source.glob("*.gz"):  # instead of waiting for it to be left alone
+            if rolled.stat().st_mtime > MARCH_12 + 20 * 86400:
+                os.utime(rolled, (MARCH_12 + day * 86400,) * 2)
+        if day not in (7, 8):
+            fs.daemon or fs.remount()
+            shippers.ship("bc" if 1 <= day <= 5 else "abc")
+    java.communicate()
+    shippers.check(days[:10])

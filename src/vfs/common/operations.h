@@ -11,12 +11,12 @@
 
 /* Those that an outbox shares too. */
 #define SOURCE_READING                                                                             \
-    .getattr = source_getattr, .read = source_read, .flush = source_flush,                         \
-    .release = source_release, .fsync = source_fsync, .opendir = source_opendir,                   \
-    .readdir = source_readdir, .readdirplus = source_readdirplus, .releasedir = source_releasedir, \
-    .listxattr = source_listxattr, .copy_file_range = source_copy_file_range,                      \
-    .lseek = source_lseek, .fsyncdir = source_fsync
+    .read = source_read, .flush = source_flush, .release = source_release, .fsync = source_fsync,  \
+    .opendir = source_opendir, .readdir = source_readdir, .readdirplus = source_readdirplus,       \
+    .releasedir = source_releasedir, .listxattr = source_listxattr,                                \
+    .copy_file_range = source_copy_file_range, .lseek = source_lseek, .fsyncdir = source_fsync
 
 #define SOURCE_OPERATIONS                                                                          \
-    SOURCE_READING, .lookup = source_lookup, .readlink = source_readlink, .rmdir = source_rmdir,   \
+    SOURCE_READING, .lookup = source_lookup, .getattr = source_getattr,                            \
+                    .readlink = source_readlink, .rmdir = source_rmdir,                            \
                     .getxattr = source_getxattr

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "fuse/loop.h"
+#include "time/calendar.h"
 #include "util/text.h"
 #include "vfs/common/operations.h"
 
@@ -27,8 +28,13 @@ static int shows(struct vfs *vfs, const struct area *area, const struct source_f
 static char *find_in_source(struct vfs *vfs, const struct area *area, const char *path)
 {
     AUTO_OFFER struct offer offer = {0};
-    return book_find_shown(vfs->book, area->consumer, path, &offer) == 0 ? xstrdup(offer.path)
-                                                                         : NULL;
+    AUTO_OFFER struct offer gone = {0};
+    if (book_find_shown(vfs->book, area->consumer, path, &offer) == 0)
+        return xstrdup(offer.path);
+    offer_free(&offer);
+    return book_find_replaced(vfs->book, area->consumer, path, &gone, &offer) == 0
+               ? xstrdup(offer.path)
+               : NULL;
 }
 
 /* The kernel lets a user remove only what is in a directory that it may write. So with a
@@ -69,6 +75,7 @@ static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, siz
 struct owed_file {
     struct offer offer;
     struct source_file file;
+    bool is_replaced; /* by its compressed copy, which `file` is; it can only be acknowledged */
 };
 
 #define OWED_FILE_NONE ((struct owed_file){.file = {.directory = -1, .fd = -1}})
@@ -78,6 +85,38 @@ static void owed_file_close(struct owed_file *owed)
 {
     source_file_close(&owed->file);
     offer_free(&owed->offer);
+}
+
+/* It keeps the size and time that it had, which rsync checks before it removes a file. */
+static int find_replaced(struct vfs *vfs, const struct area *area, const char *path,
+                         struct owed_file *owed)
+{
+    AUTO_OFFER struct offer gone = {0};
+    int result = book_find_replaced(vfs->book, area->consumer, path, &gone, &owed->offer);
+    if (result < 0 || source_file_find(vfs->paths.source, owed->offer.path, &owed->file) < 0)
+        return result < 0 ? result : -ENOENT;
+    const int64_t billion = SECOND * NS_PER_MS;
+    owed->file.status.stat.st_size = gone.size;
+    owed->file.status.stat.st_mtim = (struct timespec){floor_div(gone.modified_ns, billion),
+                                                       floor_mod(gone.modified_ns, billion)};
+    owed->is_replaced = true;
+    return 0;
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    struct vfs *vfs = vfs_of(request);
+    struct node *node = node_of(vfs, id);
+    AUTO_FREE char *path = nodes_path(vfs->nodes, node);
+    AUTO_OWED_FILE struct owed_file owed = OWED_FILE_NONE;
+    struct stat status;
+    if (find_replaced(vfs, area_of(vfs, node), path, &owed) < 0 ||
+        !node_is_file(node, &owed.file.status)) {
+        source_getattr(request, id, info);
+        return;
+    }
+    describe_node(vfs, node, &owed.file, false, &status);
+    reply_attributes(request, &status, 0);
 }
 
 /* If it is not where the book says, the watcher may not have heard of a change yet. May park. */
@@ -97,7 +136,11 @@ static int find_owed(struct vfs *vfs, const struct node *parent, const char *nam
                      : -ENOENT;
     if (result != -ENOENT && result != -ENOTDIR && result != -ELOOP)
         return result;
-    return await_book(vfs, directory) == PARKED ? PARKED : -ENOENT;
+    if (await_book(vfs, directory) == PARKED)
+        return PARKED;
+    owed_file_close(owed);
+    *owed = OWED_FILE_NONE;
+    return find_replaced(vfs, area, path, owed);
 }
 
 static int look_up(struct vfs *vfs, struct node *parent, const char *name,
@@ -160,11 +203,16 @@ static int open_node(fuse_req_t request, struct node *node, struct located *loca
         return -EROFS;
     if ((result = check_shown(vfs, node, &located->file, 0, &lasting)) < 0)
         return result == -ENOENT ? -ESTALE : result; /* so that the kernel looks it up again */
+    AUTO_OFFER struct offer offer = {0};
+    AUTO_FREE char *path = nodes_path(vfs->nodes, node);
+    if ((result = book_find_shown(vfs->book, area_of(vfs, node)->consumer, path, &offer)) < 0)
+        return result;
     struct handle_slot slot = {.kind = HANDLE_FILE,
                                .fd = open_located(request, located, info->flags)};
     if (slot.fd < 0)
         return slot.fd;
     add_handle(request, node, &slot, &charge, info);
+    book_note_open(vfs->book, area_of(vfs, node)->consumer, &offer);
     info->direct_io = vfs->connection.maps_direct_files; /* it is read once */
     return 0;
 }
@@ -210,7 +258,8 @@ static int acknowledge(fuse_req_t request, struct node *parent, const char *name
     if (result < 0) /* the last server may have done it */
         return result == -ENOENT && request_recall(&has_begun, sizeof has_begun) ? 0 : result;
     request_note(&has_begun, sizeof has_begun);
-    result = book_acknowledge(vfs->book, area_of(vfs, parent)->consumer, &owed.offer, true);
+    result =
+        book_acknowledge(vfs->book, area_of(vfs, parent)->consumer, &owed.offer, !owed.is_replaced);
     if (result == 0)
         forget_name(vfs, parent, name, &owed.file.status);
     return result;
@@ -254,8 +303,8 @@ static void on_rename(fuse_req_t request, fuse_ino_t parent UNUSED, const char *
 }
 
 static const struct fuse_lowlevel_ops operations = {
-    SOURCE_READING,      .lookup = on_lookup, .getxattr = on_getxattr, .open = on_open,
-    .unlink = on_unlink, .rmdir = on_rmdir,   .rename = on_rename,
+    SOURCE_READING,  .lookup = on_lookup, .getattr = on_getattr, .getxattr = on_getxattr,
+    .open = on_open, .unlink = on_unlink, .rmdir = on_rmdir,     .rename = on_rename,
 };
 
 struct area outbox_area(int consumer)

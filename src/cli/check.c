@@ -40,7 +40,7 @@ enum exit_status run_check(struct arguments *arguments)
     if (!arguments_load_setup(arguments, &setup, &(int64_t){0}))
         return STATUS_USAGE;
     struct error error;
-    if (profiles_are_remote(setup.profiles) && rclone_load_libraries(&error) < 0) {
+    if (setup_is_remote(&setup) && rclone_load_libraries(&error) < 0) {
         log_error("%s", error.message);
         return STATUS_USAGE;
     }

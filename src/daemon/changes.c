@@ -2,6 +2,7 @@
 #include "daemon/daemon.h"
 
 #include "os/thread.h"
+#include "sink/route/routes.h"
 #include "util/text.h"
 
 struct setup daemon_load_anew(const struct daemon *daemon, struct report *report)
@@ -10,7 +11,9 @@ struct setup daemon_load_anew(const struct daemon *daemon, struct report *report
     struct setup setup = setup_load(*legacy->config_path ? legacy->config_path : NULL,
                                     &daemon->options->overrides, report);
     if (report->errors.count == 0)
-        sink_prepare_profiles(setup.profiles, &daemon->paths, report);
+        setup_check_programs(&setup, report);
+    if (report->errors.count == 0)
+        routes_prepare_profiles(setup.profiles, &daemon->paths, report);
     if (report->errors.count == 0 && !text_equals(setup_zone(&setup), legacy->zone))
         settings_complain(setup.config->top, KEY_TIMEZONE, &report->errors,
                           "this cannot change while mounted; mount again");

@@ -228,7 +228,8 @@ static enum exit_status prepare(struct daemon *daemon, struct setup *setup)
 {
     struct report report = {0};
     struct error error;
-    sink_prepare_profiles(setup->profiles, &daemon->paths, &report);
+    setup_check_programs(setup, &report);
+    routes_prepare_profiles(setup->profiles, &daemon->paths, &report);
     if (make_filesystem(daemon, &error) < 0)
         report_add(&report.errors, "%s", error.message);
     if (!report_finish(&report))

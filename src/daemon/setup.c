@@ -1,5 +1,7 @@
 #include "daemon/setup.h"
 
+#include "delivery/rclone.h"
+
 struct setup setup_of(struct config *config, struct report *report)
 {
     struct setup setup = {.config = config};
@@ -12,6 +14,21 @@ struct setup setup_of(struct config *config, struct report *report)
 struct setup setup_load(const char *path, const struct strings *overrides, struct report *report)
 {
     return setup_of(config_load(path, overrides, report), report);
+}
+
+bool setup_is_remote(const struct setup *setup)
+{
+    for (size_t i = 0; i < setup->terms->consumers.count; i++)
+        if (setup->terms->consumers.items[i].kind == CONSUMER_DESTINATION)
+            return true;
+    return profiles_are_remote(setup->profiles);
+}
+
+void setup_check_programs(const struct setup *setup, struct report *report)
+{
+    struct error error;
+    if (setup_is_remote(setup) && rclone_check(&error) < 0)
+        report_add(&report->errors, "%s", error.message);
 }
 
 const char *setup_zone(const struct setup *setup)

@@ -18,6 +18,10 @@ struct setup {
 struct setup setup_load(const char *path, const struct strings *overrides, struct report *report);
 /* The same from a configuration, which it takes over. */
 struct setup setup_of(struct config *config, struct report *report);
+/* Whether a sink or a consumer has a destination. */
+bool setup_is_remote(const struct setup *setup);
+/* What depends on the machine: looks for rclone, if it is needed. */
+void setup_check_programs(const struct setup *setup, struct report *report);
 /* Its `timezone`; empty for the machine's. */
 const char *setup_zone(const struct setup *setup);
 /* Makes its `timezone` the local one. Call before any thread starts. */

@@ -1,6 +1,5 @@
 #include "sink/sink.h"
 
-#include "delivery/rclone.h"
 #include "os/latch.h"
 #include "os/log.h"
 #include "sink/journal/journals.h"
@@ -17,15 +16,6 @@ struct sink {
     struct journals *journals;
     struct entries *entries;
 };
-
-void sink_prepare_profiles(struct profiles *profiles, const struct layout_paths *paths,
-                           struct report *report)
-{
-    struct error error;
-    if (profiles_are_remote(profiles) && rclone_check(&error) < 0)
-        report_add(&report->errors, "%s", error.message);
-    routes_prepare_profiles(profiles, paths, report);
-}
 
 static void apply_profiles(struct sink *sink, const struct profiles *profiles)
 {

@@ -21,10 +21,6 @@ struct sink_options {
     struct delivery *delivery;
 };
 
-/* What depends on the mount or the machine: resolves absolute templates, and looks for rclone. */
-void sink_prepare_profiles(struct profiles *profiles, const struct layout_paths *paths,
-                           struct report *report);
-
 /* Takes over the reference to `profiles`, also on failure, and finishes what the last mount left.
  */
 int sink_new(const struct sink_options *options, struct profiles *profiles, struct sink **sink,

@@ -40,7 +40,7 @@ def test_a_state_folder_of_format_1_after_a_crash(fs, rebooted):
         fs.pretend_reboot()
     (fs.base / "blocked").unlink()
 
-    fs.mount(config, NOON).flush()
+    fs.mount({**config, "consumers": {"a": {}}}, NOON).flush()
     assert [fs.state(name) for name in ("read", "half", "held")] == ["COMPLETED", *["PENDING"] * 2]
     assert fs.offset("half") == 4 and (fs.sink / "own").stat().st_mode & 0o777 == 0o700
     shown = anonymous(tree(fs.view))
@@ -52,6 +52,7 @@ def test_a_state_folder_of_format_1_after_a_crash(fs, rebooted):
         ("out/p_*.gz", b"R-open\n"),
         ("read", b"0123456789"),
     ]
+    assert tree(fs.path / ".outbox/a") == tree(fs.view)
     assert anonymous(tree(fs.base / "blocked/store")) == [("out/q_*", b"R-queued\n")]
 
 

@@ -52,6 +52,7 @@ struct book {
 
 /* session.c. Changes gather in one transaction, which whoever needs them to last commits. */
 int book_load_totals(struct book *book);
+int book_set_cache(struct book *book, bool for_scan);
 int book_change(struct book *book);
 int book_commit(struct book *book);
 /* After a failure, drops what is not committed and has all looked at again later. Returns `result`.

@@ -189,7 +189,9 @@ static int take_in(struct book *book, const struct source_file *file, bool compl
     const struct terms *terms = book->terms;
     const enum offer_state state = completed ? OFFER_COMPLETED : OFFER_PENDING;
     AUTO_OFFER struct offer before = {0};
-    int result = offer_at(book->database, file->path, &before);
+    int result = book_change(book); /* also for a mere look, which then takes no lock of its own */
+    if (result == 0)
+        result = offer_at(book->database, file->path, &before);
     *id = before.id;
     if (result < 0 || (offer_is_file(&before, &file->status) && before.state == state &&
                        before.stamp == terms->stamp))
@@ -207,7 +209,7 @@ static int take_in(struct book *book, const struct source_file *file, bool compl
         .stamp = terms->stamp,
         .since = now_of(book),
         .expires = terms_expiry(terms, file->path, floor_div(modified, NS_PER_MS))};
-    if ((result = book_change(book)) < 0 || (result = identify(book, file, &offer, &before)) < 0 ||
+    if ((result = identify(book, file, &offer, &before)) < 0 ||
         (before.serial && (result = take_over(book, &before, &offer)) < 0))
         return result;
     *id = offer.id;
@@ -390,7 +392,7 @@ static int end_pass(struct book *book, bool whole)
         return result;
     book->is_complete |= whole;
     book->has_failed &= !whole;
-    return 0;
+    return whole ? book_set_cache(book, false) : 0;
 }
 
 static bool end(void *context, bool whole)
@@ -410,6 +412,8 @@ static void begin(void *context, bool whole)
     struct book *book = context;
     GUARD(&book->lock);
     book->is_completing |= whole && book->usable;
+    if (whole && book->usable)
+        book_check(book, book_set_cache(book, true));
 }
 
 static bool is_needed(void *context)

@@ -8,6 +8,14 @@
 /* Each commit writes every index page that was touched, so few large ones cost far less. */
 enum { CHANGES_IN_A_COMMIT = 100000 };
 
+/* Paths and contents hash to anywhere, so a scan needs most of the indexes at hand. */
+int book_set_cache(struct book *book, bool for_scan)
+{
+    return database_run(book->database,
+                        for_scan ? "PRAGMA cache_size = -64000" : "PRAGMA cache_size = -2000",
+                        NULL);
+}
+
 int book_load_totals(struct book *book)
 {
     int64_t last = 0;

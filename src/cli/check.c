@@ -1,11 +1,19 @@
+#include <stdio.h>
+
 #include "cli/command.h"
 #include "cli/table.h"
+#include "consumers/retention_terms.h"
 #include "delivery/rclone.h"
 #include "os/log.h"
+#include "util/text.h"
+#include "util/units.h"
 
 static json_t *value_json(const struct value *value, enum key key)
 {
-    if (key_table[key].type != TYPE_LIST && key_table[key].type != TYPE_COMMAND)
+    enum key_type type = key_table[key].type;
+    if (type == TYPE_GLOBS && value->list.count == 1)
+        return json_text(value->list.items[0]);
+    if (type != TYPE_LIST && type != TYPE_COMMAND && type != TYPE_GLOBS)
         return json_text(value->text);
     json_t *list = json_array();
     for (size_t i = 0; i < value->list.count; i++)
@@ -13,7 +21,7 @@ static json_t *value_json(const struct value *value, enum key key)
     return list;
 }
 
-/* Every key in force at the top level, and for a rule or a sink those that it sets itself. */
+/* Every key in force at the top level, and for a section those that it sets itself. */
 static json_t *list_settings(const struct settings *settings, bool top, const char *place,
                              struct table *table)
 {
@@ -28,6 +36,76 @@ static json_t *list_settings(const struct settings *settings, bool top, const ch
     return object;
 }
 
+static json_t *list_named(struct settings *const *sections, size_t count, const char *key,
+                          struct table *table)
+{
+    json_t *object = json_object();
+    for (size_t i = 0; i < count; i++) {
+        AUTO_FREE char *place = xasprintf("%s.%s", key, sections[i]->name);
+        json_put(object, sections[i]->name, list_settings(sections[i], false, place, table));
+    }
+    return object;
+}
+
+static char *describe_rule(const struct config *config, const struct settings *settings)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    const char *match = settings_text(settings, KEY_MATCH);
+    const char *target = settings_text(settings, KEY_MOVE_TO);
+    int64_t keep = settings_number(settings, KEY_KEEP);
+    int64_t size = settings_number(settings, KEY_RETAINED_SIZE);
+    if (match)
+        buffer_printf(&text, "Files that match %s", match);
+    else
+        buffer_add_text(&text, config->rules.count > 0 ? "All other files" : "Files");
+    const char *strategy = settings_text(settings, KEY_STRATEGY);
+    if (keep == 0 && size == 0)
+        return xasprintf("%s are kept.", buffer_text(&text));
+    buffer_printf(&text, ", once completed by %s or by the sink, are %s%s", strategy,
+                  target ? "moved to " : "deleted", target ? target : "");
+    if (keep > 0)
+        buffer_printf(&text, " %s after their last modification%s", readable_duration(keep).text,
+                      size > 0 ? ", or sooner" : "");
+    if (size > 0)
+        buffer_printf(&text, ", oldest first, while completed files hold more than %s",
+                      readable_size(size).text);
+    return xasprintf("%s.", buffer_text(&text));
+}
+
+static struct strings describe_retention(const struct setup *setup)
+{
+    const struct config *config = setup->config;
+    struct strings lines = {0};
+    AUTO_STRINGS struct strings names = {0};
+    if (!setup->terms->retention)
+        return lines;
+    for (size_t i = 0; i < config->rules.count; i++)
+        ARRAY_PUSH(&lines, describe_rule(config, config->rules.items[i]));
+    ARRAY_PUSH(&lines, describe_rule(config, config->top));
+    for (size_t i = 0; i < setup->terms->consumers.count; i++)
+        strings_add(&names, setup->terms->consumers.items[i].name);
+    AUTO_FREE char *consumers = strings_join(&names, " or ");
+    ARRAY_PUSH(
+        &lines,
+        names.count > 0
+            ? xasprintf("A file stays while it is open for writing or owed to %s.", consumers)
+            : xstrdup("A file stays while it is open for writing. There are no consumers, "
+                      "so it goes whether or not anyone has a copy."));
+    return lines;
+}
+
+static bool check_targets(const struct setup *setup, struct mount_options *options)
+{
+    struct report report = {0};
+    mount_options_finish(options, &report);
+    const struct layout_paths paths = {.source = -1,
+                                       .completed_name = options->completed_name,
+                                       .sink_name = options->sink_name,
+                                       .outbox_name = options->outbox_name};
+    retention_terms_prepare(setup->terms->retention, &paths, &report);
+    return report_finish(&report);
+}
+
 enum exit_status run_check(struct arguments *arguments)
 {
     if (arguments->operand_count > 0)
@@ -37,7 +115,8 @@ enum exit_status run_check(struct arguments *arguments)
         return STATUS_USAGE;
     }
     AUTO_SETUP struct setup setup = {0};
-    if (!arguments_load_setup(arguments, &setup, &(int64_t){0}))
+    if (!arguments_load_setup(arguments, &setup, &(int64_t){0}) ||
+        !check_targets(&setup, &arguments->options))
         return STATUS_USAGE;
     struct error error;
     if (setup_is_remote(&setup) && rclone_load_libraries(&error) < 0) {
@@ -48,22 +127,23 @@ enum exit_status run_check(struct arguments *arguments)
     struct table table = {.headings = {"SET IN", "KEY", "VALUE"}};
     json_auto_t *all = list_settings(config->top, true, "top level", &table);
     json_put(all, "rules", json_array());
-    json_put(all, "sinks", json_object());
     for (size_t i = 0; i < config->rules.count; i++) {
         AUTO_FREE char *place = xasprintf("rules[%zu]", i);
         json_push(json_object_get(all, "rules"),
                   list_settings(config->rules.items[i], false, place, &table));
     }
-    for (size_t i = 0; i < config->sinks.count; i++) {
-        const struct settings *sink = config->sinks.items[i];
-        AUTO_FREE char *place = xasprintf("sinks.%s", sink->name);
-        json_put(json_object_get(all, "sinks"), sink->name,
-                 list_settings(sink, false, place, &table));
-    }
+    json_put(all, "sinks", list_named(config->sinks.items, config->sinks.count, "sinks", &table));
+    json_put(all, "consumers",
+             list_named(config->consumers.items, config->consumers.count, "consumers", &table));
     if (arguments->json) {
         strings_free(&table.cells);
         print_json(json_incref(all));
     }
     table_finish(&table);
+    AUTO_STRINGS struct strings lines = describe_retention(&setup);
+    for (size_t i = 0; i < lines.count && !arguments->json; i++) {
+        AUTO_FREE char *line = text_printable(lines.items[i]);
+        printf("%s  %s\n", i == 0 ? "\nRetention:\n" : "", line);
+    }
     return STATUS_DONE;
 }

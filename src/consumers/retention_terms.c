@@ -77,3 +77,40 @@ const struct retention_rule *retention_rule_of(const struct retention_terms *ter
         rule++;
     return rule;
 }
+
+bool retention_target_is_reserved(const struct places *places, const struct layout_paths *paths,
+                                  const char *directory)
+{
+    return places_is_reserved(places, directory) || path_below(paths->outbox_name, directory);
+}
+
+static void prepare_target(struct template *target, const struct places *places,
+                           const struct layout_paths *paths, struct report *report)
+{
+    const char *key = key_table[KEY_MOVE_TO].name;
+    bool is_absolute = template_start(target)[0] == '/';
+    struct error error;
+    if (!*template_start(target) || (is_absolute && paths->source < 0))
+        return;
+    char **text = &target->parts.items[0].text;
+    if (template_is_fixed(target) && !text_ends_with(*text, "/")) {
+        AUTO_FREE char *whole = xasprintf("%s/", *text);
+        replace_string(text, whole);
+    }
+    if (is_absolute && places_resolve_start(places, text, &error) < 0)
+        report_add(&report->errors, "%s: %s", key, error.message);
+    AUTO_FREE char *start = places_locate(places, *text);
+    if (strchr(start, '/') && retention_target_is_reserved(places, paths, start))
+        report_add(&report->errors,
+                   "%s: it leads into the mount's own %s, %s or %s; choose another directory", key,
+                   paths->sink_name, paths->completed_name, paths->outbox_name);
+}
+
+void retention_terms_prepare(struct retention_terms *terms, const struct layout_paths *paths,
+                             struct report *report)
+{
+    struct places *places = places_new(*paths);
+    for (size_t i = 0; terms && i < terms->rules.count; i++)
+        prepare_target(&terms->rules.items[i].move_to, places, paths, report);
+    places_free(places);
+}

@@ -179,6 +179,11 @@ void sink_end_resumption(struct sink *sink)
     depot_end_resumption(sink->depot);
 }
 
+struct places *sink_places(struct sink *sink)
+{
+    return sink->places;
+}
+
 struct entry *sink_root(struct sink *sink)
 {
     return entries_root(sink->entries);

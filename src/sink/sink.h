@@ -40,6 +40,7 @@ void sink_set_profiles(struct sink *sink, struct profiles *profiles);
 struct entries *sink_entries(struct sink *sink);
 void sink_end_resumption(struct sink *sink);
 
+struct places *sink_places(struct sink *sink);
 struct entry *sink_root(struct sink *sink);
 /* Returns once every output is final or queued for delivery. */
 int sink_flush(struct sink *sink, struct error *error);

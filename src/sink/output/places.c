@@ -1,17 +1,22 @@
 #include "sink/output/places.h"
 
 #include <sys/statvfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "os/thread.h"
 #include "util/hash.h"
 #include "util/text.h"
 
+#define MADE_NAME "user.settlefs.made"
+
 enum { MOST_LINKS = 40 }; /* as in the kernel */
 
 struct places {
     struct layout_paths paths;
+    bool leaves_no_mark;
     pthread_mutex_t lock;
+    struct list pins;
     struct hash unsynced; /* the directories that have been made, until their names are durable */
 };
 
@@ -24,6 +29,13 @@ struct places *places_new(struct layout_paths paths)
     struct places *places = NEW(struct places);
     places->paths = paths;
     mutex_init(&places->lock);
+    return places;
+}
+
+struct places *places_new_unmarked(struct layout_paths paths)
+{
+    struct places *places = places_new(paths);
+    places->leaves_no_mark = true;
     return places;
 }
 
@@ -109,7 +121,7 @@ static void note_unsynced(struct places *places, const char *parent, const char 
         hash_insert_name(&places->unsynced, &NEW(struct unsynced)->path, path);
 }
 
-static int make_child(int parent, const char *name)
+static int make_child(int parent, const char *name, bool marked)
 {
     struct stat above;
     if (fstat(parent, &above) < 0)
@@ -121,6 +133,8 @@ static int make_child(int parent, const char *name)
         return made;
     AUTO_CLOSE int child = open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
     struct stat own;
+    if (child >= 0 && made == 0 && marked) /* with no mark, it is only never pruned */
+        (void)fsetxattr(child, MADE_NAME, "", 0, 0);
     if (child < 0 || made < 0 || geteuid() != 0)
         return take_fd(&child);
     /* The check is against a directory of root's being swapped in under that name. */
@@ -143,6 +157,7 @@ static int check_room(int directory, uid_t spender)
 
 int places_make(struct places *places, const char *directory, uid_t spender)
 {
+    PIN_PLACE(places, directory);
     AUTO_FREE char *existing = xstrdup(directory);
     AUTO_CLOSE int fd = open_nearest(places, &existing);
     while (fd >= 0 && strlen(existing) < strlen(directory)) {
@@ -151,13 +166,51 @@ int places_make(struct places *places, const char *directory, uid_t spender)
         AUTO_FREE char *name = xmemdup(rest, strcspn(rest, "/"));
         note_unsynced(places, existing, name); /* first, for a thread that finds it made */
         int room = check_room(fd, spender);
-        int child = room < 0 ? room : make_child(fd, name);
+        int child =
+            room < 0 ? room : make_child(fd, name, directory[0] != '/' && !places->leaves_no_mark);
         close_fd(&fd);
         fd = child;
         free(existing);
         existing = xmemdup(directory, (size_t)(rest - directory) + strlen(name));
     }
     return take_fd(&fd);
+}
+
+void places_pin(struct place_pin *pin)
+{
+    GUARD(&pin->places->lock);
+    list_append(&pin->places->pins, &pin->link);
+}
+
+void places_unpin(struct place_pin *pin)
+{
+    GUARD(&pin->places->lock);
+    list_remove(&pin->places->pins, &pin->link);
+}
+
+static bool remove_if_made(struct places *places, const char *parent, const char *directory)
+{
+    AUTO_CLOSE int above = places_open(places, parent);
+    AUTO_CLOSE int own =
+        above < 0 ? above : open_beneath(above, path_name(directory), O_RDONLY | O_DIRECTORY);
+    if (own < 0 || fgetxattr(own, MADE_NAME, NULL, 0) < 0)
+        return own == -ENOENT;
+    GUARD(&places->lock);
+    LIST_EACH (struct place_pin, pin, &places->pins, link)
+        if (path_below(directory, pin->directory))
+            return false;
+    return unlinkat(above, path_name(directory), AT_REMOVEDIR) == 0;
+}
+
+void places_prune(struct places *places, const char *directory)
+{
+    AUTO_FREE char *child = xstrdup(directory);
+    for (bool gone = true; gone && *child;) {
+        char *parent = path_directory(child);
+        gone = remove_if_made(places, parent, child);
+        free(child);
+        child = parent;
+    }
 }
 
 static bool is_unsynced(struct places *places, const char *directory)

@@ -4,10 +4,13 @@
 
 #include "os/files.h"
 #include "sink/layout.h"
+#include "util/list.h"
 
 struct places;
 
 NEVER_NULL struct places *places_new(struct layout_paths paths);
+/* The same for directories that are not the sink's, and that places_prune is to leave. */
+NEVER_NULL struct places *places_new_unmarked(struct layout_paths paths);
 void places_free(struct places *places);
 /* Whether an absolute directory is the source or the mount point. */
 bool places_is_root(const struct places *places, const char *directory);
@@ -25,6 +28,24 @@ int places_device(const struct places *places, const char *directory, dev_t *dev
 int places_make(struct places *places, const char *directory, uid_t spender);
 /* Makes a directory's entries durable, and the way to it. */
 int places_sync(struct places *places, const char *directory);
+
+/* Removes a directory of the source and its parents, as far as they are empty, were made by
+ * places_make, and are not pinned. */
+void places_prune(struct places *places, const char *directory);
+
+struct place_pin {
+    struct list_link link;
+    struct places *places;
+    const char *directory;
+};
+
+void places_pin(struct place_pin *pin);
+void places_unpin(struct place_pin *pin);
+/* Keeps a directory that is about to get a file from being pruned, to the end of the scope. */
+#define PIN_PLACE(owner, path)                                                                     \
+    __attribute__((cleanup(places_unpin))) struct place_pin pin = {.places = (owner),              \
+                                                                   .directory = (path)};           \
+    places_pin(&pin)
 
 /* Resolves the links in the fixed start of an absolute template. Only links of root and of the
  * mounting user are trusted. */

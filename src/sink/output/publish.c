@@ -58,6 +58,7 @@ static int copy(struct output *output, struct publication *publication)
     const struct store *store = output_store(output);
     struct output_row *row = output_row(output);
     AUTO_FREE char *name = name_of_copy(row);
+    PIN_PLACE(store->places, home_of(store, row));
     AUTO_CLOSE int directory = places_make(store->places, home_of(store, row), 0);
     int from = directory < 0 ? directory : output_pin(output);
     if (from < 0)
@@ -146,6 +147,7 @@ static int give_final_name(struct output *output, const char *directory, const c
     const struct store *store = output_store(output);
     const struct output_row *row = output_row(output);
     struct file_status status;
+    PIN_PLACE(store->places, row->final_directory);
     AUTO_CLOSE int to = places_make(store->places, row->final_directory, 0);
     AUTO_CLOSE int from = to < 0 ? to : places_open(store->places, directory);
     AUTO_CLOSE int fd = from < 0 ? from : open_beneath(from, temporary, O_PATH);

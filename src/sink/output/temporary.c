@@ -143,6 +143,7 @@ int temporary_create(const struct store *store, struct output_row *row, uid_t sp
     static atomic_uint unused_number = MOST_NAMES_PROBED;
     if (!row->directory)
         row->directory = xstrdup(spool_path(store->spool));
+    PIN_PLACE(store->places, row->directory);
     AUTO_CLOSE int directory = places_make(store->places, row->directory, spender);
     if (directory < 0)
         return directory;

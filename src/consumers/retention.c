@@ -1,0 +1,339 @@
+/* Which files go, and when. A sweep follows each change of the book and each expiry. */
+#include "consumers/retention.h"
+
+#include "consumers/retention_take.h"
+#include "consumers/retention_terms.h"
+#include "os/log.h"
+#include "os/work_queue.h"
+#include "util/hash.h"
+
+#define FIRST_RETRY (5 * SECOND)
+#define LONGEST_RETRY (10 * MINUTE)
+
+/* A close is reported a moment before the file has lost its writer. */
+enum { SHORTEST_REST_MS = 100, REST_PER_WASTE = 20, ROWS_AT_A_TIME = 256 };
+
+/* A file that sweeps leave out: it has failed, or a rehearsal has logged it. */
+struct passed {
+    struct hash_link link; /* its hash is that of the row's serial and id */
+    bool is_rehearsed;
+};
+
+struct retention {
+    struct taker taker;
+    struct work_queue *queue;
+    struct work work;
+    struct alarm alarm;
+    atomic_bool is_on, is_queued;
+    _Atomic int64_t rest; /* before the next sweep */
+    struct log_limit complaints;
+
+    pthread_mutex_t sweeping;
+    struct hash passed;
+    uint64_t epoch; /* of `passed` */
+    unsigned failed_rounds;
+    int64_t retry_at;
+
+    pthread_mutex_t counting;
+    int64_t files, bytes, failures;
+    char *last_error;
+};
+
+struct sweep {
+    struct retention *retention;
+    struct terms *terms;
+    struct database *database;
+    uint64_t epoch;
+    int64_t now;
+    int64_t freed;     /* bytes that have gone, though the book may still count them */
+    int64_t useful_ms; /* spent on files that went */
+};
+
+/* The files that may be taken, in the order of one column. Rows with one value are a query of their
+ * own, since SQLite would search them from the first each time. */
+#define CLEARED(index) SELECT_OFFERS "INDEXED BY " index " WHERE state = 1 AND owed = 0 AND "
+
+static int next_by_expiry(const struct sweep *sweep, const struct offer *last, struct offers *found)
+{
+    int result = offers_find(
+        sweep->database,
+        CLEARED("cleared_by_expiry") "expires = ? AND serial > ? ORDER BY serial LIMIT ?",
+        PARAMETERS(INTEGER(last->expires), INTEGER(last->serial), INTEGER(ROWS_AT_A_TIME)), found);
+    if (result < 0 || found->count > 0)
+        return result;
+    return offers_find(
+        sweep->database,
+        CLEARED(
+            "cleared_by_expiry") "expires > ? AND expires <= ? ORDER BY expires, serial LIMIT ?",
+        PARAMETERS(INTEGER(last->expires), INTEGER(sweep->now), INTEGER(ROWS_AT_A_TIME)), found);
+}
+
+static int next_by_age(const struct sweep *sweep, const struct offer *last, struct offers *found)
+{
+    int result = offers_find(
+        sweep->database,
+        CLEARED("cleared_by_age") "modified = ? AND serial > ? ORDER BY serial LIMIT ?",
+        PARAMETERS(INTEGER(last->modified_ns), INTEGER(last->serial), INTEGER(ROWS_AT_A_TIME)),
+        found);
+    if (result < 0 || found->count > 0)
+        return result;
+    return offers_find(sweep->database,
+                       CLEARED("cleared_by_age") "modified > ? ORDER BY modified, serial LIMIT ?",
+                       PARAMETERS(INTEGER(last->modified_ns), INTEGER(ROWS_AT_A_TIME)), found);
+}
+
+static uint64_t key_of(const struct offer *offer)
+{
+    return hash_mix((uint64_t)offer->serial, offer->id);
+}
+
+static void pass_over(struct retention *retention, const struct offer *offer, bool is_rehearsed)
+{
+    struct passed *passed = NEW(struct passed);
+    passed->is_rehearsed = is_rehearsed;
+    hash_insert(&retention->passed, &passed->link, key_of(offer));
+}
+
+static void forget_passed(struct retention *retention, bool rehearsed_too)
+{
+    HASH_EACH (struct passed, passed, &retention->passed) {
+        if (rehearsed_too || !passed->is_rehearsed) {
+            hash_remove(&retention->passed, &passed->link);
+            free(passed);
+        }
+    }
+    retention->retry_at = NEVER;
+}
+
+static void note_failure(const struct sweep *sweep, const char *message)
+{
+    struct retention *retention = sweep->retention;
+    log_limited(&retention->complaints, "retention %s", message);
+    if (retention->retry_at == NEVER)
+        retention->retry_at =
+            sweep->now + backoff_ms(++retention->failed_rounds, FIRST_RETRY, LONGEST_RETRY);
+    GUARD(&retention->counting);
+    retention->failures++;
+    replace_string(&retention->last_error, message);
+}
+
+static void note_taken(struct retention *retention, const struct offer *offer)
+{
+    log_debug("retention has taken %s", offer->path);
+    bus_publish(retention->taker.options.bus, &(struct event){.kind = EVENT_EXPIRED,
+                                                              .path = offer->path,
+                                                              .size = offer->size,
+                                                              .fd = -1,
+                                                              .id = offer->id});
+    GUARD(&retention->counting);
+    retention->files++;
+    retention->bytes += offer->size;
+}
+
+/* A busy file needs no alarm: whatever frees it changes the book. */
+static int take(struct sweep *sweep, const struct offer *offer)
+{
+    struct retention *retention = sweep->retention;
+    const struct passed *passed = hash_first(&retention->passed, key_of(offer));
+    struct error error;
+    if (passed) {
+        sweep->freed += passed->is_rehearsed ? offer->size : 0;
+        return 0;
+    }
+    int64_t began = monotonic_ms();
+    int result = retention->taker.stopping
+                     ? -ECANCELED
+                     : taker_take(&retention->taker, sweep->terms, sweep->epoch, offer, &error);
+    if (result == -ECANCELED || result == -EBUSY)
+        return result == -EBUSY ? 0 : result;
+    sweep->useful_ms += monotonic_ms() - began;
+    if (result == 0 || result == -ESTALE)
+        sweep->freed += offer->size;
+    if (result == -ESTALE)
+        return 0;
+    if (result < 0)
+        note_failure(sweep, error.message);
+    if (result < 0 || clock_is_rehearsal(retention->taker.options.clock))
+        pass_over(retention, offer, result == 0);
+    else
+        note_taken(retention, offer);
+    return 0;
+}
+
+static int take_expired(struct sweep *sweep, int64_t since)
+{
+    for (struct offer last = {.expires = since};;) {
+        AUTO_OFFERS struct offers found = {0};
+        int result = next_by_expiry(sweep, &last, &found);
+        for (size_t i = 0; result == 0 && i < found.count; i++)
+            result = take(sweep, &found.items[i]);
+        if (result < 0 || found.count == 0)
+            return result;
+        last = found.items[found.count - 1];
+    }
+}
+
+/* What the book has dropped already is taken off twice. That errs towards keeping, and the drop
+ * brings another sweep. */
+static bool holds_too_much(const struct sweep *sweep)
+{
+    int64_t limit = sweep->terms->retention->max_size;
+    return limit > 0 &&
+           book_completed_bytes(sweep->retention->taker.options.book) - sweep->freed > limit;
+}
+
+static int take_oldest(struct sweep *sweep)
+{
+    for (struct offer last = {.modified_ns = INT64_MIN}; holds_too_much(sweep);) {
+        AUTO_OFFERS struct offers found = {0};
+        int result = next_by_age(sweep, &last, &found);
+        for (size_t i = 0; result == 0 && i < found.count && holds_too_much(sweep); i++)
+            if (found.items[i].expires > sweep->now)
+                result = take(sweep, &found.items[i]);
+        if (result < 0 || found.count == 0)
+            return result;
+        last = found.items[found.count - 1];
+    }
+    return 0;
+}
+
+static void set_alarm(struct sweep *sweep, int result)
+{
+    struct retention *retention = sweep->retention;
+    int64_t next = NEVER;
+    struct error error;
+    if (result == 0)
+        result =
+            query_value(sweep->database,
+                        "SELECT expires AS value FROM offers INDEXED BY cleared_by_expiry "
+                        "WHERE state = 1 AND owed = 0 AND expires > ? ORDER BY expires LIMIT 1",
+                        PARAMETERS(INTEGER(sweep->now)), &next);
+    if (result < 0 && result != -ECANCELED) {
+        (void)FAIL_CODE(&error, result, "cannot read consumers.db");
+        note_failure(sweep, error.message);
+    }
+    if (MIN(next, retention->retry_at) != NEVER)
+        clock_ring_by(retention->taker.options.clock, &retention->alarm,
+                      MIN(next, retention->retry_at));
+}
+
+static void begin_sweep(struct retention *retention, struct sweep *sweep)
+{
+    const struct retention_options *options = &retention->taker.options;
+    GUARD(&retention->taker.lock);
+    *sweep = (struct sweep){.retention = retention,
+                            .terms = book_terms(options->book),
+                            .database = book_database(options->book),
+                            .epoch = retention->taker.epoch,
+                            .now = clock_now(options->clock)};
+}
+
+/* With `only_due`, just the files that expire at this instant. */
+static void run_sweep(struct retention *retention, bool only_due)
+{
+    struct sweep sweep;
+    GUARD(&retention->sweeping);
+    int64_t began = monotonic_ms();
+    begin_sweep(retention, &sweep);
+    bool retries = sweep.epoch != retention->epoch || sweep.now >= retention->retry_at;
+    if (retries)
+        forget_passed(retention, sweep.epoch != retention->epoch);
+    retention->epoch = sweep.epoch;
+    if (sweep.database && sweep.terms->retention) {
+        int result = take_expired(&sweep, only_due ? sweep.now : INT64_MIN);
+        set_alarm(&sweep, result < 0 || only_due ? result : take_oldest(&sweep));
+    }
+    if (retention->retry_at == NEVER)
+        retention->failed_rounds = 0;
+    terms_release(sweep.terms);
+    /* However many files cannot be taken, looking at them again has a small share of the time. */
+    retention->rest =
+        MAX(SHORTEST_REST_MS, (monotonic_ms() - began - sweep.useful_ms) * REST_PER_WASTE);
+}
+
+static void run_queued(struct work *work)
+{
+    struct retention *retention = CONTAINER_OF(work, struct retention, work);
+    retention->is_queued = false;
+    run_sweep(retention, false);
+}
+
+static void sweep_soon(void *context)
+{
+    struct retention *retention = context;
+    if (retention->is_on && !atomic_exchange(&retention->is_queued, true))
+        work_queue_add(retention->queue, &retention->work, retention->rest);
+}
+
+/* A rehearsal clock halts at each expiry, and waits. */
+static void ring(struct alarm *alarm)
+{
+    struct retention *retention = CONTAINER_OF(alarm, struct retention, alarm);
+    if (clock_is_rehearsal(retention->taker.options.clock))
+        run_sweep(retention, true);
+    sweep_soon(retention);
+}
+
+struct retention *retention_new(const struct retention_options *options)
+{
+    struct retention *retention = NEW(struct retention);
+    *retention = (struct retention){
+        .taker = {.options = *options, .targets = places_new_unmarked(options->paths)},
+        .queue = work_queue_new("retention", 1),
+        .work.run = run_queued,
+        .alarm.ring = ring,
+        .rest = SHORTEST_REST_MS,
+        .retry_at = NEVER};
+    mutex_init(&retention->taker.lock);
+    mutex_init(&retention->sweeping);
+    mutex_init(&retention->counting);
+    taker_recover(&retention->taker);
+    book_subscribe(options->book, sweep_soon, retention);
+    retention_pause(retention);
+    retention_resume(retention);
+    return retention;
+}
+
+void retention_stop(struct retention *retention)
+{
+    if (!retention)
+        return;
+    retention->taker.stopping = true;
+    work_queue_stop(retention->queue);
+}
+
+void retention_free(struct retention *retention)
+{
+    if (!retention)
+        return;
+    retention_stop(retention);
+    work_queue_free(retention->queue);
+    forget_passed(retention, true);
+    hash_free(&retention->passed);
+    places_free(retention->taker.targets);
+    free(retention->last_error);
+    free(retention);
+}
+
+void retention_pause(struct retention *retention)
+{
+    mutex_lock(&retention->taker.lock);
+}
+
+void retention_resume(struct retention *retention)
+{
+    struct terms *terms = book_terms(retention->taker.options.book);
+    retention->is_on = terms->retention != NULL;
+    terms_release(terms);
+    retention->taker.epoch++;
+    mutex_unlock(&retention->taker.lock);
+}
+
+json_t *retention_describe(struct retention *retention)
+{
+    GUARD(&retention->counting);
+    return json_pack("{sb sI sI sI so}", "enabled", (bool)retention->is_on, "files",
+                     (json_int_t)retention->files, "bytes", (json_int_t)retention->bytes,
+                     "failures", (json_int_t)retention->failures, "last_error",
+                     json_text(retention->last_error));
+}

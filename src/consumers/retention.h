@@ -1,0 +1,33 @@
+/* Takes files away once nobody needs them, on a thread of its own. Any thread may call. */
+#pragma once
+
+#include "completion/completion.h"
+#include "consumers/book.h"
+#include "sink/output/places.h"
+
+struct retention;
+
+/* Borrowed. */
+struct retention_options {
+    struct layout_paths paths;
+    const char *state_path;
+    struct book *book;
+    struct completion *completion;
+    struct places *sink_places;
+    struct clock *clock;
+    struct bus *bus;
+};
+
+/* Once the book has terms, and before the watcher starts. Undoes what a crash has left half done,
+ * even if retention is off. */
+NEVER_NULL struct retention *retention_new(const struct retention_options *options);
+/* After the clock has stopped. Nothing is taken once this has returned. */
+void retention_stop(struct retention *retention);
+/* Stop the watcher and the outboxes first. */
+void retention_free(struct retention *retention);
+
+/* Between these two no file goes, so that new settings hold from the moment they are in force. */
+void retention_pause(struct retention *retention);
+void retention_resume(struct retention *retention);
+
+json_t *retention_describe(struct retention *retention);

@@ -94,10 +94,9 @@ static struct strings describe_retention(const struct setup *setup)
     return lines;
 }
 
-static bool check_targets(const struct setup *setup, struct mount_options *options)
+static bool check_targets(const struct setup *setup, const struct mount_options *options)
 {
     struct report report = {0};
-    mount_options_finish(options, &report);
     const struct layout_paths paths = {.source = -1,
                                        .completed_name = options->completed_name,
                                        .sink_name = options->sink_name,

@@ -27,22 +27,43 @@ static int find_file(const char *name, int64_t now, struct source_file *file)
                                                             : -EINVAL;
 }
 
-static void show(const char *name, const struct judgement *judgement, bool json,
-                 struct table *table)
+/* NULL if there are none. */
+static char *consumers_of(const struct terms *terms, const char *path)
+{
+    AUTO_STRINGS struct strings names = {0};
+    for (size_t i = 0; i < terms->consumers.count; i++)
+        if (consumer_covers(&terms->consumers.items[i], path))
+            strings_add(&names, terms->consumers.items[i].name);
+    return names.count > 0 ? strings_join(&names, ",") : NULL;
+}
+
+static char *describe_time(int64_t instant, int64_t now)
+{
+    if (instant == NEVER)
+        return NULL;
+    AUTO_FREE char *distance = relative_time(instant, now);
+    return xasprintf("%s (%s)", timestamp_format(instant, ZONE_LOCAL).text, distance);
+}
+
+/* With no table, as JSON. */
+static void show(const char *name, const struct source_file *file, const struct terms *terms,
+                 const struct judgement *judgement, struct table *table)
 {
     const struct settlefs_verdict *verdict = &judgement->verdict;
     int64_t due = shown_due(verdict);
-    if (json) {
-        print_json(json_pack("{so ss so so so}", "path", json_text(name), "state",
+    int64_t expires = terms_shown_expiry(terms, file->path, &file->status.stat);
+    AUTO_FREE char *owed = consumers_of(terms, file->path);
+    if (!table) {
+        print_json(json_pack("{so ss so so so so so}", "path", json_text(name), "state",
                              state_name(verdict->state), "strategy", json_text(judgement->strategy),
-                             "due", json_time(due), "reason", json_text(verdict->reason)));
+                             "due", json_time(due), "reason", json_text(verdict->reason), "owed",
+                             names_json(owed), "expires", json_time(expires)));
         return;
     }
-    AUTO_FREE char *distance = due == NEVER ? NULL : relative_time(due, judgement->now);
-    AUTO_FREE char *when =
-        due == NEVER ? NULL
-                     : xasprintf("%s (%s)", timestamp_format(due, ZONE_LOCAL).text, distance);
-    TABLE_ROW(table, name, state_name(verdict->state), judgement->strategy, when, verdict->reason);
+    AUTO_FREE char *when = describe_time(due, judgement->now);
+    AUTO_FREE char *expiry = describe_time(expires, judgement->now);
+    TABLE_ROW(table, name, state_name(verdict->state), judgement->strategy, when, owed, expiry,
+              verdict->reason);
 }
 
 enum exit_status run_explain(struct arguments *arguments)
@@ -52,7 +73,8 @@ enum exit_status run_explain(struct arguments *arguments)
     if (!arguments_load_setup(arguments, &setup, &now))
         return STATUS_USAGE;
     enum exit_status status = STATUS_DONE;
-    struct table table = {.headings = {"PATH", "STATE", "STRATEGY", "DUE", "REASON"}};
+    struct table table = {
+        .headings = {"PATH", "STATE", "STRATEGY", "DUE", "?OWED", "?EXPIRES", "REASON"}};
     for (size_t i = 0; i < arguments->operand_count; i++) {
         const char *name = arguments->operands[i];
         AUTO_SOURCE_FILE struct source_file file;
@@ -67,7 +89,7 @@ enum exit_status run_explain(struct arguments *arguments)
         rules_judge(setup.rules,
                     &(struct question){.file = &file, .progress = PROGRESS_NONE, .now = now},
                     &judgement);
-        show(name, &judgement, arguments->json, &table);
+        show(name, &file, setup.terms, &judgement, arguments->json ? NULL : &table);
     }
     table_finish(&table);
     return status;

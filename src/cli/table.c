@@ -47,12 +47,14 @@ static bool wants_colour(void)
 
 static const char *heading_of(const struct table *table, size_t column)
 {
-    return table->headings[column] + (table->headings[column][0] == '>');
+    return table->headings[column] + strspn(table->headings[column], ">?");
 }
 
 static void print_cell(const struct table *table, size_t column, const char *cell,
                        const char *colour)
 {
+    if (table->headings[column][0] == '?' && !table->filled[column])
+        return;
     bool right = table->headings[column][0] == '>';
     bool last = column + 1 == column_count(table);
     int padding =
@@ -86,6 +88,10 @@ void table_add(struct table *table, const char *const *cells)
         char *cell = text_printable(cells[column] ? cells[column] : "-");
         table->widths[column] = MAX(table->widths[column], width_of(cell));
         ARRAY_PUSH(&table->cells, cell);
+        if (cells[column] && !table->filled[column] && table->headings[column][0] == '?') {
+            table->filled[column] = true;
+            table->headed = false;
+        }
     }
     if (table->cells.count > MOST_CELLS_HELD)
         table_finish(table);
@@ -96,6 +102,15 @@ void print_json(json_t *object)
     AUTO_FREE char *line = json_line(object);
     json_decref(object);
     printf("%s", line);
+}
+
+json_t *names_json(const char *names)
+{
+    json_t *list = json_array();
+    AUTO_FREE char *copy = xstrdup(names ? names : "");
+    for (char *rest = copy; rest && *rest;)
+        json_push(list, json_text(strsep(&rest, ",")));
+    return list;
 }
 
 char *relative_time(int64_t instant, int64_t now)

@@ -7,9 +7,11 @@
 enum { TABLE_MAX_COLUMNS = 8 };
 
 struct table {
-    const char *headings[TABLE_MAX_COLUMNS]; /* one that starts with > is aligned right */
+    /* One that starts with > is aligned right, and one with ? is left out while it has no cell. */
+    const char *headings[TABLE_MAX_COLUMNS];
     struct strings cells;
     size_t widths[TABLE_MAX_COLUMNS];
+    bool filled[TABLE_MAX_COLUMNS];
     bool headed;
 };
 
@@ -21,6 +23,8 @@ void table_finish(struct table *table);
 
 /* Takes over `object`. */
 void print_json(json_t *object);
+/* An array, from names with commas between them; or from NULL. */
+json_t *names_json(const char *names);
 /* Such as "in 3h 12m" or "5m ago". */
 NEVER_NULL char *relative_time(int64_t instant, int64_t now);
 /* The same for an RFC 3339 time; NULL for NULL. */

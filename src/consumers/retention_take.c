@@ -225,7 +225,7 @@ static int find_target(const struct taker *taker, const struct template *templat
     if (gethostname(hostname, sizeof hostname - 1) < 0)
         hostname[0] = '\0';
     const struct template_values values = {
-        .time = calendar_split(zone_to_wall(ZONE_LOCAL, modified_ms(file))),
+        .time = calendar_split(zone_wall(ZONE_LOCAL, modified_ms(file))),
         .file = file->path,
         .hostname = hostname};
     if (!template_render(template, &values, &text))

@@ -3,6 +3,9 @@
 #include "config/lookup.h"
 #include "consumers/retention_terms.h"
 #include "delivery/destination.h"
+#include "os/files.h"
+#include "time/calendar.h"
+#include "util/duration.h"
 #include "util/glob.h"
 #include "util/hash.h"
 #include "util/heap.h"
@@ -164,4 +167,10 @@ int64_t terms_expiry(const struct terms *terms, const char *path, int64_t modifi
 {
     int64_t keep = terms->retention ? retention_rule_of(terms->retention, path)->keep : 0;
     return keep == 0 || modified > NEVER - keep ? NEVER : modified + keep;
+}
+
+int64_t terms_shown_expiry(const struct terms *terms, const char *path, const struct stat *status)
+{
+    int64_t expiry = terms_expiry(terms, path, floor_div(timespec_ns(status->st_mtim), NS_PER_MS));
+    return expiry > NEVER - SECOND ? NEVER : -floor_div(-expiry, SECOND) * SECOND;
 }

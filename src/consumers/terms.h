@@ -3,7 +3,7 @@
 #pragma once
 
 #include <stdatomic.h>
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #include "config/config.h"
 
@@ -39,3 +39,5 @@ bool terms_are_remote(const struct terms *terms);
 bool consumer_covers(const struct consumer *consumer, const char *path);
 /* When retention.keep lets a file go that was last modified then; NEVER if it does not. */
 int64_t terms_expiry(const struct terms *terms, const char *path, int64_t modified);
+/* The same as people see it: in whole seconds, and never too early. */
+int64_t terms_shown_expiry(const struct terms *terms, const char *path, const struct stat *status);

@@ -14,6 +14,8 @@ struct setup daemon_load_anew(const struct daemon *daemon, struct report *report
         setup_check_programs(&setup, report);
     if (report->errors.count == 0)
         routes_prepare_profiles(setup.profiles, &daemon->paths, report);
+    if (report->errors.count == 0)
+        daemon_prepare_terms(daemon, setup.terms, report);
     if (report->errors.count == 0 && !text_equals(setup_zone(&setup), legacy->zone))
         settings_complain(setup.config->top, KEY_TIMEZONE, &report->errors,
                           "this cannot change while mounted; mount again");

@@ -4,6 +4,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "consumers/retention_terms.h"
 #include "keeper/keeper.h"
 #include "os/mounts.h"
 #include "os/thread.h"
@@ -230,6 +231,7 @@ static enum exit_status prepare(struct daemon *daemon, struct setup *setup)
     struct error error;
     setup_check_programs(setup, &report);
     routes_prepare_profiles(setup->profiles, &daemon->paths, &report);
+    daemon_prepare_terms(daemon, setup->terms, &report);
     if (make_filesystem(daemon, &error) < 0)
         report_add(&report.errors, "%s", error.message);
     if (!report_finish(&report))
@@ -297,6 +299,7 @@ static int take_over(struct daemon *daemon, struct error *error)
     setup_apply_zone(&setup, &report);
     if (report.errors.count == 0) /* with no second look for rclone */
         routes_prepare_profiles(setup.profiles, &daemon->paths, &report);
+    retention_terms_prepare(setup.terms->retention, &daemon->paths, &report);
     if (report.errors.count > 0)
         return FAIL(error, -EINVAL, "%s", report.errors.items[0]);
     if (daemon->pact->phase == PHASE_UNMOUNTING)

@@ -50,6 +50,9 @@ _Noreturn void daemon_hand_over(struct daemon *daemon, const char *cause);
 enum exit_status daemon_find_paths(struct daemon *daemon, const char *source,
                                    const char *mountpoint);
 
+/* Checks consumers and retention against those paths. */
+void daemon_prepare_terms(const struct daemon *daemon, struct terms *terms, struct report *report);
+
 /* The same as the first server left them, with no look at any of them. */
 void daemon_recall_paths(struct daemon *daemon);
 void daemon_forget_paths(struct daemon *daemon);

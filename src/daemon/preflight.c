@@ -1,5 +1,6 @@
 #include "daemon/daemon.h"
 
+#include "consumers/retention_terms.h"
 #include "os/mounts.h"
 #include "util/text.h"
 
@@ -122,6 +123,21 @@ enum exit_status daemon_find_paths(struct daemon *daemon, const char *source,
     text_format(legacy->state_path, PATH_MAX, "%s", daemon->state_path);
     text_format(daemon->pact->mountpoint, PATH_MAX, "%s", daemon->mountpoint);
     return STATUS_DONE;
+}
+
+void daemon_prepare_terms(const struct daemon *daemon, struct terms *terms, struct report *report)
+{
+    const struct layout_paths *paths = &daemon->paths;
+    struct error error;
+    retention_terms_prepare(terms->retention, paths, report);
+    if (terms->consumers.count == 0)
+        return;
+    if (text_equals(paths->outbox_name, paths->sink_name) ||
+        text_equals(paths->outbox_name, paths->completed_name))
+        report_add(&report->errors, "-o outbox_name: %s is taken; give another name",
+                   paths->outbox_name);
+    else if (check_name_is_free(daemon, paths->outbox_name, "outbox_name", &error) < 0)
+        report_add(&report->errors, "consumers: %s", error.message);
 }
 
 void daemon_recall_paths(struct daemon *daemon)

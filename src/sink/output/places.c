@@ -8,7 +8,8 @@
 #include "util/hash.h"
 #include "util/text.h"
 
-#define MADE_NAME "user.settlefs.made"
+/* Marks a directory as the sink's. The mount hides all stored attributes with this prefix. */
+#define MADE_NAME "user.completion.made"
 
 enum { MOST_LINKS = 40 }; /* as in the kernel */
 

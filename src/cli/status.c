@@ -33,6 +33,9 @@ static const struct metric {
     {"uploads", "failures", "upload_failures_total", "Tries at delivery that failed."},
     {"commands", "waiting", "commands_waiting", "Files whose on.completed has yet to succeed."},
     {"commands", "failures", "command_failures_total", "Runs of on.completed that failed."},
+    {"retention", "files", "expired_files_total", "Files that retention has deleted or moved."},
+    {"retention", "bytes", "expired_bytes_total", "The bytes of those files."},
+    {"retention", "failures", "retention_failures_total", "Tries at taking a file that failed."},
     {"requests", "total", "requests_total", "Requests from the kernel."},
 };
 
@@ -77,6 +80,17 @@ static void print_uploads(const json_t *uploads)
     if (json_get_text(uploads, "last_error", NULL))
         print_line("last error", "%s: %s", json_get_text(uploads, "last_error_time", ""),
                    json_get_text(uploads, "last_error", ""));
+}
+
+static void print_retention(const json_t *retention)
+{
+    const char *failure = json_get_text(retention, "last_error", NULL);
+    if (json_is_true(json_object_get(retention, "enabled")))
+        print_line("retention", "%" PRId64 " files taken (%s), %" PRId64 " failures%s%s",
+                   json_get_integer(retention, "files"),
+                   readable_size(json_get_integer(retention, "bytes")).text,
+                   json_get_integer(retention, "failures"), failure ? "; the last: " : "",
+                   failure ? failure : "");
 }
 
 static void print_open_files(const json_t *files, int64_t now)
@@ -176,6 +190,7 @@ static void print_summary(const json_t *status)
     print_line("commands", "%" PRId64 " succeeded, %" PRId64 " waiting, %" PRId64 " failures",
                json_get_integer(hooks, "succeeded"), json_get_integer(hooks, "waiting"),
                json_get_integer(hooks, "failures"));
+    print_retention(json_object_get(status, "retention"));
     print_consumers(json_object_get(status, "consumers"));
     print_writers(json_object_get(status, "open_writers"));
     print_open_files(json_object_get(status, "open_files"), now);

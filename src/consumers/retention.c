@@ -160,9 +160,9 @@ static int take(struct sweep *sweep, const struct offer *offer)
     return 0;
 }
 
-static int take_expired(struct sweep *sweep, int64_t since)
+static int take_expired(struct sweep *sweep)
 {
-    for (struct offer last = {.expires = since};;) {
+    for (struct offer last = {.expires = INT64_MIN};;) {
         AUTO_OFFERS struct offers found = {0};
         int result = next_by_expiry(sweep, &last, &found);
         for (size_t i = 0; result == 0 && i < found.count; i++)
@@ -228,8 +228,7 @@ static void begin_sweep(struct retention *retention, struct sweep *sweep)
                             .now = clock_now(options->clock)};
 }
 
-/* With `only_due`, just the files that expire at this instant. */
-static void run_sweep(struct retention *retention, bool only_due)
+void retention_sweep(struct retention *retention)
 {
     struct sweep sweep;
     GUARD(&retention->sweeping);
@@ -240,8 +239,8 @@ static void run_sweep(struct retention *retention, bool only_due)
         forget_passed(retention, sweep.epoch != retention->epoch);
     retention->epoch = sweep.epoch;
     if (sweep.database && sweep.terms->retention) {
-        int result = take_expired(&sweep, only_due ? sweep.now : INT64_MIN);
-        set_alarm(&sweep, result < 0 || only_due ? result : take_oldest(&sweep));
+        int result = take_expired(&sweep);
+        set_alarm(&sweep, result < 0 ? result : take_oldest(&sweep));
     }
     if (retention->retry_at == NEVER)
         retention->failed_rounds = 0;
@@ -255,7 +254,7 @@ static void run_queued(struct work *work)
 {
     struct retention *retention = CONTAINER_OF(work, struct retention, work);
     retention->is_queued = false;
-    run_sweep(retention, false);
+    retention_sweep(retention);
 }
 
 static void sweep_soon(void *context)
@@ -265,13 +264,9 @@ static void sweep_soon(void *context)
         work_queue_add(retention->queue, &retention->work, retention->rest);
 }
 
-/* A rehearsal clock halts at each expiry, and waits. */
 static void ring(struct alarm *alarm)
 {
-    struct retention *retention = CONTAINER_OF(alarm, struct retention, alarm);
-    if (clock_is_rehearsal(retention->taker.options.clock))
-        run_sweep(retention, true);
-    sweep_soon(retention);
+    sweep_soon(CONTAINER_OF(alarm, struct retention, alarm));
 }
 
 struct retention *retention_new(const struct retention_options *options)

@@ -21,13 +21,15 @@ struct retention_options {
 /* Once the book has terms, and before the watcher starts. Undoes what a crash has left half done,
  * even if retention is off. */
 NEVER_NULL struct retention *retention_new(const struct retention_options *options);
-/* After the clock has stopped. Nothing is taken once this has returned. */
+/* Nothing is taken once this has returned. */
 void retention_stop(struct retention *retention);
-/* Stop the watcher and the outboxes first. */
+/* Stop the clock, the watcher and the consumers first. */
 void retention_free(struct retention *retention);
 
 /* Between these two no file goes, so that new settings hold from the moment they are in force. */
 void retention_pause(struct retention *retention);
 void retention_resume(struct retention *retention);
 
+/* Takes what is due now, and waits for that. */
+void retention_sweep(struct retention *retention);
 json_t *retention_describe(struct retention *retention);

@@ -12,7 +12,7 @@ enum { PIECE = 1 << 20 };
 /* Where the group or the ACL cannot be kept, the group's permissions would be other people's. */
 static int copy_access(int from, int to, const struct stat *status)
 {
-    AUTO_FREE char *acl = xmalloc(XATTR_SIZE_MAX);
+    AUTO_FREE char *acl = xcalloc(1, XATTR_SIZE_MAX);
     ssize_t size = fgetxattr(from, ACL_NAME, acl, XATTR_SIZE_MAX);
     bool kept = fchown(to, status->st_uid, status->st_gid) == 0 ||
                 fchown(to, (uid_t)-1, status->st_gid) == 0;
@@ -59,7 +59,7 @@ int copy_is_there(const struct source_file *file, int directory, const char *nam
         return result;
     AUTO_CLOSE int a = source_file_open(file);
     AUTO_CLOSE int b = a < 0 ? a : source_file_open(&other);
-    AUTO_FREE char *bytes = xmalloc((size_t)2 * PIECE);
+    AUTO_FREE char *bytes = xcalloc(2, PIECE);
     if (b < 0)
         return b;
     for (int64_t offset = 0; offset < own->st_size; offset += PIECE) {

@@ -224,8 +224,9 @@ static int find_target(const struct taker *taker, const struct template *templat
     AUTO_BUFFER struct buffer text = {0};
     if (gethostname(hostname, sizeof hostname - 1) < 0)
         hostname[0] = '\0';
+    int64_t modified = modified_ms(file);
     const struct template_values values = {
-        .time = calendar_split(zone_wall(ZONE_LOCAL, modified_ms(file))),
+        .time = calendar_split(modified + zone_offset(ZONE_LOCAL, modified)),
         .file = file->path,
         .hostname = hostname};
     if (!template_render(template, &values, &text))

@@ -32,11 +32,13 @@ bool daemon_reload(struct daemon *daemon, struct report *report)
     if (report_log(report)) {
         legacy_stage_config(daemon->legacy, setup.config);
         legacy_enforce_staged(daemon->legacy);
+        retention_pause(daemon->retention);
         completion_set_rules(daemon->completion, rules_hold(setup.rules));
         sink_set_profiles(daemon->sink, profiles_hold(setup.profiles));
         struct error error;
         if (book_set_terms(daemon->book, terms_hold(setup.terms), &error) < 0)
             log_error("%s", error.message);
+        retention_resume(daemon->retention);
         watcher_refresh(daemon->watcher);
         crews_renew(daemon->crews);
         log_notice("the configuration has been reloaded");

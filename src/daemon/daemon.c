@@ -88,6 +88,9 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
     result = sink_new(&sink, profiles_hold(setup->profiles), &daemon->sink, error);
     if (result < 0)
         return result;
+    daemon->retention = retention_new(&(struct retention_options){
+        daemon->paths, daemon->state->path, daemon->book, daemon->completion,
+        sink_places(daemon->sink), daemon->clock, daemon->bus});
     result = control_new(daemon->state->directory, daemon->state_path, &legacy->control,
                          daemon_handle_request, daemon, &daemon->control);
     if (result < 0)
@@ -157,6 +160,7 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     if (served)
         pact->phase = PHASE_UNMOUNTING;
     crews_stop(daemon->crews);
+    retention_stop(daemon->retention);
     bool writers_gone = daemon->filesystem && filesystem_unmount(daemon->filesystem);
     if (daemon->clock)
         clock_stop(daemon->clock);
@@ -178,6 +182,7 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     spool_free(daemon->spool);
     watcher_free(daemon->watcher);
     crews_free(daemon->crews);
+    retention_free(daemon->retention);
     book_free(daemon->book);
     completion_free(daemon->completion);
     catalog_free(daemon->catalog);

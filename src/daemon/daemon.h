@@ -3,6 +3,7 @@
 
 #include "completion/watcher.h"
 #include "consumers/crews.h"
+#include "consumers/retention.h"
 #include "daemon/legacy.h"
 #include "daemon/mount_options.h"
 #include "keeper/server.h"
@@ -25,6 +26,7 @@ struct daemon {
     struct watcher *watcher;
     struct book *book;
     struct crews *crews;
+    struct retention *retention;
     struct bus *bus;
     struct spool *spool;
     struct delivery *delivery;

@@ -54,6 +54,7 @@ static json_t *status(struct daemon *daemon)
     json_put(object, "requests", filesystem_count_requests(daemon->filesystem));
     sink_describe(daemon->sink, object);
     json_put(object, "consumers", describe_consumers(daemon));
+    json_put(object, "retention", retention_describe(daemon->retention));
     json_put(object, "uploads", delivery_describe(daemon->delivery));
     return object;
 }
@@ -101,6 +102,7 @@ static json_t *move_clock(struct daemon *daemon, const char *time)
     GUARD(&daemon->changing);
     if (!daemon->stopping)
         crews_settle(daemon->crews, COMMAND_PATIENCE_MS);
+    retention_sweep(daemon->retention);
     return json_object();
 }
 

@@ -41,6 +41,17 @@ static int get_owed(struct vfs *vfs, const struct source_file *file,
     return result;
 }
 
+static int64_t expiry_of(struct vfs *vfs, const struct source_file *file,
+                         const struct judgement *judgement)
+{
+    if (judgement->verdict.state != SETTLEFS_COMPLETED)
+        return NEVER;
+    struct terms *terms = book_terms(vfs->book);
+    int64_t expiry = terms_shown_expiry(terms, file->path, &file->status.stat);
+    terms_release(terms);
+    return expiry;
+}
+
 static int get_completion(struct vfs *vfs, struct node *node, const char *name,
                           struct buffer *value)
 {
@@ -54,6 +65,8 @@ static int get_completion(struct vfs *vfs, struct node *node, const char *name,
     const struct settlefs_verdict *verdict = &judgement.verdict;
     enum override override = judgement.progress.override;
     AUTO_FREE char *reason = text_equals(name, "reason") ? text_printable(verdict->reason) : NULL;
+    int64_t expiry =
+        text_equals(name, "expires") ? expiry_of(vfs, &located.file, &judgement) : NEVER;
     if (reason)
         buffer_add_text(value, reason);
     else if (text_equals(name, "state"))
@@ -62,6 +75,8 @@ static int get_completion(struct vfs *vfs, struct node *node, const char *name,
         buffer_add_text(value, judgement.strategy);
     else if (text_equals(name, "due") && verdict->due != SETTLEFS_NEVER)
         buffer_add_text(value, timestamp_format(shown_due(verdict), ZONE_LOCAL).text);
+    else if (expiry != NEVER)
+        buffer_add_text(value, timestamp_format(expiry, ZONE_LOCAL).text);
     else if (text_equals(name, "offset"))
         buffer_printf(value, "%" PRId64, judgement.progress.offset);
     else if (text_equals(name, "should_read"))

@@ -1,0 +1,112 @@
+"""The strategies rotated and never, on the names that real programs give their logs."""
+
+import gzip
+import os
+import time
+
+from harness import STRATEGY, need_program, run, tree, wait_for
+
+DAY = 86400
+ROTATED = {STRATEGY: "rotated"}
+JOURNAL = "journal/3d1219c7c4c5404aaa1f6d2a48adfda4"
+
+# Each name with its age in days. No live log is open, so the names alone must protect them.
+LIVE = {
+    **dict.fromkeys(
+        f"""syslog auth.log dmesg wtmp btmp lastlog faillog dpkg.log README nginx/access.log
+        apt/eipp.log.xz apt/history.log php8.2-fpm.log Xorg.0.log Xorg.1.log Xorg.0.log.old
+        {JOURNAL}/system.journal {JOURNAL}/user-1000.journal
+        {JOURNAL}/system@8f2b1c0e9d5a4b7c-0000000000012345-0006123456789012.journal
+        {JOURNAL}/system@00061234567890ab-20260312aabbccdd.journal~
+        mysql/mysql-bin.000123 mysql/mysql-bin.000124 mysql/mysql-bin.index mysql/ib_logfile0
+        mysql/ib_logfile1 mysql/aria_log.00000001 mysql/ibdata1 sysstat/sa12
+        postgresql/postgresql-15-main.log samba/log.192.168.1.5 samba/log.192.168.1.6
+        ceph/ceph-osd.1.log ceph/ceph.log app/web.log app/web-1.log app/web-2.log app/web_3.log
+        app/python3.11 app/strace.4711 app/jul.log.0 app/gc.log.1.current app/log4j.log
+        app/python.log app/logback.log app/worker.1.log pods/web/0.log pods/web/1.log
+        pg/postgresql-2026-03-12_101500.log tomcat/catalina.out tomcat/catalina.2026-03-12.log
+        tomcat/localhost_access_log.2026-03-12.txt laravel/laravel-2026-03-12.log
+        apache2/access_log.1773273600 jobs/job-2026-03-12-1.log jobs/job-2026-03-12-2.log
+        cloud/2026-03-12.log""".split(),
+        0.01,
+    ),
+    "app/worker.log": 3,
+    "laravel/laravel.log": 90,
+    "tomcat/catalina.2099-01-01.log": 90,
+    "app/killed.log.1.gz": 1,
+}
+FINISHED = dict.fromkeys(
+    """syslog.1 syslog.2.gz auth.log-20260311 auth.log-20260310.gz dmesg.0 dmesg.1.gz dpkg.log.12.xz
+    nginx/access.log.1 nginx/access.log.2.zst apt/history.log.1.gz php8.2-fpm.log.1 mail.log.1
+    postgresql/postgresql-15-main.log.1 samba/log.192.168.1.5.1 app/web-1.log.1 app/killed.log.1
+    app/log4j-2026-03-11-1.log.gz app/log4j-1.log.gz app/log4j.log.2026-03-11 app/logback.1.log
+    app/logback.2026-03-11.0.log.zip app/python.log.2026-03-11_23 app/python.log.3
+    pg/postgresql-2026-03-11_000000.log pg/postgresql-2026-03-12_000000.log
+    tomcat/localhost_access_log.2026-03-11.txt laravel/laravel-2026-03-11.log
+    apache2/access_log.1773187200 jobs/job-2026-03-11-1.log cloud/2026-03-11.log""".split(),
+    2,
+)
+
+
+def test_no_live_log_of_a_var_log_is_offered_or_deleted(fs):
+    now = time.time()
+    for name, days in {**LIVE, **FINISHED}.items():
+        fs.put(name, name.encode(), now - days * DAY)
+    os.link(fs.source / "apache2/access_log.1773273600", fs.source / "apache2/access_log")
+    (fs.source / "pg/postgresql.log").symlink_to("postgresql-2026-03-12_101500.log")
+    before = tree(fs.source)
+    fs.mount({**ROTATED, "consumers": {"siem": {}}, "retention.keep": "1s"})
+    outbox = fs.path / ".outbox/siem"
+    assert sorted(tree(fs.view)) == sorted(FINISHED)
+    assert sorted(data.decode() for data in tree(outbox).values()) == sorted(FINISHED)
+    (fs.source / "app/killed.log.1.gz").unlink()  # as the next gzip -f would
+    run("find", outbox, "-type", "f", "-delete")
+    wait_for(lambda: fs.status()["retention"]["files"] == len(FINISHED))
+    assert set(before) - set(tree(fs.source)) == {*FINISHED, "app/killed.log.1.gz"}
+    assert tree(fs.view) == tree(outbox) == {}
+
+
+def test_a_rotated_file_waits_for_its_writer_and_five_seconds_but_not_for_a_rename(fs):
+    log = fs.put("app.log.1", modified=1_000_000_000)
+    fs.mount(ROTATED, "2001-09-09T01:46:44.999Z")
+    assert fs.state(log.name) == "PENDING"
+    assert fs.attribute(log.name, "due") == "2001-09-09T01:46:45+00:00"
+    fs.clock("2001-09-09T01:46:45Z")
+    with open(log, "ab"):
+        assert fs.state(log.name) == "PENDING"
+    fs.put("app.log.2", modified=1)
+    for number in range(1, 20):
+        os.rename(fs.source / f"app.log.{number + 1}", fs.source / f"app.log.{number + 2}")
+        os.rename(fs.source / f"app.log.{number}", fs.source / f"app.log.{number + 1}")
+        assert len(os.listdir(fs.view)) == 2
+
+
+def test_a_compressed_copy_is_pending_until_it_is_whole(fs):
+    plain = fs.put("app.log.1", modified=1000)
+    fs.mount(ROTATED)
+    with gzip.open(fs.source / "app.log.1.gz", "wb") as copy:
+        copy.write(b"a li")
+        copy.flush()
+        os.utime(copy.name, (1000, 1000))
+        assert fs.state("app.log.1.gz") == "PENDING"
+    os.utime(copy.name, (2000, 2000))
+    assert fs.state("app.log.1.gz") == "PENDING"
+    run(need_program("gzip"), "-kf", plain)
+    assert fs.state("app.log.1.gz") == "COMPLETED"
+
+
+def test_a_dated_log_is_offered_when_the_next_one_appears(fs):
+    fs.put("pg-2026-03-11.log", modified=1000)
+    outbox = fs.mount({**ROTATED, "consumers": {"c": {}}}).path / ".outbox/c"
+    assert os.listdir(outbox) == []
+    fs.put("pg-2026-03-12.log")
+    wait_for(lambda: os.listdir(outbox) == ["pg-2026-03-11.log"])
+
+
+def test_never_under_a_list_of_globs(fs):
+    for name in ["audit/a.1", "audit/old/a.1", "wtmp.1", "a.1"]:
+        fs.put(name, modified=1000)
+    rule = {"match": ["{audit/,?tmp*}", "!old/"], STRATEGY: "never"}
+    fs.mount({**ROTATED, "rules": [rule]})
+    assert list(tree(fs.view)) == ["a.1", "audit/old/a.1"]
+    assert (fs.state("wtmp.1"), fs.attribute("wtmp.1", "strategy")) == ("PENDING", "never")

@@ -161,7 +161,7 @@ def test_a_kill_at_each_call_of_taking_leaves_one_copy(fs, faults, where):
     env = faults(FAULT_THREADS="retention", FAULT_COUNTDOWN=countdown)
     fs.mount({**WEEK, **({MOVE_TO: str(target)} if where else {})}, env=env)
     moved = {}
-    for call in range(1, 1000, 1 if LONG else 7):
+    for call in range(1, 1000, 1 if LONG else 13):
         restarts = fs.status()["restarts"]
         with open(countdown, "r+b") as file:
             file.write(call.to_bytes(8, "little"))
@@ -203,6 +203,13 @@ def test_a_file_whose_writers_cannot_be_known_stays(fs):
     assert os.listdir(fs.source) == ["roots"]
 
 
+def refusal_of(fs, config):
+    before = len(fs.log)
+    fs.reload(config)
+    assert "was not reloaded" in fs.log[before:]
+    return fs.log[before:]
+
+
 BOTH = {"consumer.command": "true", "consumer.destination": "rclone:r:"}
 MISTAKES = [
     ({"consumers": {"c": BOTH}}, "consumers.c: it has both"),
@@ -227,20 +234,18 @@ def test_mistakes_are_refused_by_check_by_mounting_and_by_reloading(new_fs):
     (fs.base / "link").symlink_to(fs.view)
     for config, words in MISTAKES:
         assert words in run("settlefs", "check", fs.configure(config), status=2).stderr
-        assert words in run("settlefs", "reload", fs.path, status=2).stderr
+        assert words in refusal_of(fs, config)
         assert not other.try_mount(config) and words in other.log
         other.log_file.unlink()
     for target in [fs.view / "a", fs.source / "sink", fs.base / "link"]:
-        fs.configure({**WEEK, MOVE_TO: str(target)})
-        assert "mount's own" in run("settlefs", "reload", fs.path, status=2).stderr
+        assert "mount's own" in refusal_of(fs, {**WEEK, MOVE_TO: str(target)})
     assert not other.try_mount({**WEEK, MOVE_TO: str(other.view)}) and "mount's own" in other.log
 
 
 def test_a_source_may_have_an_outbox_of_its_own_until_there_are_consumers(fs):
     fs.put(".outbox", b"mine")
     assert fs.mount().read(".outbox") == b"mine"
-    fs.configure({"consumers": {"c": {}}})
-    assert "outbox_name" in run("settlefs", "reload", fs.path, status=2).stderr
+    assert "outbox_name" in refusal_of(fs, {"consumers": {"c": {}}})
     fs.unmount()
     fs.mount({"consumers": {"c": {}}}, options=["outbox_name=.out"])
     assert (fs.read(".outbox"), os.listdir(fs.path / ".out")) == (b"mine", ["c"])

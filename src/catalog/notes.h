@@ -3,9 +3,7 @@
 
 enum catalog_note {
     NOTE_UNSAVED_ROW, /* by a hash of the file's id */
-    NOTE_WATCHING,    /* the next kind is complete */
-    NOTE_ANNOUNCED,   /* by a hash of the path: the version last found completed */
-    NOTE_SUSPECT,     /* by a hash of the file's id */
+    NOTE_SUSPECT = 3, /* by a hash of the file's id */
 };
 
 enum catalog_counter { COUNTER_COMMANDS_SUCCEEDED, COUNTER_COMMANDS_FAILED };

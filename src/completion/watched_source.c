@@ -3,8 +3,10 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#include "catalog/notes.h"
+#include "completion/roster.h"
+#include "os/lease.h"
 #include "os/log.h"
+#include "os/now.h"
 #include "os/walk.h"
 #include "util/hash.h"
 #include "util/list.h"
@@ -12,94 +14,119 @@
 #define NAME_EVENTS (IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO)
 #define WATCHED_EVENTS (NAME_EVENTS | IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE)
 
+/* How long a directory stays awake for a program to look it up, once it has been told of it. */
+enum { DOZE_MS = 5000 };
+
+/* A directory's value in the roster. */
+enum { GONE, ASLEEP, AWAKE };
+
+/* One that is asleep is kept only to tell it from a new one. */
 struct directory {
     struct named path;
     struct hash_link by_watch;
-    struct directory *parent; /* NULL for the root, and once the parent is dropped */
+    struct directory *parent; /* NULL for the root */
     struct list children;
     struct list_link sibling;
     int watch; /* negative if it has none */
+    roster_mark mark;
     struct hash files;
     struct strings touched; /* names to judge again */
     unsigned needs;         /* every dependency that a file here has had */
     unsigned happened;      /* the dependencies met since the last update */
-    bool queued;
-    unsigned scan;
+    int64_t awake_until;    /* in monotonic_ms(); after that, only while it is needed */
+    struct moment since;    /* until its first scan is over, what is older is no news */
+    bool queued, blind;
+    uint8_t scan;
 };
 
-/* Kept only while there is something to remember, so a pending file under eof has none. */
+/* Kept only while there is something to remember, so a pending file under eof has none. There are
+ * millions, so it is kept small. */
 struct file {
-    struct named name;
-    struct directory *directory;
-    struct deadline due;
-    uint64_t announced; /* the version last found completed, or 0 */
-    unsigned depends_on, scan;
+    struct hash_link link;
+    struct timer *timer;
+    roster_mark mark; /* for the version last found completed */
+    uint8_t depends_on, scan;
     bool touched;
+    char name[];
+};
+
+struct timer {
+    struct deadline due;
+    struct directory *directory;
+    struct file *file;
 };
 
 struct watched_source {
-    struct completion *completion;
-    struct hooks *hooks;
-    struct bus *bus;
+    struct watched_source_options with;
     const struct source_observer *observer;
-    struct ledger *ledger;
-    struct change change;
-    int source, inotify;
+    struct roster *roster;
+    int inotify;
     struct hash directories, watches;
     struct heap dues;
-    struct strings queued, new_subtrees; /* paths of directories */
+    struct strings queued, unscanned; /* paths of directories */
     struct directory *scanning;
     uint64_t listing;
-    unsigned scan;
-    bool rescan, blind, warned, silent, resuming;
+    size_t awake, blind; /* counts of directories */
+    uint8_t scan;
+    bool everything, rescan, rescanning, failed, warned;
 };
 
-static const struct note_key watching_key = {NOTE_WATCHING, 0, 0};
+static const struct moment no_moment = {NEVER, NEVER};
 
-static struct note_key announced_key(const struct file *file)
+static void publish(const struct watched_source *watched, enum event_kind kind, const char *path)
 {
-    const char *directory = file->directory->path.name;
-    return (struct note_key){NOTE_ANNOUNCED, hash_bytes(directory, strlen(directory)),
-                             hash_bytes(file->name.name, strlen(file->name.name))};
-}
-
-static void set_announced(struct watched_source *watched, struct file *file, uint64_t version)
-{
-    if (version == file->announced)
-        return;
-    file->announced = version;
-    if (version)
-        CHANGE_PUT(&watched->change, announced_key(file), &version);
-    else
-        change_delete(&watched->change, announced_key(file));
-    ledger_commit(watched->ledger, &watched->change);
+    bus_publish(watched->with.bus, &(struct event){.kind = kind, .path = path, .fd = -1});
 }
 
 static struct file *file_named(struct directory *directory, const char *name)
 {
-    struct file *file = hash_find_name(&directory->files, name);
-    if (!file) {
-        file = NEW(struct file);
-        file->directory = directory;
-        hash_insert_name(&directory->files, &file->name, name);
-    }
+    size_t length = strlen(name);
+    uint64_t hash = hash_bytes(name, length);
+    struct file *file = hash_first(&directory->files, hash);
+    while (file && strcmp(file->name, name) != 0)
+        file = hash_next(&file->link);
+    if (file)
+        return file;
+    file = xcalloc(1, MAX(sizeof *file, offsetof(struct file, name) + length + 1));
+    memcpy(file->name, name, length + 1);
+    hash_insert(&directory->files, &file->link, hash);
     return file;
 }
 
-static void drop_file(struct watched_source *watched, struct file *file)
+static void set_timer(struct watched_source *watched, struct directory *directory,
+                      struct file *file, int64_t when)
 {
-    set_announced(watched, file, 0);
-    heap_set(&watched->dues, &file->due, NEVER);
-    hash_remove_name(&file->directory->files, &file->name);
+    if (!file->timer && when == NEVER)
+        return;
+    if (!file->timer) {
+        file->timer = NEW(struct timer);
+        *file->timer = (struct timer){.directory = directory, .file = file};
+    }
+    heap_set(&watched->dues, &file->timer->due, when);
+    if (when != NEVER)
+        return;
+    free(file->timer);
+    file->timer = NULL;
+}
+
+static void drop_file(struct watched_source *watched, struct directory *directory,
+                      struct file *file)
+{
+    roster_set(watched->roster, &file->mark, "", 0);
+    set_timer(watched, directory, file, NEVER);
+    hash_remove(&directory->files, &file->link);
     free(file);
 }
 
-static void lose_file(struct watched_source *watched, struct file *file)
+static void lose_file(struct watched_source *watched, struct directory *directory,
+                      struct file *file)
 {
-    AUTO_FREE char *path = path_join(file->directory->path.name, file->name.name);
-    if (watched->observer)
+    AUTO_FREE char *path = path_join(directory->path.name, file->name);
+    if (watched->observer && !watched->rescanning)
         watched->observer->lost(watched->observer->context, path);
-    drop_file(watched, file);
+    if (file->mark)
+        publish(watched, EVENT_UNCOMPLETED, path);
+    drop_file(watched, directory, file);
 }
 
 static void forget_watch(struct watched_source *watched, struct directory *directory)
@@ -109,30 +136,107 @@ static void forget_watch(struct watched_source *watched, struct directory *direc
     directory->watch = -1;
 }
 
-static void set_parent(struct directory *directory, struct directory *parent)
+static void set_blind(struct watched_source *watched, struct directory *directory, bool blind)
 {
-    if (directory->parent)
-        list_remove(&directory->parent->children, &directory->sibling);
-    directory->parent = parent;
-    if (parent)
-        list_append(&parent->children, &directory->sibling);
+    watched->blind = watched->blind - directory->blind + blind;
+    directory->blind = blind;
 }
 
-static void drop_directory(struct watched_source *watched, struct directory *directory)
+static void set_state(struct watched_source *watched, struct directory *directory, uint64_t state)
 {
-    LIST_EACH (struct directory, child, &directory->children, sibling)
-        set_parent(child, NULL);
-    set_parent(directory, NULL);
+    roster_set(watched->roster, &directory->mark, directory->path.name, state);
+}
+
+static bool is_awake(const struct directory *directory)
+{
+    return directory && directory->awake_until;
+}
+
+static bool has_been_scanned(const struct watched_source *watched,
+                             const struct directory *directory)
+{
+    return roster_get(watched->roster, directory->mark) == AWAKE;
+}
+
+static void wake(struct watched_source *watched, struct directory *directory, struct moment since)
+{
+    watched->awake += !is_awake(directory);
+    directory->awake_until = monotonic_ms() + DOZE_MS;
+    directory->since = since;
+}
+
+static void put_to_sleep(struct watched_source *watched, struct directory *directory)
+{
+    set_state(watched, directory, ASLEEP);
     HASH_EACH (struct file, file, &directory->files)
-        lose_file(watched, file);
+        drop_file(watched, directory, file);
     hash_free(&directory->files);
+    directory->files = (struct hash){0};
     strings_free(&directory->touched);
+    /* It is gone already if the directory was deleted. */
     if (directory->watch >= 0)
-        (void)inotify_rm_watch(watched->inotify,
-                               directory->watch); /* gone already if it was deleted */
+        (void)inotify_rm_watch(watched->inotify, directory->watch);
     forget_watch(watched, directory);
+    set_blind(watched, directory, false);
+    watched->awake -= is_awake(directory);
+    directory->awake_until = 0;
+    directory->queued = false;
+}
+
+/* Nothing wakes for this: it is looked into when the directory would cost work. */
+static void doze(struct watched_source *watched, struct directory *directory)
+{
+    const struct audience *audience = &watched->with.audience;
+    if (!watched->everything && is_awake(directory) && monotonic_ms() >= directory->awake_until &&
+        !audience->knows(audience->context, directory->path.name))
+        put_to_sleep(watched, directory);
+}
+
+static struct directory *add_directory(struct watched_source *watched, struct directory *parent,
+                                       const char *path)
+{
+    struct directory *directory = NEW(struct directory);
+    *directory = (struct directory){
+        .parent = parent, .watch = -1, .mark = roster_inherit(watched->roster, path)};
+    hash_insert_name(&watched->directories, &directory->path, path);
+    if (parent)
+        list_append(&parent->children, &directory->sibling);
+    bool is_new = !directory->mark && parent && has_been_scanned(watched, parent);
+    if (is_new)
+        publish(watched, EVENT_DIRECTORY_FOUND, path);
+    bool goes_on = is_new || has_been_scanned(watched, directory);
+    set_state(watched, directory, goes_on ? AWAKE : ASLEEP);
+    if (goes_on)
+        wake(watched, directory, no_moment);
+    return directory;
+}
+
+static void free_directory(struct watched_source *watched, struct directory *directory)
+{
+    put_to_sleep(watched, directory);
+    set_state(watched, directory, GONE);
     hash_remove_name(&watched->directories, &directory->path);
     free(directory);
+}
+
+static void lose_subtree(struct watched_source *watched, const char *path)
+{
+    struct directory *top = hash_find_name(&watched->directories, path);
+    if (!top || !top->parent)
+        return;
+    ARRAY(struct directory *) doomed = {0};
+    ARRAY_PUSH(&doomed, top);
+    list_remove(&top->parent->children, &top->sibling);
+    publish(watched, EVENT_DIRECTORY_LOST, path);
+    for (size_t i = 0; i < doomed.count; i++) {
+        struct directory *directory = doomed.items[i];
+        LIST_EACH (struct directory, child, &directory->children, sibling)
+            ARRAY_PUSH(&doomed, child);
+        HASH_EACH (struct file, file, &directory->files)
+            lose_file(watched, directory, file);
+        free_directory(watched, directory);
+    }
+    free(doomed.items);
 }
 
 static struct directory *directory_of_watch(const struct watched_source *watched, int watch)
@@ -141,50 +245,58 @@ static struct directory *directory_of_watch(const struct watched_source *watched
     return link ? CONTAINER_OF(link, struct directory, by_watch) : NULL;
 }
 
-static void judge(struct watched_source *watched, struct file *file,
+/* The first scan comes a moment after the lookup, and a program may be watching by then. */
+static bool is_news(const struct watched_source *watched, const struct directory *directory,
+                    const struct file *file, const struct source_file *source,
+                    const struct settlefs_verdict *verdict)
+{
+    const struct moment *since = &directory->since;
+    if (has_been_scanned(watched, directory))
+        return true;
+    return since->file_time != NEVER &&
+           (file->touched || timespec_ns(source->status.stat.st_ctim) >= since->file_time ||
+            (verdict->due != NEVER && verdict->due > since->clock_time));
+}
+
+static void judge(struct watched_source *watched, struct directory *directory, struct file *file,
                   const struct source_file *source)
 {
     struct judgement judgement;
-    completion_judge(watched->completion, source, watched->listing, &judgement);
+    completion_judge(watched->with.completion, source, watched->listing, &judgement);
     const struct settlefs_verdict *verdict = &judgement.verdict;
     uint64_t version =
         verdict->state == SETTLEFS_COMPLETED ? source_file_version(&source->status) : 0;
     const struct source_observer *observer = watched->observer;
     uint64_t id = observer ? observer->saw(observer->context, source, &judgement) : 0;
-    uint64_t noted = 0;
-    if (watched->resuming && LEDGER_READ(watched->ledger, announced_key(file), &noted, NULL))
-        file->announced = noted;
-    if (version && version != file->announced && !watched->silent)
-        bus_publish(watched->bus, &(struct event){.kind = EVENT_COMPLETED,
-                                                  .path = source->path,
-                                                  .size = source->status.stat.st_size,
-                                                  .id = id ? id : version});
+    if (!file->mark)
+        file->mark = roster_inherit(watched->roster, source->path);
+    uint64_t announced = roster_get(watched->roster, file->mark);
+    if (version && version != announced && is_news(watched, directory, file, source, verdict))
+        bus_publish(watched->with.bus, &(struct event){.kind = EVENT_COMPLETED,
+                                                       .path = source->path,
+                                                       .size = source->status.stat.st_size,
+                                                       .id = id ? id : version});
+    if (!version && announced)
+        publish(watched, EVENT_UNCOMPLETED, source->path);
     if (version && judgement.has_command && judgement.progress.handled != version)
-        hooks_add(watched->hooks, source->path);
+        hooks_add(watched->with.hooks, source->path);
     /* It went back to pending, so its next completion is a new one. */
-    if (!version && file->announced && judgement.progress.handled)
-        catalog_set_handled(completion_catalog(watched->completion), source, 0);
+    if (!version && announced && judgement.progress.handled)
+        catalog_set_handled(completion_catalog(watched->with.completion), source, 0);
     bool waits = !version && verdict->due != NEVER && verdict->due > judgement.now;
-    heap_set(&watched->dues, &file->due, waits ? verdict->due : NEVER);
-    set_announced(watched, file, version);
-    file->depends_on = verdict->depends_on;
-    file->directory->needs |= verdict->depends_on;
+    set_timer(watched, directory, file, waits ? verdict->due : NEVER);
+    roster_set(watched->roster, &file->mark, source->path, version);
+    file->depends_on = (uint8_t)verdict->depends_on;
+    directory->needs |= verdict->depends_on;
     file->scan = watched->scan;
     if (!version && !waits && !file->depends_on)
-        drop_file(watched, file);
+        drop_file(watched, directory, file);
 }
 
-static void scan_directory(const char *path, int fd, void *context)
+static void add_watch(struct watched_source *watched, struct directory *directory, int fd)
 {
-    struct watched_source *watched = context;
-    struct directory *directory = hash_find_name(&watched->directories, path);
-    if (!directory) {
-        directory = NEW(struct directory);
-        directory->watch = -1;
-        hash_insert_name(&watched->directories, &directory->path, path);
-    }
-    AUTO_FREE char *above = path_directory(path);
-    set_parent(directory, *path ? hash_find_name(&watched->directories, above) : NULL);
+    if (watched->inotify < 0)
+        watched->inotify = checked_fd(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
     int watch = watched->inotify < 0
                     ? watched->inotify
                     : checked_fd(inotify_add_watch(watched->inotify, fd_path(fd).text,
@@ -200,12 +312,44 @@ static void scan_directory(const char *path, int fd, void *context)
     else if (!watched->warned)
         log_warning("cannot watch /%s (%s), so the source will be rescanned every few seconds; see "
                     "fs.inotify.max_user_watches",
-                    path, error_text(watch));
-    watched->blind |= watch < 0;
+                    directory->path.name, error_text(watch));
     watched->warned |= watch < 0;
+    set_blind(watched, directory, watch < 0 || has_unseen_writers(fd));
+}
+
+/* The directories found in the one that was being scanned are known by now. */
+static void end_directory(struct watched_source *watched)
+{
+    if (watched->scanning)
+        set_state(watched, watched->scanning, AWAKE);
+    watched->scanning = NULL;
+}
+
+static bool enters(const char *path, void *context)
+{
+    struct watched_source *watched = context;
+    struct directory *directory = hash_find_name(&watched->directories, path);
+    bool is_known = directory != NULL;
+    if (!is_known) {
+        AUTO_FREE char *above = path_directory(path);
+        struct directory *parent = hash_find_name(&watched->directories, above);
+        if (!is_awake(parent))
+            return false;
+        directory = add_directory(watched, parent, path);
+    }
+    if (watched->everything && !is_awake(directory))
+        wake(watched, directory, no_moment);
     directory->scan = watched->scan;
-    watched->scanning = directory;
-    watched->listing = completion_new_listing(watched->completion);
+    return is_awake(directory) && (!is_known || watched->rescanning || directory->watch < 0);
+}
+
+static void scan_directory(const char *path, int fd, void *context)
+{
+    struct watched_source *watched = context;
+    end_directory(watched);
+    watched->scanning = hash_find_name(&watched->directories, path);
+    add_watch(watched, watched->scanning, fd);
+    watched->listing = completion_new_listing(watched->with.completion);
 }
 
 static bool scan_file(const char *path, int directory, const struct file_status *status,
@@ -214,30 +358,68 @@ static bool scan_file(const char *path, int directory, const struct file_status 
     struct watched_source *watched = context;
     const struct source_file source = {
         .path = path, .directory = directory, .fd = -1, .status = *status};
-    judge(watched, file_named(watched->scanning, path_name(path)), &source);
-    return true;
+    judge(watched, watched->scanning, file_named(watched->scanning, path_name(path)), &source);
+    return !*watched->with.stopping;
+}
+
+static bool enters_unless_stopping(const char *path, void *context)
+{
+    return !*((const struct watched_source *)context)->with.stopping && enters(path, context);
 }
 
 static void scan(struct watched_source *watched, const char *path)
 {
-    const struct walker walker = {
-        .directory = scan_directory, .file = scan_file, .context = watched};
-    watched->blind |= walk_tree(watched->source, path, &walker) < 0;
+    const struct walker walker = {.enters = enters_unless_stopping,
+                                  .directory = scan_directory,
+                                  .file = scan_file,
+                                  .context = watched};
+    watched->failed |= walk_tree(watched->with.source, path, &walker) < 0;
+    end_directory(watched);
 }
 
-static void rescan(struct watched_source *watched)
+static void sweep(struct watched_source *watched)
 {
-    log_debug("watcher: scanning the whole source");
-    watched->scan++;
-    watched->rescan = watched->blind = false;
-    scan(watched, "");
+    AUTO_STRINGS struct strings gone = {0};
     HASH_EACH (struct directory, directory, &watched->directories) {
+        if (directory->scan != watched->scan) {
+            strings_add(&gone, directory->path.name);
+            continue;
+        }
         HASH_EACH (struct file, file, &directory->files)
             if (file->scan != watched->scan && !file->touched)
-                drop_file(watched, file);
-        if (directory->scan != watched->scan)
-            drop_directory(watched, directory);
+                lose_file(watched, directory, file);
     }
+    for (size_t i = 0; i < gone.count; i++)
+        lose_subtree(watched, gone.items[i]);
+    roster_end_inheritance(watched->roster);
+}
+
+/* False if it could not see all. What it missed is then not taken for gone. */
+static bool rescan(struct watched_source *watched)
+{
+    AUTO_STRINGS struct strings tops = {0};
+    uint8_t before = watched->scan++;
+    watched->rescan = watched->failed = false;
+    HASH_EACH (struct directory, directory, &watched->directories)
+        doze(watched, directory);
+    HASH_EACH (struct directory, directory, &watched->directories) {
+        bool is_top = !is_awake(directory->parent);
+        directory->scan = is_top ? watched->scan : before;
+        if (is_top && (is_awake(directory) || watched->everything))
+            strings_add(&tops, directory->path.name);
+    }
+    watched->rescanning = true;
+    if (watched->everything) {
+        log_debug("watcher: scanning the whole source");
+        scan(watched, "");
+    }
+    for (size_t i = 0; i < tops.count && !watched->everything; i++)
+        scan(watched, tops.items[i]);
+    bool saw_all = !watched->failed && !*watched->with.stopping;
+    if (saw_all)
+        sweep(watched);
+    watched->rescanning = false;
+    return saw_all;
 }
 
 static void queue(struct watched_source *watched, struct directory *directory)
@@ -247,51 +429,35 @@ static void queue(struct watched_source *watched, struct directory *directory)
     directory->queued = true;
 }
 
-static void touch(struct watched_source *watched, struct file *file)
+static void touch(struct watched_source *watched, struct directory *directory, struct file *file)
 {
     if (!file->touched)
-        strings_add(&file->directory->touched, file->name.name);
+        strings_add(&directory->touched, file->name);
     file->touched = true;
-    queue(watched, file->directory);
-}
-
-static void drop_subtree(struct watched_source *watched, const char *path)
-{
-    struct directory *top = hash_find_name(&watched->directories, path);
-    ARRAY(struct directory *) doomed = {0};
-    if (top)
-        ARRAY_PUSH(&doomed, top);
-    for (size_t i = 0; i < doomed.count; i++) {
-        LIST_EACH (struct directory, child, &doomed.items[i]->children, sibling)
-            ARRAY_PUSH(&doomed, child);
-        drop_directory(watched, doomed.items[i]);
-    }
-    free(doomed.items);
+    queue(watched, directory);
 }
 
 static void handle_event(struct watched_source *watched, const struct inotify_event *event)
 {
     struct directory *directory = directory_of_watch(watched, event->wd);
-    watched->rescan |= (event->mask & IN_Q_OVERFLOW) != 0;
-    if (directory && (event->mask & IN_IGNORED)) {
-        drop_directory(watched, directory);
-        return;
-    }
+    watched->rescan |= (event->mask & (IN_Q_OVERFLOW | IN_UNMOUNT)) != 0;
+    if (directory && (event->mask & IN_IGNORED))
+        forget_watch(watched, directory);
     if (!directory || event->len == 0)
         return;
     directory->happened |=
         event->mask & NAME_EVENTS ? SETTLEFS_NAMES_BESIDE : SETTLEFS_WRITES_BESIDE;
     queue(watched, directory);
     if (!(event->mask & IN_ISDIR)) {
-        touch(watched, file_named(directory, event->name));
+        touch(watched, directory, file_named(directory, event->name));
         return;
     }
     AUTO_FREE char *path = path_join(directory->path.name, event->name);
-    if (event->mask & IN_MOVED_FROM)
-        drop_subtree(watched, path);
-    else if ((event->mask & (IN_CREATE | IN_MOVED_TO)) ||
-             ((event->mask & IN_ATTRIB) && !hash_find_name(&watched->directories, path)))
-        strings_add(&watched->new_subtrees, path);
+    /* A rename may have replaced an empty one. */
+    if (event->mask & (IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE))
+        lose_subtree(watched, path);
+    if (event->mask & (IN_CREATE | IN_MOVED_TO | IN_ATTRIB))
+        strings_add(&watched->unscanned, path);
 }
 
 static void read_events(struct watched_source *watched)
@@ -315,8 +481,32 @@ void watched_source_touch(struct watched_source *watched, const char *path)
 {
     AUTO_FREE char *parent = path_directory(path);
     struct directory *directory = hash_find_name(&watched->directories, parent);
-    if (directory)
-        touch(watched, file_named(directory, path_name(path)));
+    if (is_awake(directory))
+        touch(watched, directory, file_named(directory, path_name(path)));
+}
+
+/* Makes those above it too, for a directory that is looked up before they are scanned. */
+static struct directory *directory_at(struct watched_source *watched, const char *path)
+{
+    struct directory *directory = hash_find_name(&watched->directories, "");
+    for (const char *end = path; *end;) {
+        end = strchrnul(end + 1, '/');
+        AUTO_FREE char *start = xmemdup(path, (size_t)(end - path));
+        struct directory *known = hash_find_name(&watched->directories, start);
+        directory = known ? known : add_directory(watched, directory, start);
+        if (!known && is_awake(directory))
+            strings_add(&watched->unscanned, start);
+    }
+    return directory;
+}
+
+void watched_source_wake(struct watched_source *watched, const char *path, struct moment since)
+{
+    struct directory *directory = directory_at(watched, path);
+    if (is_awake(directory))
+        return;
+    wake(watched, directory, since);
+    strings_add(&watched->unscanned, path);
 }
 
 void watched_source_touch_all(struct watched_source *watched)
@@ -326,35 +516,46 @@ void watched_source_touch_all(struct watched_source *watched)
 
 static void update_directory(struct watched_source *watched, struct directory *directory)
 {
+    doze(watched, directory);
+    if (!is_awake(directory))
+        return;
     if (directory->happened & directory->needs) {
         HASH_EACH (struct file, file, &directory->files)
             if (file->depends_on & directory->happened)
-                touch(watched, file);
+                touch(watched, directory, file);
     }
     AUTO_STRINGS struct strings names = directory->touched;
     directory->touched = (struct strings){0};
     directory->happened = 0;
     directory->queued = false;
-    watched->listing = completion_new_listing(watched->completion);
-    AUTO_CLOSE int fd = open_beneath(watched->source, directory->path.name, O_PATH | O_DIRECTORY);
-    for (size_t i = 0; i < names.count; i++) {
+    watched->listing = completion_new_listing(watched->with.completion);
+    AUTO_CLOSE int fd =
+        open_beneath(watched->with.source, directory->path.name, O_PATH | O_DIRECTORY);
+    for (size_t i = 0; i < names.count && !*watched->with.stopping; i++) {
         struct file *file = file_named(directory, names.items[i]);
         AUTO_FREE char *path = path_join(directory->path.name, names.items[i]);
         struct source_file source = {.path = path, .directory = fd, .fd = -1};
         int result = fd < 0 ? fd : file_status_at(fd, names.items[i], &source.status);
         file->touched = false;
-        watched->blind |=
-            result < 0 && result != -ENOENT && result != -ENOTDIR && result != -EACCES;
         if (result == 0 && S_ISREG(source.status.stat.st_mode))
-            judge(watched, file, &source);
+            judge(watched, directory, file, &source);
+        else if (result == 0 || result == -ENOENT || result == -ENOTDIR || result == -ELOOP ||
+                 result == -EACCES)
+            lose_file(watched, directory, file);
         else
-            lose_file(watched, file);
+            watched->failed = true;
     }
 }
 
-void watched_source_observe(struct watched_source *watched, const struct source_observer *observer)
+void watched_source_serve(struct watched_source *watched, bool everything,
+                          const struct source_observer *observer)
 {
-    watched->rescan |= observer && !watched->observer;
+    watched->rescan |= everything != watched->everything || (observer && !watched->observer);
+    if (watched->everything && !everything) {
+        HASH_EACH (struct directory, directory, &watched->directories)
+            directory->awake_until = is_awake(directory) ? 1 : 0;
+    }
+    watched->everything = everything;
     watched->observer = observer;
 }
 
@@ -376,13 +577,15 @@ bool watched_source_update(struct watched_source *watched, int64_t now)
     bool whole = watched->rescan;
     if (whole) {
         begin_pass(watched, true);
-        rescan(watched);
+        whole = rescan(watched);
     }
-    for (size_t i = 0; i < watched->new_subtrees.count; i++)
-        scan(watched, watched->new_subtrees.items[i]);
-    strings_free(&watched->new_subtrees);
-    for (struct deadline *due; (due = heap_pop_due(&watched->dues, now));)
-        touch(watched, CONTAINER_OF(due, struct file, due));
+    for (size_t i = 0; i < watched->unscanned.count; i++)
+        scan(watched, watched->unscanned.items[i]);
+    strings_free(&watched->unscanned);
+    for (struct deadline *due; (due = heap_pop_due(&watched->dues, now));) {
+        const struct timer *timer = CONTAINER_OF(due, struct timer, due);
+        touch(watched, timer->directory, timer->file);
+    }
     for (size_t i = 0; i < watched->queued.count; i++) {
         struct directory *directory =
             hash_find_name(&watched->directories, watched->queued.items[i]);
@@ -390,61 +593,39 @@ bool watched_source_update(struct watched_source *watched, int64_t now)
             update_directory(watched, directory);
     }
     strings_free(&watched->queued);
+    if (watched->awake == 0) /* a user may have only so many */
+        close_fd(&watched->inotify);
     return end_pass(watched, whole);
 }
 
-struct watched_source *watched_source_new(struct completion *completion, struct hooks *hooks,
-                                          int source, struct bus *bus,
-                                          const struct source_observer *observer)
+struct watched_source *watched_source_new(const struct watched_source_options *options)
 {
     struct watched_source *watched = NEW(struct watched_source);
-    *watched =
-        (struct watched_source){.completion = completion,
-                                .hooks = hooks,
-                                .bus = bus,
-                                .observer = observer,
-                                .source = source,
-                                .inotify = checked_fd(inotify_init1(IN_CLOEXEC | IN_NONBLOCK)),
-                                .ledger = catalog_ledger(completion_catalog(completion))};
-    uint64_t nothing = 0;
-    watched->resuming = LEDGER_READ(watched->ledger, watching_key, &nothing, NULL);
-    watched->silent = !watched->resuming;
-    if (watched->silent)
-        watched_source_forget(completion);
-    begin_pass(watched, true);
-    rescan(watched);
-    (void)end_pass(watched, true); /* an update follows */
-    watched->silent = watched->resuming = false;
-    CHANGE_PUT(&watched->change, watching_key, &nothing);
-    ledger_commit(watched->ledger, &watched->change);
+    *watched = (struct watched_source){
+        .with = *options, .roster = roster_open(), .inotify = -1, .rescan = true};
+    (void)add_directory(watched, NULL, "");
     return watched;
-}
-
-void watched_source_forget(struct completion *completion)
-{
-    struct ledger *ledger = catalog_ledger(completion_catalog(completion));
-    ledger_delete(ledger, watching_key);
-    AUTO_NOTE_KEYS struct note_keys keys = ledger_list(ledger, NOTE_ANNOUNCED);
-    for (size_t i = 0; i < keys.count; i++)
-        ledger_delete(ledger, keys.items[i]);
 }
 
 void watched_source_free(struct watched_source *watched)
 {
     if (!watched)
         return;
-    watched->observer = NULL;
-    ledger_delete(watched->ledger, watching_key);
     HASH_EACH (struct directory, directory, &watched->directories)
-        drop_directory(watched, directory);
-    change_free(&watched->change);
+        free_directory(watched, directory);
+    roster_close(watched->roster);
     hash_free(&watched->directories);
     hash_free(&watched->watches);
     heap_free(&watched->dues);
     strings_free(&watched->queued);
-    strings_free(&watched->new_subtrees);
+    strings_free(&watched->unscanned);
     close_fd(&watched->inotify);
     free(watched);
+}
+
+bool watched_source_is_awake(const struct watched_source *watched)
+{
+    return watched->awake > 0;
 }
 
 int watched_source_fd(const struct watched_source *watched)
@@ -454,7 +635,7 @@ int watched_source_fd(const struct watched_source *watched)
 
 bool watched_source_is_blind(const struct watched_source *watched)
 {
-    return watched->blind;
+    return watched->blind > 0 || watched->failed;
 }
 
 int64_t watched_source_next_due(const struct watched_source *watched)

@@ -1,24 +1,46 @@
 /* The source as inotify and the timers last showed it, in order to notice completions without
- * rescanning. For one thread. */
+ * rescanning. Only directories that are *awake* are watched: all of them, or those that somebody
+ * has looked up in a view. For one thread. */
 #pragma once
+
+#include <stdatomic.h>
 
 #include "completion/hooks.h"
 #include "completion/observer.h"
 
 struct watched_source;
 
-/* Scans the source. What is completed already gets its command, but is not announced,
- * unless the last server was watching and had not announced it. */
-struct watched_source *watched_source_new(struct completion *completion, struct hooks *hooks,
-                                          int source, struct bus *bus,
-                                          const struct source_observer *observer);
-void watched_source_free(struct watched_source *watched);
-/* Says that nobody is watching, so that the next scan announces nothing. */
-void watched_source_forget(struct completion *completion);
+/* Knows which directories of the views could have an inotify watch on them. */
+struct audience {
+    void *context;
+    bool (*knows)(void *context, const char *directory);
+};
 
-/* Readable when there is news; negative without inotify. */
+/* Borrowed. */
+struct watched_source_options {
+    struct completion *completion;
+    struct hooks *hooks;
+    struct bus *bus;
+    struct audience audience;
+    const atomic_bool *stopping; /* cuts a pass short */
+    int source;
+};
+
+/* When a directory was looked up. */
+struct moment {
+    int64_t file_time; /* in ns, as the kernel would have stamped a file */
+    int64_t clock_time;
+};
+
+/* What is completed when its directory wakes gets its command, but is not announced. A directory
+ * that was awake under the last server, or is new in one that is awake, has no such past. */
+struct watched_source *watched_source_new(const struct watched_source_options *options);
+void watched_source_free(struct watched_source *watched);
+
+/* Readable when there is news; negative if nothing is watched. */
 int watched_source_fd(const struct watched_source *watched);
-/* Whether some directory has no watch, so that only rescans can find changes. */
+bool watched_source_is_awake(const struct watched_source *watched);
+/* Whether inotify could miss a change, so that only rescans can find it. */
 bool watched_source_is_blind(const struct watched_source *watched);
 int64_t watched_source_next_due(const struct watched_source *watched);
 
@@ -26,8 +48,11 @@ int64_t watched_source_next_due(const struct watched_source *watched);
 
 void watched_source_touch(struct watched_source *watched, const char *path);
 void watched_source_touch_all(struct watched_source *watched);
+/* What has completed there `since` is announced. */
+void watched_source_wake(struct watched_source *watched, const char *path, struct moment since);
+/* `observer` may be NULL, and else needs `everything`. */
+void watched_source_serve(struct watched_source *watched, bool everything,
+                          const struct source_observer *observer);
 
-/* `observer` may be NULL, here and above. */
-void watched_source_observe(struct watched_source *watched, const struct source_observer *observer);
 /* True if the observer asks for another. */
 bool watched_source_update(struct watched_source *watched, int64_t now);

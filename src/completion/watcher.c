@@ -8,33 +8,41 @@ enum {
      * before it stops counting the writer. */
     GATHER_MS = 20,
     BLIND_RESCAN_MS = 2000,
-    REST_FACTOR = 4, /* rests this many times as long as it worked */
+    LONGEST_REST_MS = 500,
+    CHEAP_REST_MS = 100, /* a rescan that earns no more is not worth saving */
+    REST_FACTOR = 4,     /* rests this many times as long as it worked */
+};
+
+struct lookup {
+    char *path;
+    struct moment moment;
 };
 
 struct requests {
+    ARRAY(struct lookup) lookups;
     struct strings paths;
     ARRAY(struct waiter *) waiters;
     uint64_t settles;
-    bool refresh;
+    bool refresh, insists; /* on a rescan of a blind source, however costly */
 };
 
 struct watcher {
     struct completion *completion;
     struct clock *clock;
     struct hooks *hooks;
-    struct bus *bus;
     const struct source_observer *observer;
-    int source, wakeup;
+    int wakeup;
     struct alarm alarm;
     pthread_t thread;
     bool started;
-    struct watched_source *watched; /* the thread's own; NULL while it is not needed */
+    struct watched_source *watched; /* the thread's own */
     pthread_mutex_t lock;           /* for what follows */
     pthread_cond_t changed;
     struct requests requests;
     uint64_t settled;
     unsigned followers;
-    bool active, stopping;
+    bool active;
+    atomic_bool stopping;
 };
 
 static void ring(struct alarm *alarm)
@@ -46,11 +54,27 @@ static void note_change(const struct event *event, void *context)
 {
     struct watcher *watcher = context;
     GUARD(&watcher->lock);
-    if (!watcher->active)
+    struct strings *paths = &watcher->requests.paths;
+    if (!watcher->active ||
+        (paths->count > 0 && strcmp(paths->items[paths->count - 1], event->path) == 0))
         return;
-    strings_add(&watcher->requests.paths, event->path);
-    if (watcher->requests.paths.count == 1)
+    strings_add(paths, event->path);
+    if (paths->count == 1)
         wakeup_send(watcher->wakeup);
+}
+
+static void note_lookup(const struct event *event, void *context)
+{
+    struct watcher *watcher = context;
+    const struct lookup lookup = {xstrdup(event->path),
+                                  {file_time_ns(), clock_now(watcher->clock)}};
+    GUARD(&watcher->lock);
+    watcher->active = true;
+    ARRAY_PUSH(&watcher->requests.lookups, lookup);
+    if (watcher->requests.lookups.count > 1)
+        return;
+    condition_broadcast(&watcher->changed);
+    wakeup_send(watcher->wakeup);
 }
 
 static const struct source_observer *needy_observer(const struct watcher *watcher)
@@ -64,79 +88,95 @@ static void end_requests(struct requests *requests)
     for (size_t i = 0; i < requests->waiters.count; i++)
         requests->waiters.items[i]->wake(requests->waiters.items[i]);
     free(requests->waiters.items);
+    for (size_t i = 0; i < requests->lookups.count; i++)
+        free(requests->lookups.items[i].path);
+    free(requests->lookups.items);
     strings_free(&requests->paths);
 }
 
-/* False when it is time to stop. */
+/* False when it is time to stop. A lookup cannot wait, since a close leaves no trace to find. */
 static bool take_requests(struct watcher *watcher, int64_t not_before, struct requests *requests,
-                          bool *needed)
+                          bool *everything)
 {
     GUARD(&watcher->lock);
     while (!watcher->stopping && watcher->requests.settles == watcher->settled &&
+           watcher->requests.lookups.count == 0 &&
            condition_wait_until(&watcher->changed, &watcher->lock, not_before))
         continue;
     struct rules *rules = completion_rules(watcher->completion);
-    *needed = watcher->active =
-        watcher->followers > 0 || rules_have_command(rules) || needy_observer(watcher);
+    *everything = watcher->followers > 0 || rules_have_command(rules) || needy_observer(watcher);
     rules_release(rules);
+    watcher->active = true;
     *requests = watcher->requests;
     watcher->requests = (struct requests){.settles = requests->settles};
     return !watcher->stopping;
 }
 
-static void update(struct watcher *watcher, const struct requests *requests, bool rescan)
+static void update(struct watcher *watcher, const struct requests *requests, bool everything)
 {
-    const struct source_observer *observer = needy_observer(watcher);
-    if (!watcher->watched)
-        watcher->watched = watched_source_new(watcher->completion, watcher->hooks, watcher->source,
-                                              watcher->bus, observer);
-    else if (rescan)
-        watched_source_touch_all(watcher->watched);
-    watched_source_observe(watcher->watched, observer);
+    struct watched_source *watched = watcher->watched;
+    watched_source_serve(watched, everything, everything ? needy_observer(watcher) : NULL);
+    for (size_t i = 0; i < requests->lookups.count; i++)
+        watched_source_wake(watched, requests->lookups.items[i].path,
+                            requests->lookups.items[i].moment);
     for (size_t i = 0; i < requests->paths.count; i++)
-        watched_source_touch(watcher->watched, requests->paths.items[i]);
-    if (watched_source_update(watcher->watched, clock_now(watcher->clock)) &&
-        watched_source_update(watcher->watched, clock_now(watcher->clock)))
+        watched_source_touch(watched, requests->paths.items[i]);
+    if (watched_source_update(watched, clock_now(watcher->clock)) &&
+        watched_source_update(watched, clock_now(watcher->clock)))
         wakeup_send(watcher->wakeup);
-    clock_ring_by(watcher->clock, &watcher->alarm, watched_source_next_due(watcher->watched));
+    clock_ring_by(watcher->clock, &watcher->alarm, watched_source_next_due(watched));
+}
+
+static void report_progress(struct watcher *watcher, uint64_t settles)
+{
+    GUARD(&watcher->lock);
+    watcher->settled = settles;
+    watcher->active =
+        watched_source_is_awake(watcher->watched) || watcher->requests.lookups.count > 0;
+    condition_broadcast(&watcher->changed);
+}
+
+/* When a blind source is rescanned. Both are NEVER for any other. */
+struct rescans {
+    int64_t due;
+    int64_t rested; /* from then on a waiter gets one, so that listings cannot keep it scanning */
+};
+
+static bool wants_rescan(const struct rescans *rescans, const struct requests *requests,
+                         int64_t now)
+{
+    return requests->refresh || now >= rescans->due ||
+           (requests->insists && rescans->due != NEVER) ||
+           (requests->waiters.count > 0 && now >= rescans->rested);
 }
 
 static void *run(void *argument)
 {
     struct watcher *watcher = argument;
     int64_t not_before = 0;
-    int64_t rescan_at = NEVER;
+    struct rescans rescans = {NEVER, NEVER};
     struct requests requests = {0};
-    for (bool needed = false; take_requests(watcher, not_before, &requests, &needed);) {
+    for (bool everything = false; take_requests(watcher, not_before, &requests, &everything);) {
         int64_t started = monotonic_ms();
-        bool blind = rescan_at != NEVER;
-        bool rescan = requests.refresh || started >= rescan_at ||
-                      (blind && requests.settles != watcher->settled);
-        if (needed) {
-            update(watcher, &requests, rescan);
-        } else {
-            watched_source_free(watcher->watched);
-            watcher->watched = NULL;
-            watched_source_forget(watcher->completion);
-        }
-        end_requests(&requests);
-        mutex_lock(&watcher->lock);
-        watcher->settled = requests.settles;
-        condition_broadcast(&watcher->changed);
-        mutex_unlock(&watcher->lock);
-
+        bool rescan = wants_rescan(&rescans, &requests, started);
+        if (rescan)
+            watched_source_touch_all(watcher->watched);
+        update(watcher, &requests, everything);
         int64_t ended = monotonic_ms();
         int64_t rest = (ended - started) * REST_FACTOR;
-        if (!needed || !watched_source_is_blind(watcher->watched))
-            rescan_at = NEVER;
-        else if (rescan || !blind)
-            rescan_at = ended + MAX(rest, BLIND_RESCAN_MS);
-        struct pollfd watches[] = {
-            {.fd = watcher->wakeup, .events = POLLIN},
-            {.fd = needed ? watched_source_fd(watcher->watched) : -1, .events = POLLIN}};
-        poll_until(watches, COUNT_OF(watches), rescan_at);
+        end_requests(&requests);
+        report_progress(watcher, requests.settles);
+
+        if (!watched_source_is_blind(watcher->watched))
+            rescans = (struct rescans){NEVER, NEVER};
+        else if (rescan || rescans.due == NEVER)
+            rescans = (struct rescans){ended + MAX(rest, BLIND_RESCAN_MS),
+                                       rest > CHEAP_REST_MS ? ended + rest : ended};
+        struct pollfd watches[] = {{.fd = watcher->wakeup, .events = POLLIN},
+                                   {.fd = watched_source_fd(watcher->watched), .events = POLLIN}};
+        poll_until(watches, COUNT_OF(watches), rescans.due);
         wakeup_clear(watcher->wakeup);
-        int64_t rested = ended + MIN(rest, SECOND);
+        int64_t rested = ended + MIN(rest, LONGEST_REST_MS);
         not_before = MAX(monotonic_ms() + GATHER_MS, rested);
     }
     end_requests(&requests);
@@ -144,18 +184,19 @@ static void *run(void *argument)
 }
 
 struct watcher *watcher_new(struct completion *completion, struct clock *clock, int source,
-                            const char *mountpoint, struct bus *bus)
+                            const char *mountpoint, struct bus *bus, struct audience audience)
 {
     struct watcher *watcher = NEW(struct watcher);
     *watcher = (struct watcher){.completion = completion,
                                 .clock = clock,
                                 .hooks = hooks_new(completion, source, mountpoint),
-                                .bus = bus,
-                                .source = source,
                                 .wakeup = wakeup_new(),
                                 .alarm.ring = ring};
+    watcher->watched = watched_source_new(&(struct watched_source_options){
+        completion, watcher->hooks, bus, audience, &watcher->stopping, source});
     mutex_init(&watcher->lock);
     condition_init(&watcher->changed);
+    bus_subscribe(bus, EVENT_LOOKED_UP, note_lookup, watcher);
     bus_subscribe(bus, EVENT_CHANGED, note_change, watcher);
     return watcher;
 }
@@ -207,6 +248,7 @@ static void catch_up(struct watcher *watcher, unsigned new_followers)
 {
     GUARD(&watcher->lock);
     watcher->followers += new_followers;
+    watcher->requests.insists = true;
     uint64_t ticket = ++watcher->requests.settles;
     wake(watcher);
     while (watcher->settled < ticket && !watcher->stopping)

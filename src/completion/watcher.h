@@ -1,5 +1,6 @@
-/* Notices completions as they happen, for on.completed and for those who follow events. It watches
- * the source only while one of the two needs it. Any thread may call. */
+/* Notices completions as they happen. It watches all of the source while on.completed, a follower
+ * or the observer needs that, and else only what has been looked up in a view. Any thread may call.
+ */
 #pragma once
 
 #include "completion/watched_source.h"
@@ -9,7 +10,7 @@ struct watcher;
 
 /* EVENT_COMPLETED is published on the watcher's thread. */
 struct watcher *watcher_new(struct completion *completion, struct clock *clock, int source,
-                            const char *mountpoint, struct bus *bus);
+                            const char *mountpoint, struct bus *bus, struct audience audience);
 /* Before watcher_start. Borrows `observer`. */
 void watcher_set_observer(struct watcher *watcher, const struct source_observer *observer);
 /* Once the mount is usable, since commands go through it. */

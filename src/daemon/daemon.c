@@ -64,6 +64,7 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
         return result;
     daemon->clock = clock_new(legacy->rehearsal);
     daemon->bus = bus_new();
+    daemon->herald = herald_new(daemon->bus);
     result = catalog_new(daemon->state->database, daemon->paths.source, daemon->bus,
                          &daemon->catalog, error);
     if (result < 0)
@@ -76,8 +77,9 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
                                         daemon->bus, &legacy->docket);
     if (daemon->pact->upgrade == UPGRADE_TRIAL)
         completion_pardon(daemon->completion);
-    daemon->watcher = watcher_new(daemon->completion, daemon->clock, daemon->paths.source,
-                                  daemon->mountpoint, daemon->bus);
+    daemon->watcher =
+        watcher_new(daemon->completion, daemon->clock, daemon->paths.source, daemon->mountpoint,
+                    daemon->bus, (struct audience){daemon->herald, herald_knows});
     if ((result = open_book(daemon, setup->terms, error)) < 0)
         return result;
     daemon->spool = spool_new(daemon->state->path);
@@ -103,7 +105,7 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
     /* Waiting requests run at once, and a crash in one of them is no failure to start. */
     daemon->pact->serving = daemon->pact->upgrade != UPGRADE_TRIAL;
     result = filesystem_mount(daemon->filesystem, daemon->state->database, daemon->clock,
-                              daemon->completion, daemon->sink, error);
+                              daemon->completion, daemon->sink, daemon->herald, error);
     if (result < 0)
         daemon->pact->serving = false;
     return result;
@@ -186,6 +188,7 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     book_free(daemon->book);
     completion_free(daemon->completion);
     catalog_free(daemon->catalog);
+    herald_free(daemon->herald);
     bus_free(daemon->bus);
     followers_free(daemon->followers);
     clock_free(daemon->clock);

@@ -27,6 +27,7 @@ struct daemon {
     struct book *book;
     struct crews *crews;
     struct retention *retention;
+    struct herald *herald;
     struct bus *bus;
     struct spool *spool;
     struct delivery *delivery;

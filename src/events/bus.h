@@ -10,8 +10,13 @@ enum event_kind {
     EVENT_PUBLISHED, /* an output has its final name, here or on a remote store */
     EVENT_CHANGED,   /* a file's state may be another, with no trace in the source */
     EVENT_COMPLETED,
-    EVENT_OFFERED,   /* a name has come into a consumer's outbox */
-    EVENT_WITHDRAWN, /* or has left it */
+    EVENT_UNCOMPLETED,     /* a completed file is gone, or is pending again */
+    EVENT_DIRECTORY_FOUND, /* the watcher has found a new directory */
+    EVENT_DIRECTORY_LOST,  /* or has lost one */
+    EVENT_DIRECTORY_MADE,  /* by the sink */
+    EVENT_LOOKED_UP,       /* the kernel has come to know a directory of a view */
+    EVENT_OFFERED,         /* a name has come into a consumer's outbox */
+    EVENT_WITHDRAWN,       /* or has left it */
     EVENT_ACKNOWLEDGED,
     EVENT_EXPIRED, /* retention has taken a file */
     EVENT_MISSED,  /* a file has vanished while it was owed */

@@ -510,6 +510,44 @@ uint64_t *nodes_twins(struct nodes *nodes, const struct node *node, size_t *coun
     return twins.items;
 }
 
+static struct known_node *list_known(const struct nodes *nodes, uint64_t file, uint32_t birth,
+                                     size_t *count)
+{
+    ARRAY(struct known_node) known = {0};
+    for (const struct node *node = first_of_file(nodes, file); node;
+         node = next_of_file(nodes, node))
+        if (node->slot->birth == birth && !node_is_unlinked(node) &&
+            (node->slot->lookups > 0 || node_id(node) == 1))
+            ARRAY_PUSH(&known, ((struct known_node){node_id(node), node_area(node)}));
+    *count = known.count;
+    return known.items;
+}
+
+struct known_node *nodes_known(struct nodes *nodes, const struct file_status *status, size_t *count)
+{
+    GUARD(&nodes->lock);
+    return list_known(nodes, inode_hash(status), birth_hash(status), count);
+}
+
+struct known_node *nodes_known_roots(struct nodes *nodes, size_t *count)
+{
+    GUARD(&nodes->lock);
+    const struct node_slot *root = slots_at(nodes->slots, 1);
+    return list_known(nodes, root->file, root->birth, count);
+}
+
+void nodes_count_lookup(struct nodes *nodes, struct node *root)
+{
+    GUARD(&nodes->lock);
+    count_lookup(root);
+}
+
+bool nodes_is_fresh(struct nodes *nodes, const struct node *node)
+{
+    GUARD(&nodes->lock);
+    return node->slot->lookups <= 2;
+}
+
 void nodes_add_handle(struct nodes *nodes, struct handle *handle)
 {
     GUARD(&nodes->lock);

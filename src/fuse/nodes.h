@@ -46,6 +46,21 @@ NEVER_NULL char *nodes_path(struct nodes *nodes, const struct node *node);
 /* The ids of the file's other nodes, for the caller to free. */
 uint64_t *nodes_twins(struct nodes *nodes, const struct node *node, size_t *count);
 
+struct known_node {
+    uint64_t id;
+    unsigned area;
+};
+
+/* The file's nodes that the kernel has now, for the caller to free. */
+struct known_node *nodes_known(struct nodes *nodes, const struct file_status *status,
+                               size_t *count);
+/* The same for the source's root, which all roots stand for. */
+struct known_node *nodes_known_roots(struct nodes *nodes, size_t *count);
+/* For a root, which needs no nodes_look_up. */
+void nodes_count_lookup(struct nodes *nodes, struct node *root);
+/* Whether the kernel did not have the node before its latest lookup, or the one before. */
+bool nodes_is_fresh(struct nodes *nodes, const struct node *node);
+
 uint64_t node_id(const struct node *node);
 unsigned node_area(const struct node *node);
 /* The same for all names of a file. */

@@ -23,6 +23,8 @@ enum region {
     REGION_LOCKS,
     REGION_SINK,
     REGION_CATALOG,
+    REGION_ROSTER,
+    REGION_TIDINGS,
 };
 
 /* Returns the descriptor of an empty one. */

@@ -31,3 +31,8 @@ int64_t monotonic_ms(void)
 {
     return monotonic_ns() / NS_PER_MS;
 }
+
+int64_t file_time_ns(void)
+{
+    return read_ns(CLOCK_REALTIME_COARSE);
+}

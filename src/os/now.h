@@ -6,5 +6,7 @@
 
 int64_t real_ns(void);
 int64_t real_ms(void);
+/* No file that is changed from now on gets an earlier time. */
+int64_t file_time_ns(void);
 int64_t monotonic_ns(void);
 int64_t monotonic_ms(void);

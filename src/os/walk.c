@@ -7,11 +7,16 @@ static int unless_expected(int result)
                : result;
 }
 
+static void add_directory(const char *path, const struct walker *walker, struct strings *waiting)
+{
+    if (strcmp(path, JOURNALS_NAME) != 0 &&
+        (!walker->enters || walker->enters(path, walker->context)))
+        strings_add(waiting, path);
+}
+
 static int visit(int root, const char *path, const struct walker *walker, struct strings *waiting)
 {
     AUTO_CLOSEDIR DIR *listing = NULL;
-    if (strcmp(path, JOURNALS_NAME) == 0)
-        return 0;
     int result = open_listing(root, path, &listing);
     if (result < 0)
         return unless_expected(result);
@@ -25,7 +30,7 @@ static int visit(int root, const char *path, const struct walker *walker, struct
         if (result < 0)
             failure = MIN(failure, unless_expected(result));
         else if (S_ISDIR(status.stat.st_mode))
-            strings_add(waiting, child);
+            add_directory(child, walker, waiting);
         else if (S_ISREG(status.stat.st_mode) &&
                  !walker->file(child, dirfd(listing), &status, walker->context))
             return -ECANCELED;
@@ -37,7 +42,7 @@ int walk_tree(int root, const char *path, const struct walker *walker)
 {
     AUTO_STRINGS struct strings waiting = {0};
     int failure = 0;
-    strings_add(&waiting, path);
+    add_directory(path, walker, &waiting);
     while (waiting.count > 0) {
         AUTO_FREE char *next = waiting.items[--waiting.count];
         int result = visit(root, next, walker, &waiting);

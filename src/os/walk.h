@@ -4,6 +4,8 @@
 #include "os/files.h"
 
 struct walker {
+    /* Optional; whether to visit a directory. Asked as it is found, and for the first. */
+    bool (*enters)(const char *path, void *context);
     /* Optional; before the directory is listed. */
     void (*directory)(const char *path, int fd, void *context);
     /* For each regular file. False ends the walk with ECANCELED. */

@@ -134,7 +134,7 @@ int sink_new(const struct sink_options *options, struct profiles *profiles, stru
     struct sink *made = NEW(struct sink);
     *made = (struct sink){.options = *options,
                           .ledger = ledger_open(REGION_SINK),
-                          .places = places_new(options->paths)};
+                          .places = places_new_announced(options->paths, options->bus)};
     int result = build(made, profiles);
     profiles_release(profiles);
     /* Tidying up would strike from the ledger what the next server needs. */

@@ -4,6 +4,7 @@
 #include "vfs/common/locks.h"
 #include "vfs/common/lookup.h"
 #include "vfs/common/status.h"
+#include "vfs/inotify/stage.h"
 
 typedef struct fuse_file_info *info_t;
 
@@ -67,8 +68,6 @@ static const struct area *admit(fuse_req_t request, fuse_ino_t id, info_t info, 
             SERVE(area, name, id, UNWRAP arguments);                                               \
     }
 
-FORWARD(lookup, NULL, CLOSES, (const char *name), (name))
-FORWARD(getattr, info, A_FILE | A_DIRECTORY | CLOSES, (info_t info), (info))
 FORWARD(setattr, info, A_FILE | A_DIRECTORY | CLOSES,
         (struct stat * wanted, int changes, info_t info), (wanted, changes, info))
 FORWARD(mknod, NULL, CLOSES, (const char *name, mode_t mode, dev_t device), (name, mode, device))
@@ -100,6 +99,24 @@ FORWARD(fallocate, info, A_FILE | CLOSES | A_SLOW_TURN,
         (int mode, off_t offset, off_t length, info_t info), (mode, offset, length, info))
 FORWARD(lseek, info, A_FILE | CLOSES, (off_t offset, int whence, info_t info),
         (offset, whence, info))
+
+static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    if (stage_look_up(vfs_of(request)->stage, request, parent, name))
+        return;
+    const struct area *area = admit(request, parent, NULL, CLOSES);
+    if (area)
+        SERVE(area, lookup, parent, name);
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t id, info_t info)
+{
+    if (stage_getattr(vfs_of(request)->stage, request, id))
+        return;
+    const struct area *area = admit(request, id, info, A_FILE | A_DIRECTORY | CLOSES);
+    if (area)
+        SERVE(area, getattr, id, info);
+}
 
 static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t references)
 {
@@ -159,6 +176,8 @@ static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const 
 static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
                       fuse_ino_t new_parent, const char *new_name, unsigned flags)
 {
+    if (stage_rename(vfs_of(request)->stage, request, parent, new_parent))
+        return;
     const struct area *area = admit_pair(request, parent, new_parent);
     if (area)
         SERVE(area, rename, parent, name, new_parent, new_name, flags);

@@ -7,6 +7,7 @@
 #include "vfs/common/mount_flags.h"
 #include "vfs/common/open.h"
 #include "vfs/dispatch.h"
+#include "vfs/inotify/herald.h"
 #include "vfs/mirror/mirror.h"
 #include "vfs/outbox/outbox.h"
 #include "vfs/sink/operations.h"
@@ -82,7 +83,8 @@ void filesystem_set_book(struct filesystem *fs, struct book *book, struct watche
 }
 
 int filesystem_mount(struct filesystem *fs, struct database *database, struct clock *clock,
-                     struct completion *completion, struct sink *sink, struct error *error)
+                     struct completion *completion, struct sink *sink, struct herald *herald,
+                     struct error *error)
 {
     struct vfs *vfs = &fs->vfs;
     vfs->clock = clock;
@@ -102,6 +104,7 @@ int filesystem_mount(struct filesystem *fs, struct database *database, struct cl
     fs->serving.cells = cells_new(vfs->connection.slot->device);
     if (estate_is_inherited())
         take_over(vfs, fs->serving.cells);
+    herald_start(herald, vfs);
     result = loop_start(&fs->serving, &fs->loop);
     return result < 0 ? FAIL_CODE(error, result, "cannot serve %s", vfs->paths.mountpoint) : 0;
 }
@@ -141,6 +144,7 @@ void filesystem_free(struct filesystem *fs)
     struct vfs *vfs = &fs->vfs;
     session_close(&vfs->connection);
     loop_free(fs->loop);
+    herald_stop(vfs->herald);
     cells_free(fs->serving.cells);
     locks_free(vfs->locks);
     handles_free(vfs->handles, dispose);

@@ -4,6 +4,7 @@
 #include "completion/completion.h"
 #include "sink/sink.h"
 #include "vfs/common/attribute_names.h"
+#include "vfs/inotify/herald.h"
 
 struct book;
 struct watcher;
@@ -31,7 +32,8 @@ void filesystem_set_book(struct filesystem *fs, struct book *book, struct watche
 /* Returns once requests are being served. With an inherited estate it mounts nothing: it takes over
  * the connection, the open files and the unanswered requests, and ends the sink's resumption. */
 int filesystem_mount(struct filesystem *fs, struct database *database, struct clock *clock,
-                     struct completion *completion, struct sink *sink, struct error *error);
+                     struct completion *completion, struct sink *sink, struct herald *herald,
+                     struct error *error);
 /* Stops reading, and gives running requests a short while to end. The process then just exits. */
 void filesystem_hand_over(struct filesystem *fs);
 /* Stops serving and unmounts. True if it had been unmounted from outside. */

@@ -15,6 +15,7 @@ enum { MOST_LINKS = 40 }; /* as in the kernel */
 
 struct places {
     struct layout_paths paths;
+    struct bus *bus; /* or NULL */
     bool leaves_no_mark;
     pthread_mutex_t lock;
     struct list pins;
@@ -37,6 +38,13 @@ struct places *places_new_unmarked(struct layout_paths paths)
 {
     struct places *places = places_new(paths);
     places->leaves_no_mark = true;
+    return places;
+}
+
+struct places *places_new_announced(struct layout_paths paths, struct bus *bus)
+{
+    struct places *places = places_new(paths);
+    places->bus = bus;
     return places;
 }
 
@@ -122,7 +130,7 @@ static void note_unsynced(struct places *places, const char *parent, const char 
         hash_insert_name(&places->unsynced, &NEW(struct unsynced)->path, path);
 }
 
-static int make_child(int parent, const char *name, bool marked)
+static int make_child(int parent, const char *name, bool marked, bool *is_new)
 {
     struct stat above;
     if (fstat(parent, &above) < 0)
@@ -132,6 +140,7 @@ static int make_child(int parent, const char *name, bool marked)
     int made = checked(mkdirat(parent, name, mode));
     if (made < 0 && made != -EEXIST)
         return made;
+    *is_new = made == 0;
     AUTO_CLOSE int child = open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
     struct stat own;
     if (child >= 0 && made == 0 && marked) /* with no mark, it is only never pruned */
@@ -167,12 +176,16 @@ int places_make(struct places *places, const char *directory, uid_t spender)
         AUTO_FREE char *name = xmemdup(rest, strcspn(rest, "/"));
         note_unsynced(places, existing, name); /* first, for a thread that finds it made */
         int room = check_room(fd, spender);
-        int child =
-            room < 0 ? room : make_child(fd, name, directory[0] != '/' && !places->leaves_no_mark);
+        bool marked = directory[0] != '/' && !places->leaves_no_mark;
+        bool is_new = false;
+        int child = room < 0 ? room : make_child(fd, name, marked, &is_new);
         close_fd(&fd);
         fd = child;
         free(existing);
         existing = xmemdup(directory, (size_t)(rest - directory) + strlen(name));
+        if (is_new && places->bus)
+            bus_publish(places->bus,
+                        &(struct event){.kind = EVENT_DIRECTORY_MADE, .path = existing, .fd = -1});
     }
     return take_fd(&fd);
 }

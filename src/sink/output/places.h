@@ -2,6 +2,7 @@
  * below the mount point is reached underneath it. Any thread may call. */
 #pragma once
 
+#include "events/bus.h"
 #include "os/files.h"
 #include "sink/layout.h"
 #include "util/list.h"
@@ -11,6 +12,8 @@ struct places;
 NEVER_NULL struct places *places_new(struct layout_paths paths);
 /* The same for directories that are not the sink's, and that places_prune is to leave. */
 NEVER_NULL struct places *places_new_unmarked(struct layout_paths paths);
+/* The same as places_new, publishing EVENT_DIRECTORY_MADE. */
+NEVER_NULL struct places *places_new_announced(struct layout_paths paths, struct bus *bus);
 void places_free(struct places *places);
 /* Whether an absolute directory is the source or the mount point. */
 bool places_is_root(const struct places *places, const char *directory);

@@ -62,6 +62,12 @@ double describe_node(struct vfs *vfs, struct node *node, const struct source_fil
                : 0;
 }
 
+void note_directory_lookup(struct vfs *vfs, const struct node *node, const char *path)
+{
+    if (node_area(node) == AREA_FIRST_VIEW && nodes_is_fresh(vfs->nodes, node))
+        bus_publish(vfs->bus, &(struct event){.kind = EVENT_LOOKED_UP, .path = path, .fd = -1});
+}
+
 int describe_child(struct vfs *vfs, struct node *parent, const struct source_file *file,
                    uint64_t listing, struct fuse_entry_param *entry)
 {
@@ -70,6 +76,8 @@ int describe_child(struct vfs *vfs, struct node *parent, const struct source_fil
     if (result < 0)
         return result;
     struct node *node = nodes_look_up(vfs->nodes, parent, path_name(file->path), &file->status);
+    if (S_ISDIR(file->status.stat.st_mode))
+        note_directory_lookup(vfs, node, file->path);
     *entry = (struct fuse_entry_param){.ino = node_id(node),
                                        .entry_timeout = is_temporary(file) ? 0 : CACHE_SECONDS};
     entry->attr_timeout = describe_node(vfs, node, file, lasting, &entry->attr);

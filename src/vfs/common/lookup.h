@@ -40,3 +40,5 @@ int await_records(struct vfs *vfs, const struct source_file *file);
 int await_book(struct vfs *vfs, const char *directory);
 /* Adds the names of those who are owed a completed file. May park. */
 int list_owed(struct vfs *vfs, const struct source_file *file, struct strings *consumers);
+/* After a lookup that counts. A program may now be watching the directory, so the watcher must. */
+void note_directory_lookup(struct vfs *vfs, const struct node *node, const char *path);

@@ -76,6 +76,9 @@ struct vfs {
     struct watcher *watcher;
     struct book *book;
     struct sink *sink;
+    struct bus *bus;
+    struct herald *herald;
+    struct stage *stage;
     ARRAY(const struct area *) areas; /* by node_area */
     struct nodes *nodes;
     struct handles *handles;

@@ -39,6 +39,7 @@ static int look_up(struct vfs *vfs, const char *name, struct fuse_entry_param *e
         return result;
     struct node *root =
         nodes_add_root(vfs->nodes, AREA_FIRST_OUTBOX + (unsigned)number, &source.status);
+    nodes_count_lookup(vfs->nodes, root);
     entry->ino = node_id(root);
     entry->attr_timeout = describe_node(vfs, root, &source, true, &entry->attr);
     return 0;

@@ -13,6 +13,7 @@
 #include "vfs/common/status.h"
 #include "vfs/common/subject.h"
 #include "vfs/common/xattrs.h"
+#include "vfs/inotify/herald.h"
 #include "vfs/view/shipments.h"
 
 enum { SHIPMENTS_PER_USER = 250000, SHIPMENTS_PER_MOUNT = 1000000 };
@@ -69,6 +70,10 @@ static void describe_root(struct vfs *vfs, const struct area *area,
                           struct fuse_entry_param *entry)
 {
     struct node *root = view_of(area)->root;
+    if (counts) {
+        nodes_count_lookup(vfs->nodes, root);
+        note_directory_lookup(vfs, root, "");
+    }
     *entry = (struct fuse_entry_param){.ino = counts ? node_id(root) : 0,
                                        .entry_timeout = CACHE_SECONDS};
     entry->attr_timeout = describe_node(vfs, root, source, true, &entry->attr);
@@ -156,9 +161,12 @@ static int take_out_of_view(fuse_req_t request, const struct subject *from,
     result = nodes_has_writer(vfs->nodes, from->node) ? -EBUSY : removal_begin(&from->file, &lease);
     if (result == 0 && !to)
         note_removal(from);
+    herald_expect_removal(vfs->herald, from->file.path);
     if (result == 0)
         result =
             to ? rename_subjects(request, from, to, flags) : removal_unlink(&from->file, &lease);
+    if (result < 0)
+        herald_cancel_removal(vfs->herald, from->file.path);
     mutex_unlock(leaving);
     /* This frees the file's blocks, which can be slow. */
     lease_release(&lease);

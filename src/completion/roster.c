@@ -1,0 +1,110 @@
+#include "completion/roster.h"
+
+#include <stdatomic.h>
+
+#include "os/estate.h"
+#include "os/log.h"
+#include "util/hash.h"
+
+enum { MOST_MARKS = 1 << 27 };
+
+/* Free while its value is 0. The first has the highest mark so far as its value. */
+struct line {
+    _Atomic uint64_t key, value;
+};
+
+struct heirloom {
+    uint64_t key __attribute__((packed));
+    roster_mark mark; /* 0 once it is given out */
+};
+
+struct roster {
+    struct line *lines;
+    ARRAY(roster_mark) unused;
+    ARRAY(struct heirloom) inherited; /* by key */
+};
+
+static uint64_t key_of(const char *path)
+{
+    return hash_bytes(path, strlen(path));
+}
+
+static int by_key(const void *a, const void *b)
+{
+    uint64_t first = ((const struct heirloom *)a)->key;
+    uint64_t second = ((const struct heirloom *)b)->key;
+    return (first > second) - (first < second);
+}
+
+struct roster *roster_open(void)
+{
+    struct roster *roster = NEW(struct roster);
+    struct line *lines = roster->lines = estate_map(REGION_ROSTER, MOST_MARKS * sizeof *lines);
+    for (roster_mark mark = (roster_mark)lines[0].value; mark > 0; mark--) {
+        if (lines[mark].value)
+            ARRAY_PUSH(&roster->inherited, ((struct heirloom){lines[mark].key, mark}));
+        else
+            ARRAY_PUSH(&roster->unused, mark);
+    }
+    if (roster->inherited.items)
+        qsort(roster->inherited.items, roster->inherited.count, sizeof(struct heirloom), by_key);
+    return roster;
+}
+
+void roster_close(struct roster *roster)
+{
+    estate_unmap(roster->lines, MOST_MARKS * sizeof *roster->lines);
+    free(roster->unused.items);
+    free(roster->inherited.items);
+    free(roster);
+}
+
+uint64_t roster_get(const struct roster *roster, roster_mark mark)
+{
+    return mark ? roster->lines[mark].value : 0;
+}
+
+static roster_mark take_mark(struct roster *roster)
+{
+    if (roster->unused.count > 0)
+        return roster->unused.items[--roster->unused.count];
+    if (roster->lines[0].value + 1 == MOST_MARKS)
+        log_fatal("out of memory");
+    return (roster_mark)++roster->lines[0].value;
+}
+
+void roster_set(struct roster *roster, roster_mark *mark, const char *path, uint64_t value)
+{
+    if (value == roster_get(roster, *mark))
+        return;
+    if (!*mark) {
+        *mark = take_mark(roster);
+        roster->lines[*mark].key = key_of(path);
+    }
+    roster->lines[*mark].value = value;
+    if (value)
+        return;
+    ARRAY_PUSH(&roster->unused, *mark);
+    *mark = 0;
+}
+
+roster_mark roster_inherit(struct roster *roster, const char *path)
+{
+    if (!roster->inherited.items)
+        return 0;
+    struct heirloom *found =
+        bsearch(&(struct heirloom){.key = key_of(path)}, roster->inherited.items,
+                roster->inherited.count, sizeof *found, by_key);
+    roster_mark mark = found ? found->mark : 0;
+    if (found)
+        found->mark = 0;
+    return mark;
+}
+
+void roster_end_inheritance(struct roster *roster)
+{
+    for (size_t i = 0; i < roster->inherited.count; i++)
+        roster_set(roster, &roster->inherited.items[i].mark, "", 0);
+    free(roster->inherited.items);
+    memset(&roster->inherited, 0, sizeof roster->inherited);
+}

@@ -3,6 +3,7 @@
 #include "cli/command.h"
 #include "cli/table.h"
 #include "consumers/retention_terms.h"
+#include "daemon/idle_commands.h"
 #include "delivery/rclone.h"
 #include "os/log.h"
 #include "util/text.h"
@@ -122,6 +123,9 @@ enum exit_status run_check(struct arguments *arguments)
         log_error("%s", error.message);
         return STATUS_USAGE;
     }
+    struct report report = {0};
+    warn_of_idle_commands(&setup, NULL, &report);
+    (void)report_finish(&report); /* it has only warnings */
     const struct config *config = setup.config;
     struct table table = {.headings = {"SET IN", "KEY", "VALUE"}};
     json_auto_t *all = list_settings(config->top, true, "top level", &table);

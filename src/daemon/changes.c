@@ -1,6 +1,7 @@
 /* Changes to a running mount: of its configuration, and of its program. */
 #include "daemon/daemon.h"
 
+#include "daemon/idle_commands.h"
 #include "os/thread.h"
 #include "sink/route/routes.h"
 #include "util/text.h"
@@ -16,6 +17,8 @@ struct setup daemon_load_anew(const struct daemon *daemon, struct report *report
         routes_prepare_profiles(setup.profiles, &daemon->paths, report);
     if (report->errors.count == 0)
         daemon_prepare_terms(daemon, setup.terms, report);
+    if (report->errors.count == 0)
+        warn_of_idle_commands(&setup, &daemon->paths, report);
     if (report->errors.count == 0 && !text_equals(setup_zone(&setup), legacy->zone))
         settings_complain(setup.config->top, KEY_TIMEZONE, &report->errors,
                           "this cannot change while mounted; mount again");

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "consumers/retention_terms.h"
+#include "daemon/idle_commands.h"
 #include "keeper/keeper.h"
 #include "os/mounts.h"
 #include "os/thread.h"
@@ -240,6 +241,7 @@ static enum exit_status prepare(struct daemon *daemon, struct setup *setup)
     setup_check_programs(setup, &report);
     routes_prepare_profiles(setup->profiles, &daemon->paths, &report);
     daemon_prepare_terms(daemon, setup->terms, &report);
+    warn_of_idle_commands(setup, &daemon->paths, &report);
     if (make_filesystem(daemon, &error) < 0)
         report_add(&report.errors, "%s", error.message);
     if (!report_finish(&report))

@@ -170,3 +170,24 @@ def test_events_follow_a_renamed_directory_to_its_depths(fs):
     for before, after in [("old", "new"), ("new", "old")]:
         (fs.source / before).rename(fs.source / after)
         assert next_event(follower) == ("completed", f"{after}/a/b/first.log")
+
+
+@pytest.mark.parametrize(
+    "rule, sink, warning",
+    [
+        ({}, {"sink.destination": "rclone::memory:bucket"}, "the sink: they go to a remote store"),
+        ({"match": "out/**"}, {"sink.destination": "rclone::memory:bucket"}, "a remote store"),
+        ({"match": "nginx/*.log"}, {"sink.destination": "rclone::memory:bucket"}, None),
+        ({}, {"sink.directory.template": "BASE/elsewhere/"}, "for the files of the sink"),
+        ({"match": "sink/*.log"}, {}, "for a name in sink/"),
+        ({"match": "*.log", STRATEGY: "never"}, {}, "completes no file"),
+        ({"match": "out/**"}, {}, None),
+    ],
+)
+def test_a_command_that_can_never_run_gets_a_warning(fs, rule, sink, warning):
+    command = {"on.completed": ["true"], **rule}
+    config = {key: value.replace("BASE", str(fs.base)) for key, value in sink.items()}
+    config.update({"rules": [command]} if rule else command)
+    for said in [run("settlefs", "check", fs.configure(config)).stderr, fs.mount(config).log]:
+        assert ("it will never run" in said) == bool(warning), said
+        assert not warning or warning in said

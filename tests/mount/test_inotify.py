@@ -1,7 +1,6 @@
 """inotify events in the views and the mirror, and sources where inotify is blind."""
 
 import ctypes
-import errno
 import os
 import select
 import signal
@@ -139,9 +138,9 @@ def test_events_leave_no_trace(fs):
     assert sorted(os.listdir(fs.path)) == sorted(before + names)
     (crier,) = criers(fs)
     wing = Path(f"/proc/{crier}/cmdline").read_text().split("\0")[3]
-    with fails_with(errno.ENOENT):
+    with fails_with("ENOENT"):
         os.stat(fs.path / wing)
-    with fails_with(errno.EROFS):
+    with fails_with("EROFS"):
         os.rename(fs.view / names[0], fs.view / "other")
 
 

@@ -7,6 +7,7 @@ import signal
 import time
 from pathlib import Path
 
+import consumers
 import loggers
 import mirror
 import routing
@@ -31,6 +32,7 @@ WORKLOADS = {
     "takeover": takeover.takeover,
     "idle": scale.idle,
     "million": mirror.million,
+    "consumers": consumers.consumers,
     "partitions": scale.partitions,
     "writers": scale.writers,
     "stream": scale.stream,

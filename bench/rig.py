@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -106,6 +107,16 @@ class Mount:
     def megabytes(self, field: str = "VmHWM", process: str = "server_pid") -> float:
         lines = Path(f"/proc/{self.status()[process]}/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def wake_ups(status: Any) -> int:
+    """Of the keeper, the server and the server's children. Starts no child, whose closing of open
+    files would be a request."""
+    tasks = Path(f"/proc/{status['server_pid']}/task")
+    children = [pid for path in tasks.glob("*/children") for pid in path.read_text().split()]
+    homes = [Path(f"/proc/{pid}") for pid in (status["pid"], status["server_pid"], *children)]
+    texts = [path.read_text() for home in homes for path in home.glob("task/*/status")]
+    return sum(map(int, re.findall(r"ctxt_switches:\s*(\d+)", "".join(texts))))
 
 
 @dataclass

@@ -1,14 +1,13 @@
 """Many partitions, many writers, long streams, an idle mount, and delivery."""
 
 import os
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 
 from report import compare, limit, measure
-from rig import BLOCK, Rig, files_in, find, require, run, scratch, timed, wait_for
+from rig import BLOCK, Rig, files_in, find, require, run, scratch, timed, wait_for, wake_ups
 from routing import BY_TIME_AND_HOST, records
 
 BY_KEY = {"sink.directory.template": "${record:value('/k')}"}
@@ -118,16 +117,10 @@ def idle(rig: Rig) -> None:
         status = mount.status()
         print(f"  their paths: {', '.join(writer['path'] for writer in status['open_writers'])}")
 
-        def switches() -> int:
-            """With no child, whose closing of the appenders would be a request."""
-            processes = [Path(f"/proc/{status[key]}") for key in ("pid", "server_pid")]
-            texts = [path.read_text() for home in processes for path in home.glob("task/*/status")]
-            return sum(map(int, re.findall(r"ctxt_switches:\s*(\d+)", "".join(texts))))
-
         time.sleep(2)
-        before = switches()
+        before = wake_ups(status)
         time.sleep(20)
-        limit("wake-ups", switches() - before, 0)
+        limit("wake-ups", wake_ups(status) - before, 0)
         limit("resident, MB", mount.megabytes("VmRSS"), 10)
         found = b"".join(path.read_bytes() for path in files_in(target / "out")).splitlines()
         require(sorted(found) == sorted(rig.lines.splitlines() * count), "the appenders' lines")

@@ -1,0 +1,66 @@
+"""A million files owed to three consumers, and an outbox beside .completed/."""
+
+import os
+import time
+from pathlib import Path
+
+from mirror import SCHEDULED, make_files
+from report import compare, limit, measure
+from rig import Mount, Rig, require, scratch, timed, wake_ups
+
+NAMES = ["one", "two", "three"]
+CONFIG = {**SCHEDULED, "consumers": {name: {} for name in NAMES}}
+
+
+def count_files(directory: Path) -> tuple[float, int]:
+    seconds, output = timed("ls -f | grep -c 'log$'", directory)
+    return seconds, int(output)
+
+
+def offer_all(rig: Rig, source: Path, count: int) -> float:
+    """The seconds from mounting until one consumer has listed all that it is owed."""
+    started = time.perf_counter()
+    with rig.settlefs(source, CONFIG) as mount:
+        found = timed("find . -type f | wc -l", mount.path / ".outbox/one")[1]
+        seconds = time.perf_counter() - started
+        require(int(found) == count, "the files in the outbox")
+        limit(f"{count:,} files in {seconds:.2f} s; the daemon's peak, MB", mount.megabytes(), 300)
+        idle(mount)
+    return seconds
+
+
+def idle(mount: Mount) -> None:
+    status = mount.status()
+    time.sleep(2)
+    before = wake_ups(status)
+    time.sleep(10)
+    limit("  then idle for 10 s, wake-ups", wake_ups(status) - before, 0)
+
+
+def few_owed(rig: Rig, count: int, owed: int) -> None:
+    with scratch() as source:
+        make_files(source / "logs", count)
+        with rig.settlefs(source, {**SCHEDULED, "consumers": {"one": {}}}) as mount:
+            places = {"outbox": ".outbox/one/logs", ".completed/": ".completed/logs"}
+            outbox = mount.path / places["outbox"]
+            for name in os.listdir(outbox)[owed:]:
+                os.unlink(outbox / name)
+
+            def work(subject: str) -> float:
+                seconds, found = count_files(mount.path / places[subject])
+                require(found == (owed if subject == "outbox" else count), "the files listed")
+                return seconds
+
+            title = f"ls of {count:,} files of which {owed} are owed, listings/s"
+            compare(measure(title, 1, places, rig.rounds, work), "outbox", ".completed/", 1.0)
+
+
+def consumers(rig: Rig, count: int = 1_000_000) -> None:
+    print("\nthree consumers: mounting, and listing one outbox")
+    with scratch() as source:
+        for number in range(1000):
+            make_files(source / str(number // 100) / str(number), count // 1000)
+        os.sync()
+        tenth, whole = offer_all(rig, source / "0", count // 10), offer_all(rig, source, count)
+        limit("ten times the files, times as long", whole / tenth, 10)
+    few_owed(rig, count // 10, 100)

@@ -202,26 +202,33 @@ def test_a_server_killed_amid_events_loses_none_and_changes_nothing(fs):
     assert set(os.listdir(fs.source)) == set(os.listdir(fs.view)) == names
 
 
-def test_unmounting_amid_events_is_not_refused_and_ends_the_crier(fs):
+@pytest.mark.parametrize("user", [None, "nobody"])
+def test_unmounting_amid_events_is_not_refused_and_ends_the_crier(fs, user):
     need_root()
+    if user and run("unshare", "-Um", "true", user=user, status=None).returncode:
+        pytest.skip("users may not have namespaces here, so the crier cannot copy the mount")
     for i in range(3000):
         fs.put(f"{i}-2026-03-12.log", modified=1e9)
-    watch = watch_view(fs.mount(SCHEDULED, NOON))
-    fs.clock(MIDNIGHT)
-    watch.next()
+    run("chown", "-R", user or "root", fs.base)
+    fs.mount(SCHEDULED, NOON, user=user)
+    heard = follow(fs, fs.view, user)
+    run("settlefs", "clock", fs.path, MIDNIGHT, user=user)
+    wait_for(heard)
     (crier,) = criers(fs)
-    run("umount", fs.path)
+    run("fusermount3", "-u", fs.path, user=user)
     assert fs.reap() == 0
     assert not Path(f"/proc/{crier}").exists()
     assert len(os.listdir(fs.source)) == 3000
 
 
-def follow(fs, directory):
+def follow(fs, directory, user=None):
     """The paths that `inotifywait -r` prints, as a function."""
     words = ["-mr", "-e", "moved_to", "--format", "%w%f", directory]
     heard = fs.base / "heard"
     with open(heard, "wb") as output:
-        child = fs.spawn(need_program("inotifywait"), *words, stdout=output, stderr=subprocess.PIPE)
+        child = fs.spawn(
+            need_program("inotifywait"), *words, user=user, stdout=output, stderr=subprocess.PIPE
+        )
     with child.stderr:
         assert any(b"established" in line for line in child.stderr)
     return heard.read_text

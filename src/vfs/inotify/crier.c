@@ -1,10 +1,11 @@
 #include "vfs/inotify/crier.h"
 
+#include <sched.h>
 #include <stdio.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "os/files.h"
@@ -100,11 +101,39 @@ static bool has_order(int patience)
     return poll(&(struct pollfd){.fd = SOCKET, .events = POLLIN}, 1, patience) > 0;
 }
 
-/* Work in a copy of the mount does not make `umount` fail. Only root may make one. */
+static int copy_mount(const char *mountpoint)
+{
+    return checked_fd(syscall(SYS_open_tree, AT_FDCWD, mountpoint, TREE_CLONE | O_CLOEXEC));
+}
+
+static int copy_mount_and_exit(void *mountpoint)
+{
+    int copy = copy_mount(mountpoint);
+    _exit(MAX(copy, 0));
+}
+
+/* Any user may copy a mount in namespaces of its own, where the system allows those. A child makes
+ * the copy, into the descriptors that it shares with this process. */
+static int copy_mount_as_user(const char *mountpoint)
+{
+    static _Alignas(16) char stack[256 * 1024];
+    static bool is_forbidden;
+    int status = 0;
+    if (is_forbidden)
+        return -EPERM;
+    AUTO_FREE char *path = xstrdup(mountpoint);
+    pid_t child = clone(copy_mount_and_exit, stack + sizeof stack,
+                        CLONE_NEWUSER | CLONE_NEWNS | CLONE_FILES | SIGCHLD, path);
+    is_forbidden = child < 0 || waitpid(child, &status, 0) < 0 || !WIFEXITED(status) ||
+                   WEXITSTATUS(status) == 0;
+    return is_forbidden ? -EPERM : WEXITSTATUS(status);
+}
+
+/* Work in a detached copy of the mount does not make `umount` fail. With no copy, the mount is
+ * held for one order only. */
 static bool serve_burst(const char *mountpoint, const char *wing)
 {
-    AUTO_CLOSE int root =
-        checked_fd(syscall(SYS_open_tree, AT_FDCWD, mountpoint, TREE_CLONE | O_CLOEXEC));
+    AUTO_CLOSE int root = geteuid() == 0 ? copy_mount(mountpoint) : copy_mount_as_user(mountpoint);
     if (root < 0) {
         root = checked_fd(open(mountpoint, O_PATH | O_CLOEXEC));
         return serve_order(root, wing);

@@ -63,7 +63,7 @@ void book_note_open(struct book *book, int consumer, const struct offer *offer);
 int book_find_replaced(struct book *book, int consumer, const char *shown_path, struct offer *gone,
                        struct offer *copy);
 /* Up to `most` with a serial above `after`, in that order: in one directory, or with NULL in any.
- */
+ * The second gives EAGAIN until a whole pass has ended, since no one judges those files again. */
 int book_list(struct book *book, int consumer, const char *directory, int64_t after, size_t most,
               struct offers *offers);
 /* Has committed when it returns. `unlinked` says that the kernel knows that the name is gone. */

@@ -30,24 +30,23 @@ struct book {
     struct source_observer observer;
     struct chore *retry;
     struct log_limit failures, misses;
+    pthread_mutex_t lock; /* for what follows, but the last */
     ARRAY(struct listener) listeners;
-    atomic_bool has_consumers;
-    pthread_mutex_t lock;
     struct terms *terms;
     struct database *database;
-    bool usable;                             /* the database has `accounts` */
     struct account accounts[MOST_CONSUMERS]; /* as in the terms */
     int64_t last_serial, completed_bytes;
     int64_t looked; /* the rows up to this one may have been seen by a consumer */
-    bool named;     /* a name has been given since the last sync */
     struct opening opens[OPENS_REMEMBERED];
-    size_t open_count;
-    size_t uncommitted;
+    size_t open_count, uncommitted;
+    ARRAY(int64_t) markers; /* seen in this pass; they are offered at its end, after their files */
+    bool usable;            /* the database has `accounts` */
+    bool named;             /* a name has been given since the last sync */
     /* A whole pass has begun under these terms and lost nothing; and it has ended. */
     bool is_completing, is_complete;
-    bool has_failed;        /* since the last whole pass */
-    ARRAY(int64_t) markers; /* seen in this pass; they are offered at its end, after their files */
+    bool has_failed;                 /* since the last whole pass */
     bool has_vanished, had_vanished; /* in this pass, and in the one before */
+    atomic_bool has_consumers;
 };
 
 /* session.c. Changes gather in one transaction, which whoever needs them to last commits. */

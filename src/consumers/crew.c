@@ -9,7 +9,7 @@
 
 #define RCLONE_IDLE_LIFE MINUTE
 
-enum { COMMANDS_AT_A_TIME = 8, OFFERS_AT_A_TIME = 64, MOST_JOBS = 10000 };
+enum { COMMANDS_AT_A_TIME = 8, OFFERS_AT_A_TIME = 64, MOST_JOBS = 10000, SHORTEST_WAIT_MS = 20 };
 
 /* A file that is under way, or waits for another try. */
 struct job {
@@ -36,6 +36,7 @@ struct crew {
     bool in_round, wants_round, fetching;
     int64_t cursor, next_retry;
     int number;
+    unsigned refusals; /* by the book, in a row */
     struct offers fetched;
     size_t taken; /* of those */
     struct hash jobs;
@@ -71,7 +72,7 @@ static void end_round(struct crew *crew)
     }
 }
 
-/* Lets go of the lock meanwhile. The book logs its own failures, and tells when it is well again.
+/* Lets go of the lock meanwhile. The book logs its own failures.
  */
 static void fetch(struct crew *crew)
 {
@@ -80,7 +81,7 @@ static void fetch(struct crew *crew)
     crew->fetching = true;
     mutex_unlock(&crew->lock);
     int number = book_number_of(crew->options.book, crew->options.consumer->name);
-    (void)book_list(crew->options.book, number, NULL, after, OFFERS_AT_A_TIME, &offers);
+    int result = book_list(crew->options.book, number, NULL, after, OFFERS_AT_A_TIME, &offers);
     mutex_lock(&crew->lock);
     crew->fetching = false;
     crew->number = number;
@@ -91,6 +92,10 @@ static void fetch(struct crew *crew)
         crew->cursor = offers.items[offers.count - 1].serial;
     else
         end_round(crew);
+    crew->refusals = result < 0 ? crew->refusals + 1 : 0;
+    if (result < 0)
+        crew->next_retry =
+            monotonic_ms() + backoff_ms(crew->refusals, SHORTEST_WAIT_MS, 5 * SECOND);
     condition_broadcast(&crew->changed);
 }
 

@@ -160,12 +160,13 @@ static int identify(struct book *book, const struct source_file *file, struct of
 {
     bool is_known = offer_is_file(before, &file->status);
     bool knows_birth = file->status.id.birth_ns != 0;
-    const struct likeness likeness =
-        is_known ? (struct likeness){before->likeness, before->packed} : likeness_of(file);
-    offer->likeness = likeness.hash;
-    offer->packed = likeness.packed;
+    offer->likeness = before->likeness;
+    offer->packed = before->packed;
     if (is_known)
         return 0;
+    const struct likeness likeness = likeness_of(file);
+    offer->likeness = likeness.hash;
+    offer->packed = likeness.packed;
     /* Its own row comes first: rotation can put it where a file with the same bytes and time was.
      */
     AUTO_OFFER struct offer there = *before;

@@ -124,6 +124,8 @@ int book_list(struct book *book, int consumer, const char *directory, int64_t af
     int result = prepare_look(book, consumer, &bit);
     if (result < 0)
         return result;
+    if (!directory && !book->is_complete)
+        return -EAGAIN;
     if (!directory)
         return offers_find(book->database, SELECT_OFFERS "INDEXED BY debts WHERE " OWED,
                            PARAMETERS(INTEGER(after), INTEGER(bit), INTEGER(most)), offers);

@@ -19,6 +19,8 @@ static json_t *failure(const char *message)
 static json_t *describe_consumers(struct daemon *daemon)
 {
     json_t *consumers = json_object();
+    if (book_has_consumers(daemon->book) && book_database(daemon->book)) /* not for a first scan */
+        watcher_settle(daemon->watcher, 0);
     book_describe(daemon->book, consumers);
     crews_describe(daemon->crews, consumers);
     return consumers;

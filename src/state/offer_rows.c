@@ -97,7 +97,7 @@ int offer_save(struct database *database, const struct offer *offer)
         "INSERT OR REPLACE INTO offers (serial, path, shown, place, folder, id, file, inode, size, "
         "modified, likeness, state, packed, marker, kin, owed, stamp, since, expires) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        PARAMETERS(INTEGER(offer->serial), TEXT(offer->path), TEXT(offer->shown),
+        PARAMETERS(INTEGER(offer->serial), BYTES(slice_of(offer->path)), TEXT(offer->shown),
                    INTEGER(place_of(offer->path)), INTEGER(place_of(directory)), INTEGER(offer->id),
                    INTEGER(offer->file), INTEGER(offer->inode), INTEGER(offer->size),
                    INTEGER(offer->modified_ns), INTEGER(offer->likeness), INTEGER(offer->state),

@@ -24,6 +24,7 @@ from harness import (
     wait_for,
 )
 from servers import services
+from test_disk_trouble import fill
 from test_power_cuts import Machine
 
 MARCH_12 = 1773273662  # 2026-03-12T00:01:02Z
@@ -398,3 +399,33 @@ def test_ten_rolls_of_log4j2_reach_three_consumers_once(fs, pattern):
             shippers.ship("bc" if 1 <= day <= 5 else "abc")
     java.communicate()
     shippers.check(days[:10])
+
+
+def test_a_file_that_new_settings_hold_back_is_not_sent_after_a_remount(fs):
+    put(fs, "a.log")
+    put(fs, "b.log")
+    consumers = {"a": copier(fs.base / "target")}
+    mount(fs, **consumers)
+    wait_for(lambda: backlog(fs)["last_error"])
+    fs.unmount()
+    (fs.base / "target").mkdir()
+    mount(fs, {**OLD, "rules": [{"match": "a.log", STRATEGY: "never"}]}, **consumers)
+    wait_for(lambda: backlog(fs)["acknowledged"])
+    assert list(tree(fs.base / "target")) == ["b.log"]
+
+
+def test_a_full_state_disk_holds_offers_back_and_loses_none(fs):
+    fs.mount_tmpfs(fs.state_folder, "4m")
+    put(fs, "before")
+    assert list(owed(fs.mount({**OLD, "consumers": {"a": {}}}, "2026-03-13T00:00:00Z"))) == [
+        "before"
+    ]
+    ballast = fill(fs.state_folder)
+    put(fs, "during")
+    assert "cannot be kept up to date" in backlog(fs)["last_error"]
+    assert list(owed(fs)) == ["before"]
+    with fails_with("EBUSY"):
+        (fs.view / "during").unlink()
+    ballast.unlink()
+    fs.clock("2026-03-13T00:01:00Z")
+    assert list(owed(fs)) == ["before", "during"] and backlog(fs)["last_error"] is None

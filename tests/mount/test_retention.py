@@ -47,9 +47,14 @@ def test_a_file_goes_when_it_is_old_completed_acknowledged_and_closed(fs):
     assert (fs.source / "dir").is_dir()
 
     rows = {row["path"]: row for row in json_lines(fs.shell("settlefs ls --json").stdout)}
-    assert (rows["owed.1"]["owed"], rows["owed.1"]["expires"]) == (["c"], "2001-09-16T01:46:40+00:00")
+    assert (rows["owed.1"]["owed"], rows["owed.1"]["expires"]) == (
+        ["c"],
+        "2001-09-16T01:46:40+00:00",
+    )
     assert [rows[name]["expires"] for name in ["live.log", "kept/old.1"]] == [None, None]
-    assert re.search(r"OWED +EXPIRES(.*\n)*young.1 .* in (6d|5d 23h)", fs.shell("settlefs ls").stdout)
+    assert re.search(
+        r"OWED +EXPIRES(.*\n)*young.1 .* in (6d|5d 23h)", fs.shell("settlefs ls").stdout
+    )
     assert "OWED" not in fs.shell("settlefs ls live.log").stdout
 
     events = fs.follow_events().stdout
@@ -104,7 +109,10 @@ def test_a_rehearsal_only_logs_each_file_once(fs):
     assert "would" not in fs.log
     fs.clock("2001-09-16T01:46:40Z")
     fs.clock(NOON)
-    assert sorted(re.findall("would .*", fs.log)) == ["would delete a.1", "would move b.1 to old/2001"]
+    assert sorted(re.findall("would .*", fs.log)) == [
+        "would delete a.1",
+        "would move b.1 to old/2001",
+    ]
     assert (tree(fs.source), len(os.listdir(fs.source)), taken(fs)) == (files, 2, 0)
 
 
@@ -225,7 +233,10 @@ MISTAKES = [
     ({"retention": {"keep": "7d"}}, "keys are flat"),
     ({"rules": [{"match": "*", MAX_SIZE: 1}]}, "belongs at the top level"),
     ({**WEEK, MOVE_TO: "${record:value('/a')}"}, "only time variables"),
-    *[({**WEEK, MOVE_TO: to}, "mount's own") for to in [".completed", "./sink/a", ".outbox/${YYYY()}"]],
+    *[
+        ({**WEEK, MOVE_TO: to}, "mount's own")
+        for to in [".completed", "./sink/a", ".outbox/${YYYY()}"]
+    ],
 ]
 
 
@@ -262,7 +273,9 @@ def test_check_and_explain_say_what_will_go(fs):
         "last modification.",
         "  A file stays while it is open for writing or owed to x or y.",
     ]
-    answer = run("settlefs", "explain", "--json", "-c", file, "--at", NOON, "a/f", "c/f", cwd=fs.base)
+    answer = run(
+        "settlefs", "explain", "--json", "-c", file, "--at", NOON, "a/f", "c/f", cwd=fs.base
+    )
     assert [(row["owed"], row["expires"]) for row in json_lines(answer.stdout)] == [
         (["x"], None),
         (["x", "y"], "2026-03-19T12:00:00+00:00"),

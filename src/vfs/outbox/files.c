@@ -173,16 +173,30 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
     reply_entry(request, look_up(vfs, node_of(vfs, parent), name, &entry), &entry);
 }
 
+/* The book does not hear of a writer that has only opened a file. */
+static bool has_turned_pending(struct vfs *vfs, int directory, const char *path, uint64_t listing)
+{
+    struct source_file file = {.path = path, .directory = directory, .fd = -1};
+    struct judgement judgement;
+    return directory >= 0 && file_status_at(directory, path_name(path), &file.status) == 0 &&
+           S_ISREG(file.status.stat.st_mode) && judge_file(vfs, &file, listing, &judgement) == 0 &&
+           judgement.verdict.state != SETTLEFS_COMPLETED;
+}
+
 static int list_files(struct vfs *vfs, const struct area *area, const char *directory,
                       int64_t after, file_lister *add, void *context)
 {
+    AUTO_CLOSE int fd = open_beneath(vfs->paths.source, directory, O_PATH | O_DIRECTORY);
+    uint64_t listing = completion_new_listing(vfs->completion);
     for (;;) {
         AUTO_OFFERS struct offers offers = {0};
         int result =
             book_list(vfs->book, area->consumer, directory, after, OFFERS_AT_A_TIME, &offers);
         for (size_t i = 0; result == 0 && i < offers.count; i++) {
             const struct offer *offer = &offers.items[i];
-            if (!add(context, offer->shown, offer->inode, after = offer->serial))
+            after = offer->serial;
+            if (!has_turned_pending(vfs, fd, offer->path, listing) &&
+                !add(context, offer->shown, offer->inode, after))
                 return 0;
         }
         if (result < 0 || offers.count < OFFERS_AT_A_TIME)

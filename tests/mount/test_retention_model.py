@@ -29,7 +29,7 @@ class Log:
 class Model:
     def __init__(self, fs, seed):
         self.fs, self.random = fs, random.Random(seed)
-        # A file that grows and is renamed at once is counted as missed, and offered as a new one.
+        # A file that changes twice unseen may be counted as missed, and offered as a new one.
         self.is_patient = seed % 2 == 0
         self.times = itertools.count(1_000_000_000, 60)
         self.logs, self.steps, self.taken = [], [], 0
@@ -78,9 +78,6 @@ class Model:
 
     def grow(self):
         self.write(self.plain_log())
-        if self.is_patient:  # a listing waits until the server has seen the change
-            for name, directory in itertools.product(self.consumers, DIRECTORIES):
-                os.listdir(self.fs.path / ".outbox" / name / directory)
 
     def open_writer(self):
         log = self.plain_log()
@@ -139,6 +136,9 @@ class Model:
         self.steps.append(action.__name__)
         could_go = [log for log in self.logs if self.may_go(log)]
         action()
+        for name, directory in itertools.product(self.consumers, DIRECTORIES):
+            if self.is_patient:  # a listing waits until the server has seen every change
+                os.listdir(self.fs.path / ".outbox" / name / directory)
         for log in [log for log in self.logs if log.is_gone]:
             assert log in could_go or self.may_go(log), log.path
             self.forget(log)

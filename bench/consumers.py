@@ -9,7 +9,7 @@ from report import compare, limit, measure
 from rig import Mount, Rig, require, scratch, timed, wake_ups
 
 NAMES = ["one", "two", "three"]
-CONFIG = {**SCHEDULED, "consumers": {name: {} for name in NAMES}}
+CONFIG: dict[str, object] = {**SCHEDULED, "consumers": {name: {} for name in NAMES}}
 
 
 def count_files(directory: Path) -> tuple[float, int]:
@@ -17,7 +17,7 @@ def count_files(directory: Path) -> tuple[float, int]:
     return seconds, int(output)
 
 
-def offer_all(rig: Rig, source: Path, count: int) -> float:
+def offer_all(rig: Rig, source: Path, count: int, then_idle: bool = False) -> float:
     """The seconds from mounting until one consumer has listed all that it is owed."""
     started = time.perf_counter()
     with rig.settlefs(source, CONFIG) as mount:
@@ -25,7 +25,8 @@ def offer_all(rig: Rig, source: Path, count: int) -> float:
         seconds = time.perf_counter() - started
         require(int(found) == count, "the files in the outbox")
         limit(f"{count:,} files in {seconds:.2f} s; the daemon's peak, MB", mount.megabytes(), 300)
-        idle(mount)
+        if then_idle:
+            idle(mount)
     return seconds
 
 
@@ -55,12 +56,18 @@ def few_owed(rig: Rig, count: int, owed: int) -> None:
             compare(measure(title, 1, places, rig.rounds, work), "outbox", ".completed/", 1.0)
 
 
-def consumers(rig: Rig, count: int = 1_000_000) -> None:
+def at_scale(rig: Rig, count: int) -> None:
     print("\nthree consumers: mounting, and listing one outbox")
     with scratch() as source:
         for number in range(1000):
             make_files(source / str(number // 100) / str(number), count // 1000)
         os.sync()
-        tenth, whole = offer_all(rig, source / "0", count // 10), offer_all(rig, source, count)
+        tenth, whole = offer_all(rig, source / "0", count // 10), offer_all(
+            rig, source, count, True
+        )
         limit("ten times the files, times as long", whole / tenth, 10)
     few_owed(rig, count // 10, 100)
+
+
+def consumers(rig: Rig) -> None:
+    at_scale(rig, 1_000_000)

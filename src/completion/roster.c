@@ -6,7 +6,7 @@
 #include "os/log.h"
 #include "util/hash.h"
 
-enum { MOST_MARKS = 1 << 27 };
+enum { MOST_MARKS = 1 << ROSTER_MARK_BITS };
 
 /* Free while its value is 0. The first has the highest mark so far as its value. */
 struct line {
@@ -24,7 +24,7 @@ struct roster {
     ARRAY(struct heirloom) inherited; /* by key */
 };
 
-static uint64_t key_of(const char *path)
+uint64_t roster_key_of(const char *path)
 {
     return hash_bytes(path, strlen(path));
 }
@@ -59,6 +59,11 @@ void roster_close(struct roster *roster)
     free(roster);
 }
 
+uint64_t roster_key(const struct roster *roster, roster_mark mark)
+{
+    return roster->lines[mark].key;
+}
+
 uint64_t roster_get(const struct roster *roster, roster_mark mark)
 {
     return mark ? roster->lines[mark].value : 0;
@@ -79,7 +84,7 @@ void roster_set(struct roster *roster, roster_mark *mark, const char *path, uint
         return;
     if (!*mark) {
         *mark = take_mark(roster);
-        roster->lines[*mark].key = key_of(path);
+        roster->lines[*mark].key = roster_key_of(path);
     }
     roster->lines[*mark].value = value;
     if (value)
@@ -93,7 +98,7 @@ roster_mark roster_inherit(struct roster *roster, const char *path)
     if (!roster->inherited.items)
         return 0;
     struct heirloom *found =
-        bsearch(&(struct heirloom){.key = key_of(path)}, roster->inherited.items,
+        bsearch(&(struct heirloom){.key = roster_key_of(path)}, roster->inherited.items,
                 roster->inherited.count, sizeof *found, by_key);
     roster_mark mark = found ? found->mark : 0;
     if (found)

@@ -3,7 +3,7 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#include "completion/roster.h"
+#include "completion/mark_set.h"
 #include "os/lease.h"
 #include "os/log.h"
 #include "os/now.h"
@@ -30,11 +30,12 @@ struct directory {
     int watch; /* negative if it has none */
     roster_mark mark;
     struct hash files;
-    struct strings touched; /* names to judge again */
-    unsigned needs;         /* every dependency that a file here has had */
-    unsigned happened;      /* the dependencies met since the last update */
-    int64_t awake_until;    /* in monotonic_ms(); after that, only while it is needed */
-    struct moment since;    /* until its first scan is over, what is older is no news */
+    struct mark_set nameless; /* completed files of which nothing else needs to be known */
+    struct strings touched;   /* names to judge again */
+    unsigned needs;           /* every dependency that a file here has had */
+    unsigned happened;        /* the dependencies met since the last update */
+    int64_t awake_until;      /* in monotonic_ms(); after that, only while it is needed */
+    struct moment since;      /* until its first scan is over, what is older is no news */
     bool queued, blind;
     uint8_t scan;
 };
@@ -78,7 +79,8 @@ static void publish(const struct watched_source *watched, enum event_kind kind, 
     bus_publish(watched->with.bus, &(struct event){.kind = kind, .path = path, .fd = -1});
 }
 
-static struct file *file_named(struct directory *directory, const char *name)
+static struct file *file_named(struct watched_source *watched, struct directory *directory,
+                               const char *name)
 {
     size_t length = strlen(name);
     uint64_t hash = hash_bytes(name, length);
@@ -90,6 +92,10 @@ static struct file *file_named(struct directory *directory, const char *name)
     file = xcalloc(1, MAX(sizeof *file, offsetof(struct file, name) + length + 1));
     memcpy(file->name, name, length + 1);
     hash_insert(&directory->files, &file->link, hash);
+    AUTO_FREE char *path = path_join(directory->path.name, name);
+    file->mark = mark_set_take(&directory->nameless, watched->roster, path);
+    if (!file->mark)
+        file->mark = roster_inherit(watched->roster, path);
     return file;
 }
 
@@ -171,7 +177,7 @@ static void put_to_sleep(struct watched_source *watched, struct directory *direc
     HASH_EACH (struct file, file, &directory->files)
         drop_file(watched, directory, file);
     hash_free(&directory->files);
-    directory->files = (struct hash){0};
+    mark_set_clear(&directory->nameless, watched->roster);
     strings_free(&directory->touched);
     /* It is gone already if the directory was deleted. */
     if (directory->watch >= 0)
@@ -268,8 +274,6 @@ static void judge(struct watched_source *watched, struct directory *directory, s
         verdict->state == SETTLEFS_COMPLETED ? source_file_version(&source->status) : 0;
     const struct source_observer *observer = watched->observer;
     uint64_t id = observer ? observer->saw(observer->context, source, &judgement) : 0;
-    if (!file->mark)
-        file->mark = roster_inherit(watched->roster, source->path);
     uint64_t announced = roster_get(watched->roster, file->mark);
     if (version && version != announced && is_news(watched, directory, file, source, verdict))
         bus_publish(watched->with.bus, &(struct event){.kind = EVENT_COMPLETED,
@@ -289,8 +293,14 @@ static void judge(struct watched_source *watched, struct directory *directory, s
     file->depends_on = (uint8_t)verdict->depends_on;
     directory->needs |= verdict->depends_on;
     file->scan = watched->scan;
-    if (!version && !waits && !file->depends_on)
-        drop_file(watched, directory, file);
+    /* A name is needed to tell that a file is gone, where inotify gives none: when its directory
+     * goes, which only the observer minds, or in a rescan. */
+    if (waits || file->depends_on || (version && (observer || directory->blind)))
+        return;
+    if (version)
+        mark_set_add(&directory->nameless, watched->roster, file->mark, watched->scan);
+    file->mark = 0;
+    drop_file(watched, directory, file);
 }
 
 static void add_watch(struct watched_source *watched, struct directory *directory, int fd)
@@ -358,7 +368,8 @@ static bool scan_file(const char *path, int directory, const struct file_status 
     struct watched_source *watched = context;
     const struct source_file source = {
         .path = path, .directory = directory, .fd = -1, .status = *status};
-    judge(watched, watched->scanning, file_named(watched->scanning, path_name(path)), &source);
+    judge(watched, watched->scanning, file_named(watched, watched->scanning, path_name(path)),
+          &source);
     return !*watched->with.stopping;
 }
 
@@ -388,6 +399,7 @@ static void sweep(struct watched_source *watched)
         HASH_EACH (struct file, file, &directory->files)
             if (file->scan != watched->scan && !file->touched)
                 lose_file(watched, directory, file);
+        mark_set_keep_stamped(&directory->nameless, watched->roster, watched->scan);
     }
     for (size_t i = 0; i < gone.count; i++)
         lose_subtree(watched, gone.items[i]);
@@ -449,7 +461,7 @@ static void handle_event(struct watched_source *watched, const struct inotify_ev
         event->mask & NAME_EVENTS ? SETTLEFS_NAMES_BESIDE : SETTLEFS_WRITES_BESIDE;
     queue(watched, directory);
     if (!(event->mask & IN_ISDIR)) {
-        touch(watched, directory, file_named(directory, event->name));
+        touch(watched, directory, file_named(watched, directory, event->name));
         return;
     }
     AUTO_FREE char *path = path_join(directory->path.name, event->name);
@@ -482,7 +494,7 @@ void watched_source_touch(struct watched_source *watched, const char *path)
     AUTO_FREE char *parent = path_directory(path);
     struct directory *directory = hash_find_name(&watched->directories, parent);
     if (is_awake(directory))
-        touch(watched, directory, file_named(directory, path_name(path)));
+        touch(watched, directory, file_named(watched, directory, path_name(path)));
 }
 
 /* Makes those above it too, for a directory that is looked up before they are scanned. */
@@ -532,7 +544,7 @@ static void update_directory(struct watched_source *watched, struct directory *d
     AUTO_CLOSE int fd =
         open_beneath(watched->with.source, directory->path.name, O_PATH | O_DIRECTORY);
     for (size_t i = 0; i < names.count && !*watched->with.stopping; i++) {
-        struct file *file = file_named(directory, names.items[i]);
+        struct file *file = file_named(watched, directory, names.items[i]);
         AUTO_FREE char *path = path_join(directory->path.name, names.items[i]);
         struct source_file source = {.path = path, .directory = fd, .fd = -1};
         int result = fd < 0 ? fd : file_status_at(fd, names.items[i], &source.status);

@@ -98,6 +98,17 @@ def test_a_file_enters_and_leaves_the_view_with_one_event_each(fs):
     assert watch.next() == "from b.log"
 
 
+def test_what_completes_just_after_the_first_lookup_is_heard_and_what_is_older_is_not(fs):
+    for number in range(20):
+        fs.put(f"{number}/{old('before')}", modified=1e9)
+    fs.mount(SCHEDULED, NOON).clock(NOON)
+    for number in range(20):
+        watch = Watch(fs, fs.view / str(number))
+        finish(fs, f"{number}/{old('after')}")
+        assert watch.next() == "to " + old("after")
+        watch.file.close()
+
+
 def test_each_outbox_has_its_own_events(fs):
     fs.mount({**SCHEDULED, "consumers": {"one": {}, "two": {}}}, NOON)
     one, two = (Watch(fs, fs.path / ".outbox" / name) for name in ["one", "two"])

@@ -1,7 +1,7 @@
 """Plug-ins, built outside the tree against the installed header."""
 
 import pytest
-from harness import BUILD, EXAMPLES, STRATEGY, append, is_mounted, run
+from harness import BUILD, EXAMPLES, STRATEGY, append, is_mounted, run, wait_for
 
 
 @pytest.fixture
@@ -37,6 +37,17 @@ def test_the_example_waits_for_a_whole_trailer(fs, build):
         states.append(fs.state("a.csv"))
     assert states == ["PENDING", "PENDING", "COMPLETED", "PENDING"]
     assert (fs.attribute("a.csv", "strategy"), fs.offset("a.csv")) == ("csv_trailer", 0)
+
+
+def test_unmounting_does_not_wait_for_a_scan_of_the_whole_source(fs, build):
+    for number in range(1000):
+        fs.put(f"{number % 10}/{number}.log")
+    source = f"""#include <unistd.h>\n{HEADER}{JUDGE} {{ write(2, "judged\\n", 7); usleep(20000); }}
+        SETTLEFS_STRATEGY(.name = "slow", .should_complete = judge);"""
+    fs.mount({**build(source), "on.completed": ["true"]})
+    wait_for(lambda: "judged" in fs.log)
+    fs.unmount()
+    assert fs.log.count("judged") < 1000
 
 
 def test_a_plug_in_may_answer_should_read(fs, build):

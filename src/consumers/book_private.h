@@ -6,6 +6,7 @@
 #include "os/log.h"
 #include "os/thread.h"
 #include "time/chore.h"
+#include "util/hash.h"
 
 /* A consumer of the terms in force. */
 struct account {
@@ -18,6 +19,12 @@ enum { OPENS_REMEMBERED = 1024 };
 struct opening {
     int consumer;
     int64_t serial;
+};
+
+/* A file with content that the book did not know. */
+struct sighting {
+    struct hash_link link; /* by file_key */
+    int64_t size;
 };
 
 struct listener {
@@ -40,6 +47,7 @@ struct book {
     struct opening opens[OPENS_REMEMBERED];
     size_t open_count, uncommitted;
     ARRAY(int64_t) markers; /* seen in this pass; they are offered at its end, after their files */
+    struct hash sightings;  /* since the last pass in which nothing vanished */
     bool usable;            /* the database has `accounts` */
     bool named;             /* a name has been given since the last sync */
     /* A whole pass has begun under these terms and lost nothing; and it has ended. */
@@ -74,4 +82,5 @@ int debts_drop_name(struct book *book, struct offer *offer);
 struct offer offer_copy(const struct offer *offer);
 
 /* intake.c */
+void intake_forget_sightings(struct book *book);
 struct source_observer intake_observer(struct book *book);

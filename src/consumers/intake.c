@@ -185,6 +185,27 @@ static int identify(struct book *book, const struct source_file *file, struct of
                : retire(book, &there, there.file == offer->file && offer->size >= there.size);
 }
 
+/* In a first scan, there is nothing that could have vanished. */
+static void note_sighting(struct book *book, const struct offer *offer)
+{
+    if (book->looked == 0 && !book->is_complete)
+        return;
+    struct sighting *sighting = hash_first(&book->sightings, offer->file);
+    if (!sighting) {
+        sighting = NEW(struct sighting);
+        hash_insert(&book->sightings, &sighting->link, offer->file);
+    }
+    sighting->size = offer->size;
+}
+
+void intake_forget_sightings(struct book *book)
+{
+    HASH_EACH (struct sighting, sighting, &book->sightings)
+        free(sighting);
+    hash_free(&book->sightings);
+    book->sightings = (struct hash){0};
+}
+
 static int take_in(struct book *book, const struct source_file *file, bool completed, uint64_t *id)
 {
     const struct terms *terms = book->terms;
@@ -214,6 +235,8 @@ static int take_in(struct book *book, const struct source_file *file, bool compl
         (before.serial && (result = take_over(book, &before, &offer)) < 0))
         return result;
     *id = offer.id;
+    if (!before.serial)
+        note_sighting(book, &offer);
     if (!completed && !before.serial && !offer.kin)
         return 0;
     offer.stamp = offer.marker && !offer.owed ? 0 : offer.stamp;
@@ -257,6 +280,8 @@ static void lost(void *context, const char *path)
     GUARD(&book->lock);
     if (takes_news(book))
         book_check(book, lose(book, path));
+    /* This may be the new name of what has vanished, left again for a third. */
+    book->has_vanished |= book->had_vanished;
 }
 
 static bool is_absent(int source, const char *path, char **directory, int *fd)
@@ -297,6 +322,9 @@ static int sweep(struct book *book)
 
 static int count_as_missed(struct book *book, struct offer *offer)
 {
+    const struct sighting *sighting = hash_first(&book->sightings, offer->file);
+    if (sighting && sighting->size > offer->size) /* it has grown under another name */
+        offer->owed = 0;
     int result = book_change(book);
     for (size_t slot = 0; result == 0 && slot < book->terms->consumers.count; slot++) {
         const char *consumer = book->terms->consumers.items[slot].name;
@@ -402,6 +430,8 @@ static bool end(void *context, bool whole)
     GUARD(&book->lock);
     if (takes_news(book))
         book_check(book, end_pass(book, whole));
+    if (!book->has_vanished)
+        intake_forget_sightings(book);
     book->had_vanished = book->has_vanished;
     book->has_vanished = false;
     book_notify(book);

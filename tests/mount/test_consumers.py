@@ -135,6 +135,16 @@ def test_a_rename_keeps_an_acknowledgement_and_growth_undoes_it(fs):
     assert backlog(fs)["missed"] == 0
 
 
+def test_a_file_that_is_renamed_and_grows_unseen_is_not_missed(fs):
+    put(fs, "a.log")
+    assert list(owed(mount(fs))) == ["a.log"]
+    fs.unmount()
+    append(fs.source / "a.log", b"more\n")
+    os.utime(fs.source / "a.log", (MARCH_12, MARCH_12))
+    os.rename(fs.source / "a.log", fs.source / "b.log")
+    assert list(owed(fs.remount())) == ["b.log"] and backlog(fs)["missed"] == 0
+
+
 def test_a_restored_source_is_not_offered_again(fs):
     for name in "12":
         put(fs, name, name.encode())

@@ -49,6 +49,7 @@ struct book {
     ARRAY(int64_t) markers; /* seen in this pass; they are offered at its end, after their files */
     struct hash sightings;  /* since the last pass in which nothing vanished */
     bool usable;            /* the database has `accounts` */
+    bool has_packed;        /* or has had such a row */
     bool named;             /* a name has been given since the last sync */
     /* A whole pass has begun under these terms and lost nothing; and it has ended. */
     bool is_completing, is_complete;

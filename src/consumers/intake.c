@@ -77,6 +77,9 @@ static int join_family(struct book *book, struct offer *offer, const struct offe
 
 static int find_copy(struct book *book, struct offer *offer)
 {
+    book->has_packed |= offer->packed;
+    if (!book->has_packed)
+        return 0;
     AUTO_OFFERS struct offers alike = {0};
     AUTO_FREE char *directory = path_directory(offer->path);
     /* The inner limit is for a source with many files of one content. */

@@ -22,6 +22,11 @@ int book_load_totals(struct book *book)
     int result =
         query_value(book->database, "SELECT seq AS value FROM sqlite_sequence", NULL, &last);
     book->looked = book->last_serial = MAX(book->last_serial, last);
+    int64_t packed = 0;
+    if (result == 0)
+        result = query_value(book->database, "SELECT 1 AS value FROM offers WHERE packed LIMIT 1",
+                             NULL, &packed);
+    book->has_packed = packed != 0;
     return result < 0 ? result
                       : query_value(book->database,
                                     "SELECT total(size) AS value FROM offers WHERE state = 1", NULL,

@@ -114,9 +114,10 @@ SCENARIOS = {
 def each_fault(new_fs, faults, threads, fault, many=False):
     """Yields a new mount and its environment, until no call is left to fail.
 
-    A short run takes every third call, except for kills where the calls are not `many`."""
+    A short run takes every third call, or every kill; of `many` calls, every seventh."""
     every = LONG or (fault == "kill" and not many)
-    for call in itertools.count(1) if every else itertools.count(1 + [*FAULTS].index(fault), 3):
+    first, step = (1, 1) if every else (1 + [*FAULTS].index(fault), 7 if many else 3)
+    for call in itertools.count(first, step):
         fs = new_fs()
         yield fs, faults(FAULT_THREADS=threads, FAULT_AT=call, FAULT_ERRNO=FAULTS[fault])
         fs.close()

@@ -19,7 +19,9 @@ def gate(fs, faults):
     def mount(call):
         env = {**faults(), "LD_PRELOAD": library, "GATE_CALL": call, "GATE_FILE": opened}
         fs.put("a.slow")
-        fs.mount(options=["max_threads=4", "debug"], env=env)
+        # Passthrough closes a spare descriptor at each open, which the gate would take for a close.
+        options = ["nopassthrough"] if call == "close" else []
+        fs.mount(options=["max_threads=4", "debug", *options], env=env)
         return opened
 
     yield mount

@@ -1,6 +1,7 @@
 #include "os/process.h"
 
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -8,9 +9,28 @@
 #include <unistd.h>
 
 #include "os/files.h"
+#include "util/fatal.h"
 #include "util/text.h"
 
 enum { EXEC_FAILED = 127 };
+
+static pthread_rwlock_t forks = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
+static void check_lock(int result)
+{
+    if (result != 0)
+        log_fatal("the lock on forks was misused");
+}
+
+void process_hold_forks(void)
+{
+    check_lock(pthread_rwlock_rdlock(&forks));
+}
+
+void process_allow_forks(void)
+{
+    check_lock(pthread_rwlock_unlock(&forks));
+}
 
 static bool is_program(const char *path)
 {
@@ -93,11 +113,14 @@ int process_start(const struct process_options *options, struct process *process
         return FAIL(error, -ENOENT, "%s was not found, or cannot be run", name);
     AUTO_STRINGS struct strings environment = {0};
     build_environment(options->environment, &environment);
+    check_lock(pthread_rwlock_wrlock(&forks));
     process->pid = fork();
-    if (process->pid < 0)
-        return FAIL_CODE(error, last_error(), "cannot start %s", name);
     if (process->pid == 0)
         become(program, options, environment.items);
+    int forked = checked(process->pid);
+    process_allow_forks();
+    if (forked < 0)
+        return FAIL_CODE(error, forked, "cannot start %s", name);
     process->exited = checked_fd(syscall(SYS_pidfd_open, process->pid, 0));
     if (process->exited >= 0)
         return 0;

@@ -31,3 +31,8 @@ int process_finish(struct process *process, struct error *error);
 void process_kill(struct process *process);
 /* Runs a short command to its end and collects what it prints. */
 int process_run(const char *const *arguments, struct buffer *output, struct error *error);
+
+/* Between these two, no child is started. For memory that has been given to vmsplice and is still
+ * to be changed: after a fork the change would go to a copy. */
+void process_hold_forks(void);
+void process_allow_forks(void);

@@ -439,3 +439,11 @@ def test_a_full_state_disk_holds_offers_back_and_loses_none(fs):
     ballast.unlink()
     fs.clock("2026-03-13T00:01:00Z")
     assert list(owed(fs)) == ["before", "during"] and backlog(fs)["last_error"] is None
+
+
+def test_commands_that_start_while_others_read_get_their_bytes(fs):
+    for number in range(200):
+        put(fs, str(number))
+    reader = {"consumer.command": ["grep", "-q", "a line"]}
+    fs.mount({**OLD, "consumers": {"a": reader}}, options=["nopassthrough"])
+    wait_for(lambda: backlog(fs)["acknowledged"] == 200)

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "fuse/loop.h"
+#include "os/process.h"
 #include "vfs/common/counted_reads.h"
 
 /* Below this, copying is cheaper than splicing. */
@@ -16,7 +17,10 @@ static void reply_spliced(fuse_req_t request, int fd, size_t size, off_t offset)
                                     .flags = FUSE_BUF_IS_FD | (offset < 0 ? 0 : FUSE_BUF_FD_SEEK),
                                     .fd = fd,
                                     .pos = offset};
+    /* libfuse fills in the length after the header has gone into its pipe. */
+    process_hold_forks();
     (void)fuse_reply_data(answering(request), &from, 0);
+    process_allow_forks();
 }
 
 /* The bytes wait in a pipe, because a read counts after it has succeeded and before its caller goes

@@ -240,7 +240,7 @@ static void *run(void *argument)
         size_t count = 0;
         AUTO_FREE char *directory = path_directory(tiding.path);
         AUTO_FREE struct known_node *parents = find_known(herald->vfs, directory, &count);
-        for (size_t i = 0; i < count && is_real(herald->vfs, &tiding); i++)
+        for (size_t i = 0; parents && i < count && is_real(herald->vfs, &tiding); i++)
             raise_in(herald, parents[i], &tiding);
         tidings_done(herald->tidings, &tiding);
     }

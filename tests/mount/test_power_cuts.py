@@ -171,6 +171,7 @@ def test_records_behind_a_hole_are_set_aside_with_the_one_that_it_tore(fs):
 
 def test_a_held_record_outlives_a_crash_and_a_reboot(fs):
     fs.open(fs.mount({**FLAT, **MULTI_LINE}).sink / "f").write(b"R0\nR1\n")
+    fs.wait_for_records(1)  # a block under way would count as unsynced
     fs.crash()
     fs.pretend_reboot()
     assert b"".join(fs.remount().files("out").values()) == b"R0\nR1\n"

@@ -32,7 +32,7 @@ def sweep(fs):
     """Returns once retention has gone past every file that has expired so far."""
     for _ in range(2):
         bait = fs.put(f"bait{time.monotonic_ns():x}x.1", b"", time.time() - 7 * 86400)
-        wait_for(lambda: not bait.exists())
+        wait_for(lambda: not bait.exists() and not list(fs.source.glob("_tmp_removed-*")))
 
 
 def test_a_file_goes_when_it_is_old_completed_acknowledged_and_closed(fs):

@@ -193,7 +193,8 @@ static int refuse(void *context UNUSED)
 TEST(a_failed_commit_takes_back_every_file_and_byte)
 {
     append("a1\n");
-    assert_int_equal(append_lines("a2\nb3\n", (struct rider){refuse, NULL, true, NULL}), -ENOSPC);
+    assert_int_equal(append_lines("a2\nb3\n", (struct rider){.commit = refuse, .durable = true}),
+                     -ENOSPC);
     assert_files("?/*", "a1\n|");
     append("a4\n");
     stop();

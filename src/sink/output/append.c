@@ -332,6 +332,8 @@ static int write_batch(struct appender *appender)
     if (marked && (result = mark_rows(appender, append->rider.durable ? TAIL_REPEATED
                                                                       : TAIL_UNCONFIRMED)) < 0)
         return result;
+    if (append->rider.announce && (result = append->rider.announce(append->rider.announcer)) < 0)
+        return result;
     for (size_t i = 0; i < appender->additions.count; i++)
         if ((result = write_addition(appender, &appender->additions.items[i])) < 0)
             return result;

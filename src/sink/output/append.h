@@ -11,6 +11,9 @@ struct rider {
     void *context;
     bool durable; /* that commit lets go of a durable copy of the records */
     struct change *change;
+    /* Unless NULL: called at the last moment before the records are written. */
+    int (*announce)(void *context);
+    void *announcer;
 };
 
 struct append {

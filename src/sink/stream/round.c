@@ -96,6 +96,17 @@ static struct slice cut_records(const struct writer *writer, const struct round 
     return input;
 }
 
+struct block {
+    struct writer *writer;
+    int64_t end;
+};
+
+static int announce_block(void *context)
+{
+    const struct block *block = context;
+    return writer_set_routed(block->writer, block->end);
+}
+
 /* Durable bytes must be routed again after a power cut, and their rider sees to it that they are
  * not doubled. Any others are then given up. */
 static int send_journaled(struct writer *writer, int64_t routed, struct rider rider)
@@ -104,9 +115,11 @@ static int send_journaled(struct writer *writer, int64_t routed, struct rider ri
         writer->owes_sync = true;
         return courier_send(writer->courier, rider);
     }
-    int result = writer_set_routed(writer, routed);
-    if (result == 0 && (result = courier_send(writer->courier, rider)) < 0)
-        (void)writer_set_routed(writer, writer->position); /* the next try sets it again */
+    rider.announce = announce_block;
+    rider.announcer = &(struct block){writer, routed};
+    int result = courier_send(writer->courier, rider);
+    /* Also for a block with no record. After a failure, the next block sets it again. */
+    (void)writer_set_routed(writer, result < 0 ? writer->position : routed);
     return result;
 }
 
@@ -139,8 +152,12 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
         pending_note(&progress.pieces, writer->number, rest, used == 0, change);
     if (memcmp(&progress, &writer->progress, sizeof progress) != 0)
         CHANGE_PUT(change, note_of(NOTE_PROGRESS, writer->number), &progress);
-    const struct rider rider = {changes ? holding_save : NULL, &holding,
-                                writer_is_staged(writer) || writer->durable > 0, change};
+    const struct rider rider = {changes ? holding_save : NULL,
+                                &holding,
+                                writer_is_staged(writer) || writer->durable > 0,
+                                change,
+                                NULL,
+                                NULL};
     int result = writer->journaled ? send_journaled(writer, holding.position, rider)
                                    : courier_send(writer->courier, rider);
     if (result < 0)

@@ -121,8 +121,8 @@ static void update(struct watcher *watcher, const struct requests *requests, boo
                             requests->lookups.items[i].moment);
     for (size_t i = 0; i < requests->paths.count; i++)
         watched_source_touch(watched, requests->paths.items[i]);
-    if (watched_source_update(watched, clock_now(watcher->clock)) &&
-        watched_source_update(watched, clock_now(watcher->clock)))
+    bool wants_another = watched_source_update(watched, clock_now(watcher->clock));
+    if (wants_another && watched_source_update(watched, clock_now(watcher->clock)))
         wakeup_send(watcher->wakeup);
     clock_ring_by(watcher->clock, &watcher->alarm, watched_source_next_due(watched));
 }

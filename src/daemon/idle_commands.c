@@ -10,12 +10,12 @@ static char *fixed_directory(const char *text, size_t fixed)
     return path_directory(start + (*start == '/'));
 }
 
-static bool aims_at(const struct settings *rule, const char *directory)
+static bool aims_at(const struct settings *rule, const char *area)
 {
     const struct strings *globs = &rule->values[KEY_MATCH].list;
-    for (size_t i = 0; i < globs->count && *directory; i++) {
+    for (size_t i = 0; i < globs->count && *area; i++) {
         AUTO_FREE char *start = fixed_directory(globs->items[i], strcspn(globs->items[i], "*?[{!"));
-        if (*start && (path_below(start, directory) || path_below(directory, start)))
+        if (*start && (path_below(start, area) || path_below(area, start)))
             return true;
     }
     return false;

@@ -131,11 +131,11 @@ bool routes_areas_of(struct routes *routes, const char *path, struct strings *ar
     return own >= 0;
 }
 
-bool areas_reach(const struct strings *areas, const char *path, bool ancestors)
+bool areas_reach(const struct strings *areas, const char *spot, bool ancestors)
 {
     for (size_t i = 0; i < areas->count; i++) {
         const char *area = areas->items[i];
-        if (area[0] != '/' && (path_below(area, path) || (ancestors && path_below(path, area))))
+        if (area[0] != '/' && (path_below(area, spot) || (ancestors && path_below(spot, area))))
             return true;
     }
     return false;

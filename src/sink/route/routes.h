@@ -42,7 +42,7 @@ enum data_format routes_format_of(struct routes *routes, const char *path);
  * whether that one exists. */
 bool routes_areas_of(struct routes *routes, const char *path, struct strings *areas);
 /* Whether a path of the source is in one of those, or with `ancestors` on the way to one. */
-bool areas_reach(const struct strings *areas, const char *path, bool ancestors);
+bool areas_reach(const struct strings *areas, const char *spot, bool ancestors);
 /* The one disk that a path's records, late ones and errors all go to. EXDEV if there are several or
  * they are remote, and EOPNOTSUPP if its settings rule out a journal. */
 int routes_journal_device(struct routes *routes, const char *path, dev_t *device);

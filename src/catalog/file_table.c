@@ -145,7 +145,7 @@ static bool is_live(const struct slot *slot)
 
 static uint64_t place_of(const char *path)
 {
-    return hash_bytes(path, strlen(path)) | 1;
+    return hash_text(path) | 1;
 }
 
 static bool read_fd_link(int fd, char target[PATH_MAX])

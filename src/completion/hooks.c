@@ -93,9 +93,7 @@ static int start_command(struct hooks *hooks, struct run *run, bool *started, st
     const char *path = run->job->path.name;
     int result = source_file_find(hooks->source, path, &run->file);
     if (result < 0)
-        return result == -ENOENT || result == -ENOTDIR || result == -ELOOP
-                   ? 0
-                   : FAIL_CODE(error, result, "cannot look at it");
+        return is_not_there(result) ? 0 : FAIL_CODE(error, result, "cannot look at it");
     struct judgement judgement;
     completion_judge(hooks->completion, &run->file, 0, &judgement);
     if (judgement.verdict.state != SETTLEFS_COMPLETED ||
@@ -104,21 +102,14 @@ static int start_command(struct hooks *hooks, struct run *run, bool *started, st
 
     struct rules *rules = completion_rules(hooks->completion);
     const struct rule *rule = rules_find(rules, path);
-    AUTO_STRINGS struct strings words = {0};
-    for (size_t i = 0; i < rule->command.count; i++)
-        strings_add(&words, rule->command.items[i]);
+    AUTO_STRINGS struct strings command = strings_copy(&rule->command);
     run->deadline = rule->command_timeout ? monotonic_ms() + rule->command_timeout : NEVER;
     rules_release(rules);
-    if (words.count == 0)
+    if (command.count == 0)
         return 0;
-    ARRAY_PUSH(&words, path_join(hooks->mountpoint, path));
-    ARRAY_PUSH(&words, NULL);
+    AUTO_FREE char *argument = path_join(hooks->mountpoint, path);
     log_debug("on.completed: starting for %s", path);
-    /* It ends with the server, or it could run beside the one that the next server starts. */
-    result = process_start(&(struct process_options){.arguments = (const char *const *)words.items,
-                                                     .output = -1,
-                                                     .ends_with_thread = true},
-                           &run->process, error);
+    result = process_start_command(&command, argument, &run->process, error);
     *started = result == 0;
     return result;
 }

@@ -26,7 +26,7 @@ struct roster {
 
 uint64_t roster_key_of(const char *path)
 {
-    return hash_bytes(path, strlen(path));
+    return hash_text(path);
 }
 
 static int by_key(const void *a, const void *b)

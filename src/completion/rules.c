@@ -8,6 +8,7 @@
 #include "config/lookup.h"
 #include "time/calendar.h"
 #include "time/clock.h"
+#include "time/timespec.h"
 #include "util/glob.h"
 #include "util/text.h"
 
@@ -144,7 +145,7 @@ static struct host_file describe(const struct rules *rules, const struct questio
                 .name = path_name(file->path),
                 .directory = file->directory,
                 .size = file->status.stat.st_size,
-                .modified = floor_div(timespec_ns(file->status.stat.st_mtim), NS_PER_MS),
+                .modified = timespec_ms(file->status.stat.st_mtim),
                 .now = question->now,
                 .offset = question->progress.offset,
                 .last_read = question->progress.read_at,

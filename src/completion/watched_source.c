@@ -551,8 +551,7 @@ static void update_directory(struct watched_source *watched, struct directory *d
         file->touched = false;
         if (result == 0 && S_ISREG(source.status.stat.st_mode))
             judge(watched, directory, file, &source);
-        else if (result == 0 || result == -ENOENT || result == -ENOTDIR || result == -ELOOP ||
-                 result == -EACCES)
+        else if (result == 0 || is_not_there(result) || result == -EACCES)
             lose_file(watched, directory, file);
         else
             watched->failed = true;

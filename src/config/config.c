@@ -117,43 +117,32 @@ static void load_rules(struct loader *loader, json_t *rules, const char *place)
     }
 }
 
-static void load_sinks(struct loader *loader, json_t *sinks, const char *place)
+struct section_kind {
+    const char *key, *example;
+    enum key_scope scope;
+    unsigned most;
+};
+
+static void load_named(struct loader *loader, struct section_kind kind, json_t *object,
+                       const char *place, struct sections *sections)
 {
-    if (!json_is_object(sinks) || json_object_size(sinks) > MOST_SECTIONS) {
+    if (!json_is_object(object) || json_object_size(object) > kind.most) {
         report_add(&loader->report->errors,
-                   "%ssinks: expected an object of up to %d, such as {\"web\": {...}}", place,
-                   MOST_SECTIONS);
+                   "%s%s: expected an object of up to %u, such as {\"%s\": {...}}", place, kind.key,
+                   kind.most, kind.example);
         return;
     }
     const char *name = NULL;
     json_t *keys = NULL;
-    json_object_foreach (sinks, name, keys) {
-        AUTO_FREE char *sink_place = xasprintf("%ssinks.%s: ", place, name);
-        struct settings *sink = load_section(loader, IN_SINK, keys, sink_place);
-        sink->name = xstrdup(name);
-        if (!is_plain_name(name))
+    json_object_foreach (object, name, keys) {
+        AUTO_FREE char *own_place = xasprintf("%s%s.%s: ", place, kind.key, name);
+        struct settings *section = load_section(loader, kind.scope, keys, own_place);
+        section->name = xstrdup(name);
+        if (kind.scope == IN_SINK && !is_plain_name(name))
             report_add(&loader->report->errors,
                        "%sa sink is named like a directory: no slash, and 255 bytes at most",
-                       sink_place);
-        ARRAY_PUSH(&loader->config->sinks, sink);
-    }
-}
-
-static void load_consumers(struct loader *loader, json_t *consumers, const char *place)
-{
-    if (!json_is_object(consumers) || json_object_size(consumers) > MOST_CONSUMERS) {
-        report_add(&loader->report->errors,
-                   "%sconsumers: expected an object of up to %d, such as {\"archive\": {...}}",
-                   place, MOST_CONSUMERS);
-        return;
-    }
-    const char *name = NULL;
-    json_t *keys = NULL;
-    json_object_foreach (consumers, name, keys) {
-        AUTO_FREE char *own_place = xasprintf("%sconsumers.%s: ", place, name);
-        struct settings *consumer = load_section(loader, IN_CONSUMER, keys, own_place);
-        consumer->name = xstrdup(name);
-        ARRAY_PUSH(&loader->config->consumers, consumer);
+                       own_place);
+        ARRAY_PUSH(sections, section);
     }
 }
 
@@ -204,9 +193,12 @@ struct config *config_in(const char *folder, const char *path, json_t *document,
     if (rules)
         load_rules(&loader, rules, place);
     if (sinks)
-        load_sinks(&loader, sinks, place);
+        load_named(&loader, (struct section_kind){"sinks", "web", IN_SINK, MOST_SECTIONS}, sinks,
+                   place, &config->sinks);
     if (consumers)
-        load_consumers(&loader, consumers, place);
+        load_named(&loader,
+                   (struct section_kind){"consumers", "archive", IN_CONSUMER, MOST_CONSUMERS},
+                   consumers, place, &config->consumers);
     if (loader.ignored.count > 0) {
         AUTO_FREE char *names = strings_join(&loader.ignored, ", ");
         report_add(&report->notices, "%signoring keys of other programs: %s", place, names);
@@ -230,19 +222,20 @@ struct config *config_load(const char *path, const struct strings *overrides, st
     return config_from(path, document, overrides, report);
 }
 
+static void free_sections(struct sections *sections)
+{
+    for (size_t i = 0; i < sections->count; i++)
+        settings_free(sections->items[i]);
+    free(sections->items);
+}
+
 void config_free(struct config *config)
 {
     if (!config)
         return;
-    for (size_t i = 0; i < config->rules.count; i++)
-        settings_free(config->rules.items[i]);
-    for (size_t i = 0; i < config->sinks.count; i++)
-        settings_free(config->sinks.items[i]);
-    for (size_t i = 0; i < config->consumers.count; i++)
-        settings_free(config->consumers.items[i]);
-    free(config->consumers.items);
-    free(config->rules.items);
-    free(config->sinks.items);
+    free_sections(&config->rules);
+    free_sections(&config->sinks);
+    free_sections(&config->consumers);
     settings_free(config->top);
     settings_free(config->defaults);
     json_decref(config->document);

@@ -5,11 +5,14 @@
 
 enum { MOST_CONSUMERS = 32 };
 
+struct sections {
+    struct settings **items;
+    size_t count, capacity;
+};
+
 struct config {
     struct settings *defaults, *top;
-    ARRAY(struct settings *) rules;
-    ARRAY(struct settings *) sinks;
-    ARRAY(struct settings *) consumers;
+    struct sections rules, sinks, consumers;
     char *folder;     /* of the file, against which a relative plug-in or program is found */
     json_t *document; /* the file as it was read; or NULL */
     /* Set, and borrowed, in a server that takes over. It has found this configuration valid before,

@@ -1,13 +1,12 @@
 #include "consumers/crew.h"
 
 #include "consumers/errand.h"
+#include "delivery/standby.h"
 #include "os/log.h"
 #include "os/thread.h"
 #include "os/wakeup.h"
 #include "time/timestamp.h"
 #include "util/hash.h"
-
-#define RCLONE_IDLE_LIFE MINUTE
 
 enum { COMMANDS_AT_A_TIME = 8, OFFERS_AT_A_TIME = 64, MOST_JOBS = 10000, SHORTEST_WAIT_MS = 20 };
 
@@ -42,9 +41,7 @@ struct crew {
     struct hash jobs;
     unsigned failures_in_a_row;
     int64_t paused_until;
-    struct rclone *rclone;
-    bool starting_rclone;
-    int64_t idle_since;
+    struct standby standby;
     char *last_error;
     int64_t last_error_at;
 };
@@ -121,21 +118,10 @@ static struct job *take_fetched(struct crew *crew, struct offer *offer)
     return NULL;
 }
 
-static int64_t retire_rclone(struct crew *crew)
-{
-    if (!crew->rclone || crew->running > 0)
-        return NEVER;
-    if (monotonic_ms() < crew->idle_since + RCLONE_IDLE_LIFE && rclone_is_running(crew->rclone))
-        return crew->idle_since + RCLONE_IDLE_LIFE;
-    rclone_free(crew->rclone);
-    crew->rclone = NULL;
-    return NEVER;
-}
-
 /* While a store fails, one file at a time tries its luck. */
 static bool is_held_up(const struct crew *crew)
 {
-    return crew->fetching || crew->starting_rclone || monotonic_ms() < crew->paused_until ||
+    return crew->fetching || crew->standby.starting || monotonic_ms() < crew->paused_until ||
            (crew->failures_in_a_row > 0 && crew->running > 0);
 }
 
@@ -155,7 +141,7 @@ static void rest(struct crew *crew, int64_t until)
 static struct job *take_job(struct crew *crew, struct offer *offer)
 {
     while (!crew->stopping) {
-        int64_t until = retire_rclone(crew);
+        int64_t until = crew->running > 0 ? NEVER : standby_retire(&crew->standby);
         crew->wants_round |= !crew->in_round && monotonic_ms() >= crew->next_retry;
         if (is_held_up(crew) || (!crew->in_round && !crew->wants_round)) {
             rest(crew, until);
@@ -178,16 +164,9 @@ static struct job *take_job(struct crew *crew, struct offer *offer)
 /* Lets go of the lock while rclone starts. */
 static int need_rclone(struct crew *crew, struct error *error)
 {
-    struct rclone *rclone = NULL;
-    if (!sends(crew) || crew->rclone)
+    if (!sends(crew) || crew->standby.rclone)
         return 0;
-    crew->starting_rclone = true;
-    mutex_unlock(&crew->lock);
-    int result = rclone_start(&rclone, error);
-    mutex_lock(&crew->lock);
-    crew->starting_rclone = false;
-    crew->rclone = rclone;
-    condition_broadcast(&crew->changed);
+    int result = standby_start(&crew->standby, &crew->lock, &crew->changed, error);
     return result == 0 && crew->stopping ? -ESTALE : result;
 }
 
@@ -200,7 +179,7 @@ static int run_errand(struct crew *crew, const struct offer *offer, struct error
     int result = need_rclone(crew, error);
     if (result < 0)
         return result;
-    struct rclone *rclone = crew->rclone;
+    struct rclone *rclone = crew->standby.rclone;
     mutex_unlock(&crew->lock);
     result = sends(crew) ? errand_send(&errand, rclone, &crew->rename_support, error)
                          : errand_run_command(&errand, crew->stop, error);
@@ -247,7 +226,7 @@ static void *work(void *argument)
         int result = run_errand(crew, &offer, &error);
         job->running = false;
         crew->running--;
-        crew->idle_since = monotonic_ms();
+        crew->standby.idle_since = monotonic_ms();
         crew->failures_in_a_row *= result < 0;
         crew->wants_round |= crew->jobs.count >= MOST_JOBS && result == 0;
         if (result == 0 || crew->stopping)
@@ -288,8 +267,8 @@ void crew_stop(struct crew *crew)
 {
     GUARD(&crew->lock);
     crew->stopping = true;
-    if (crew->rclone)
-        rclone_interrupt(crew->rclone);
+    if (crew->standby.rclone)
+        rclone_interrupt(crew->standby.rclone);
     wakeup_send(crew->stop);
     condition_broadcast(&crew->changed);
 }
@@ -299,7 +278,7 @@ void crew_free(struct crew *crew)
     crew_stop(crew);
     for (size_t i = 0; i < crew->workers.count; i++)
         thread_join(crew->workers.items[i]);
-    rclone_free(crew->rclone);
+    rclone_free(crew->standby.rclone);
     HASH_EACH (struct job, job, &crew->jobs)
         free(job);
     hash_free(&crew->jobs);

@@ -18,8 +18,7 @@ static int find_file(const struct errand *errand, struct source_file *file, stru
     int result = source_file_find(errand->source, errand->offer->path, file);
     if (result == 0)
         result = book_find_file(errand->book, errand->number, file, &now);
-    if (result == -ENOENT || result == -ENOTDIR || result == -ELOOP ||
-        (result == 0 && now.id != errand->offer->id))
+    if (is_not_there(result) || (result == 0 && now.id != errand->offer->id))
         return -ESTALE;
     return result < 0 ? FAIL_CODE(error, result, "cannot look at it") : 0;
 }
@@ -42,17 +41,9 @@ int errand_run_command(const struct errand *errand, int stop, struct error *erro
     if (result < 0)
         return result;
     AUTO_FREE char *shown = offer_shown_path(errand->offer);
-    AUTO_STRINGS struct strings words = {0};
-    for (size_t i = 0; i < consumer->command.count; i++)
-        strings_add(&words, consumer->command.items[i]);
-    ARRAY_PUSH(&words, path_join(errand->outbox, shown));
-    ARRAY_PUSH(&words, NULL);
+    AUTO_FREE char *argument = path_join(errand->outbox, shown);
     struct process process;
-    /* It ends with the server, or it could run beside the one that the next server starts. */
-    result = process_start(&(struct process_options){.arguments = (const char *const *)words.items,
-                                                     .output = -1,
-                                                     .ends_with_thread = true},
-                           &process, error);
+    result = process_start_command(&consumer->command, argument, &process, error);
     if (result < 0)
         return result;
     if (await_end(&process, stop,

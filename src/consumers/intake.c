@@ -9,21 +9,12 @@
 #include "util/text.h"
 
 #define GONE_ARE_KEPT (30 * DAY)
-#define SECOND_NS (SECOND * NS_PER_MS)
 
 enum { ROWS_AT_A_TIME = 1000 };
 
 static int64_t now_of(const struct book *book)
 {
     return clock_now(book->options.clock);
-}
-
-static bool is_marker(const struct terms *terms, const char *path)
-{
-    for (size_t i = 0; i < terms->markers.count; i++)
-        if (text_equals(terms->markers.items[i], path_name(path)))
-            return true;
-    return false;
 }
 
 /* With `grew`, its content is still there, and no one misses it. */
@@ -53,8 +44,9 @@ static bool is_beside(const char *path, const char *other)
 /* gzip, zstd and logrotate give a copy its original's time. Loggers do not, but keep its name. */
 static bool is_copy(const struct offer *plain, const struct offer *packed)
 {
-    if (floor_div(plain->modified_ns, SECOND_NS) == floor_div(packed->modified_ns, SECOND_NS) &&
-        (plain->modified_ns == packed->modified_ns || packed->modified_ns % SECOND_NS == 0) &&
+    if (floor_div(plain->modified_ns, NS_PER_SECOND) ==
+            floor_div(packed->modified_ns, NS_PER_SECOND) &&
+        (plain->modified_ns == packed->modified_ns || packed->modified_ns % NS_PER_SECOND == 0) &&
         is_same_series(path_name(plain->path), path_name(packed->path)))
         return true;
     const char *name = path_name(packed->path);
@@ -230,7 +222,7 @@ static int take_in(struct book *book, const struct source_file *file, bool compl
         .size = file->status.stat.st_size,
         .modified_ns = modified,
         .state = state,
-        .marker = is_marker(terms, file->path),
+        .marker = strings_contain(&terms->markers, path_name(file->path)),
         .stamp = terms->stamp,
         .since = now_of(book),
         .expires = terms_expiry(terms, file->path, floor_div(modified, NS_PER_MS))};
@@ -297,8 +289,7 @@ static bool is_absent(int source, const char *path, char **directory, int *fd)
         *fd = open_beneath(source, name, O_PATH | O_DIRECTORY);
     }
     int result = *fd < 0 ? *fd : file_status_at(*fd, path_name(path), &status);
-    return result == 0 ? !S_ISREG(status.stat.st_mode)
-                       : result == -ENOENT || result == -ENOTDIR || result == -ELOOP;
+    return result == 0 ? !S_ISREG(status.stat.st_mode) : is_not_there(result);
 }
 
 /* Finds the files that went while no one was watching. Lets go of the lock now and then. */

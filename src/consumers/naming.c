@@ -28,16 +28,9 @@ char *shown_name(const char *name, int64_t modified, unsigned try)
     return xasprintf("%.*s%s%s", (int)utf8_fit(stem, room), name, mark, rest);
 }
 
-static char *series_of(const char *name)
-{
-    const struct rotation rotation = rotation_of(name);
-    return xasprintf("%.*s%.*s", (int)rotation.start, name, (int)(rotation.plain - rotation.end),
-                     name + rotation.end);
-}
-
 bool is_same_series(const char *name, const char *other)
 {
-    AUTO_FREE char *first = series_of(name);
-    AUTO_FREE char *second = series_of(other);
+    AUTO_FREE char *first = rotation_live_name(name, rotation_of(name));
+    AUTO_FREE char *second = rotation_live_name(other, rotation_of(other));
     return text_equals(first, second);
 }

@@ -10,6 +10,7 @@
 #include "consumers/retention_intent.h"
 #include "consumers/retention_terms.h"
 #include "os/log.h"
+#include "time/timespec.h"
 #include "util/text.h"
 
 enum { MOST_NAMES_TRIED = 1000 };
@@ -28,11 +29,6 @@ struct taking {
 static struct catalog *catalog_of(const struct taker *taker)
 {
     return completion_catalog(taker->options.completion);
-}
-
-static int64_t modified_ms(const struct source_file *file)
-{
-    return floor_div(timespec_ns(file->status.stat.st_mtim), NS_PER_MS);
 }
 
 static char *name_of_copy(struct file_id id)
@@ -91,7 +87,8 @@ static int choose_name(struct taking *taking, bool takes_copy)
     for (unsigned try = 0; try < MOST_NAMES_TRIED; try++) {
         struct file_status there;
         free(taking->name);
-        taking->name = try == 0 ? xstrdup(own) : shown_name(own, modified_ms(file), try - 1);
+        taking->name = try == 0 ? xstrdup(own)
+                                : shown_name(own, timespec_ms(file->status.stat.st_mtim), try - 1);
         int result = file_status_at(taking->directory, taking->name, &there);
         if (result < 0)
             return result == -ENOENT ? 0 : result;
@@ -224,7 +221,7 @@ static int find_target(const struct taker *taker, const struct template *templat
     AUTO_BUFFER struct buffer text = {0};
     if (gethostname(hostname, sizeof hostname - 1) < 0)
         hostname[0] = '\0';
-    int64_t modified = modified_ms(file);
+    int64_t modified = timespec_ms(file->status.stat.st_mtim);
     const struct template_values values = {
         .time = calendar_split(modified + zone_offset(ZONE_LOCAL, modified)),
         .file = file->path,
@@ -275,7 +272,7 @@ int taker_take(struct taker *taker, const struct terms *terms, uint64_t epoch,
     AUTO_FREE char *target = xstrdup("");
     AUTO_SOURCE_FILE struct source_file file;
     int result = source_file_find(taker->options.paths.source, offer->path, &file);
-    if (result < 0 && result != -ENOENT && result != -ENOTDIR && result != -ELOOP)
+    if (result < 0 && !is_not_there(result))
         return FAIL_CODE(error, result, "cannot look at %s", offer->path);
     if (result < 0 || file.status.id.inode != offer->inode ||
         file.status.stat.st_size != offer->size ||

@@ -5,6 +5,7 @@
 #include "delivery/destination.h"
 #include "os/files.h"
 #include "time/calendar.h"
+#include "time/timespec.h"
 #include "util/duration.h"
 #include "util/glob.h"
 #include "util/hash.h"
@@ -71,16 +72,13 @@ static struct consumer load_consumer(const struct config *config, const struct s
 
 static void add_marker(struct terms *terms, const char *name)
 {
-    for (size_t i = 0; name && i < terms->markers.count; i++)
-        if (text_equals(terms->markers.items[i], name))
-            return;
-    if (name)
+    if (name && !strings_contain(&terms->markers, name))
         strings_add(&terms->markers, name);
 }
 
 static uint64_t stamp_text(uint64_t stamp, const char *text)
 {
-    return hash_mix(stamp, hash_bytes(text, strlen(text)));
+    return hash_mix(stamp, hash_text(text));
 }
 
 static uint64_t stamp_list(uint64_t stamp, const struct strings *list)
@@ -171,6 +169,6 @@ int64_t terms_expiry(const struct terms *terms, const char *path, int64_t modifi
 
 int64_t terms_shown_expiry(const struct terms *terms, const char *path, const struct stat *status)
 {
-    int64_t expiry = terms_expiry(terms, path, floor_div(timespec_ns(status->st_mtim), NS_PER_MS));
+    int64_t expiry = terms_expiry(terms, path, timespec_ms(status->st_mtim));
     return expiry > NEVER - SECOND ? NEVER : -floor_div(-expiry, SECOND) * SECOND;
 }

@@ -50,7 +50,7 @@ static struct sockaddr_un spare_address(const char *state_path)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     text_format(address.sun_path + 1, sizeof address.sun_path - 1, "settlefs-%016" PRIx64,
-                hash_bytes(state_path, strlen(state_path)));
+                hash_text(state_path));
     return address;
 }
 

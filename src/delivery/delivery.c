@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "delivery/destination.h"
+#include "delivery/standby.h"
 #include "delivery/turns.h"
 #include "delivery/upload.h"
 #include "os/files.h"
@@ -14,7 +15,6 @@
 #include "util/list.h"
 #include "util/text.h"
 
-#define RCLONE_IDLE_LIFE MINUTE
 #define LONGEST_BACKOFF MINUTE
 
 struct destination {
@@ -47,9 +47,8 @@ struct delivery {
     struct list queue;
     ARRAY(pthread_t) workers;
     size_t transfers, running;
-    struct rclone *rclone;
-    bool starting_rclone, stopping;
-    int64_t idle_since;
+    struct standby standby;
+    bool stopping;
     uint64_t tickets;
     int64_t queued_bytes, last_error_at;
     char *last_error;
@@ -77,27 +76,14 @@ static struct item *take_ready(const struct delivery *delivery, int64_t now, int
     return best ? CONTAINER_OF(turns_take(&best->turns, now), struct item, turn) : NULL;
 }
 
-static void retire_rclone(struct delivery *delivery, int64_t now, int64_t *wake)
-{
-    if (!delivery->rclone || delivery->running > 0)
-        return;
-    if (now < delivery->idle_since + RCLONE_IDLE_LIFE && rclone_is_running(delivery->rclone)) {
-        *wake = MIN(*wake, delivery->idle_since + RCLONE_IDLE_LIFE);
-        return;
-    }
-    rclone_free(delivery->rclone);
-    delivery->rclone = NULL;
-}
-
 /* NULL when it is time to stop. */
 static struct item *take_item(struct delivery *delivery)
 {
     ASSERT_HELD(&delivery->lock);
     while (!delivery->stopping) {
         int64_t now = monotonic_ms();
-        int64_t wake = NEVER;
-        retire_rclone(delivery, now, &wake);
-        bool may_start = delivery->running < delivery->transfers && !delivery->starting_rclone;
+        int64_t wake = delivery->running > 0 ? NEVER : standby_retire(&delivery->standby);
+        bool may_start = delivery->running < delivery->transfers && !delivery->standby.starting;
         struct item *item = may_start ? take_ready(delivery, now, &wake) : NULL;
         if (item) {
             item->destination->running++;
@@ -112,17 +98,9 @@ static struct item *take_item(struct delivery *delivery)
 /* Lets go of the lock while rclone starts. */
 static int need_rclone(struct delivery *delivery, struct error *error)
 {
-    ASSERT_HELD(&delivery->lock);
-    if (delivery->rclone)
+    if (delivery->standby.rclone)
         return 0;
-    struct rclone *rclone = NULL;
-    delivery->starting_rclone = true;
-    mutex_unlock(&delivery->lock);
-    int result = rclone_start(&rclone, error);
-    mutex_lock(&delivery->lock);
-    delivery->starting_rclone = false;
-    delivery->rclone = rclone;
-    condition_broadcast(&delivery->work);
+    int result = standby_start(&delivery->standby, &delivery->lock, &delivery->work, error);
     return result == 0 && delivery->stopping ? FAIL(error, -ECANCELED, "unmounting") : result;
 }
 
@@ -199,7 +177,7 @@ static void note_result(struct delivery *delivery, struct item *item, const char
     ASSERT_HELD(&delivery->lock);
     destination->running--;
     delivery->running--;
-    delivery->idle_since = monotonic_ms();
+    delivery->standby.idle_since = monotonic_ms();
     if (failure || destination->failures > 0)
         condition_broadcast(&delivery->work);
     else
@@ -232,7 +210,7 @@ static void *run_worker(void *argument)
                          : destination_remote(destination->name.name, &destination->remote, &error);
         if (result == 0)
             result = need_rclone(delivery, &error);
-        struct rclone *rclone = delivery->rclone;
+        struct rclone *rclone = delivery->standby.rclone;
         mutex_unlock(&delivery->lock);
         if (result == 0)
             result = deliver(delivery, rclone, item, &error);
@@ -260,13 +238,13 @@ void delivery_free(struct delivery *delivery)
         return;
     mutex_lock(&delivery->lock);
     delivery->stopping = true;
-    if (delivery->rclone)
-        rclone_interrupt(delivery->rclone);
+    if (delivery->standby.rclone)
+        rclone_interrupt(delivery->standby.rclone);
     condition_broadcast(&delivery->work);
     mutex_unlock(&delivery->lock);
     for (size_t i = 0; i < delivery->workers.count; i++)
         thread_join(delivery->workers.items[i]);
-    rclone_free(delivery->rclone);
+    rclone_free(delivery->standby.rclone);
     if (delivery->queue.count > 0)
         log_notice("files still to be delivered, at the next mount: %zu", delivery->queue.count);
     HASH_EACH (struct destination, destination, &delivery->destinations) {

@@ -63,6 +63,18 @@ void reply_attributes(fuse_req_t request, const struct stat *status, double seco
     (void)fuse_reply_attr(answering(request), status, seconds);
 }
 
+bool page_add(struct page *page, const char *name, const struct fuse_entry_param *entry, off_t next)
+{
+    char *end = page->bytes + page->size;
+    size_t room = page->room - page->size;
+    size_t size = page->plus
+                      ? fuse_add_direntry_plus(page->request, end, room, name, entry, next)
+                      : fuse_add_direntry(page->request, end, room, name, &entry->attr, next);
+    if (size <= room)
+        page->size += size;
+    return size <= room;
+}
+
 static struct protocol_open_out describe_open(const struct fuse_file_info *info, int backing_id)
 {
     uint32_t flags = info->direct_io ? FOPEN_DIRECT_IO : 0;

@@ -18,6 +18,18 @@ void reply_written(fuse_req_t request, ssize_t result);
 void reply_bytes(fuse_req_t request, const char *bytes, ssize_t size);
 void reply_attributes(fuse_req_t request, const struct stat *status, double seconds);
 
+/* The answer to a readdir, or with `plus` a readdirplus, as it is filled. */
+struct page {
+    fuse_req_t request;
+    char *bytes;
+    size_t room, size;
+    bool plus;
+};
+
+/* False if there is no room. */
+bool page_add(struct page *page, const char *name, const struct fuse_entry_param *entry,
+              off_t next);
+
 /* `backing_id` is 0 for no passthrough. With an id and direct_io, reads and writes still come to
  * the server, and only mmap goes to the backing file. While a node is open, the kernel fails an
  * open that does not have the same id, or likewise none. */

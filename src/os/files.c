@@ -280,6 +280,11 @@ bool file_id_equals(struct file_id a, struct file_id b)
     return a.device == b.device && a.inode == b.inode && a.birth_ns == b.birth_ns;
 }
 
+bool is_not_there(int result)
+{
+    return result == -ENOENT || result == -ENOTDIR || result == -ELOOP;
+}
+
 int64_t timespec_ns(struct timespec time)
 {
     const int64_t billion = 1000000000;

@@ -48,6 +48,8 @@ int reopen(int fd, int flags);
 
 /* Opens `path`, of any length, below `root` and follows no symbolic link. Empty is the root. */
 int open_beneath(int root, const char *path, int flags);
+/* Whether such a lookup failed because the path leads to nothing, or through a file or a link. */
+bool is_not_there(int result);
 /* Opens `name` in `directory` for listing. */
 int open_listing(int directory, const char *name, DIR **listing);
 /* Gives the next entry other than . and .., or NULL at the end. */

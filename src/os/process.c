@@ -129,6 +129,18 @@ int process_start(const struct process_options *options, struct process *process
     return result;
 }
 
+int process_start_command(const struct strings *command, const char *path, struct process *process,
+                          struct error *error)
+{
+    AUTO_STRINGS struct strings words = strings_copy(command);
+    strings_add(&words, path);
+    ARRAY_PUSH(&words, NULL);
+    return process_start(&(struct process_options){.arguments = (const char *const *)words.items,
+                                                   .output = -1,
+                                                   .ends_with_thread = true},
+                         process, error);
+}
+
 bool process_has_ended(const struct process *process, int timeout)
 {
     struct pollfd watch = {.fd = process->exited, .events = POLLIN};

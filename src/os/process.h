@@ -23,6 +23,10 @@ struct process {
 char *process_find(const char *program);
 int process_start(const struct process_options *options, struct process *process,
                   struct error *error);
+/* A user's command, with `path` as its last argument. It ends with the calling thread, or it could
+ * run beside the one that the next server starts. */
+int process_start_command(const struct strings *command, const char *path, struct process *process,
+                          struct error *error);
 /* Waits up to `timeout`, and leaves the process to be reaped. */
 bool process_has_ended(const struct process *process, int timeout);
 /* Reaps it. 0 if it succeeded. */

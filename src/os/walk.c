@@ -2,9 +2,7 @@
 
 static int unless_expected(int result)
 {
-    return result == -ENOENT || result == -EACCES || result == -ENOTDIR || result == -ELOOP
-               ? 0
-               : result;
+    return is_not_there(result) || result == -EACCES ? 0 : result;
 }
 
 static void add_directory(const char *path, const struct walker *walker, struct strings *waiting)

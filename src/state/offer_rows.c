@@ -20,7 +20,7 @@ void offers_free(struct offers *offers)
 
 uint64_t place_of(const char *path)
 {
-    return hash_bytes(path, strlen(path));
+    return hash_text(path);
 }
 
 char *offer_shown_path(const struct offer *offer)

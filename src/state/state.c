@@ -61,8 +61,7 @@ int state_default_path(const char *source, char **path, struct error *error)
     for (char *c = readable; *c; c++)
         if (!is_letter(*c) && !is_digit(*c))
             *c = '-';
-    *path =
-        xasprintf("%s/settlefs/%s-%016" PRIx64, home, readable, hash_bytes(source, strlen(source)));
+    *path = xasprintf("%s/settlefs/%s-%016" PRIx64, home, readable, hash_text(source));
     return 0;
 }
 

@@ -86,6 +86,14 @@ char *strings_join(const struct strings *strings, const char *separator)
     return buffer_take(&joined);
 }
 
+bool strings_contain(const struct strings *strings, const char *text)
+{
+    for (size_t i = 0; i < strings->count; i++)
+        if (strcmp(strings->items[i], text) == 0)
+            return true;
+    return false;
+}
+
 struct strings strings_copy(const struct strings *strings)
 {
     struct strings copy = {0};

@@ -78,6 +78,7 @@ void strings_add(struct strings *strings, const char *text);
 /* The index of `text`, which is added if it is new. */
 size_t strings_intern(struct strings *strings, const char *text);
 NEVER_NULL char *strings_join(const struct strings *strings, const char *separator);
+bool strings_contain(const struct strings *strings, const char *text);
 struct strings strings_copy(const struct strings *strings);
 void strings_free(struct strings *strings);
 #define AUTO_STRINGS __attribute__((cleanup(strings_free)))

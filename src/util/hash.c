@@ -46,6 +46,11 @@ static void grow(struct hash *table)
     free(old.buckets);
 }
 
+uint64_t hash_text(const char *text)
+{
+    return hash_bytes(text, strlen(text));
+}
+
 void hash_insert(struct hash *table, struct hash_link *link, uint64_t hash)
 {
     if (table->count == table->size)
@@ -99,7 +104,7 @@ void *hash_step(const struct hash *table, struct hash_cursor *cursor)
 
 void *hash_find_name(const struct hash *table, const char *name)
 {
-    struct named *item = hash_first(table, hash_bytes(name, strlen(name)));
+    struct named *item = hash_first(table, hash_text(name));
     while (item && strcmp(item->name, name) != 0)
         item = hash_next(&item->link);
     return item;
@@ -108,7 +113,7 @@ void *hash_find_name(const struct hash *table, const char *name)
 void hash_insert_name(struct hash *table, struct named *item, const char *name)
 {
     item->name = xstrdup(name);
-    hash_insert(table, &item->link, hash_bytes(name, strlen(name)));
+    hash_insert(table, &item->link, hash_text(name));
 }
 
 void hash_remove_name(struct hash *table, struct named *item)

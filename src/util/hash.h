@@ -15,9 +15,10 @@ struct hash {
     size_t size, count;
 };
 
-/* The same in every release: names of state folders and stored values depend on these two. */
+/* The same in every release: names of state folders and stored values depend on these three. */
 uint64_t hash_mix(uint64_t a, uint64_t b);
 uint64_t hash_bytes(const void *bytes, size_t size);
+uint64_t hash_text(const char *text);
 
 void hash_insert(struct hash *table, struct hash_link *link, uint64_t hash);
 void hash_remove(struct hash *table, struct hash_link *link);

@@ -25,9 +25,7 @@ struct filesystem {
 
 static int open_session(struct vfs *vfs, const struct strings *options, struct error *error)
 {
-    AUTO_STRINGS struct strings all = {0};
-    for (size_t i = 0; i < options->count; i++)
-        strings_add(&all, options->items[i]);
+    AUTO_STRINGS struct strings all = strings_copy(options);
     int result = mount_flags_inherit(vfs->paths.source, &all, &vfs->granted_flags);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot read %s", vfs->paths.source_path);

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import need_program, run, stop, tree, wait_for
+from harness import PROJECT, need_program, run, stop, tree, wait_for
 
 
 def free_ports(count):
@@ -218,3 +218,28 @@ class Rsyslog:
         words = ["-n", "-f", settings, "-i", fs.base / "rsyslog.pid", "-M", modules.parent]
         self.port, self.process = port, fs.spawn(program, *words)
         await_port(port, self.process)
+
+
+class Log4j2:
+    """Logs lines with one appender, given as XML and named f."""
+
+    def __init__(self, fs, appender):
+        jars = ":".join(
+            str(services() / f"log4j2/usr/share/java/log4j-{p}.jar") for p in ("api", "core")
+        )
+        settings = fs.base / "log4j2.xml"
+        settings.write_text(
+            f"""<Configuration><Appenders>{appender}</Appenders>
+            <Loggers><Root level="info"><AppenderRef ref="f"/></Root></Loggers></Configuration>"""
+        )
+        self.process = fs.spawn(
+            *[need_program("java"), "-cp", jars, f"-Dlog4j2.configurationFile={settings}"],
+            PROJECT / "tests/tools/LogLines.java",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+        )
+
+    def log(self, line):
+        self.process.stdin.write(line)
+        assert self.process.stdout.readline() == b"logged\n"

@@ -6,14 +6,12 @@ import os
 import pwd
 import shutil
 import signal
-import subprocess
 import time
 
 import pytest
 from harness import (
     FLAT,
     NOON,
-    PROJECT,
     STRATEGY,
     append,
     fails_with,
@@ -23,7 +21,7 @@ from harness import (
     tree,
     wait_for,
 )
-from servers import services
+from servers import Log4j2
 from test_disk_trouble import fill
 from test_power_cuts import Machine
 
@@ -372,32 +370,19 @@ def test_ten_days_of_logrotate_reach_three_consumers_once(fs, method, naming):
 @pytest.mark.services
 @pytest.mark.parametrize("pattern", ["app-%d{yyyy-MM-dd}-%i.log.gz", "app.log.%i.gz"])
 def test_ten_rolls_of_log4j2_reach_three_consumers_once(fs, pattern):
-    jars = ":".join(
-        str(services() / f"log4j2/usr/share/java/log4j-{p}.jar") for p in ("api", "core")
-    )
-    settings = fs.base / "log4j2.xml"
-    settings.write_text(
-        f"""<Configuration><Appenders>
-        <RollingFile name="f" fileName="{fs.source}/app.log" filePattern="{fs.source}/{pattern}">
+    shippers = Shippers(fs)
+    log4j2 = Log4j2(
+        fs,
+        f"""<RollingFile name="f" fileName="{fs.source}/app.log" filePattern="{fs.source}/{pattern}">
         <PatternLayout pattern="%m%n"/><SizeBasedTriggeringPolicy size="1000"/>
         <DefaultRolloverStrategy max="20" fileIndex="{"max" if "%d" in pattern else "min"}"/>
-        </RollingFile></Appenders>
-        <Loggers><Root level="info"><AppenderRef ref="f"/></Root></Loggers></Configuration>"""
-    )
-    shippers = Shippers(fs)
-    java = fs.spawn(
-        *[need_program("java"), "-cp", jars, f"-Dlog4j2.configurationFile={settings}"],
-        PROJECT / "tests/tools/LogLines.java",
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        bufsize=0,
+        </RollingFile>""",
     )
     days = [b"day %d " % day * 200 + b"\n" for day in range(11)]
     for day, text in enumerate(days):
         if day == 7:
             fs.unmount()
-        java.stdin.write(text)
-        assert java.stdout.readline() == b"logged\n"
+        log4j2.log(text)
         wait_for(
             lambda: len(os.listdir(fs.source)) == len(list(fs.source.glob("*.gz"))) + 1 == day + 1
         )
@@ -407,7 +392,7 @@ def test_ten_rolls_of_log4j2_reach_three_consumers_once(fs, pattern):
         if day not in (7, 8):
             fs.daemon or fs.remount()
             shippers.ship("bc" if 1 <= day <= 5 else "abc")
-    java.communicate()
+    log4j2.process.communicate()
     shippers.check(days[:10])
 
 

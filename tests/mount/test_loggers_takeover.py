@@ -4,11 +4,10 @@ import logging.handlers
 import os
 import signal
 import socket
-import subprocess
 
 import pytest
-from harness import FLAT, NOON, PROJECT, need_passthrough, need_program, run, wait_for
-from servers import Nginx, Rsyslog, services
+from harness import FLAT, NOON, need_passthrough, need_program, run, wait_for
+from servers import Log4j2, Nginx, Rsyslog
 
 pytestmark = pytest.mark.passthrough
 
@@ -72,30 +71,13 @@ def test_rsyslog(fs, place):
 @pytest.mark.services
 @places
 def test_log4j2(fs, place):
-    jars = ":".join(
-        str(services() / f"log4j2/usr/share/java/log4j-{p}.jar") for p in ("api", "core")
+    log4j2 = Log4j2(
+        fs,
+        f"""<File name="f" fileName="{log_path(fs, place)}" ignoreExceptions="false">
+        <PatternLayout pattern="%m%n"/></File>""",
     )
-    settings = fs.base / "log4j2.xml"
-    settings.write_text(
-        f"""<Configuration><Appenders>
-        <File name="f" fileName="{log_path(fs, place)}" ignoreExceptions="false">
-        <PatternLayout pattern="%m%n"/></File></Appenders>
-        <Loggers><Root level="info"><AppenderRef ref="f"/></Root></Loggers></Configuration>"""
-    )
-    java = fs.spawn(
-        *[need_program("java"), "-cp", jars, f"-Dlog4j2.configurationFile={settings}"],
-        PROJECT / "tests/tools/LogLines.java",
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        bufsize=0,
-    )
-
-    def log(number):
-        java.stdin.write(b"/%d\n" % number)
-        assert java.stdout.readline() == b"logged\n"
-
-    expected = log_across_takeovers(fs, log)
-    java.communicate()
+    expected = log_across_takeovers(fs, lambda number: log4j2.log(b"/%d\n" % number))
+    log4j2.process.communicate()
     assert lines_logged(fs) == expected
 
 

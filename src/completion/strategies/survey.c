@@ -138,8 +138,7 @@ static void choose_latest(int directory, const struct buffer *names, struct stri
 static void copy_strings(struct strings *to, const struct strings *from)
 {
     strings_free(to);
-    for (size_t i = 0; i < from->count; i++)
-        strings_add(to, from->items[i]);
+    *to = strings_copy(from);
 }
 
 static struct survey *find_survey(struct surveys *surveys, const char *directory)

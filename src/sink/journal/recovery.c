@@ -83,14 +83,6 @@ static int recover_stray(struct journals *journals, struct journal_folder folder
     return 0;
 }
 
-static bool is_among(const struct strings *names, const char *name)
-{
-    for (size_t i = 0; i < names->count; i++)
-        if (text_equals(names->items[i], name))
-            return true;
-    return false;
-}
-
 static int list_own(const struct journals *journals, int directory, struct strings *names)
 {
     AUTO_CLOSEDIR DIR *listing = NULL;
@@ -110,9 +102,9 @@ static int recover_strays(struct journals *journals, struct journal_folder folde
     for (size_t i = 0; result == 0 && i < names.count; i++) {
         const char *name = names.items[i];
         AUTO_FREE char *stem = xmemdup(name, strcspn(name, "."));
-        if (!is_among(&names, stem))
+        if (!strings_contain(&names, stem))
             result = checked(unlinkat(directory, name, 0));
-        else if (text_equals(stem, name) && !is_among(known, name))
+        else if (text_equals(stem, name) && !strings_contain(known, name))
             result = recover_stray(journals, folder, name);
     }
     return result;

@@ -7,13 +7,13 @@
 #include <unistd.h>
 
 #include "os/wakeup.h"
+#include "time/timespec.h"
 
 enum { TICK_MS = 40, QUIET_TICKS = 3 };
 
 /* Windows end on whole seconds. For this long before one, lively journals are sampled with no
  * pause, so that what was written before it is not dated after it. */
 #define VIGIL_NS (NS_PER_MS / 2)
-#define SECOND_NS (SECOND * NS_PER_MS)
 
 /* A watch fires once, so that a busy writer pays nothing for it. */
 static void go_quiet(struct journal *journal)
@@ -65,7 +65,7 @@ static void read_events(struct journals *journals)
 static int64_t pause_ns(const struct journals *journals, int64_t next_tick)
 {
     int64_t to_tick = next_tick - monotonic_ns();
-    int64_t to_vigil = SECOND_NS - real_ns() % SECOND_NS - VIGIL_NS;
+    int64_t to_vigil = NS_PER_SECOND - real_ns() % NS_PER_SECOND - VIGIL_NS;
     return MAX(0, clock_is_rehearsal(journals->parts->clock) ? to_tick : MIN(to_tick, to_vigil));
 }
 
@@ -75,7 +75,7 @@ static void rest(struct journals *journals, bool lively, int64_t next_tick)
     struct pollfd watches[] = {{.fd = journals->wakeup, .events = POLLIN},
                                {.fd = journals->inotify, .events = POLLIN}};
     int64_t pause = pause_ns(journals, next_tick);
-    const struct timespec timeout = {pause / SECOND_NS, pause % SECOND_NS};
+    const struct timespec timeout = timespec_of_ns(pause);
     mutex_unlock(&journals->lock);
     if (ppoll(watches, COUNT_OF(watches), lively ? &timeout : NULL, NULL) < 0 && errno != EINTR)
         log_fatal("cannot wait for journals");

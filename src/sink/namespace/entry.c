@@ -2,15 +2,9 @@
 #include "sink/namespace/private.h"
 
 #include "os/thread.h"
-#include "time/calendar.h"
+#include "time/timespec.h"
 
 enum { BLOCK_SIZE = 65536, ENTRY_COST = 512 };
-
-struct timespec timespec_of_ns(int64_t time)
-{
-    const int64_t billion = SECOND * NS_PER_MS;
-    return (struct timespec){floor_div(time, billion), floor_mod(time, billion)};
-}
 
 void entry_touch(struct entry *entry, bool content)
 {

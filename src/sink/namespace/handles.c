@@ -3,6 +3,7 @@
 
 #include "os/log.h"
 #include "os/thread.h"
+#include "time/timespec.h"
 
 #define KILLED "its writer was killed"
 

@@ -129,7 +129,6 @@ struct owned_origin {
     struct buffer attributes;
 };
 
-struct timespec timespec_of_ns(int64_t time);
 void owned_origin_free(struct owned_origin *owned);
 #define AUTO_ORIGIN __attribute__((cleanup(owned_origin_free)))
 struct owned_origin entry_origin(struct entry *entry);

@@ -2,6 +2,7 @@
 #include "sink/namespace/private.h"
 
 #include "os/thread.h"
+#include "time/timespec.h"
 
 /* Holds a reference to an entry; or a handle or a draft. */
 struct resumed {

@@ -63,11 +63,6 @@ struct closer {
     uint64_t turns;
 };
 
-static uint64_t directory_hash(const char *directory)
-{
-    return hash_bytes(directory, strlen(directory));
-}
-
 static void join_lines(struct closer *closer, struct closing *closing)
 {
     ASSERT_HELD(&closer->lock);
@@ -204,8 +199,7 @@ void closer_add(struct closer *closer, struct output *output, struct extent exte
     *closing = (struct closing){
         .closer = closer,
         .output = output,
-        .work = {.key = directory_hash(row->final_directory) + (row->destination != NULL),
-                 .run = run},
+        .work = {.key = hash_text(row->final_directory) + (row->destination != NULL), .run = run},
         .path = shown_path(row),
         .extent = extent,
         .whole = !row->framed};
@@ -283,7 +277,7 @@ bool closer_await(struct closer *closer, const char *directory, struct waiter *w
 {
     GUARD(&closer->lock);
     struct line *line =
-        directory ? hash_first(&closer->directories, directory_hash(directory)) : &closer->all;
+        directory ? hash_first(&closer->directories, hash_text(directory)) : &closer->all;
     return line && line->closings.count > 0 && take_ticket(closer, &line->tickets, waiter);
 }
 

@@ -246,7 +246,7 @@ static void note_synced(struct places *places, const char *directory)
 static int sync_directory(const struct places *places, const char *directory)
 {
     AUTO_CLOSE int fd = places_open(places, directory);
-    if (fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP || fd == -EACCES)
+    if (is_not_there(fd) || fd == -EACCES)
         return 0;
     return fd < 0 ? fd : checked(fsync(fd));
 }

@@ -79,8 +79,7 @@ static void search_root(struct search *search, const struct stray_root *root)
         if (root_of(search, path) != root || places_is_root(search->wanted.store->places, path))
             continue;
         int result = list_directory(search, root, path, &waiting);
-        if (result < 0 && result != -ENOENT && result != -ENOTDIR && result != -ELOOP &&
-            result != -EACCES) {
+        if (result < 0 && !is_not_there(result) && result != -EACCES) {
             log_warning("cannot search %s for temporary files: %s", path, error_text(result));
             search->left++;
         }

@@ -152,7 +152,7 @@ void backlogs_add(struct backlogs *backlogs, struct writer *writer)
     struct backlog *backlog = NEW(struct backlog);
     const char *path = file.origin.path;
     bool large = file.size >= LARGE_FILE;
-    uint64_t key = hash_bytes(path, strlen(path)); /* one name's files keep their order */
+    uint64_t key = hash_text(path); /* one name's files keep their order */
     *backlog = (struct backlog){.backlogs = backlogs,
                                 .writer = writer,
                                 .work = {.key = key, .run = run},

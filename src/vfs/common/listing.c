@@ -24,16 +24,14 @@ struct listing {
 };
 
 struct reply {
-    fuse_req_t request;
+    struct page page;
     struct vfs *vfs;
     struct handle *handle;
     struct buffer path; /* of the entry at hand */
     size_t prefix;      /* the part of it that is its directory's */
     struct glance glance;
-    bool plus, with_attributes; /* the form has room for them; they are worth sending */
+    bool with_attributes; /* the form has room for them, and they are worth sending */
     bool is_full;
-    char *bytes;
-    size_t size, room;
 };
 
 void listing_dispose(struct handle *handle)
@@ -130,16 +128,10 @@ void source_releasedir(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_fil
 static bool add(struct reply *reply, const char *name, const struct fuse_entry_param *entry,
                 off_t next)
 {
-    char *end = reply->bytes + reply->size;
-    size_t room = reply->room - reply->size;
-    size_t size = reply->plus
-                      ? fuse_add_direntry_plus(reply->request, end, room, name, entry, next)
-                      : fuse_add_direntry(reply->request, end, room, name, &entry->attr, next);
-    if (size <= room)
-        reply->size += size;
-    else if (entry->ino)
+    bool fits = page_add(&reply->page, name, entry, next);
+    if (!fits && entry->ino)
         forget_id(reply->vfs, entry->ino, 1);
-    return size <= room;
+    return fits;
 }
 
 /* From the last area to the first, but for the `sent` that the caller has. False if there is no
@@ -280,13 +272,13 @@ static void read_directory(fuse_req_t request, size_t size, off_t position,
     struct handle *handle = handle_of(request, info);
     struct listing *listing = handle->listing;
     AUTO_FREE char *path = nodes_path(vfs->nodes, handle->node);
-    struct reply reply = {.request = request,
+    struct reply reply = {.page = {.request = request,
+                                   .bytes = loop_scratch(),
+                                   .room = MIN(size, LARGEST_TRANSFER),
+                                   .plus = plus},
                           .vfs = vfs,
                           .handle = handle,
-                          .plus = plus,
-                          .with_attributes = plus && wants_attributes(request),
-                          .bytes = loop_scratch(),
-                          .room = MIN(size, LARGEST_TRANSFER)};
+                          .with_attributes = plus && wants_attributes(request)};
 
     int result = position == 0 ? begin_pass(vfs, handle, path) : 0;
     if (result < 0 || (result = add_opening(&reply, path, &position)) < 0) {
@@ -299,7 +291,8 @@ static void read_directory(fuse_req_t request, size_t size, off_t position,
         listing->unsent = NULL;
     }
     result = reply.is_full ? 0 : list_source(&reply, path);
-    reply_bytes(request, reply.bytes, result < 0 && reply.size == 0 ? result : (ssize_t)reply.size);
+    reply_bytes(request, reply.page.bytes,
+                result < 0 && reply.page.size == 0 ? result : (ssize_t)reply.page.size);
 }
 
 void source_readdir(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offset,

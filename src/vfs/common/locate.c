@@ -45,7 +45,7 @@ static int locate_by_name(struct vfs *vfs, const struct node *node, unsigned fla
     located->by_name = true;
     int result = find_by_name(vfs, flags, &located->file);
     if (result < 0)
-        return result == -ENOENT || result == -ENOTDIR || result == -ELOOP ? -ESTALE : result;
+        return is_not_there(result) ? -ESTALE : result;
     return node_is_file(node, &located->file.status) ? 0 : -ESTALE;
 }
 

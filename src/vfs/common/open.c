@@ -144,6 +144,17 @@ void reply_opened(fuse_req_t request, const struct source_file *file, struct fus
         close_file(vfs, handle);
 }
 
+void serve_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info,
+                node_opener *open_node)
+{
+    AUTO_LOCATED struct located located = LOCATED_NONE;
+    int result = open_node(request, node_of(vfs_of(request), id), &located, info);
+    if (result < 0)
+        reply_result(request, result);
+    else
+        reply_opened(request, &located.file, info);
+}
+
 void source_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     const struct handle *handle = handle_of(request, info);

@@ -25,5 +25,10 @@ void close_file(struct vfs *vfs, struct handle *handle);
 int choose_backing(fuse_req_t request, struct fuse_file_info *info);
 /* For a file that has been given a handle. */
 void reply_opened(fuse_req_t request, const struct source_file *file, struct fuse_file_info *info);
+typedef int node_opener(fuse_req_t request, struct node *node, struct located *located,
+                        struct fuse_file_info *info);
+/* Answers an open. `open_node` locates the file and gives it a handle. */
+void serve_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info,
+                node_opener *open_node);
 void source_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info);
 void source_release(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info);

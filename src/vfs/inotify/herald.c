@@ -41,12 +41,12 @@ void herald_expect_removal(struct herald *herald, const char *path)
         herald->removals[0] = (struct hash){0};
         herald->removals_age_at = monotonic_ms() + REMOVALS_MS;
     }
-    hash_insert(&herald->removals[0], NEW(struct hash_link), hash_bytes(path, strlen(path)));
+    hash_insert(&herald->removals[0], NEW(struct hash_link), hash_text(path));
 }
 
 static bool take_removal(struct herald *herald, const char *path)
 {
-    uint64_t hash = hash_bytes(path, strlen(path));
+    uint64_t hash = hash_text(path);
     bool found = false;
     GUARD(&herald->lock);
     for (size_t i = 0; i < COUNT_OF(herald->removals); i++) {

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "fuse/loop.h"
-#include "time/calendar.h"
+#include "time/timespec.h"
 #include "util/text.h"
 #include "vfs/common/operations.h"
 
@@ -95,10 +95,8 @@ static int find_replaced(struct vfs *vfs, const struct area *area, const char *p
     int result = book_find_replaced(vfs->book, area->consumer, path, &gone, &owed->offer);
     if (result < 0 || source_file_find(vfs->paths.source, owed->offer.path, &owed->file) < 0)
         return result < 0 ? result : -ENOENT;
-    const int64_t billion = SECOND * NS_PER_MS;
     owed->file.status.stat.st_size = gone.size;
-    owed->file.status.stat.st_mtim = (struct timespec){floor_div(gone.modified_ns, billion),
-                                                       floor_mod(gone.modified_ns, billion)};
+    owed->file.status.stat.st_mtim = timespec_of_ns(gone.modified_ns);
     owed->is_replaced = true;
     return 0;
 }
@@ -134,7 +132,7 @@ static int find_owed(struct vfs *vfs, const struct node *parent, const char *nam
         result = S_ISREG(owed->file.status.stat.st_mode)
                      ? shows(vfs, area, &owed->file, 0, &lasting)
                      : -ENOENT;
-    if (result != -ENOENT && result != -ENOTDIR && result != -ELOOP)
+    if (!is_not_there(result))
         return result;
     if (await_book(vfs, directory) == PARKED)
         return PARKED;
@@ -233,12 +231,7 @@ static int open_node(fuse_req_t request, struct node *node, struct located *loca
 
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
-    AUTO_LOCATED struct located located = LOCATED_NONE;
-    int result = open_node(request, node_of(vfs_of(request), id), &located, info);
-    if (result < 0)
-        reply_result(request, result);
-    else
-        reply_opened(request, &located.file, info);
+    serve_open(request, id, info, open_node);
 }
 
 static int check_remover(fuse_req_t request, const struct area *area)

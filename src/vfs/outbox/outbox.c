@@ -55,22 +55,19 @@ static void read_directory(fuse_req_t request, size_t room, off_t position, bool
 {
     enum { DOTS = 2 };
     struct terms *terms = book_terms(vfs_of(request)->book);
-    size_t size = 0;
-    room = MIN(room, LARGEST_TRANSFER);
+    struct page page = {.request = request,
+                        .bytes = loop_scratch(),
+                        .room = MIN(room, LARGEST_TRANSFER),
+                        .plus = plus};
     for (size_t i = (size_t)position; i < DOTS + terms->consumers.count; i++) {
         const char *name = i < DOTS ? &".."[1 - i] : terms->consumers.items[i - DOTS].name;
         const struct fuse_entry_param entry = {
             .attr = {.st_ino = VIEW_INODE_BIT | i, .st_mode = S_IFDIR}};
-        size_t needed = plus ? fuse_add_direntry_plus(request, loop_scratch() + size, room - size,
-                                                      name, &entry, (off_t)i + 1)
-                             : fuse_add_direntry(request, loop_scratch() + size, room - size, name,
-                                                 &entry.attr, (off_t)i + 1);
-        if (needed > room - size)
+        if (!page_add(&page, name, &entry, (off_t)i + 1))
             break;
-        size += needed;
     }
     terms_release(terms);
-    reply_bytes(request, loop_scratch(), (ssize_t)size);
+    reply_bytes(request, page.bytes, (ssize_t)page.size);
 }
 
 static void on_readdir(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offset,

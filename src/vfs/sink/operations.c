@@ -326,8 +326,11 @@ static void read_directory(fuse_req_t request, fuse_ino_t id, size_t room, off_t
     if (snapshot.entries.count > dots)
         qsort(snapshot.entries.items + dots, snapshot.entries.count - dots, sizeof(struct listed),
               by_inode);
-    size_t size = 0;
-    room = MIN(room, LARGEST_TRANSFER);
+    struct page page = {.request = request,
+                        .bytes = loop_scratch(),
+                        .room = MIN(room, LARGEST_TRANSFER),
+                        .plus = plus};
+    bool has_room = true;
     for (size_t i = 0; i < snapshot.entries.count; i++) {
         const struct listed *listed = &snapshot.entries.items[i];
         const struct fuse_entry_param entry = {
@@ -335,16 +338,11 @@ static void read_directory(fuse_req_t request, fuse_ino_t id, size_t room, off_t
                                         : listed->inode | SINK_INODE_BITS,
                      .st_mode = listed->mode}};
         off_t next = i < dots ? position + (off_t)i + 1 : (off_t)listed->inode + 2;
-        size_t needed = plus ? fuse_add_direntry_plus(request, loop_scratch() + size, room - size,
-                                                      listed->name, &entry, next)
-                             : fuse_add_direntry(request, loop_scratch() + size, room - size,
-                                                 listed->name, &entry.attr, next);
-        room = needed > room - size ? size : room;
-        size += needed > room - size ? 0 : needed;
+        has_room = has_room && page_add(&page, listed->name, &entry, next);
         free(listed->name);
     }
     free(snapshot.entries.items);
-    reply_bytes(request, loop_scratch(), (ssize_t)size);
+    reply_bytes(request, page.bytes, (ssize_t)page.size);
 }
 
 static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,

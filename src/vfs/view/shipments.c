@@ -36,12 +36,11 @@ struct shipments {
 static struct shipment_row row_of(const struct shipment *shipment)
 {
     const char *name = path_name(shipment->path);
-    return (struct shipment_row){
-        .path = hash_bytes(shipment->path, strlen(shipment->path)) | 1,
-        .place = hash_mix(shipment->directory, hash_bytes(name, strlen(name))) | 1,
-        .uid = shipment->uid,
-        .version = shipment->version,
-        .opened_at = shipment->now};
+    return (struct shipment_row){.path = hash_text(shipment->path) | 1,
+                                 .place = hash_mix(shipment->directory, hash_text(name)) | 1,
+                                 .uid = shipment->uid,
+                                 .version = shipment->version,
+                                 .opened_at = shipment->now};
 }
 
 /* All users' records of the same path or place, for the caller to free. */

@@ -128,12 +128,7 @@ static int open_node(fuse_req_t request, struct node *node, struct located *loca
 
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
-    AUTO_LOCATED struct located located = LOCATED_NONE;
-    int result = open_node(request, node_of(vfs_of(request), id), &located, info);
-    if (result < 0)
-        reply_result(request, result);
-    else
-        reply_opened(request, &located.file, info);
+    serve_open(request, id, info, open_node);
 }
 
 /* Unlinks a file, or renames it if there is a `to`. That says that it has been shipped, so it must

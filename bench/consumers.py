@@ -1,6 +1,7 @@
 """A million files owed to three consumers, and an outbox beside .completed/."""
 
 import os
+import statistics
 import time
 from pathlib import Path
 
@@ -62,10 +63,11 @@ def at_scale(rig: Rig, count: int) -> None:
         for number in range(1000):
             make_files(source / str(number // 100) / str(number), count // 1000)
         os.sync()
-        tenth, whole = offer_all(rig, source / "0", count // 10), offer_all(
-            rig, source, count, True
-        )
-        limit("ten times the files, times as long", whole / tenth, 10)
+        # Half of the tenths come before the whole and half after, since machines drift.
+        tenths = [offer_all(rig, source / str(n), count // 10) for n in range(5)]
+        whole = offer_all(rig, source, count, True)
+        tenths += [offer_all(rig, source / str(n), count // 10) for n in range(5, 10)]
+        limit("ten times the files, times as long", whole / statistics.mean(tenths), 10)
     few_owed(rig, count // 10, 100)
 
 

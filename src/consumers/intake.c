@@ -74,14 +74,14 @@ static int find_copy(struct book *book, struct offer *offer)
         return 0;
     AUTO_OFFERS struct offers alike = {0};
     AUTO_FREE char *directory = path_directory(offer->path);
-    /* The inner limit is for a source with many files of one content. */
-    int result = offers_find(
-        book->database,
-        SELECT_OFFERS "WHERE serial IN (SELECT serial FROM offers WHERE likeness = ? LIMIT ?) "
-                      "AND packed <> ? AND folder = ? ORDER BY serial DESC",
-        PARAMETERS(INTEGER(offer->likeness), INTEGER(offer->packed ? 1000 : 4),
-                   INTEGER(offer->packed), INTEGER(place_of(directory))),
-        &alike);
+    /* The inner limit is for a directory with many files of one content. */
+    int result =
+        offers_find(book->database,
+                    SELECT_OFFERS "WHERE serial IN (SELECT serial FROM offers WHERE folder = ? AND "
+                                  "likeness = ? LIMIT ?) AND packed <> ? ORDER BY serial DESC",
+                    PARAMETERS(INTEGER(place_of(directory)), INTEGER(offer->likeness),
+                               INTEGER(offer->packed ? 1000 : 4), INTEGER(offer->packed)),
+                    &alike);
     for (size_t i = 0; result == 0 && i < alike.count; i++) {
         const struct offer *other = &alike.items[i];
         if (offer->packed ? is_copy(other, offer) : is_copy(offer, other))
@@ -106,13 +106,14 @@ static int find_origin(struct book *book, bool knows_birth, struct offer *offer,
                        struct offer *before)
 {
     AUTO_OFFER struct offer same = {0};
-    int result = offer_find(
-        book->database,
-        SELECT_OFFERS
-        "WHERE likeness = ? AND file = ? AND size = ? ORDER BY modified = ? DESC, state DESC",
-        PARAMETERS(INTEGER(offer->likeness), INTEGER(offer->file), INTEGER(offer->size),
-                   INTEGER(offer->modified_ns)),
-        &same);
+    int result =
+        offer_find(book->database,
+                   SELECT_OFFERS
+                   "INDEXED BY by_inode WHERE inode = ? AND file = ? AND likeness = ? AND size = ? "
+                   "ORDER BY modified = ? DESC, state DESC",
+                   PARAMETERS(INTEGER(offer->inode), INTEGER(offer->file), INTEGER(offer->likeness),
+                              INTEGER(offer->size), INTEGER(offer->modified_ns)),
+                   &same);
     if (result < 0 || !same.serial || !has_same_content(&same, offer, knows_birth))
         return result < 0 ? result : find_copy(book, offer);
     if (!text_equals(same.path, offer->path) && is_still_there(book, &same)) /* a second link */

@@ -6,9 +6,10 @@
 #define RETRY_DELAY (5 * SECOND)
 
 /* Each commit writes every index page that was touched, so few large ones cost far less. */
-enum { CHANGES_IN_A_COMMIT = 100000 };
+enum { CHANGES_IN_A_COMMIT = 20000 };
 
-/* Paths and contents hash to anywhere, so a scan needs most of the indexes at hand. */
+/* Within a directory, names and contents hash to anywhere, so a scan needs its part of the indexes
+ * at hand. */
 int book_set_cache(struct book *book, bool for_scan)
 {
     return database_run(book->database,

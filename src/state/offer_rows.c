@@ -20,7 +20,8 @@ void offers_free(struct offers *offers)
 
 uint64_t place_of(const char *path)
 {
-    return hash_text(path);
+    const char *name = path_name(path);
+    return hash_bytes(path, (size_t)(name - path)) + (hash_text(name) >> 16);
 }
 
 char *offer_shown_path(const struct offer *offer)

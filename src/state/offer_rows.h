@@ -39,6 +39,8 @@ void offer_free(struct offer *offer);
 #define AUTO_OFFER __attribute__((cleanup(offer_free)))
 void offers_free(struct offers *offers);
 #define AUTO_OFFERS __attribute__((cleanup(offers_free)))
+/* A hash under which the paths of one directory lie together, so that a scan stays on a few pages.
+ */
 uint64_t place_of(const char *path);
 /* Its path in outboxes. */
 NEVER_NULL char *offer_shown_path(const struct offer *offer);

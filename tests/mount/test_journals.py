@@ -10,6 +10,7 @@ import re
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import (
@@ -339,13 +340,25 @@ def test_a_writer_that_runs_ahead_is_held_up_and_routed_bytes_are_freed(fs):
         "sink.record.pattern": "^(?<k>.)(?:0|1){254}$",
     }
     writer = journal(fs.mount(config))
-    block, peak = b"a%0254d\n" % 0 * (1 << 12), 0
     file = next(path for path in journal_files(fs) if path.suffix != ".routed")
-    for _ in range(512):
-        writer.write(block)
-        peak = max(peak, file.stat().st_blocks * 512)
-    assert peak < 320 << 20
-    assert fs.status()["records"] == 512 << 12
+    held_up = threading.Event()
+
+    def write_blocks():
+        blocks = 0
+        while blocks < 1024 and not held_up.is_set():
+            blocks += writer.write(b"a%0254d\n" % 0 * (1 << 12)) >> 20
+        return blocks
+
+    def waits_behind_a_brake():
+        threads = list(thread_statuses(fs.server_pid))
+        is_waiting = any("\nState:\tD" in text for text in thread_statuses(os.getpid()))
+        return is_waiting and any("\tbrake\n" in text for text in threads)
+
+    with ThreadPoolExecutor() as pool:
+        blocks = pool.submit(write_blocks)
+        wait_for(waits_behind_a_brake)
+        held_up.set()
+    assert fs.status()["records"] == blocks.result() << 12
     wait_for(lambda: file.stat().st_blocks * 512 < 3 << 20)
 
 

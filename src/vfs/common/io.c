@@ -23,6 +23,14 @@ static void reply_spliced(fuse_req_t request, int fd, size_t size, off_t offset)
     process_allow_forks();
 }
 
+/* After a splice that the file's end cuts short, libfuse would try again by copying. */
+static bool is_worth_splicing(int fd, size_t size, off_t offset)
+{
+    struct stat status;
+    return size >= SMALLEST_SPLICE && fstat(fd, &status) == 0 &&
+           status.st_size - offset >= (off_t)size;
+}
+
 /* The bytes wait in a pipe, because a read counts after it has succeeded and before its caller goes
  * on. False if it has to be done by copying. */
 static bool splice_and_count(fuse_req_t request, const struct handle *handle,
@@ -65,7 +73,7 @@ void source_read(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t of
         read_and_count(request, handle, size, offset);
     else if (result < 0)
         reply_result(request, result);
-    else if (size >= SMALLEST_SPLICE)
+    else if (is_worth_splicing(handle->slot->fd, size, offset))
         reply_spliced(request, handle->slot->fd, size, offset);
     else
         reply_bytes(request, loop_scratch(),

@@ -233,17 +233,37 @@ static bool is_real(const struct vfs *vfs, const struct tiding *tiding)
     return fd >= 0;
 }
 
+/* A directory that nobody had looked up, and how many tidings were already waiting then. */
+struct unheard {
+    char *directory;
+    uint64_t tidings;
+};
+
+static void announce(struct herald *herald, const struct tiding *tiding, struct unheard *unheard)
+{
+    size_t count = 0;
+    AUTO_FREE char *directory = path_directory(tiding->path);
+    if (!tiding->is_directory && unheard->tidings > 0 &&
+        text_equals(directory, unheard->directory)) {
+        unheard->tidings--;
+        return;
+    }
+    AUTO_FREE struct known_node *parents = find_known(herald->vfs, directory, &count);
+    replace_string(&unheard->directory, directory);
+    unheard->tidings = count > 0 || tiding->is_directory ? 0 : tiding->behind;
+    for (size_t i = 0; parents && i < count && is_real(herald->vfs, tiding); i++)
+        raise_in(herald, parents[i], tiding);
+}
+
 static void *run(void *argument)
 {
     struct herald *herald = argument;
+    struct unheard unheard = {0};
     for (struct tiding tiding; tidings_await(herald->tidings, &tiding);) {
-        size_t count = 0;
-        AUTO_FREE char *directory = path_directory(tiding.path);
-        AUTO_FREE struct known_node *parents = find_known(herald->vfs, directory, &count);
-        for (size_t i = 0; parents && i < count && is_real(herald->vfs, &tiding); i++)
-            raise_in(herald, parents[i], &tiding);
+        announce(herald, &tiding, &unheard);
         tidings_done(herald->tidings, &tiding);
     }
+    free(unheard.directory);
     crier_stop(&herald->crier);
     return NULL;
 }

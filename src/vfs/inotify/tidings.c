@@ -85,8 +85,10 @@ static int64_t read_first(struct tidings *tidings, struct tiding *tiding)
         if (!LEDGER_READ(tidings->ledger, ((struct note_key){queue, tidings->first[queue], 0}),
                          &fixed, &note))
             continue;
-        *tiding = (struct tiding){fixed.place, queue == DIRECTORIES, fixed.departs,
-                                  note.texts[0].data, note.texts[1].data};
+        *tiding =
+            (struct tiding){fixed.place,        queue == DIRECTORIES,
+                            fixed.departs,      note.texts[0].data,
+                            note.texts[1].data, tidings->end[queue] - tidings->first[queue] - 1};
         return fixed.due;
     }
     return NEVER;

@@ -14,6 +14,7 @@ struct tiding {
     bool is_directory, departs;
     const char *path;
     const char *consumer; /* for an outbox */
+    uint64_t behind;      /* once taken: how many of its kind were waiting behind it */
 };
 
 struct tidings;

@@ -514,6 +514,10 @@ static struct directory *directory_at(struct watched_source *watched, const char
 
 void watched_source_wake(struct watched_source *watched, const char *path, struct moment since)
 {
+    /* It may have been renamed since it was looked up, and would be announced as a new one. */
+    AUTO_CLOSE int fd = open_beneath(watched->with.source, path, O_PATH | O_DIRECTORY);
+    if (is_not_there(fd))
+        return;
     struct directory *directory = directory_at(watched, path);
     if (is_awake(directory))
         return;

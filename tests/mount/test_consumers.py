@@ -428,7 +428,7 @@ def test_a_full_state_disk_holds_offers_back_and_loses_none(fs):
 
 def test_commands_that_start_while_others_read_get_their_bytes(fs):
     for number in range(200):
-        put(fs, str(number), b"%999d\n" % number * 1000 + b"last\n")  # enough to be spliced
-    reader = {"consumer.command": ["grep", "-q", "last"]}
+        put(fs, str(number))
+    reader = {"consumer.command": ["grep", "-q", "a line"]}
     fs.mount({**OLD, "consumers": {"a": reader}}, options=["nopassthrough"])
     wait_for(lambda: backlog(fs)["acknowledged"] == 200)

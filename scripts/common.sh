@@ -40,7 +40,7 @@ install_packages() {
 install_build_packages() {
     install_packages build-essential autoconf automake pkg-config fuse3 libfuse3-dev libpcre2-dev \
         libjansson-dev libsqlite3-dev zlib1g-dev libzstd-dev libcap-dev libcurl4-openssl-dev \
-        libssl-dev libcmocka-dev attr tzdata
+        libssl-dev libexpat1-dev libcmocka-dev attr tzdata
 }
 
 # unpack_packages NAME PACKAGE...: unpacks Debian's packages into $tools/NAME, unless it is there.

@@ -20,6 +20,7 @@ static const struct option long_options[] = {
     {"timeout", required_argument, NULL, LONG(OPTION_TIMEOUT)},
     {"name", required_argument, NULL, LONG(OPTION_NAME)},
     {"all", no_argument, NULL, LONG(OPTION_ALL)},
+    {"probe", no_argument, NULL, LONG(OPTION_PROBE)},
     {"help", no_argument, NULL, 'h'},
     {0},
 };
@@ -49,6 +50,7 @@ static void set_option(struct arguments *arguments, enum option_bit option, cons
     else if (option == OPTION_NAME)
         arguments->name = value;
     arguments->foreground |= option == OPTION_FOREGROUND;
+    arguments->probe |= option == OPTION_PROBE;
     arguments->all |= option == OPTION_ALL;
     arguments->json |= option == OPTION_JSON;
     arguments->prometheus |= option == OPTION_PROMETHEUS;

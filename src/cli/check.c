@@ -106,12 +106,25 @@ static bool check_targets(const struct setup *setup, const struct mount_options 
     return report_finish(&report);
 }
 
+static void print_probes(const json_t *probes)
+{
+    struct table table = {.headings = {"TRIED", "RESULT"}};
+    putchar('\n');
+    for (size_t i = 0; i < json_array_size(probes); i++) {
+        const json_t *probe = json_array_get(probes, i);
+        TABLE_ROW(&table, json_get_text(probe, "place", NULL),
+                  json_get_text(probe, "result", NULL));
+    }
+    table_finish(&table);
+}
+
 enum exit_status run_check(struct arguments *arguments)
 {
     if (arguments->operand_count > 0)
         replace_string(&arguments->options.config, arguments->operands[0]);
-    if (!arguments->options.config && arguments->options.overrides.count == 0) {
-        log_error("usage: settlefs check FILE");
+    if ((!arguments->options.config && arguments->options.overrides.count == 0) ||
+        (arguments->operand_count > 1 && !arguments->probe)) {
+        log_error("usage: settlefs check FILE, or settlefs check --probe FILE [SOURCE]");
         return STATUS_USAGE;
     }
     AUTO_SETUP struct setup setup = {0};
@@ -119,13 +132,19 @@ enum exit_status run_check(struct arguments *arguments)
         !check_targets(&setup, &arguments->options))
         return STATUS_USAGE;
     struct error error;
-    if (setup_is_remote(&setup) && rclone_load_libraries(&error) < 0) {
-        log_error("%s", error.message);
-        return STATUS_USAGE;
-    }
     struct report report = {0};
+    AUTO_STRINGS struct strings destinations = setup_destinations(&setup);
+    if (arguments->probe)
+        setup_check_programs(&setup, &report);
+    else if (destinations.count > 0 && rclone_load_libraries(&error) < 0)
+        report_add(&report.errors, "%s", error.message);
     warn_of_idle_commands(&setup, NULL, &report);
-    (void)report_finish(&report); /* it has only warnings */
+    if (!report_finish(&report))
+        return STATUS_USAGE;
+    json_auto_t *probes = arguments->probe ? json_array() : NULL;
+    bool works =
+        !probes ||
+        probe_places(&setup, arguments->operand_count > 1 ? arguments->operands[1] : NULL, probes);
     const struct config *config = setup.config;
     struct table table = {.headings = {"SET IN", "KEY", "VALUE"}};
     json_auto_t *all = list_settings(config->top, true, "top level", &table);
@@ -138,6 +157,8 @@ enum exit_status run_check(struct arguments *arguments)
     json_put(all, "sinks", list_named(config->sinks.items, config->sinks.count, "sinks", &table));
     json_put(all, "consumers",
              list_named(config->consumers.items, config->consumers.count, "consumers", &table));
+    if (probes)
+        json_put(all, "probes", json_incref(probes));
     if (arguments->json) {
         strings_free(&table.cells);
         print_json(json_incref(all));
@@ -148,5 +169,7 @@ enum exit_status run_check(struct arguments *arguments)
         AUTO_FREE char *line = text_printable(lines.items[i]);
         printf("%s  %s\n", i == 0 ? "\nRetention:\n" : "", line);
     }
-    return STATUS_DONE;
+    if (probes && !arguments->json)
+        print_probes(probes);
+    return works ? STATUS_DONE : STATUS_FAILED;
 }

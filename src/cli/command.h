@@ -15,6 +15,7 @@ enum option_bit {
     OPTION_TIMEOUT = 1 << 7,
     OPTION_NAME = 1 << 8,
     OPTION_ALL = 1 << 9,
+    OPTION_PROBE = 1 << 10,
 };
 
 struct arguments {
@@ -24,7 +25,7 @@ struct arguments {
     struct mount_options options; /* -o, and -c as its `config` */
     const char *at, *state, *name;
     int64_t deadline; /* of --timeout, monotonic; or NEVER */
-    bool foreground, json, prometheus, all;
+    bool foreground, json, prometheus, all, probe;
 };
 
 struct command {
@@ -56,6 +57,10 @@ bool arguments_load_setup(const struct arguments *arguments, struct setup *setup
 
 /* Says why, and yields the status of a command that has failed. */
 enum exit_status command_failed(const struct error *error);
+
+/* probe.c: tries each place that files would go to, and says how that went. `source` may be NULL.
+ */
+bool probe_places(const struct setup *setup, const char *source, json_t *results);
 
 /* help.c */
 void print_help(const struct command *commands, size_t command_count);

@@ -18,7 +18,8 @@ static const struct metric {
     {NULL, "late", "late_records_total", "Records that came after their deadline."},
     {NULL, "errors", "error_records_total", "Records and files set aside."},
     {NULL, "published", "published_files_total", "Local files given their final names."},
-    {NULL, "closed_early", "closed_early_total", "Files closed at sink.max.open.files."},
+    {NULL, "closed_early", "closed_early_total",
+     "Files closed at sink.max.open.files or to free the spool."},
     {NULL, "lost", "lost_files_total", "Open files removed underneath, beyond rescue."},
     {NULL, "stranded", "stranded_files", "Temporary files of no known writer, left alone."},
     {NULL, "writers", "writers", "Open files in the sink."},
@@ -80,6 +81,29 @@ static void print_uploads(const json_t *uploads)
     if (json_get_text(uploads, "last_error", NULL))
         print_line("last error", "%s: %s", json_get_text(uploads, "last_error_time", ""),
                    json_get_text(uploads, "last_error", ""));
+    const char *name = NULL;
+    const json_t *destination = NULL;
+    json_object_foreach (json_object_get(uploads, "destinations"), name, destination)
+        if (json_get_text(destination, "error", NULL))
+            print_line("failing", "%s, with %" PRId64 " queued: %s", name,
+                       json_get_integer(destination, "queued"),
+                       json_get_text(destination, "error", ""));
+}
+
+static void print_markers(const json_t *markers)
+{
+    for (size_t i = 0; i < json_array_size(markers); i++) {
+        const json_t *marker = json_array_get(markers, i);
+        const json_t *hosts = json_object_get(marker, "hosts");
+        AUTO_STRINGS struct strings names = {0};
+        for (size_t host = 0; host < json_array_size(hosts); host++)
+            strings_add(&names, json_string_value(json_array_get(hosts, host)));
+        AUTO_FREE char *list = strings_join(&names, ", ");
+        AUTO_FREE char *wait =
+            xasprintf("due at %s, waits for %s", json_get_text(marker, "deadline", ""), list);
+        print_line("marker", "%s: %s", json_get_text(marker, "destination", ""),
+                   json_get_text(marker, "error", wait));
+    }
 }
 
 static void print_retention(const json_t *retention)
@@ -187,6 +211,7 @@ static void print_summary(const json_t *status)
         print_line("stranded", "%" PRId64 " temporary files of no known writer; the log names them",
                    json_get_integer(status, "stranded"));
     print_uploads(json_object_get(status, "uploads"));
+    print_markers(json_object_get(status, "waiting_markers"));
     print_line("commands", "%" PRId64 " succeeded, %" PRId64 " waiting, %" PRId64 " failures",
                json_get_integer(hooks, "succeeded"), json_get_integer(hooks, "waiting"),
                json_get_integer(hooks, "failures"));

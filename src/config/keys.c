@@ -167,15 +167,24 @@ const struct key_info key_table[KEY_COUNT] = {
     [KEY_SUCCESS_MARKER] = {"sink.success.marker", TYPE_TEXT, SINK_KEY, NULL,
         .help = "An empty file of this name is made in a directory once its deadline has passed "
                 "and its files are final."},
+    [KEY_MARKER_HOSTS] = {"sink.success.marker.hosts", TYPE_LIST, SINK_KEY, NULL,
+        .help = "The hosts that write to one destination. The marker waits until each has "
+                "delivered its files."},
+    [KEY_MARKER_HOST] = {"sink.success.marker.host", TYPE_TEXT, SINK_KEY, NULL,
+        .help = "Which of those hosts this mount is. Unless set, the machine's name."},
     [KEY_DESTINATION] = {"sink.destination", TYPE_TEXT, SINK_KEY, "local",
-        .help = "local, hdfs://HOST:PORT/PATH, abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH "
-                "or rclone:REMOTE:PATH."},
+        .help = "local, hdfs://HOST:PORT/PATH, s3://BUCKET/PATH, "
+                "abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH or rclone:REMOTE:PATH."},
     [KEY_SPOOL_MAX_SIZE] = {"sink.spool.max.size", TYPE_SIZE, IN_TOP, "10GiB",
-        .help = "With this much waiting for remote stores, writers get ENOSPC. 0 is off.",
+        .help = "The most that may wait for remote stores. While it is full and delivery fails, "
+                "writers get ENOSPC. 0 is off.",
         .lowest = -1},
     [KEY_TRANSFERS] = {"sink.spool.transfers", TYPE_COUNT, IN_TOP, "8",
-        .help = "How many files are delivered at once.",
+        .help = "How many files are delivered to each destination at once.",
         .lowest = 1, .highest = 64},
+    [KEY_STALL_TIMEOUT] = {"sink.spool.stall.timeout", TYPE_DURATION, IN_TOP, "60s",
+        .help = "A transfer that makes no progress for this long is ended and tried again.",
+        .lowest = 1},
     [KEY_MAX_OPEN_FILES] = {"sink.max.open.files", TYPE_COUNT, IN_TOP, "20000",
         .help = "With more output files open than this, the one written longest ago closes early.",
         .lowest = 1, .highest = 1000000},

@@ -90,7 +90,8 @@ static int parse_number(struct value *value, const struct key_info *key, struct 
         return FAIL(error, -EINVAL, "%s is out of range; use %ld to %ld", value->text, key->lowest,
                     key->highest);
     if (value->number < key->lowest)
-        return FAIL(error, -EINVAL, "this cannot be turned off; use 0 or more");
+        return FAIL(error, -EINVAL, "this cannot be turned off; use %s",
+                    key->lowest > 0 ? "more than 0" : "0 or more");
     value->number = MAX(value->number, 0);
     return 0;
 }

@@ -1,7 +1,7 @@
 #include "consumers/crew.h"
 
 #include "consumers/errand.h"
-#include "delivery/standby.h"
+
 #include "os/log.h"
 #include "os/thread.h"
 #include "os/wakeup.h"
@@ -23,7 +23,7 @@ struct crew {
     struct crew_options options;
     char *outbox;
     int stop;
-    _Atomic int rename_support;
+    struct carrier *carrier; /* for a destination; else NULL */
     struct log_limit failures;
     pthread_mutex_t lock; /* taken after the book's */
     pthread_cond_t changed;
@@ -41,7 +41,7 @@ struct crew {
     struct hash jobs;
     unsigned failures_in_a_row;
     int64_t paused_until;
-    struct standby standby;
+
     char *last_error;
     int64_t last_error_at;
 };
@@ -121,7 +121,7 @@ static struct job *take_fetched(struct crew *crew, struct offer *offer)
 /* While a store fails, one file at a time tries its luck. */
 static bool is_held_up(const struct crew *crew)
 {
-    return crew->fetching || crew->standby.starting || monotonic_ms() < crew->paused_until ||
+    return crew->fetching || monotonic_ms() < crew->paused_until ||
            (crew->failures_in_a_row > 0 && crew->running > 0);
 }
 
@@ -141,7 +141,7 @@ static void rest(struct crew *crew, int64_t until)
 static struct job *take_job(struct crew *crew, struct offer *offer)
 {
     while (!crew->stopping) {
-        int64_t until = crew->running > 0 ? NEVER : standby_retire(&crew->standby);
+        int64_t until = crew->carrier ? carrier_retire(crew->carrier) : NEVER;
         crew->wants_round |= !crew->in_round && monotonic_ms() >= crew->next_retry;
         if (is_held_up(crew) || (!crew->in_round && !crew->wants_round)) {
             rest(crew, until);
@@ -161,28 +161,16 @@ static struct job *take_job(struct crew *crew, struct offer *offer)
     return NULL;
 }
 
-/* Lets go of the lock while rclone starts. */
-static int need_rclone(struct crew *crew, struct error *error)
-{
-    if (!sends(crew) || crew->standby.rclone)
-        return 0;
-    int result = standby_start(&crew->standby, &crew->lock, &crew->changed, error);
-    return result == 0 && crew->stopping ? -ESTALE : result;
-}
-
 /* Lets go of the lock meanwhile. */
 static int run_errand(struct crew *crew, const struct offer *offer, struct error *error)
 {
     const struct crew_options *options = &crew->options;
     const struct errand errand = {options->book, options->consumer, crew->number,
                                   offer,         options->source,   crew->outbox};
-    int result = need_rclone(crew, error);
-    if (result < 0)
-        return result;
-    struct rclone *rclone = crew->standby.rclone;
     mutex_unlock(&crew->lock);
-    result = sends(crew) ? errand_send(&errand, rclone, &crew->rename_support, error)
-                         : errand_run_command(&errand, crew->stop, error);
+    int result = sends(crew)
+                     ? errand_send(&errand, crew->carrier, options->terms->stall_timeout, error)
+                     : errand_run_command(&errand, crew->stop, error);
     if (result == 0 && (result = book_acknowledge(options->book, errand.number, offer, false)) < 0)
         (void)FAIL_CODE(error, result, "cannot write the state");
     mutex_lock(&crew->lock);
@@ -226,7 +214,7 @@ static void *work(void *argument)
         int result = run_errand(crew, &offer, &error);
         job->running = false;
         crew->running--;
-        crew->standby.idle_since = monotonic_ms();
+
         crew->failures_in_a_row *= result < 0;
         crew->wants_round |= crew->jobs.count >= MOST_JOBS && result == 0;
         if (result == 0 || crew->stopping)
@@ -256,6 +244,7 @@ struct crew *crew_new(const struct crew_options *options)
     crew->options = *options;
     crew->outbox = path_join(options->outboxes, options->consumer->name);
     crew->stop = wakeup_new();
+    crew->carrier = sends(crew) ? carrier_new(options->consumer->destination) : NULL;
     crew->next_retry = NEVER;
     terms_hold(options->terms);
     mutex_init(&crew->lock);
@@ -267,8 +256,8 @@ void crew_stop(struct crew *crew)
 {
     GUARD(&crew->lock);
     crew->stopping = true;
-    if (crew->standby.rclone)
-        rclone_interrupt(crew->standby.rclone);
+    if (crew->carrier)
+        carrier_stop(crew->carrier);
     wakeup_send(crew->stop);
     condition_broadcast(&crew->changed);
 }
@@ -278,7 +267,8 @@ void crew_free(struct crew *crew)
     crew_stop(crew);
     for (size_t i = 0; i < crew->workers.count; i++)
         thread_join(crew->workers.items[i]);
-    rclone_free(crew->standby.rclone);
+    if (crew->carrier)
+        carrier_free(crew->carrier);
     HASH_EACH (struct job, job, &crew->jobs)
         free(job);
     hash_free(&crew->jobs);

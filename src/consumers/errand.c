@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "delivery/destination.h"
 #include "delivery/upload.h"
 #include "os/process.h"
 #include "os/wakeup.h"
@@ -53,8 +52,9 @@ int errand_run_command(const struct errand *errand, int stop, struct error *erro
     return FAIL(error, -ETIMEDOUT, "it ran past on.completed.timeout");
 }
 
-/* A crash may have come between an upload and its acknowledgement, and a rotation after it. */
-static int was_sent_before(const struct errand *errand, const struct upload *upload, bool *was_sent,
+/* A crash may have come between an upload and its acknowledgement, and a rotation after it. 1 if
+ * so, else 0. */
+static int was_sent_before(const struct errand *errand, const struct upload *upload,
                            struct error *error)
 {
     AUTO_FREE char *earlier = NULL;
@@ -62,7 +62,7 @@ static int was_sent_before(const struct errand *errand, const struct upload *upl
     int result =
         book_note_attempt(errand->book, errand->number, errand->offer, false, &earlier, &size);
     if (result == 0 && earlier) {
-        if ((result = upload_is_there(upload, earlier, size, was_sent, error)) < 0 || *was_sent)
+        if ((result = upload_is_there(upload, earlier, size, error)) != 0)
             return result;
         result =
             book_note_attempt(errand->book, errand->number, errand->offer, true, &earlier, &size);
@@ -70,18 +70,10 @@ static int was_sent_before(const struct errand *errand, const struct upload *upl
     return result < 0 ? FAIL_CODE(error, result, "cannot write the state") : 0;
 }
 
-int errand_send(const struct errand *errand, struct rclone *rclone, _Atomic int *rename_support,
-                struct error *error)
+static int send_cargo(const struct errand *errand, struct contact *contact, struct cargo cargo,
+                      struct error *error)
 {
     const struct offer *offer = errand->offer;
-    AUTO_FREE char *remote = NULL;
-    AUTO_SOURCE_FILE struct source_file file;
-    int result = destination_remote(errand->consumer->destination, &remote, error);
-    if (result < 0 || (result = find_file(errand, &file, error)) < 0)
-        return result;
-    /* By descriptor, so that rotation cannot take the file away, and the mount is not kept busy. */
-    AUTO_FREE char *descriptors = xasprintf(":local,copy_links:/proc/%d/fd", (int)getpid());
-    AUTO_FREE char *number = xasprintf("%d", file.fd);
     AUTO_FREE char *directory = path_directory(offer->path);
     const char *extension = path_extension(offer->shown);
     size_t stem =
@@ -91,19 +83,30 @@ int errand_send(const struct errand *errand, struct rclone *rclone, _Atomic int 
     /* Its own name counts as claimed: what is there under it is compared, and never overwritten. */
     struct output_row row = {.stage =
                                  offer->marker && offer->size == 0 ? STAGE_MARKER : STAGE_QUEUED,
-                             .temporary = number,
                              .final_directory = directory,
                              .name = offer->shown,
                              .other_name = other,
                              .claimed_name = offer->shown};
-    const struct upload upload = {.rclone = rclone,
-                                  .remote = remote,
-                                  .spool = descriptors,
-                                  .row = &row,
-                                  .size = offer->size,
-                                  .rename_support = rename_support};
-    bool was_sent = false;
+    const struct upload upload = {.contact = contact, .row = &row, .cargo = cargo};
     AUTO_FREE char *path = NULL;
-    result = was_sent_before(errand, &upload, &was_sent, error);
-    return result < 0 || was_sent ? result : upload_run(&upload, &path, error);
+    int result = was_sent_before(errand, &upload, error);
+    return result != 0 ? MIN(result, 0) : upload_run(&upload, &path, error);
+}
+
+int errand_send(const struct errand *errand, struct carrier *carrier, int64_t patience,
+                struct error *error)
+{
+    struct contact *contact = NULL;
+    AUTO_SOURCE_FILE struct source_file file;
+    int result = find_file(errand, &file, error);
+    if (result < 0)
+        return result;
+    AUTO_CLOSE int fd = source_file_open(&file);
+    if (fd < 0)
+        return FAIL_CODE(error, fd, "cannot open it");
+    if ((result = carrier_borrow(carrier, patience, &contact, error)) < 0)
+        return result;
+    result = send_cargo(errand, contact, (struct cargo){fd, file.status.stat}, error);
+    carrier_return(carrier, contact, result < 0);
+    return result;
 }

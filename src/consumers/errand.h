@@ -2,7 +2,7 @@
 #pragma once
 
 #include "consumers/book.h"
-#include "delivery/rclone.h"
+#include "delivery/carrier.h"
 
 /* Borrows everything. */
 struct errand {
@@ -17,5 +17,5 @@ struct errand {
 /* Each gives ESTALE if the file is no longer what was offered. The command is killed once `stop` is
  * readable. */
 int errand_run_command(const struct errand *errand, int stop, struct error *error);
-int errand_send(const struct errand *errand, struct rclone *rclone, _Atomic int *rename_support,
+int errand_send(const struct errand *errand, struct carrier *carrier, int64_t patience,
                 struct error *error);

@@ -318,7 +318,8 @@ static int sweep(struct book *book)
 static int count_as_missed(struct book *book, struct offer *offer)
 {
     const struct sighting *sighting = hash_first(&book->sightings, offer->file);
-    if (sighting && sighting->size > offer->size) /* it has grown under another name */
+    /* It has grown under another name, or is a marker whose directory is open again. */
+    if ((sighting && sighting->size > offer->size) || offer->marker)
         offer->owed = 0;
     int result = book_change(book);
     for (size_t slot = 0; result == 0 && slot < book->terms->consumers.count; slot++) {

@@ -27,7 +27,7 @@ static void load_destination(struct consumer *consumer, const struct settings *s
                              struct report *report)
 {
     const char *destination = settings->values[KEY_CONSUMER_DESTINATION].text;
-    AUTO_FREE char *remote = NULL;
+    AUTO_REMOTE struct remote remote = {0};
     struct error error;
     consumer->kind = CONSUMER_DESTINATION;
     consumer->destination = xstrdup(destination);
@@ -120,6 +120,7 @@ struct terms *terms_new(const struct config *config, struct report *report)
     for (size_t i = 0; i < config->sinks.count; i++)
         add_marker(terms, settings_text(config->sinks.items[i], KEY_SUCCESS_MARKER));
     terms->transfers = settings_number(config->top, KEY_TRANSFERS);
+    terms->stall_timeout = settings_number(config->top, KEY_STALL_TIMEOUT);
     terms->retention = retention_terms_new(config, report);
     terms->stamp = stamp_of(terms);
     return terms;
@@ -146,14 +147,6 @@ void terms_release(struct terms *terms)
     strings_free(&terms->markers);
     retention_terms_free(terms->retention);
     free(terms);
-}
-
-bool terms_are_remote(const struct terms *terms)
-{
-    for (size_t i = 0; i < terms->consumers.count; i++)
-        if (terms->consumers.items[i].destination)
-            return true;
-    return false;
 }
 
 bool consumer_covers(const struct consumer *consumer, const char *path)

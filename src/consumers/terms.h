@@ -25,6 +25,7 @@ struct terms {
     ARRAY(struct consumer) consumers; /* by name */
     struct strings markers; /* the names of success markers, `_SUCCESS` always among them */
     int64_t transfers;      /* at a time, to one destination */
+    int64_t stall_timeout;
     struct retention_terms *retention; /* NULL if it is off */
     uint64_t stamp; /* differs if consumer_covers, terms_expiry, the markers or the consumers' names
                        could */
@@ -35,7 +36,6 @@ NEVER_NULL struct terms *terms_new(const struct config *config, struct report *r
 struct terms *terms_hold(struct terms *terms);
 void terms_release(struct terms *terms);
 
-bool terms_are_remote(const struct terms *terms);
 bool consumer_covers(const struct consumer *consumer, const char *path);
 /* When retention.keep lets a file go that was last modified then; NEVER if it does not. */
 int64_t terms_expiry(const struct terms *terms, const char *path, int64_t modified);

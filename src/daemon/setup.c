@@ -1,6 +1,6 @@
 #include "daemon/setup.h"
 
-#include "delivery/rclone.h"
+#include "delivery/probe.h"
 
 struct setup setup_of(struct config *config, struct report *report)
 {
@@ -16,18 +16,23 @@ struct setup setup_load(const char *path, const struct strings *overrides, struc
     return setup_of(config_load(path, overrides, report), report);
 }
 
-bool setup_is_remote(const struct setup *setup)
+struct strings setup_destinations(const struct setup *setup)
 {
+    struct strings destinations = {0};
+    for (size_t i = 0; i < setup->profiles->list.count; i++)
+        if (setup->profiles->list.items[i]->output.destination)
+            strings_intern(&destinations, setup->profiles->list.items[i]->output.destination);
     for (size_t i = 0; i < setup->terms->consumers.count; i++)
-        if (setup->terms->consumers.items[i].kind == CONSUMER_DESTINATION)
-            return true;
-    return profiles_are_remote(setup->profiles);
+        if (setup->terms->consumers.items[i].destination)
+            strings_intern(&destinations, setup->terms->consumers.items[i].destination);
+    return destinations;
 }
 
 void setup_check_programs(const struct setup *setup, struct report *report)
 {
     struct error error;
-    if (setup_is_remote(setup) && rclone_check(&error) < 0)
+    AUTO_STRINGS struct strings destinations = setup_destinations(setup);
+    if (probe_programs(&destinations, &error) < 0)
         report_add(&report->errors, "%s", error.message);
 }
 

@@ -18,8 +18,8 @@ struct setup {
 struct setup setup_load(const char *path, const struct strings *overrides, struct report *report);
 /* The same from a configuration, which it takes over. */
 struct setup setup_of(struct config *config, struct report *report);
-/* Whether a sink or a consumer has a destination. */
-bool setup_is_remote(const struct setup *setup);
+/* Those of its sinks and consumers. */
+struct strings setup_destinations(const struct setup *setup);
 /* What depends on the machine: looks for rclone, if it is needed. */
 void setup_check_programs(const struct setup *setup, struct report *report);
 /* Its `timezone`; empty for the machine's. */

@@ -2,8 +2,9 @@
 
 #include <unistd.h>
 
+#include "delivery/carrier.h"
 #include "delivery/destination.h"
-#include "delivery/standby.h"
+
 #include "delivery/turns.h"
 #include "delivery/upload.h"
 #include "os/files.h"
@@ -19,12 +20,15 @@
 
 struct destination {
     struct named name;
-    char *remote; /* as rclone spells it; NULL until its first transfer */
-    _Atomic int rename_support;
+    struct delivery *delivery;
+    struct carrier *carrier;
+    ARRAY(pthread_t) workers;
+    pthread_cond_t work;
     unsigned failures; /* in a row; while there are any, one file at a time tries its luck */
     int64_t retry_at;
-    size_t running;
+    size_t queued, running;
     struct turns turns;
+    char *error; /* of the last try, if that failed */
 };
 
 struct item {
@@ -42,12 +46,11 @@ struct delivery {
     struct delivery_options options;
     struct log_limit failures;
     pthread_mutex_t lock;
-    pthread_cond_t work, progressed;
+    pthread_cond_t progressed;
     struct hash destinations;
     struct list queue;
-    ARRAY(pthread_t) workers;
-    size_t transfers, running;
-    struct standby standby;
+    size_t transfers;
+    _Atomic int64_t patience;
     bool stopping;
     uint64_t tickets;
     int64_t queued_bytes, last_error_at;
@@ -56,93 +59,81 @@ struct delivery {
 
 static int64_t ready_at(const struct destination *destination)
 {
-    if (destination->failures > 0 && destination->running > 0)
-        return NEVER;
-    return MAX(turns_ready_at(&destination->turns), destination->retry_at);
-}
-
-/* From the least busy destination, so that a slow store does not take every worker. Lowers *wake to
- * when something that is put off becomes ready. */
-static struct item *take_ready(const struct delivery *delivery, int64_t now, int64_t *wake)
-{
-    struct destination *best = NULL;
-    HASH_EACH (struct destination, destination, &delivery->destinations) {
-        int64_t when = ready_at(destination);
-        if (when > now)
-            *wake = MIN(*wake, when);
-        else if (!best || destination->running < best->running)
-            best = destination;
-    }
-    return best ? CONTAINER_OF(turns_take(&best->turns, now), struct item, turn) : NULL;
+    size_t most = destination->failures > 0 ? 1 : destination->delivery->transfers;
+    return destination->running >= most
+               ? NEVER
+               : MAX(turns_ready_at(&destination->turns), destination->retry_at);
 }
 
 /* NULL when it is time to stop. */
-static struct item *take_item(struct delivery *delivery)
+static struct item *take_item(struct destination *destination)
 {
+    struct delivery *delivery = destination->delivery;
     ASSERT_HELD(&delivery->lock);
     while (!delivery->stopping) {
         int64_t now = monotonic_ms();
-        int64_t wake = delivery->running > 0 ? NEVER : standby_retire(&delivery->standby);
-        bool may_start = delivery->running < delivery->transfers && !delivery->standby.starting;
-        struct item *item = may_start ? take_ready(delivery, now, &wake) : NULL;
-        if (item) {
-            item->destination->running++;
-            delivery->running++;
-            return item;
+        int64_t wake = ready_at(destination);
+        if (wake <= now) {
+            destination->running++;
+            return CONTAINER_OF(turns_take(&destination->turns, now), struct item, turn);
         }
-        condition_wait_until(&delivery->work, &delivery->lock, wake);
+        condition_wait_until(&destination->work, &delivery->lock,
+                             MIN(wake, carrier_retire(destination->carrier)));
     }
     return NULL;
 }
 
-/* Lets go of the lock while rclone starts. */
-static int need_rclone(struct delivery *delivery, struct error *error)
+static int send_item(struct delivery *delivery, struct item *item, int fd, char **path,
+                     struct error *error)
 {
-    if (delivery->standby.rclone)
-        return 0;
-    int result = standby_start(&delivery->standby, &delivery->lock, &delivery->work, error);
-    return result == 0 && delivery->stopping ? FAIL(error, -ECANCELED, "unmounting") : result;
+    struct carrier *carrier = item->destination->carrier;
+    struct upload upload = {.database = delivery->options.database,
+                            .row = &item->row,
+                            .cargo.fd = fd,
+                            .fresh = !item->resumed && item->failures == 0};
+    if (fstat(fd, &upload.cargo.status) < 0)
+        return FAIL_CODE(error, last_error(), "cannot look at the file in the spool");
+    /* After a power cut, the row must still say that an upload may have begun. */
+    int result = database_sync(upload.database);
+    if (result < 0)
+        return FAIL_CODE(error, result, "cannot sync the state");
+    if ((result = carrier_borrow(carrier, delivery->patience, &upload.contact, error)) < 0)
+        return result;
+    result = upload_run(&upload, path, error);
+    carrier_return(carrier, upload.contact, result < 0);
+    return result;
 }
 
-static int deliver(struct delivery *delivery, struct rclone *rclone, struct item *item,
-                   struct error *error)
+static int deliver(struct delivery *delivery, struct item *item, struct error *error)
 {
     const struct delivery_options *options = &delivery->options;
-    const struct upload upload = {rclone,
-                                  item->destination->remote,
-                                  options->database,
-                                  spool_path(options->spool),
-                                  &item->row,
-                                  item->size,
-                                  !item->resumed && item->failures == 0,
-                                  &item->destination->rename_support};
-    AUTO_FREE char *local = path_join(spool_path(options->spool), item->row.temporary);
+    const struct output_row *row = &item->row;
     AUTO_FREE char *path = NULL;
+    AUTO_CLOSE int spool =
+        checked_fd(open(spool_path(options->spool), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    AUTO_CLOSE int fd =
+        spool < 0 ? spool : checked_fd(openat(spool, row->temporary, O_RDONLY | O_CLOEXEC));
+    if (fd < 0 && fd != -ENOENT)
+        return FAIL_CODE(error, fd, "cannot open %s in the spool", row->temporary);
     /* The local copy goes only after delivery, so without one there is just the row left. */
-    if (access(local, F_OK) == 0 || errno != ENOENT) {
-        /* After a power cut, the row must still say that an upload may have begun. */
-        int result = database_sync(options->database);
-        result = result < 0 ? FAIL_CODE(error, result, "cannot sync the state")
-                            : upload_run(&upload, &path, error);
+    if (fd < 0 && !item->resumed)
+        log_error("%s was removed from the spool, so %s cannot be delivered", row->temporary,
+                  row->name);
+    if (fd >= 0) {
+        int result = send_item(delivery, item, fd, &path, error);
         if (result < 0)
             return result;
         /* Durably, since a file that outlived its row would be taken for a stray. */
-        AUTO_CLOSE int spool =
-            checked_fd(open(spool_path(options->spool), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-        if (spool < 0 || unlink(local) < 0 || fsync(spool) < 0)
-            return FAIL_CODE(error, last_error(), "cannot remove %s", local);
-        const char *destination = item->row.destination;
-        AUTO_FREE char *shown = text_ends_with(destination, ":")
-                                    ? xasprintf("%s%s", destination, path)
-                                    : path_join(destination, path);
+        if (unlinkat(spool, row->temporary, 0) < 0 || fsync(spool) < 0)
+            return FAIL_CODE(error, last_error(), "cannot remove %s from the spool",
+                             row->temporary);
+    }
+    AUTO_FREE char *shown = path ? destination_join(row->destination, path) : NULL;
+    if (shown && row->stage != STAGE_UNMARK)
         bus_publish(
             options->bus,
             &(struct event){.kind = EVENT_PUBLISHED, .path = shown, .size = item->size, .fd = -1});
-    } else if (!item->resumed) {
-        log_error("%s was removed from the spool, so %s cannot be delivered", local,
-                  item->row.name);
-    }
-    (void)output_row_delete(options->database, item->row.id); /* else the next mount does */
+    (void)output_row_delete(options->database, row->id); /* else the next mount does */
     return 0;
 }
 
@@ -176,12 +167,12 @@ static void note_result(struct delivery *delivery, struct item *item, const char
     struct destination *destination = item->destination;
     ASSERT_HELD(&delivery->lock);
     destination->running--;
-    delivery->running--;
-    delivery->standby.idle_since = monotonic_ms();
+    replace_string(&destination->error, failure);
+    spool_note_delivery(delivery->options.spool, failure ? -1 : item->size);
     if (failure || destination->failures > 0)
-        condition_broadcast(&delivery->work);
+        condition_broadcast(&destination->work);
     else
-        condition_signal(&delivery->work);
+        condition_signal(&destination->work);
     condition_broadcast(&delivery->progressed);
     if (failure) {
         note_failure(delivery, item, failure);
@@ -193,31 +184,59 @@ static void note_result(struct delivery *delivery, struct item *item, const char
     destination->retry_at = 0;
     delivery->options.totals->delivered++;
     delivery->queued_bytes -= item->size;
-    spool_adjust(delivery->options.spool, -item->size);
+    destination->queued--;
     list_remove(&delivery->queue, &item->in_queue);
     free_item(item);
 }
 
 static void *run_worker(void *argument)
 {
-    struct delivery *delivery = argument;
+    struct destination *destination = argument;
+    struct delivery *delivery = destination->delivery;
     GUARD(&delivery->lock);
-    for (struct item *item; (item = take_item(delivery));) {
+    for (struct item *item; (item = take_item(destination));) {
         struct error error;
-        struct destination *destination = item->destination;
-        int result = destination->remote
-                         ? 0
-                         : destination_remote(destination->name.name, &destination->remote, &error);
-        if (result == 0)
-            result = need_rclone(delivery, &error);
-        struct rclone *rclone = delivery->standby.rclone;
         mutex_unlock(&delivery->lock);
-        if (result == 0)
-            result = deliver(delivery, rclone, item, &error);
+        int result = deliver(delivery, item, &error);
         mutex_lock(&delivery->lock);
         note_result(delivery, item, result < 0 ? error.message : NULL);
     }
     return NULL;
+}
+
+static void hire(struct destination *destination)
+{
+    while (destination->workers.count <
+           MIN(destination->delivery->transfers, destination->queued)) {
+        pthread_t worker;
+        thread_start(&worker, "deliver", run_worker, destination);
+        ARRAY_PUSH(&destination->workers, worker);
+    }
+}
+
+static struct destination *destination_named(struct delivery *delivery, const char *name)
+{
+    struct destination *destination = hash_find_name(&delivery->destinations, name);
+    if (destination)
+        return destination;
+    destination = NEW(struct destination);
+    destination->delivery = delivery;
+    destination->carrier = carrier_new(name);
+    condition_init(&destination->work);
+    hash_insert_name(&delivery->destinations, &destination->name, name);
+    return destination;
+}
+
+static void free_destination(struct destination *destination)
+{
+    for (size_t i = 0; i < destination->workers.count; i++)
+        thread_join(destination->workers.items[i]);
+    carrier_free(destination->carrier);
+    turns_free(&destination->turns);
+    free(destination->workers.items);
+    free(destination->name.name);
+    free(destination->error);
+    free(destination);
 }
 
 struct delivery *delivery_new(struct delivery_options options)
@@ -227,7 +246,7 @@ struct delivery *delivery_new(struct delivery_options options)
     delivery->transfers = 1;
     delivery->last_error_at = NEVER;
     mutex_init(&delivery->lock);
-    condition_init(&delivery->work);
+    delivery->patience = MINUTE;
     condition_init(&delivery->progressed);
     return delivery;
 }
@@ -238,33 +257,32 @@ void delivery_free(struct delivery *delivery)
         return;
     mutex_lock(&delivery->lock);
     delivery->stopping = true;
-    if (delivery->standby.rclone)
-        rclone_interrupt(delivery->standby.rclone);
-    condition_broadcast(&delivery->work);
+    HASH_EACH (struct destination, destination, &delivery->destinations) {
+        carrier_stop(destination->carrier);
+        condition_broadcast(&destination->work);
+    }
     mutex_unlock(&delivery->lock);
-    for (size_t i = 0; i < delivery->workers.count; i++)
-        thread_join(delivery->workers.items[i]);
-    rclone_free(delivery->standby.rclone);
+    HASH_EACH (struct destination, destination, &delivery->destinations)
+        free_destination(destination);
     if (delivery->queue.count > 0)
         log_notice("files still to be delivered, at the next mount: %zu", delivery->queue.count);
-    HASH_EACH (struct destination, destination, &delivery->destinations) {
-        free(destination->name.name);
-        turns_free(&destination->turns);
-        free(destination->remote);
-        free(destination);
-    }
     LIST_EACH (struct item, item, &delivery->queue, in_queue)
         free_item(item);
     hash_free(&delivery->destinations);
-    free(delivery->workers.items);
+
     free(delivery->last_error);
     free(delivery);
 }
 
-void delivery_set_transfers(struct delivery *delivery, size_t transfers)
+void delivery_set_limits(struct delivery *delivery, size_t transfers, int64_t patience)
 {
     GUARD(&delivery->lock);
     delivery->transfers = transfers;
+    delivery->patience = patience;
+    HASH_EACH (struct destination, destination, &delivery->destinations) {
+        hire(destination);
+        condition_broadcast(&destination->work);
+    }
 }
 
 void delivery_add(struct delivery *delivery, struct output_row *row, const struct stat *status,
@@ -278,23 +296,24 @@ void delivery_add(struct delivery *delivery, struct output_row *row, const struc
                       .resumed = resumed};
     *row = (struct output_row){0};
     GUARD(&delivery->lock);
-    item->destination = hash_find_name(&delivery->destinations, item->row.destination);
-    if (!item->destination) {
-        item->destination = NEW(struct destination);
-        hash_insert_name(&delivery->destinations, &item->destination->name, item->row.destination);
-    }
+    item->destination = destination_named(delivery, item->row.destination);
+    item->destination->queued++;
     item->ticket = ++delivery->tickets;
     delivery->queued_bytes += item->size;
     list_append(&delivery->queue, &item->in_queue);
     bool is_unique = text_equals(item->row.name, item->row.other_name);
     turns_add(&item->destination->turns, &item->turn, item->row.final_directory,
-              is_unique ? NULL : item->row.name, item->row.stage == STAGE_MARKER);
-    if (delivery->workers.count < MIN(delivery->transfers, delivery->queue.count)) {
-        pthread_t worker;
-        thread_start(&worker, "deliver", run_worker, delivery);
-        ARRAY_PUSH(&delivery->workers, worker);
-    }
-    condition_signal(&delivery->work);
+              is_unique ? NULL : item->row.name, item->row.stage != STAGE_QUEUED);
+    hire(item->destination);
+    condition_signal(&item->destination->work);
+}
+
+bool delivery_has_directory(struct delivery *delivery, const char *destination,
+                            const char *directory)
+{
+    GUARD(&delivery->lock);
+    const struct destination *found = hash_find_name(&delivery->destinations, destination);
+    return found && turns_has_directory(&found->turns, directory);
 }
 
 uint64_t delivery_hurry(struct delivery *delivery)
@@ -303,8 +322,8 @@ uint64_t delivery_hurry(struct delivery *delivery)
     HASH_EACH (struct destination, destination, &delivery->destinations) {
         destination->retry_at = 0;
         turns_hurry(&destination->turns);
+        condition_broadcast(&destination->work);
     }
-    condition_broadcast(&delivery->work);
     return delivery->tickets;
 }
 
@@ -344,5 +363,13 @@ json_t *delivery_describe(struct delivery *delivery)
     json_put(object, "failures", json_integer(delivery->options.totals->failed));
     json_put(object, "last_error", json_text(delivery->last_error));
     json_put(object, "last_error_time", json_time(delivery->last_error_at));
+    json_t *destinations = json_object();
+    HASH_EACH (struct destination, destination, &delivery->destinations) {
+        AUTO_FREE char *name = text_valid_utf8(destination->name.name, ESCAPE_BACKSLASH);
+        json_put(destinations, name,
+                 json_pack("{sI so}", "queued", (json_int_t)destination->queued, "error",
+                           json_text(destination->error)));
+    }
+    json_put(object, "destinations", destinations);
     return object;
 }

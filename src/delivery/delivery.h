@@ -1,5 +1,5 @@
-/* The durable queue of files for remote stores, and the threads that empty it. Any thread may
- * call, and none waits for the network unless it asks to. */
+/* The durable queue of files for remote stores, and the threads that empty it. Each destination has
+ * its own. Any thread may call, and none waits for the network unless it asks to. */
 #pragma once
 
 #include <sys/stat.h>
@@ -26,11 +26,16 @@ struct delivery_options {
 struct delivery *delivery_new(struct delivery_options options);
 /* Breaks off transfers. Their files stay queued for the next mount. */
 void delivery_free(struct delivery *delivery);
-void delivery_set_transfers(struct delivery *delivery, size_t transfers);
+/* `transfers` is for each destination, and `patience` as for rclone_set_patience. */
+void delivery_set_limits(struct delivery *delivery, size_t transfers, int64_t patience);
 
 /* Takes over a row that is saved as queued. `resumed` says that it is from an earlier mount. */
 void delivery_add(struct delivery *delivery, struct output_row *row, const struct stat *status,
                   bool resumed);
+
+/* Whether a file for that directory is waiting or under way. */
+bool delivery_has_directory(struct delivery *delivery, const char *destination,
+                            const char *directory);
 
 /* Ends every back-off, and returns a ticket for all that is queued now. */
 uint64_t delivery_hurry(struct delivery *delivery);

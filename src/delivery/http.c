@@ -10,7 +10,6 @@
 #undef curl_easy_setopt
 #undef curl_easy_getinfo
 
-enum { LARGEST_ANSWER = 1024 * 1024, HTTP_OK = 200 };
 /* Well before rclone closes a connection that is not used. */
 #define LONGEST_IDLE_SECONDS 10L
 
@@ -22,6 +21,8 @@ static struct {
     LIBRARY_MEMBER(curl_easy_getinfo);
     LIBRARY_MEMBER(curl_easy_cleanup);
     LIBRARY_MEMBER(curl_easy_strerror);
+    LIBRARY_MEMBER(curl_easy_escape);
+    LIBRARY_MEMBER(curl_free);
     LIBRARY_MEMBER(curl_slist_append);
     LIBRARY_MEMBER(curl_slist_free_all);
 } curl;
@@ -41,7 +42,8 @@ int http_load(struct error *error)
         LIBRARY_FUNCTION(curl, curl_easy_setopt),    LIBRARY_FUNCTION(curl, curl_easy_perform),
         LIBRARY_FUNCTION(curl, curl_easy_getinfo),   LIBRARY_FUNCTION(curl, curl_easy_cleanup),
         LIBRARY_FUNCTION(curl, curl_easy_strerror),  LIBRARY_FUNCTION(curl, curl_slist_append),
-        LIBRARY_FUNCTION(curl, curl_slist_free_all),
+        LIBRARY_FUNCTION(curl, curl_slist_free_all), LIBRARY_FUNCTION(curl, curl_easy_escape),
+        LIBRARY_FUNCTION(curl, curl_free),
     };
     int result = library_load("libcurl.so.4", functions, COUNT_OF(functions), error);
     if (result < 0)
@@ -95,11 +97,15 @@ static void return_client(struct http *http, CURL *client)
 /* NOLINTNEXTLINE(readability-non-const-parameter): libcurl's signature */
 static size_t collect(char *bytes, size_t size, size_t count, void *context)
 {
-    struct buffer *body = context;
-    if (body->size + size * count > LARGEST_ANSWER)
-        return 0;
-    buffer_add(body, bytes, size * count);
-    return size * count;
+    struct http_call *call = context;
+    return call->take(call, (struct slice){bytes, size * count}) ? size * count : 0;
+}
+
+static int check_on(void *context, curl_off_t to_get UNUSED, curl_off_t got UNUSED,
+                    curl_off_t to_send UNUSED, curl_off_t sent UNUSED)
+{
+    struct http_call *call = context;
+    return !call->goes_on(call);
 }
 
 /* Commands that the daemon starts must not inherit the connection. */
@@ -109,32 +115,41 @@ static curl_socket_t open_socket(void *context UNUSED, curlsocktype purpose UNUS
     return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
 
-static bool set_request(const struct http *http, CURL *client, const char *url, const char *json,
-                        struct buffer *body)
+static bool set_request(const struct http *http, CURL *client, struct http_call *call)
 {
+    char *path = curl.curl_easy_escape(client, call->path, 0);
+    if (!path)
+        return false;
+    AUTO_FREE char *url = xasprintf("http://127.0.0.1:%u/%s", http->port, path);
+    curl.curl_free(path);
 #define SET(option, value) (curl.curl_easy_setopt(client, option, value) == CURLE_OK)
     /* An empty proxy overrides those of the environment, which must not see the password. */
     return SET(CURLOPT_URL, url) && SET(CURLOPT_PROXY, "") && SET(CURLOPT_NOSIGNAL, 1L) &&
            SET(CURLOPT_USERPWD, http->credentials) && SET(CURLOPT_HTTPHEADER, http->headers) &&
            SET(CURLOPT_MAXAGE_CONN, LONGEST_IDLE_SECONDS) &&
-           SET(CURLOPT_OPENSOCKETFUNCTION, open_socket) && SET(CURLOPT_POSTFIELDS, json) &&
-           SET(CURLOPT_WRITEFUNCTION, collect) && SET(CURLOPT_WRITEDATA, body);
+           SET(CURLOPT_OPENSOCKETFUNCTION, open_socket) &&
+           (call->json ? SET(CURLOPT_POSTFIELDS, call->json) : SET(CURLOPT_HTTPGET, 1L)) &&
+           SET(CURLOPT_WRITEFUNCTION, collect) && SET(CURLOPT_WRITEDATA, call) &&
+           SET(CURLOPT_XFERINFOFUNCTION, check_on) && SET(CURLOPT_XFERINFODATA, call) &&
+           SET(CURLOPT_NOPROGRESS, 0L);
 #undef SET
 }
 
-int http_post_json(struct http *http, const char *path, const char *json, bool *accepted,
-                   struct buffer *body, struct error *error)
+int http_perform(struct http *http, struct http_call *call, struct error *error)
 {
-    AUTO_FREE char *url = xasprintf("http://127.0.0.1:%u/%s", http->port, path);
     CURL *client = take_client(http);
     if (!client)
         return FAIL(error, -ENOMEM, "libcurl cannot make a client");
-    long status = 0;
-    CURLcode code = set_request(http, client, url, json, body) ? curl.curl_easy_perform(client)
-                                                               : CURLE_FAILED_INIT;
-    if (code == CURLE_OK)
-        code = curl.curl_easy_getinfo(client, CURLINFO_RESPONSE_CODE, &status);
+    CURLcode code =
+        set_request(http, client, call) ? curl.curl_easy_perform(client) : CURLE_FAILED_INIT;
+    bool was_ended = code == CURLE_WRITE_ERROR || code == CURLE_ABORTED_BY_CALLBACK;
+    if (curl.curl_easy_getinfo(client, CURLINFO_RESPONSE_CODE, &call->status) != CURLE_OK)
+        call->status = 0;
+    /* Closing its connection later would call back into `call`. */
+    if (curl.curl_easy_setopt(client, CURLOPT_NOPROGRESS, 1L) != CURLE_OK)
+        log_fatal("libcurl refuses an option");
     return_client(http, client);
-    *accepted = status == HTTP_OK;
-    return code == CURLE_OK ? 0 : FAIL(error, -EIO, "%s", curl.curl_easy_strerror(code));
+    return code == CURLE_OK
+               ? 0
+               : FAIL(error, was_ended ? -ECANCELED : -EIO, "%s", curl.curl_easy_strerror(code));
 }

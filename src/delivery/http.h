@@ -14,6 +14,15 @@ int http_load(struct error *error);
 /* `credentials` are user:password. */
 NEVER_NULL struct http *http_new(uint16_t port, const char *credentials);
 void http_free(struct http *http);
-/* Succeeds with any answer; `accepted` says whether its status was 200. */
-int http_post_json(struct http *http, const char *path, const char *json, bool *accepted,
-                   struct buffer *body, struct error *error);
+
+struct http_call {
+    const char *path; /* is escaped here */
+    const char *json; /* to post; NULL for a GET */
+    /* Each may end the call, which then fails with ECANCELED. The second is asked every second. */
+    bool (*take)(struct http_call *call, struct slice bytes);
+    bool (*goes_on)(struct http_call *call);
+    long status; /* of the answer, afterwards */
+};
+
+/* Succeeds with any answer. */
+int http_perform(struct http *http, struct http_call *call, struct error *error);

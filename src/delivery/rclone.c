@@ -1,21 +1,37 @@
 #include "delivery/rclone.h"
 
+#include <limits.h>
 #include <signal.h>
 #include <unistd.h>
 
 #include "delivery/http.h"
 #include "delivery/login.h"
+#include "delivery/rclone_environment.h"
 #include "os/files.h"
 #include "os/log.h"
 #include "os/now.h"
 #include "os/process.h"
 #include "os/thread.h"
 #include "os/wakeup.h"
+#include "util/regex.h"
 #include "util/text.h"
+#include "util/units.h"
 
 #define ADDRESS_MARK "://127.0.0.1:"
 
-enum { OLDEST_MINOR_VERSION = 60, START_PATIENCE_MS = 30000 };
+/* An address cannot hold every remote's name, so the remote gets this one too. */
+#define ALIAS "SETTLEFSDESTINATION"
+
+enum {
+    START_PATIENCE_MS = 30000,
+    LARGEST_ANSWER = 1024 * 1024,
+    HTTP_OK = 200,
+    HTTP_NOT_FOUND = 404,
+    /* Summing a file shows no progress, and is taken to go at least this fast. */
+    BYTES_SUMMED_IN_A_MS = 20000,
+    /* More than rclone writes to answer a question about its progress. */
+    BYTES_OF_PROGRESS = 32 * 1024,
+};
 
 struct rclone {
     struct process process;
@@ -23,6 +39,9 @@ struct rclone {
     pthread_t drain;
     struct login login;
     struct http *http;
+    _Atomic int64_t patience;
+    atomic_uint calls; /* under way */
+    atomic_bool has_stalled;
 };
 
 int rclone_load_libraries(struct error *error)
@@ -41,22 +60,22 @@ int rclone_load_libraries(struct error *error)
     return 0;
 }
 
-int rclone_check(struct error *error)
+int rclone_find_version(int *minor, struct error *error)
 {
     AUTO_BUFFER struct buffer output = {0};
-    if (process_run((const char *[]){"rclone", "version", NULL}, &output, error) < 0)
-        return FAIL(error, -ENOENT, "sink.destination needs rclone 1.%d or later on PATH: %s",
-                    OLDEST_MINOR_VERSION, error->message);
-    const char *version = strstr(buffer_text(&output), "rclone v");
-    char *end = NULL;
-    long major = version ? strtol(version + strlen("rclone v"), &end, 10) : 0;
-    long minor = end && *end == '.' ? strtol(end + 1, NULL, 10) : 0;
-    if (major > 1 || (major == 1 && minor >= OLDEST_MINOR_VERSION))
-        return rclone_load_libraries(error);
-    return FAIL(error, -ENOTSUP,
-                "sink.destination needs rclone 1.%d or later, and the one on PATH says \"%.*s\"; "
-                "upgrade it",
-                OLDEST_MINOR_VERSION, (int)strcspn(output.data, "\n"), output.data);
+    struct slice groups[3];
+    int result = process_run(
+        (struct process_options){.arguments = (const char *[]){"rclone", "version", NULL},
+                                 .inherits = rclone_inherits},
+        &output, error);
+    if (result < 0)
+        return result;
+    if (!regex_matches_once("(?s).*?rclone v(\\d)\\.(\\d{1,3}).*", slice_of(buffer_text(&output)),
+                            groups))
+        return FAIL(error, -ENOTSUP, "it says \"%.*s\"", (int)strcspn(output.data, "\n"),
+                    output.data);
+    *minor = *groups[1].data > '1' ? INT_MAX : (int)strtol(groups[2].data, NULL, 10);
+    return 0;
 }
 
 /* rclone quotes URLs, whose query may be a SAS token. */
@@ -105,15 +124,19 @@ static void *drain(void *argument)
     return NULL;
 }
 
-static int launch(struct rclone *rclone, struct error *error)
+static char *setting_or(const char *name, const char *fallback)
+{
+    const char *value = getenv(name);
+    return xasprintf("%s=%s", name, value ? value : fallback);
+}
+
+static int launch(struct rclone *rclone, const char *remote, struct error *error)
 {
     static const char *const arguments[] = {"rclone",
                                             "rcd",
                                             "--rc-addr=127.0.0.1:0",
                                             "--ask-password=false",
-                                            "--contimeout=20s",
-                                            "--timeout=2m",
-                                            "--low-level-retries=3",
+                                            "--rc-serve",
                                             "--rc-server-read-timeout=240h",
                                             "--rc-server-write-timeout=240h",
                                             NULL};
@@ -124,14 +147,16 @@ static int launch(struct rclone *rclone, struct error *error)
     rclone->output = ends[0];
     AUTO_FREE char *users =
         xasprintf("RCLONE_RC_HTPASSWD=/proc/%d/fd/%d", getpid(), rclone->login.file);
-    /* The port is read from its log, so the user's logging settings must not apply. */
-    const char *const environment[] = {users,
-                                       "RCLONE_LOG_FILE=",
-                                       "RCLONE_LOG_LEVEL=NOTICE",
-                                       "RCLONE_SYSLOG=false",
-                                       "RCLONE_DRY_RUN=false",
-                                       NULL};
-    result = process_start(&(struct process_options){arguments, environment, ends[1], true, {0}},
+    AUTO_FREE char *alias = xasprintf("RCLONE_CONFIG_" ALIAS "_REMOTE=%s", remote);
+    AUTO_FREE char *connecting = setting_or("RCLONE_CONTIMEOUT", "20s");
+    AUTO_FREE char *retries = setting_or("RCLONE_LOW_LEVEL_RETRIES", "3");
+    const char *const environment[] = {
+        users, alias, connecting, retries, ("RCLONE_CONFIG_" ALIAS "_TYPE=alias"), NULL};
+    result = process_start(&(struct process_options){.arguments = arguments,
+                                                     .environment = environment,
+                                                     .output = ends[1],
+                                                     .ends_with_thread = true,
+                                                     .inherits = rclone_inherits},
                            &rclone->process, error);
     close_fd(&ends[1]);
     if (result == 0 && (result = await_port(rclone, error)) < 0)
@@ -147,7 +172,7 @@ static void free_ended(struct rclone *rclone)
     free(rclone);
 }
 
-int rclone_start(struct rclone **rclone, struct error *error)
+int rclone_start(const char *remote, struct rclone **rclone, struct error *error)
 {
     /* Files of an earlier mount are delivered even if no destination is configured now. */
     int result = rclone_load_libraries(error);
@@ -155,7 +180,7 @@ int rclone_start(struct rclone **rclone, struct error *error)
         return result;
     struct rclone *made = NEW(struct rclone);
     made->output = made->login.file = -1;
-    result = launch(made, error);
+    result = launch(made, remote, error);
     if (result < 0) {
         free_ended(made);
         return result;
@@ -184,28 +209,156 @@ void rclone_free(struct rclone *rclone)
     free_ended(rclone);
 }
 
-int rclone_call(struct rclone *rclone, const char *method, json_t *parameters, json_t **answer,
-                struct error *error)
+void rclone_set_patience(struct rclone *rclone, int64_t patience)
 {
-    AUTO_BUFFER struct buffer response = {0};
-    /* One group for all calls, or rclone keeps statistics for each. */
-    json_put(parameters, "_group", json_text("settlefs"));
-    AUTO_FREE char *request = json_line(parameters);
-    bool accepted = false;
-    log_debug("delivery: calling rclone's %s", method);
-    int result = http_post_json(rclone->http, method, request, &accepted, &response, error);
-    json_decref(parameters);
+    rclone->patience = patience;
+}
+
+/* A call, and the watch on its progress. */
+struct exchange {
+    struct http_call call;
+    struct rclone *rclone;
+    struct buffer answer;
+    const char *transfer; /* its name in rclone's statistics; or NULL */
+    int64_t patience, moved_at, looked_at;
+    int64_t sent, written;
+    bool (*take)(void *context, struct slice bytes);
+    void *context;
+};
+
+static bool collect(struct http_call *call, struct slice bytes)
+{
+    struct exchange *exchange = CONTAINER_OF(call, struct exchange, call);
+    exchange->moved_at = monotonic_ms();
+    if (exchange->take)
+        return exchange->take(exchange->context, bytes);
+    buffer_add(&exchange->answer, bytes.data, bytes.size);
+    return exchange->answer.size <= LARGEST_ANSWER;
+}
+
+static bool is_in_time(struct http_call *call)
+{
+    const struct exchange *exchange = CONTAINER_OF(call, struct exchange, call);
+    return monotonic_ms() - exchange->moved_at <= exchange->patience;
+}
+
+static struct exchange exchange_of(struct rclone *rclone, const char *path, const char *json)
+{
+    int64_t now = monotonic_ms();
+    return (struct exchange){.call = {path, json, collect, is_in_time, 0},
+                             .rclone = rclone,
+                             .patience = rclone->patience,
+                             .moved_at = now,
+                             .looked_at = now};
+}
+
+/* 0 where it is not known. */
+static int64_t bytes_sent(struct rclone *rclone, const char *transfer)
+{
+    struct exchange question = exchange_of(rclone, "core/stats", "{\"group\": \"settlefs\"}");
+    int result = http_perform(rclone->http, &question.call, &(struct error){0});
+    json_auto_t *stats = result < 0 ? NULL : json_loads(buffer_text(&question.answer), 0, NULL);
+    const json_t *transfers = json_object_get(stats, "transferring");
+    buffer_free(&question.answer);
+    for (size_t i = 0; i < json_array_size(transfers); i++)
+        if (text_equals(json_get_text(json_array_get(transfers, i), "name", ""), transfer))
+            return json_get_integer(json_array_get(transfers, i), "bytes");
+    return 0;
+}
+
+/* By the whole process, to sockets too. 0 where it is not known. */
+static int64_t bytes_written(const struct rclone *rclone)
+{
+    AUTO_BUFFER struct buffer counts = {0};
+    AUTO_FREE char *path = xasprintf("/proc/%d/io", (int)rclone->process.pid);
+    const char *line =
+        read_file(path, 4096, &counts) < 0 ? NULL : strstr(buffer_text(&counts), "wchar:");
+    return line ? strtoll(line + strlen("wchar:"), NULL, 10) : 0;
+}
+
+/* rclone counts a chunk as sent once it is in memory, from where a slow line may take minutes. So
+ * a transfer that is alone, as it is after a failure, is also judged by what the process writes. */
+static bool is_transfer_in_time(struct http_call *call)
+{
+    struct exchange *exchange = CONTAINER_OF(call, struct exchange, call);
+    struct rclone *rclone = exchange->rclone;
+    if (monotonic_ms() - exchange->looked_at < rclone->patience / 4)
+        return true;
+    int64_t sent = bytes_sent(rclone, exchange->transfer);
+    int64_t written = bytes_written(rclone);
+    exchange->looked_at = monotonic_ms();
+    if (sent > exchange->sent ||
+        (rclone->calls == 1 && written > exchange->written + BYTES_OF_PROGRESS))
+        exchange->moved_at = exchange->looked_at;
+    exchange->sent = sent;
+    exchange->written = written;
+    return is_in_time(call);
+}
+
+static int perform(struct exchange *exchange, struct error *error)
+{
+    struct rclone *rclone = exchange->rclone;
+    rclone->calls++;
+    int result = http_perform(rclone->http, &exchange->call, error);
+    rclone->calls--;
+    /* Left to run, it could still write beside the next try. */
+    if (result == -ECANCELED && !is_in_time(&exchange->call)) {
+        rclone->has_stalled = true;
+        rclone_interrupt(rclone);
+    }
+    if (rclone->has_stalled)
+        return FAIL(
+            error, -ETIMEDOUT,
+            "the store has not answered, or taken a byte, for %s (sink.spool.stall.timeout)",
+            readable_duration(rclone->patience).text);
     /* Once it has ended, anyone could be answering on its port. */
     if (!rclone_is_running(rclone))
         return FAIL(error, -ECHILD, "rclone has ended");
+    return result < 0 ? FAIL(error, result, "cannot talk to rclone: %s", error->message) : 0;
+}
+
+int rclone_call_on_bytes(struct rclone *rclone, const char *method, json_t *parameters,
+                         int64_t size, json_t **answer, struct error *error)
+{
+    json_auto_t *own = parameters;
+    /* One group for all calls, or rclone keeps statistics for each. */
+    json_put(own, "_group", json_text("settlefs"));
+    AUTO_FREE char *request = json_line(own);
+    struct exchange exchange = exchange_of(rclone, method, request);
+    exchange.patience += size / BYTES_SUMMED_IN_A_MS;
+    exchange.transfer = json_get_text(own, "srcRemote", NULL);
+    if (exchange.transfer)
+        exchange.call.goes_on = is_transfer_in_time;
+    log_debug("delivery: calling rclone's %s", method);
+    int result = perform(&exchange, error);
+    AUTO_BUFFER struct buffer response = exchange.answer;
     if (result < 0)
-        return FAIL(error, result, "cannot talk to rclone: %s", error->message);
+        return result == -ECANCELED ? -E2BIG : result;
     json_auto_t *parsed = json_loads(buffer_text(&response), 0, NULL);
-    if (!parsed || !accepted) {
+    if (!parsed || exchange.call.status != HTTP_OK) {
         set_redacted(error, json_get_text(parsed, "error", "rclone gave no proper answer"));
-        return -EIO;
+        return exchange.call.status == HTTP_NOT_FOUND ? -ENOENT : -EIO;
     }
     if (answer)
         *answer = json_incref(parsed);
     return 0;
+}
+
+int rclone_call(struct rclone *rclone, const char *method, json_t *parameters, json_t **answer,
+                struct error *error)
+{
+    return rclone_call_on_bytes(rclone, method, parameters, 0, answer, error);
+}
+
+int rclone_read(struct rclone *rclone, const char *path,
+                bool (*take)(void *context, struct slice bytes), void *context, struct error *error)
+{
+    AUTO_FREE char *address = xasprintf("[" ALIAS ":]/%s", path);
+    struct exchange exchange = exchange_of(rclone, address, NULL);
+    exchange.take = take;
+    exchange.context = context;
+    int result = perform(&exchange, error);
+    if (result < 0 && result != -ECANCELED)
+        return result;
+    return exchange.call.status == HTTP_OK ? 0 : FAIL(error, -EIO, "cannot read %s back", path);
 }

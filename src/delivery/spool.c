@@ -2,17 +2,28 @@
 
 #include "os/files.h"
 #include "os/log.h"
+#include "os/now.h"
+#include "os/thread.h"
+#include "util/duration.h"
+
+#define PATIENCE (10 * SECOND)
 
 struct spool {
     char *path;
     _Atomic int64_t used, limit;
     struct log_limit refusals;
+    pthread_mutex_t lock; /* for what follows */
+    pthread_cond_t progressed;
+    int64_t freed_at; /* monotonic */
+    bool is_stuck;
 };
 
 struct spool *spool_new(const char *state_path)
 {
     struct spool *spool = NEW(struct spool);
     spool->path = path_join(state_path, SPOOL_NAME);
+    mutex_init(&spool->lock);
+    condition_init(&spool->progressed);
     return spool;
 }
 
@@ -38,12 +49,8 @@ bool spool_reserve(struct spool *spool, int64_t growth)
 {
     int64_t used = spool->used;
     do {
-        if (growth > 0 && spool->limit > 0 && used + growth > spool->limit) {
-            log_limited(&spool->refusals,
-                        "the spool has reached sink.spool.max.size, so writers get "
-                        "ENOSPC until more is delivered");
+        if (growth > 0 && spool->limit > 0 && used + growth > spool->limit)
             return false;
-        }
     } while (!atomic_compare_exchange_weak(&spool->used, &used, used + growth));
     return true;
 }
@@ -51,4 +58,39 @@ bool spool_reserve(struct spool *spool, int64_t growth)
 void spool_adjust(struct spool *spool, int64_t growth)
 {
     spool->used += growth;
+}
+
+int64_t spool_share_of_open_files(const struct spool *spool)
+{
+    int64_t limit = spool->limit;
+    return limit > 0 ? limit / 2 : INT64_MAX;
+}
+
+void spool_note_delivery(struct spool *spool, int64_t size)
+{
+    GUARD(&spool->lock);
+    spool->is_stuck = size < 0;
+    if (size >= 0) {
+        spool->used -= size;
+        spool->freed_at = monotonic_ms();
+    }
+    condition_broadcast(&spool->progressed);
+}
+
+bool spool_await_room(struct spool *spool, int64_t size)
+{
+    const int64_t began = monotonic_ms();
+    GUARD(&spool->lock);
+    for (int64_t limit; (limit = spool->limit) > 0 && spool->used + size > limit;) {
+        int64_t deadline = MAX(began, spool->freed_at) + PATIENCE;
+        spool->is_stuck |= monotonic_ms() >= deadline;
+        if (spool->is_stuck || size > limit) {
+            log_limited(&spool->refusals,
+                        "the spool has reached sink.spool.max.size, so writers get "
+                        "ENOSPC until more is delivered");
+            return false;
+        }
+        (void)condition_wait_until(&spool->progressed, &spool->lock, deadline);
+    }
+    return true;
 }

@@ -22,3 +22,12 @@ void spool_set_limit(struct spool *spool, int64_t limit);
 bool spool_reserve(struct spool *spool, int64_t growth);
 /* Counts bytes that are there already, or with a negative `growth`, that are gone. */
 void spool_adjust(struct spool *spool, int64_t growth);
+/* The most that open files should hold, so that there is room to write while they are delivered. */
+int64_t spool_share_of_open_files(const struct spool *spool);
+
+/* How a try at delivery has ended: it has freed `size` bytes, or with a negative one, has failed.
+ */
+void spool_note_delivery(struct spool *spool, int64_t size);
+/* Waits until there is room for `size` more bytes. False at once while delivery is failing, and
+ * when it has freed nothing for ten seconds. */
+bool spool_await_room(struct spool *spool, int64_t size);

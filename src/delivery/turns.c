@@ -91,6 +91,12 @@ void turns_finish(struct turns *turns, struct turn *turn)
     leave(turns, &turn->by_directory);
 }
 
+bool turns_has_directory(const struct turns *turns, const char *directory)
+{
+    AUTO_FREE char *key = xasprintf("%s/", directory);
+    return hash_find_name(&turns->lanes, key) != NULL;
+}
+
 void turns_hurry(struct turns *turns)
 {
     end_delays(turns, NEVER);

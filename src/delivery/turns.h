@@ -39,6 +39,7 @@ struct turn *turns_take(struct turns *turns, int64_t now);
 void turns_retry(struct turns *turns, struct turn *turn, int64_t when);
 /* For a taken one. */
 void turns_finish(struct turns *turns, struct turn *turn);
+bool turns_has_directory(const struct turns *turns, const char *directory);
 /* Ends every delay. */
 void turns_hurry(struct turns *turns);
 /* Before the turns that are left are freed. */

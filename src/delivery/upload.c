@@ -1,17 +1,8 @@
 #include "delivery/upload.h"
 
-#include <inttypes.h>
-
 #include "os/files.h"
-#include "time/clock.h"
-#include "time/timestamp.h"
+#include "os/log.h"
 #include "util/text.h"
-
-struct transfer {
-    const struct upload *upload;
-    const char *remote;
-    struct error *error;
-};
 
 /* Remote stores, and JSON, want UTF-8. */
 static char *remote_path(const struct output_row *row, const char *prefix, const char *name)
@@ -21,119 +12,19 @@ static char *remote_path(const struct output_row *row, const char *prefix, const
     return text_valid_utf8(path, ESCAPE_PERCENT);
 }
 
-/* *item is NULL if there is no such file. */
-static int look_at(const struct transfer *transfer, const char *remote, const char *path,
-                   bool closely, json_t **item)
+static int look(const struct upload *upload, const char *path, enum claim_kind claim,
+                struct finding *finding, struct error *error)
 {
-    json_auto_t *answer = NULL;
-    json_t *parameters = json_pack("{so so s{sb sb sb sb}}", "fs", json_text(remote), "remote",
-                                   json_text(path), "opt", "filesOnly", true, "noMimeType", true,
-                                   "noModTime", !closely, "showHash", closely);
-    if (closely)
-        json_put(json_object_get(parameters, "opt"), "hashTypes", json_pack("[s]", "md5"));
-    int result = rclone_call(transfer->upload->rclone, "operations/stat", parameters, &answer,
-                             transfer->error);
-    json_t *found = json_object_get(answer, "item");
-    *item = json_is_object(found) ? json_incref(found) : NULL;
-    return result;
+    return upload->contact->calls->look(upload->contact, path, claim, finding, error);
 }
 
-static int relocate(const struct transfer *transfer, const char *method, const char *from_remote,
-                    const char *from, const char *to, bool replace)
+static int holds(const struct upload *upload, const char *path, struct error *error)
 {
-    json_t *parameters =
-        json_pack("{so so so so}", "srcFs", json_text(from_remote), "srcRemote", json_text(from),
-                  "dstFs", json_text(transfer->remote), "dstRemote", json_text(to));
-    /* The name has just been found free, or is a temporary one of our own. */
-    json_put(parameters, "_config",
-             json_pack("{sb sb sb}", replace ? "IgnoreTimes" : "NoCheckDest", true, "Inplace", true,
-                       "NoTraverse", true));
-    return rclone_call(transfer->upload->rclone, method, parameters, NULL, transfer->error);
+    return upload->contact->calls->holds(upload->contact, path, &upload->cargo, error);
 }
 
-static int find_rename_support(const struct transfer *transfer)
+static int note_claim(const struct upload *upload, const char *name, struct error *error)
 {
-    if (*transfer->upload->rename_support != RENAME_UNKNOWN)
-        return 0;
-    json_auto_t *answer = NULL;
-    int result =
-        rclone_call(transfer->upload->rclone, "operations/fsinfo",
-                    json_pack("{so}", "fs", json_text(transfer->remote)), &answer, transfer->error);
-    /* Object stores have no move of their own, and show an upload only once it is whole. */
-    if (result == 0)
-        *transfer->upload->rename_support =
-            json_is_true(json_object_get(json_object_get(answer, "Features"), "Move"))
-                ? RENAME_REAL
-                : RENAME_NEEDLESS;
-    return result;
-}
-
-static int64_t modified_of(const json_t *item)
-{
-    int64_t time = 0;
-    return timestamp_parse_iso(slice_of(json_get_text(item, "ModTime", "")), ZONE_UTC, &time) ? time
-                                                                                              : 0;
-}
-
-/* Whether the remote file is this upload, by checksum or, on a store with none, by size and time.
- */
-static int compare(const struct transfer *transfer, const char *path, bool *same)
-{
-    const struct upload *upload = transfer->upload;
-    json_auto_t *theirs = NULL;
-    json_auto_t *ours = NULL;
-    *same = false;
-    int result = look_at(transfer, transfer->remote, path, true, &theirs);
-    if (result < 0)
-        return result;
-    result = look_at(transfer, upload->spool, upload->row->temporary, true, &ours);
-    if (result < 0 || !theirs || !ours)
-        return result;
-    const char *their_sum = json_get_text(json_object_get(theirs, "Hashes"), "md5", NULL);
-    if (their_sum && *their_sum)
-        *same = text_equals(their_sum, json_get_text(json_object_get(ours, "Hashes"), "md5", ""));
-    else
-        *same = json_get_integer(theirs, "Size") == upload->size &&
-                llabs(modified_of(theirs) - modified_of(ours)) <= 2 * SECOND;
-    return 0;
-}
-
-static int check_size(const struct transfer *transfer, const char *path, const json_t *item)
-{
-    if (item && json_get_integer(item, "Size") == transfer->upload->size)
-        return 0;
-    return FAIL(transfer->error, -EIO, "%s is not there with its %" PRId64 " bytes", path,
-                transfer->upload->size);
-}
-
-enum standing { NAME_FREE, NAME_OURS, NAME_TAKEN };
-
-/* A name with a UUID can only be ours. Any other is ours only if we noted, before sending, that it
- * was free. */
-static int examine(const struct transfer *transfer, const char *name, const char *path,
-                   enum standing *standing)
-{
-    const struct upload *upload = transfer->upload;
-    struct output_row *row = upload->row;
-    bool marker = row->stage == STAGE_MARKER;
-    bool unique = !marker && text_equals(name, row->other_name);
-    json_auto_t *item = NULL;
-    int result =
-        unique && upload->fresh ? 0 : look_at(transfer, transfer->remote, path, false, &item);
-    *standing = item ? NAME_OURS : NAME_FREE;
-    if (result < 0 || !item || marker)
-        return result;
-    if (unique)
-        return check_size(transfer, path, item) == 0 ? 0 : -EEXIST;
-    bool same = false;
-    result = row->claimed_name ? compare(transfer, path, &same) : 0;
-    *standing = same ? NAME_OURS : NAME_TAKEN;
-    return result;
-}
-
-static int claim(const struct transfer *transfer, const char *name)
-{
-    const struct upload *upload = transfer->upload;
     struct output_row *row = upload->row;
     if (!upload->database || text_equals(row->name, row->other_name) ||
         (row->claimed_name && text_equals(row->claimed_name, name)))
@@ -144,74 +35,100 @@ static int claim(const struct transfer *transfer, const char *name)
         result = database_sync(upload->database);
     if (result < 0)
         replace_string(&row->claimed_name, NULL);
-    return result < 0 ? FAIL_CODE(transfer->error, result, "cannot write the state") : 0;
+    return result < 0 ? FAIL_CODE(error, result, "cannot write the state") : 0;
 }
 
-static int rename_into_place(const struct transfer *transfer, const char *name,
-                             const char *temporary, const char *path)
+static void warn_of_lost_mode(const struct upload *upload, const char *path)
 {
-    /* Another host may have taken a plain name during the upload. */
-    if (!text_equals(name, transfer->upload->row->other_name)) {
-        json_auto_t *item = NULL;
-        int result = look_at(transfer, transfer->remote, path, false, &item);
-        if (result < 0)
-            return result;
-        if (item)
-            return FAIL(transfer->error, -EEXIST, "%s appeared during its upload", path);
-    }
-    return relocate(transfer, "operations/movefile", transfer->remote, temporary, path, false);
+    static atomic_bool has_warned;
+    if (!upload->contact->directory && !(upload->cargo.status.st_mode & 077) &&
+        !atomic_exchange(&has_warned, true))
+        log_warning(
+            "only its owner may read %s here, but its store keeps no permissions from rclone; "
+            "restrict the directory or the bucket there",
+            path);
 }
 
-static int send_file(const struct transfer *transfer, const char *name, const char *path)
+static int send_file(const struct upload *upload, const char *name, const char *path,
+                     enum claim_kind claim, struct error *error)
 {
-    const struct upload *upload = transfer->upload;
-    const struct output_row *row = upload->row;
-    bool renames = *upload->rename_support == RENAME_REAL && row->stage != STAGE_MARKER;
-    AUTO_FREE char *temporary = remote_path(row, TEMPORARY_PREFIX, row->other_name);
-    json_auto_t *item = NULL;
-    /* rclone compares sizes after each copy, and checksums where the store has them. */
-    int result = relocate(transfer, "operations/copyfile", upload->spool, row->temporary,
-                          renames ? temporary : path, !upload->fresh);
+    AUTO_FREE char *temporary = remote_path(upload->row, TEMPORARY_PREFIX, upload->row->other_name);
+    int result = note_claim(upload, name, error);
     if (result < 0)
         return result;
-    result = renames ? rename_into_place(transfer, name, temporary, path) : 0;
+    warn_of_lost_mode(upload, path);
+    return upload->contact->calls->put(upload->contact, &upload->cargo,
+                                       &(struct consignment){path, temporary, claim, upload->fresh},
+                                       error);
+}
+
+/* What has such a name is ours only if we noted, before sending, that it was free. 1 if the file
+ * is there now, and 0 if the name is not to be had. */
+static int try_shared_name(const struct upload *upload, const char *path, struct error *error)
+{
+    struct finding finding = {0};
+    int result = look(upload, path, NAME_IS_SHARED, &finding, error);
     if (result < 0)
         return result;
-    result = look_at(transfer, transfer->remote, path, false, &item);
-    return result < 0 ? result : check_size(transfer, path, item);
+    if (finding.found == FOUND_UNKNOWN && upload->database && upload->row->claimed_name)
+        return FAIL(error, -EACCES, "the store refuses to say whether %s has arrived", path);
+    if (finding.found != FOUND_NOTHING)
+        return finding.found == FOUND_FILE && upload->row->claimed_name ? holds(upload, path, error)
+                                                                        : 0;
+    result = send_file(upload, upload->row->name, path, NAME_IS_SHARED, error);
+    return result < 0 ? result : 1;
+}
+
+static int use_own_name(const struct upload *upload, const char *path, struct error *error)
+{
+    struct finding finding = {0};
+    int result = upload->fresh ? 0 : look(upload, path, NAME_IS_OURS, &finding, error);
+    if (result < 0 || (finding.found == FOUND_FILE && (result = holds(upload, path, error)) != 0))
+        return MIN(result, 0);
+    if (finding.found == FOUND_FILE)
+        log_warning("%s holds a torn upload, and is sent again", path);
+    return send_file(upload, upload->row->other_name, path,
+                     finding.found == FOUND_FILE ? NAME_IS_TORN : NAME_IS_OURS, error);
+}
+
+/* A file with bytes in it is no marker, and is left alone. */
+static int set_marker(const struct upload *upload, const char *path, bool stands,
+                      struct error *error)
+{
+    struct contact *contact = upload->contact;
+    struct finding finding = {0};
+    int result = look(upload, path, NAME_IS_OURS, &finding, error);
+    if (result < 0)
+        return result;
+    if (finding.found != FOUND_FILE)
+        return stands ? contact->calls->put_empty(contact, path, error) : 0;
+    return stands || finding.size > 0 ? 0 : contact->calls->remove(contact, path, error);
 }
 
 int upload_run(const struct upload *upload, char **path, struct error *error)
 {
     const struct output_row *row = upload->row;
-    const struct transfer transfer = {upload, upload->remote, error};
-    int result = find_rename_support(&transfer);
-    if (result < 0)
-        return result;
-    bool fell_back = row->claimed_name && text_equals(row->claimed_name, row->other_name);
-    const char *name = fell_back ? row->other_name : row->name;
-    *path = remote_path(row, "", name);
-    enum standing standing = NAME_FREE;
-    result = examine(&transfer, name, *path, &standing);
-    if (result == 0 && standing == NAME_TAKEN) {
-        name = row->other_name;
-        free(*path);
-        *path = remote_path(row, "", name);
-        result = examine(&transfer, name, *path, &standing);
-    }
-    if (result < 0 || standing != NAME_FREE)
-        return result;
-    result = claim(&transfer, name);
-    return result < 0 ? result : send_file(&transfer, name, *path);
+    *path = remote_path(row, "", row->name);
+    if (row->stage != STAGE_QUEUED)
+        return set_marker(upload, *path, row->stage == STAGE_MARKER, error);
+    bool is_shared = !text_equals(row->name, row->other_name) &&
+                     !(row->claimed_name && text_equals(row->claimed_name, row->other_name));
+    int result = is_shared ? try_shared_name(upload, *path, error) : 0;
+    if (result != 0)
+        return MIN(result, 0);
+    free(*path);
+    *path = remote_path(row, "", row->other_name);
+    return use_own_name(upload, *path, error);
 }
 
-int upload_is_there(const struct upload *upload, const char *path, int64_t size, bool *is_there,
+int upload_is_there(const struct upload *upload, const char *path, int64_t size,
                     struct error *error)
 {
-    json_auto_t *item = NULL;
+    struct finding finding = {0};
     AUTO_FREE char *valid = text_valid_utf8(path, ESCAPE_PERCENT);
-    int result = look_at(&(struct transfer){upload, upload->remote, error}, upload->remote, valid,
-                         false, &item);
-    *is_there = item && json_get_integer(item, "Size") == size;
-    return result;
+    int result = look(upload, valid, NAME_IS_SHARED, &finding, error);
+    if (result < 0 || finding.found != FOUND_FILE || finding.size != size)
+        return result;
+    /* Once the file is compressed, the bytes that were sent are no longer at hand. */
+    return size == upload->cargo.status.st_size ? holds(upload, valid, error) : 1;
 }

@@ -155,7 +155,7 @@ static void detach(const char *mountpoint)
     struct error error;
     const char *const arguments[] = {helper ? helper : "/bin/fusermount3", "-uz", "--", mountpoint,
                                      NULL};
-    if (process_run(arguments, &output, &error) < 0)
+    if (process_run((struct process_options){.arguments = arguments}, &output, &error) < 0)
         log_warning("cannot unmount %s: %s", mountpoint, buffer_text(&output));
 }
 

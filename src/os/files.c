@@ -280,6 +280,18 @@ bool file_id_equals(struct file_id a, struct file_id b)
     return a.device == b.device && a.inode == b.inode && a.birth_ns == b.birth_ns;
 }
 
+int open_nearest(const char *path)
+{
+    AUTO_FREE char *nearest = xstrdup(path);
+    for (;;) {
+        int fd = checked_fd(open(*nearest ? nearest : "/", O_PATH | O_CLOEXEC));
+        char *slash = strrchr(nearest, '/');
+        if (fd != -ENOENT || !slash)
+            return fd;
+        *slash = '\0';
+    }
+}
+
 bool is_not_there(int result)
 {
     return result == -ENOENT || result == -ENOTDIR || result == -ELOOP;

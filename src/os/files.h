@@ -50,6 +50,8 @@ int reopen(int fd, int flags);
 int open_beneath(int root, const char *path, int flags);
 /* Whether such a lookup failed because the path leads to nothing, or through a file or a link. */
 bool is_not_there(int result);
+/* Opens an absolute path with O_PATH, or the nearest directory above it that exists. */
+int open_nearest(const char *path);
 /* Opens `name` in `directory` for listing. */
 int open_listing(int directory, const char *name, DIR **listing);
 /* Gives the next entry other than . and .., or NULL at the end. */

@@ -81,8 +81,9 @@ int mount_detach(const char *path, struct error *error)
 {
     AUTO_BUFFER struct buffer output = {0};
     if (umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW) == 0 ||
-        process_run((const char *[]){"fusermount3", "-u", "-z", "--", path, NULL}, &output,
-                    error) == 0)
+        process_run((struct process_options){.arguments = (const char *[]){"fusermount3", "-u",
+                                                                           "-z", "--", path, NULL}},
+                    &output, error) == 0)
         return 0;
     return FAIL(error, -EBUSY,
                 "a dead mount is still at %s; as its owner or root, run: fusermount3 -uz %s", path,

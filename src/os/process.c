@@ -63,11 +63,13 @@ static bool is_set_in(const char *const *settings, const char *setting)
     return false;
 }
 
-static void build_environment(const char *const *added, struct strings *environment)
+static void build_environment(const struct process_options *options, struct strings *environment)
 {
+    const char *const *added = options->environment;
     /* A child must not speak to systemd in the daemon's name. */
     for (char **setting = environ; *setting; setting++)
-        if (!is_set_in(added, *setting) && !text_starts_with(*setting, "NOTIFY_SOCKET="))
+        if (!is_set_in(added, *setting) && !text_starts_with(*setting, "NOTIFY_SOCKET=") &&
+            (!options->inherits || options->inherits(*setting)))
             strings_add(environment, *setting);
     for (; added && *added; added++)
         strings_add(environment, *added);
@@ -112,7 +114,7 @@ int process_start(const struct process_options *options, struct process *process
     if (!program)
         return FAIL(error, -ENOENT, "%s was not found, or cannot be run", name);
     AUTO_STRINGS struct strings environment = {0};
-    build_environment(options->environment, &environment);
+    build_environment(options, &environment);
     check_lock(pthread_rwlock_wrlock(&forks));
     process->pid = fork();
     if (process->pid == 0)
@@ -171,15 +173,15 @@ void process_kill(struct process *process)
     (void)process_finish(process, &ignored);
 }
 
-int process_run(const char *const *arguments, struct buffer *output, struct error *error)
+int process_run(struct process_options options, struct buffer *output, struct error *error)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
-        return FAIL_CODE(error, last_error(), "cannot start %s", arguments[0]);
+        return FAIL_CODE(error, last_error(), "cannot start %s", options.arguments[0]);
     AUTO_CLOSE int reader = ends[0];
     struct process process;
-    int result = process_start(&(struct process_options){.arguments = arguments, .output = ends[1]},
-                               &process, error);
+    options.output = ends[1];
+    int result = process_start(&options, &process, error);
     close_fd(&ends[1]);
     if (result < 0)
         return result;

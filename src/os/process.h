@@ -12,6 +12,7 @@ struct process_options {
     int output;                     /* takes standard output and error; -1 leaves them */
     bool ends_with_thread;          /* killed when the thread that starts it ends */
     int passed[2];                  /* become its descriptors 3 and 4, unless they are 0 */
+    bool (*inherits)(const char *setting); /* which of our own it gets; NULL for all */
 };
 
 struct process {
@@ -34,7 +35,7 @@ int process_finish(struct process *process, struct error *error);
 /* Kills its group and reaps it. */
 void process_kill(struct process *process);
 /* Runs a short command to its end and collects what it prints. */
-int process_run(const char *const *arguments, struct buffer *output, struct error *error);
+int process_run(struct process_options options, struct buffer *output, struct error *error);
 
 /* Between these two, no child is started. For memory that has been given to vmsplice and is still
  * to be changed: after a fork the change would go to a copy. */

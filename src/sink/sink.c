@@ -3,6 +3,7 @@
 #include "os/latch.h"
 #include "os/log.h"
 #include "sink/journal/journals.h"
+#include "sink/muster.h"
 #include "sink/namespace/entry.h"
 #include "sink/stream/streams.h"
 
@@ -11,6 +12,7 @@ struct sink {
     struct ledger *ledger;
     struct places *places;
     struct depot *depot;
+    struct muster *muster;
     struct routes *routes;
     struct streams streams;
     struct journals *journals;
@@ -24,13 +26,15 @@ static void apply_profiles(struct sink *sink, const struct profiles *profiles)
         strings_add(&names, profiles->list.items[i]->name);
     entries_name_sinks(sink->entries, &names);
     spool_set_limit(sink->options.spool, profiles->spool_limit);
-    delivery_set_transfers(sink->options.delivery, (size_t)profiles->transfers);
+    delivery_set_limits(sink->options.delivery, (size_t)profiles->transfers,
+                        profiles->stall_timeout);
 }
 
 void sink_set_profiles(struct sink *sink, struct profiles *profiles)
 {
     journals_settle(sink->journals, (struct journal_choice){0});
     apply_profiles(sink, profiles);
+    muster_set_profiles(sink->muster, profiles);
     routes_set_profiles(sink->routes, profiles);
     journals_find_areas(sink->journals);
 }
@@ -65,6 +69,8 @@ static int build(struct sink *sink, struct profiles *profiles)
                   &sink->depot);
     if (result < 0)
         return result;
+    sink->muster = muster_new(depot_markers(sink->depot), options->clock);
+    muster_set_profiles(sink->muster, profiles);
     sink->routes =
         routes_new(&(struct routes_options){sink->depot, sink->places, database, sink->ledger,
                                             options->clock, options->state->instance},
@@ -106,6 +112,7 @@ static int recover(struct sink *sink)
     journals_start(sink->journals);
     (void)sink_flush(sink, &ignored); /* what cannot be finished now is logged and tried again */
     result = depot_open(sink->depot);
+    muster_start(sink->muster);
     if (result == 0)
         result = state_mark_recovered(state);
     return result == -ENOSPC ? 0 : result; /* the mirror is how room is made */
@@ -121,7 +128,9 @@ void sink_free(struct sink *sink)
     if (sink->routes) {
         streams_destroy(&sink->streams);
         routes_free(sink->routes);
+        muster_stop(sink->muster);
         depot_free(sink->depot);
+        muster_free(sink->muster);
     }
     places_free(sink->places);
     ledger_close(sink->ledger);
@@ -177,6 +186,7 @@ void sink_end_resumption(struct sink *sink)
     journals_start(sink->journals);
     /* So that the horizon holds back the markers of what they have. */
     depot_end_resumption(sink->depot);
+    muster_start(sink->muster);
 }
 
 struct places *sink_places(struct sink *sink)
@@ -297,4 +307,7 @@ void sink_describe(struct sink *sink, json_t *object)
     depot_describe(sink->depot, object, files);
     json_put(object, "open_files", files);
     json_put(object, "open_writers", writers);
+    json_t *markers = json_array();
+    muster_describe(sink->muster, markers);
+    json_put(object, "waiting_markers", markers);
 }

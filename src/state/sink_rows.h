@@ -21,6 +21,7 @@ enum output_stage {
     STAGE_COPIED, /* its compressed or rescued copy is whole and synced, and replaces it */
     STAGE_QUEUED, /* waits for delivery */
     STAGE_MARKER, /* the same, for a success marker, which goes last */
+    STAGE_UNMARK, /* the same, for the removal of a marker whose directory is open again */
 };
 
 /* What recovery does with the bytes past an output's `kept`. */

@@ -113,3 +113,14 @@ enum regex_result regex_match(const struct regex *regex, struct slice text, stru
     }
     return REGEX_MATCH;
 }
+
+bool regex_matches_once(const char *pattern, struct slice text, struct slice *groups)
+{
+    struct regex *regex = NULL;
+    struct error error;
+    if (regex_new(pattern, REGEX_WHOLE, &regex, &error) < 0)
+        log_fatal("a pattern of the program is wrong");
+    bool found = regex_match(regex, text, groups) == REGEX_MATCH;
+    regex_free(regex);
+    return found;
+}

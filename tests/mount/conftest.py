@@ -54,6 +54,9 @@ def programs():
     enter_private_mounts(scratch)
     shutil.copy(BUILD / "settlefs", scratch)
     os.umask(0o022)
+    for name in list(os.environ):  # tests name their own stores and keys
+        if name.startswith(("AWS_", "AZURE_", "RCLONE_", "HADOOP_", "KRB5")):
+            del os.environ[name]
     os.environ.update(PATH=f"{scratch}:{os.environ['PATH']}:/usr/sbin:/sbin", TZ="UTC")
     os.environ.update(LC_ALL="C.UTF-8", RCLONE_CONFIG="/dev/null")
     yield scratch

@@ -1,4 +1,4 @@
-"""Delivery through rclone: to local disk, and with the services to HDFS and Azurite."""
+"""Delivery to every kind of store. HDFS, Azurite and S3 need the services."""
 
 import base64
 import contextlib
@@ -7,7 +7,7 @@ import json
 import random
 import socket
 import sys
-import uuid
+
 from collections import Counter
 from pathlib import Path
 
@@ -16,7 +16,6 @@ from harness import (
     EXAMPLES,
     FLAT,
     NOON,
-    anonymous,
     append,
     fails_with,
     real_log,
@@ -24,34 +23,16 @@ from harness import (
     tree,
     wait_for,
 )
-from servers import Azurite, Hdfs, LocalStore
+from stores import S3, Azurite, Hdfs, LocalStore, Remote, Sftp, WebDav
 
 SERVICES = pytest.mark.services
-STORES = [LocalStore, pytest.param(Hdfs, marks=SERVICES), pytest.param(Azurite, marks=SERVICES)]
+STORES = [LocalStore, WebDav, Sftp, *(pytest.param(s, marks=SERVICES) for s in (Hdfs, Azurite, S3))]
 LARGE = b"\0" + random.Random(1).randbytes(12 << 20)
 
 
 @pytest.fixture(scope="module", params=STORES)
 def store(request, new_module_fs):
     return request.param(new_module_fs())
-
-
-class Remote:
-    """A folder of its own in a store."""
-
-    def __init__(self, fs, store):
-        self.fs, self.store, self.folder = fs, store, uuid.uuid4().hex
-        self.destination = store.destination(self.folder)
-
-    def mount(self, config, clock=NOON, **env):
-        config = {**config, "sink.destination": self.destination}
-        return self.fs.mount(config, clock, env={**self.store.env, **env})
-
-    def files(self):
-        return self.store.files(self.folder)
-
-    def output(self):
-        return anonymous(self.files())
 
 
 @pytest.fixture
@@ -219,10 +200,10 @@ def test_a_kill_at_each_call_of_delivery_neither_doubles_nor_loses(new_fs, fault
         remote.mount(FLAT).flush()
         assert remote.files() == {"out/a.bin": b"\0data"} and spool(fs) == {}
         fs.close()
-    assert 5 < call < 99  # flush can be answered before the last calls
+    assert 10 < call < 99
 
 
-@pytest.mark.parametrize("script, cause", [(None, "on PATH"), ("echo rclone v1.53.3", "v1.53.3")])
+@pytest.mark.parametrize("script, cause", [(None, "on PATH"), ("echo rclone v1.53.3", "v1.53")])
 def test_a_missing_or_old_rclone_is_named_before_mounting(fs, programs, script, cause):
     if script:
         fs.put("../rclone", f"#!/bin/sh\n{script}\n".encode()).chmod(0o755)

@@ -59,7 +59,9 @@ static int tear_down(void **state UNUSED)
     close_catalog();
     close_fd(&rig.source);
     return chdir("/") < 0 ||
-           process_run((const char *[]){"rm", "-r", rig.path, NULL}, &output, &error) < 0;
+           process_run(
+               (struct process_options){.arguments = (const char *[]){"rm", "-r", rig.path, NULL}},
+               &output, &error) < 0;
 }
 
 static void put(const char *name, int flags, const char *text)

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "completion/rotation.h"
-#include "delivery/destination.h"
 #include "template/template.h"
 #include "time/clock.h"
 #include "util/glob.h"
@@ -145,29 +144,6 @@ TEST(globs_are_gitignores)
             fail_msg("%s against %s", row->glob, row->path);
 }
 
-TEST(destinations)
-{
-    static const char *const rows[][2] = {
-        {"hdfs://nn:9000/a/b", ":hdfs,namenode='nn:9000',username='etl':/a/b"},
-        {"hdfs://nn", ":hdfs,namenode='nn:8020',username='etl':/"},
-        {"abfss://box@acct.dfs.core.windows.net/a", ":azureblob,account='acct':box/a"},
-        {"rclone:s3:bucket/a", "s3:bucket/a"},
-        {"s3://bucket", NULL},
-        {"hdfs://nn',x='/a", NULL},
-        {"hdfs://user:SECRET@nn/a", NULL},
-        {"abfss://box@acct.dfs.core.windows.net/a?sig=SECRET", NULL},
-        {"rclone::s3,secret_access_key=SECRET:b", NULL},
-    };
-    assert_int_equal(setenv("HADOOP_USER_NAME", "etl", 1) | unsetenv("RCLONE_HDFS_USERNAME"), 0);
-    EACH (row, rows) {
-        struct error error = {""};
-        AUTO_FREE char *remote = NULL;
-        assert_int_equal(destination_remote((*row)[0], &remote, &error) < 0, !(*row)[1]);
-        assert_string_equal(remote ? remote : "", (*row)[1] ? (*row)[1] : "");
-        assert_null(strstr(error.message, "SECRET"));
-    }
-}
-
 TEST(lists_of_globs_have_exceptions_and_alternatives)
 {
     static const struct {
@@ -266,7 +242,6 @@ int main(void)
         cmocka_unit_test(globs_are_gitignores),
         cmocka_unit_test(lists_of_globs_have_exceptions_and_alternatives),
         cmocka_unit_test(rotation_suffixes),
-        cmocka_unit_test(destinations),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -14,7 +14,7 @@ struct addition {
     /* A stretch of the writer's own bytes while they lie together, else a copy in `gathered`. */
     const char *stretch;
     size_t gathered_at, size;
-    bool created, full, written, unusable;
+    bool created, full, written, unusable, lacks_room;
 };
 
 struct appender {
@@ -260,6 +260,7 @@ static int write_to(const struct appender *appender, struct addition *addition, 
     if (status.st_nlink == 0 || status.st_size != addition->before.size)
         return -ESTALE;
     int result = output_reserve(addition->output, addition->extent.size);
+    addition->lacks_room = result < 0;
     if (result < 0)
         return result;
     const char *bytes =
@@ -413,12 +414,24 @@ static void commit(const struct appender *appender)
     }
 }
 
+/* The bytes that the spool has refused, if that is why the batch has failed; else 0. */
+static int64_t room_lacking(const struct appender *appender)
+{
+    int64_t size = 0;
+    bool lacks_room = false;
+    for (size_t i = 0; i < appender->additions.count; i++) {
+        size += (int64_t)appender->additions.items[i].size;
+        lacks_room |= appender->additions.items[i].lacks_room;
+    }
+    return lacks_room ? size : 0;
+}
+
 int append_batch(struct appender *appender, const struct append *append)
 {
     appender->append = append;
     appender->refused = NULL;
     /* Each new try has closed one output that was changed underneath. */
-    for (size_t tries = 0; tries <= append->batch->groups.count + 1; tries++) {
+    for (size_t tries = 0; tries <= append->batch->groups.count + 1;) {
         appender->additions.count = appender->gathered.size = 0;
         claim_partitions(appender);
         int result = write_batch(appender);
@@ -428,7 +441,10 @@ int append_batch(struct appender *appender, const struct append *append)
             roll_back(appender, &appender->additions.items[i]);
         partitions_release(appender->parts.partitions, appender->claims.items,
                            appender->claims.count);
-        if (result != -ESTALE)
+        int64_t lacking = result == -ENOSPC ? room_lacking(appender) : 0;
+        if (result == -ESTALE)
+            tries++;
+        else if (lacking == 0 || !partitions_make_room(appender->parts.partitions, lacking))
             return result;
     }
     return -EIO;

@@ -138,6 +138,15 @@ void depot_close_output(struct depot *depot, struct output *output, int64_t size
     closer_add(depot->parts.closer, output, (struct extent){.size = size, .records = 1});
 }
 
+int depot_reserve(struct depot *depot, struct output *output, int64_t size)
+{
+    int result = 0;
+    while ((result = output_reserve(output, size)) < 0 &&
+           partitions_make_room(depot->parts.partitions, size - output_reserved(output)))
+        continue;
+    return result;
+}
+
 int depot_sync_trail(struct depot *depot, uint64_t trail)
 {
     AUTO_OUTPUT_LIST struct output_list outputs = trails_list(depot->parts.trails, trail);
@@ -203,6 +212,11 @@ int depot_flush(struct depot *depot, struct error *error)
 {
     partitions_close_all(depot->parts.partitions);
     return closer_flush(depot->parts.closer, error);
+}
+
+struct markers *depot_markers(const struct depot *depot)
+{
+    return depot->parts.markers;
 }
 
 struct closer *depot_closer(const struct depot *depot)

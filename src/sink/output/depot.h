@@ -47,6 +47,9 @@ NEVER_NULL struct output *depot_new_output(struct depot *depot, struct owner own
 void depot_close_output(struct depot *depot, struct output *output, int64_t size, uint64_t file,
                         struct change *change);
 
+/* As output_reserve, for such a file, waiting while delivery makes room. */
+int depot_reserve(struct depot *depot, struct output *output, int64_t size);
+
 /* Makes the outputs of a trail durable. */
 int depot_sync_trail(struct depot *depot, uint64_t trail);
 bool depot_has_trail(struct depot *depot, uint64_t trail);
@@ -57,6 +60,7 @@ void depot_end_trail(struct depot *depot, uint64_t trail, bool close);
 
 /* Closes every output and waits until each is final or queued, or has failed. */
 int depot_flush(struct depot *depot, struct error *error);
+NEVER_NULL struct markers *depot_markers(const struct depot *depot);
 /* For waiting on what is closing. */
 NEVER_NULL struct closer *depot_closer(const struct depot *depot);
 /* Adds its counts to `object`, and its files that are not final to `files`. */

@@ -7,6 +7,7 @@
 #include "sink/output/temporary.h"
 #include "time/chore.h"
 #include "util/hash.h"
+#include "util/text.h"
 
 struct marker {
     struct named key;
@@ -26,6 +27,10 @@ struct markers {
     pthread_cond_t made;
     struct hash table;
     struct heap timers;
+    const struct marker_gate *gates;
+    size_t gate_count;
+    void (*alert)(void *context);
+    void *context;
 };
 
 static char *key_of(const char *destination, const char *directory)
@@ -81,10 +86,11 @@ static int make_local(const struct store *store, const struct marker *marker)
     return result < 0 ? result : places_sync(store->places, marker->directory);
 }
 
-static int queue_remote(const struct store *store, const struct marker *marker)
+static int queue_remote(const struct store *store, const struct marker *marker,
+                        enum output_stage stage)
 {
     struct output_row row = temporary_new_row(store);
-    row.stage = STAGE_MARKER;
+    row.stage = stage;
     row.name = xstrdup(marker->name);
     row.other_name = xstrdup(marker->name);
     (void)temporary_aim(store, &row, marker->destination, marker->directory); /* never reserved */
@@ -105,7 +111,8 @@ static void make(struct markers *markers, struct marker *marker)
     ASSERT(marker->holders == 0 && !marker->making);
     marker->making = true;
     mutex_unlock(&markers->lock);
-    int result = *marker->destination ? queue_remote(store, marker) : make_local(store, marker);
+    int result = *marker->destination ? queue_remote(store, marker, STAGE_MARKER)
+                                      : make_local(store, marker);
     if (result == 0)
         result = marker_row_delete(store->database, &row);
     mutex_lock(&markers->lock);
@@ -121,12 +128,37 @@ static void make(struct markers *markers, struct marker *marker)
     chore_run_by(markers->chore, marker->timer.when);
 }
 
+static bool is_behind(const struct marker *marker, const struct marker_gate *gate)
+{
+    return text_equals(marker->destination, gate->destination) &&
+           text_equals(marker->name, gate->name) &&
+           (!*gate->area || path_below(gate->area, marker->directory));
+}
+
+/* True if it is behind a gate, whose keeper has now been told. */
+static bool alert_gate(const struct markers *markers, const struct marker *marker)
+{
+    for (size_t i = 0; i < markers->gate_count; i++) {
+        if (is_behind(marker, &markers->gates[i])) {
+            markers->alert(markers->context);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void fall_due(struct markers *markers, struct marker *marker)
+{
+    if (!alert_gate(markers, marker))
+        make(markers, marker);
+}
+
 static void make_due(void *context)
 {
     struct markers *markers = context;
     GUARD(&markers->lock);
     for (struct deadline *due; (due = heap_pop_due(&markers->timers, store_time(markers->store)));)
-        make(markers, CONTAINER_OF(due, struct marker, timer));
+        fall_due(markers, CONTAINER_OF(due, struct marker, timer));
     chore_run_by(markers->chore, store_next_look(markers->store, heap_earliest(&markers->timers)));
 }
 
@@ -160,12 +192,17 @@ int markers_new(const struct store *store, struct markers **markers)
     return result;
 }
 
-void markers_start(struct markers *markers)
+static void set_timers(struct markers *markers)
 {
-    mutex_lock(&markers->lock);
     HASH_EACH (struct marker, marker, &markers->table)
         if (marker->holders == 0 && !marker->making)
             heap_set(&markers->timers, &marker->timer, marker->deadline);
+}
+
+void markers_start(struct markers *markers)
+{
+    mutex_lock(&markers->lock);
+    set_timers(markers);
     mutex_unlock(&markers->lock);
     make_due(markers);
 }
@@ -183,6 +220,40 @@ static struct marker *hold(struct markers *markers, const struct output_row *row
     return marker;
 }
 
+/* 1 if one stood there, else 0. A file with bytes in it is no marker. */
+static int remove_local(const struct store *store, const struct marker *marker)
+{
+    struct file_status status;
+    AUTO_CLOSE int directory = places_open(store->places, marker->directory);
+    if (directory < 0 || file_status_at(directory, marker->name, &status) < 0 ||
+        !S_ISREG(status.stat.st_mode) || status.stat.st_size > 0)
+        return 0;
+    /* Or after a power cut no one would know to make it again. */
+    int result = database_sync(store->database);
+    if (result == 0 && (unlinkat(directory, marker->name, 0) < 0 || fsync(directory) < 0))
+        result = last_error();
+    return result < 0 && result != -ENOENT ? result : 1;
+}
+
+/* For a directory that is getting an open file, and had none. Lets go of the lock meanwhile. */
+static int take_down(struct markers *markers, struct marker *marker)
+{
+    const struct store *store = markers->store;
+    bool is_remote = *marker->destination;
+    if (is_remote && marker->deadline > store_time(store))
+        return 0;
+    marker->making = true;
+    mutex_unlock(&markers->lock);
+    int result =
+        is_remote ? queue_remote(store, marker, STAGE_UNMARK) : remove_local(store, marker);
+    mutex_lock(&markers->lock);
+    marker->making = false;
+    marker->earned |= is_remote || result != 0;
+    condition_broadcast(&markers->made);
+    (void)alert_gate(markers, marker);
+    return MIN(result, 0);
+}
+
 int markers_hold(struct markers *markers, const struct output_row *row, const char *name,
                  int64_t deadline, struct marker **marker)
 {
@@ -190,17 +261,17 @@ int markers_hold(struct markers *markers, const struct output_row *row, const ch
                                       row->final_directory, name, deadline};
     GUARD(&markers->lock);
     *marker = hold(markers, row);
-    if (*marker && (*marker)->deadline >= deadline)
-        return 0;
-    int result = marker_row_save(markers->store->database, &wanted);
-    if (result < 0)
-        return result;
-    if (!*marker) {
-        *marker = add(markers, &wanted);
-        (*marker)->holders = 1;
+    if (!*marker || (*marker)->deadline < deadline) {
+        int result = marker_row_save(markers->store->database, &wanted);
+        if (result < 0)
+            return result;
+        if (!*marker) {
+            *marker = add(markers, &wanted);
+            (*marker)->holders = 1;
+        }
+        (*marker)->deadline = deadline;
     }
-    (*marker)->deadline = deadline;
-    return 0;
+    return (*marker)->holders == 1 ? take_down(markers, *marker) : 0;
 }
 
 struct marker *markers_hold_known(struct markers *markers, const struct output_row *row)
@@ -223,7 +294,7 @@ static void let_go(struct markers *markers, struct marker **slot, bool earned)
     if (!marker->earned && marker_row_delete(markers->store->database, &row) == 0) {
         drop(markers, marker);
     } else if (marker->deadline <= store_time(markers->store)) {
-        make(markers, marker);
+        fall_due(markers, marker);
     } else {
         heap_set(&markers->timers, &marker->timer, marker->deadline);
         chore_run_by(markers->chore, marker->deadline);
@@ -238,4 +309,59 @@ void markers_withdraw(struct markers *markers, struct marker **marker)
 void markers_release(struct markers *markers, struct marker **marker)
 {
     let_go(markers, marker, true);
+}
+
+void markers_set_gates(struct markers *markers, const struct marker_gate *gates, size_t count,
+                       void (*alert)(void *context), void *context)
+{
+    GUARD(&markers->lock);
+    bool had_gates = markers->gate_count > 0;
+    markers->gates = gates;
+    markers->gate_count = count;
+    markers->alert = alert;
+    markers->context = context;
+    if (!had_gates)
+        return;
+    set_timers(markers); /* of those that were waiting */
+    chore_run_by(markers->chore, heap_earliest(&markers->timers));
+}
+
+static bool is_done_here(const struct markers *markers, const struct marker *marker, int64_t now)
+{
+    return marker->holders == 0 && marker->deadline <= now &&
+           !delivery_has_directory(markers->store->delivery, marker->destination,
+                                   marker->directory);
+}
+
+int64_t markers_done_until(struct markers *markers, const struct marker_gate *gate)
+{
+    GUARD(&markers->lock);
+    const int64_t now = store_time(markers->store);
+    int64_t until = now;
+    HASH_EACH (struct marker, marker, &markers->table)
+        if (is_behind(marker, gate) && !is_done_here(markers, marker, now))
+            until = MIN(until, marker->deadline - 1);
+    return until;
+}
+
+int64_t markers_let_through(struct markers *markers, const struct marker_gate *gate, int64_t agreed)
+{
+    AUTO_STRINGS struct strings keys = {0}; /* since the table changes while one is made */
+    int64_t earliest = NEVER;
+    GUARD(&markers->lock);
+    const int64_t now = store_time(markers->store);
+    HASH_EACH (struct marker, marker, &markers->table)
+        if (is_behind(marker, gate) && marker->deadline <= now)
+            strings_add(&keys, marker->key.name);
+    for (size_t i = 0; i < keys.count; i++) {
+        struct marker *marker = hash_find_name(&markers->table, keys.items[i]);
+        if (marker && marker->deadline <= agreed && !marker->making &&
+            is_done_here(markers, marker, now)) {
+            heap_set(&markers->timers, &marker->timer, NEVER);
+            make(markers, marker);
+        } else if (marker) {
+            earliest = MIN(earliest, marker->deadline);
+        }
+    }
+    return earliest;
 }

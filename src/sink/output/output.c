@@ -273,6 +273,11 @@ int output_reserve(struct output *output, int64_t size)
     return 0;
 }
 
+int64_t output_reserved(const struct output *output)
+{
+    return output->reserved;
+}
+
 int64_t output_take_reserve(struct output *output)
 {
     int64_t reserved = output->reserved;

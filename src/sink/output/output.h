@@ -72,6 +72,7 @@ void output_unpin(struct output *output);
 void output_close_descriptor(struct output *output);
 /* Accounts for a remote file's new size. ENOSPC if it would grow past the spool's limit. */
 int output_reserve(struct output *output, int64_t size);
+int64_t output_reserved(const struct output *output);
 /* Gives up its share of the spool's count, for the caller to settle. */
 int64_t output_take_reserve(struct output *output);
 /* Out of that user's share of the disk. `fd` is the pinned one. */

@@ -15,6 +15,7 @@ struct partition {
     struct list_link by_use;
     char *path;
     struct extent extent;
+    bool is_spooled;
     int64_t deadline;
     struct deadline timer;
 };
@@ -30,7 +31,17 @@ struct partitions {
     struct heap timers;
     size_t due;
     int64_t most_open;
+    int64_t spooled_bytes, spooled_count; /* of the open outputs for remote stores */
 };
+
+static void count_spooled(struct partitions *partitions, const struct partition *partition,
+                          int sign)
+{
+    if (!partition->is_spooled)
+        return;
+    partitions->spooled_bytes += sign * partition->extent.size;
+    partitions->spooled_count += sign;
+}
 
 /* Returns its reference. */
 static struct output *take_output(struct partitions *partitions, struct partition *partition)
@@ -42,6 +53,8 @@ static struct output *take_output(struct partitions *partitions, struct partitio
     list_remove(&partitions->open, &partition->by_use);
     heap_set(&partitions->timers, &partition->timer, NEVER);
     replace_string(&partition->path, NULL);
+    count_spooled(partitions, partition, -1);
+    partition->is_spooled = false;
     partition->output = NULL;
     return output;
 }
@@ -200,7 +213,10 @@ static void update(struct partitions *partitions, const struct claim *claim)
     }
     list_append(&partitions->open, &partition->by_use);
     partition->owner = claim->owner;
+    count_spooled(partitions, partition, -1);
+    partition->is_spooled = output_row(claim->output)->destination != NULL;
     partition->extent = claim->extent;
+    count_spooled(partitions, partition, 1);
     partition->deadline = claim->deadline;
     if (!replaced && claim->closes == partition->timer.when)
         return;
@@ -220,6 +236,25 @@ static void close_surplus(struct partitions *partitions)
     }
 }
 
+/* Closes the open outputs for remote stores that have at least `size` bytes. */
+static void close_spooled(struct partitions *partitions, int64_t size)
+{
+    LIST_EACH (struct partition, partition, &partitions->open, by_use) {
+        if (!partition->is_spooled || partition->extent.size < size)
+            continue;
+        count_now(partitions->store->ledger, COUNT_CLOSED_EARLY, partition->use != CLAIMED_AND_DUE);
+        close_partition(partitions, partition);
+    }
+}
+
+bool partitions_make_room(struct partitions *partitions, int64_t size)
+{
+    mutex_lock(&partitions->lock);
+    close_spooled(partitions, 0);
+    mutex_unlock(&partitions->lock);
+    return spool_await_room(partitions->store->spool, size);
+}
+
 void partitions_release(struct partitions *partitions, const struct claim *claims, size_t count)
 {
     GUARD(&partitions->lock);
@@ -234,6 +269,8 @@ void partitions_release(struct partitions *partitions, const struct claim *claim
             close_partition(partitions, partition);
     }
     close_surplus(partitions);
+    if (partitions->spooled_bytes > spool_share_of_open_files(partitions->store->spool))
+        close_spooled(partitions, partitions->spooled_bytes / partitions->spooled_count);
     condition_broadcast(&partitions->released);
 }
 

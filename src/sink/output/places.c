@@ -94,7 +94,7 @@ int places_open(const struct places *places, const char *directory)
 }
 
 /* Opens the nearest directory that is there, and cuts `*path` back to it. */
-static int open_nearest(const struct places *places, char **path)
+static int open_existing_start(const struct places *places, char **path)
 {
     int fd = -1;
     while ((fd = places_open(places, *path)) == -ENOENT && strlen(*path) > (**path == '/')) {
@@ -109,7 +109,7 @@ int places_device(const struct places *places, const char *directory, dev_t *dev
 {
     struct stat status;
     AUTO_FREE char *existing = xstrdup(directory);
-    AUTO_CLOSE int fd = open_nearest(places, &existing);
+    AUTO_CLOSE int fd = open_existing_start(places, &existing);
     if (fd == -ENOTDIR && *path_name(directory)) { /* the template names one file */
         AUTO_FREE char *parent = path_directory(directory);
         fd = places_open(places, parent);
@@ -169,7 +169,7 @@ int places_make(struct places *places, const char *directory, uid_t spender)
 {
     PIN_PLACE(places, directory);
     AUTO_FREE char *existing = xstrdup(directory);
-    AUTO_CLOSE int fd = open_nearest(places, &existing);
+    AUTO_CLOSE int fd = open_existing_start(places, &existing);
     while (fd >= 0 && strlen(existing) < strlen(directory)) {
         const char *rest = directory + strlen(existing);
         rest += *rest == '/';

@@ -246,7 +246,7 @@ static void requeue(const struct store *store, struct output_row *row)
 /* `superseded` says that a later row has the same temporary name, so the file there is not ours. */
 static void recover(struct recovery *recovery, struct output_row *row, bool superseded)
 {
-    if (row->stage == STAGE_QUEUED || row->stage == STAGE_MARKER) {
+    if (row->stage >= STAGE_QUEUED) {
         requeue(recovery->store, row);
         return;
     }

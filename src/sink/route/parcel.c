@@ -182,7 +182,9 @@ int parcel_write(struct parcel *parcel, uid_t user, struct slice bytes, int64_t 
 {
     AUTO_UNPIN struct pin pinned = pin(parcel);
     int64_t size = MAX(parcel->size, offset + (int64_t)bytes.size);
-    int result = pinned.fd < 0 ? pinned.fd : output_reserve(parcel->output, size);
+    int result = pinned.fd < 0
+                     ? pinned.fd
+                     : depot_reserve(routes_parts(parcel->routes)->depot, parcel->output, size);
     if (result < 0 || (result = output_write(parcel->output, pinned.fd, user, bytes, offset)) < 0)
         return result;
     parcel->size = size;
@@ -197,7 +199,7 @@ ssize_t parcel_read(struct parcel *parcel, char *bytes, size_t size, int64_t off
 
 int parcel_truncate(struct parcel *parcel, int64_t size)
 {
-    int result = output_reserve(parcel->output, size);
+    int result = depot_reserve(routes_parts(parcel->routes)->depot, parcel->output, size);
     if (result < 0 || (result = output_truncate(parcel->output, size)) < 0)
         return result == -ESTALE ? -EIO : result;
     parcel->size = size;

@@ -1,5 +1,8 @@
 #include "sink/route/profile.h"
 
+#include <limits.h>
+#include <unistd.h>
+
 #include "delivery/destination.h"
 #include "os/files.h"
 #include "util/text.h"
@@ -8,6 +11,7 @@ struct builder {
     struct profile *profile;
     const struct settings *settings;
     struct report *report;
+    bool is_alone;                   /* no named sink inherits from it */
     enum key field_keys[MAX_FIELDS]; /* where each field is first used */
 };
 
@@ -136,16 +140,47 @@ static void load_delivery(struct builder *builder)
         COMPLAIN(builder, KEY_SUCCESS_MARKER, "give a plain file name, such as _SUCCESS");
     if (text_equals_any_case(destination, "local"))
         return;
-    AUTO_FREE char *remote = NULL;
+    AUTO_REMOTE struct remote remote = {0};
     if (destination_remote(destination, &remote, &error) < 0)
         COMPLAIN(builder, KEY_DESTINATION, "%s", error.message);
     profile->output.destination = xstrdup(destination);
 }
 
-static struct profile *profile_new(const struct settings *settings, struct report *report)
+static void load_hosts(struct builder *builder)
+{
+    struct profile *profile = builder->profile;
+    const struct settings *settings = builder->settings;
+    const struct strings *hosts = &settings_value(settings, KEY_MARKER_HOSTS)->list;
+    char machine[HOST_NAME_MAX + 1] = "";
+    bool can_wait = profile->output.marker && profile->output.destination;
+    if (!can_wait && settings->values[KEY_MARKER_HOSTS].list.count > 0 && builder->is_alone)
+        COMPLAIN(builder, KEY_MARKER_HOSTS,
+                 "this needs sink.success.marker and a sink.destination; "
+                 "for a directory that the hosts share, write rclone::local:/PATH");
+    if (!can_wait || hosts->count == 0)
+        return;
+    (void)gethostname(machine, sizeof machine - 1); /* then it is none of the hosts */
+    const char *host = settings_text(settings, KEY_MARKER_HOST);
+    profile->host = xstrdup(host ? host : machine);
+    profile->hosts = strings_copy(hosts);
+    for (size_t i = 0; i < hosts->count; i++)
+        if (!regex_matches_once("\\w[\\w.-]{0,199}", slice_of(hosts->items[i]), NULL))
+            COMPLAIN(builder, KEY_MARKER_HOSTS, "\"%s\" is no host's name", hosts->items[i]);
+    if (!strings_contain(hosts, profile->host))
+        COMPLAIN(builder, KEY_MARKER_HOSTS,
+                 "this host, %s, is not among them; add it, or set sink.success.marker.host",
+                 profile->host);
+    if (profile->directory.finest == UNIT_NONE)
+        COMPLAIN(builder, KEY_MARKER_HOSTS,
+                 "hosts can agree only on a directory whose template has a time");
+}
+
+static struct profile *profile_new(const struct settings *settings, bool is_alone,
+                                   struct report *report)
 {
     struct profile *profile = NEW(struct profile);
-    struct builder builder = {.profile = profile, .settings = settings, .report = report};
+    struct builder builder = {
+        .profile = profile, .settings = settings, .report = report, .is_alone = is_alone};
     replace_string(&profile->name, settings->name);
     replace_string(&profile->time_format, settings_text(settings, KEY_TIME_FORMAT));
     profile->zone = settings_number(settings, KEY_TIME_ZONE);
@@ -161,6 +196,7 @@ static struct profile *profile_new(const struct settings *settings, struct repor
     load_templates(&builder);
     load_format(&builder);
     load_delivery(&builder);
+    load_hosts(&builder);
     return profile;
 }
 
@@ -176,6 +212,8 @@ static void profile_free(struct profile *profile)
     regex_free(profile->start_pattern);
     json_paths_free(&profile->paths);
     free(profile->name);
+    free(profile->host);
+    strings_free(&profile->hosts);
     free(profile->time_format);
     free(profile->output.start_pattern);
     free(profile->output.marker);
@@ -189,10 +227,11 @@ struct profiles *profiles_new(const struct config *config, struct report *report
     profiles->references = 1;
     profiles->spool_limit = settings_number(config->top, KEY_SPOOL_MAX_SIZE);
     profiles->transfers = settings_number(config->top, KEY_TRANSFERS);
+    profiles->stall_timeout = settings_number(config->top, KEY_STALL_TIMEOUT);
     profiles->max_open_files = settings_number(config->top, KEY_MAX_OPEN_FILES);
-    ARRAY_PUSH(&profiles->list, profile_new(config->top, report));
+    ARRAY_PUSH(&profiles->list, profile_new(config->top, config->sinks.count == 0, report));
     for (size_t i = 0; i < config->sinks.count; i++)
-        ARRAY_PUSH(&profiles->list, profile_new(config->sinks.items[i], report));
+        ARRAY_PUSH(&profiles->list, profile_new(config->sinks.items[i], true, report));
     return profiles;
 }
 
@@ -222,12 +261,4 @@ const struct profile *profiles_find(const struct profiles *profiles, const char 
     }
     *below = path;
     return profiles->list.items[0];
-}
-
-bool profiles_are_remote(const struct profiles *profiles)
-{
-    for (size_t i = 0; i < profiles->list.count; i++)
-        if (profiles->list.items[i]->output.destination)
-            return true;
-    return false;
 }

@@ -26,12 +26,14 @@ struct profile {
     int groups[MAX_FIELDS]; /* of record_pattern, for each field */
     struct json_paths paths;
     struct output_policy output;
+    struct strings hosts; /* that its markers wait for */
+    char *host;           /* this one among them; NULL if there are none */
 };
 
 struct profiles {
     atomic_uint references;
     ARRAY(struct profile *) list; /* the top level is first */
-    int64_t spool_limit, transfers, max_open_files;
+    int64_t spool_limit, transfers, stall_timeout, max_open_files;
 };
 
 /* Usable only if nothing was reported as an error. Starts with one reference. */
@@ -42,4 +44,3 @@ void profiles_release(struct profiles *profiles);
 /* The profile for a path in the sink. `below` is the rest of the path, below its own sink. */
 NEVER_NULL const struct profile *profiles_find(const struct profiles *profiles, const char *path,
                                                const char **below);
-bool profiles_are_remote(const struct profiles *profiles);

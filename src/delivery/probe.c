@@ -1,0 +1,69 @@
+#include "delivery/probe.h"
+
+#include <sys/mman.h>
+
+#include "delivery/carrier.h"
+#include "delivery/destination.h"
+#include "os/files.h"
+#include "util/text.h"
+
+int probe_programs(const struct strings *destinations, struct error *error)
+{
+    struct remote neediest = {0};
+    int minor = 0;
+    for (size_t i = 0; i < destinations->count; i++) {
+        AUTO_REMOTE struct remote remote = {0};
+        if (destination_remote(destinations->items[i], &remote, error) == 0 &&
+            remote.oldest_rclone > neediest.oldest_rclone)
+            neediest = (struct remote){NULL, remote.oldest_rclone, remote.kind};
+    }
+    if (!neediest.kind) /* a wrong destination has been reported */
+        return 0;
+    if (rclone_find_version(&minor, error) < 0)
+        return FAIL(error, -ENOENT, "%s needs rclone 1.%d or later on PATH: %s", neediest.kind,
+                    neediest.oldest_rclone, error->message);
+    if (minor < neediest.oldest_rclone)
+        return FAIL(error, -ENOTSUP,
+                    "%s needs rclone 1.%d or later, and the one on PATH is v1.%d; upgrade it",
+                    neediest.kind, neediest.oldest_rclone, minor);
+    return rclone_load_libraries(error);
+}
+
+static int try_contact(struct contact *contact, const char *directory, char **left,
+                       struct error *error)
+{
+    static const char text[] = "settlefs check --probe wrote this, and it may be removed.\n";
+    AUTO_CLOSE int fd = checked_fd(memfd_create("probe", MFD_CLOEXEC));
+    struct cargo cargo = {.fd = fd};
+    int result = fd < 0 ? fd : write_all(fd, text, strlen(text));
+    if (result < 0 || (result = checked(fstat(fd, &cargo.status))) < 0)
+        return FAIL_CODE(error, result, "cannot make a file to send");
+    AUTO_FREE char *path = contact_probe_path(directory);
+    AUTO_FREE char *temporary = xasprintf("%s_0", path);
+    struct finding finding = {0};
+    if ((result = contact->calls->look(contact, path, NAME_IS_OURS, &finding, error)) < 0)
+        return result;
+    const struct consignment consignment = {
+        path, temporary, finding.found == FOUND_FILE ? NAME_IS_TORN : NAME_IS_OURS, false};
+    if ((result = contact->calls->put(contact, &cargo, &consignment, error)) < 0)
+        return result;
+    result = contact->calls->holds(contact, path, &cargo, error);
+    if (contact->calls->remove(contact, path, &(struct error){0}) < 0)
+        *left = xstrdup(path);
+    return result == 0 ? FAIL(error, -EIO, "what was written came back changed") : MIN(result, 0);
+}
+
+int probe_destination(const char *destination, const char *directory, int64_t patience, char **left,
+                      struct error *error)
+{
+    struct carrier *carrier = carrier_new(destination);
+    struct contact *contact = NULL;
+    AUTO_FREE char *valid = text_valid_utf8(directory + strspn(directory, "/"), ESCAPE_PERCENT);
+    int result = carrier_borrow(carrier, patience, &contact, error);
+    if (result == 0) {
+        result = try_contact(contact, valid, left, error);
+        carrier_return(carrier, contact, result < 0);
+    }
+    carrier_free(carrier);
+    return result;
+}

@@ -1,0 +1,309 @@
+/* A store that only rclone reaches. */
+#include "delivery/contact.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "os/files.h"
+#include "os/thread.h"
+#include "util/hash.h"
+#include "util/regex.h"
+#include "util/text.h"
+
+/* A file as rclone is told of it. */
+struct address {
+    char remote[64], path[16];
+};
+
+/* By descriptor, so that no name is misread and rotation cannot take the file away. */
+static struct address address_of(int fd)
+{
+    struct address address;
+    text_format(address.remote, sizeof address.remote, ":local,copy_links,links=false:/proc/%d/fd",
+                (int)getpid());
+    text_format(address.path, sizeof address.path, "%d", fd);
+    return address;
+}
+
+static json_t *name_file(const char *remote, const char *path)
+{
+    return json_pack("{so so}", "fs", json_text(remote), "remote", json_text(path));
+}
+
+static json_t *name_move(const char *from_remote, const char *from, const char *remote,
+                         const char *path, bool replaces)
+{
+    return json_pack("{so so so so s{sb sb sb}}", "srcFs", json_text(from_remote), "srcRemote",
+                     json_text(from), "dstFs", json_text(remote), "dstRemote", json_text(path),
+                     "_config", replaces ? "IgnoreTimes" : "NoCheckDest", true, "Inplace", true,
+                     "NoTraverse", true);
+}
+
+/* rclone compares sizes after the copy, and with `sums` also checksums where the store has them. */
+static int copy(struct contact *contact, const struct cargo *cargo, json_t *parameters, bool sums,
+                struct error *error)
+{
+    json_put(json_object_get(parameters, "_config"), "IgnoreChecksum", json_boolean(!sums));
+    return rclone_call_on_bytes(contact->rclone, "operations/copyfile", parameters,
+                                cargo->status.st_size, NULL, error);
+}
+
+static int send_to(struct contact *contact, const struct cargo *cargo, const char *path,
+                   bool replaces, struct error *error)
+{
+    const struct address from = address_of(cargo->fd);
+    json_t *parameters = name_move(from.remote, from.path, contact->remote, path, replaces);
+    if (contact->directory) {
+        /* The mode and not the owner, which a file server may refuse. */
+        AUTO_FREE char *mode = xasprintf("%o", cargo->status.st_mode & 0777);
+        json_t *settings = json_object_get(parameters, "_config");
+        json_put(settings, "Metadata", json_true());
+        json_put(settings, "MetadataSet",
+                 json_pack("{ss ss ss}", "mode", mode, "uid", "", "gid", ""));
+    }
+    return copy(contact, cargo, parameters, !contact->renames, error);
+}
+
+int contact_copy_here(struct contact *contact, const struct cargo *cargo, int to,
+                      struct error *error)
+{
+    const struct address from = address_of(cargo->fd);
+    const struct address target = address_of(to);
+    return copy(contact, cargo,
+                name_move(from.remote, from.path, target.remote, target.path, false), false, error);
+}
+
+/* *item is NULL if there is no such file. It has its checksum if `size`, which is about its own, is
+ * not 0. */
+static int describe(struct contact *contact, const char *remote, const char *path, int64_t size,
+                    json_t **item, struct error *error)
+{
+    json_auto_t *answer = NULL;
+    json_t *parameters = name_file(remote, path);
+    json_t *options =
+        json_pack("{sb sb sb}", "filesOnly", true, "noMimeType", true, "noModTime", true);
+    if (size > 0 && contact->checksum) {
+        json_put(options, "showHash", json_true());
+        json_put(options, "hashTypes", json_pack("[s]", contact->checksum));
+    }
+    json_put(parameters, "opt", options);
+    int result =
+        rclone_call_on_bytes(contact->rclone, "operations/stat", parameters, size, &answer, error);
+    json_t *found = json_object_get(answer, "item");
+    *item = json_is_object(found) ? json_incref(found) : NULL;
+    return result;
+}
+
+static int look_for_file(struct contact *contact, const char *path, struct finding *finding,
+                         struct error *error)
+{
+    json_auto_t *item = NULL;
+    int result = describe(contact, contact->remote, path, 0, &item, error);
+    /* S3 says this of a missing object to whoever may not list its bucket. */
+    bool is_refused =
+        result == -EIO && !contact->renames &&
+        regex_matches_once("(?i).*status ?code: 403.*", slice_of(error->message), NULL);
+    *finding = (struct finding){is_refused ? FOUND_UNKNOWN
+                                : item     ? FOUND_FILE
+                                           : FOUND_NOTHING,
+                                json_get_integer(item, "Size")};
+    return is_refused ? 0 : result;
+}
+
+static int list(struct contact *contact, const char *directory, json_t **answer,
+                struct error *error)
+{
+    json_t *parameters = name_file(contact->remote, directory);
+    json_put(parameters, "opt", json_pack("{sb sb}", "noMimeType", true, "noModTime", true));
+    return rclone_call(contact->rclone, "operations/list", parameters, answer, error);
+}
+
+int contact_list(struct contact *contact, const char *directory, struct strings *names,
+                 struct error *error)
+{
+    json_auto_t *answer = NULL;
+    int result = list(contact, directory, &answer, error);
+    const json_t *items = json_object_get(answer, "list");
+    for (size_t i = 0; i < json_array_size(items); i++)
+        strings_add(names, json_get_text(json_array_get(items, i), "Name", ""));
+    return result == -ENOENT ? 0 : result;
+}
+
+/* By listing it: asked outright, rclone would list the directory above, however large. */
+static int look_for_directory(struct contact *contact, const char *path, struct finding *finding,
+                              struct error *error)
+{
+    json_auto_t *answer = NULL;
+    int result = list(contact, path, &answer, error);
+    bool has_names = result == -E2BIG || json_array_size(json_object_get(answer, "list")) > 0;
+    if (has_names || (result == 0 && contact->renames))
+        finding->found = FOUND_DIRECTORY;
+    /* Not every user may list. The upload will show any other trouble. */
+    return result == -E2BIG || result == -ENOENT || (result == -EIO && !contact->renames) ? 0
+                                                                                          : result;
+}
+
+static int put_empty(struct contact *contact, const char *path, struct error *error)
+{
+    AUTO_CLOSE int fd = checked_fd(memfd_create("empty", MFD_CLOEXEC));
+    if (fd < 0)
+        return FAIL_CODE(error, fd, "cannot make an empty file");
+    return send_to(contact, &(struct cargo){fd, {.st_mode = 0644}}, path, false, error);
+}
+
+static int remove_file(struct contact *contact, const char *path, struct error *error)
+{
+    struct finding finding = {0};
+    int result = look_for_file(contact, path, &finding, error);
+    if (result < 0 || finding.found != FOUND_FILE)
+        return result;
+    result = rclone_call(contact->rclone, "operations/deletefile", name_file(contact->remote, path),
+                         NULL, error);
+    return result == -ENOENT ? 0 : result;
+}
+
+char *contact_probe_path(const char *directory)
+{
+    char host[HOST_NAME_MAX + 1] = "";
+    (void)gethostname(host, sizeof host - 1); /* it only keeps hosts out of each other's way */
+    AUTO_FREE char *name = xasprintf(TEMPORARY_PREFIX "probe_%016" PRIx64, hash_text(host));
+    return path_join(directory, name);
+}
+
+/* A refusal means that the file is missing only if, just before, one that is there could be seen.
+ */
+static int look_with_witness(struct contact *contact, const char *path, struct finding *finding,
+                             struct error *error)
+{
+    struct finding seen = {0};
+    AUTO_FREE char *witness = contact_probe_path("");
+    GUARD(&contact->lock);
+    int result = put_empty(contact, witness, error);
+    if (result < 0 || (result = look_for_file(contact, witness, &seen, error)) < 0)
+        return result;
+    if (seen.found == FOUND_FILE && (result = look_for_file(contact, path, finding, error)) == 0 &&
+        finding->found == FOUND_UNKNOWN)
+        finding->found = FOUND_NOTHING;
+    (void)remove_file(contact, witness, &(struct error){0}); /* without that right, one stays */
+    return result;
+}
+
+static int look(struct contact *contact, const char *path, enum claim_kind claim,
+                struct finding *finding, struct error *error)
+{
+    int result = look_for_file(contact, path, finding, error);
+    if (result < 0 || finding->found == FOUND_FILE || claim != NAME_IS_SHARED)
+        return result;
+    return finding->found == FOUND_UNKNOWN ? look_with_witness(contact, path, finding, error)
+                                           : look_for_directory(contact, path, finding, error);
+}
+
+enum likeness { DIFFERENT, SAME, SAME_SIZE };
+
+static const char *checksum_of(const struct contact *contact, const json_t *item)
+{
+    return contact->checksum ? json_get_text(json_object_get(item, "Hashes"), contact->checksum, "")
+                             : "";
+}
+
+/* Gives an enum likeness. */
+static int compare(struct contact *contact, const char *path, const struct cargo *cargo,
+                   struct error *error)
+{
+    const struct address own = address_of(cargo->fd);
+    const int64_t size = cargo->status.st_size;
+    json_auto_t *theirs = NULL;
+    json_auto_t *ours = NULL;
+    int result = describe(contact, contact->remote, path, size, &theirs, error);
+    if (result < 0 || !theirs || json_get_integer(theirs, "Size") != size)
+        return MIN(result, DIFFERENT);
+    if (!*checksum_of(contact, theirs))
+        return size == 0 ? SAME : SAME_SIZE;
+    result = describe(contact, own.remote, own.path, size, &ours, error);
+    if (result < 0 || !*checksum_of(contact, ours))
+        return result < 0 ? result : SAME_SIZE;
+    return text_equals_any_case(checksum_of(contact, theirs), checksum_of(contact, ours))
+               ? SAME
+               : DIFFERENT;
+}
+
+struct reading {
+    int fd;
+    int64_t matched;
+    int result; /* 1 while all has matched */
+};
+
+static bool compare_piece(void *context, struct slice bytes)
+{
+    struct reading *reading = context;
+    AUTO_FREE char *own = xreallocarray(NULL, 1, bytes.size + 1);
+    ssize_t got = pread_all(reading->fd, own, bytes.size, reading->matched);
+    reading->result = got < 0 ? (int)got : slice_equals(bytes, (struct slice){own, (size_t)got});
+    reading->matched += got;
+    return reading->result > 0;
+}
+
+static int holds(struct contact *contact, const char *path, const struct cargo *cargo,
+                 struct error *error)
+{
+    struct reading reading = {.fd = cargo->fd, .result = 1};
+    int result = compare(contact, path, cargo, error);
+    if (result != SAME_SIZE ||
+        (result = rclone_read(contact->rclone, path, compare_piece, &reading, error)) < 0)
+        return result;
+    if (reading.result > 0 && reading.matched != cargo->status.st_size)
+        return FAIL(error, -EIO, "cannot read all of %s back", path);
+    return reading.result < 0 ? FAIL_CODE(error, reading.result, "cannot read the file")
+                              : reading.result;
+}
+
+static int check_copy(struct contact *contact, const char *path, const struct cargo *cargo,
+                      struct error *error)
+{
+    int result = compare(contact, path, cargo, error);
+    if (result == DIFFERENT)
+        return FAIL(error, -EIO, "%s does not hold the %" PRId64 " bytes that were sent", path,
+                    (int64_t)cargo->status.st_size);
+    return MIN(result, 0);
+}
+
+static int rename_into_place(struct contact *contact, const struct consignment *consignment,
+                             struct error *error)
+{
+    struct finding finding = {0};
+    int result = consignment->claim == NAME_IS_SHARED
+                     ? look_for_file(contact, consignment->path, &finding, error)
+                     : 0;
+    if (result < 0)
+        return result;
+    if (finding.found != FOUND_NOTHING)
+        return FAIL(error, -EEXIST, "%s appeared during its upload", consignment->path);
+    return rclone_call(contact->rclone, "operations/movefile",
+                       name_move(contact->remote, consignment->temporary, contact->remote,
+                                 consignment->path, consignment->claim == NAME_IS_TORN),
+                       NULL, error);
+}
+
+static int put(struct contact *contact, const struct cargo *cargo,
+               const struct consignment *consignment, struct error *error)
+{
+    if (!contact->renames)
+        return send_to(contact, cargo, consignment->path, consignment->claim == NAME_IS_TORN,
+                       error);
+    /* The store may still be writing an earlier try, and must not write into this one. */
+    bool lingers =
+        !consignment->is_first_try && remove_file(contact, consignment->temporary, error) < 0;
+    int result = send_to(contact, cargo, consignment->temporary, lingers, error);
+    if (result < 0 || (result = check_copy(contact, consignment->temporary, cargo, error)) < 0 ||
+        (result = rename_into_place(contact, consignment, error)) < 0)
+        return result;
+    struct finding finding = {0};
+    result = look_for_file(contact, consignment->path, &finding, error);
+    if (result == 0 && (finding.found != FOUND_FILE || finding.size != cargo->status.st_size))
+        return FAIL(error, -EIO, "%s is not there after its rename", consignment->path);
+    return result;
+}
+
+const struct store_calls rclone_store_calls = {look, holds, put, put_empty, remove_file};

@@ -1,0 +1,247 @@
+#include "sink/muster.h"
+
+#include "delivery/carrier.h"
+#include "delivery/roll.h"
+#include "os/log.h"
+#include "os/thread.h"
+#include "time/timestamp.h"
+#include "util/text.h"
+
+/* One sink's gate, and the thread that keeps it. */
+struct post {
+    struct muster *muster;
+    const struct profile *profile;
+    const struct marker_gate *gate;
+    char *area, *folder;
+    struct carrier *carrier;
+    pthread_t thread;
+    /* Under the muster's lock. */
+    bool is_alerted, is_relieved;
+    int64_t waiting; /* the earliest deadline of a marker that is; or NEVER */
+    struct strings awaited;
+    char *error;
+};
+
+struct watch {
+    struct profiles *profiles;
+    struct post *posts;
+    struct marker_gate *gates;
+    size_t count;
+};
+
+struct muster {
+    struct markers *markers;
+    struct clock *clock;
+    struct alarm alarm;
+    struct log_limit failures;
+    pthread_mutex_t lock; /* taken after the markers' */
+    pthread_cond_t changed;
+    struct watch watch;
+    bool has_started;
+};
+
+static void alert(void *context)
+{
+    struct muster *muster = context;
+    GUARD(&muster->lock);
+    for (size_t i = 0; i < muster->watch.count; i++)
+        muster->watch.posts[i].is_alerted = true;
+    condition_broadcast(&muster->changed);
+}
+
+static void ring(struct alarm *alarm)
+{
+    alert(CONTAINER_OF(alarm, struct muster, alarm));
+}
+
+/* Of any directory that the sink could have, whether or not this host has a record for it. */
+static int64_t deadline_after(const struct profile *profile, int64_t time)
+{
+    return template_window_end(&profile->directory, profile->zone, time + 1 - profile->late_limit) -
+           1 + profile->late_limit;
+}
+
+static int call_roll(struct post *post, struct roll *roll, struct error *error)
+{
+    const struct profile *profile = post->profile;
+    struct muster *muster = post->muster;
+    int64_t done = markers_done_until(muster->markers, post->gate);
+    int result = roll_read(roll, error);
+    if (result == 0 &&
+        deadline_after(profile, roll_time_of(roll, profile->host)) != deadline_after(profile, done))
+        result = roll_sign(roll, profile->host, done, error);
+    if (result < 0)
+        return result;
+    int64_t agreed = NEVER;
+    for (size_t i = 0; i < profile->hosts.count; i++)
+        if (!text_equals(profile->hosts.items[i], profile->host))
+            agreed = MIN(agreed, roll_time_of(roll, profile->hosts.items[i]));
+    int64_t waiting = markers_let_through(muster->markers, post->gate, agreed);
+    GUARD(&muster->lock);
+    post->waiting = waiting;
+    strings_free(&post->awaited);
+    for (size_t i = 0; waiting != NEVER && i < profile->hosts.count; i++) {
+        const char *host = profile->hosts.items[i];
+        if ((text_equals(host, profile->host) ? done : roll_time_of(roll, host)) < waiting)
+            strings_add(&post->awaited, host);
+    }
+    /* Whether the others have yet to hear of all that is done here. */
+    return deadline_after(profile, done) <= clock_now(muster->clock);
+}
+
+/* 1 if it should be made again soon, else 0. */
+static int make_round(struct post *post, int64_t patience, struct error *error)
+{
+    struct muster *muster = post->muster;
+    struct roll roll = {.folder = post->folder};
+    clock_ring_by(muster->clock, &muster->alarm,
+                  deadline_after(post->profile, clock_now(muster->clock)));
+    int result = carrier_borrow(post->carrier, patience, &roll.contact, error);
+    if (result < 0)
+        return result;
+    result = call_roll(post, &roll, error);
+    carrier_return(post->carrier, roll.contact, result < 0);
+    strings_free(&roll.names);
+    return result;
+}
+
+static void *keep_gate(void *argument)
+{
+    struct post *post = argument;
+    struct muster *muster = post->muster;
+    unsigned rounds = 0;
+    GUARD(&muster->lock);
+    for (int64_t next = NEVER; !post->is_relieved;) {
+        if (!muster->has_started || (!post->is_alerted && monotonic_ms() < next)) {
+            condition_wait_until(&muster->changed, &muster->lock,
+                                 MIN(next, carrier_retire(post->carrier)));
+            continue;
+        }
+        struct error error;
+        int64_t patience = muster->watch.profiles->stall_timeout;
+        rounds = post->is_alerted ? 1 : rounds + 1;
+        post->is_alerted = false;
+        mutex_unlock(&muster->lock);
+        int result = make_round(post, patience, &error);
+        mutex_lock(&muster->lock);
+        replace_string(&post->error, result < 0 ? error.message : NULL);
+        if (result < 0 && !post->is_relieved)
+            log_limited(&muster->failures,
+                        "cannot hear from the other hosts at %s, and will try again: %s",
+                        post->gate->destination, error.message);
+        next = result != 0 || post->waiting != NEVER
+                   ? monotonic_ms() + backoff_ms(rounds, SECOND / 4, MINUTE / 4)
+                   : NEVER;
+    }
+    return NULL;
+}
+
+static struct watch plan_watch(struct muster *muster, struct profiles *profiles)
+{
+    struct watch watch = {.profiles = profiles_hold(profiles),
+                          .posts = xcalloc(profiles->list.count, sizeof *watch.posts),
+                          .gates = xcalloc(profiles->list.count, sizeof *watch.gates)};
+    for (size_t i = 0; i < profiles->list.count; i++) {
+        const struct profile *profile = profiles->list.items[i];
+        if (!profile->host)
+            continue;
+        const char *start = template_start(&profile->directory);
+        char *area = path_directory(start + strspn(start, "/"));
+        AUTO_FREE char *name =
+            xasprintf("_hosts%s%s", profile->name ? "-" : "", profile->name ? profile->name : "");
+        AUTO_FREE char *folder = path_join(area, name);
+        watch.gates[watch.count] =
+            (struct marker_gate){profile->output.destination, area, profile->output.marker};
+        watch.posts[watch.count] =
+            (struct post){.muster = muster,
+                          .profile = profile,
+                          .gate = &watch.gates[watch.count],
+                          .area = area,
+                          .folder = text_valid_utf8(folder, ESCAPE_PERCENT),
+                          .carrier = carrier_new(profile->output.destination),
+                          .is_alerted = true,
+                          .waiting = NEVER};
+        watch.count++;
+    }
+    return watch;
+}
+
+static void free_watch(struct watch *watch)
+{
+    for (size_t i = 0; i < watch->count; i++) {
+        struct post *post = &watch->posts[i];
+        carrier_free(post->carrier);
+        strings_free(&post->awaited);
+        free(post->error);
+        free(post->area);
+        free(post->folder);
+    }
+    profiles_release(watch->profiles);
+    free(watch->posts);
+    free(watch->gates);
+}
+
+void muster_stop(struct muster *muster)
+{
+    const struct watch *watch = &muster->watch;
+    mutex_lock(&muster->lock);
+    for (size_t i = 0; i < watch->count; i++) {
+        watch->posts[i].is_relieved = true;
+        carrier_stop(watch->posts[i].carrier);
+    }
+    condition_broadcast(&muster->changed);
+    mutex_unlock(&muster->lock);
+    for (size_t i = 0; i < watch->count; i++)
+        thread_join(watch->posts[i].thread);
+}
+
+struct muster *muster_new(struct markers *markers, struct clock *clock)
+{
+    struct muster *muster = NEW(struct muster);
+    *muster = (struct muster){.markers = markers, .clock = clock, .alarm.ring = ring};
+    mutex_init(&muster->lock);
+    condition_init(&muster->changed);
+    return muster;
+}
+
+void muster_free(struct muster *muster)
+{
+    free_watch(&muster->watch);
+    free(muster);
+}
+
+void muster_set_profiles(struct muster *muster, struct profiles *profiles)
+{
+    struct watch next = plan_watch(muster, profiles);
+    muster_stop(muster);
+    markers_set_gates(muster->markers, next.gates, next.count, alert, muster);
+    GUARD(&muster->lock);
+    free_watch(&muster->watch);
+    muster->watch = next;
+    for (size_t i = 0; i < next.count; i++)
+        thread_start(&next.posts[i].thread, "muster", keep_gate, &next.posts[i]);
+}
+
+void muster_start(struct muster *muster)
+{
+    GUARD(&muster->lock);
+    muster->has_started = true;
+    condition_broadcast(&muster->changed);
+}
+
+void muster_describe(struct muster *muster, json_t *array)
+{
+    GUARD(&muster->lock);
+    for (size_t i = 0; i < muster->watch.count; i++) {
+        const struct post *post = &muster->watch.posts[i];
+        if (post->waiting == NEVER && !post->error)
+            continue;
+        json_t *hosts = json_array();
+        for (size_t host = 0; host < post->awaited.count; host++)
+            json_push(hosts, json_text(post->awaited.items[host]));
+        json_push(array, json_pack("{so so so so so}", "sink", json_text(post->profile->name),
+                                   "destination", json_text(post->gate->destination), "deadline",
+                                   json_time(post->waiting), "hosts", hosts, "error",
+                                   json_text(post->error)));
+    }
+}

@@ -1,0 +1,141 @@
+#include "support.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "delivery/destination.h"
+#include "delivery/rclone_environment.h"
+#include "os/files.h"
+
+static void check(const char *destination, const char *expected)
+{
+    AUTO_REMOTE struct remote remote = {0};
+    struct error error;
+    int result = destination_remote(destination, &remote, &error);
+    if (result < 0 ? !strstr(error.message, expected) : strcmp(remote.text, expected) != 0)
+        fail_msg("%s gave %s", destination, result < 0 ? error.message : remote.text);
+    assert_true(result == 0 || !strstr(error.message, "SECRET"));
+}
+
+static void clear_environment(void)
+{
+    assert_int_equal(clearenv() || setenv("HADOOP_USER_NAME", "o'hara", 1), 0);
+}
+
+TEST(azure_in_each_cloud)
+{
+    clear_environment();
+    check("abfss://c@a.dfs.core.windows.net/p",
+          ":azureblob,no_check_container=true,account='a':c/p");
+    check("wasbs://c@a.blob.core.chinacloudapi.cn",
+          ":azureblob,no_check_container=true,account='a',endpoint='https://"
+          "a.blob.core.chinacloudapi.cn':c");
+    check("abfs://c@a.dfs.core.usgovcloudapi.net/",
+          ":azureblob,no_check_container=true,account='a',endpoint='https://"
+          "a.blob.core.usgovcloudapi.net':c/");
+}
+
+TEST(s3_by_either_tools_variables)
+{
+    clear_environment();
+    check("s3://b/p", ":s3,no_check_bucket=true,provider='AWS',env_auth='true':b/p");
+    assert_int_equal(setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1", 1), 0);
+    assert_int_equal(setenv("AWS_DEFAULT_REGION", "r", 1), 0);
+    assert_int_equal(setenv("RCLONE_S3_ACCESS_KEY_ID", "k", 1), 0);
+    check("s3a://b",
+          ":s3,no_check_bucket=true,provider='Other',endpoint='http://127.0.0.1:1',region='r':b");
+}
+
+TEST(secrets_are_refused_and_paths_to_them_are_not)
+{
+    clear_environment();
+    check("rclone::sftp,host=h,key_file=/k/id:/p", ":sftp,host=h,key_file=/k/id:/p");
+    check("rclone::webdav,url='http://h:1/a':p,pass=x", ":webdav,url='http://h:1/a':p,pass=x");
+    static const char *const secrets[] = {"rclone::sftp,key_file=/k,key_file_pass=SECRET:/p",
+                                          "rclone:r,key_pem=SECRET:",
+                                          "s3://k:SECRET@b/p",
+                                          "rclone::webdav,url='http://h/',pass=SECRET:",
+                                          "rclone::webdav,url='http://u:SECRET@h/':",
+                                          "wasbs://c@a.blob.core.windows.net/p?sig=SECRET",
+                                          "hdfs://u@h/p"};
+    for (size_t i = 0; i < COUNT_OF(secrets); i++)
+        check(secrets[i], "credentials belong");
+}
+
+TEST(hdfs_by_address)
+{
+    clear_environment();
+    check("hdfs://a", ":hdfs,namenode='a:8020',username='o''hara':/");
+    check("hdfs://a:1,[::1]/p", ":hdfs,namenode='a:1,[::1]:8020',username='o''hara':/p");
+    check("hdfs://nn',x='/a", "write each NameNode");
+    check("hdfs://a,/p", "write each NameNode");
+    check("hdfs:///p", "needs HADOOP_CONF_DIR");
+}
+
+static void write_settings(const char *path, const char *text)
+{
+    FILE *file = fopen(path, "we");
+    assert_non_null(file);
+    assert_true(fputs(text, file) >= 0);
+    assert_int_equal(fclose(file), 0);
+}
+
+#define PROPERTY(name, value)                                                                      \
+    "<property>\r\n<value> " value "\n</value><name>" name "</name></property>"
+
+TEST(hdfs_by_hadoops_files)
+{
+    clear_environment();
+    char folder[] = "/tmp/settlefs-test-XXXXXX";
+    assert_non_null(mkdtemp(folder));
+    assert_int_equal(setenv("HADOOP_CONF_DIR", folder, 1), 0);
+    AUTO_FREE char *path = path_join(folder, "core-site.xml");
+    write_settings(
+        path,
+        "\xef\xbb\xbf<?xml version=\"1.0\"?><configuration>" PROPERTY(
+            "fs.defaultFS",
+            "hdfs://${host}:9000/") "<!-- " PROPERTY("fs.defaultFS",
+                                                     "hdfs://old") " -->" PROPERTY("host", "n")
+            PROPERTY("dfs.ha.namenodes.lake", "1, 2") PROPERTY("dfs.ha.namenodes.pond", "1")
+                PROPERTY("dfs.namenode.rpc-address.lake.1", "a:1")
+                    PROPERTY("dfs.namenode.rpc-address.lake.2", "b:2") "</configuration>");
+    check("hdfs:///p", ":hdfs,namenode='n:9000',username='o''hara':/p");
+    check("hdfs://lake/p", ":hdfs,namenode='a:1,b:2',username='o''hara':/p");
+    check("hdfs://other/p", ":hdfs,namenode='other:8020',username='o''hara':/p");
+    check("hdfs://pond/p", "lack dfs.namenode.rpc-address.pond.1");
+    write_settings(path, "<configuration>\n</property>");
+    check("hdfs:///p", "core-site.xml, line 2: mismatched tag");
+    assert_int_equal(unlink(path), 0);
+    assert_int_equal(rmdir(folder), 0);
+}
+
+TEST(rclone_gets_only_what_sets_up_a_store)
+{
+    clear_environment();
+    static const char *const passed[] = {"PATH=/",
+                                         "RCLONE_CONFIG=a",
+                                         "RCLONE_CONFIG_A_TYPE=s3",
+                                         "RCLONE_S3_REGION=r",
+                                         "RCLONE_BWLIMIT=1M",
+                                         "RCLONE_CA_CERT=\xff"};
+    static const char *const withheld[] = {"RCLONE_RC_ADDR=:1", "RCLONE_VERBOSE=1",
+                                           "RCLONE_TIMEOUTS=1",
+                                           "RCLONE_IGNORE_SIZE=RCLONE_CONFIG="};
+    for (size_t i = 0; i < COUNT_OF(passed); i++)
+        assert_true(rclone_inherits(passed[i]));
+    for (size_t i = 0; i < COUNT_OF(withheld); i++)
+        assert_false(rclone_inherits(withheld[i]));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(azure_in_each_cloud),
+        cmocka_unit_test(s3_by_either_tools_variables),
+        cmocka_unit_test(secrets_are_refused_and_paths_to_them_are_not),
+        cmocka_unit_test(hdfs_by_address),
+        cmocka_unit_test(hdfs_by_hadoops_files),
+        cmocka_unit_test(rclone_gets_only_what_sets_up_a_store),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

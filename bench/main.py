@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import consumers
+import delivery
 import loggers
 import mirror
 import routing
@@ -36,7 +37,7 @@ WORKLOADS = {
     "partitions": scale.partitions,
     "writers": scale.writers,
     "stream": scale.stream,
-    "delivery": scale.delivery,
+    "delivery": delivery.delivery,
 }
 
 
@@ -46,6 +47,7 @@ def main() -> None:
     parser.add_argument("--release", type=Path, help=f"an optimised build of {RELEASE}")
     parser.add_argument("--log", type=Path, default=Path("/var/log/dpkg.log"), help="real lines")
     parser.add_argument("--remote", help="rclone's name of an empty place to deliver to")
+    parser.add_argument("--s3-server", type=Path, help="an rclone that can serve S3")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("workloads", nargs="*", help=f"all, or some of: {' '.join(WORKLOADS)}")
     arguments = parser.parse_args()
@@ -66,6 +68,7 @@ def main() -> None:
         lines,
         arguments.rounds,
         arguments.remote,
+        arguments.s3_server,
     )
     print(f"Linux {platform.release()}, {os.cpu_count()} processors, lines of {arguments.log.name}")
     for name, program in programs.items():

@@ -135,7 +135,8 @@ class Rig:
     load: Path
     lines: bytes
     rounds: int
-    remote: str | None  # for delivery; else a local directory stands in
+    remote: str | None  # for delivery; else stores on this machine stand in
+    s3_server: Path | None
 
     @contextmanager
     def settlefs(

@@ -1,4 +1,4 @@
-"""Many partitions, many writers, long streams, an idle mount, and delivery."""
+"""Many partitions, many writers, long streams, and an idle mount."""
 
 import os
 import time
@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 
-from report import compare, limit, measure
-from rig import BLOCK, Rig, files_in, find, require, run, scratch, timed, wait_for, wake_ups
+from report import limit
+from rig import BLOCK, Rig, files_in, require, scratch, timed, wait_for, wake_ups
 from routing import BY_TIME_AND_HOST, records
 
 BY_KEY = {"sink.directory.template": "${record:value('/k')}"}
@@ -124,44 +124,3 @@ def idle(rig: Rig) -> None:
         limit("resident, MB", mount.megabytes("VmRSS"), 10)
         found = b"".join(path.read_bytes() for path in files_in(target / "out")).splitlines()
         require(sorted(found) == sorted(rig.lines.splitlines() * count), "the appenders' lines")
-
-
-def deliver(rig: Rig, subject: str, home: Path, pattern: str) -> float:
-    """For settlefs, the time includes syncing and closing the files."""
-    with scratch() as disk, scratch() as source:
-        target = f"{rig.remote or f':local:{disk}'}/{disk.name}"
-        if subject == "rclone copy":
-            seconds = timed(f'{find("rclone")} copy --include "{pattern}" . "{target}"', home)[0]
-        else:
-            with rig.settlefs(source, {"sink.destination": f"rclone:{target}"}) as mount:
-                timed(
-                    f"for f in {pattern}; do cat $f >> {mount.path}/sink/${{f#*/}}; done; sync",
-                    home,
-                )
-                seconds = timed(f"{mount.program} flush {mount.path}", home)[0]
-        sizes = run("rclone", "lsf", "-R", "--files-only", "--format=s", target).split()
-        expected = [str(path.stat().st_size) for path in home.glob(pattern)]
-        require(sorted(sizes) == sorted(expected), "the files delivered")
-        run("rclone", "purge", target)
-        return seconds
-
-
-def delivery(rig: Rig) -> None:
-    if not rig.remote:
-        os.environ["RCLONE_CONFIG"] = "/dev/null"
-    with scratch() as home:
-        (home / "small").mkdir()
-        for number in range(1000):
-            (home / f"small/{number}.log").write_bytes(b"".join(rig.lines.splitlines(True)[:30]))
-        (home / "large").mkdir()
-        rig.sample(home / "large/a.log", 10**9)
-        cases = {"small/*": "1,000 small files", "large/*": "one of 1 GB", "*/*": "both"}
-        for pattern, what in cases.items():
-            times = measure(
-                f"delivery of {what} to {rig.remote or 'a local directory'}, runs/minute",
-                60,
-                ["rclone copy", "settlefs"],
-                rig.rounds,
-                lambda subject: deliver(rig, subject, home, pattern),
-            )
-            compare(times, "settlefs", "rclone copy", 1 / 1.5)

@@ -124,9 +124,9 @@ static int deliver(struct delivery *delivery, struct item *item, struct error *e
         if (result < 0)
             return result;
         /* Durably, since a file that outlived its row would be taken for a stray. */
-        if (unlinkat(spool, row->temporary, 0) < 0 || fsync(spool) < 0)
-            return FAIL_CODE(error, last_error(), "cannot remove %s from the spool",
-                             row->temporary);
+        if ((result = checked(unlinkat(spool, row->temporary, 0))) < 0 ||
+            (result = spool_sync_names(options->spool, spool, monotonic_ns())) < 0)
+            return FAIL_CODE(error, result, "cannot remove %s from the spool", row->temporary);
     }
     AUTO_FREE char *shown = path ? destination_join(row->destination, path) : NULL;
     if (shown && row->stage != STAGE_UNMARK)

@@ -3,6 +3,7 @@
 #include "os/files.h"
 #include "os/log.h"
 #include "os/now.h"
+#include "os/shared_sync.h"
 #include "os/thread.h"
 #include "util/duration.h"
 
@@ -12,6 +13,7 @@ struct spool {
     char *path;
     _Atomic int64_t used, limit;
     struct log_limit refusals;
+    struct shared_sync names;
     pthread_mutex_t lock; /* for what follows */
     pthread_cond_t progressed;
     int64_t freed_at; /* monotonic */
@@ -22,6 +24,7 @@ struct spool *spool_new(const char *state_path)
 {
     struct spool *spool = NEW(struct spool);
     spool->path = path_join(state_path, SPOOL_NAME);
+    shared_sync_init(&spool->names);
     mutex_init(&spool->lock);
     condition_init(&spool->progressed);
     return spool;
@@ -38,6 +41,11 @@ void spool_free(struct spool *spool)
 const char *spool_path(const struct spool *spool)
 {
     return spool->path;
+}
+
+int spool_sync_names(struct spool *spool, int folder, int64_t changed)
+{
+    return shared_sync_run(&spool->names, folder, changed);
 }
 
 void spool_set_limit(struct spool *spool, int64_t limit)

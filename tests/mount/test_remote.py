@@ -15,7 +15,6 @@ import pytest
 from harness import (
     EXAMPLES,
     FLAT,
-    NOON,
     append,
     fails_with,
     real_log,

@@ -191,18 +191,25 @@ char *shown_path(const struct output_row *row)
     return path_join(directory, row->name);
 }
 
+/* One directory's files share a key, so that they appear in the order written. Remote ones are sent
+ * side by side, so only those of one name do. */
+static uint64_t key_of(const struct output_row *row)
+{
+    uint64_t key = hash_text(row->final_directory);
+    return row->destination ? hash_mix(key, hash_text(row->name)) : key;
+}
+
 void closer_add(struct closer *closer, struct output *output, struct extent extent)
 {
     const struct output_row *row = output_row(output);
     struct closing *closing = NEW(struct closing);
-    /* One directory's files share a key, so that they appear in the order written. */
-    *closing = (struct closing){
-        .closer = closer,
-        .output = output,
-        .work = {.key = hash_text(row->final_directory) + (row->destination != NULL), .run = run},
-        .path = shown_path(row),
-        .extent = extent,
-        .whole = !row->framed};
+
+    *closing = (struct closing){.closer = closer,
+                                .output = output,
+                                .work = {.key = key_of(row), .run = run},
+                                .path = shown_path(row),
+                                .extent = extent,
+                                .whole = !row->framed};
     ledger_delete(closer->store->ledger, note_of(NOTE_PARTITION, output_key(output)));
     GUARD(&closer->lock);
     if (output_state(output) == OUTPUT_OPEN)

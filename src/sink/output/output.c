@@ -23,6 +23,7 @@ struct output {
     pthread_mutex_t syncing;
     bool name_synced; /* under `syncing` */
     atomic_bool suspect;
+    int64_t named_at;
 };
 
 struct output_note {
@@ -61,6 +62,7 @@ static struct output *allocate(const struct store *store, struct markers *marker
                               .key = (uint64_t)row.id,
                               .references = 1,
                               .row = row,
+                              .named_at = monotonic_ns(),
                               .descriptor = DESCRIPTOR_NONE};
     mutex_init(&output->syncing);
     return output;
@@ -170,6 +172,11 @@ const struct store *output_store(const struct output *output)
     return output->store;
 }
 
+int64_t output_named_at(const struct output *output)
+{
+    return output->named_at;
+}
+
 uid_t output_spender(const struct output *output)
 {
     return output->spender;
@@ -213,6 +220,7 @@ int output_create(struct output *output, const char *prefix, const char *suffix)
         forget_now(output);
         return fd;
     }
+    output->named_at = monotonic_ns();
     log_debug("output %p: made as %s/%s", (void *)output, output->row.directory,
               output->row.temporary);
     descriptor_pin(output->store->descriptors, &output->descriptor, fd);

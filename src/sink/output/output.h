@@ -49,6 +49,8 @@ void output_enter(struct output *output, enum output_state state);
 NEVER_NULL struct output_row *output_row(struct output *output);
 NEVER_NULL const struct store *output_store(const struct output *output);
 uid_t output_spender(const struct output *output);
+/* A time in monotonic_ns() at which its first temporary name was there. */
+int64_t output_named_at(const struct output *output);
 /* The permissions that it must get with its final name; negative if it has them. */
 int output_final_mode(const struct output *output, const struct stat *status);
 

@@ -251,10 +251,10 @@ static int sync_directory(const struct places *places, const char *directory)
     return fd < 0 ? fd : checked(fsync(fd));
 }
 
-int places_sync(struct places *places, const char *directory)
+int places_sync_way(struct places *places, const char *directory)
 {
     AUTO_FREE char *child = xstrdup(directory);
-    int result = sync_directory(places, child);
+    int result = 0;
     while (result == 0 && strlen(child) > (child[0] == '/')) {
         char *parent = path_directory(child);
         if (is_unsynced(places, child) && (result = sync_directory(places, parent)) == 0)
@@ -263,6 +263,12 @@ int places_sync(struct places *places, const char *directory)
         child = parent;
     }
     return result;
+}
+
+int places_sync(struct places *places, const char *directory)
+{
+    int result = sync_directory(places, directory);
+    return result < 0 ? result : places_sync_way(places, directory);
 }
 
 /* Returns 1 with a link's target, or 0 for anything else. The source is not looked at: no link is

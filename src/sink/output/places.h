@@ -31,6 +31,8 @@ int places_device(const struct places *places, const char *directory, dev_t *dev
 int places_make(struct places *places, const char *directory, uid_t spender);
 /* Makes a directory's entries durable, and the way to it. */
 int places_sync(struct places *places, const char *directory);
+/* Only the way. */
+int places_sync_way(struct places *places, const char *directory);
 
 /* Removes a directory of the source and its parents, as far as they are empty, were made by
  * places_make, and are not pinned. */

@@ -128,7 +128,8 @@ static int hand_to_delivery(struct output *output, const char *name)
     queued.stage = STAGE_QUEUED;
     queued.temporary = temporary;
     if ((result = remove_original(output)) < 0 ||
-        (result = places_sync(store->places, spool_path(store->spool))) < 0 ||
+        (result = spool_sync_names(store->spool, directory, output_named_at(output))) < 0 ||
+        (result = places_sync_way(store->places, spool_path(store->spool))) < 0 ||
         (result = output_row_save(store->database, &queued)) < 0)
         return result;
     replace_string(&row->temporary, temporary);
@@ -220,8 +221,9 @@ static int make_durable(struct output *output)
         return result;
     if (!row->framed && !output_is_suspect(output) && (result = output_row_save(database, row)) < 0)
         return result;
-    /* After a power cut, the database must know of every record that has a final name. */
-    return database_sync(database);
+    /* After a power cut, the database must know of every record that has a final name. Delivery
+     * sees to that itself. */
+    return row->destination ? 0 : database_sync(database);
 }
 
 static int finish_original(struct output *output, struct publication *publication)

@@ -49,7 +49,7 @@ def s3(program: Path) -> Iterator[str]:
 
 
 def compare_on(rig: Rig, home: Path, name: str, store: str) -> None:
-    for files, what in {"small": "1,000 small files"}.items():
+    for files, what in {"small": "1,000 small files", "large": "one of 1 GB"}.items():
         times = measure(
             f"delivery of {what} to {name}, runs/minute",
             60,
@@ -72,7 +72,9 @@ def delivery(rig: Rig) -> None:
             return
         os.environ["RCLONE_CONFIG"] = "/dev/null"
         with scratch() as disk:
-            compare_on(rig, home, "a local directory", f":local:{disk}")
+            compare_on(rig, home, "a directory on the spool's disk", f":local:{disk}")
+            run("setfacl", "-dm", "u:0:r", disk)  # so that files are copied, and not linked
+            compare_on(rig, home, "a directory that needs copies", f":local:{disk}")
         if not rig.s3_server:
             print("\nS3 is left out: its server, a newer rclone, is installed with micromamba")
             return

@@ -106,7 +106,7 @@ int errand_send(const struct errand *errand, struct carrier *carrier, int64_t pa
         return FAIL_CODE(error, fd, "cannot open it");
     if ((result = carrier_borrow(carrier, patience, &contact, error)) < 0)
         return result;
-    result = send_cargo(errand, contact, (struct cargo){fd, file.status.stat}, error);
+    result = send_cargo(errand, contact, (struct cargo){fd, file.status.stat, false}, error);
     carrier_return(carrier, contact, result < 0);
     return result;
 }

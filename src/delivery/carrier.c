@@ -118,6 +118,8 @@ static int open_loan(struct carrier *carrier, int64_t patience, struct error *er
     loan->contact = (struct contact){
         .rclone = rclone, .remote = as_directory(remote.text), .stopping = &carrier->stopping};
     mutex_init(&loan->contact.lock);
+    for (size_t i = 0; i < DIRECTORIES_REMEMBERED; i++)
+        shared_sync_init(&loan->contact.known[i].names);
     list_append(&carrier->loans, &loan->link);
     rclone_set_patience(rclone, patience);
     if (carrier->stopping)

@@ -7,8 +7,15 @@
 #include <sys/stat.h>
 
 #include "delivery/rclone.h"
+#include "os/shared_sync.h"
 
 enum { DIRECTORIES_REMEMBERED = 256 };
+
+/* One of a disk, to which the way is durable. */
+struct known_directory {
+    uint64_t hash;
+    struct shared_sync names;
+};
 
 struct contact {
     struct rclone *rclone;
@@ -18,14 +25,15 @@ struct contact {
     char *directory; /* for a store that is a directory of this machine; or NULL */
     bool renames;    /* else it is an object store, where an upload shows only once it is whole */
     const atomic_bool *stopping;
-    pthread_mutex_t lock;                    /* for `calls` to use */
-    uint64_t synced[DIRECTORIES_REMEMBERED]; /* hashes of directories whose names are durable */
+    pthread_mutex_t lock; /* for `calls` to use */
+    struct known_directory known[DIRECTORIES_REMEMBERED];
 };
 
 /* The file that is sent. */
 struct cargo {
     int fd; /* open for reading */
     struct stat status;
+    bool is_spooled; /* it is synced, never changes, and is removed afterwards */
 };
 
 /* A store that will not say whether a name is taken gives FOUND_UNKNOWN. */

@@ -18,6 +18,8 @@
 
 #define LONGEST_BACKOFF MINUTE
 
+enum { ROWS_AT_A_TIME = 128 };
+
 struct destination {
     struct named name;
     struct delivery *delivery;
@@ -36,10 +38,16 @@ struct item {
     struct turn turn;
     struct output_row row; /* its worker's while it is sent */
     struct destination *destination;
-    uint64_t ticket;
+    uint64_t ticket, saved; /* the second is a mark of the database */
     int64_t size, queued_at;
     unsigned failures;
     bool resumed;
+};
+
+/* Those of delivered files. */
+struct spent_rows {
+    int64_t ids[ROWS_AT_A_TIME];
+    size_t count;
 };
 
 struct delivery {
@@ -49,6 +57,7 @@ struct delivery {
     pthread_cond_t progressed;
     struct hash destinations;
     struct list queue;
+    struct spent_rows spent;
     size_t transfers;
     _Atomic int64_t patience;
     bool stopping;
@@ -89,12 +98,12 @@ static int send_item(struct delivery *delivery, struct item *item, int fd, char 
     struct carrier *carrier = item->destination->carrier;
     struct upload upload = {.database = delivery->options.database,
                             .row = &item->row,
-                            .cargo.fd = fd,
+                            .cargo = {.fd = fd, .is_spooled = true},
                             .fresh = !item->resumed && item->failures == 0};
     if (fstat(fd, &upload.cargo.status) < 0)
         return FAIL_CODE(error, last_error(), "cannot look at the file in the spool");
     /* After a power cut, the row must still say that an upload may have begun. */
-    int result = database_sync(upload.database);
+    int result = database_sync_to(upload.database, item->saved);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot sync the state");
     if ((result = carrier_borrow(carrier, delivery->patience, &upload.contact, error)) < 0)
@@ -109,8 +118,7 @@ static int deliver(struct delivery *delivery, struct item *item, struct error *e
     const struct delivery_options *options = &delivery->options;
     const struct output_row *row = &item->row;
     AUTO_FREE char *path = NULL;
-    AUTO_CLOSE int spool =
-        checked_fd(open(spool_path(options->spool), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    AUTO_CLOSE int spool = spool_open(options->spool);
     AUTO_CLOSE int fd =
         spool < 0 ? spool : checked_fd(openat(spool, row->temporary, O_RDONLY | O_CLOEXEC));
     if (fd < 0 && fd != -ENOENT)
@@ -123,17 +131,16 @@ static int deliver(struct delivery *delivery, struct item *item, struct error *e
         int result = send_item(delivery, item, fd, &path, error);
         if (result < 0)
             return result;
-        /* Durably, since a file that outlived its row would be taken for a stray. */
-        if ((result = checked(unlinkat(spool, row->temporary, 0))) < 0 ||
-            (result = spool_sync_names(options->spool, spool, monotonic_ns())) < 0)
-            return FAIL_CODE(error, result, "cannot remove %s from the spool", row->temporary);
+        if (unlinkat(spool, row->temporary, 0) < 0)
+            return FAIL_CODE(error, last_error(), "cannot remove %s from the spool",
+                             row->temporary);
     }
     AUTO_FREE char *shown = path ? destination_join(row->destination, path) : NULL;
     if (shown && row->stage != STAGE_UNMARK)
         bus_publish(
             options->bus,
             &(struct event){.kind = EVENT_PUBLISHED, .path = shown, .size = item->size, .fd = -1});
-    (void)output_row_delete(options->database, row->id); /* else the next mount does */
+
     return 0;
 }
 
@@ -185,8 +192,27 @@ static void note_result(struct delivery *delivery, struct item *item, const char
     delivery->options.totals->delivered++;
     delivery->queued_bytes -= item->size;
     destination->queued--;
+    delivery->spent.ids[delivery->spent.count++] = item->row.id;
     list_remove(&delivery->queue, &item->in_queue);
     free_item(item);
+}
+
+/* Only once their files are gone for good: one that outlived its row would be taken for a stray.
+ * What fails here is left to the next mount. Lets go of the lock meanwhile. */
+static void delete_spent_rows(struct delivery *delivery)
+{
+    const struct delivery_options *options = &delivery->options;
+    const struct spent_rows spent = delivery->spent;
+    delivery->spent.count = 0;
+    mutex_unlock(&delivery->lock);
+    AUTO_CLOSE int spool = spool_open(options->spool);
+    if (spool >= 0 && spool_sync_names(options->spool, spool, monotonic_ns()) == 0) {
+        int result = database_begin(options->database);
+        for (size_t i = 0; result == 0 && i < spent.count; i++)
+            result = output_row_delete(options->database, spent.ids[i]);
+        (void)database_end(options->database, result);
+    }
+    mutex_lock(&delivery->lock);
 }
 
 static void *run_worker(void *argument)
@@ -200,6 +226,10 @@ static void *run_worker(void *argument)
         int result = deliver(delivery, item, &error);
         mutex_lock(&delivery->lock);
         note_result(delivery, item, result < 0 ? error.message : NULL);
+        size_t spent = delivery->spent.count;
+        if (spent == ROWS_AT_A_TIME ||
+            (spent > 0 && (ready_at(destination) > monotonic_ms() || delivery->stopping)))
+            delete_spent_rows(delivery);
     }
     return NULL;
 }
@@ -293,6 +323,7 @@ void delivery_add(struct delivery *delivery, struct output_row *row, const struc
         (struct item){.row = *row,
                       .size = status->st_size,
                       .queued_at = resumed ? timespec_ns(status->st_ctim) / NS_PER_MS : real_ms(),
+                      .saved = database_mark(delivery->options.database),
                       .resumed = resumed};
     *row = (struct output_row){0};
     GUARD(&delivery->lock);

@@ -21,11 +21,10 @@
 
 #define GROUP(n) (int)groups[n].size, groups[n].data
 
-enum {
-    OLDEST_RCLONE = 60,
-    OLDEST_FOR_AZURE = 61, /* before it, every upload tries to create its container */
-    OLDEST_FOR_NAME_NODES = 65,
-};
+static const struct rclone_need for_any = {"a destination", 6000, 0, 0};
+static const struct rclone_need for_name_nodes = {"a cluster with several NameNodes", 6500, 0, 0};
+/* Older ones create containers, or send an empty access tier. */
+static const struct rclone_need for_azure = {"Azure", 6300, 6400, 6502};
 
 static bool matches(const char *pattern, const char *text, struct slice *groups)
 {
@@ -85,7 +84,7 @@ static int spell_hdfs(const struct slice *parts, struct buffer *text, struct rem
         ARRAY_PUSH(&addresses, xasprintf("%.*s:%.*s", GROUP(1), GROUP(2)));
     }
     if (addresses.count > 1)
-        *remote = (struct remote){NULL, OLDEST_FOR_NAME_NODES, "a cluster with several NameNodes"};
+        remote->need = &for_name_nodes;
     AUTO_FREE char *name_nodes = strings_join(&addresses, ",");
     buffer_add_text(text, ":hdfs");
     add_option(text, "namenode", name_nodes);
@@ -134,7 +133,7 @@ int destination_remote(const char *destination, struct remote *remote, struct er
 {
     AUTO_BUFFER struct buffer text = {0};
     struct slice groups[5];
-    *remote = (struct remote){NULL, OLDEST_RCLONE, "a destination"};
+    *remote = (struct remote){NULL, &for_any};
     if (holds_secret(destination))
         return FAIL(error, -EINVAL, NO_CREDENTIALS);
     if (matches("(?i)hdfs://([^/]*)(/.*|)", destination, groups)) {
@@ -143,7 +142,7 @@ int destination_remote(const char *destination, struct remote *remote, struct er
     } else if (matches("(?i)(?:abfs|wasb)s?://"
                        "([a-z0-9$-]+)@([a-z0-9]+)\\.(?:dfs|blob)\\.(core\\.[a-z.]+)(/.*|)",
                        destination, groups)) {
-        *remote = (struct remote){NULL, OLDEST_FOR_AZURE, "Azure"};
+        remote->need = &for_azure;
         spell_azure(groups, &text);
     } else if (matches("(?i)s3a?://([\\w.-]+(?:/.*|))", destination, groups)) {
         spell_s3(groups[1].data, &text);

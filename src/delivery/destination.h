@@ -3,11 +3,17 @@
 
 #include "util/error.h"
 
+/* Which versions of rclone work with a kind of store. 1.65.2 is 6502. */
+struct rclone_need {
+    const char *kind; /* for messages */
+    int oldest;
+    int harmful_from, harmful_until; /* those between can damage a file */
+};
+
 /* A destination as rclone spells it. */
 struct remote {
     char *text;
-    int oldest_rclone; /* the minor version */
-    const char *kind;  /* what needs that version, for messages */
+    const struct rclone_need *need;
 };
 
 /* Goes by the environment and Hadoop's files as they are now. A message never repeats

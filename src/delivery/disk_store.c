@@ -3,10 +3,12 @@
 #include "delivery/contact.h"
 
 #include <stdio.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "os/copy.h"
 #include "os/files.h"
+#include "os/now.h"
 #include "os/thread.h"
 #include "util/hash.h"
 
@@ -29,13 +31,19 @@ static int sync_ancestors(const char *directory)
     return 0;
 }
 
+static struct known_directory *known_of(struct contact *contact, const char *path)
+{
+    return &contact->known[hash_bytes(path, (size_t)(path_name(path) - path)) %
+                           DIRECTORIES_REMEMBERED];
+}
+
 /* Opens the directory of a file, which is made if need be, and durable. */
 static int reach_directory(struct contact *contact, const char *path)
 {
     AUTO_FREE char *below = path_directory(path);
     AUTO_FREE char *directory = path_join(contact->directory, below);
     const uint64_t hash = hash_text(directory);
-    uint64_t *synced = &contact->synced[hash % DIRECTORIES_REMEMBERED];
+    uint64_t *synced = &known_of(contact, path)->hash;
     GUARD(&contact->lock);
     AUTO_CLOSE int fd = open_directory(directory);
     if (fd >= 0 && *synced == hash)
@@ -81,12 +89,24 @@ static int holds(struct contact *contact, const char *path, const struct cargo *
     return explain(contact, path, result, error);
 }
 
+static bool is_limited(void)
+{
+    return getenv("RCLONE_BWLIMIT") || getenv("RCLONE_BWLIMIT_FILE");
+}
+
+/* On the spool's own disk no byte need move, unless the directory has an ACL for new files. */
+static bool try_link(const struct cargo *cargo, int directory, const char *name)
+{
+    return cargo->is_spooled && !is_limited() &&
+           fgetxattr(directory, "system.posix_acl_default", NULL, 0) < 0 &&
+           linkat(AT_FDCWD, fd_path(cargo->fd).text, directory, name, AT_SYMLINK_FOLLOW) == 0;
+}
+
 static int fill(struct contact *contact, const struct cargo *cargo, int fd, const char *path,
                 struct error *error)
 {
-    bool is_limited = getenv("RCLONE_BWLIMIT") || getenv("RCLONE_BWLIMIT_FILE");
     int result =
-        is_limited
+        is_limited()
             ? contact_copy_here(contact, cargo, fd, error)
             : explain(contact, path,
                       copy_bytes(cargo->fd, fd, cargo->status.st_size, contact->stopping), error);
@@ -107,9 +127,12 @@ static int put(struct contact *contact, const struct cargo *cargo,
     AUTO_CLOSE int directory = reach_directory(contact, path);
     if (directory < 0 || (unlinkat(directory, temporary, 0) < 0 && errno != ENOENT))
         return explain(contact, path, directory < 0 ? directory : last_error(), error);
-    AUTO_CLOSE int fd =
-        checked_fd(openat(directory, temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-    int result = fd < 0 ? explain(contact, path, fd, error) : fill(contact, cargo, fd, path, error);
+    int result = 0;
+    if (!try_link(cargo, directory, temporary)) {
+        AUTO_CLOSE int fd =
+            checked_fd(openat(directory, temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+        result = fd < 0 ? explain(contact, path, fd, error) : fill(contact, cargo, fd, path, error);
+    }
     if (result == 0)
         result = explain(contact, path,
                          consignment->claim == NAME_IS_TORN
@@ -119,7 +142,11 @@ static int put(struct contact *contact, const struct cargo *cargo,
     if (result < 0)
         (void)unlinkat(directory, temporary,
                        0); /* to give the space back; else the next try does */
-    return result < 0 ? result : explain(contact, path, checked(fsync(directory)), error);
+    return result < 0 ? result
+                      : explain(contact, path,
+                                shared_sync_run(&known_of(contact, path)->names, directory,
+                                                monotonic_ns()),
+                                error);
 }
 
 static int put_empty(struct contact *contact, const char *path, struct error *error)

@@ -7,25 +7,35 @@
 #include "os/files.h"
 #include "util/text.h"
 
+static int check_version(const struct rclone_need *need, int version, struct error *error)
+{
+    if (version < need->oldest)
+        return FAIL(error, -ENOTSUP,
+                    "%s needs rclone 1.%d or later, and the one on PATH is v1.%d.%d; upgrade it",
+                    need->kind, need->oldest / 100, version / 100, version % 100);
+    if (version >= need->harmful_from && version < need->harmful_until)
+        return FAIL(error, -ENOTSUP,
+                    "%s needs rclone 1.%d.%d or later: v1.%d.%d, which is on PATH, can damage "
+                    "large files there",
+                    need->kind, need->harmful_until / 100, need->harmful_until % 100, version / 100,
+                    version % 100);
+    return 0;
+}
+
 int probe_programs(const struct strings *destinations, struct error *error)
 {
-    struct remote neediest = {0};
-    int minor = 0;
+    int version = 0;
+    if (destinations->count == 0)
+        return 0;
+    if (rclone_find_version(&version, error) < 0)
+        return FAIL(error, -ENOENT, "a destination needs rclone on PATH: %s", error->message);
     for (size_t i = 0; i < destinations->count; i++) {
         AUTO_REMOTE struct remote remote = {0};
+        /* A wrong destination has been reported. */
         if (destination_remote(destinations->items[i], &remote, error) == 0 &&
-            remote.oldest_rclone > neediest.oldest_rclone)
-            neediest = (struct remote){NULL, remote.oldest_rclone, remote.kind};
+            check_version(remote.need, version, error) < 0)
+            return -ENOTSUP;
     }
-    if (!neediest.kind) /* a wrong destination has been reported */
-        return 0;
-    if (rclone_find_version(&minor, error) < 0)
-        return FAIL(error, -ENOENT, "%s needs rclone 1.%d or later on PATH: %s", neediest.kind,
-                    neediest.oldest_rclone, error->message);
-    if (minor < neediest.oldest_rclone)
-        return FAIL(error, -ENOTSUP,
-                    "%s needs rclone 1.%d or later, and the one on PATH is v1.%d; upgrade it",
-                    neediest.kind, neediest.oldest_rclone, minor);
     return rclone_load_libraries(error);
 }
 

@@ -60,21 +60,23 @@ int rclone_load_libraries(struct error *error)
     return 0;
 }
 
-int rclone_find_version(int *minor, struct error *error)
+int rclone_find_version(int *version, struct error *error)
 {
     AUTO_BUFFER struct buffer output = {0};
-    struct slice groups[3];
+    struct slice groups[4];
     int result = process_run(
         (struct process_options){.arguments = (const char *[]){"rclone", "version", NULL},
                                  .inherits = rclone_inherits},
         &output, error);
     if (result < 0)
         return result;
-    if (!regex_matches_once("(?s).*?rclone v(\\d)\\.(\\d{1,3}).*", slice_of(buffer_text(&output)),
-                            groups))
+    if (!regex_matches_once("(?s).*?rclone v(\\d)\\.(\\d{1,3})\\.?(\\d{0,2}).*",
+                            slice_of(buffer_text(&output)), groups))
         return FAIL(error, -ENOTSUP, "it says \"%.*s\"", (int)strcspn(output.data, "\n"),
                     output.data);
-    *minor = *groups[1].data > '1' ? INT_MAX : (int)strtol(groups[2].data, NULL, 10);
+    long patch = groups[3].size > 0 ? strtol(groups[3].data, NULL, 10) % 100 : 0;
+    *version = *groups[1].data > '1' ? INT_MAX
+                                     : (int)(strtol(groups[2].data, NULL, 10) % 1000 * 100 + patch);
     return 0;
 }
 

@@ -9,8 +9,8 @@ struct rclone;
 
 /* Those that talking to rclone takes. */
 int rclone_load_libraries(struct error *error);
-/* The minor version of the rclone on PATH. */
-int rclone_find_version(int *minor, struct error *error);
+/* Of the rclone on PATH. 1.65.2 is 6502. */
+int rclone_find_version(int *version, struct error *error);
 
 /* `remote` is what rclone_read reads from. The process ends with the calling thread, if not before.
  */

@@ -150,7 +150,7 @@ static int put_empty(struct contact *contact, const char *path, struct error *er
     AUTO_CLOSE int fd = checked_fd(memfd_create("empty", MFD_CLOEXEC));
     if (fd < 0)
         return FAIL_CODE(error, fd, "cannot make an empty file");
-    return send_to(contact, &(struct cargo){fd, {.st_mode = 0644}}, path, false, error);
+    return send_to(contact, &(struct cargo){.fd = fd, .status.st_mode = 0644}, path, false, error);
 }
 
 static int remove_file(struct contact *contact, const char *path, struct error *error)

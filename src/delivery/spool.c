@@ -43,6 +43,11 @@ const char *spool_path(const struct spool *spool)
     return spool->path;
 }
 
+int spool_open(const struct spool *spool)
+{
+    return checked_fd(open(spool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
 int spool_sync_names(struct spool *spool, int folder, int64_t changed)
 {
     return shared_sync_run(&spool->names, folder, changed);

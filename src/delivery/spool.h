@@ -16,6 +16,7 @@ NEVER_NULL struct spool *spool_new(const char *state_path);
 void spool_free(struct spool *spool);
 /* Absolute. */
 NEVER_NULL const char *spool_path(const struct spool *spool);
+int spool_open(const struct spool *spool);
 /* Makes durable the names that came or went before `changed`, in monotonic_ns(). `folder` is open
  * on it. */
 int spool_sync_names(struct spool *spool, int folder, int64_t changed);

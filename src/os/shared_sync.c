@@ -8,20 +8,21 @@
 
 void shared_sync_init(struct shared_sync *sync)
 {
+    *sync = (struct shared_sync){0};
     mutex_init(&sync->lock);
-    sync->began = 0;
 }
 
 int shared_sync_run(struct shared_sync *sync, int directory, int64_t changed)
 {
-    if (sync->began > changed)
-        return 0;
+    struct file_status status;
+    int result = file_status_at(directory, "", &status);
     GUARD(&sync->lock);
-    if (sync->began > changed)
-        return 0;
+    if (result < 0 || (sync->began > changed && file_id_equals(sync->directory, status.id)))
+        return result;
     int64_t began = monotonic_ns();
-    int result = checked(fsync(directory));
-    if (result == 0)
-        sync->began = began;
-    return result;
+    if (fsync(directory) < 0)
+        return last_error();
+    sync->began = began;
+    sync->directory = status.id;
+    return 0;
 }

@@ -1,12 +1,16 @@
-/* One fsync of a directory, for all who have changed it meanwhile. Any thread may call. */
+/* One fsync of a directory, for all who have changed it meanwhile. Several may share one, at a
+ * loss. Any thread may call. */
 #pragma once
 
 #include <pthread.h>
-#include <stdint.h>
+
+#include "os/files.h"
 
 struct shared_sync {
     pthread_mutex_t lock;
-    _Atomic int64_t began; /* of the last that succeeded, in monotonic_ns() */
+    /* Of the last that succeeded. */
+    int64_t began; /* in monotonic_ns() */
+    struct file_id directory;
 };
 
 void shared_sync_init(struct shared_sync *sync);

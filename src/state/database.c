@@ -114,9 +114,20 @@ bool database_is_in_transaction(struct database *database)
     return !sqlite3_get_autocommit(database->handle);
 }
 
+uint64_t database_mark(const struct database *database)
+{
+    return database->is_stand_in ? UINT64_MAX : wal_commits(database->wal);
+}
+
+int database_sync_to(struct database *database, uint64_t mark)
+{
+    return database->is_stand_in ? 0
+                                 : wal_sync(database->wal, MIN(mark, wal_commits(database->wal)));
+}
+
 int database_sync(struct database *database)
 {
-    return database->is_stand_in ? 0 : wal_sync(database->wal);
+    return database_sync_to(database, UINT64_MAX);
 }
 
 /* Where a query has the column. Readers mostly ask in order, so the search starts after the last.

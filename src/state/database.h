@@ -63,6 +63,9 @@ bool database_is_in_transaction(struct database *database);
 /* Costs nothing if nothing was committed since the last one. Concurrent callers share a sync, and
  * commits go on meanwhile. */
 int database_sync(struct database *database);
+/* The same for only the commits that came before a mark was taken. */
+uint64_t database_mark(const struct database *database);
+int database_sync_to(struct database *database, uint64_t mark);
 
 /* The query must have a column of that name. */
 int64_t column_integer(struct row *row, const char *column);

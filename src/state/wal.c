@@ -39,10 +39,14 @@ static int sync_log(sqlite3 *connection)
     return errno_of(code, cause);
 }
 
-int wal_sync(struct wal *wal)
+uint64_t wal_commits(const struct wal *wal)
+{
+    return wal->commits;
+}
+
+int wal_sync(struct wal *wal, uint64_t wanted)
 {
     uint64_t failures = wal->failures;
-    uint64_t wanted = wal->commits;
     if (wal->synced >= wanted)
         return 0;
     GUARD(&wal->sync_lock);

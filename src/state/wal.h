@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <sqlite3.h>
 
+#include <stdint.h>
+
 #include "util/error.h"
 
 struct wal;
@@ -13,7 +15,9 @@ struct wal;
 int wal_open(const char *path, struct wal **wal, struct error *error);
 /* From here on, follows the commits of `writer`, which are made with `commit_lock` held. */
 void wal_follow(struct wal *wal, sqlite3 *writer, pthread_mutex_t *commit_lock);
-/* Makes every commit so far durable. Any thread may call, with or without `commit_lock`. */
-int wal_sync(struct wal *wal);
+/* Makes the first `wanted` commits durable. Any thread may call, with or without `commit_lock`. */
+int wal_sync(struct wal *wal, uint64_t wanted);
+/* For `wanted`: how many there have been. */
+uint64_t wal_commits(const struct wal *wal);
 /* After the last commit, and before the writer is closed. */
 void wal_close(struct wal *wal);

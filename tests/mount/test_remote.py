@@ -202,7 +202,7 @@ def test_a_kill_at_each_call_of_delivery_neither_doubles_nor_loses(new_fs, fault
     assert 10 < call < 99
 
 
-@pytest.mark.parametrize("script, cause", [(None, "on PATH"), ("echo rclone v1.53.3", "v1.53")])
+@pytest.mark.parametrize("script, cause", [(None, "on PATH"), ("echo rclone v1.53.3", "v1.53.3")])
 def test_a_missing_or_old_rclone_is_named_before_mounting(fs, programs, script, cause):
     if script:
         fs.put("../rclone", f"#!/bin/sh\n{script}\n".encode()).chmod(0o755)

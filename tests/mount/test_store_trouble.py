@@ -270,11 +270,17 @@ def test_only_settings_of_stores_and_connections_reach_rclone(fs, new_fs, sender
 
 
 @pytest.mark.parametrize(
-    "destination, oldest",
-    [("abfss://c@a.dfs.core.windows.net/", "1.61"), ("hdfs://127.0.0.1:1,127.0.0.1:2/", "1.65")],
+    "destination, version, oldest",
+    [
+        ("abfss://c@a.dfs.core.windows.net/", "1.61.1", "1.63"),
+        ("abfss://c@a.dfs.core.windows.net/", "1.65.1", "1.65.2"),
+        ("hdfs://127.0.0.1:1,127.0.0.1:2/", "1.60.1-DEV", "1.65"),
+    ],
 )
-def test_an_rclone_that_is_too_old_for_a_store_is_refused(fs, programs, destination, oldest):
-    fs.put("../rclone", b"#!/bin/sh\necho rclone v1.60.1-DEV\n").chmod(0o755)
+def test_an_rclone_that_is_too_old_for_a_store_is_refused(
+    fs, programs, destination, version, oldest
+):
+    fs.put("../rclone", f"#!/bin/sh\necho rclone v{version}\n".encode()).chmod(0o755)
     words = fs.command_line({"consumers": {"a": {"consumer.destination": destination}}})
     said = run(*words, env={"PATH": f"{programs}:{fs.base}"}, status=2).stderr
     assert f"needs rclone {oldest} or later" in said

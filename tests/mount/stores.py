@@ -198,7 +198,8 @@ class Azurite:
 
 
 class Served:
-    """A folder behind `rclone serve`. Clients go to `self.port`, which a proxy may take."""
+    """A folder behind `rclone serve`. Clients go to `self.port`, which a proxy may take.
+    It sees what is put underneath only in a directory that it has not listed since it started."""
 
     USER, program = "tests", "rclone"
 
@@ -214,7 +215,7 @@ class Served:
     def start(self):
         self.process = self.owner.spawn(
             *[self.program, "serve", self.KIND, self.root, f"--addr=127.0.0.1:{self.own_port}"],
-            *["--dir-cache-time=0", f"--cache-dir={self.owner.base}/cache", *self.options()],
+            *[f"--cache-dir={self.owner.base}/cache", *self.options()],
             stderr=subprocess.DEVNULL,
         )
         await_port(self.own_port, self.process)

@@ -156,7 +156,8 @@ def test_an_outage_fills_the_spool_stalls_no_one_and_outlasts_a_remount(fs, remo
     record = b"x" * 999 + b"\n"
     remote.store.stop()
     try:
-        remote.mount({**FLAT, "sink.spool.max.size": "3000B", "sink.max.records": 1})
+        limits = {"sink.spool.max.size": "3000B", "sink.spool.stall.timeout": "3s"}
+        remote.mount({**FLAT, **limits, "sink.max.records": 1})
         append(fs.sink / "f", record * 3)
         with fails_with("ENOSPC"):
             append(fs.sink / "f", record)
@@ -193,8 +194,9 @@ def test_a_kill_at_each_call_of_delivery_neither_doubles_nor_loses(new_fs, fault
         fs = remote.mount(FLAT, **faults(FAULT_THREADS="deliver", FAULT_AT=call, FAULT_ERRNO=0))
         (fs.sink / "a.bin").write_bytes(b"\0data")
         if run("settlefs", "flush", fs.path, status=None).returncode == 0:
+            fs.daemon.terminate()  # the last calls come after flush is answered
+        if fs.reap() == 0:
             break
-        fs.reap()
         assert "fault injected" in fs.log
         remote.mount(FLAT).flush()
         assert remote.files() == {"out/a.bin": b"\0data"} and spool(fs) == {}

@@ -91,7 +91,9 @@ def test_another_file_of_the_same_size_is_not_taken_for_the_upload(fs, new_fs, s
     sender.mount(store).send("a.bin")
     sender.error()
     other = store.root / "logs" / sender.remote.folder / "out/a.bin"
+    store.stop()
     other.write_bytes(DATA.upper())
+    store.start()
     proxy.tamper = lambda request: None
     assert list(sender.files().values()) == [DATA.upper(), DATA]
 

@@ -21,6 +21,7 @@ static const struct option long_options[] = {
     {"name", required_argument, NULL, LONG(OPTION_NAME)},
     {"all", no_argument, NULL, LONG(OPTION_ALL)},
     {"probe", no_argument, NULL, LONG(OPTION_PROBE)},
+    {"dry-run", no_argument, NULL, LONG(OPTION_DRY_RUN)},
     {"help", no_argument, NULL, 'h'},
     {0},
 };
@@ -50,6 +51,7 @@ static void set_option(struct arguments *arguments, enum option_bit option, cons
     else if (option == OPTION_NAME)
         arguments->name = value;
     arguments->foreground |= option == OPTION_FOREGROUND;
+    arguments->dry_run |= option == OPTION_DRY_RUN;
     arguments->probe |= option == OPTION_PROBE;
     arguments->all |= option == OPTION_ALL;
     arguments->json |= option == OPTION_JSON;

@@ -16,6 +16,7 @@ enum option_bit {
     OPTION_NAME = 1 << 8,
     OPTION_ALL = 1 << 9,
     OPTION_PROBE = 1 << 10,
+    OPTION_DRY_RUN = 1 << 11,
 };
 
 struct arguments {
@@ -25,7 +26,7 @@ struct arguments {
     struct mount_options options; /* -o, and -c as its `config` */
     const char *at, *state, *name;
     int64_t deadline; /* of --timeout, monotonic; or NEVER */
-    bool foreground, json, prometheus, all, probe;
+    bool foreground, json, prometheus, all, probe, dry_run;
 };
 
 struct command {
@@ -42,6 +43,8 @@ enum exit_status run_route(struct arguments *arguments);
 enum exit_status run_ls(struct arguments *arguments);
 enum exit_status run_status(struct arguments *arguments);
 enum exit_status run_flush(struct arguments *arguments);
+enum exit_status run_errors(struct arguments *arguments);
+enum exit_status run_replay(struct arguments *arguments);
 enum exit_status run_clock(struct arguments *arguments);
 enum exit_status run_wait(struct arguments *arguments);
 enum exit_status run_events(struct arguments *arguments);

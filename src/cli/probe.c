@@ -106,17 +106,17 @@ bool probe_places(const struct setup *setup, const char *source, json_t *results
     for (size_t i = 0; i < setup->profiles->list.count; i++) {
         const struct profile *profile = setup->profiles->list.items[i];
         const char *destination = profile->output.destination;
-        try_template(&prober, destination, &profile->directory, !profile->output.may_name_file);
-        try_template(&prober, destination, &profile->late_directory, true);
-        try_template(&prober, destination, &profile->error_directory, true);
+        try_template(&prober, destination, profile->directory, !profile->output.may_name_file);
+        try_template(&prober, destination, profile->late_directory, true);
+        try_template(&prober, destination, profile->error_directory, true);
     }
     const struct terms *terms = setup->terms;
     for (size_t i = 0; i < terms->consumers.count; i++)
         if (terms->consumers.items[i].destination)
             try_remote(&prober, terms->consumers.items[i].destination, "");
     for (size_t i = 0; terms->retention && i < terms->retention->rules.count; i++)
-        if (terms->retention->rules.items[i].moves)
-            try_template(&prober, NULL, &terms->retention->rules.items[i].move_to, true);
+        if (terms->retention->rules.items[i].move_to)
+            try_template(&prober, NULL, terms->retention->rules.items[i].move_to, true);
     strings_free(&prober.tried);
     strings_free(&prober.failed);
     return prober.works;

@@ -1,83 +1,74 @@
 #include <inttypes.h>
 #include <limits.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "cli/command.h"
 #include "cli/table.h"
 #include "os/files.h"
-#include "sink/route/router.h"
-#include "sink/stream/splitter.h"
+#include "sink/stream/contents.h"
+#include "sink/stream/trial.h"
 #include "time/timestamp.h"
 
 enum { READ_SIZE = 65536 };
 
 struct rehearsal {
-    struct router router;
-    struct splitter splitter;
+    struct trial trial;
     struct table table;
-    int64_t now, line;
     bool json;
 };
 
-static void show(struct rehearsal *rehearsal)
+static void show(struct trial *trial)
 {
-    static const char *const outcomes[] = {"ok", "late", "error"};
-    const struct route *route = &rehearsal->router.route;
-    const char *reason = route->outcome == OUTCOME_ERROR ? route->cause.message
-                         : route->outcome == OUTCOME_OK  ? "its window is open"
-                         : route->diverted
-                             ? "its window's deadline has passed"
-                             : "its window's deadline has passed, and late records are accepted";
-    struct timestamp closes = timestamp_format(route->closes, rehearsal->router.profile->zone);
-    AUTO_FREE char *line = xasprintf("%" PRId64, rehearsal->line);
+    struct rehearsal *rehearsal = CONTAINER_OF(trial, struct rehearsal, trial);
+    const struct route *route = &trial->router.route;
+    struct timestamp closes = timestamp_format(route->closes, trial->router.profile->zone);
+    AUTO_FREE char *line = xasprintf("%" PRId64, trial->lines + 1);
     if (rehearsal->json)
-        print_json(json_pack("{sI so ss ss so}", "line", (json_int_t)rehearsal->line, "directory",
+        print_json(json_pack("{sI so ss ss so}", "line", (json_int_t)trial->lines + 1, "directory",
                              json_text(route->place.data), "closes", closes.text, "outcome",
-                             outcomes[route->outcome], "reason", json_text(reason)));
+                             trial_outcome(trial), "reason", json_text(trial_reason(trial))));
     else
-        TABLE_ROW(&rehearsal->table, line, route->place.data, closes.text, outcomes[route->outcome],
-                  reason);
+        TABLE_ROW(&rehearsal->table, line, route->place.data, closes.text, trial_outcome(trial),
+                  trial_reason(trial));
 }
 
-static void route_records(struct rehearsal *rehearsal, struct buffer *input, enum stream_end end)
+static ssize_t read_more(struct buffer *input)
 {
-    struct router *router = &rehearsal->router;
-    struct splitter *splitter = &rehearsal->splitter;
-    size_t used = 0;
-    struct cut cut;
-    for (bool continues = splitter->oversized;
-         splitter_next(splitter, router->profile, &router->fields.layout,
-                       slice_from(buffer_slice(input), used), end, &cut);
-         continues = splitter->oversized) {
-        router_route(router, &cut, rehearsal->now);
-        if (router->route.outcome != OUTCOME_SKIPPED && !continues)
-            show(rehearsal);
-        for (size_t i = 0; i < cut.bytes.size; i++)
-            rehearsal->line += cut.bytes.data[i] == '\n';
-        used += cut.bytes.size;
-    }
-    buffer_drop_front(input, used);
+    ssize_t got =
+        TEMP_FAILURE_RETRY(read(STDIN_FILENO, buffer_reserve(input, READ_SIZE), READ_SIZE));
+    input->size += (size_t)MAX(got, 0);
+    return got < 0 ? last_error() : got;
 }
 
-static int route_input(struct rehearsal *rehearsal)
+/* As the mount does, it looks at such a file once it has all of it. */
+static int route_whole_input(struct trial *trial, struct buffer *input, const char *name)
+{
+    AUTO_CLOSE int fd = checked_fd(memfd_create("input", MFD_CLOEXEC));
+    for (ssize_t got = 1; fd >= 0 && got > 0;) {
+        int result = write_all(fd, input->data, input->size);
+        input->size = 0;
+        got = result < 0                                    ? result
+              : profile_needs_fields(trial->router.profile) ? read_more(input)
+                                                            : 0;
+        if (got < 0)
+            return (int)got;
+    }
+    return fd < 0 ? fd : trial_file(trial, fd, name, true);
+}
+
+static int route_input(struct trial *trial, const char *name)
 {
     AUTO_BUFFER struct buffer input = {0};
-    for (bool first = true;; first = false) {
-        ssize_t got =
-            TEMP_FAILURE_RETRY(read(STDIN_FILENO, buffer_reserve(&input, READ_SIZE), READ_SIZE));
-        if (got < 0)
-            return last_error();
-        input.size += (size_t)got;
-        if (first && (rehearsal->router.profile->format == FORMAT_WHOLE_FILE ||
-                      memchr(input.data, '\0', input.size))) {
-            router_route_whole(&rehearsal->router, rehearsal->now);
-            show(rehearsal);
-            return 0;
-        }
-        route_records(rehearsal, &input, got == 0 ? STREAM_CLOSED : STREAM_OPEN);
-        if (got == 0)
-            return 0;
-    }
+    ssize_t got = read_more(&input);
+    if (got >= 0 && (trial->router.profile->format == FORMAT_WHOLE_FILE ||
+                     starts_as_binary(buffer_slice(&input))))
+        return route_whole_input(trial, &input, name);
+    for (; got > 0; got = read_more(&input))
+        trial_cut(trial, &input, STREAM_OPEN);
+    if (got == 0)
+        trial_cut(trial, &input, STREAM_CLOSED);
+    return (int)got;
 }
 
 enum exit_status run_route(struct arguments *arguments)
@@ -85,20 +76,21 @@ enum exit_status run_route(struct arguments *arguments)
     AUTO_SETUP struct setup setup = {0};
     struct rehearsal rehearsal = {
         .table.headings = {">LINE", "DIRECTORY", "CLOSES", "OUTCOME", "REASON"},
-        .line = 1,
+        .trial.show = show,
         .json = arguments->json};
-    if (!arguments_load_setup(arguments, &setup, &rehearsal.now))
+    if (!arguments_load_setup(arguments, &setup, &rehearsal.trial.now))
         return STATUS_USAGE;
     char hostname[HOST_NAME_MAX + 1] = "";
     const char *below = NULL;
     const struct profile *profile =
         profiles_find(setup.profiles, arguments->name ? arguments->name : "stdin", &below);
     int result = checked(gethostname(hostname, HOST_NAME_MAX));
-    router_configure(&rehearsal.router, profile, below, (struct identity){"INSTANCE", hostname});
+    router_configure(&rehearsal.trial.router, profile, below,
+                     (struct identity){"INSTANCE", hostname});
     if (result == 0)
-        result = route_input(&rehearsal);
+        result = route_input(&rehearsal.trial, below);
     table_finish(&rehearsal.table);
-    router_free(&rehearsal.router);
+    router_free(&rehearsal.trial.router);
     struct error error;
     error_format_code(&error, result, "cannot read standard input");
     return result < 0 ? command_failed(&error) : STATUS_DONE;

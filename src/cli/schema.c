@@ -44,6 +44,9 @@ static json_t *type_schema(const struct key_info *key)
     case TYPE_SIZE:
         return json_pack("{s[ss] sI}", "type", "number", "string", "minimum",
                          (json_int_t)key->lowest);
+    case TYPE_PARAMETERS:
+        return json_pack("{s[ss] s{s[sss]}}", "type", "object", "string", "additionalProperties",
+                         "type", "string", "number", "boolean");
     case TYPE_RULES:
         return json_pack("{s[ss] s{ss}}", "type", "array", "string", "items", "$ref",
                          "#/definitions/rule");
@@ -79,6 +82,7 @@ static json_t *scope_schema(unsigned scope)
     }
     const char *others = scope == IN_TOP    ? "^(completion\\.plugin\\.|(?!completion\\.|sink\\.))"
                          : scope == IN_RULE ? "^(completion\\.plugin\\.|[#$_/])"
+                         : scope == IN_SINK ? "^(parameters\\.|[#$_/])"
                                             : "^[#$_/]";
     json_t *schema = json_pack("{ss so s{s{}} sb}", "type", "object", "properties", properties,
                                "patternProperties", others, "additionalProperties", false);

@@ -17,6 +17,8 @@ static const struct metric {
     {NULL, "bytes", "bytes_total", "Bytes accepted by the sink."},
     {NULL, "late", "late_records_total", "Records that came after their deadline."},
     {NULL, "errors", "error_records_total", "Records and files set aside."},
+    {NULL, "skipped", "skipped_lines_total",
+     "Lines dropped by sink.record.skip.pattern, and titles of tables."},
     {NULL, "published", "published_files_total", "Local files given their final names."},
     {NULL, "closed_early", "closed_early_total",
      "Files closed at sink.max.open.files or to free the spool."},
@@ -198,10 +200,11 @@ static void print_summary(const json_t *status)
                    json_get_integer(status, "restarts"),
                    json_get_text(status, "last_restart_time", ""),
                    json_get_text(status, "last_restart_cause", ""));
-    print_line("records", "%" PRId64 " (%s), %" PRId64 " late, %" PRId64 " errors",
-               json_get_integer(status, "records"),
-               readable_size(json_get_integer(status, "bytes")).text,
-               json_get_integer(status, "late"), json_get_integer(status, "errors"));
+    print_line(
+        "records", "%" PRId64 " (%s), %" PRId64 " late, %" PRId64 " errors, %" PRId64 " skipped",
+        json_get_integer(status, "records"), readable_size(json_get_integer(status, "bytes")).text,
+        json_get_integer(status, "late"), json_get_integer(status, "errors"),
+        json_get_integer(status, "skipped"));
     print_line("files",
                "%zu open, %" PRId64 " published, %" PRId64 " closed early, %" PRId64 " lost",
                json_array_size(json_object_get(status, "open_files")),

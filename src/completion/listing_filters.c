@@ -47,11 +47,11 @@ static void load_pattern(struct regex **regex, const struct settings *settings, 
 /* Java reads 30 February as that month's last day, unless it is `strict`. */
 static bool parse_day(const char *format, struct slice text, bool strict, int64_t *day)
 {
-    const struct week_rule iso_weeks = {0, 4};
+
     struct date_fields fields;
     if (!date_pattern_parse(format, text, &fields) || !date_has_year(&fields))
         return false;
-    while (!date_resolve_day(&fields, 0, iso_weeks, day)) {
+    while (!date_resolve_day(&fields, 0, ISO_WEEKS, day)) {
         if (strict || !date_has(&fields, DATE_DAY) || fields.value[DATE_DAY] <= 28 ||
             fields.value[DATE_DAY] > 31)
             return false;

@@ -61,18 +61,55 @@ static bool is_section_key(enum key key)
     return key == KEY_RULES || key == KEY_SINKS || key == KEY_CONSUMERS;
 }
 
+static void set_parameter(struct loader *loader, struct settings *settings, const char *name,
+                          const json_t *json, const char *origin)
+{
+    AUTO_FREE char *key = xasprintf(PARAMETER_KEY_PREFIX "%s", name);
+    AUTO_FREE char *text = value_text_of(json);
+    if (json_is_object(json) || json_is_array(json) || json_is_null(json))
+        report_add(&loader->report->errors, "%s: %s: expected a string or a number", origin, name);
+    else
+        json_put(settings->extras, key, json_text(text));
+}
+
+/* In a .properties file or after -o, an object is JSON inside a string. */
+static json_t *unquote_json(json_t *json)
+{
+    json_t *parsed = json_is_string(json)
+                         ? json_loads(json_string_value(json), JSON_REJECT_DUPLICATES, NULL)
+                         : NULL;
+    return parsed ? parsed : json_incref(json);
+}
+
+static void set_parameters(struct loader *loader, struct settings *settings, json_t *json,
+                           const char *origin)
+{
+    json_auto_t *object = unquote_json(json);
+    const char *name = NULL;
+    const json_t *value = NULL;
+    if (!json_is_object(object))
+        report_add(&loader->report->errors, "%s: expected an object, such as {\"ROOT\": \"/data\"}",
+                   origin);
+    json_object_foreach (object, name, value)
+        set_parameter(loader, settings, name, value, origin);
+}
+
 static void set_key(struct loader *loader, struct settings *settings, unsigned scope,
-                    const char *name, const json_t *json, const char *place)
+                    const char *name, json_t *json, const char *place)
 {
     AUTO_FREE char *origin = xasprintf("%s%s", place, name);
     struct error error;
     enum key key = key_find(name);
-    if (key == KEY_COUNT)
+    if (text_starts_with(name, PARAMETER_KEY_PREFIX) && (key_table[KEY_PARAMETERS].scopes & scope))
+        set_parameter(loader, settings, name + strlen(PARAMETER_KEY_PREFIX), json, origin);
+    else if (key == KEY_COUNT)
         set_unknown(loader, settings, scope, name, json, origin);
     else if (!(key_table[key].scopes & scope))
         refuse_scope(loader, key, origin);
     else if (is_section_key(key))
         return;
+    else if (key == KEY_PARAMETERS)
+        set_parameters(loader, settings, json, origin);
     else if (value_parse(&settings->values[key], key, json, &error) < 0)
         report_add(&loader->report->errors, "%s: %s", origin, error.message);
     else
@@ -146,15 +183,10 @@ static void load_named(struct loader *loader, struct section_kind kind, json_t *
     }
 }
 
-/* In a .properties file or after -o, a section is JSON inside a string. */
 static json_t *section_json(json_t *from_file, json_t *from_options, const char *key)
 {
-    json_t *json =
-        json_object_get(json_object_get(from_options, key) ? from_options : from_file, key);
-    json_t *parsed = json_is_string(json)
-                         ? json_loads(json_string_value(json), JSON_REJECT_DUPLICATES, NULL)
-                         : NULL;
-    return parsed ? parsed : json_incref(json);
+    return unquote_json(
+        json_object_get(json_object_get(from_options, key) ? from_options : from_file, key));
 }
 
 static json_t *overrides_object(const struct strings *overrides, struct report *report)

@@ -28,11 +28,14 @@ const struct key_info key_table[KEY_COUNT] = {
                 "HOURLY, that long after the hour ends."},
     [KEY_DATE_PATTERN] = {"completion.schedule.date.pattern", TYPE_REGEX, RULE_KEY,
         ".*?(\\d{4}-\\d{2}-\\d{2}).*",
-        .help = "Its one group is the date. It must match the whole name or, failing that, the "
+        .help = "Its first group is the date. It must match the whole name or, failing that, the "
                 "whole path with a leading slash."},
     [KEY_DATE_FORMAT] = {"completion.schedule.date.format", TYPE_DATE_PATTERN, RULE_KEY,
         "yyyy-MM-dd",
-        .help = "How that date is written."},
+        .help = "How that date is written; or epoch, for seconds or milliseconds since 1970."},
+    [KEY_SCHEDULE_ZONE] = {"completion.schedule.time.zone", TYPE_ZONE, RULE_KEY, "local",
+        .help = "The zone of those dates and times: local, a name such as Europe/Paris, or an "
+                "offset."},
     [KEY_WEEK_START] = {"completion.schedule.week.start.day", TYPE_CHOICE, RULE_KEY, "MONDAY",
         .help = "The first day of a week.",
         CHOICES("MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY", "SUNDAY")},
@@ -119,12 +122,13 @@ const struct key_info key_table[KEY_COUNT] = {
     [KEY_SUFFIX] = {"sink.files.suffix", TYPE_NAME_TEMPLATE, SINK_KEY, "${file:extension()}",
         .help = "The end of that name. It gets a leading dot if it has none."},
     [KEY_TIME_BASIS] = {"sink.time.basis", TYPE_TIME_BASIS, SINK_KEY, "${time:now()}",
-        .help = "A record's time: its arrival, one of its fields, or an attribute."},
+        .help = "A record's time: its arrival, or a template of its fields and attributes."},
     [KEY_TIME_FORMAT] = {"sink.time.format", TYPE_DATE_PATTERN, SINK_KEY, NULL,
-        .help = "How that time is written. Unless set, ISO 8601, epoch times and the usual "
-                "spellings with a month's name are recognised."},
-    [KEY_TIME_ZONE] = {"sink.time.zone", TYPE_OFFSET, SINK_KEY, "local",
-        .help = "The zone of directories, and of record times that name none."},
+        .help = "How that time is written, or epoch. Unless set, ISO 8601, epoch times and the "
+                "usual spellings with a month's name are recognised."},
+    [KEY_TIME_ZONE] = {"sink.time.zone", TYPE_ZONE, SINK_KEY, "local",
+        .help = "The zone of directories, and of record times that name none: local, a name such "
+                "as Europe/Paris, or an offset."},
     [KEY_LATE_LIMIT] = {"sink.late.record.time.limit", TYPE_DURATION, SINK_KEY, "3600",
         .help = "How long an output file stays open after its window has ended."},
     [KEY_LATE_ACTION] = {"sink.late.record.action", TYPE_CHOICE, SINK_KEY, "divert",
@@ -154,13 +158,18 @@ const struct key_info key_table[KEY_COUNT] = {
                 "routed. Under auto it does wherever every promise can be kept.",
         CHOICES("auto", "never")},
     [KEY_DATA_FORMAT] = {"sink.data.format", TYPE_CHOICE, SINK_KEY, NULL,
-        .help = "How bytes are cut into records. Unless set, text; or json if a field is used "
-                "and no pattern is set.",
+        .help = "How bytes are cut into records. Unless set, text; or if a field is used and no "
+                "pattern is set, delimited for a .csv or .tsv name and json for any other.",
         CHOICES("text", "json", "delimited", "whole_file")},
+    [KEY_HEADER] = {"sink.delimited.header", TYPE_LIST, SINK_KEY, "first",
+        .help = "Where the names of columns are: first, for the first row; none, so that they are "
+                "/0, /1 and so on; or a list of them."},
     [KEY_RECORD_PATTERN] = {"sink.record.pattern", TYPE_REGEX, SINK_KEY, NULL,
         .help = "Searched in a text record, its named groups are the fields."},
     [KEY_START_PATTERN] = {"sink.record.start.pattern", TYPE_REGEX, SINK_KEY, NULL,
         .help = "Lines in which this is not found belong to the record before."},
+    [KEY_SKIP_PATTERN] = {"sink.record.skip.pattern", TYPE_REGEX, SINK_KEY, NULL,
+        .help = "Lines in which this is found are dropped, and counted."},
     [KEY_COMPRESSION] = {"sink.compression", TYPE_CHOICE, SINK_KEY, "none",
         .help = "Applied when an output file closes. Its name gains .gz or .zst.",
         CHOICES("none", "gzip", "zstd")},
@@ -194,6 +203,8 @@ const struct key_info key_table[KEY_COUNT] = {
         .lowest = -1},
     [KEY_TIMEZONE] = {"timezone", TYPE_ZONE_NAME, IN_TOP, NULL,
         .help = "The local time zone. Unless set, that of TZ or of the system."},
+    [KEY_PARAMETERS] = {"parameters", TYPE_PARAMETERS, SINK_KEY, NULL,
+        .help = "Names and their values, which templates use as ${NAME}."},
     [KEY_RULES] = {"rules", TYPE_RULES, IN_TOP, NULL,
         .help = "Completion settings by path. The first match wins, and inherits from the top "
                 "level."},

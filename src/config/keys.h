@@ -10,6 +10,7 @@ enum key {
     KEY_SCHEDULE_TIME,
     KEY_DATE_PATTERN,
     KEY_DATE_FORMAT,
+    KEY_SCHEDULE_ZONE,
     KEY_WEEK_START,
     KEY_WEEK_MIN_DAYS,
     KEY_DAILY_TIME,
@@ -54,8 +55,10 @@ enum key {
     KEY_PUBLISH_ON_CLOSE,
     KEY_JOURNAL,
     KEY_DATA_FORMAT,
+    KEY_HEADER,
     KEY_RECORD_PATTERN,
     KEY_START_PATTERN,
+    KEY_SKIP_PATTERN,
     KEY_COMPRESSION,
     KEY_SUCCESS_MARKER,
     KEY_MARKER_HOSTS,
@@ -67,6 +70,7 @@ enum key {
     KEY_MAX_OPEN_FILES,
     KEY_RETAINED_SIZE,
     KEY_TIMEZONE,
+    KEY_PARAMETERS,
     KEY_RULES,
     KEY_SINKS,
     KEY_CONSUMERS,
@@ -88,8 +92,9 @@ enum key_type {
     TYPE_DIRECTORY_TEMPLATE,
     TYPE_NAME_TEMPLATE,
     TYPE_TIME_BASIS,
-    TYPE_OFFSET,
+    TYPE_ZONE,
     TYPE_ZONE_NAME,
+    TYPE_PARAMETERS,
     TYPE_RULES,
     TYPE_SINKS,
     TYPE_CONSUMERS,
@@ -117,6 +122,9 @@ enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_ZSTD };
 
 /* Keys below this are a plug-in's own. */
 #define PLUGIN_KEY_PREFIX "completion.plugin."
+
+/* A parameter of templates is kept under this and its name. */
+#define PARAMETER_KEY_PREFIX "parameters."
 
 extern const struct key_info key_table[KEY_COUNT];
 

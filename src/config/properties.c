@@ -1,5 +1,6 @@
 #include "config/properties.h"
 
+#include "util/regex.h"
 #include "util/text.h"
 
 struct reader {
@@ -71,7 +72,7 @@ static void add_property(json_t *object, struct slice line, const char *place,
     line = slice_trim(line);
     if (line.size > 0 && (line.data[0] == '=' || line.data[0] == ':'))
         line = slice_trim(slice_from(line, 1));
-    else if (line.size == 0)
+    else if (line.size == 0 && !regex_matches_once("[\\w.-]+", slice_of(key), NULL))
         report_add(&report->errors, "%s: expected key=value, or a JSON object", place);
     AUTO_FREE char *value = unescape_until(&line, "");
     json_t *string = json_string(value);

@@ -1,6 +1,5 @@
 #include "config/value.h"
 
-#include "template/template.h"
 #include "time/date_pattern.h"
 #include "util/glob.h"
 #include "util/regex.h"
@@ -96,34 +95,11 @@ static int parse_number(struct value *value, const struct key_info *key, struct 
     return 0;
 }
 
-static int parse_offset(struct value *value, struct error *error)
-{
-    size_t length = strlen(value->text);
-    value->number = ZONE_LOCAL;
-    if (text_equals_any_case(value->text, "local") ||
-        (length > 0 && zone_parse_offset(slice_of(value->text), &value->number) == length))
-        return 0;
-    return FAIL(error, -EINVAL,
-                "\"%s\" is not accepted; use local, UTC or an offset such as +02:00 (a named zone "
-                "goes in the key timezone)",
-                value->text);
-}
-
 static int check_regex(const char *text, struct error *error)
 {
     struct regex *regex = NULL;
     int result = regex_new(text, REGEX_SEARCH, &regex, error);
     regex_free(regex);
-    return result;
-}
-
-static int check_template(const char *text, enum template_kind kind, struct error *error)
-{
-    struct template template = {0};
-    struct template_inputs inputs = {0};
-    int result = template_parse(&template, text, kind, &inputs, error);
-    template_free(&template);
-    template_inputs_free(&inputs);
     return result;
 }
 
@@ -147,14 +123,10 @@ static int parse_text(struct value *value, const struct key_info *key, struct er
     case TYPE_DATE_PATTERN:
         return *value->text || key->fallback ? date_pattern_check(value->text, &fields, error) : 0;
     case TYPE_DIRECTORY_TEMPLATE:
-        return *value->text ? check_template(value->text, TEMPLATE_DIRECTORY, error)
+        return *value->text ? 0
                             : FAIL(error, -EINVAL, "it is empty; write ./ for the source itself");
-    case TYPE_NAME_TEMPLATE:
-        return check_template(value->text, TEMPLATE_NAME, error);
-    case TYPE_TIME_BASIS:
-        return check_template(value->text, TEMPLATE_TIME_BASIS, error);
-    case TYPE_OFFSET:
-        return parse_offset(value, error);
+    case TYPE_ZONE:
+        return zone_parse(value->text, &value->number, error);
     case TYPE_ZONE_NAME:
         return zone_check_name(value->text, error);
     default:

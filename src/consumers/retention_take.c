@@ -223,11 +223,9 @@ static int find_target(const struct taker *taker, const struct template *templat
         hostname[0] = '\0';
     int64_t modified = timespec_ms(file->status.stat.st_mtim);
     const struct template_values values = {
-        .time = calendar_split(modified + zone_offset(ZONE_LOCAL, modified)),
-        .file = file->path,
-        .hostname = hostname};
-    if (!template_render(template, &values, &text))
-        return FAIL_CODE(error, -ENAMETOOLONG, "cannot move %s", file->path);
+        .time = modified, .arrival = modified, .file = file->path, .hostname = hostname};
+    if (template_render(template, &values, &text, error) < 0)
+        return FAIL(error, -EINVAL, "cannot move %s: %s", file->path, error->message);
     free(*target);
     *target = places_locate(taker->targets, buffer_text(&text));
     AUTO_FREE char *own = path_directory(file->path);
@@ -278,7 +276,7 @@ int taker_take(struct taker *taker, const struct terms *terms, uint64_t epoch,
         file.status.stat.st_size != offer->size ||
         timespec_ns(file.status.stat.st_mtim) != offer->modified_ns)
         return -ESTALE;
-    if (rule->moves && (result = find_target(taker, &rule->move_to, &file, &target, error)) < 0)
+    if (rule->move_to && (result = find_target(taker, rule->move_to, &file, &target, error)) < 0)
         return result;
     struct taking taking = {.taker = taker,
                             .epoch = epoch,
@@ -287,9 +285,9 @@ int taker_take(struct taker *taker, const struct terms *terms, uint64_t epoch,
                             .intent = {.id = file.status.id, .path = offer->path, .target = target},
                             .directory = -1};
     bool is_rehearsal = clock_is_rehearsal(taker->options.clock);
-    result = is_rehearsal  ? rehearse(&taking, rule->moves)
-             : rule->moves ? move_file(&taking)
-                           : delete_file(&taking);
+    result = is_rehearsal    ? rehearse(&taking, rule->move_to)
+             : rule->move_to ? move_file(&taking)
+                             : delete_file(&taking);
     let_go(&taking);
     close_fd(&taking.directory);
     free(taking.name);

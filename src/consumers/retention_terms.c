@@ -1,5 +1,6 @@
 #include "consumers/retention_terms.h"
 
+#include "config/templates.h"
 #include "util/glob.h"
 #include "util/text.h"
 
@@ -7,12 +8,12 @@ static void load_target(struct retention_rule *rule, const struct settings *sett
                         struct report *report)
 {
     struct template_inputs inputs = {0};
-    struct error error;
-    if (template_parse(&rule->move_to, settings_text(settings, KEY_MOVE_TO), TEMPLATE_DIRECTORY,
-                       &inputs, &error) < 0)
-        settings_complain(settings, KEY_MOVE_TO, &report->errors, "%s", error.message);
-    else if (inputs.fields.count + inputs.attributes.count > 0 ||
-             template_uses(&rule->move_to, PART_INSTANCE))
+    rule->move_to =
+        settings_template(settings, KEY_MOVE_TO,
+                          (struct template_setting){
+                              .kind = TEMPLATE_DIRECTORY, .inputs = &inputs, .zone = ZONE_LOCAL},
+                          report);
+    if (template_needs(rule->move_to) & (NEEDS_FIELD | NEEDS_ATTRIBUTE | NEEDS_INSTANCE))
         settings_complain(settings, KEY_MOVE_TO, &report->errors,
                           "only time variables, file variables and the host name can be used here");
     template_inputs_free(&inputs);
@@ -24,9 +25,9 @@ static void add_rule(struct retention_terms *terms, const struct settings *setti
     struct retention_rule rule = {
         .match = strings_copy(&settings->values[KEY_MATCH].list),
         .keep = settings_number(settings, KEY_KEEP),
-        .moves = settings_text(settings, KEY_MOVE_TO) != NULL,
+
     };
-    if (rule.moves)
+    if (settings_text(settings, KEY_MOVE_TO))
         load_target(&rule, settings, report);
     const char *keep = settings->values[KEY_KEEP].text;
     if (keep && rule.keep > 0 && !keep[strspn(keep, "0123456789")])
@@ -63,7 +64,7 @@ void retention_terms_free(struct retention_terms *terms)
         return;
     for (size_t i = 0; i < terms->rules.count; i++) {
         strings_free(&terms->rules.items[i].match);
-        template_free(&terms->rules.items[i].move_to);
+        template_free(terms->rules.items[i].move_to);
     }
     free(terms->rules.items);
     free(terms);
@@ -92,14 +93,12 @@ static void prepare_target(struct template *target, const struct places *places,
     struct error error;
     if (!*template_start(target) || (is_absolute && paths->source < 0))
         return;
-    char **text = &target->parts.items[0].text;
-    if (template_is_fixed(target) && !text_ends_with(*text, "/")) {
-        AUTO_FREE char *whole = xasprintf("%s/", *text);
-        replace_string(text, whole);
-    }
-    if (is_absolute && places_resolve_start(places, text, &error) < 0)
+    bool lacks_slash = template_is_fixed(target) && !text_ends_with(template_start(target), "/");
+    AUTO_FREE char *text = xasprintf("%s%s", template_start(target), lacks_slash ? "/" : "");
+    if (is_absolute && places_resolve_start(places, &text, &error) < 0)
         report_add(&report->errors, "%s: %s", key, error.message);
-    AUTO_FREE char *start = places_locate(places, *text);
+    template_set_start(target, text);
+    AUTO_FREE char *start = places_locate(places, text);
     if (strchr(start, '/') && retention_target_is_reserved(places, paths, start))
         report_add(&report->errors,
                    "%s: it leads into the mount's own %s, %s or %s; choose another directory", key,
@@ -111,6 +110,7 @@ void retention_terms_prepare(struct retention_terms *terms, const struct layout_
 {
     struct places *places = places_new(*paths);
     for (size_t i = 0; terms && i < terms->rules.count; i++)
-        prepare_target(&terms->rules.items[i].move_to, places, paths, report);
+        if (terms->rules.items[i].move_to)
+            prepare_target(terms->rules.items[i].move_to, places, paths, report);
     places_free(places);
 }

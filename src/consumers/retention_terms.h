@@ -6,10 +6,9 @@
 #include "template/template.h"
 
 struct retention_rule {
-    struct strings match; /* empty for the top level */
-    int64_t keep;         /* 0 is off */
-    bool moves;
-    struct template move_to;
+    struct strings match;     /* empty for the top level */
+    int64_t keep;             /* 0 is off */
+    struct template *move_to; /* NULL to delete */
 };
 
 struct retention_terms {

@@ -28,7 +28,7 @@ static bool has_strategy(const struct settings *rule, const char *name)
 
 static bool awaits_output(const struct settings *rule, const struct profile *profile)
 {
-    const char *start = template_start(&profile->directory);
+    const char *start = template_start(profile->directory);
     AUTO_FREE char *directory = fixed_directory(start, strlen(start));
     return rule->values[KEY_MATCH].list.count == 0 || has_strategy(rule, "published") ||
            aims_at(rule, directory);
@@ -37,7 +37,7 @@ static bool awaits_output(const struct settings *rule, const struct profile *pro
 /* Why its files are not the source's; NULL if they are. */
 static const char *way_out(const struct profile *profile, const struct layout_paths *paths)
 {
-    const char *start = template_start(&profile->directory);
+    const char *start = template_start(profile->directory);
     if (profile->output.destination)
         return "they go to a remote store";
     if (*start != '/')

@@ -2,6 +2,7 @@
 
 #include "config/keys.h"
 #include "os/files.h"
+#include "util/regex.h"
 #include "util/text.h"
 
 enum { DEFAULT_THREADS = 64, MOST_THREADS = 1024 };
@@ -44,6 +45,11 @@ static void set_threads(struct mount_options *options, const char *value, struct
         options->max_threads = (int)count;
 }
 
+static bool is_key(const char *name, bool has_value)
+{
+    return key_meant(name) != KEY_COUNT || (strchr(name, '.') && has_value);
+}
+
 __attribute__((nonnull)) static void add_one(struct mount_options *options, const char *option,
                                              struct report *report)
 {
@@ -64,10 +70,36 @@ __attribute__((nonnull)) static void add_one(struct mount_options *options, cons
     else if (text_equals(name, "max_threads"))
         set_threads(options, value, report);
     else
-        strings_add(key_meant(name) != KEY_COUNT || (strchr(name, '.') && *value)
-                        ? &options->overrides
-                        : &options->fuse,
-                    option);
+        strings_add(is_key(name, *value) ? &options->overrides : &options->fuse, option);
+}
+
+static bool is_for_fuse(const char *name)
+{
+    return regex_matches_once("allow_(other|root)|auto_unmount|default_permissions|debug|r[ow]|(no)"
+                              "?(suid|dev|exec|atime|symfollow|mand|iversion)|"
+                              "a?sync|dirsync|diratime|nostrictatime|silent|loud|remount|fsname|"
+                              "subtype|max_read|blksize|blkdev|"
+                              "(fs|def|root)?context|hide_views|nopassthrough|max_threads",
+                              slice_of(name), NULL);
+}
+
+/* Whether what follows a comma belongs to the option before it, which sets a key. */
+static bool goes_on(struct mount_options *options, const char *option, const char *next)
+{
+    AUTO_FREE char *key = xmemdup(option, strcspn(option, "="));
+    AUTO_FREE char *name = xmemdup(next, strcspn(next, "=,"));
+    bool has_value = next[strlen(name)] == '=';
+    if (!strchr(option, '=') || !is_key(key, true) || !*name)
+        return false;
+    /* Columns have names like user and group, which are words of mount(8) too. */
+    if (key_find(key) == KEY_HEADER &&
+        regex_matches_once("users?|group|owner|comment|auto", slice_of(name), NULL))
+        return !has_value;
+    bool names_key =
+        has_value &&
+        (slot_of(options, name) ||
+         (is_key(name, true) && regex_matches_once("[\\w.:-]+", slice_of(name), NULL)));
+    return !names_key && !is_for_others(name) && !is_for_fuse(name);
 }
 
 void mount_options_add(struct mount_options *options, const char *list, struct report *report)
@@ -75,7 +107,8 @@ void mount_options_add(struct mount_options *options, const char *list, struct r
     AUTO_BUFFER struct buffer option = {0};
     int depth = 0; /* no option starts inside the brackets of a pattern, template or list */
     for (const char *c = list;; c++) {
-        if (*c == '\0' || (*c == ',' && depth <= 0)) {
+        if (*c == '\0' ||
+            (*c == ',' && depth <= 0 && !goes_on(options, buffer_text(&option), c + 1))) {
             add_one(options, buffer_text(&option), report);
             option.size = 0;
             depth = 0;

@@ -153,6 +153,31 @@ static json_t *reload(struct daemon *daemon)
                      lines_json(&report.warnings));
 }
 
+static json_t *list_aside(struct daemon *daemon)
+{
+    json_t *areas = json_array();
+    sink_settle(daemon->sink);
+    sink_describe_aside(daemon->sink, areas);
+    return json_pack("{so so so}", "mountpoint", json_text(daemon->mountpoint), "source",
+                     json_text(daemon->source_path), "areas", areas);
+}
+
+/* A path may be any bytes, so it comes as their numbers. */
+static json_t *replay(struct daemon *daemon, const json_t *request)
+{
+    AUTO_BUFFER struct buffer path = {0};
+    const json_t *bytes = json_object_get(request, "path");
+    for (size_t i = 0; i < json_array_size(bytes); i++)
+        buffer_add_byte(&path, (char)json_integer_value(json_array_get(bytes, i)));
+    const struct replay_wish wish = {buffer_text(&path), json_get_text(request, "name", NULL),
+                                     json_is_true(json_object_get(request, "dry"))};
+    struct error error;
+    json_auto_t *places = json_array();
+    int result = sink_replay(daemon->sink, &wish, places, &error);
+    return result < 0 && result != -ENOENT ? failure(error.message)
+                                           : json_pack("{sO}", "places", places);
+}
+
 /* Returns only if this server goes on. */
 static json_t *restart(struct daemon *daemon, const struct channel *channel)
 {
@@ -185,6 +210,8 @@ void daemon_handle_request(const struct channel *channel, const json_t *request,
         : text_equals(command, "flush")   ? flush(daemon, channel)
         : text_equals(command, "reload")  ? reload(daemon)
         : text_equals(command, "restart") ? restart(daemon, channel)
+        : text_equals(command, "aside")   ? list_aside(daemon)
+        : text_equals(command, "replay")  ? replay(daemon, request)
         : text_equals(command, "clock")
             ? move_clock(daemon, json_get_text(request, "time", ""))
             : failure("the daemon does not know this command; it may be an older settlefs");

@@ -57,8 +57,8 @@ static void ring(struct alarm *alarm)
 /* Of any directory that the sink could have, whether or not this host has a record for it. */
 static int64_t deadline_after(const struct profile *profile, int64_t time)
 {
-    return template_window_end(&profile->directory, profile->zone, time + 1 - profile->late_limit) -
-           1 + profile->late_limit;
+    return template_window_end(profile->directory, time + 1 - profile->late_limit) - 1 +
+           profile->late_limit;
 }
 
 static int call_roll(struct post *post, struct roll *roll, struct error *error)
@@ -145,7 +145,7 @@ static struct watch plan_watch(struct muster *muster, struct profiles *profiles)
         const struct profile *profile = profiles->list.items[i];
         if (!profile->host)
             continue;
-        const char *start = template_start(&profile->directory);
+        const char *start = template_start(profile->directory);
         char *area = path_directory(start + strspn(start, "/"));
         AUTO_FREE char *name =
             xasprintf("_hosts%s%s", profile->name ? "-" : "", profile->name ? profile->name : "");

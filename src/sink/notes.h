@@ -20,6 +20,7 @@ enum note_kind {
     NOTE_ATTRIBUTES,
     NOTE_CONTENT,
     NOTE_HANDLE,
+
 };
 
 enum sink_counter {
@@ -32,6 +33,7 @@ enum sink_counter {
     COUNT_CLOSED_EARLY,
     COUNT_STRANDED,
     COUNT_NUMBERS, /* the highest that may have been given out */
+    COUNT_SKIPPED,
 };
 
 static inline struct note_key note_of(enum note_kind kind, uint64_t id)

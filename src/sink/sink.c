@@ -199,6 +199,19 @@ struct entry *sink_root(struct sink *sink)
     return entries_root(sink->entries);
 }
 
+int sink_replay(struct sink *sink, const struct replay_wish *wish, json_t *places,
+                struct error *error)
+{
+    int result = replay_file(&sink->streams, sink_root(sink), wish, places, error);
+    sink_settle(sink);
+    return result;
+}
+
+void sink_describe_aside(struct sink *sink, json_t *array)
+{
+    routes_describe_aside(sink->routes, array);
+}
+
 int sink_sync_names(struct sink *sink)
 {
     closer_await_whole_files(depot_closer(sink->depot));

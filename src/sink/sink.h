@@ -5,6 +5,7 @@
 #include "os/files.h"
 #include "os/log.h"
 #include "sink/layout.h"
+#include "sink/replay.h"
 #include "sink/route/profile.h"
 #include "state/state.h"
 #include "time/clock.h"
@@ -44,6 +45,11 @@ struct places *sink_places(struct sink *sink);
 struct entry *sink_root(struct sink *sink);
 /* Returns once every output is final or queued for delivery. */
 int sink_flush(struct sink *sink, struct error *error);
+/* As replay_file. */
+int sink_replay(struct sink *sink, const struct replay_wish *wish, json_t *places,
+                struct error *error);
+/* Adds an object to `array` for each directory at or below which files are set aside. */
+void sink_describe_aside(struct sink *sink, json_t *array);
 /* Makes its directories durable, and the renames of whole files made so far. */
 int sink_sync_names(struct sink *sink);
 /* Waits for the records and final names that are on their way to a directory of the source: those

@@ -22,14 +22,15 @@ int output_row_save(struct database *database, const struct output_row *row)
         database,
         "INSERT OR REPLACE INTO outputs (id, stage, directory, temporary, identity, destination, "
         "final_directory, name, other_name, compression, framed, kept, unconfirmed, "
-        "error_directory, claimed_name, start_pattern) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "error_directory, claimed_name, start_pattern, label) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "?, ?, ?, ?, "
         "?, ?, ?, ?)",
         PARAMETERS(INTEGER(row->id), INTEGER(row->stage), TEXT(row->directory),
                    TEXT(row->temporary), INTEGER(row->identity), TEXT(row->destination),
                    TEXT(row->final_directory), TEXT(row->name), TEXT(row->other_name),
                    INTEGER(row->compression), INTEGER(row->framed), INTEGER(row->kept),
                    INTEGER(row->tail), TEXT(row->error_directory), TEXT(row->claimed_name),
-                   TEXT(row->start_pattern)));
+                   TEXT(row->start_pattern), BYTES(buffer_slice(&row->label))));
 }
 
 int output_row_delete(struct database *database, int64_t id)
@@ -58,6 +59,9 @@ static void read_output(struct row *row, void *context)
         .claimed_name = column_text(row, "claimed_name"),
         .start_pattern = column_text(row, "start_pattern"),
     };
+    const struct slice label = column_bytes(row, "label");
+    if (label.size > 0)
+        buffer_add(&output.label, label.data, label.size);
     loader->take.output(&output, loader->context);
 }
 
@@ -68,7 +72,7 @@ int output_rows_load(struct database *database, void (*take)(struct output_row *
         database,
         "SELECT id, stage, directory, temporary, identity, destination, final_directory, name, "
         "other_name, compression, framed, kept, unconfirmed, error_directory, claimed_name, "
-        "start_pattern FROM outputs ORDER BY id",
+        "start_pattern, label FROM outputs ORDER BY id",
         NULL, read_output, &(struct loader){.take.output = take, .context = context});
 }
 
@@ -91,6 +95,7 @@ void output_row_free(struct output_row *row)
                        row->error_directory, row->claimed_name, row->start_pattern};
     for (size_t i = 0; i < COUNT_OF(strings); i++)
         free(strings[i]);
+    buffer_free(&row->label);
     *row = (struct output_row){0};
 }
 

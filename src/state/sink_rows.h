@@ -48,6 +48,7 @@ struct output_row {
     char *start_pattern;   /* of its records, if they can have several lines */
     char *error_directory; /* for what recovery cuts off */
     char *claimed_name;    /* the remote name that was found free and may be uploaded to */
+    struct buffer label;   /* of a file that is set aside: its attributes, packed */
 };
 
 int output_row_save(struct database *database, const struct output_row *row);
@@ -76,6 +77,7 @@ enum held_flags {
     HELD_MID_LINE = 4,      /* inside a line of it */
     HELD_HEADER_UNUSED = 8, /* no row has followed the header yet */
     HELD_JOURNAL = 16,      /* its backlog is a journal, and `backlog_size` is where that started */
+    HELD_IN_ARRAY = 32,     /* they are inside an array of JSON */
 };
 
 /* Bytes that a writer has had accepted, and that are in no output file yet. */

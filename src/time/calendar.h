@@ -14,6 +14,8 @@ struct week_rule {
     int minimal_days; /* days of the new year that week 1 must hold */
 };
 
+#define ISO_WEEKS ((struct week_rule){0, 4})
+
 static inline int64_t floor_div(int64_t value, int64_t divisor)
 {
     return value / divisor - (value % divisor < 0);

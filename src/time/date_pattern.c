@@ -3,70 +3,11 @@
 #include <strings.h>
 
 #include "time/clock.h"
+#include "time/date_format.h"
+#include "time/date_letters.h"
 #include "util/text.h"
 
-enum { MAX_NESTING = 8, MAX_DIGITS = 9 };
-
-static const char *const month_names[] = {"January",  "February", "March",  "April",     "May",
-                                          "June",     "July",     "August", "September", "October",
-                                          "November", "December", NULL};
-static const char *const weekday_names[] = {"Monday", "Tuesday",  "Wednesday", "Thursday",
-                                            "Friday", "Saturday", "Sunday",    NULL};
-static const char *const half_day_names[] = {"AM", "PM", NULL};
-
-static const struct letter {
-    const char *letters;
-    enum date_field field;
-    int digits, lowest, highest; /* no digits: not a number */
-} known_letters[] = {
-    {"yu", DATE_YEAR, 4, 0, 9999},
-    {"Y", DATE_WEEK_YEAR, 4, 0, 9999},
-    {"ML", DATE_MONTH, 2, 1, 12},
-    {"d", DATE_DAY, 2, 1, 31},
-    {"D", DATE_DAY_OF_YEAR, 3, 1, 366},
-    {"w", DATE_WEEK, 2, 1, 53},
-    {"E", DATE_WEEKDAY, 0, 0, 0},
-    {"ec", DATE_LOCAL_WEEKDAY, 1, 1, 7},
-    {"H", DATE_HOUR, 2, 0, 23},
-    {"k", DATE_HOUR, 2, 1, 24},
-    {"K", DATE_HALF_DAY_HOUR, 2, 0, 11},
-    {"h", DATE_HALF_DAY_HOUR, 2, 1, 12},
-    {"a", DATE_PM, 0, 0, 0},
-    {"m", DATE_MINUTE, 2, 0, 59},
-    {"s", DATE_SECOND, 2, 0, 60},
-    {"Sn", DATE_MILLISECOND, MAX_DIGITS, 0, 999999999},
-    {"XxZOzV", DATE_ZONE, 0, 0, 0},
-};
-
-static const struct letter *find_letter(char c)
-{
-    for (size_t i = 0; is_letter(c) && i < COUNT_OF(known_letters); i++)
-        for (const char *known = known_letters[i].letters; *known; known++)
-            if (*known == c)
-                return &known_letters[i];
-    return NULL;
-}
-
-static int run_length(const char *pattern)
-{
-    int count = 1;
-    while (pattern[count] == pattern[0])
-        count++;
-    return count;
-}
-
-static bool is_number(const struct letter *letter, int count)
-{
-    bool named = count >= 3 && (letter->field == DATE_MONTH || letter->field == DATE_LOCAL_WEEKDAY);
-    return letter->digits > 0 && !named;
-}
-
-/* Just past the quoted text that starts at `quote`; NULL if it does not end. */
-static const char *skip_quoted(const char *quote)
-{
-    const char *end = strchr(quote + 1, '\'');
-    return end ? end + 1 : NULL;
-}
+enum { MAX_NESTING = 8, LONGEST_EPOCH = 13 };
 
 static int check_fields(const struct date_fields *fields, struct error *error)
 {
@@ -84,7 +25,7 @@ static int check_fields(const struct date_fields *fields, struct error *error)
     return 0;
 }
 
-int date_pattern_check(const char *pattern, struct date_fields *fields, struct error *error)
+int date_pattern_check_letters(const char *pattern, struct date_fields *fields, struct error *error)
 {
     int depth = 0;
     *fields = (struct date_fields){0};
@@ -114,8 +55,7 @@ int date_pattern_check(const char *pattern, struct date_fields *fields, struct e
             pattern++;
         }
     }
-    return depth != 0 ? FAIL(error, -EINVAL, "its square brackets do not pair up")
-                      : check_fields(fields, error);
+    return depth != 0 ? FAIL(error, -EINVAL, "its square brackets do not pair up") : 0;
 }
 
 struct parser {
@@ -163,9 +103,8 @@ static bool take_zone(struct parser *parser)
 {
     size_t used = zone_parse_offset(parser->text, &parser->fields.zone);
     if (used == 0) {
-        while (used < parser->text.size && is_letter(parser->text.data[used]))
-            used++;
-        parser->fields.zone_abbreviation = (struct slice){parser->text.data, used};
+        used = zone_name_length(parser->text);
+        parser->fields.zone_name = (struct slice){parser->text.data, used};
     }
     parser->text = slice_from(parser->text, used);
     return used > 0 && set_field(parser, DATE_ZONE, 0);
@@ -176,7 +115,7 @@ static int digits_reserved(const char *pattern)
 {
     int reserved = 0;
     for (const struct letter *next;
-         (next = find_letter(*pattern)) && is_number(next, run_length(pattern));) {
+         (next = find_letter(*pattern)) && letter_is_number(next, run_length(pattern));) {
         reserved += run_length(pattern);
         pattern += run_length(pattern);
     }
@@ -226,7 +165,7 @@ static bool take_field(struct parser *parser, const struct letter *letter)
     char symbol = *parser->pattern;
     int count = run_length(parser->pattern);
     parser->pattern += count;
-    if (is_number(letter, count))
+    if (letter_is_number(letter, count))
         return take_number(parser, symbol, letter, count);
     switch (letter->field) {
     case DATE_MONTH:
@@ -278,8 +217,58 @@ static bool take_element(struct parser *parser)
     return literal == 'p' || take_byte(parser, literal);
 }
 
+static void set_instant(struct date_fields *fields, int64_t instant, zone_t zone)
+{
+    int64_t offset = zone_offset(zone, instant);
+    const struct civil_time time = calendar_split(instant + offset);
+    *fields = (struct date_fields){
+        .present = 1U << DATE_YEAR | 1U << DATE_MONTH | 1U << DATE_DAY | 1U << DATE_HOUR |
+                   1U << DATE_MINUTE | 1U << DATE_SECOND | 1U << DATE_MILLISECOND | 1U << DATE_ZONE,
+        .value = {[DATE_YEAR] = time.year,
+                  [DATE_MONTH] = time.month,
+                  [DATE_DAY] = time.day,
+                  [DATE_HOUR] = time.hour,
+                  [DATE_MINUTE] = time.minute,
+                  [DATE_SECOND] = time.second,
+                  [DATE_MILLISECOND] = time.millisecond},
+        .zone = offset};
+}
+
+bool date_pattern_is_epoch(const char *pattern)
+{
+    return *pattern == 'e' && text_equals(pattern, "epoch");
+}
+
+/* Seconds, perhaps with a fraction, or milliseconds: twelve digits or more. */
+static bool parse_epoch(struct slice text, struct date_fields *fields)
+{
+    int64_t instant = 0;
+    size_t digits = 0;
+    for (; digits < MIN(text.size, (size_t)LONGEST_EPOCH) && is_digit(text.data[digits]); digits++)
+        instant = instant * 10 + text.data[digits] - '0';
+    int64_t unit = digits < 12 ? SECOND : 1;
+    instant *= unit;
+    for (size_t i = digits; i < text.size; i++) {
+        if (i == digits ? text.data[i] != '.' : !is_digit(text.data[i]))
+            return false;
+        instant += i > digits ? (text.data[i] - '0') * (unit /= 10) : 0;
+    }
+    set_instant(fields, instant, ZONE_UTC);
+    return digits >= 9;
+}
+
+void date_move_to_zone(struct date_fields *fields, zone_t zone)
+{
+    const int *value = fields->value;
+    int64_t wall = calendar_day(value[DATE_YEAR], value[DATE_MONTH], value[DATE_DAY]) * DAY +
+                   date_time_of_day(fields);
+    set_instant(fields, wall - fields->zone, zone);
+}
+
 bool date_pattern_parse(const char *pattern, struct slice text, struct date_fields *fields)
 {
+    if (date_pattern_is_epoch(pattern))
+        return parse_epoch(text, fields);
     struct parser parser = {.pattern = pattern, .text = text};
     struct parser optional[MAX_NESTING]; /* where each open [section] began */
     int depth = 0;
@@ -299,6 +288,29 @@ bool date_pattern_parse(const char *pattern, struct slice text, struct date_fiel
     }
     *fields = parser.fields;
     return parser.text.size == 0;
+}
+
+/* Not so where one field takes what belongs to the next. */
+static bool can_match(const char *pattern)
+{
+    const int64_t all_two_digits = 1795357425678; /* 2026-11-22T14:23:45.678Z */
+    AUTO_BUFFER struct buffer text = {0};
+    date_format(pattern, all_two_digits, ZONE_UTC, &text);
+    return date_pattern_parse(pattern, buffer_slice(&text), &(struct date_fields){0});
+}
+
+int date_pattern_check(const char *pattern, struct date_fields *fields, struct error *error)
+{
+    if (date_pattern_is_epoch(pattern)) {
+        set_instant(fields, 0, ZONE_UTC);
+        return 0;
+    }
+    if (date_pattern_check_letters(pattern, fields, error) < 0 || check_fields(fields, error) < 0)
+        return -EINVAL;
+    return can_match(pattern)
+               ? 0
+               : FAIL(error, -EINVAL,
+                      "it cannot read what it would write; put a separator between its fields");
 }
 
 bool date_has_year(const struct date_fields *fields)
@@ -348,10 +360,10 @@ int64_t date_time_of_day(const struct date_fields *fields)
            value[DATE_MILLISECOND];
 }
 
-bool date_instant(const struct date_fields *fields, int64_t wall, zone_t zone, int64_t *instant)
+enum zone_meaning date_zone(const struct date_fields *fields, int64_t wall, zone_t home,
+                            zone_t *zone)
 {
-    if (fields->zone_abbreviation.size > 0)
-        return zone_instant_abbreviated(fields->zone_abbreviation, wall, instant);
-    *instant = zone_instant(date_has(fields, DATE_ZONE) ? fields->zone : zone, wall);
-    return true;
+    *zone = date_has(fields, DATE_ZONE) ? fields->zone : home;
+    return fields->zone_name.size > 0 ? zone_of_name(fields->zone_name, wall, home, zone)
+                                      : ZONE_KNOWN;
 }

@@ -27,7 +27,7 @@ struct date_fields {
     unsigned present; /* a bit for each enum date_field */
     int value[DATE_FIELD_COUNT];
     zone_t zone;
-    struct slice zone_abbreviation; /* set instead of `zone` */
+    struct slice zone_name; /* set instead of `zone` */
 };
 
 static inline bool date_has(const struct date_fields *fields, enum date_field field)
@@ -37,6 +37,13 @@ static inline bool date_has(const struct date_fields *fields, enum date_field fi
 
 /* Checks that `pattern` is understood and names a date, and marks the fields it holds. */
 int date_pattern_check(const char *pattern, struct date_fields *fields, struct error *error);
+/* The same for one that is only written by, and so need name no date. */
+int date_pattern_check_letters(const char *pattern, struct date_fields *fields,
+                               struct error *error);
+/* The pattern "epoch" reads seconds or milliseconds since 1970, as a time in UTC. */
+bool date_pattern_is_epoch(const char *pattern);
+/* For what that has read: the same instant, as clocks show it in `zone`. */
+void date_move_to_zone(struct date_fields *fields, zone_t zone);
 /* Reads all of `text` by a checked pattern. */
 bool date_pattern_parse(const char *pattern, struct slice text, struct date_fields *fields);
 
@@ -46,5 +53,6 @@ bool date_has_year(const struct date_fields *fields);
 bool date_resolve_day(const struct date_fields *fields, int year, struct week_rule rule,
                       int64_t *day);
 int64_t date_time_of_day(const struct date_fields *fields);
-/* The instant of a wall time in the fields' own zone, or else in `zone`. */
-bool date_instant(const struct date_fields *fields, int64_t wall, zone_t zone, int64_t *instant);
+/* The fields' own zone at that wall time, or else `home`. */
+enum zone_meaning date_zone(const struct date_fields *fields, int64_t wall, zone_t home,
+                            zone_t *zone);

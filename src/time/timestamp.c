@@ -1,21 +1,9 @@
 #include "time/timestamp.h"
 
+#include "time/calendar.h"
 #include "time/clock.h"
-#include "time/date_pattern.h"
 #include "util/short_bytes.h"
 #include "util/text.h"
-
-/* Those with a month name, and so with no doubt about the order. */
-static const char *const recognised_patterns[] = {
-    "MMM d HH:mm:ss[.S][,S]",                             /* syslog */
-    "d/MMM/yyyy[:][ ]HH:mm:ss[.S][ ][Z]",                 /* Apache's access log */
-    "[EEE ]MMM d HH:mm:ss[.S] [z ]yyyy",                  /* its error log, ctime, date */
-    "[EEE, ][EEE ]d MMM yyyy[ HH:mm[:ss[.S][,S]]][ z]",   /* mail, HTTP, Redis */
-    "d-MMM-yyyy[ HH:mm[:ss[.S]]][ z]",                    /* Tomcat, PHP, BIND */
-    "[EEE, ][EEE ]MMM d[,] yyyy[,] h:mm[:ss[.S]] a[ z]",  /* java.util.logging */
-    "[EEE, ][EEE ]MMM d[,] yyyy[[,] HH:mm[:ss[.S]]][ z]", /* network devices */
-    "yyyy[-][ ]MMM[-][ ]d HH:mm:ss[.S][ z]",              /* Boost, OSSEC */
-};
 
 struct timestamp timestamp_format(int64_t instant, zone_t zone)
 {
@@ -102,37 +90,45 @@ static bool take_iso_time(struct slice *text, int64_t *wall)
     return minute <= 59 && second <= 60 && (hour <= 23 || (hour == 24 && minute + second == 0));
 }
 
-/* What may follow the time: an offset, then a zone's name as Java and Go add it; or a name. */
-static bool resolve_iso_zone(struct slice rest, int64_t wall, zone_t zone, int64_t *instant)
+/* What may follow the time: an offset, and then anything that Java and Go add to it; or a name. */
+static enum zone_meaning find_iso_zone(struct slice rest, int64_t wall, zone_t *zone)
 {
     rest = slice_trim(rest);
-    size_t used = rest.size > 0 ? zone_parse_offset(rest, &zone) : 0;
-    if (used == 0 && rest.size > 0)
-        return zone_instant_abbreviated(rest, wall, instant);
+    size_t used = rest.size > 0 ? zone_parse_offset(rest, zone) : 0;
     rest = slice_from(rest, used);
-    if (rest.size > 0 && !(rest.data[0] == '[' && rest.data[rest.size - 1] == ']')) {
-        if (!take_one_of(&rest, " "))
-            return false;
-        for (size_t i = 0; i < rest.size; i++)
-            if (!is_letter(rest.data[i]))
-                return false;
+    bool in_brackets = rest.size >= 2 && rest.data[0] == '[' && rest.data[rest.size - 1] == ']';
+    if (rest.size == 0 || (used > 0 && in_brackets))
+        return ZONE_KNOWN;
+    if (used == 0)
+        return zone_of_name(in_brackets ? (struct slice){rest.data + 1, rest.size - 2} : rest, wall,
+                            *zone, zone);
+    if (!take_one_of(&rest, " "))
+        return ZONE_UNKNOWN;
+    rest = slice_from(rest, MAX(zone_name_length(rest), zone_parse_offset(rest, &(zone_t){0})));
+    return rest.size == 0 || (rest.size > 3 && memcmp(rest.data, " m=", 3) == 0) ? ZONE_KNOWN
+                                                                                 : ZONE_UNKNOWN;
+}
+
+enum zone_meaning timestamp_read_iso(struct slice text, int64_t *wall, zone_t *zone)
+{
+    if (!take_iso_date(&text, wall))
+        return ZONE_UNKNOWN;
+    if (text.size > 0) {
+        take_one_of(&text, "Tt _-,");
+        take_one_of(&text, " ");
+        if (!take_iso_time(&text, wall))
+            return ZONE_UNKNOWN;
     }
-    *instant = zone_instant(zone, wall);
-    return true;
+    return find_iso_zone(text, *wall, zone);
 }
 
 bool timestamp_parse_iso(struct slice text, zone_t zone, int64_t *instant)
 {
     int64_t wall = 0;
-    if (!take_iso_date(&text, &wall))
+    if (timestamp_read_iso(text, &wall, &zone) != ZONE_KNOWN)
         return false;
-    if (text.size > 0) {
-        take_one_of(&text, "Tt _-,");
-        take_one_of(&text, " ");
-        if (!take_iso_time(&text, &wall))
-            return false;
-    }
-    return resolve_iso_zone(text, wall, zone, instant);
+    *instant = zone_instant(zone, wall);
+    return true;
 }
 
 static bool recall_minute(struct timestamp_memo *memo, const char *text)
@@ -168,7 +164,7 @@ static bool recall_offset(struct timestamp_memo *memo, struct slice text)
 }
 
 bool timestamp_parse_common(struct timestamp_memo *memo, struct slice text, zone_t zone,
-                            int64_t *instant)
+                            int64_t now, int64_t *instant)
 {
     if (text.size < sizeof memo->minute + strlen(":00"))
         return false;
@@ -185,7 +181,7 @@ bool timestamp_parse_common(struct timestamp_memo *memo, struct slice text, zone
     }
     if (rest.size > 0 && !recall_offset(memo, rest))
         return false;
-    *instant = rest.size > 0 ? wall - memo->zone : zone_instant(zone, wall);
+    *instant = rest.size > 0 ? wall - memo->zone : zone_instant_near(zone, wall, now);
     return true;
 }
 
@@ -197,70 +193,6 @@ int timestamp_parse_argument(const char *text, int64_t *instant, struct error *e
         error, -EINVAL,
         "\"%s\" is not a time; write it like 2026-03-11T01:00:00 or 2026-03-11T01:00:00+01:00",
         text);
-}
-
-/* The unit is told from the size, which leaves no doubt from 1973 to the year 5138. */
-static bool parse_epoch(struct slice text, int64_t *instant)
-{
-    char number[40];
-    if (!starts_with_digit(text) || text.size >= sizeof number)
-        return false;
-    memcpy(number, text.data, text.size);
-    number[text.size] = '\0';
-    if (strspn(number, "0123456789.eE+") != text.size)
-        return false;
-    char *end = NULL;
-    long double value = strtold(number, &end);
-    if (*end != '\0' || value < 1e8L || value >= 1e20L)
-        return false;
-    long double ms = value < 1e11L   ? value * 1000
-                     : value < 1e14L ? value
-                     : value < 1e17L ? value / 1000
-                                     : value / 1000000;
-    *instant = (int64_t)(ms + 1e-6L); /* .123 is a hair less in binary */
-    return true;
-}
-
-static bool parse_by_pattern(struct slice text, const char *pattern, zone_t zone, int64_t now,
-                             int64_t *instant)
-{
-    const struct week_rule iso_weeks = {0, 4};
-    const int longest_leap_gap = 8;
-    struct date_fields fields;
-    if (!date_pattern_parse(pattern, text, &fields))
-        return false;
-    int latest = calendar_split(now + 32 * DAY).year;
-    for (int year = latest; year >= latest - longest_leap_gap; year--) {
-        int64_t day = 0;
-        bool exists = date_resolve_day(&fields, year, iso_weeks, &day) &&
-                      date_instant(&fields, day * DAY + date_time_of_day(&fields), zone, instant);
-        if (date_has_year(&fields) || (exists && *instant <= now + 31 * DAY))
-            return exists;
-    }
-    return false;
-}
-
-bool timestamp_parse_record(struct slice text, const char *pattern, zone_t zone, int64_t now,
-                            int64_t *instant)
-{
-    text = slice_trim(text);
-    if (pattern)
-        return parse_by_pattern(text, pattern, zone, now, instant);
-    if (text.size >= 2 && text.data[0] == '[' && text.data[text.size - 1] == ']')
-        text = (struct slice){text.data + 1, text.size - 2};
-    /* Nine digits or more are an epoch time, but for yyyyMMddHHmmss, which would be an absurd one.
-     */
-    size_t digits = 0;
-    while (digits < text.size && is_digit(text.data[digits]))
-        digits++;
-    if ((digits <= 8 || digits == 14) && timestamp_parse_iso(text, zone, instant))
-        return true;
-    if (digits != 14 && parse_epoch(text, instant))
-        return true;
-    for (size_t i = 0; i < COUNT_OF(recognised_patterns); i++)
-        if (parse_by_pattern(text, recognised_patterns[i], zone, now, instant))
-            return true;
-    return false;
 }
 
 json_t *json_time(int64_t instant)

@@ -16,10 +16,8 @@ bool timestamp_parse_iso(struct slice text, zone_t zone, int64_t *instant);
 /* A TIME given by a person. */
 int timestamp_parse_argument(const char *text, int64_t *instant, struct error *error);
 
-/* A record's time, by `pattern` or, if that is NULL, in any spelling that leaves no doubt about
- * day and month. A missing year is the latest that is not over 31 days after `now`. */
-bool timestamp_parse_record(struct slice text, const char *pattern, zone_t zone, int64_t now,
-                            int64_t *instant);
+/* The same in its two parts. *zone stays as it is if the text names none. */
+enum zone_meaning timestamp_read_iso(struct slice text, int64_t *wall, zone_t *zone);
 
 /* What a time written like 2026-03-12T12:00:00.5+01:00 mostly shares with the one before it. Starts
  * zeroed. */
@@ -30,9 +28,9 @@ struct timestamp_memo {
     zone_t zone;  /* of that offset */
 };
 
-/* A short cut to what timestamp_parse_record gives with no pattern. False for other spellings. */
+/* A short cut to what record_time_parse gives with no pattern. False for other spellings. */
 bool timestamp_parse_common(struct timestamp_memo *memo, struct slice text, zone_t zone,
-                            int64_t *instant);
+                            int64_t now, int64_t *instant);
 
 /* An RFC 3339 string in local time. NEVER gives null. */
 json_t *json_time(int64_t instant);

@@ -8,6 +8,7 @@
 #include "os/files.h"
 #include "time/calendar.h"
 #include "time/clock.h"
+#include "time/region.h"
 #include "util/text.h"
 
 /* localtime_r takes a lock and searches, so each thread remembers days with a single offset. */
@@ -82,6 +83,56 @@ size_t zone_parse_offset(struct slice text, zone_t *zone)
     return parse_signed_offset(text, zone);
 }
 
+static bool is_region(zone_t zone)
+{
+    return zone > ZONE_LOCAL && zone <= ZONE_LOCAL + MOST_REGIONS;
+}
+
+static int region_of(zone_t zone)
+{
+    return (int)(zone - ZONE_LOCAL - 1);
+}
+
+size_t zone_name_length(struct slice text)
+{
+    size_t length = 0;
+    for (bool has_slash = false; length < text.size; length++) {
+        char c = text.data[length];
+        has_slash |=
+            c == '/' && length > 0 && length + 1 < text.size && is_letter(text.data[length + 1]);
+        if (!is_letter(c) && !(has_slash && c && strchr("0123456789/_+-", c)))
+            break;
+    }
+    return length;
+}
+
+bool zone_find_region(struct slice name, zone_t *zone)
+{
+    int number = region_find(name);
+    if (number >= 0)
+        *zone = ZONE_LOCAL + 1 + number;
+    return number >= 0;
+}
+
+const char *zone_region_name(zone_t zone)
+{
+    return is_region(zone) ? region_name(region_of(zone)) : NULL;
+}
+
+int zone_parse(const char *text, zone_t *zone, struct error *error)
+{
+    const struct slice name = slice_of(text);
+    *zone = ZONE_LOCAL;
+    if (text_equals_any_case(text, "local") ||
+        (name.size > 0 && zone_parse_offset(name, zone) == name.size) ||
+        zone_find_region(name, zone))
+        return 0;
+    return FAIL(error, -EINVAL,
+                "\"%s\" is no time zone; use local, UTC, a name such as Europe/Paris, or an offset "
+                "such as +02:00",
+                text);
+}
+
 static struct tm local_fields(int64_t instant)
 {
     time_t seconds = (time_t)floor_div(instant, SECOND);
@@ -92,7 +143,7 @@ static struct tm local_fields(int64_t instant)
 int64_t zone_offset(zone_t zone, int64_t instant)
 {
     if (zone != ZONE_LOCAL)
-        return zone;
+        return is_region(zone) ? region_type_at(region_of(zone), instant).offset : zone;
     int64_t day = floor_div(instant, DAY);
     struct steady_day *steady = &steady_days[floor_mod(day, COUNT_OF(steady_days))];
     if (!steady->known || steady->day != day) {
@@ -114,20 +165,63 @@ int64_t zone_instant(zone_t zone, int64_t wall)
     return wall - before;
 }
 
-bool zone_instant_abbreviated(struct slice abbreviation, int64_t wall, int64_t *instant)
+int64_t zone_instant_near(zone_t zone, int64_t wall, int64_t near)
+{
+    int64_t first = zone_instant(zone, wall);
+    int64_t second = wall - zone_offset(zone, wall + DAY);
+    bool repeats = second > first && second + zone_offset(zone, second) == wall;
+    return repeats && near - first > second - near ? second : first;
+}
+
+const char *zone_abbreviation(zone_t zone, int64_t instant)
+{
+    return is_region(zone)      ? region_type_at(region_of(zone), instant).abbreviation
+           : zone == ZONE_LOCAL ? local_fields(instant).tm_zone
+                                : NULL;
+}
+
+static bool is_used_in(zone_t home, struct slice abbreviation, int64_t wall, zone_t *zone)
 {
     for (int64_t side = -DAY; side <= DAY; side += 2 * DAY) {
-        struct tm fields = local_fields(wall + side);
-        *instant = wall - fields.tm_gmtoff * SECOND;
-        if (slice_equals(abbreviation, slice_of(fields.tm_zone)))
+        const char *own = zone_abbreviation(home, wall + side);
+        *zone = zone_offset(home, wall + side);
+        if (own && slice_equals(abbreviation, slice_of(own)))
             return true;
     }
     return false;
 }
 
+enum zone_meaning zone_of_name(struct slice name, int64_t wall, zone_t home, zone_t *zone)
+{
+    enum { SEVERAL = INT16_MAX };
+    /* Those that the tz database uses today, in minutes east of UTC. */
+    static const struct {
+        char name[5];
+        int16_t offset;
+    } abbreviations[] = {
+        {"ACDT", 630},    {"ACST", 570},    {"ADT", -180}, {"AEDT", 660}, {"AEST", 600},
+        {"AKDT", -480},   {"AKST", -540},   {"AST", -240}, {"AWST", 480}, {"BST", 60},
+        {"CAT", 120},     {"CDT", SEVERAL}, {"CEST", 120}, {"CET", 60},   {"ChST", 600},
+        {"CST", SEVERAL}, {"EAT", 180},     {"EDT", -240}, {"EEST", 180}, {"EET", 120},
+        {"EST", -300},    {"HDT", -540},    {"HKT", 480},  {"HST", -600}, {"IDT", 180},
+        {"IST", SEVERAL}, {"JST", 540},     {"KST", 540},  {"MDT", -360}, {"MEST", 120},
+        {"MET", 60},      {"MSK", 180},     {"MST", -420}, {"NDT", -150}, {"NST", -210},
+        {"NZDT", 780},    {"NZST", 720},    {"PDT", -420}, {"PKT", 300},  {"PST", SEVERAL},
+        {"SAST", 120},    {"SST", -660},    {"UT", 0},     {"WAT", 60},   {"WEST", 60},
+        {"WET", 0},       {"WIB", 420},     {"WIT", 540},  {"WITA", 480}};
+    if (is_used_in(home, name, wall, zone) || is_used_in(ZONE_LOCAL, name, wall, zone))
+        return ZONE_KNOWN;
+    for (size_t i = 0; i < COUNT_OF(abbreviations); i++) {
+        *zone = abbreviations[i].offset * MINUTE;
+        if (slice_equals(name, slice_of(abbreviations[i].name)))
+            return abbreviations[i].offset == SEVERAL ? ZONE_AMBIGUOUS : ZONE_KNOWN;
+    }
+    return zone_find_region(name, zone) ? ZONE_KNOWN : ZONE_UNKNOWN;
+}
+
 int64_t zone_next_change(zone_t zone, int64_t from, int64_t until)
 {
-    if (zone != ZONE_LOCAL)
+    if (zone != ZONE_LOCAL && !is_region(zone))
         return until;
     int64_t offset = zone_offset(zone, from);
     for (int64_t same = from; same < until - 1;) {

@@ -114,6 +114,21 @@ enum regex_result regex_match(const struct regex *regex, struct slice text, stru
     return REGEX_MATCH;
 }
 
+int regex_replace_all(const struct regex *regex, struct slice text, const char *replacement,
+                      size_t most, struct buffer *out)
+{
+    PCRE2_SIZE size = most;
+    int count =
+        pcre2_substitute(regex->code, (PCRE2_SPTR)text.data, text.size, 0,
+                         PCRE2_SUBSTITUTE_GLOBAL | PCRE2_SUBSTITUTE_UNSET_EMPTY, match_data(),
+                         regex->limits, (PCRE2_SPTR)replacement, PCRE2_ZERO_TERMINATED,
+                         (PCRE2_UCHAR *)buffer_reserve(out, most), &size);
+    if (count < 0)
+        return count == PCRE2_ERROR_NOMEMORY ? -E2BIG : -EINVAL;
+    out->size += size;
+    return 0;
+}
+
 bool regex_matches_once(const char *pattern, struct slice text, struct slice *groups)
 {
     struct regex *regex = NULL;

@@ -115,6 +115,14 @@ size_t utf8_fit(struct slice text, size_t limit)
     return limit;
 }
 
+size_t utf8_count(struct slice text)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < text.size; i++)
+        count += (text.data[i] & 0xc0) != 0x80;
+    return count;
+}
+
 void utf8_add(struct buffer *out, uint32_t code_point)
 {
     static const unsigned char leads[] = {0, 0xc0, 0xe0, 0xf0};

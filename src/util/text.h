@@ -45,6 +45,8 @@ struct slice slice_chomp(struct slice line);
 size_t utf8_length(struct slice text);
 /* The longest start of `text` that fits `limit` bytes and splits no character. */
 size_t utf8_fit(struct slice text, size_t limit);
+/* Its characters. */
+size_t utf8_count(struct slice text);
 void utf8_add(struct buffer *out, uint32_t code_point);
 /* Reads the digits of a \u escape, and the second half of a surrogate pair. Returns the bytes
  * used; 0 if they are not valid. */

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import os
 import socket
 import subprocess
@@ -11,12 +12,17 @@ import pytest
 from harness import PROJECT, need_program, wait_for
 
 
+# Below those that the kernel hands out, and apart for each process, so that no one takes one
+# between here and its server's start.
+PORTS = itertools.cycle(range(10000 + os.getpid() % 200 * 100, 10100 + os.getpid() % 200 * 100))
+
+
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        listeners = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [listener.getsockname()[1] for listener in listeners]
+    ports = []
+    while len(ports) < count:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port := next(PORTS))):
+            ports.append(port)
+    return ports
 
 
 def await_port(port, process):

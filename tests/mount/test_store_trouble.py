@@ -59,7 +59,11 @@ def sender(fs, request):
 
 
 def test_a_damaged_upload_never_gets_its_final_name(fs, new_fs, sender):
-    store = Sftp(new_fs())
+    class Uncached(Sftp):  # or it gives the checksum of what it has received
+        def options(self):
+            return [*super().options(), "--dir-cache-time=0"]
+
+    store = Uncached(new_fs())
     sender.mount(store, RCLONE_BWLIMIT="3M", RCLONE_BUFFER_SIZE=0).send("a.bin", LARGE[: 3 << 20])
     folder = store.root / "logs" / sender.remote.folder / "out"
     (temporary,) = wait_for(lambda: [p for p in folder.glob("*") if p.stat().st_size > 100000])
@@ -198,7 +202,7 @@ def test_a_silent_store_is_given_up_on_and_holds_up_no_other(fs):
 
 def test_a_transfer_that_stalls_is_ended_and_a_slow_one_is_not(fs, new_fs, sender):
     store = WebDav(new_fs())
-    sender.mount(store, {"sink.spool.stall.timeout": "2s"}, RCLONE_BWLIMIT="1M")
+    sender.mount(store, {"sink.spool.stall.timeout": "1s"}, RCLONE_BWLIMIT="2M")
     sender.send("a.bin", LARGE[: 4 << 20])
     folder = store.root / "logs" / sender.remote.folder / "out"
     wait_for(lambda: [path for path in folder.glob("*") if path.stat().st_size > 0])

@@ -1,51 +1,66 @@
 #include "completion/strategies/builtin.h"
+#include "config/keys.h"
 #include "os/files.h"
 #include "template/template.h"
+#include "util/regex.h"
 
 #define NAME_KEY "completion.marker.name"
 
 static void release(void *instance)
 {
     template_free(instance);
-    free(instance);
 }
 
-static int parse_name(struct template *name, const char *text, struct error *error)
+static const char *find_parameter(const void *context, const char *name)
+{
+    const struct settlefs_settings *settings = context;
+    AUTO_FREE char *key = xasprintf(PARAMETER_KEY_PREFIX "%s", name);
+    return settings->text(settings, key);
+}
+
+static int parse_name(const struct settlefs_settings *settings, struct template **name,
+                      struct error *error)
 {
     struct template_inputs inputs = {0};
-    int result = template_parse(name, text, TEMPLATE_NAME, &inputs, error);
+    const struct template_setting setting = {
+        .kind = TEMPLATE_NAME, .inputs = &inputs, .parameter = find_parameter, .context = settings};
+    int result = template_parse(settings->text(settings, NAME_KEY), &setting, name, error);
     template_inputs_free(&inputs);
-    if (result == 0 && (!*text || is_dot_name(text) ||
-                        (name->parts.count == 1 && template_uses(name, PART_FILE_NAME))))
+    if (result < 0)
+        return result;
+    if (template_needs(*name) & ~(unsigned)NEEDS_FILE_NAME)
+        return FAIL(error, -EINVAL,
+                    "only ${file:name()}, ${file:stem()} and ${file:extension()} can be used here");
+    const char *text = settings->text(settings, NAME_KEY);
+    if (!*text || is_dot_name(text) ||
+        regex_matches_once("\\$\\{ *file:name *\\( *\\) *\\}", slice_of(text), NULL))
         return FAIL(error, -EINVAL,
                     "every file would be its own marker; write _SUCCESS or ${file:name()}.done");
-    for (size_t i = 0; result == 0 && i < name->parts.count; i++) {
-        enum part_kind kind = name->parts.items[i].kind;
-        if (kind != PART_TEXT && kind != PART_FILE_NAME && kind != PART_FILE_STEM &&
-            kind != PART_FILE_EXTENSION)
-            return FAIL(
-                error, -EINVAL,
-                "only ${file:name()}, ${file:stem()} and ${file:extension()} can be used here");
-    }
-    return result;
+    return 0;
 }
 
 static int configure(const struct settlefs_settings *settings, void **instance)
 {
     struct error error;
-    *instance = NEW(struct template);
-    if (parse_name(*instance, settings->text(settings, NAME_KEY), &error) == 0)
-        return 0;
-    release(*instance);
-    return settings->fail(settings, NAME_KEY, error.message);
+    struct template *name = NULL;
+    if (parse_name(settings, &name, &error) < 0) {
+        template_free(name);
+        return settings->fail(settings, NAME_KEY, error.message);
+    }
+    *instance = name;
+    return 0;
 }
 
 static void should_complete(void *instance, const struct settlefs_file *file,
                             struct settlefs_verdict *verdict)
 {
     AUTO_BUFFER struct buffer rendered = {0};
-    template_render(instance, &(struct template_values){.file = file->name, .verbatim = true},
-                    &rendered);
+    struct error cause;
+    if (template_render(instance, &(struct template_values){.file = file->name, .verbatim = true},
+                        &rendered, &cause) < 0) {
+        verdict_set(verdict, SETTLEFS_INVALID, "It has no marker's name: %s.", cause.message);
+        return;
+    }
     const char *marker = buffer_text(&rendered);
     struct stat status;
     int result = file->directory < 0 || !is_plain_name(marker)

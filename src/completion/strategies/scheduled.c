@@ -9,6 +9,7 @@
 #define PERIOD_KEY "completion.schedule.period"
 #define PATTERN_KEY "completion.schedule.date.pattern"
 #define FORMAT_KEY "completion.schedule.date.format"
+#define ZONE_KEY "completion.schedule.time.zone"
 #define MIN_DAYS_KEY "completion.schedule.week.min.days"
 
 /* In the order of the key's choices. */
@@ -21,6 +22,7 @@ struct schedule {
     struct regex *pattern;
     char *format;
     struct week_rule weeks;
+    zone_t zone;
 };
 
 static void release(void *instance)
@@ -64,10 +66,9 @@ static int compile_pattern(struct schedule *schedule, const struct settlefs_sett
     if (regex_new(settings->text(settings, PATTERN_KEY), REGEX_WHOLE, &schedule->pattern, &error) <
         0)
         return settings->fail(settings, PATTERN_KEY, error.message);
-    if (regex_group_count(schedule->pattern) != 1)
+    if (regex_group_count(schedule->pattern) == 0)
         return settings->fail(settings, PATTERN_KEY,
-                              "it needs exactly one capturing group, around the date; write "
-                              "(?:...) for other groups");
+                              "it needs a capturing group around the date, before any other");
     return 0;
 }
 
@@ -78,6 +79,7 @@ static int configure_period(const struct settlefs_settings *settings, enum perio
     struct schedule *schedule = NEW(struct schedule);
     schedule->number = ++schedules;
     schedule->period = period;
+    schedule->zone = settings->number(settings, ZONE_KEY);
     schedule->time = settings->number(settings, "completion.schedule.time");
     schedule->format = xstrdup(settings->text(settings, FORMAT_KEY));
     schedule->weeks.start_day =
@@ -116,7 +118,7 @@ static int configure_daily(const struct settlefs_settings *settings, void **inst
 static enum regex_result find_date(const struct schedule *schedule, const char *path,
                                    struct buffer *rooted, struct slice *date)
 {
-    struct slice groups[2];
+    struct slice groups[REGEX_MAX_GROUPS + 1];
     enum regex_result result = regex_match(schedule->pattern, slice_of(path_name(path)), groups);
     if (result == REGEX_NO_MATCH) {
         buffer_add_text(rooted, path[0] == '/' ? "" : "/");
@@ -134,7 +136,7 @@ static bool nearest_day(const struct schedule *schedule, const struct date_field
 {
     if (date_has_year(fields))
         return date_resolve_day(fields, 0, schedule->weeks, day);
-    int64_t wall = modified + zone_offset(ZONE_LOCAL, modified);
+    int64_t wall = modified + zone_offset(schedule->zone, modified);
     int year = calendar_split(wall).year;
     bool found = false;
     /* Latest first: of two as near, the later one is the safer. */
@@ -149,22 +151,41 @@ static bool nearest_day(const struct schedule *schedule, const struct date_field
     return found;
 }
 
-static bool due_time(const struct schedule *schedule, const struct date_fields *fields, int64_t day,
-                     int64_t *due)
+static int64_t due_after(const struct schedule *schedule, int64_t day, zone_t zone)
 {
-    if (schedule->period == HOURLY) {
-        bool known = date_instant(fields, day * DAY + date_time_of_day(fields) / HOUR * HOUR + HOUR,
-                                  ZONE_LOCAL, due);
-        *due += schedule->time;
-        return known;
-    }
     struct civil_time date = calendar_split(day * DAY);
     int64_t next = schedule->period == DAILY ? day + 1
                    : schedule->period == WEEKLY
                        ? day + 7 - floor_mod(calendar_weekday(day) - schedule->weeks.start_day, 7)
                        : calendar_day(date.year, date.month + 1, 1);
-    *due = zone_instant(ZONE_LOCAL, next * DAY + schedule->time);
+    return zone_instant(zone, next * DAY + schedule->time);
+}
+
+static bool due_in_zone(const struct schedule *schedule, const struct date_fields *fields,
+                        int64_t day, zone_t zone, int64_t *due)
+{
+    int64_t hour_end = day * DAY + date_time_of_day(fields) / HOUR * HOUR + HOUR;
+    if (schedule->period == HOURLY && date_zone(fields, hour_end, zone, &zone) != ZONE_KNOWN)
+        return false;
+    *due = schedule->period == HOURLY ? zone_instant(zone, hour_end) + schedule->time
+                                      : due_after(schedule, day, zone);
     return true;
+}
+
+static bool due_time(const struct schedule *schedule, const struct date_fields *fields, int64_t day,
+                     int64_t *due)
+{
+    if (!date_pattern_is_epoch(schedule->format))
+        return due_in_zone(schedule, fields, day, schedule->zone, due);
+    /* Its writer may start each period by UTC, as rotatelogs does, or by the local clock. */
+    struct date_fields local = *fields;
+    int64_t by_utc = 0;
+    date_move_to_zone(&local, schedule->zone);
+    bool known = due_in_zone(schedule, fields, day, ZONE_UTC, &by_utc) &&
+                 date_resolve_day(&local, 0, schedule->weeks, &day) &&
+                 due_in_zone(schedule, &local, day, schedule->zone, due);
+    *due = MAX(*due, by_utc);
+    return known;
 }
 
 static void should_complete(void *instance, const struct settlefs_file *file,

@@ -2,6 +2,8 @@
 #include "sink/journal/private.h"
 
 #include "os/brake.h"
+#include "sink/stream/contents.h"
+#include "time/calendar.h"
 #include "util/units.h"
 
 #define FIRST_WRITE (128 * KIB) /* at most */
@@ -28,7 +30,7 @@ static void decide_kind(struct journal *journal)
     int64_t end = MIN(journal_goal(journal), journal->seen + FIRST_WRITE);
     journal->undecided = false;
     if (journal_file_map(journal->file, journal->seen, end, &first) == 0 &&
-        memchr(first.bytes.data, '\0', first.bytes.size))
+        starts_as_binary(first.bytes))
         journal->limit = journal->seen;
 }
 

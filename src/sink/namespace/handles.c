@@ -3,6 +3,7 @@
 
 #include "os/log.h"
 #include "os/thread.h"
+#include "sink/stream/contents.h"
 #include "time/timespec.h"
 
 #define KILLED "its writer was killed"
@@ -146,6 +147,7 @@ void handle_enlist(struct entry_handle *handle)
     handle->user = handle->own.user;
     handle->opener = handle->own.opener;
     handle->entry->journals += handle->journal != NULL;
+    handle->entry->readers += !handle->own.writes;
     if (handle->own.writes)
         list_append(writers_like(handle), &handle->among_writers);
 }
@@ -154,6 +156,7 @@ void handle_delist(struct entry_handle *handle)
 {
     GUARD(&handle->entry->entries->lock);
     handle->entry->journals -= handle->journal != NULL;
+    handle->entry->readers -= !handle->own.writes;
     if (handle->own.writes)
         list_remove(writers_like(handle), &handle->among_writers);
 }
@@ -232,7 +235,7 @@ static int choose_kind(struct entry_handle *handle, struct slice bytes, int64_t 
     struct entry *entry = handle->entry;
     int64_t size = entry_stat(entry).st_size;
     bool gap = !appends && offset > 0 && size == 0;
-    bool whole = gap || keeps_whole(handle) || memchr(bytes.data, '\0', bytes.size);
+    bool whole = gap || keeps_whole(handle) || starts_as_binary(bytes);
     /* A logger appends, and will never rename. */
     bool staged = !appends && is_staging_name(path_name(handle->path));
     entry->streaming = !whole && !staged;
@@ -420,6 +423,20 @@ int entry_pass_on_owner(struct entry *entry)
         if (handle->writer && result == 0)
             result = writer_set_owner(handle->writer, owned.origin.owner);
     return result;
+}
+
+bool entry_reads_as_empty_to(struct entry *entry, pid_t process)
+{
+    bool reads = false;
+    if (entry->readers == 0)
+        return false;
+    GUARD(&entry->io);
+    LIST_EACH (struct entry_handle, handle, &entry->handles, link) {
+        if (handle->own.opener == process && (handle->own.writes || draft_of(handle)))
+            return false;
+        reads |= handle->own.opener == process;
+    }
+    return reads && process != 0;
 }
 
 bool entry_is_whole(struct entry_handle *handle)

@@ -95,6 +95,7 @@ struct entry {
     mode_t concealed; /* once removed: the permissions that its directories had made void */
     bool removed;
     atomic_bool named_sink;
+    atomic_uint readers; /* its handles that do not write */
     int lock_anchor;
     /* Held during I/O, and taken before the other lock. */
     pthread_mutex_t io;

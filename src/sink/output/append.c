@@ -69,15 +69,16 @@ static enum compression compression_of(const struct append *append, const struct
 static uint64_t add_key(struct buffer *keys, const struct append *append, const struct group *group)
 {
     const struct placement *placement = &group->placement;
-    const uint64_t numbers[] = {placement->header_hash, placement->oversized, append->user,
-                                compression_of(append, group), placement->set_aside};
+    const uint64_t numbers[] = {placement->header_hash ^ placement->label_hash,
+                                placement->oversized, append->user, compression_of(append, group),
+                                placement->set_aside};
     buffer_add(keys, numbers, sizeof numbers);
     /* The fragments of one record stay together, even past midnight. */
     if (placement->oversized)
         return placement->oversized;
     buffer_add(keys, group_place(append->batch, group), placement->place.size);
     buffer_add_text(keys, append->policy->destination ? append->policy->destination : "");
-    return hash_mix(group->hash, append->user);
+    return hash_mix(group->hash, append->user ^ placement->label_hash);
 }
 
 static void claim_partitions(struct appender *appender)
@@ -130,6 +131,8 @@ static int create_file(const struct appender *appender, const struct group *grou
     struct output_row *row = output_row(output);
     row->framed = !placement->oversized;
     replace_string(&row->error_directory, append->error_directory);
+    if (placement->label.size > 0)
+        buffer_add(&row->label, group_label(append->batch, group).data, placement->label.size);
     replace_string(&row->start_pattern, policy->start_pattern);
     replace_string(&row->directory, row->destination ? NULL : row->final_directory);
     return output_create(output, row->framed && !row->destination ? aim.prefix : NULL, aim.suffix);

@@ -45,12 +45,18 @@ struct slice group_header(const struct batch *batch, const struct group *group)
                           group->placement.header.size};
 }
 
+struct slice group_label(const struct batch *batch, const struct group *group)
+{
+    const struct slice header = group_header(batch, group);
+    return (struct slice){header.data + header.size, group->placement.label.size};
+}
+
 static bool goes_there(const struct batch *batch, const struct group *group,
                        const struct placement *there)
 {
     const struct placement *own = &group->placement;
     return own->set_aside == there->set_aside && own->header_hash == there->header_hash &&
-           own->oversized == there->oversized &&
+           own->oversized == there->oversized && own->label_hash == there->label_hash &&
            slice_equals((struct slice){group_place(batch, group), own->place.size}, there->place);
 }
 
@@ -71,12 +77,13 @@ void batch_place(struct batch *batch, const struct placement *placement)
                           .hash = hash,
                           .next_in_bucket = *bucket,
                           .first = NO_INDEX};
-    group.placement.place.data = group.placement.header.data = NULL;
+    group.placement.place.data = group.placement.header.data = group.placement.label.data = NULL;
     batch->last_group = batch->groups.count;
     ARRAY_PUSH(&batch->groups, group);
     *bucket = (int32_t)batch->groups.count;
     buffer_add(&batch->text, placement->place.data, placement->place.size);
     buffer_add(&batch->text, placement->header.data, placement->header.size);
+    buffer_add(&batch->text, placement->label.data, placement->label.size);
 }
 
 static inline void add_record(struct batch *batch, struct group *group, struct slice record,

@@ -20,6 +20,8 @@ struct placement {
     uint64_t place_hash; /* hash_bytes of it; or 0, to have that worked out */
     struct slice header; /* that heads the file; or empty */
     uint64_t header_hash;
+    struct slice label; /* of the file, if it is diverted */
+    uint64_t label_hash;
     bool set_aside;     /* to the error directory */
     bool diverted;      /* there, or to the late directory */
     bool extends;       /* its window can put off the deadline of a file that is open */
@@ -29,7 +31,7 @@ struct placement {
 };
 
 struct group {
-    struct placement placement; /* its two slices are in `text`, and have no data here */
+    struct placement placement; /* its slices are in `text`, and have no data here */
     size_t text_at;
     uint64_t hash;
     int32_t next_in_bucket;
@@ -66,5 +68,6 @@ int64_t batch_add_lines(struct batch *batch, struct slice *text);
 int64_t batch_move(struct batch *batch, size_t group);
 const char *group_place(const struct batch *batch, const struct group *group);
 struct slice group_header(const struct batch *batch, const struct group *group);
+struct slice group_label(const struct batch *batch, const struct group *group);
 const char *place_prefix(const char *place);
 const char *place_suffix(const char *place);

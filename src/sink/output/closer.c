@@ -209,6 +209,7 @@ void closer_add(struct closer *closer, struct output *output, struct extent exte
                                 .work = {.key = key_of(row), .run = run},
                                 .path = shown_path(row),
                                 .extent = extent,
+                                .publication.records = extent.records,
                                 .whole = !row->framed};
     ledger_delete(closer->store->ledger, note_of(NOTE_PARTITION, output_key(output)));
     GUARD(&closer->lock);

@@ -5,6 +5,7 @@
 #include "os/credentials.h"
 #include "os/log.h"
 #include "os/thread.h"
+#include "sink/output/labelling.h"
 #include "sink/output/names.h"
 #include "sink/output/temporary.h"
 
@@ -94,7 +95,7 @@ void output_note_aim(const struct output *output, struct change *change)
     const struct output_row *row = &output->row;
     CHANGE_PUT_WITH(change, note_of(NOTE_AIM, output->key), &row->compression,
                     text_or_none(row->destination), slice_of(row->final_directory),
-                    slice_of(row->name), slice_of(row->other_name));
+                    slice_of(row->name), slice_of(row->other_name), buffer_slice(&row->label));
 }
 
 static void recall(struct output *output)
@@ -114,6 +115,8 @@ static void recall(struct output *output)
     replace_string(&row->final_directory, aim.texts[1].data);
     replace_string(&row->name, aim.texts[2].data);
     replace_string(&row->other_name, aim.texts[3].data);
+    row->label.size = 0;
+    buffer_add(&row->label, aim.texts[4].data, aim.texts[4].size);
 }
 
 struct output *output_new(const struct store *store, struct markers *markers, struct owner owner,
@@ -223,6 +226,8 @@ int output_create(struct output *output, const char *prefix, const char *suffix)
     output->named_at = monotonic_ns();
     log_debug("output %p: made as %s/%s", (void *)output, output->row.directory,
               output->row.temporary);
+    if (output->row.framed && !output->row.destination)
+        label_apply(fd, buffer_slice(&output->row.label), 0);
     descriptor_pin(output->store->descriptors, &output->descriptor, fd);
     output_unpin(output);
     return 0;

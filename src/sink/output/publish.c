@@ -6,6 +6,7 @@
 #include "os/credentials.h"
 #include "os/log.h"
 #include "sink/output/compress.h"
+#include "sink/output/labelling.h"
 #include "sink/output/names.h"
 #include "sink/output/temporary.h"
 #include "util/assert.h"
@@ -155,6 +156,7 @@ static int give_final_name(struct output *output, const char *directory, const c
     int result = fd < 0 ? fd : file_status_at(fd, "", &status);
     if (result < 0)
         return result;
+    label_apply(fd, buffer_slice(&row->label), publication->records);
     int mode = output_final_mode(output, &status.stat);
     if (mode >= 0 && chmod(fd_path(fd).text, (mode_t)mode) < 0)
         return last_error();

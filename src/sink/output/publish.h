@@ -6,7 +6,8 @@
 
 /* What became of it. Starts zeroed, and lasts from step to step. */
 struct publication {
-    char *path; /* once it has been renamed; the caller's to free */
+    int64_t records; /* given; 0 if it is not known */
+    char *path;      /* once it has been renamed; the caller's to free */
     int64_t size;
     bool lost; /* it was removed underneath */
 };

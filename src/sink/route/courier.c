@@ -2,7 +2,9 @@
 
 #include "os/latch.h"
 #include "os/log.h"
+#include "sink/route/label.h"
 #include "state/transaction.h"
+#include "util/hash.h"
 
 enum { LONGEST_REMEMBERED_HEADER = 65536 };
 
@@ -15,6 +17,8 @@ struct courier {
     struct profiles *profiles;
     struct router router;
     struct batch batch;
+    struct strings joined; /* the batch's records that are not the writer's bytes */
+    struct buffer label;
     struct appender *appender;
     struct append append;
     struct tally tally;
@@ -60,6 +64,8 @@ void courier_free(struct courier *courier)
     depot_end_trail(courier->parts->depot, courier->append.writer, false);
     appender_free(courier->appender);
     batch_free(&courier->batch);
+    strings_free(&courier->joined);
+    buffer_free(&courier->label);
     router_free(&courier->router);
     profiles_release(courier->profiles);
     free(courier->error_directory);
@@ -130,10 +136,21 @@ static int remember_header(struct courier *courier)
         return 0;
     struct slice header = courier_header(courier);
     header.size = header.size > LONGEST_REMEMBERED_HEADER ? 0 : header.size;
-    int result = header_row_save(courier->parts->database, courier->path, header);
+    /* A replay's is older than any that is known. */
+    AUTO_BUFFER struct buffer known = {0};
+    int result = courier->router.accepts_late
+                     ? header_row_load(courier->parts->database, courier->path, &known)
+                     : 0;
+    if (result == 0 && known.size == 0)
+        result = header_row_save(courier->parts->database, courier->path, header);
     if (result == 0)
         courier->remembered_header = hash;
     return result;
+}
+
+void courier_replay(struct courier *courier)
+{
+    courier->router.accepts_late = true;
 }
 
 void courier_set_attributes(struct courier *courier, struct slice attributes)
@@ -155,6 +172,7 @@ int courier_begin(struct courier *courier, int64_t now, struct round *round)
     courier->tally = (struct tally){0};
     courier->header_unused = courier->header_was_unused;
     batch_clear(&courier->batch);
+    strings_free(&courier->joined);
     *round = (struct round){courier->router.profile, &courier->router.fields.layout,
                             courier->append.now, reloaded};
     return recall_header(courier);
@@ -165,12 +183,21 @@ static void follow_route(struct courier *courier, uint64_t oversized)
 {
     const struct route *route = &courier->router.route;
     bool set_aside = route->outcome == OUTCOME_ERROR;
+    struct buffer *label = &courier->label;
+    label->size = 0;
+    if (route->diverted) {
+        const struct origin origin = courier_origin(courier);
+        label_make(&origin, route, set_aside ? courier_header(courier) : (struct slice){0}, false,
+                   label);
+    }
     batch_place(&courier->batch,
                 &(struct placement){
                     .place = route->place,
                     .place_hash = route->place_hash,
                     .header = set_aside ? (struct slice){0} : courier_header(courier),
                     .header_hash = set_aside ? 0 : courier->router.fields.header_hash,
+                    .label = buffer_slice(label),
+                    .label_hash = label->size > 0 ? hash_bytes(label->data, label->size) : 0,
                     .set_aside = set_aside,
                     .diverted = route->diverted,
                     .extends = route->windowed && route->outcome == OUTCOME_OK,
@@ -190,6 +217,8 @@ void courier_add(struct courier *courier, const struct cut *cut, bool continues,
         router_set_aside(router, cause, courier->append.now);
     }
     if (route->outcome == OUTCOME_SKIPPED) {
+        for (size_t i = 0; cut->kind == CUT_SKIPPED && i < cut->bytes.size; i++)
+            courier->tally.skipped += cut->bytes.data[i] == '\n' || i + 1 == cut->bytes.size;
         courier->header_unused |= router->fields.header_hash != courier->remembered_header &&
                                   !router->fields.header_fixed;
         return;
@@ -197,9 +226,14 @@ void courier_add(struct courier *courier, const struct cut *cut, bool continues,
     bool fragment = cut->kind == CUT_FRAGMENT || cut->kind == CUT_LAST_FRAGMENT;
     if (cut->kind == CUT_FRAGMENT && !continues)
         courier->oversized = routes_new_number(courier->routes);
-    if (route->moved || fragment || courier->batch.groups.count == 0)
+    if (route->moved || fragment || route->outcome == OUTCOME_ERROR ||
+        courier->batch.groups.count == 0)
         follow_route(courier, fragment ? courier->oversized : 0);
     route->moved = fragment;
+    if (cut->kind == CUT_VALUE) {
+        ARRAY_PUSH(&courier->joined, xmemdup(route->record.data, route->record.size));
+        route->record.data = courier->joined.items[courier->joined.count - 1];
+    }
     batch_add(&courier->batch, route->record, cut->kind == CUT_LAST_FRAGMENT);
     courier->batch.irregular |= !cut->one_line && !fragment;
     courier->header_unused = false;
@@ -216,7 +250,7 @@ void courier_add(struct courier *courier, const struct cut *cut, bool continues,
 void courier_add_lines(struct courier *courier, struct slice *text)
 {
     const struct profile *profile = courier->router.profile;
-    if (profile->format == FORMAT_TEXT && !profile->start_pattern &&
+    if (profile->format == FORMAT_TEXT && !profile->start_pattern && !profile->skip_pattern &&
         profile->inputs.fields.count == 0 && courier->router.route.outcome == OUTCOME_OK &&
         text->size <= RECORD_MAX_SIZE)
         courier->tally.records += batch_add_lines(&courier->batch, text);
@@ -250,7 +284,9 @@ static int append(struct courier *courier)
         log_limited(&refusals, "records of %s go to the error directory: cannot write in %s: %s",
                     courier->path, group_place(batch, refused), error_text(result));
         size_t group = (size_t)(refused - batch->groups.items);
-        router_set_aside(&courier->router, "", courier->append.now);
+        AUTO_FREE char *cause =
+            xasprintf("its directory cannot be written: %s", error_text(result));
+        router_set_aside(&courier->router, cause, courier->append.now);
         follow_route(courier, 0);
         tally_note((struct tally){.errors = batch_move(batch, group)},
                    courier->append.rider.change);
@@ -271,6 +307,7 @@ int courier_send(struct courier *courier, struct rider rider)
         result = append(courier);
     else if (rider.commit)
         result = database_transact(courier->parts->database, rider.commit, rider.context);
+    strings_free(&courier->joined);
     if (result < 0)
         return result;
     courier->header_was_unused = courier->header_unused;

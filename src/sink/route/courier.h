@@ -18,6 +18,8 @@ uint64_t courier_header_hash(const struct courier *courier);
 /* Whether no row has followed that header yet. */
 bool courier_header_is_unused(const struct courier *courier);
 void courier_restore_header(struct courier *courier, struct slice header, bool unused);
+/* Its records have been set aside before, and none is diverted for being late. */
+void courier_replay(struct courier *courier);
 void courier_set_attributes(struct courier *courier, struct slice attributes);
 int courier_set_owner(struct courier *courier, struct owner owner);
 

@@ -7,6 +7,9 @@ enum { RECORD_MAX_SIZE = 16 * 1024 * 1024 };
 
 enum cut_kind {
     CUT_RECORD,
+    CUT_VALUE,         /* of JSON: an item of an array, or spread over lines */
+    CUT_SKIPPED,       /* lines that are dropped and counted */
+    CUT_FILLER,        /* what is between records */
     CUT_BROKEN,        /* a line with a quote that is not closed properly */
     CUT_FRAGMENT,      /* part of a record too large to hold */
     CUT_LAST_FRAGMENT, /* may be empty */
@@ -15,5 +18,5 @@ enum cut_kind {
 struct cut {
     enum cut_kind kind;
     struct slice bytes;
-    bool one_line; /* it has one line end, at its end */
+    bool one_line; /* its record has one line end, at its end */
 };

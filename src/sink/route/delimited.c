@@ -66,7 +66,7 @@ char delimited_guess_delimiter(struct slice header)
             most = scan.delimiters;
         }
     }
-    return best;
+    return most == 0 && memchr(header.data, '|', header.size) ? '|' : best;
 }
 
 bool delimited_is_empty(struct slice row)
@@ -99,4 +99,26 @@ struct slice delimited_next_cell(struct slice *row, char delimiter, struct buffe
                : slice_trim((struct slice){row->data, size});
     *row = end ? slice_from(*row, size + 1) : (struct slice){0};
     return cell;
+}
+
+size_t delimited_count_filled(struct slice row, char delimiter)
+{
+    AUTO_BUFFER struct buffer scratch = {0};
+    size_t count = 0;
+    buffer_reserve(&scratch, row.size);
+    while (row.data)
+        count += slice_trim(delimited_next_cell(&row, delimiter, &scratch)).size > 0;
+    return count;
+}
+
+size_t delimited_column_of(const struct strings *names, const char *name)
+{
+    size_t found = NO_COLUMN;
+    for (size_t column = names->count; column-- > 0;)
+        if (text_equals(names->items[column], name) ||
+            (text_equals_any_case(names->items[column], name) &&
+             (found == NO_COLUMN || !text_equals(names->items[found], name))))
+            found = column;
+    bool is_number = *name && strlen(name) < 7 && !name[strspn(name, "0123456789")];
+    return names->count == 0 && is_number ? strtoul(name, NULL, 10) : found;
 }

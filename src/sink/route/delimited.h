@@ -1,7 +1,9 @@
-/* Rows of RFC 4180, separated by commas, semicolons or tabs. */
+/* Rows of RFC 4180, separated by commas, semicolons, tabs or bars. */
 #pragma once
 
 #include "util/buffer.h"
+
+#define NO_COLUMN ((size_t)-1)
 
 /* What a header says. Starts zeroed: no header yet, and any of the three separates. */
 struct layout {
@@ -24,3 +26,7 @@ bool delimited_is_empty(struct slice row);
 /* Takes the next cell off `row`, which has no line end, and has no data after its last cell. The
  * cell is in `row` or `scratch`, which must have room for the whole row. */
 struct slice delimited_next_cell(struct slice *row, char delimiter, struct buffer *scratch);
+/* Its cells that are not blank. `row` has no line end. */
+size_t delimited_count_filled(struct slice row, char delimiter);
+/* The first of that name, or else in another letter case. With no names, columns go by number. */
+size_t delimited_column_of(const struct strings *names, const char *name);

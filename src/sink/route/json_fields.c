@@ -11,7 +11,8 @@ struct scanner {
     const struct json_paths *paths;
     struct slice *values;
     struct buffer *scratch;
-    const char *problem;
+    const char *problem; /* at `at`; NULL if that is only unexpected */
+    uint32_t present;    /* a bit for each path that leads to anything */
 };
 
 /* The next byte that is not white space; NUL at the end, which is valid nowhere. */
@@ -59,16 +60,22 @@ static inline bool scan_string(struct scanner *scanner, bool wanted, struct slic
     while ((at = skip_plain(at, scanner->end)) < scanner->end && *at != '"') {
         size_t used = json_character_length((struct slice){at, (size_t)(scanner->end - at)});
         if (used == 0) {
-            if ((unsigned char)*at >= 0x80)
-                scanner->problem = "it is not valid JSON: a string is not UTF-8";
+            scanner->at = at;
+            scanner->problem = (unsigned char)*at >= 0x80 ? "a string is not UTF-8"
+                               : *at == '\\'
+                                   ? "a backslash starts an escape that JSON does not have"
+                               : *at == '\n' || *at == '\r'
+                                   ? "a string is not closed"
+                                   : "a string holds a control character that is not escaped";
             return false;
         }
         escaped |= *at == '\\';
         at += used;
     }
+    scanner->at = at;
     if (at == scanner->end)
         return false;
-    scanner->at = at + 1;
+    scanner->at++;
     *text = (struct slice){start, (size_t)(at - start)};
     if (escaped && wanted)
         *text = json_unescape(*text, scanner->scratch);
@@ -126,6 +133,8 @@ static inline uint32_t follow(struct scanner *scanner, uint32_t wanted, size_t d
         if (key.data ? step->key && slice_equals(key, (struct slice){step->key, step->key_size})
                      : !step->key && step->index == index) {
             followed |= 1U << field;
+            scanner->present |= (uint32_t)(scanner->paths->steps[field].count == depth + 1)
+                                << field;
             scanner->values[field] = (struct slice){0}; /* of two equal keys, the last counts */
         }
     }
@@ -136,7 +145,7 @@ static inline uint32_t follow(struct scanner *scanner, uint32_t wanted, size_t d
 static bool scan_members(struct scanner *scanner, uint32_t wanted, size_t depth, char closing)
 {
     if (depth >= JSON_MAX_DEPTH) {
-        scanner->problem = "its JSON is nested more than 256 deep";
+        scanner->problem = "it is nested more than 256 deep";
         return false;
     }
     scanner->at++;
@@ -180,28 +189,76 @@ static bool scan_value(struct scanner *scanner, uint32_t wanted, size_t depth)
     return true;
 }
 
-const char *json_fields_read_plainly(const struct json_paths *paths, struct slice record,
-                                     struct slice *values, struct buffer *scratch)
+static bool scan_record(struct scanner *scanner)
 {
-    struct scanner scanner = {record.data, record.data + record.size, paths, values,
-                              scratch,     "it is not valid JSON"};
+    const struct json_paths *paths = scanner->paths;
     for (size_t field = 0; field < paths->count; field++)
-        values[field] = (struct slice){0};
-    scratch->size = 0;
-    buffer_reserve(scratch, record.size); /* so that earlier values stay where they are */
-    if (peek(&scanner) != '{')
-        return "it is not a JSON object on one line";
-    if (!scan_value(&scanner, (uint32_t)((UINT64_C(1) << paths->count) - 1), 0))
-        return scanner.problem;
-    peek(&scanner);
-    return scanner.at == scanner.end ? NULL : "there is more on its line than one JSON object";
+        scanner->values[field] = (struct slice){0};
+    scanner->scratch->size = 0;
+    /* So that earlier values stay where they are. */
+    buffer_reserve(scanner->scratch, (size_t)(scanner->end - scanner->at));
+    if (peek(scanner) != '{') {
+        scanner->problem = "it is no JSON object";
+        return false;
+    }
+    if (!scan_value(scanner, (uint32_t)((UINT64_C(1) << paths->count) - 1), 0))
+        return false;
+    peek(scanner);
+    scanner->problem = "there is more on its line than one object";
+    return scanner->at == scanner->end;
 }
 
-const char *json_fields_read(const struct json_paths *paths, struct slice record,
-                             struct slice *values, struct buffer *scratch)
+static struct scanner scanner_of(const struct json_paths *paths, struct slice record,
+                                 struct slice *values, struct buffer *scratch)
+{
+    return (struct scanner){
+        record.data, record.data + record.size, paths, values, scratch, NULL, 0};
+}
+
+bool json_fields_read_plainly(const struct json_paths *paths, struct slice record,
+                              struct slice *values, struct buffer *scratch)
+{
+    struct scanner scanner = scanner_of(paths, record, values, scratch);
+    return scan_record(&scanner);
+}
+
+bool json_fields_has(const struct json_paths *paths, size_t field, struct slice record)
+{
+    AUTO_BUFFER struct buffer scratch = {0};
+    struct slice values[MAX_FIELDS];
+    struct scanner scanner = scanner_of(paths, record, values, &scratch);
+    return scan_record(&scanner) && (scanner.present >> field & 1);
+}
+
+static const char *name_surprise(struct slice before, struct slice rest)
+{
+    AUTO_FREE char *start = xmemdup(rest.data, MIN(rest.size, 8U));
+    before = slice_trim(before);
+    if (slice_trim(rest).size == 0)
+        return "it ends before its object is closed";
+    if (text_starts_with(start, "NaN") || text_starts_with(start, "Inf"))
+        return "JSON has no NaN or Infinity";
+    if (*start == '\'')
+        return "strings need double quotes";
+    if ((*start == '}' || *start == ']') && before.data[before.size - 1] == ',')
+        return "a comma has nothing after it";
+    return is_letter(*start) ? "a word has no quotes" : "a character is out of place";
+}
+
+void json_fields_explain(struct slice record, struct error *cause)
+{
+    AUTO_BUFFER struct buffer scratch = {0};
+    struct scanner scanner = scanner_of(&(struct json_paths){0}, record, NULL, &scratch);
+    (void)scan_record(&scanner);
+    const struct slice before = {record.data, (size_t)(scanner.at - record.data)};
+    error_format(
+        cause, "it is not valid JSON at column %zu: %s", utf8_count(slice_chomp(before)) + 1,
+        scanner.problem ? scanner.problem : name_surprise(before, slice_from(record, before.size)));
+}
+
+bool json_fields_read(const struct json_paths *paths, struct slice record, struct slice *values,
+                      struct buffer *scratch)
 {
     json_vector_scanner *scan = json_vector_scanner_at(0);
-    return scan && scan(paths, record, values, scratch)
-               ? NULL
-               : json_fields_read_plainly(paths, record, values, scratch);
+    return (scan ? scan : json_fields_read_plainly)(paths, record, values, scratch);
 }

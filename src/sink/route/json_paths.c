@@ -1,21 +1,41 @@
 #include "sink/route/json_paths.h"
 
+char *field_path_take_name(const char **path)
+{
+    const char *start = *path + 1;
+    size_t size = **path == '/' ? strcspn(start, "/[") : 0;
+    if (size > 0 && (*start == '\'' || *start == '"')) {
+        AUTO_BUFFER struct buffer name = {0};
+        const char *c = start + 1;
+        for (; *c && !(*c == *start && strchr("/[", c[1])); c++) {
+            c += *c == '\\' && (c[1] == *start || c[1] == '\\');
+            buffer_add_byte(&name, *c);
+        }
+        if (*c) {
+            *path = c + 1;
+            return buffer_take(&name);
+        }
+    }
+    if (size == 0)
+        return NULL;
+    *path = start + size;
+    return xmemdup(start, size);
+}
+
 int json_paths_add(struct json_paths *paths, const char *path, struct error *error)
 {
     size_t field = paths->count++;
     for (const char *rest = path; *rest;) {
         struct json_step step = {0};
         size_t digits = strspn(rest + 1, "0123456789");
-        if (*rest == '/' && strcspn(rest + 1, "/[") > 0) {
-            step.key_size = strcspn(rest + 1, "/[");
-            step.key = xmemdup(rest + 1, step.key_size);
-            rest += 1 + step.key_size;
+        if ((step.key = field_path_take_name(&rest))) {
+            step.key_size = strlen(step.key);
         } else if (*rest == '[' && digits > 0 && digits < 10 && rest[1 + digits] == ']') {
             step.index = strtoul(rest + 1, NULL, 10);
             rest += digits + 2;
         } else {
-            return FAIL(error, -EINVAL, "\"%s\" is not a field's path; write it like /a/b[0]",
-                        path);
+            return FAIL(error, -EINVAL,
+                        "\"%s\" is not a field's path; write it like /a/b[0] or /a/'b/c'", path);
         }
         ARRAY_PUSH(&paths->steps[field], step);
     }

@@ -1,10 +1,9 @@
 /* The places in a JSON record from which fields are taken. */
 #pragma once
 
-#include "util/buffer.h"
-#include "util/error.h"
+#include "template/template.h"
 
-enum { MAX_FIELDS = 32, JSON_MAX_DEPTH = 256 };
+enum { JSON_MAX_DEPTH = 256 };
 
 struct json_step {
     char *key; /* NULL for an array's item */
@@ -17,6 +16,9 @@ struct json_paths {
     size_t count;
 };
 
+/* Takes the name after a slash off a field's path. It may be quoted, as in /labels/'a/b'. NULL if
+ * there is none. */
+char *field_path_take_name(const char **path);
 /* Adds a path such as /a/b[0]. */
 int json_paths_add(struct json_paths *paths, const char *path, struct error *error);
 void json_paths_free(struct json_paths *paths);

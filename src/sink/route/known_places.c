@@ -3,7 +3,11 @@
 #include "util/short_bytes.h"
 
 /* A key may be in any slot of one set, so that a few that share a hash do not evict each other. */
-enum { SET_BITS = 6, SET_SIZE = 4, SLOTS = SET_SIZE << SET_BITS, LONGEST_KEY = UINT8_MAX };
+enum { SET_BITS = 6, SET_SIZE = 4, SLOTS = SET_SIZE << SET_BITS, LONGEST_KEY = UINT8_MAX - 1 };
+
+/* Stands for the size of a value that is not there. */
+enum { MISSING = 255 };
+_Static_assert((int)LONGEST_KEY < MISSING, "a size must fit a byte");
 
 struct known_place {
     uint64_t key_hash;
@@ -32,8 +36,10 @@ static bool has_key(const struct known_place *slot, const struct place_key *key)
     if (!next || slot->period != key->period || slot->outcome != key->outcome)
         return false;
     for (uint32_t rest = key->fields; rest; rest &= rest - 1) {
-        struct slice own = {next + 1, (unsigned char)*next};
-        if (!short_equals(own, key->values[__builtin_ctz(rest)]))
+        const struct slice value = key->values[__builtin_ctz(rest)];
+        struct slice own = {next + 1, value.size};
+        if ((unsigned char)*next != (value.data ? value.size : MISSING) || value.size >= MISSING ||
+            !short_equals(own, value))
             return false;
         next = own.data + own.size;
     }
@@ -77,7 +83,7 @@ void known_places_add(struct known_places *known, const struct place_key *key, s
     bytes.size = 0;
     for (uint32_t rest = key->fields; rest; rest &= rest - 1) {
         struct slice value = key->values[__builtin_ctz(rest)];
-        buffer_add_byte(&bytes, (char)value.size);
+        buffer_add_byte(&bytes, (char)(value.data ? value.size : MISSING));
         buffer_add(&bytes, value.data, value.size);
     }
     buffer_add(&bytes, place.text.data, place.text.size);

@@ -4,6 +4,7 @@
 
 #include "os/log.h"
 #include "sink/output/names.h"
+#include "sink/route/label.h"
 #include "util/text.h"
 
 struct parcel {
@@ -11,12 +12,14 @@ struct parcel {
     struct output *output;
     int64_t size;
     int64_t began; /* its arrival time */
+    bool accepts_late;
 };
 
 /* A router that is set up for one file. */
 struct planner {
     struct profiles *profiles;
     struct router router;
+    const struct origin *origin;
     const char *name;
 };
 
@@ -32,9 +35,10 @@ static void planner_free(struct planner *planner)
 
 static struct planner plan(const struct parcel *parcel, const struct origin *origin)
 {
-    struct planner planner = {.name = path_name(origin->path)};
+    struct planner planner = {.origin = origin, .name = path_name(origin->path)};
     routes_configure(parcel->routes, origin->path, &planner.router, &planner.profiles);
     router_set_attributes(&planner.router, origin->attributes);
+    planner.router.accepts_late = parcel->accepts_late;
     return planner;
 }
 
@@ -53,6 +57,10 @@ static int follow_route(struct parcel *parcel, const struct planner *planner, bo
                             .compression = plain ? COMPRESSION_NONE : policy->compression,
                             .marker = route->diverted ? NULL : policy->marker,
                             .deadline = route->deadline};
+    struct buffer *label = &output_row(parcel->output)->label;
+    label->size = 0;
+    if (route->diverted)
+        label_make(planner->origin, route, (struct slice){0}, true, label);
     return output_aim(parcel->output, &aim, keep_marker);
 }
 
@@ -70,27 +78,23 @@ static int aim_home(struct parcel *parcel, struct planner *planner, uid_t spende
             places_make(routes_parts(parcel->routes)->places, row->final_directory, spender);
         result = MIN(directory, 0);
     }
-    return result < 0 ? FAIL_CODE(&route->cause, result, "cannot write in %s", row->final_directory)
-                      : 0;
-}
-
-static bool depends_on_name(const struct template *template)
-{
-    return template_uses(template, PART_FILE_NAME) || template_uses(template, PART_FILE_STEM) ||
-           template_uses(template, PART_FILE_EXTENSION);
+    return result < 0
+               ? FAIL_CODE(&route->cause, result, "cannot write in \"%s\"", row->final_directory)
+               : 0;
 }
 
 static int create(struct parcel *parcel, const struct origin *origin, bool placeable, bool renamed)
 {
     AUTO_PLANNER struct planner planner = plan(parcel, origin);
     struct output_row *row = output_row(parcel->output);
-    placeable &= !renamed || !depends_on_name(&planner.router.profile->directory);
+    placeable &= !renamed || !(template_needs(planner.router.profile->directory) & NEEDS_FILE_NAME);
     int result = placeable ? aim_home(parcel, &planner, origin->user) : -EINVAL;
     if (result == -EROFS || result == -ENOSPC)
         return result;
     if (result == 0 && !row->destination)
         row->directory = xstrdup(row->final_directory);
-    router_set_aside(&planner.router, "", parcel->began);
+    router_set_aside(&planner.router, "it was still being written when the mount ended",
+                     parcel->began);
     result = follow_route(parcel, &planner, true);
     return result < 0 ? result : output_create(parcel->output, NULL, NULL);
 }
@@ -116,7 +120,7 @@ struct parcel *parcel_resume(struct routes *routes, const struct origin *origin,
     struct extent_note note;
     LEDGER_READ(routes_parts(routes)->ledger, note_of(NOTE_EXTENT, key), &note, NULL);
     struct parcel *parcel = NEW(struct parcel);
-    *parcel = (struct parcel){routes, output, note.extent.size, note.deadline};
+    *parcel = (struct parcel){routes, output, note.extent.size, note.deadline, false};
     /* To hold its directory's marker back again. Sending aims it anew, and reports failures. */
     AUTO_PLANNER struct planner planner = plan(parcel, origin);
     if (placeable && planner.router.profile->output.marker) {
@@ -218,6 +222,24 @@ int parcel_sync(struct parcel *parcel)
     return result < 0 ? result : database_sync(routes_parts(parcel->routes)->database);
 }
 
+int parcel_open(struct parcel *parcel)
+{
+    AUTO_UNPIN struct pin pinned = pin(parcel);
+    return pinned.fd < 0 ? pinned.fd : checked_fd(fcntl(pinned.fd, F_DUPFD_CLOEXEC, 0));
+}
+
+void parcel_discard(struct parcel *parcel)
+{
+    output_discard(parcel->output);
+    output_release(parcel->output);
+    free(parcel);
+}
+
+void parcel_accept_late(struct parcel *parcel)
+{
+    parcel->accepts_late = true;
+}
+
 void parcel_send(struct parcel *parcel, const struct origin *origin, const char *cause,
                  struct change *change)
 {
@@ -242,6 +264,11 @@ void parcel_send(struct parcel *parcel, const struct origin *origin, const char 
                change);
     depot_close_output(parts->depot, parcel->output, parcel->size, origin->file, change);
     free(parcel);
+}
+
+bool parcel_is_spooled(const struct parcel *parcel, const char *spool)
+{
+    return text_equals(output_row(parcel->output)->directory, spool);
 }
 
 const char *parcel_name(const struct parcel *parcel)

@@ -26,10 +26,17 @@ int parcel_truncate(struct parcel *parcel, int64_t size);
 int parcel_set_times(struct parcel *parcel, const struct timespec times[2]);
 int parcel_sync(struct parcel *parcel);
 
+/* A descriptor to read it by. */
+int parcel_open(struct parcel *parcel);
+/* Removes its file, and frees it. */
+void parcel_discard(struct parcel *parcel);
+void parcel_accept_late(struct parcel *parcel);
+
 /* Publishes it as `origin` now is, or with a `cause` sets it aside, and frees it. Commits `change`
  * together with that. */
 void parcel_send(struct parcel *parcel, const struct origin *origin, const char *cause,
                  struct change *change);
+bool parcel_is_spooled(const struct parcel *parcel, const char *spool);
 /* For one in the spool: its name there, and inside a transaction, deleting its row. */
 const char *parcel_name(const struct parcel *parcel);
 int parcel_disown(struct parcel *parcel);

@@ -1,16 +1,20 @@
 #include "sink/route/profile.h"
 
 #include <limits.h>
+#include <strings.h>
 #include <unistd.h>
 
+#include "config/templates.h"
 #include "delivery/destination.h"
 #include "os/files.h"
+#include "sink/route/delimited.h"
 #include "util/text.h"
 
 struct builder {
     struct profile *profile;
     const struct settings *settings;
     struct report *report;
+    bool is_for_tables;
     bool is_alone;                   /* no named sink inherits from it */
     enum key field_keys[MAX_FIELDS]; /* where each field is first used */
 };
@@ -18,53 +22,58 @@ struct builder {
 #define COMPLAIN(builder, key, ...)                                                                \
     settings_complain((builder)->settings, key, &(builder)->report->errors, __VA_ARGS__)
 
-static void load_template(struct builder *builder, struct template *template, enum key key,
-                          enum template_kind kind)
+static struct template *load_template(struct builder *builder, enum key key,
+                                      enum template_kind kind, const struct template *basis)
 {
-    struct template_inputs *inputs = &builder->profile->inputs;
-    struct error error;
+    struct profile *profile = builder->profile;
+    struct template_inputs *inputs = &profile->inputs;
     size_t known = inputs->fields.count;
-    if (template_parse(template, settings_text(builder->settings, key), kind, inputs, &error) < 0)
-        COMPLAIN(builder, key, "%s", error.message);
-    if (inputs->fields.count > MAX_FIELDS || inputs->attributes.count > MAX_FIELDS)
-        COMPLAIN(builder, key,
-                 "a sink's templates may use %d fields and as many attributes at most", MAX_FIELDS);
-    for (; known < MIN(inputs->fields.count, MAX_FIELDS); known++)
+    struct template *template =
+        settings_template(builder->settings, key,
+                          (struct template_setting){.kind = kind,
+                                                    .inputs = inputs,
+                                                    .zone = profile->zone,
+                                                    .time_format = profile->time_format,
+                                                    .basis = basis},
+                          builder->report);
+    for (; known < inputs->fields.count; known++)
         builder->field_keys[known] = key;
-}
-
-static uint32_t fields_used(const struct template *template)
-{
-    uint32_t fields = 0;
-    for (size_t i = 0; i < template->parts.count; i++)
-        if (template->parts.items[i].kind == PART_FIELD &&
-            template->parts.items[i].index < MAX_FIELDS)
-            fields |= 1U << template->parts.items[i].index;
-    return fields;
+    return template;
 }
 
 static void load_templates(struct builder *builder)
 {
     struct profile *profile = builder->profile;
-    load_template(builder, &profile->time_basis, KEY_TIME_BASIS, TEMPLATE_TIME_BASIS);
-    load_template(builder, &profile->directory, KEY_DIRECTORY_TEMPLATE, TEMPLATE_DIRECTORY);
-    load_template(builder, &profile->prefix, KEY_PREFIX, TEMPLATE_NAME);
-    load_template(builder, &profile->suffix, KEY_SUFFIX, TEMPLATE_NAME);
-    load_template(builder, &profile->late_directory, KEY_LATE_TEMPLATE, TEMPLATE_DIRECTORY);
-    load_template(builder, &profile->error_directory, KEY_ERROR_TEMPLATE, TEMPLATE_DIRECTORY);
-    if (template_uses(&profile->error_directory, PART_FIELD) ||
-        template_uses(&profile->error_directory, PART_ATTRIBUTE))
+    profile->time_basis = load_template(builder, KEY_TIME_BASIS, TEMPLATE_TIME_BASIS, NULL);
+    profile->by_arrival = template_is_arrival(profile->time_basis);
+    profile->time_field = template_sole_field(profile->time_basis);
+    profile->directory =
+        load_template(builder, KEY_DIRECTORY_TEMPLATE, TEMPLATE_DIRECTORY, profile->time_basis);
+    profile->prefix = load_template(builder, KEY_PREFIX, TEMPLATE_NAME, profile->time_basis);
+    profile->suffix = load_template(builder, KEY_SUFFIX, TEMPLATE_NAME, profile->time_basis);
+    profile->late_directory = load_template(builder, KEY_LATE_TEMPLATE, TEMPLATE_DIRECTORY, NULL);
+    profile->error_directory = load_template(builder, KEY_ERROR_TEMPLATE, TEMPLATE_DIRECTORY, NULL);
+    if (template_needs(profile->error_directory) & (NEEDS_FIELD | NEEDS_ATTRIBUTE))
         COMPLAIN(
             builder, KEY_ERROR_TEMPLATE,
             "a broken record may have no fields or attributes; use time and file variables only");
-    profile->place_fields = fields_used(&profile->directory) |
-                            fields_used(&profile->late_directory) | fields_used(&profile->prefix) |
-                            fields_used(&profile->suffix);
-    profile->names_use_time =
-        template_uses(&profile->prefix, PART_TIME) || template_uses(&profile->suffix, PART_TIME);
-    const char *start = template_start(&profile->directory);
+    if (template_shows_other_time(profile->directory))
+        settings_complain(
+            builder->settings, KEY_DIRECTORY_TEMPLATE, &builder->report->warnings,
+            "it shows another time than sink.time.basis, which alone decides when files close and "
+            "markers appear; give that key the same expression");
+    profile->place_fields = template_fields(profile->directory) |
+                            template_fields(profile->late_directory) |
+                            template_fields(profile->prefix) | template_fields(profile->suffix);
+    unsigned names_need = template_needs(profile->prefix) | template_needs(profile->suffix);
+    profile->names_use_time = (names_need & NEEDS_TIME) != 0;
+    profile->places_use_arrival =
+        ((names_need | template_needs(profile->directory) |
+          template_needs(profile->late_directory) | template_needs(profile->error_directory)) &
+         NEEDS_ARRIVAL) != 0;
+    const char *start = template_start(profile->directory);
     profile->output.may_name_file =
-        template_is_fixed(&profile->directory) && *start && !text_ends_with(start, "/");
+        template_is_fixed(profile->directory) && *start && !text_ends_with(start, "/");
     if (profile->output.may_name_file && text_starts_with(path_name(start), TEMPORARY_PREFIX))
         COMPLAIN(builder, KEY_DIRECTORY_TEMPLATE,
                  "a final name cannot start with " TEMPORARY_PREFIX
@@ -87,12 +96,34 @@ static struct regex *load_pattern(struct builder *builder, enum key key)
     return NULL;
 }
 
+/* A column or a group has one name, which may hold slashes without quotes. */
+static char *flat_name(const char *path)
+{
+    const char *rest = path;
+    AUTO_FREE char *name = field_path_take_name(&rest);
+    return xstrdup(name && !*rest ? name : path + 1);
+}
+
+static void check_column(struct builder *builder, size_t field)
+{
+    const struct profile *profile = builder->profile;
+    if (!profile->has_header && (profile->inputs.required >> field & 1) &&
+        delimited_column_of(&profile->column_names, profile->field_names.items[field]) == NO_COLUMN)
+        COMPLAIN(builder, builder->field_keys[field],
+                 "by sink.delimited.header there is no column %s; %s",
+                 profile->inputs.fields.items[field],
+                 profile->column_names.count > 0 ? "add it there" : "use its number, from /0");
+}
+
 static void load_field(struct builder *builder, size_t field)
 {
     struct profile *profile = builder->profile;
     const char *path = profile->inputs.fields.items[field];
     enum key key = builder->field_keys[field];
     struct error error;
+    ARRAY_PUSH(&profile->field_names, flat_name(path));
+    if (profile->format == FORMAT_DELIMITED)
+        check_column(builder, field);
     if (profile->format == FORMAT_WHOLE_FILE)
         COMPLAIN(
             builder, key,
@@ -103,28 +134,51 @@ static void load_field(struct builder *builder, size_t field)
     if (profile->format != FORMAT_TEXT)
         return;
     profile->groups[field] =
-        profile->record_pattern ? regex_group_number(profile->record_pattern, path + 1) : -1;
+        profile->record_pattern
+            ? regex_group_number(profile->record_pattern, profile->field_names.items[field])
+            : -1;
     if (profile->groups[field] < 0)
         COMPLAIN(builder, key,
                  "a text record has no field %s; give sink.record.pattern a group (?<%s>...)", path,
                  path + 1);
 }
 
+static void load_header(struct builder *builder)
+{
+    struct profile *profile = builder->profile;
+    const struct strings *words = &settings_value(builder->settings, KEY_HEADER)->list;
+    const char *word = words->count == 1 ? words->items[0] : "";
+    profile->has_header = words->count == 0 || text_equals_any_case(word, "first");
+    if (!profile->has_header && !text_equals_any_case(word, "none"))
+        profile->column_names = strings_copy(words);
+}
+
+static enum data_format choose_format(const struct builder *builder)
+{
+    const struct settings *settings = builder->settings;
+    if (settings_text(settings, KEY_DATA_FORMAT))
+        return (enum data_format)settings_number(settings, KEY_DATA_FORMAT);
+    if (settings_text(settings, KEY_RECORD_PATTERN) || settings_text(settings, KEY_START_PATTERN))
+        return FORMAT_TEXT;
+    if (builder->is_for_tables || !builder->profile->has_header)
+        return FORMAT_DELIMITED;
+    return profile_needs_fields(builder->profile) ? FORMAT_JSON : FORMAT_TEXT;
+}
+
 static void load_format(struct builder *builder)
 {
     struct profile *profile = builder->profile;
     const struct settings *settings = builder->settings;
-    bool patterned =
-        settings_text(settings, KEY_RECORD_PATTERN) || settings_text(settings, KEY_START_PATTERN);
-    profile->format = settings_text(settings, KEY_DATA_FORMAT)
-                          ? (enum data_format)settings_number(settings, KEY_DATA_FORMAT)
-                      : profile->inputs.fields.count > 0 && !patterned ? FORMAT_JSON
-                                                                       : FORMAT_TEXT;
+    load_header(builder);
+    profile->format = choose_format(builder);
+    if (settings_text(settings, KEY_SKIP_PATTERN)) /* it was checked when it was read */
+        (void)regex_new(settings_text(settings, KEY_SKIP_PATTERN), REGEX_SEARCH,
+                        &profile->skip_pattern, &(struct error){0});
     profile->record_pattern = load_pattern(builder, KEY_RECORD_PATTERN);
     profile->start_pattern = load_pattern(builder, KEY_START_PATTERN);
     if (profile->start_pattern)
         profile->output.start_pattern = xstrdup(settings_text(settings, KEY_START_PATTERN));
-    for (size_t field = 0; field < MIN(profile->inputs.fields.count, MAX_FIELDS); field++)
+    for (size_t field = 0; field < profile->inputs.fields.count; field++)
         load_field(builder, field);
 }
 
@@ -170,17 +224,15 @@ static void load_hosts(struct builder *builder)
         COMPLAIN(builder, KEY_MARKER_HOSTS,
                  "this host, %s, is not among them; add it, or set sink.success.marker.host",
                  profile->host);
-    if (profile->directory.finest == UNIT_NONE)
+    if (!(template_needs(profile->directory) & NEEDS_TIME))
         COMPLAIN(builder, KEY_MARKER_HOSTS,
                  "hosts can agree only on a directory whose template has a time");
 }
 
-static struct profile *profile_new(const struct settings *settings, bool is_alone,
-                                   struct report *report)
+static struct profile *build(struct builder builder)
 {
-    struct profile *profile = NEW(struct profile);
-    struct builder builder = {
-        .profile = profile, .settings = settings, .report = report, .is_alone = is_alone};
+    struct profile *profile = builder.profile = NEW(struct profile);
+    const struct settings *settings = builder.settings;
     replace_string(&profile->name, settings->name);
     replace_string(&profile->time_format, settings_text(settings, KEY_TIME_FORMAT));
     profile->zone = settings_number(settings, KEY_TIME_ZONE);
@@ -200,16 +252,32 @@ static struct profile *profile_new(const struct settings *settings, bool is_alon
     return profile;
 }
 
+static struct profile *profile_new(const struct settings *settings, bool is_alone,
+                                   struct report *report)
+{
+    struct builder builder = {.settings = settings, .report = report, .is_alone = is_alone};
+    struct profile *profile = build(builder);
+    builder.is_for_tables = true;
+    if (profile->format == FORMAT_JSON && !settings_text(settings, KEY_DATA_FORMAT))
+        profile->for_tables = build(builder);
+    return profile;
+}
+
 static void profile_free(struct profile *profile)
 {
-    struct template *templates[] = {&profile->directory,       &profile->late_directory,
-                                    &profile->error_directory, &profile->prefix,
-                                    &profile->suffix,          &profile->time_basis};
+    if (!profile)
+        return;
+    struct template *templates[] = {profile->directory,       profile->late_directory,
+                                    profile->error_directory, profile->prefix,
+                                    profile->suffix,          profile->time_basis};
     for (size_t i = 0; i < COUNT_OF(templates); i++)
         template_free(templates[i]);
     template_inputs_free(&profile->inputs);
     regex_free(profile->record_pattern);
     regex_free(profile->start_pattern);
+    regex_free(profile->skip_pattern);
+    strings_free(&profile->field_names);
+    strings_free(&profile->column_names);
     json_paths_free(&profile->paths);
     free(profile->name);
     free(profile->host);
@@ -245,10 +313,26 @@ void profiles_release(struct profiles *profiles)
 {
     if (!profiles || --profiles->references > 0)
         return;
-    for (size_t i = 0; i < profiles->list.count; i++)
+    for (size_t i = 0; i < profiles->list.count; i++) {
+        profile_free(profiles->list.items[i]->for_tables);
         profile_free(profiles->list.items[i]);
+    }
     free(profiles->list.items);
     free(profiles);
+}
+
+size_t unpacked_length(const char *name)
+{
+    return strlen(name) - (text_ends_with(name, ".gz") ? 3 : text_ends_with(name, ".zst") ? 4 : 0);
+}
+
+static const struct profile *by_name(const struct profile *profile, const char *path)
+{
+    size_t length = unpacked_length(path);
+    bool is_table = profile->for_tables && length > 4 &&
+                    (strncasecmp(path + length - 4, ".csv", 4) == 0 ||
+                     strncasecmp(path + length - 4, ".tsv", 4) == 0);
+    return is_table ? profile->for_tables : profile;
 }
 
 const struct profile *profiles_find(const struct profiles *profiles, const char *path,
@@ -257,8 +341,8 @@ const struct profile *profiles_find(const struct profiles *profiles, const char 
     for (size_t i = 1; i < profiles->list.count; i++) {
         *below = path_below(profiles->list.items[i]->name, path);
         if (*below && **below)
-            return profiles->list.items[i];
+            return by_name(profiles->list.items[i], path);
     }
     *below = path;
-    return profiles->list.items[0];
+    return by_name(profiles->list.items[0], path);
 }

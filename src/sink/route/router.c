@@ -1,5 +1,6 @@
 #include "sink/route/router.h"
 
+#include "time/calendar.h"
 #include "time/clock.h"
 #include "util/attributes.h"
 #include "util/hash.h"
@@ -19,6 +20,7 @@ static void forget_results(struct router *router)
     memset(router->windows, 0, sizeof router->windows);
     forget_places(router);
     router->time_text.size = 0;
+    router->time_read_at = NEVER;
     for (size_t i = 0; i < router->profile->inputs.attributes.count; i++) {
         const char *name = router->profile->inputs.attributes.items[i];
         AUTO_FREE char *full_name = xasprintf("user.%s", name);
@@ -33,7 +35,9 @@ void router_configure(struct router *router, const struct profile *profile, cons
     router->fields = (struct fields){.scratch = router->fields.scratch};
     router->profile = profile;
     router->identity = identity;
-    replace_string(&router->file, file);
+    AUTO_FREE char *before = router->file; /* which `file` may be */
+    router->file =
+        xmemdup(file, profile_needs_fields(profile) ? unpacked_length(file) : strlen(file));
     if (header.size > 0 && profile->format == FORMAT_DELIMITED)
         fields_take_header(&router->fields, profile, buffer_slice(&header), &router->route.cause);
     forget_results(router);
@@ -51,6 +55,7 @@ void router_free(struct router *router)
     fields_free(&router->fields);
     buffer_free(&router->packed_attributes);
     buffer_free(&router->rendered);
+    buffer_free(&router->joined);
     buffer_free(&router->time_text);
     forget_places(router);
     free(router->file);
@@ -58,12 +63,14 @@ void router_free(struct router *router)
 
 size_t router_footprint(const struct router *router)
 {
-    return router->fields.scratch.capacity + router->known_places.footprint;
+    return router->fields.scratch.capacity + router->joined.capacity +
+           router->known_places.footprint;
 }
 
 void router_trim(struct router *router)
 {
     buffer_free(&router->fields.scratch);
+    buffer_free(&router->joined);
     forget_places(router);
 }
 
@@ -71,82 +78,86 @@ static inline int64_t window_end(struct router *router, const struct template *t
                                  int64_t time)
 {
     const struct profile *profile = router->profile;
-    struct window *window =
-        &router->windows[template == &profile->directory        ? OUTCOME_OK
-                         : template == &profile->late_directory ? OUTCOME_LATE
-                                                                : OUTCOME_ERROR];
-    if (time < window->from || time >= window->end)
-        *window = (struct window){time, template_window_end(template, profile->zone, time)};
+    struct window *window = &router->windows[template == profile->directory        ? OUTCOME_OK
+                                             : template == profile->late_directory ? OUTCOME_LATE
+                                                                                   : OUTCOME_ERROR];
+    if (time < window->from || time >= window->end) {
+        int64_t end = template_window_end(template, time);
+        *window = (struct window){end == NEVER ? INT64_MIN : time, end};
+    }
     return window->end;
 }
 
 static inline int64_t deadline_of(struct router *router, const struct template *template,
                                   int64_t time)
 {
-    return (template->finest == UNIT_NONE ? time : window_end(router, template, time) - 1) +
-           router->profile->late_limit;
+    int64_t end = window_end(router, template, time);
+    return (end == NEVER ? time : end - 1) + router->profile->late_limit;
 }
 
-static bool needs_record(const struct template *template)
+static struct template_values values_of(const struct router *router, int64_t time, int64_t now)
 {
-    return template_uses(template, PART_FIELD) || template_uses(template, PART_ATTRIBUTE);
+    return (struct template_values){.time = time,
+                                    .arrival = now,
+                                    .fields = router->fields.values,
+                                    .attributes = router->attributes,
+                                    .file = router->file,
+                                    .instance = router->identity.instance,
+                                    .hostname = router->identity.hostname};
 }
 
-static void add_names(const struct router *router, const struct template_values *values,
-                      bool broken, struct buffer *place)
+/* A record that is set aside must have a place, and gets `fallback` for what it cannot give. */
+static int add_rendered(struct router *router, const struct template *template,
+                        const struct template_values *values, const char *fallback)
 {
-    const struct profile *profile = router->profile;
-    if (broken && needs_record(&profile->prefix))
-        buffer_add_text(place, "records");
-    else
-        template_render(&profile->prefix, values, place);
-    buffer_add_byte(place, '\0');
-    if (!broken || !needs_record(&profile->suffix))
-        template_render(&profile->suffix, values, place);
-    buffer_add_byte(place, '\0');
-}
-
-static bool render_place(struct router *router, const struct template *template, int64_t time)
-{
-    struct route *route = &router->route;
     struct buffer *text = &router->rendered;
-    bool broken = route->outcome == OUTCOME_ERROR;
-    const struct template_values values = {
-        .time = calendar_split(time + zone_offset(router->profile->zone, time)),
-        .fields = router->fields.values,
-        .attributes = router->attributes,
-        .file = router->file,
-        .instance = router->identity.instance,
-        .hostname = router->identity.hostname,
-    };
-    text->size = 0;
-    if (!template_render(template, &values, text)) {
-        if (!broken)
-            return false;
-        text->size = 0;
-        buffer_add_text(text, "errors");
+    const size_t start = text->size;
+    const bool broken = router->route.outcome == OUTCOME_ERROR;
+    struct error ignored;
+    int result =
+        broken && (template_needs(template) & (NEEDS_FIELD | NEEDS_ATTRIBUTE))
+            ? -ENODATA
+            : template_render(template, values, text, broken ? &ignored : &router->route.cause);
+    if (result < 0) {
+        text->size = start;
+        buffer_add_text(text, fallback);
     }
     buffer_add_byte(text, '\0');
-    add_names(router, &values, broken, text);
-    route->place = buffer_slice(text);
-    route->place_hash = hash_bytes(text->data, text->size);
-    return true;
+    return broken ? 0 : result;
 }
 
-/* False if the directory's name is too long. */
-static bool place(struct router *router, const struct template *template, enum outcome outcome,
-                  int64_t time)
+static int render_place(struct router *router, const struct template *template, int64_t time,
+                        int64_t now)
+{
+    const struct template_values values = values_of(router, time, now);
+    struct buffer *text = &router->rendered;
+    text->size = 0;
+    if (add_rendered(router, template, &values, "errors") < 0 ||
+        add_rendered(router, router->profile->prefix, &values, "records") < 0 ||
+        add_rendered(router, router->profile->suffix, &values, "") < 0)
+        return -EINVAL;
+    router->route.place = buffer_slice(text);
+    router->route.place_hash = hash_bytes(text->data, text->size);
+    return 0;
+}
+
+/* On failure, the route has the cause. */
+static int place(struct router *router, const struct template *template, enum outcome outcome,
+                 int64_t time, int64_t now)
 {
     const struct profile *profile = router->profile;
     struct route *route = &router->route;
-    route->windowed = template->finest != UNIT_NONE;
-    route->diverted = template != &profile->directory;
+    if (profile->places_use_arrival && router->placed_arrival != floor_div(now, SECOND)) {
+        forget_places(router);
+        router->placed_arrival = floor_div(now, SECOND);
+    }
+    int64_t end = window_end(router, template, time);
+    route->windowed = end != NEVER;
+    route->diverted = template != profile->directory;
     /* A number for the stretch of time in which the time variables stay the same. */
-    int64_t period = profile->names_use_time ? floor_div(time, SECOND)
-                     : route->windowed       ? window_end(router, template, time)
-                                             : 0;
+    int64_t period = profile->names_use_time ? floor_div(time, SECOND) : route->windowed ? end : 0;
     if (period == router->placed_period && outcome == route->outcome && !profile->place_fields)
-        return true;
+        return 0;
 
     route->outcome = outcome;
     route->moved = true;
@@ -158,14 +169,14 @@ static bool place(struct router *router, const struct template *template, enum o
     if (known) {
         route->place = known->text;
         route->place_hash = known->hash;
-    } else if (!render_place(router, template, time)) {
-        return false;
+    } else if (render_place(router, template, time, now) < 0) {
+        return -EINVAL;
     } else if (key.fields) {
         known_places_add(&router->known_places, &key,
                          (struct place){route->place, route->place_hash});
     }
     router->placed_period = period;
-    return true;
+    return 0;
 }
 
 void router_set_aside(struct router *router, const char *cause, int64_t now)
@@ -173,34 +184,32 @@ void router_set_aside(struct router *router, const char *cause, int64_t now)
     struct route *route = &router->route;
     if (cause != route->cause.message)
         error_format(&route->cause, "%s", cause);
-    place(router, &router->profile->error_directory, OUTCOME_ERROR, now);
-    route->closes = route->deadline = deadline_of(router, &router->profile->error_directory, now);
+    (void)place(router, router->profile->error_directory, OUTCOME_ERROR, now,
+                now); /* never fails */
+    route->closes = route->deadline = deadline_of(router, router->profile->error_directory, now);
 }
 
-static int parse_time(struct router *router, struct slice text, int64_t now, struct error *cause)
+/* Leaves it in router->time. */
+static int read_time(struct router *router, int64_t now, struct error *cause)
 {
     const struct profile *profile = router->profile;
-    if (!profile->time_format && text.size <= LONGEST_TIME &&
-        timestamp_parse_common(&router->time_memo, text, profile->zone, &router->time)) {
-        router->time_text.size = 0;
+    const struct slice text =
+        profile->time_field < 0 ? (struct slice){0} : router->fields.values[profile->time_field];
+    if (text.data && !profile->time_format && text.size <= LONGEST_TIME &&
+        timestamp_parse_common(&router->time_memo, text, profile->zone, now, &router->time)) {
+        router->time_read_at = NEVER;
         return 0;
     }
     /* A year that is left out depends on today's date, so the last answer does not last. */
-    if (text.size > 0 && slice_equals(text, buffer_slice(&router->time_text)) &&
-        now == router->time_read_at)
+    if (now == router->time_read_at &&
+        (text.data ? slice_equals(text, buffer_slice(&router->time_text))
+                   : !template_fields(profile->time_basis)))
         return 0;
+    const struct template_values values = values_of(router, now, now);
+    router->time_read_at = NEVER;
+    if (template_time(profile->time_basis, &values, &router->time, cause) < 0)
+        return -EINVAL;
     router->time_text.size = 0;
-    if (text.size > LONGEST_TIME ||
-        !timestamp_parse_record(text, profile->time_format, profile->zone, now, &router->time)) {
-        int shown = (int)MIN(text.size, LONGEST_TIME);
-        if (profile->time_format)
-            return FAIL(cause, -EINVAL, "its time \"%.*s\" does not fit sink.time.format, %s",
-                        shown, text.data, profile->time_format);
-        return FAIL(cause, -EINVAL,
-                    "its time \"%.*s\" is not recognised; set sink.time.format (day and month "
-                    "order is never guessed)",
-                    shown, text.data);
-    }
     buffer_add(&router->time_text, text.data, text.size);
     router->time_read_at = now;
     return 0;
@@ -208,25 +217,15 @@ static int parse_time(struct router *router, struct slice text, int64_t now, str
 
 static int record_time(struct router *router, int64_t now, int64_t *time, struct error *cause)
 {
-    const struct profile *profile = router->profile;
-    const struct template_part *basis = &profile->time_basis.parts.items[0];
-    for (size_t i = 0; i < profile->inputs.attributes.count; i++)
-        if (!router->attributes[i].data)
-            return FAIL(cause, -ENODATA,
-                        "the attribute user.%s is not set on the file or its directories",
-                        profile->inputs.attributes.items[i]);
     *time = now;
-    if (basis->kind == PART_NOW)
+    if (router->profile->by_arrival)
         return 0;
-    if (parse_time(
-            router,
-            (basis->kind == PART_FIELD ? router->fields.values : router->attributes)[basis->index],
-            now, cause) < 0)
+    if (read_time(router, now, cause) < 0)
         return -EINVAL;
     *time = router->time;
     if (*time > now + DAY || *time < 0)
-        return FAIL(cause, -ERANGE, "its time %s is %s",
-                    timestamp_format(*time, profile->zone).text,
+        return FAIL(cause, -ERANGE, "its time \"%s\" is %s",
+                    timestamp_format(*time, router->profile->zone).text,
                     *time < 0 ? "before 1970" : "over a day ahead");
     return 0;
 }
@@ -238,53 +237,65 @@ static int route_by_time(struct router *router, int64_t now)
     int64_t time = 0;
     if (record_time(router, now, &time, &route->cause) < 0)
         return -EINVAL;
-    route->closes = route->deadline = deadline_of(router, &profile->directory, time);
+    route->closes = route->deadline = deadline_of(router, profile->directory, time);
     bool late = route->deadline < now;
-    bool divert = late && profile->late_action == LATE_DIVERT;
+    bool divert = late && profile->late_action == LATE_DIVERT && !router->accepts_late;
     if (late)
         route->closes =
-            divert ? deadline_of(router, &profile->late_directory, now) : now + profile->late_limit;
-    if (!place(router, divert ? &profile->late_directory : &profile->directory,
-               late ? OUTCOME_LATE : OUTCOME_OK, divert ? now : time))
-        return FAIL(&route->cause, -ENAMETOOLONG, "a value makes its directory's name too long");
-    return 0;
+            divert ? deadline_of(router, profile->late_directory, now) : now + profile->late_limit;
+    return place(router, divert ? profile->late_directory : profile->directory,
+                 late ? OUTCOME_LATE : OUTCOME_OK, divert ? now : time, now);
 }
 
 void router_route_whole(struct router *router, int64_t now)
 {
-    if (router->profile->inputs.fields.count > 0)
-        router_set_aside(
-            router, "it holds NUL bytes, as binary and UTF-16 files do, so it has no fields", now);
+    if (profile_needs_fields(router->profile))
+        router_set_aside(router, NOT_TEXT, now);
     else if (route_by_time(router, now) < 0)
         router_set_aside(router, router->route.cause.message, now);
 }
 
-static bool is_new_header(struct router *router, struct slice row)
+/* A blank stays between two words or numbers, which would else become one. */
+static struct slice join_lines(struct slice value, struct buffer *line)
 {
-    struct error ignored;
-    const struct profile *profile = router->profile;
-    return profile->format == FORMAT_DELIMITED && profile->inputs.fields.count > 0 &&
-           fields_take_header(&router->fields, profile, row, &ignored);
+    line->size = 0;
+    while (value.size > 0) {
+        const char *end = memchr(value.data, '\n', value.size);
+        size_t size = end ? (size_t)(end - value.data) + 1 : value.size;
+        const struct slice piece = slice_trim((struct slice){value.data, size});
+        if (piece.size > 0 && line->size > 0 && !strchr("{[,:", line->data[line->size - 1]) &&
+            !strchr("}],:", *piece.data))
+            buffer_add_byte(line, ' ');
+        buffer_add(line, piece.data, piece.size);
+        value = slice_from(value, size);
+    }
+    buffer_add_byte(line, '\n');
+    return buffer_slice(line);
 }
 
 void router_route(struct router *router, const struct cut *cut, int64_t now)
 {
     const struct profile *profile = router->profile;
     struct route *route = &router->route;
-    route->record = cut->bytes;
-    if (cut->kind != CUT_RECORD || cut->bytes.size > RECORD_MAX_SIZE) {
+    const struct slice record = route->record =
+        cut->kind == CUT_VALUE ? join_lines(cut->bytes, &router->joined) : cut->bytes;
+    if (cut->kind == CUT_SKIPPED || cut->kind == CUT_FILLER) {
+        route->outcome = OUTCOME_SKIPPED;
+        return;
+    }
+    if (cut->kind > CUT_VALUE || record.size > RECORD_MAX_SIZE) {
         if (cut->kind != CUT_BROKEN)
             error_format(&route->cause, "it is over 16 MiB");
-        else if (!has_bare_cr(cut->bytes, &route->cause))
+        else if (!has_bare_cr(record, &route->cause))
             error_format(&route->cause, "a quoted cell is not closed properly");
         router_set_aside(router, route->cause.message, now);
         return;
     }
-    enum fields_result result = fields_read(&router->fields, profile, cut->bytes, &route->cause);
+    enum fields_result result = fields_read(&router->fields, profile, record, &route->cause);
     if (result == FIELDS_READ && route_by_time(router, now) == 0) {
-        route->record = profile->format == FORMAT_TEXT ? cut->bytes : slice_skip_bom(cut->bytes);
+        route->record = profile->format == FORMAT_TEXT ? record : slice_skip_bom(record);
     } else if (result == FIELDS_BLANK || result == FIELDS_HEADER ||
-               is_new_header(router, slice_skip_bom(cut->bytes))) {
+               fields_take_new_header(&router->fields, profile, slice_skip_bom(record))) {
         route->outcome = OUTCOME_SKIPPED;
     } else {
         router_set_aside(router, route->cause.message, now);

@@ -7,6 +7,11 @@
 #include "sink/route/known_places.h"
 #include "time/timestamp.h"
 
+#define NOT_TEXT                                                                                   \
+    "it holds NUL bytes, as binary files and UTF-16 with no BOM do, so it has no fields"
+
+#define LATE_CAUSE "its window's deadline has passed"
+
 enum outcome { OUTCOME_OK, OUTCOME_LATE, OUTCOME_ERROR, OUTCOME_SKIPPED };
 
 struct identity {
@@ -16,7 +21,7 @@ struct identity {
 struct route {
     enum outcome outcome;
     bool diverted;       /* to the late or the error directory */
-    struct slice record; /* without a BOM that the format skips */
+    struct slice record; /* without a BOM that the format skips, and as one line if it is JSON */
     struct slice place;  /* directory, prefix and suffix, each ending in a NUL */
     uint64_t place_hash;
     bool moved;         /* set whenever the outcome or the place may have changed */
@@ -35,13 +40,15 @@ struct router {
     const struct profile *profile;
     char *file;
     struct identity identity;
+    bool accepts_late; /* whatever the profile says */
     struct fields fields;
+    struct buffer joined;
     struct buffer packed_attributes;
     struct slice attributes[MAX_FIELDS];
     struct route route; /* of the last record */
     /* What was worked out last, since the next record is mostly the same. */
     struct window windows[3]; /* by the outcome that a template is for */
-    int64_t placed_period;
+    int64_t placed_period, placed_arrival;
     struct buffer rendered;
     struct known_places known_places; /* only if fields decide */
     struct timestamp_memo time_memo;

@@ -19,9 +19,11 @@ static void prepare_template(struct template *template, enum key key,
                              struct report *report)
 {
     struct error error;
-    if (template_start(template)[0] == '/' &&
-        places_resolve_start(places, &template->parts.items[0].text, &error) < 0)
+    AUTO_FREE char *text = xstrdup(template_start(template));
+    if (*text == '/' && places_resolve_start(places, &text, &error) < 0)
         report_add(&report->errors, "%s: %s", key_table[key].name, error.message);
+    else if (*text == '/')
+        template_set_start(template, text);
     AUTO_FREE char *start = places_locate(places, template_start(template));
     if ((strchr(start, '/') || template_is_fixed(template)) && places_is_reserved(places, start))
         report_add(&report->errors,
@@ -34,12 +36,12 @@ void routes_prepare_profiles(struct profiles *profiles, const struct layout_path
 {
     struct places *places = places_new(*paths);
     for (size_t i = 0; i < profiles->list.count; i++) {
-        struct profile *profile = profiles->list.items[i];
-        if (profile->output.destination)
-            continue;
-        prepare_template(&profile->directory, KEY_DIRECTORY_TEMPLATE, paths, places, report);
-        prepare_template(&profile->late_directory, KEY_LATE_TEMPLATE, paths, places, report);
-        prepare_template(&profile->error_directory, KEY_ERROR_TEMPLATE, paths, places, report);
+        for (struct profile *profile = profiles->list.items[i];
+             profile && !profile->output.destination; profile = profile->for_tables) {
+            prepare_template(profile->directory, KEY_DIRECTORY_TEMPLATE, paths, places, report);
+            prepare_template(profile->late_directory, KEY_LATE_TEMPLATE, paths, places, report);
+            prepare_template(profile->error_directory, KEY_ERROR_TEMPLATE, paths, places, report);
+        }
     }
     places_free(places);
 }
@@ -79,7 +81,7 @@ const struct routes_options *routes_parts(const struct routes *routes)
     return &routes->parts;
 }
 
-static struct profiles *hold_profiles(struct routes *routes)
+struct profiles *routes_hold_profiles(struct routes *routes)
 {
     GUARD(&routes->lock);
     return profiles_hold(routes->profiles);
@@ -98,7 +100,7 @@ bool routes_configure(struct routes *routes, const char *path, struct router *ro
     struct profiles *old = *profiles;
     if (old == routes->profiles)
         return false;
-    *profiles = hold_profiles(routes);
+    *profiles = routes_hold_profiles(routes);
     const struct profile *profile = profiles_find(*profiles, path, &path);
     configure(routes, router, profile, path);
     profiles_release(old);
@@ -119,16 +121,43 @@ static char *area_of(const struct routes *routes, const struct template *templat
 
 bool routes_areas_of(struct routes *routes, const char *path, struct strings *areas)
 {
-    struct profiles *profiles = hold_profiles(routes);
+    struct profiles *profiles = routes_hold_profiles(routes);
     const struct profile *profile = profiles_find(profiles, path, &path);
     if (!profile->output.destination) {
-        ARRAY_PUSH(areas, area_of(routes, &profile->directory));
-        ARRAY_PUSH(areas, area_of(routes, &profile->late_directory));
-        ARRAY_PUSH(areas, area_of(routes, &profile->error_directory));
+        ARRAY_PUSH(areas, area_of(routes, profile->directory));
+        ARRAY_PUSH(areas, area_of(routes, profile->late_directory));
+        ARRAY_PUSH(areas, area_of(routes, profile->error_directory));
     }
     profiles_release(profiles);
     AUTO_CLOSE int own = areas->count > 0 ? places_open(routes->parts.places, areas->items[0]) : -1;
     return own >= 0;
+}
+
+void routes_describe_aside(struct routes *routes, json_t *array)
+{
+    struct profiles *profiles = routes_hold_profiles(routes);
+    AUTO_STRINGS struct strings own = {0};
+    AUTO_STRINGS struct strings aside = {0};
+    for (size_t i = 0; i < profiles->list.count; i++) {
+        const struct profile *profile = profiles->list.items[i];
+        const struct template *templates[] = {profile->directory, profile->late_directory,
+                                              profile->error_directory};
+        for (size_t kind = 0; !profile->output.destination && kind < COUNT_OF(templates); kind++) {
+            AUTO_FREE char *area =
+                kind > 0 && template_is_fixed(templates[kind])
+                    ? places_locate(routes->parts.places, template_start(templates[kind]))
+                    : area_of(routes, templates[kind]);
+            strings_intern(kind > 0 ? &aside : &own, area);
+        }
+    }
+    for (size_t i = 0; i < aside.count; i++) {
+        bool is_shared = !*aside.items[i];
+        for (size_t other = 0; other < own.count; other++)
+            is_shared |= path_below(aside.items[i], own.items[other]) != NULL;
+        json_push(array, json_pack("{so sb}", "directory", json_text(aside.items[i]), "shared",
+                                   is_shared));
+    }
+    profiles_release(profiles);
 }
 
 bool areas_reach(const struct strings *areas, const char *spot, bool ancestors)
@@ -147,8 +176,8 @@ static int journal_device(const struct places *places, const struct profile *pro
         return -EOPNOTSUPP;
     if (profile->output.destination)
         return -EXDEV;
-    const struct template *templates[] = {&profile->directory, &profile->late_directory,
-                                          &profile->error_directory};
+    const struct template *templates[] = {profile->directory, profile->late_directory,
+                                          profile->error_directory};
     for (size_t i = 0; i < COUNT_OF(templates); i++) {
         dev_t found = 0;
         AUTO_FREE char *start = places_locate(places, template_start(templates[i]));
@@ -164,7 +193,7 @@ static int journal_device(const struct places *places, const struct profile *pro
 
 int routes_journal_device(struct routes *routes, const char *path, dev_t *device)
 {
-    struct profiles *profiles = hold_profiles(routes);
+    struct profiles *profiles = routes_hold_profiles(routes);
     int result = journal_device(routes->parts.places, profiles_find(profiles, path, &path), device);
     profiles_release(profiles);
     return result;
@@ -175,7 +204,7 @@ static void add_root(const struct routes *routes, struct stray_roots *roots,
                      const struct profile *profile, const struct template *template,
                      const char *spool)
 {
-    bool for_errors = !template || template == &profile->error_directory;
+    bool for_errors = !template || template == profile->error_directory;
     enum compression compression = for_errors ? COMPRESSION_NONE : profile->output.compression;
     struct router router = {0};
     configure(routes, &router, profile, "stray");
@@ -194,9 +223,9 @@ int routes_recover(struct routes *routes, const char *spool, bool machine_restar
         const struct profile *profile = profiles->list.items[i];
         if (profile->output.destination)
             continue;
-        add_root(routes, &roots, profile, &profile->directory, NULL);
-        add_root(routes, &roots, profile, &profile->late_directory, NULL);
-        add_root(routes, &roots, profile, &profile->error_directory, NULL);
+        add_root(routes, &roots, profile, profile->directory, NULL);
+        add_root(routes, &roots, profile, profile->late_directory, NULL);
+        add_root(routes, &roots, profile, profile->error_directory, NULL);
     }
     add_root(routes, &roots, profiles->list.items[0], NULL, spool);
     int result = depot_recover(routes->parts.depot, &roots, machine_restarted);
@@ -236,6 +265,7 @@ void tally_note(struct tally tally, struct change *change)
     change_count(change, COUNT_BYTES, tally.bytes);
     change_count(change, COUNT_LATE, tally.late);
     change_count(change, COUNT_ERRORS, tally.errors);
+    change_count(change, COUNT_SKIPPED, tally.skipped);
 }
 
 void routes_describe(const struct routes *routes, json_t *object)
@@ -244,5 +274,6 @@ void routes_describe(const struct routes *routes, json_t *object)
     json_put(object, "records", json_integer(ledger_count(ledger, COUNT_RECORDS)));
     json_put(object, "bytes", json_integer(ledger_count(ledger, COUNT_BYTES)));
     json_put(object, "late", json_integer(ledger_count(ledger, COUNT_LATE)));
+    json_put(object, "skipped", json_integer(ledger_count(ledger, COUNT_SKIPPED)));
     json_put(object, "errors", json_integer(ledger_count(ledger, COUNT_ERRORS)));
 }

@@ -7,7 +7,7 @@
 #include "sink/route/router.h"
 
 struct tally {
-    int64_t records, bytes, late, errors;
+    int64_t records, bytes, late, errors, skipped;
 };
 
 /* Borrowed. */
@@ -37,10 +37,15 @@ NEVER_NULL const struct routes_options *routes_parts(const struct routes *routes
  * in force. True if it did. */
 bool routes_configure(struct routes *routes, const char *path, struct router *router,
                       struct profiles **profiles);
+/* Those in force, with a reference. */
+NEVER_NULL struct profiles *routes_hold_profiles(struct routes *routes);
 enum data_format routes_format_of(struct routes *routes, const char *path);
 /* The directories of the source that a path's records can go to or below, their own first. Returns
  * whether that one exists. */
 bool routes_areas_of(struct routes *routes, const char *path, struct strings *areas);
+/* For each local directory at or below which files are set aside: it, and whether it has only
+ * those. */
+void routes_describe_aside(struct routes *routes, json_t *array);
 /* Whether a path of the source is in one of those, or with `ancestors` on the way to one. */
 bool areas_reach(const struct strings *areas, const char *spot, bool ancestors);
 /* The one disk that a path's records, late ones and errors all go to. EXDEV if there are several or

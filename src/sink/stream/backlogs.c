@@ -1,11 +1,17 @@
 #include "sink/stream/backlogs.h"
 
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "os/latch.h"
 #include "os/log.h"
 #include "os/work_queue.h"
+#include "sink/output/labelling.h"
+#include "sink/route/parcel.h"
+#include "sink/stream/backlog_file.h"
+#include "sink/stream/contents.h"
 #include "util/hash.h"
+#include "util/text.h"
 
 enum { LARGE_FILE = 1024 * 1024, THREADS = 2, CROWD = 256 };
 
@@ -21,7 +27,7 @@ struct backlog {
     struct writer *writer;
     struct work_queue *queue;
     struct work work;
-    char *name;
+    char *name, *shown;
     int64_t size;
     uint64_t file;
     struct strings areas;
@@ -50,46 +56,96 @@ static void free_backlog(struct backlog *backlog)
     strings_free(&backlog->areas);
     free(backlog->watches.items);
     free(backlog->name);
+    free(backlog->shown);
     free(backlog);
 }
 
-static int open_spool(const struct backlogs *backlogs)
+static int open_file(const struct backlogs *backlogs, const char *name, struct backlog_file *file)
 {
-    return checked_fd(open(backlogs->spool, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    return backlog_file_open(routes_parts(backlogs->routes)->places, backlogs->spool, name, file);
 }
 
-/* Returns a descriptor of the file, made durable. */
-static int open_durable(const struct backlogs *backlogs, const char *name)
+static int copy_whole(int fd, uid_t user, struct parcel *parcel)
 {
-    AUTO_CLOSE int spool = open_spool(backlogs);
-    AUTO_CLOSE int fd = spool < 0 ? spool : open_beneath(spool, name, O_RDONLY);
-    if (fd < 0)
-        return fd;
-    return fsync(fd) < 0 || fsync(spool) < 0 ? last_error() : take_fd(&fd);
+    const size_t piece = LARGE_FILE;
+    AUTO_FREE char *bytes = xreallocarray(NULL, 1, piece);
+    struct stat status;
+    for (ssize_t size; (size = pread_all(fd, bytes, piece, parcel_size(parcel))) != 0;) {
+        int result = size < 0 ? (int)size
+                              : parcel_write(parcel, user, (struct slice){bytes, (size_t)size},
+                                             parcel_size(parcel));
+        if (result < 0)
+            return result;
+    }
+    int result =
+        fstat(fd, &status) < 0
+            ? last_error()
+            : parcel_set_times(parcel, (struct timespec[]){status.st_atim, status.st_mtim});
+    return result < 0 ? result : parcel_sync(parcel);
 }
 
-static int route(struct backlog *backlog)
+/* The copy gets its name after the file is gone, so that a crash cannot publish it twice. */
+static int send_whole(struct backlog *backlog, const struct backlog_file *file, const char *cause)
 {
-    AUTO_CLOSE int fd = open_durable(backlog->backlogs, backlog->name);
-    if (fd < 0)
-        return fd == -ENOENT ? 0 : fd; /* removed just before a crash */
-    int result = 0;
-    while (result == 0 && !backlog->routed)
-        result = writer_route_backlog(backlog->writer, fd, &backlog->routed);
+    struct origin origin = writer_backlog(backlog->writer).origin;
+    struct parcel *parcel = NULL;
+    int result = parcel_new(backlog->backlogs->routes, &origin, false, false, &parcel);
+    if (result < 0)
+        return result;
+    if ((result = copy_whole(file->fd, origin.user, parcel)) < 0 ||
+        (result = backlog_file_remove(file)) < 0) {
+        /* Once the file may have gone, the copy is all there is. */
+        if (faccessat(file->directory, file->name, F_OK, 0) == 0) {
+            parcel_discard(parcel);
+            return result;
+        }
+    }
+    AUTO_CHANGE struct change change = {0};
+    if (backlog_is_replay(backlog->name))
+        parcel_accept_late(parcel);
+    origin.file = 0; /* which may be forgotten already */
+    parcel_send(parcel, &origin, *cause ? cause : NULL, &change);
     return result;
 }
 
-/* The file goes only once a power cut could not ask for it again, and then its row. */
+static int is_whole(struct backlog *backlog, int fd, const char *name, struct error *cause)
+{
+    struct profiles *profiles = routes_hold_profiles(backlog->backlogs->routes);
+    const struct profile *profile =
+        profiles_find(profiles, writer_backlog(backlog->writer).origin.path, &(const char *){0});
+    bool was_whole = backlog_is_replay(backlog->name) ? fgetxattr(fd, LABEL_WHOLE, NULL, 0) >= 0
+                                                      : profile_needs_fields(profile);
+    int result = stays_whole(profile, fd, name, was_whole, cause);
+    profiles_release(profiles);
+    return result;
+}
+
+/* The file goes only once a power cut could not ask for it again. */
+static int route_file(struct backlog *backlog, const struct backlog_file *file)
+{
+    struct error cause;
+    const char *name =
+        backlog_is_replay(backlog->name) ? file->name : writer_backlog(backlog->writer).origin.path;
+    int result =
+        writer_has_begun_backlog(backlog->writer) ? 0 : is_whole(backlog, file->fd, name, &cause);
+    if (result != 0)
+        return result < 0 ? result : send_whole(backlog, file, cause.message);
+    AUTO_UNPACKER struct unpacker *unpacker = unpacker_new(file->fd, name);
+    while (result == 0 && !backlog->routed)
+        result = writer_route_backlog(backlog->writer, unpacker, &backlog->routed);
+    if (result < 0 ||
+        (result = database_sync(routes_parts(backlog->backlogs->routes)->database)) < 0)
+        return result;
+    return backlog_file_remove(file);
+}
+
 static int route_and_remove(struct backlog *backlog)
 {
-    const struct backlogs *backlogs = backlog->backlogs;
-    AUTO_CLOSE int spool = open_spool(backlogs);
-    int result = spool < 0 ? spool : route(backlog);
-    if (result < 0 || (result = database_sync(routes_parts(backlogs->routes)->database)) < 0)
-        return result;
-    if ((unlinkat(spool, backlog->name, 0) < 0 && errno != ENOENT) || fsync(spool) < 0)
-        return last_error();
-    return writer_end_backlog(backlog->writer);
+    AUTO_BACKLOG_FILE struct backlog_file file;
+    int result = open_file(backlog->backlogs, backlog->name, &file);
+    if (result == 0) /* one that is gone was removed just before a crash */
+        result = file.fd < 0 ? backlog_file_remove(&file) : route_file(backlog, &file);
+    return result < 0 ? result : writer_end_backlog(backlog->writer);
 }
 
 static void run(struct work *work)
@@ -98,8 +154,8 @@ static void run(struct work *work)
     struct backlogs *backlogs = backlog->backlogs;
     int result = route_and_remove(backlog);
     if (result < 0)
-        log_limited(&backlogs->failures, "cannot route %s/%s, and will try again: %s",
-                    backlogs->spool, backlog->name, error_text(result));
+        log_limited(&backlogs->failures, "cannot route %s, and will try again: %s", backlog->shown,
+                    error_text(result));
     GUARD(&backlogs->lock);
     for (size_t i = 0; i < backlog->watches.count; i++) {
         struct watch *watch = backlog->watches.items[i];
@@ -153,18 +209,29 @@ void backlogs_add(struct backlogs *backlogs, struct writer *writer)
     const char *path = file.origin.path;
     bool large = file.size >= LARGE_FILE;
     uint64_t key = hash_text(path); /* one name's files keep their order */
-    *backlog = (struct backlog){.backlogs = backlogs,
-                                .writer = writer,
-                                .work = {.key = key, .run = run},
-                                .name = xstrdup(file.name),
-                                .size = file.size,
-                                .file = file.origin.file};
+    *backlog = (struct backlog){
+        .backlogs = backlogs,
+        .writer = writer,
+        .work = {.key = key, .run = run},
+        .name = xstrdup(file.name),
+        .shown = path_join(backlog_is_replay(file.name) ? "" : backlogs->spool, file.name),
+        .size = file.size,
+        .file = file.origin.file};
     backlog->queue = large ? backlogs->large : backlogs->small;
     backlog->holds_ancestors = !routes_areas_of(backlogs->routes, path, &backlog->areas) || !large;
     GUARD(&backlogs->lock);
     list_append(&backlogs->list, &backlog->link);
     backlogs->count++;
     work_queue_add(backlog->queue, &backlog->work, 0);
+}
+
+int backlogs_look_up(struct backlogs *backlogs, const char *name)
+{
+    GUARD(&backlogs->lock);
+    LIST_EACH (struct backlog, backlog, &backlogs->list, link)
+        if (text_equals(backlog->name, name))
+            return backlog->failure ? backlog->failure : -EINPROGRESS;
+    return 0;
 }
 
 bool backlogs_are_busy(const struct backlogs *backlogs)
@@ -214,9 +281,10 @@ int backlogs_sync_file(struct backlogs *backlogs, uint64_t file)
             strings_add(&names, backlog->name);
     mutex_unlock(&backlogs->lock);
     for (size_t i = 0; i < names.count; i++) {
-        AUTO_CLOSE int fd = open_durable(backlogs, names.items[i]);
-        if (fd < 0 && fd != -ENOENT) /* one that is gone has been routed */
-            return fd;
+        AUTO_BACKLOG_FILE struct backlog_file opened;
+        int result = open_file(backlogs, names.items[i], &opened);
+        if (result < 0)
+            return result;
     }
     return 0;
 }
@@ -243,8 +311,7 @@ void backlogs_describe(struct backlogs *backlogs, json_t *array)
 {
     GUARD(&backlogs->lock);
     LIST_EACH (struct backlog, backlog, &backlogs->list, link) {
-        AUTO_FREE char *path = path_join(backlogs->spool, backlog->name);
-        json_push(array, describe_output(path, (struct extent){.size = backlog->size}, NEVER,
-                                         backlog->failure));
+        json_push(array, describe_output(backlog->shown, (struct extent){.size = backlog->size},
+                                         NEVER, backlog->failure));
     }
 }

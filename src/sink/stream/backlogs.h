@@ -1,4 +1,4 @@
-/* A backlog is a staged file that has got its real name, and is being cut into records on a thread
+/* A backlog is a file that is complete, and is being cut into records on a thread
  * of its own. Any thread may call. */
 #pragma once
 
@@ -13,6 +13,8 @@ void backlogs_free(struct backlogs *backlogs);
 
 /* Takes over a writer that has adopted a backlog. */
 void backlogs_add(struct backlogs *backlogs, struct writer *writer);
+/* 0 if there is none of that name; else the failure of its last try, or EINPROGRESS. */
+int backlogs_look_up(struct backlogs *backlogs, const char *name);
 bool backlogs_are_busy(const struct backlogs *backlogs);
 /* Waits for those whose records could show up at `path` in the source, or with NULL for all. */
 bool backlogs_await(struct backlogs *backlogs, const char *path, struct waiter *waiter);

@@ -8,6 +8,7 @@ unsigned holding_flags(const struct holding *holding)
     return (holding->durable ? HELD_DURABLE : 0U) |
            (holding->writer->journaled ? HELD_JOURNAL : 0U) |
            (holding->splitter->oversized ? HELD_OVERSIZED : 0U) |
+           (holding->splitter->in_array ? HELD_IN_ARRAY : 0U) |
            (holding->splitter->mid_line ? HELD_MID_LINE : 0U) |
            (courier_header_is_unused(holding->writer->courier) ? HELD_HEADER_UNUSED : 0U);
 }

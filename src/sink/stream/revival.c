@@ -3,6 +3,15 @@
 
 #include "state/transaction.h"
 
+static void restore_cutting(struct writer *writer, uint64_t flags)
+{
+    writer->splitter.oversized = (flags & HELD_OVERSIZED) != 0;
+    writer->splitter.mid_line = (flags & HELD_MID_LINE) != 0;
+    writer->splitter.in_array = (flags & HELD_IN_ARRAY) != 0;
+    if (writer->backlog && backlog_is_replay(writer->backlog))
+        courier_replay(writer->courier);
+}
+
 struct writer *writer_recover(struct writers *writers, const struct held_row *row,
                               struct slice bytes)
 {
@@ -19,8 +28,7 @@ struct writer *writer_recover(struct writers *writers, const struct held_row *ro
     writer->seen = writer->journaled ? row->position : 0;
     writer->backlog_size = row->backlog_size;
     writer->cut_short = !row->backlog;
-    writer->splitter.oversized = (row->flags & HELD_OVERSIZED) != 0;
-    writer->splitter.mid_line = (row->flags & HELD_MID_LINE) != 0;
+    restore_cutting(writer, row->flags);
     buffer_add(&writer->pending, bytes.data, bytes.size);
     writer->stored = bytes.size;
     /* Of a journal, it matters only that the next record starts with durable bytes. */
@@ -60,8 +68,7 @@ struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_
     writer->seen = progress->seen;
     writer->stored = progress->stored;
     writer->durable = progress->durable;
-    writer->splitter.oversized = (progress->flags & HELD_OVERSIZED) != 0;
-    writer->splitter.mid_line = (progress->flags & HELD_MID_LINE) != 0;
+    restore_cutting(writer, progress->flags);
     GUARD(&writer->lock);
     /* Both matter only if the keeper dies too, and the next write mends both. */
     if (has_row || writer->stored > 0 || writer->backlog)

@@ -63,10 +63,10 @@ void writer_wait_until(struct writer *writer, int64_t when)
 void writer_await_rest(struct writer *writer, int64_t now, bool same_record)
 {
     const struct splitter *splitter = &writer->splitter;
-    if (writer_is_staged(writer) ||
+    if (writer_is_staged(writer) || splitter->in_array ||
         (splitter->scanned == 0 && (!splitter->oversized || splitter->mid_line)))
         writer_wait_until(writer, NEVER);
-    else if (!splitter->row.quoted)
+    else if (!splitter_is_patient(splitter))
         writer_wait_until(writer, now + MULTI_LINE_PATIENCE);
     else if (!same_record || !writer->waits) /* more rows must not keep a stray quote alive */
         writer_wait_until(writer, now + QUOTED_CELL_PATIENCE);
@@ -184,7 +184,8 @@ int writer_process_with(struct writer *writer, struct slice bytes, enum stream_e
     int result = courier_begin(writer->courier, now, &round);
     if (round.reloaded)
         writer->splitter = (struct splitter){.oversized = writer->splitter.oversized,
-                                             .mid_line = writer->splitter.mid_line};
+                                             .mid_line = writer->splitter.mid_line,
+                                             .in_array = writer->splitter.in_array};
     if (result < 0)
         return result;
     size_t pending_before = pending->size;

@@ -6,10 +6,17 @@
 
 #define BACKLOG_BLOCK_SIZE (4 * MIB) /* large, since each costs a round of syncs */
 
+void writer_set_header(struct writer *writer, struct slice header, bool is_sure)
+{
+    courier_restore_header(writer->courier, header, !is_sure);
+}
+
 int writer_adopt_backlog(struct writer *writer, const char *name, int64_t size)
 {
     writer->backlog = xstrdup(name);
     writer->backlog_size = size;
+    if (backlog_is_replay(name))
+        courier_replay(writer->courier);
     return holding_save(&(struct holding){
         .writer = writer, .splitter = &writer->splitter, .bytes = slice_of(""), .durable = true});
 }
@@ -20,17 +27,24 @@ struct writer_backlog writer_backlog(const struct writer *writer)
                                    writer->backlog_size, writer->journaled};
 }
 
-int writer_route_backlog(struct writer *writer, int fd, bool *done)
+bool writer_has_begun_backlog(struct writer *writer)
+{
+    GUARD(&writer->lock);
+    return writer->position > 0 || writer->pending.size > 0;
+}
+
+int writer_route_backlog(struct writer *writer, struct unpacker *file, bool *done)
 {
     AUTO_FREE char *block = xreallocarray(NULL, BACKLOG_BLOCK_SIZE, 1);
     GUARD(&writer->lock);
     courier_await_room(writer->courier);
     int64_t offset = writer->position + (int64_t)writer->pending.size;
-    ssize_t size = pread_all(fd, block, BACKLOG_BLOCK_SIZE, offset);
+    ssize_t size = unpacker_read(file, block, BACKLOG_BLOCK_SIZE, offset, &(struct error){0});
     if (size < 0)
         return (int)size;
     bool last = size < BACKLOG_BLOCK_SIZE;
-    writer->cut_short = last && offset + size < writer->backlog_size; /* by a power cut */
+    writer->cut_short = last && !unpacker_converts(file) &&
+                        offset + size < writer->backlog_size; /* by a power cut */
     int result = writer_process(writer, (struct slice){block, (size_t)size},
                                 last ? STREAM_CLOSED : STREAM_OPEN);
     *done = last && result == 0;

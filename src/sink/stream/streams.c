@@ -2,7 +2,7 @@
 
 struct streams streams_make(struct routes *routes, const char *spool)
 {
-    return (struct streams){routes, writers_new(routes), backlogs_new(routes, spool)};
+    return (struct streams){routes, writers_new(routes), backlogs_new(routes, spool), spool};
 }
 
 void streams_destroy(const struct streams *streams)

@@ -9,6 +9,7 @@ struct streams {
     struct routes *routes;
     struct writers *writers;
     struct backlogs *backlogs;
+    const char *spool;
 };
 
 struct writer_list {

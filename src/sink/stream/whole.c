@@ -1,6 +1,7 @@
 #include "sink/stream/whole.h"
 
 #include "sink/route/parcel.h"
+#include "sink/stream/contents.h"
 #include "state/transaction.h"
 #include "util/text.h"
 
@@ -148,13 +149,36 @@ static int make_backlog(struct whole *whole, const struct origin *origin)
     return 0;
 }
 
+enum fate { FATE_SENT, FATE_CUT, FATE_DROPPED };
+
+static enum fate fate_of(struct whole *whole, const char *path)
+{
+    struct profiles *profiles = routes_hold_profiles(whole->streams->routes);
+    const struct profile *profile = profiles_find(profiles, path, &(const char *){0});
+    bool needs_fields = profile_needs_fields(profile);
+    bool is_kept = whole->condemned || profile->format == FORMAT_WHOLE_FILE;
+    profiles_release(profiles);
+    if (is_kept || whole->as_records)
+        return is_kept ? FATE_SENT : FATE_CUT;
+    AUTO_CLOSE int fd = parcel_open(whole->parcel);
+    if (fd >= 0 && is_empty_archive(fd, path))
+        return FATE_DROPPED;
+    return fd >= 0 && needs_fields && parcel_is_spooled(whole->parcel, whole->streams->spool) &&
+                   !is_plainly_binary(fd, path)
+               ? FATE_CUT
+               : FATE_SENT;
+}
+
 void whole_finish(struct whole *whole, const struct origin *origin)
 {
     AUTO_CHANGE struct change change = {0};
     change_delete(&change, note_of(NOTE_WHOLE, whole_key(whole)));
     if (whole->failed_at >= 0)
         whole_condemn(whole, "a write to it failed");
-    if (!whole->as_records || whole->condemned || streams_keep_whole(whole->streams, origin->path))
+    enum fate fate = fate_of(whole, origin->path);
+    if (fate == FATE_DROPPED)
+        parcel_discard(whole->parcel);
+    else if (fate == FATE_SENT)
         parcel_send(whole->parcel, origin, whole->condemned, &change);
     else if (make_backlog(whole, origin) < 0)
         parcel_send(whole->parcel, origin, "the state database could not be written", &change);

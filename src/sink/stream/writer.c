@@ -47,7 +47,7 @@ static int stop_waiting(struct writer *writer, bool early)
     if (writer->closed)
         return finish(writer);
     int64_t now = clock_now(writer->writers->clock);
-    if (early && writer->splitter.row.quoted) {
+    if (early && splitter_is_patient(&writer->splitter)) {
         writer_wait_until(writer, now + QUOTED_CELL_PATIENCE);
         return 0;
     }

@@ -3,6 +3,7 @@
 
 #include "sink/route/routes.h"
 #include "sink/stream/journal_file.h"
+#include "sink/stream/unpacker.h"
 
 /* What the writers of a mount share. */
 struct writers;
@@ -44,11 +45,15 @@ void writer_cut_short(struct writer *writer);
 /* Releases it too. What cannot be written now is logged, kept, and tried again. */
 void writer_close(struct writer *writer);
 
-/* Inside a transaction: makes a file of the spool a new writer's backlog. */
+/* For a new writer: the header of the rows to come. Unless it `is_sure`, the first may replace it.
+ */
+void writer_set_header(struct writer *writer, struct slice header, bool is_sure);
+/* Inside a transaction: makes a file a new writer's backlog. See backlog_file.h. */
 int writer_adopt_backlog(struct writer *writer, const char *name, int64_t size);
 struct writer_backlog writer_backlog(const struct writer *writer);
 /* Routes the next block of that file, which is durable. `done` says that it was the last. */
-int writer_route_backlog(struct writer *writer, int fd, bool *done);
+int writer_route_backlog(struct writer *writer, struct unpacker *file, bool *done);
+bool writer_has_begun_backlog(struct writer *writer);
 /* Once that file is gone: deletes the row. */
 int writer_end_backlog(struct writer *writer);
 

@@ -6,6 +6,7 @@
 #include "os/allowance.h"
 #include "os/thread.h"
 #include "sink/route/courier.h"
+#include "sink/stream/backlog_file.h"
 #include "sink/stream/pending.h"
 #include "sink/stream/reminders.h"
 #include "sink/stream/splitter.h"

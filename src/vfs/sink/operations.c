@@ -77,7 +77,11 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info UNUSED)
 {
     struct stat status = status_of(entry_of(request, id));
-    reply_attributes(request, &status, CACHE_SECONDS);
+    /* Or tar would find that the file has shrunk. */
+    bool is_empty = entry_reads_as_empty_to(entry_of(request, id), fuse_req_ctx(request)->pid);
+    if (is_empty)
+        status.st_size = status.st_blocks = 0;
+    reply_attributes(request, &status, is_empty ? 0 : CACHE_SECONDS);
 }
 
 static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, int changes,
@@ -190,9 +194,13 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 {
     struct vfs *vfs = vfs_of(request);
     int result = await_journals(request, entry_of(request, id), false);
-    if (result < 0 || (result = open_handle(request, id, info)) < 0)
+    if (result < 0 || (result = open_handle(request, id, info)) < 0) {
         reply_result(request, result);
-    else if (reply_open(request, info, result) < 0)
+        return;
+    }
+    if ((info->flags & O_ACCMODE) == O_RDONLY)
+        refresh_attributes(vfs, id);
+    if (reply_open(request, info, result) < 0)
         close_handle(vfs, info);
 }
 

@@ -1,0 +1,208 @@
+#include "sink/replay.h"
+
+#include <unistd.h>
+
+#include "os/thread.h"
+#include "sink/namespace/entry.h"
+#include "sink/route/label.h"
+#include "sink/stream/backlog_file.h"
+#include "sink/stream/streams.h"
+#include "sink/stream/trial.h"
+#include "state/transaction.h"
+#include "util/attributes.h"
+#include "util/regex.h"
+#include "util/text.h"
+
+/* Beyond so many, a dry run only counts. */
+enum { MOST_PLACES = 10000 };
+
+struct replay {
+    const struct streams *streams;
+    const char *path; /* located */
+    int fd;
+    struct file_status status;
+    struct buffer attributes; /* the file's own, and then those of its origin's directories */
+    char *name;
+    struct buffer header;
+    bool has_own_header;
+    struct trial trial;
+    json_t *places, *by_key;
+    struct writer *writer;
+    char *backlog;
+};
+
+static void replay_free(struct replay *replay)
+{
+    close_fd(&replay->fd);
+    buffer_free(&replay->attributes);
+    buffer_free(&replay->header);
+    json_decref(replay->by_key);
+    free(replay->name);
+    free(replay->backlog);
+}
+
+static int open_file(struct replay *replay, struct error *error)
+{
+    AUTO_FREE char *parent = path_directory(replay->path);
+    AUTO_CLOSE int directory = places_open(routes_parts(replay->streams->routes)->places, parent);
+    replay->fd = directory < 0
+                     ? directory
+                     : open_beneath(directory, path_name(replay->path), O_RDONLY | O_NONBLOCK);
+    int result = replay->fd < 0 ? replay->fd : file_status_at(replay->fd, "", &replay->status);
+    if (result < 0 || (result = label_read(replay->fd, &replay->attributes)) < 0)
+        return FAIL_CODE(error, result, "cannot read it");
+    if (!S_ISREG(replay->status.stat.st_mode))
+        return FAIL(error, -EINVAL, "it is not a file");
+    if (text_starts_with(path_name(replay->path), TEMPORARY_PREFIX))
+        return FAIL(error, -EBUSY, "it is still open; run settlefs flush first");
+    return faccessat(directory, ".", W_OK, AT_EACCESS) < 0
+               ? FAIL_CODE(error, last_error(), "it could not be removed afterwards")
+               : 0;
+}
+
+/* From the nearest, as for a file that is written. */
+static void add_directories(struct entry *root, const char *name, struct buffer *attributes)
+{
+    AUTO_FREE char *path = path_directory(name);
+    AUTO_BUFFER struct buffer above = {0};
+    struct entry *entry = root;
+    entry_hold(entry);
+    for (char *rest = path; entry;) {
+        struct buffer own = {0};
+        struct entry *next = NULL;
+        entry_get_attributes(entry, &own);
+        buffer_add(&own, above.data, above.size);
+        buffer_free(&above);
+        above = own;
+        if (!rest || entry_lookup(entry, strsep(&rest, "/"), &next) < 0)
+            next = NULL;
+        entry_release(entry, 1);
+        entry = next;
+    }
+    buffer_add(attributes, above.data, above.size);
+}
+
+static int find_origin(struct replay *replay, struct entry *root, const char *given,
+                       struct error *error)
+{
+    const struct slice label = buffer_slice(&replay->attributes);
+    const struct slice name = given ? slice_of(given) : attributes_get(label, LABEL_ORIGIN);
+    const struct slice header = attributes_get(label, LABEL_HEADER);
+    if (!name.data)
+        return FAIL(error, -EINVAL,
+                    "it has no " LABEL_ORIGIN
+                    "; give --name with the name that it was written to in the sink");
+    if (!regex_matches_once("(?:(?!\\.\\.?(?:/|\\z))[^/\\0]{1,255}(?:/(?!\\z)|\\z))+", name, NULL))
+        return FAIL(error, -EINVAL, "\"%.*s\" is no name in the sink; write it like web/access.log",
+                    (int)name.size, name.data);
+    replay->name = xmemdup(name.data, name.size);
+    replay->has_own_header = header.data != NULL;
+    buffer_add(&replay->header, header.data, header.size);
+    add_directories(root, replay->name, &replay->attributes);
+    return 0;
+}
+
+static void count_record(struct trial *trial)
+{
+    struct replay *replay = CONTAINER_OF(trial, struct replay, trial);
+    bool is_listed = json_array_size(replay->places) < MOST_PLACES ||
+                     trial->router.route.outcome == OUTCOME_ERROR;
+    const char *directory = is_listed ? trial->router.route.place.data : "...";
+    AUTO_FREE char *kind = cause_kind(trial_reason(trial));
+    AUTO_FREE char *both = xasprintf("%s\n%s", directory, kind);
+    AUTO_FREE char *key = text_valid_utf8(both, ESCAPE_BACKSLASH);
+    json_t *place = json_object_get(replay->by_key, key);
+    if (!place) {
+        place = json_pack("{so ss so}", "directory", json_text(directory), "outcome",
+                          trial_outcome(trial), "reason", json_text(trial_reason(trial)));
+        json_put(replay->by_key, key, place);
+        json_push(replay->places, json_incref(place));
+    }
+    json_put(place, "records", json_integer(json_get_integer(place, "records") + 1));
+}
+
+static int try_out(struct replay *replay)
+{
+    const struct routes_options *parts = routes_parts(replay->streams->routes);
+    struct router *router = &replay->trial.router;
+    struct profiles *profiles = NULL;
+    replay->trial = (struct trial){
+        .router.accepts_late = true, .now = clock_now(parts->clock), .show = count_record};
+    routes_configure(replay->streams->routes, replay->name, router, &profiles);
+    router_set_attributes(router, buffer_slice(&replay->attributes));
+    bool is_table = router->profile->format == FORMAT_DELIMITED;
+    /* Its header was set aside too, in an earlier file. */
+    int result = is_table && !replay->has_own_header && profile_needs_fields(router->profile)
+                     ? header_row_load(parts->database, replay->name, &replay->header)
+                     : 0;
+    if (is_table && replay->header.size > 0)
+        router->fields.header_fixed =
+            fields_take_header(&router->fields, router->profile, buffer_slice(&replay->header),
+                               &router->route.cause) &&
+            replay->has_own_header;
+    if (result == 0)
+        result =
+            trial_file(&replay->trial, replay->fd, replay->path,
+                       attributes_get(buffer_slice(&replay->attributes), LABEL_WHOLE).data != NULL);
+    router_free(router);
+    profiles_release(profiles);
+    return result;
+}
+
+static int adopt(void *context)
+{
+    const struct replay *replay = context;
+    return writer_adopt_backlog(replay->writer, replay->backlog, replay->status.stat.st_size);
+}
+
+/* From the commit on, it is routed whatever happens. */
+static int start(struct replay *replay)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    const struct streams *streams = replay->streams;
+    const struct stat *status = &replay->status.stat;
+    GUARD(&lock);
+    /* In this order, since another replay's file goes before its backlog. */
+    if (backlogs_look_up(streams->backlogs, replay->backlog) != 0)
+        return 0;
+    AUTO_BACKLOG_FILE struct backlog_file file;
+    int result = backlog_file_open(routes_parts(streams->routes)->places, streams->spool,
+                                   replay->backlog, &file);
+    if (result < 0 || file.fd < 0)
+        return result;
+    const struct origin origin = {.path = replay->name,
+                                  .user = status->st_uid,
+                                  .owner = {status->st_uid, status->st_gid, status->st_mode},
+                                  .attributes = buffer_slice(&replay->attributes)};
+    replay->writer = writer_new(streams->writers, &origin);
+    writer_set_header(replay->writer, buffer_slice(&replay->header), replay->has_own_header);
+    result = database_transact(routes_parts(streams->routes)->database, adopt, replay);
+    if (result < 0)
+        writer_release(replay->writer);
+    else
+        backlogs_add(streams->backlogs, replay->writer);
+    return result;
+}
+
+int replay_file(const struct streams *streams, struct entry *root, const struct replay_wish *wish,
+                json_t *places, struct error *error)
+{
+    AUTO_FREE char *path = places_locate(routes_parts(streams->routes)->places, wish->path);
+    __attribute__((cleanup(replay_free))) struct replay replay = {
+        .streams = streams, .path = path, .fd = -1, .places = places, .by_key = json_object()};
+    int result = open_file(&replay, error);
+    if (result < 0 || (result = find_origin(&replay, root, wish->name, error)) < 0)
+        return result;
+    if ((result = try_out(&replay)) < 0 || wish->is_dry)
+        return result < 0 ? FAIL_CODE(error, result, "cannot read it") : 0;
+    replay.backlog = backlog_name_for_replay(path, &replay.status);
+    if ((result = start(&replay)) < 0)
+        return FAIL_CODE(error, result, "cannot write the state");
+    do
+        (void)backlogs_flush(streams->backlogs); /* it may be another's failure */
+    while ((result = backlogs_look_up(streams->backlogs, replay.backlog)) == -EINPROGRESS);
+    return result < 0
+               ? FAIL(error, -EAGAIN, "it cannot be routed yet, and the mount goes on trying: %s",
+                      error_text(result))
+               : 0;
+}

@@ -1,0 +1,112 @@
+#include "sink/stream/contents.h"
+
+#include "os/files.h"
+#include "sink/route/router.h"
+#include "sink/stream/unpacker.h"
+#include "util/text.h"
+
+enum { HEAD_SIZE = 65536, SHORTEST_HOLE = 16, LARGEST_EMPTY_ARCHIVE = 1024 };
+
+/* Also where `bytes` are only the start of it. */
+static bool starts_like(struct slice bytes, const char *magic)
+{
+    return bytes.size > 0 && memcmp(bytes.data, magic, MIN(bytes.size, strlen(magic))) == 0;
+}
+
+bool starts_as_binary(struct slice bytes)
+{
+    return memchr(bytes.data, '\0', bytes.size) || starts_like(bytes, "\xff\xfe") ||
+           starts_like(bytes, "\xfe\xff") ||
+           (bytes.size > 1 && (starts_like(bytes, GZIP_MAGIC) || starts_like(bytes, ZSTD_MAGIC)));
+}
+
+/* With one entry, whose size in the central directory is 0. */
+static bool is_empty_zip(struct slice bytes)
+{
+    const size_t size_at = 24;
+    const char *entry =
+        starts_like(bytes, "PK\3\4") ? memmem(bytes.data, bytes.size, "PK\1\2", 4) : NULL;
+    const size_t rest = entry ? bytes.size - (size_t)(entry - bytes.data) : 0;
+    return rest > size_at + 4 && memcmp(entry + size_at, "\0\0\0", 4) == 0 &&
+           !memmem(entry + 4, rest - 4, "PK\1\2", 4);
+}
+
+bool is_empty_archive(int fd, const char *name)
+{
+    const size_t empty_xz = 32;
+    const size_t empty_bzip2 = 14;
+    char bytes[LARGEST_EMPTY_ARCHIVE];
+    ssize_t size = pread_all(fd, bytes, sizeof bytes, 0);
+    if (size <= 0 || size == sizeof bytes)
+        return false;
+    const struct slice all = {bytes, (size_t)size};
+    if ((all.size == empty_xz && starts_like(all, "\xfd"
+                                                  "7zXZ")) ||
+        (all.size == empty_bzip2 && starts_like(all, "BZh")) || is_empty_zip(all))
+        return true;
+    AUTO_UNPACKER struct unpacker *unpacker = unpacker_new(fd, name);
+    return name[unpacked_length(name)] &&
+           unpacker_read(unpacker, bytes, 1, 0, &(struct error){0}) == 0;
+}
+
+/* In text, NULs are the holes that copytruncate or a crash leaves. */
+struct text_test {
+    size_t others, run; /* bytes that are no NUL, and the NULs since the last */
+    char last;
+};
+
+static bool may_be_text(struct text_test *test, struct slice bytes)
+{
+    for (size_t i = 0; i < bytes.size && test->others < HEAD_SIZE; i++) {
+        if (!bytes.data[i]) {
+            test->run++;
+            continue;
+        }
+        if (test->run > 0 && test->run < SHORTEST_HOLE && test->others > 0 && test->last != '\n')
+            return false;
+        *test = (struct text_test){test->others + 1, 0, bytes.data[i]};
+    }
+    return true;
+}
+
+/* Looks at `most` bytes at most. EILSEQ if the fault is in the content. */
+static int examine(int fd, const char *name, bool tests_text, int64_t most, struct error *cause)
+{
+    AUTO_UNPACKER struct unpacker *unpacker = unpacker_new(fd, name);
+    AUTO_FREE char *bytes = xreallocarray(NULL, 1, HEAD_SIZE);
+    struct text_test test = {.others = tests_text ? 0 : HEAD_SIZE};
+    for (int64_t offset = 0; offset < most; offset += HEAD_SIZE) {
+        ssize_t size = unpacker_read(unpacker, bytes, HEAD_SIZE, offset, cause);
+        if (size < 0)
+            return (int)size;
+        bool is_end = size < HEAD_SIZE;
+        if (!may_be_text(&test, (struct slice){bytes, (size_t)size}) ||
+            (is_end && test.run > 0 && test.last != '\n' && test.others < HEAD_SIZE))
+            return FAIL(cause, -EILSEQ, NOT_TEXT);
+        if (is_end || (test.others >= HEAD_SIZE && !unpacker_converts(unpacker)))
+            break;
+    }
+    return 0;
+}
+
+bool is_plainly_binary(int fd, const char *name)
+{
+    struct error cause;
+    return examine(fd, name, true, 2 * HEAD_SIZE, &cause) == -EILSEQ &&
+           text_equals(cause.message, NOT_TEXT);
+}
+
+int stays_whole(const struct profile *profile, int fd, const char *name, bool was_whole,
+                struct error *cause)
+{
+    *cause->message = '\0';
+    if (profile->format == FORMAT_WHOLE_FILE)
+        return 1;
+    if (was_whole && !profile_needs_fields(profile)) {
+        AUTO_FREE char *bytes = xreallocarray(NULL, 1, HEAD_SIZE);
+        ssize_t size = pread_all(fd, bytes, HEAD_SIZE, 0);
+        return size < 0 ? (int)size : starts_as_binary((struct slice){bytes, (size_t)size});
+    }
+    int result = examine(fd, name, was_whole, INT64_MAX, cause);
+    return result == -EILSEQ ? 1 : result;
+}

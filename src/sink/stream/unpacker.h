@@ -1,0 +1,26 @@
+/* Reads a file as the text that it holds: unpacked if it is named .gz or .zst, and as UTF-8 if it
+ * starts with the BOM of UTF-16. For one thread at a time. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "util/error.h"
+
+#define GZIP_MAGIC "\x1f\x8b"
+#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
+
+struct unpacker;
+
+/* `fd` is borrowed. */
+NEVER_NULL struct unpacker *unpacker_new(int fd, const char *name);
+void unpacker_free(struct unpacker **unpacker);
+#define AUTO_UNPACKER __attribute__((cleanup(unpacker_free)))
+
+/* As pread, but `offset` never goes back. EILSEQ, with a cause, if the file is damaged or past the
+ * limit on unpacking. */
+ssize_t unpacker_read(struct unpacker *unpacker, char *bytes, size_t size, int64_t offset,
+                      struct error *cause);
+/* After a read: whether it gives other bytes than the file's own. */
+bool unpacker_converts(const struct unpacker *unpacker);

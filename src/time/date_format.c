@@ -61,11 +61,11 @@ static void add_zone(const struct moment_shown *moment, char symbol, int count, 
                        : symbol == 'z' ? zone_abbreviation(moment->zone, moment->instant)
                                        : NULL;
     bool as_gmt = symbol == 'O' || symbol == 'z' || (symbol == 'Z' && count == 4);
-    bool as_z = symbol == 'X' || symbol == 'V' || (symbol == 'Z' && count >= 5);
+    bool as_z = symbol == 'X' || (symbol == 'Z' && count >= 5);
     int minutes = (int)(llabs(moment->offset) / MINUTE);
     char sign = moment->offset < 0 ? '-' : '+';
-    if (name || (minutes == 0 && (as_gmt || as_z))) {
-        buffer_add_text(out, name ? name : as_z ? "Z" : symbol == 'z' ? "UTC" : "GMT");
+    if (name || (minutes == 0 && (as_gmt || as_z || symbol == 'V'))) {
+        buffer_add_text(out, name ? name : as_z ? "Z" : strchr("zV", symbol) ? "UTC" : "GMT");
         return;
     }
     bool is_short = count == 1 && symbol != 'Z' && symbol != 'z';

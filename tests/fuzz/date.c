@@ -3,6 +3,7 @@
 
 #include "../tools/properties.h"
 #include "time/date_pattern.h"
+#include "time/record_time.h"
 #include "time/timestamp.h"
 
 static void read_and_round_trip(struct slice text, const char *pattern)
@@ -11,8 +12,8 @@ static void read_and_round_trip(struct slice text, const char *pattern)
     const int64_t year_10000 = 253402300800000;
     int64_t time = 0;
     int64_t again = 0;
-    if (!timestamp_parse_record(text, pattern, ZONE_UTC, now, &time) || time < 0 ||
-        time >= year_10000)
+    if (record_time_parse(text, pattern, ZONE_UTC, now, &time, &(struct error){0}) < 0 ||
+        time < 0 || time >= year_10000)
         return;
     require(timestamp_parse_iso(slice_of(timestamp_format(time, ZONE_UTC).text), ZONE_UTC, &again));
     require(again == time);

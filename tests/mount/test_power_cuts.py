@@ -46,7 +46,9 @@ class Machine:
             run("mount", "-o", "loop", image, disk)
         self.fs.pretend_reboot()
         before_mounting()
-        return self.fs.remount()
+        self.fs.remount()
+        wait_for(lambda: not self.fs.status()["open_writers"])  # journals are routed meanwhile
+        return self.fs
 
 
 class Program(threading.Thread):

@@ -86,7 +86,8 @@ def test_the_guard_lasts_a_day(shipped):
 
 def test_a_name_that_was_shipped_starts_afresh(shipped):
     for _ in range(2):
-        (shipped.view / NAME).unlink()
+        # The kernel tells of a writer's close a moment after that has returned.
+        wait_for(lambda: run("rm", shipped.view / NAME, status=None).returncode == 0, 5)
         assert shipped.files() == {}
         shipped.shell(f"echo never opened > {NAME}")
 

@@ -69,8 +69,9 @@ def test_on_time_late_and_broken_records_part_ways(fs):
         b'{"t":1773313200,"deep":' + b"[" * 300 + b"]" * 300 + b"}\n",
     ]
     data = b"\xef\xbb\xbf" + good[0] + b"\n \r\n" + late + b"".join(broken) + good[1]
+    by_cause = [[0], [1, 4], [2], [3], [5], [6]]
     assert routed(fs, BY_FIELD, data, 7) == [
-        (ERRORS, b"".join(broken)),
+        *((ERRORS, b"".join(broken[i] for i in alike)) for alike in by_cause),
         ("late/2026-03-12/f_*", late),
         ("out/2026-03-12-11/f_*", b"".join(good)),
     ]

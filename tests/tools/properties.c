@@ -7,6 +7,7 @@
 
 #include "sink/route/json_vector.h"
 #include "sink/route/router.h"
+#include "time/record_time.h"
 #include "util/text.h"
 
 /* Notes each record's size, kind and outcome. Returns the bytes cut off. */
@@ -24,7 +25,9 @@ static size_t cut_all(const struct profile *profile, struct slice data, size_t p
         for (struct cut cut; splitter_next(&splitter, profile, &router.fields.layout,
                                            slice_from(so_far, used), end, &cut);) {
             router_route(&router, &cut, 0);
-            buffer_printf(notes, "%zu:%d:%d ", cut.bytes.size, cut.kind, router.route.outcome);
+            if (cut.kind != CUT_FILLER) /* that is let go as it comes */
+                buffer_printf(notes, "%zu+%zu:%d:%d ", used, cut.bytes.size, cut.kind,
+                              router.route.outcome);
             used += cut.bytes.data == data.data + used ? cut.bytes.size : data.size + 1;
         }
     }
@@ -71,21 +74,22 @@ bool scans_like_jansson(struct slice record, bool *valid)
 {
     struct slice values[PATHS];
     AUTO_BUFFER struct buffer scratch = {0};
-    const char *problem = json_fields_read_plainly(some_paths(), record, values, &scratch);
-    *valid = !problem;
+    struct error problem = {0};
+    if (!(*valid = json_fields_read_plainly(some_paths(), record, values, &scratch)))
+        json_fields_explain(record, &problem);
 
     json_error_t cause;
     json_auto_t *object = json_loadb(record.data, record.size, JANSSON_FLAGS, &cause);
     /* Each has limits of its own on what is valid JSON. */
-    if ((problem && strstr(problem, "deep")) ||
+    if (strstr(problem.message, "deep") ||
         (!object && (json_error_code(&cause) == json_error_numeric_overflow ||
                      json_error_code(&cause) == json_error_null_byte_in_key)))
         return true;
     /* jansson overlooks a NUL byte right behind a number or a word. */
     if (!json_is_object(object) || memchr(record.data, '\0', record.size))
-        return problem != NULL;
+        return !*valid;
     const json_t *b = json_object_get(object, "b");
-    return !problem && is_same_value(json_object_get(object, "a"), values[0]) &&
+    return *valid && is_same_value(json_object_get(object, "a"), values[0]) &&
            is_same_value(json_object_get(b, "a"), values[1]) &&
            is_same_value(json_array_get(b, 1), values[2]);
 }
@@ -104,25 +108,26 @@ bool scans_alike_with_vectors(struct slice record)
     struct slice expected[PATHS];
     struct slice found[PATHS];
     AUTO_BUFFER struct buffer plain_scratch = {0};
-    const char *problem = json_fields_read_plainly(some_paths(), record, expected, &plain_scratch);
+    bool valid = json_fields_read_plainly(some_paths(), record, expected, &plain_scratch);
     json_vector_scanner *scan = NULL;
     for (size_t rank = 0; (scan = json_vector_scanner_at(rank)); rank++) {
         AUTO_BUFFER struct buffer scratch = {0};
         for (size_t i = 0; i < PATHS; i++)
             found[i] = slice_of("of the record before");
-        if (scan(some_paths(), record, found, &scratch) != !problem ||
-            (!problem && !are_same_values(expected, found)))
+        if (scan(some_paths(), record, found, &scratch) != valid ||
+            (valid && !are_same_values(expected, found)))
             return false;
     }
     AUTO_BUFFER struct buffer scratch = {0};
-    const char *told = json_fields_read(some_paths(), record, found, &scratch);
-    return problem ? told && text_equals(told, problem) : !told && are_same_values(expected, found);
+    return json_fields_read(some_paths(), record, found, &scratch) == valid &&
+           (!valid || are_same_values(expected, found));
 }
 
 bool reads_time_alike(struct timestamp_memo *memo, struct slice text, zone_t zone, bool *taken)
 {
     int64_t found = 0;
     int64_t expected = 0;
-    *taken = timestamp_parse_common(memo, text, zone, &found);
-    return !*taken || (timestamp_parse_record(text, NULL, zone, 0, &expected) && found == expected);
+    *taken = timestamp_parse_common(memo, text, zone, 0, &found);
+    return !*taken || (record_time_parse(text, NULL, zone, 0, &expected, &(struct error){0}) == 0 &&
+                       found == expected);
 }

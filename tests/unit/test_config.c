@@ -62,7 +62,7 @@ TEST(errors_name_the_place_and_the_fix)
         {"{\"rules\": [{\"match\": \"*\", \"sink.max.records\": 1}]}", "rules[0]", "belongs"},
         {"{\"sinks\": {\"a/b\": {}}}", "sinks.a/b", "no slash"},
         {"timezone=Mars/Olympus", "timezone", "Mars/Olympus"},
-        {"sink.time.zone=Europe/Paris", "sink.time.zone", "the key timezone"},
+        {"sink.time.zone=Europe/Parris", "sink.time.zone", "Europe/Parris"},
         {"sink.time.basis=now", "sink.time.basis", "${time:now()}"},
         {"sink.record.pattern=(", "sink.record.pattern", "parenthesis"},
         {"sink.record.pattern=x\nsink.files.prefix=${record:value('/k')}", "prefix", "(?<k>...)"},

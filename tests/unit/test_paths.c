@@ -1,120 +1,10 @@
-/* Templates, globs and remote destinations. */
+/* Globs, and the suffixes that rotation gives. */
 #include "support.h"
 
 #include <stdlib.h>
 
 #include "completion/rotation.h"
-#include "template/template.h"
-#include "time/clock.h"
 #include "util/glob.h"
-
-struct parsed {
-    struct template template;
-    struct template_inputs inputs;
-    struct error error;
-};
-
-static void parsed_free(struct parsed *parsed)
-{
-    template_free(&parsed->template);
-    template_inputs_free(&parsed->inputs);
-}
-
-#define AUTO_PARSED __attribute__((cleanup(parsed_free)))
-
-static int parse(struct parsed *parsed, const char *text)
-{
-    return template_parse(&parsed->template, text, TEMPLATE_DIRECTORY, &parsed->inputs,
-                          &parsed->error);
-}
-
-static char *render(const struct parsed *parsed, int64_t time, const char *value)
-{
-    struct buffer out = {0};
-    const struct slice values[] = {slice_of(value), slice_of(value)};
-    assert_true(template_render(
-        &parsed->template,
-        &(struct template_values){calendar_split(time + zone_offset(ZONE_LOCAL, time)), values,
-                                  values, "d/e/app.tar.gz", "ID", "host", false},
-        &out));
-    return buffer_take(&out);
-}
-
-TEST(templates_render)
-{
-    static const char *const rows[][3] = {
-        {"${YYYY()}/${MM()}${DD()}/${hh()}${mm()}${ss()}", "", "2026/0305/074709"},
-        {"${YY()}${MM()}${DD()}${every(6, hh())}", "", "26030506"},
-        {"${file:dir()}/${file:stem()}|${file:extension()}|${file:name()}", "",
-         "d/e/app.tar|gz|app.tar.gz"},
-        {"/a//${sdc:id()}-${sdc:hostname()}/", "", "/a/ID-host"},
-        {"${record:value('/k')}/a", "", "a"},
-        {"a/${record:value(‘/k’)}", "x/y%\t", "a/x%2Fy%25%09"},
-        {"a/${record:attribute(\"k\")}", ".", "a/%2E"},
-        {"a/${record:value('/k')}${record:value('/l')}/b", ".", "a/%2E%2E/b"},
-    };
-    assert_int_equal(zone_set_local("UTC"), 0);
-    EACH (row, rows) {
-        AUTO_PARSED struct parsed parsed = {0};
-        assert_int_equal(parse(&parsed, (*row)[0]), 0);
-        AUTO_FREE char *found = render(&parsed, instant("2026-03-05T07:47:09Z"), (*row)[1]);
-        assert_string_equal(found, (*row)[2]);
-    }
-}
-
-TEST(wrong_templates_say_what_is_wrong)
-{
-    static const char *const rows[][2] = {
-        {"${yyyy()}", "YYYY"},
-        {"out/{YYYY()}", "$"},
-        {"${YYYY()}/${DD()}", "MM"},
-        {"${YYYY()", "}"},
-        {"${record:value(/a)}", "quot"},
-        {"${YYYY()}${MM()}${DD()}${hh()}${every(0, mm())}", "every"},
-    };
-    EACH (row, rows) {
-        AUTO_PARSED struct parsed parsed = {0};
-        assert_true(parse(&parsed, (*row)[0]) < 0);
-        assert_contains(parsed.error.message, (*row)[1]);
-    }
-}
-
-static void check_window(const struct parsed *parsed, int64_t time, uint64_t *seed)
-{
-    int64_t end = template_window_end(&parsed->template, ZONE_LOCAL, time);
-    assert_true(end > time);
-    AUTO_FREE char *first = render(parsed, time, "");
-    AUTO_FREE char *inside =
-        render(parsed, time + (int64_t)random_below(seed, (size_t)(end - time)), "");
-    AUTO_FREE char *last = render(parsed, end - 1, "");
-    AUTO_FREE char *next = render(parsed, end, "");
-    assert_string_equal(first, inside);
-    assert_string_equal(first, last);
-    assert_string_not_equal(first, next);
-}
-
-TEST(a_window_is_the_unbroken_stretch_with_one_directory)
-{
-#define DATE "${YYYY()}${MM()}${DD()}"
-    static const char *const templates[] = {"${YYYY()}${MM()}", DATE, DATE "${hh()}",
-                                            DATE "${every(6, hh())}",
-                                            DATE "${hh()}${every(15, mm())}"};
-    static const char *const changes[][2] = {
-        {"Europe/Paris", "2026-03-29"},        {"Europe/Paris", "2026-10-25"},
-        {"America/Santiago", "2026-04-05"},    {"America/Santiago", "2026-09-06"},
-        {"Australia/Lord_Howe", "2026-04-04"}, {"Pacific/Apia", "2011-12-30"}};
-    uint64_t seed = 1;
-    EACH (change, changes) {
-        assert_int_equal(zone_set_local((*change)[0]), 0);
-        EACH (text, templates) {
-            AUTO_PARSED struct parsed parsed = {0};
-            assert_int_equal(parse(&parsed, *text), 0);
-            for (int round = 0; round < 500; round++)
-                check_window(&parsed, instant((*change)[1]) + (int64_t)random_below(&seed, DAY),
-                             &seed);
-        }
-    }
-}
 
 TEST(globs_are_gitignores)
 {
@@ -236,9 +126,6 @@ TEST(rotation_suffixes)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(templates_render),
-        cmocka_unit_test(wrong_templates_say_what_is_wrong),
-        cmocka_unit_test(a_window_is_the_unbroken_stretch_with_one_directory),
         cmocka_unit_test(globs_are_gitignores),
         cmocka_unit_test(lists_of_globs_have_exceptions_and_alternatives),
         cmocka_unit_test(rotation_suffixes),

@@ -41,8 +41,18 @@ TEST(records_as_people_save_them)
         {DELIMITED, "k,n\na,1\nb,2", "a b "},
         {DELIMITED, UTF8_BOM "\"K\";\"n\"\r\n\"a\";1,5\r\n;\r\n\r\nb;2\r\n", "a  b "},
         {DELIMITED, "n\t k \n1,2\ta\n", "a "},
-        {DELIMITED, "Export of today\n\nk,n\na,1\n", "E a "},
-        {DELIMITED, "sep=;\nk;n\na;1\n", "E a "},
+        {DELIMITED, "Export of today\n\nk,n\na,1\n", "a "},
+        {DELIMITED, "sep=;\nk;n\na;1\n", "a "},
+        {DELIMITED "\nsink.delimited.header=n,k", "1,a\n2,b\n", "a b "},
+        {"sink.directory.template=${record:value('/"
+         "1')}\nsink.data.format=delimited\nsink.delimited.header=none",
+         "1;a\n2;b\n", "a b "},
+        {DELIMITED "\nsink.record.skip.pattern=^#", "#x\nk,n\n#y\na,1\n", "a "},
+        {BY_K, "[{\"k\":\"a]\"},\n {\"k\":\n2}, 3]\n", "a] 2 E "},
+        {BY_K, "{\n  \"k\": 1\n}\n{\n  \"k\": 2\n}{\"k\":3}\n", "1 2 3 "},
+        {BY_K, "{\"k\":\n{\"k\":1}\n{\"k\":2}\n", "E 1 2 "},
+        {"sink.directory.template=${record:value(\"/l/'a.b/c d'\")}", "{\"l\":{\"a.b/c d\":1}}\n",
+         "1 "},
         {DELIMITED, "k,n\na,1\nk,n\nb,2\n", "a b "},
         {DELIMITED, "k,n\n\"a\"\"b\",\"1\n2\"\n", "a\"b "},
         {DELIMITED, "k,n\na,\"stray\nb,2\nc,3\n", "E b c "},
@@ -61,7 +71,8 @@ TEST(records_as_people_save_them)
 TEST(records_do_not_depend_on_how_writes_cut_them)
 {
     static const char *const configs[] = {"{}", BY_K, DELIMITED, MULTI_LINE};
-    static const char *const tokens[] = {"a", "k", ",", ";", "\"", "\n", "\r\n", " ", "{\"k\":1}"};
+    static const char *const tokens[] = {"a", "k",         ",", ";", "\"", "\n", "\r\n",
+                                         " ", "{\"k\":1}", "{", "}", "[",  "]",  "sep=;"};
     uint64_t seed = 1;
     EACH (config, configs) {
         AUTO_SETUP struct setup setup = setup_from("a", *config, NULL);

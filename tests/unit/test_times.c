@@ -4,17 +4,22 @@
 #include <time.h>
 
 #include "../tools/properties.h"
+#include "os/files.h"
 #include "time/calendar.h"
 #include "time/clock.h"
+#include "time/date_format.h"
+#include "time/date_pattern.h"
+#include "time/record_time.h"
 #include "util/text.h"
 #include "util/units.h"
 
 static const char *read_time(const char *text, const char *pattern, struct timestamp *shown)
 {
     int64_t time = 0;
-    if (!timestamp_parse_record(slice_of(text), pattern, ZONE_LOCAL,
-                                instant("2026-01-10T00:00:00Z"), &time))
-        return "refused";
+    struct error error;
+    if (record_time_parse(slice_of(text), pattern, ZONE_LOCAL, instant("2026-01-10T00:00:00Z"),
+                          &time, &error) < 0)
+        return strstr(error.message, "sink.time.zone") ? "ambiguous" : "refused";
     *shown = timestamp_format(time, ZONE_UTC);
     *strchr(shown->text, '+') = '\0';
     return shown->text;
@@ -35,7 +40,22 @@ TEST(record_times)
         {" 2025-07-01 ", NULL, "2025-06-30T22:00:00"},
         {"2016-12-31T23:59:60Z", NULL, "2016-12-31T23:59:59"},
         {"2025-03-30 02:30:00", NULL, "2025-03-30T01:30:00"},
-        {"2025-10-26 02:30:00", NULL, "2025-10-26T00:30:00"},
+        {"2025-10-26 02:30:00", NULL, "2025-10-26T01:30:00"}, /* the one nearer now */
+        {"2026-10-25 02:30:00", NULL, "2026-10-25T00:30:00"},
+        {"2025-07-01 10:00:00 EDT", NULL, "2025-07-01T14:00:00"},
+        {"2025-07-01 10:00:00 CEST", NULL, "2025-07-01T08:00:00"},
+        {"2025-07-01 10:00:00 IST", NULL, "ambiguous"},
+        {"2025-07-01 10:00:00 XYZT", NULL, "refused"},
+        {"2025-07-01 10:00:00 Asia/Tokyo", NULL, "2025-07-01T01:00:00"},
+        {"2025-07-01T10:00+09:00[Asia/Tokyo]", NULL, "2025-07-01T01:00:00"},
+        {"2025-07-01 10:00:00.5 -0500 CDT m=+0.000012", NULL, "2025-07-01T15:00:00.500"},
+        {"Tue Jul 01 10:00:00 JST 2025", NULL, "2025-07-01T01:00:00"},
+        {"Tue, 1 Jul 2025 10:00 -0400 (EDT)", NULL, "2025-07-01T14:00:00"},
+        {"Jul 01, 2025 1:00:00 PM", NULL, "2025-07-01T11:00:00"},
+        {"638869608000000000", NULL, "2025-07-01T10:00:00"},
+        {"202507011000", NULL, "2025-07-01T08:00:00"},
+        {"1751364000", "epoch", "2025-07-01T10:00:00"},
+        {"1751364000123", "epoch", "2025-07-01T10:00:00.123"},
         {"1751364000", NULL, "2025-07-01T10:00:00"},
         {"1751364000.25", NULL, "2025-07-01T10:00:00.250"},
         {"1751364000123", NULL, "2025-07-01T10:00:00.123"},
@@ -77,6 +97,56 @@ TEST(record_times)
             print_error("%zu. \"%s\" gives %s, not %s\n", ++wrong, (*row)[0], found, (*row)[2]);
     }
     assert_int_equal(wrong, 0);
+}
+
+/* tests/tools/DateCases.java has made the table. */
+TEST(patterns_agree_with_java_time)
+{
+    enum { ZONE, PATTERN, WRITTEN, TEXT, READ, COLUMNS };
+    AUTO_BUFFER struct buffer table = {0};
+    assert_int_equal(read_file(TEST_DATA "/dates.tsv", SIZE_MAX / 2, &table), 0);
+    char *rest = buffer_text(&table);
+    size_t count = 0;
+    size_t wrong = 0;
+    strsep(&rest, "\n");
+    for (char *line; (line = strsep(&rest, "\n")) && *line; count++) {
+        AUTO_BUFFER struct buffer text = {0};
+        const char *row[COLUMNS];
+        struct error error;
+        zone_t zone = 0;
+        int64_t time = 0;
+        for (size_t i = 0; i < COLUMNS; i++)
+            row[i] = strsep(&line, "\t");
+        assert_int_equal(zone_parse(row[ZONE], &zone, &error), 0);
+        assert_int_equal(date_pattern_check(row[PATTERN], &(struct date_fields){0}, &error), 0);
+        date_format(row[PATTERN], strtoll(row[WRITTEN], NULL, 10), zone, &text);
+        /* Of a time that comes twice, Java takes the first. */
+        if (record_time_parse(slice_of(row[TEXT]), row[PATTERN], zone, 0, &time, &error) < 0 ||
+            time != strtoll(row[READ], NULL, 10) || !text_equals(buffer_text(&text), row[TEXT]))
+            print_error("%zu. %s: %s, not %s, at %s\n", ++wrong, row[PATTERN], text.data, row[TEXT],
+                        timestamp_format(time, zone).text);
+    }
+    assert_int_equal(wrong, 0);
+    assert_true(count >= 400);
+}
+
+TEST(regions_agree_with_libc)
+{
+    static const char *const names[] = {"Europe/Dublin",       "America/Nuuk",
+                                        "Australia/Lord_Howe", "Africa/Casablanca",
+                                        "America/Santiago",    "Asia/Kolkata"};
+    uint64_t seed = 1;
+    EACH (name, names) {
+        zone_t region = 0;
+        assert_true(zone_find_region(slice_of(*name), &region));
+        assert_int_equal(zone_set_local(*name), 0);
+        for (int round = 0; round < 3000; round++) {
+            time_t seconds = (time_t)random_below(&seed, 5000000000);
+            struct tm expected;
+            assert_non_null(localtime_r(&seconds, &expected));
+            assert_int_equal(zone_offset(region, seconds * SECOND), expected.tm_gmtoff * SECOND);
+        }
+    }
 }
 
 TEST(the_calendar_agrees_with_libc)
@@ -163,6 +233,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(record_times),
+        cmocka_unit_test(patterns_agree_with_java_time),
+        cmocka_unit_test(regions_agree_with_libc),
         cmocka_unit_test(the_short_cut_reads_what_the_full_parser_reads),
         cmocka_unit_test(the_calendar_agrees_with_libc),
         cmocka_unit_test(durations_and_sizes),

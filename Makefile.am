@@ -20,7 +20,8 @@ dist_bashcompletion_DATA = system/completions/settlefs
 
 nobase_dist_doc_DATA = README.md docs/architecture.md docs/completion.md docs/configuration.md \
 	docs/consumers.md docs/journals.md docs/migrating.md docs/mounting.md docs/performance.md docs/promises.md docs/remote.md \
-	docs/retention.md docs/sink.md docs/upgrades.md examples/README.md examples/plugin/csv_trailer.c \
+	docs/records.md docs/retention.md docs/sink.md docs/templates.md docs/upgrades.md \
+	examples/README.md examples/plugin/csv_trailer.c \
 	examples/file-pulse/daily.json examples/file-pulse/eof.json \
 	examples/file-pulse/legacy-daily.json examples/file-pulse/monthly.json \
 	examples/file-pulse/weekly-sunday.json examples/file-pulse/weekly.json \

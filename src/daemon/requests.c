@@ -197,23 +197,32 @@ static json_t *restart(struct daemon *daemon, const struct channel *channel)
     daemon_hand_over(daemon, "settlefs restart");
 }
 
+static json_t *answer(struct daemon *daemon, const struct channel *channel, const char *command,
+                      const json_t *request)
+{
+    if (text_equals(command, "status"))
+        return status(daemon);
+    if (text_equals(command, "flush"))
+        return flush(daemon, channel);
+    if (text_equals(command, "reload"))
+        return reload(daemon);
+    if (text_equals(command, "restart"))
+        return restart(daemon, channel);
+    if (text_equals(command, "aside"))
+        return list_aside(daemon);
+    if (text_equals(command, "replay"))
+        return replay(daemon, request);
+    if (text_equals(command, "clock"))
+        return move_clock(daemon, json_get_text(request, "time", ""));
+    return failure("the daemon does not know this command; it may be an older settlefs");
+}
+
 void daemon_handle_request(const struct channel *channel, const json_t *request, void *daemon)
 {
     const char *command = json_get_text(request, "command", "");
     log_debug("control: %s", command);
-    if (text_equals(command, "events")) {
+    if (text_equals(command, "events"))
         follow(daemon, channel);
-        return;
-    }
-    json_t *answer =
-        text_equals(command, "status")    ? status(daemon)
-        : text_equals(command, "flush")   ? flush(daemon, channel)
-        : text_equals(command, "reload")  ? reload(daemon)
-        : text_equals(command, "restart") ? restart(daemon, channel)
-        : text_equals(command, "aside")   ? list_aside(daemon)
-        : text_equals(command, "replay")  ? replay(daemon, request)
-        : text_equals(command, "clock")
-            ? move_clock(daemon, json_get_text(request, "time", ""))
-            : failure("the daemon does not know this command; it may be an older settlefs");
-    (void)channel_send(channel, answer); /* the command may have given up */
+    else /* the command may have given up */
+        (void)channel_send(channel, answer(daemon, channel, command, request));
 }

@@ -91,15 +91,15 @@ static bool as_number(struct slice text, long double *number)
     return end != digits && (size_t)(end - digits) == text.size;
 }
 
-static bool are_equal(const struct datum *a, const struct datum *b)
+static bool are_equal(struct datum a, struct datum b)
 {
     long double first = 0;
     long double second = 0;
-    if (a->type == VALUE_NULL || b->type == VALUE_NULL)
-        return a->type == b->type;
-    if (a->type == VALUE_TEXT && b->type == VALUE_TEXT)
-        return slice_equals(a->text, b->text);
-    return as_number(a->text, &first) && as_number(b->text, &second) && first == second;
+    if (a.type == VALUE_NULL || b.type == VALUE_NULL)
+        return a.type == b.type;
+    if (a.type == VALUE_TEXT && b.type == VALUE_TEXT)
+        return slice_equals(a.text, b.text);
+    return as_number(a.text, &first) && as_number(b.text, &second) && first == second;
 }
 
 static int read_time(struct run *run, struct slice text, const char *pattern, int64_t *time)
@@ -173,16 +173,18 @@ static int apply_to_text(struct run *run, const struct node *node, const struct 
 /* NOLINTNEXTLINE(misc-no-recursion): a template's depth is bounded */
 static int apply(struct run *run, const struct node *node, struct datum *result)
 {
-    struct datum arguments[MOST_ARGUMENTS] = {0};
+    struct datum arguments[MOST_ARGUMENTS];
     const struct datum *missing = NULL;
-    for (size_t i = 0; i < MOST_ARGUMENTS && node->arguments[i]; i++) {
-        int failure = evaluate(run, node->arguments[i], &arguments[i]);
+    for (size_t i = 0; i < MOST_ARGUMENTS; i++) {
+        struct datum argument = {.type = VALUE_TEXT};
+        int failure = node->arguments[i] ? evaluate(run, node->arguments[i], &argument) : 0;
         if (failure < 0)
             return failure;
+        arguments[i] = argument;
         missing = arguments[i].type == VALUE_NULL ? &arguments[i] : missing;
     }
     if (node->operation == OP_EQUAL || node->operation == OP_UNEQUAL) {
-        *result = truth(are_equal(&arguments[0], &arguments[1]) == (node->operation == OP_EQUAL));
+        *result = truth(are_equal(arguments[0], arguments[1]) == (node->operation == OP_EQUAL));
     } else if (node->operation == OP_CONCAT) {
         struct buffer both = {0};
         buffer_add(&both, arguments[0].text.data, arguments[0].text.size);

@@ -90,11 +90,11 @@ static int settle_every(struct parser *parser, struct node **slot)
     const struct node *unit = (*slot)->arguments[1];
     int64_t step = (*slot)->arguments[0]->number;
     if (step < 1 || unit->operation != OP_CLOCK || unit->unit == UNIT_YEAR || unit->number != 1)
-        return parser_fail(parser, (*slot)->column,
+        return PARSER_FAIL(parser, (*slot)->column,
                            "every() takes a number and one of MM(), DD(), hh(), mm() and ss(), as "
                            "in ${every(15, mm())}");
     if (step > unit->function->span)
-        return parser_fail(parser, (*slot)->column,
+        return PARSER_FAIL(parser, (*slot)->column,
                            "every(%s, %s()) is too long a step; use at most %d",
                            (*slot)->arguments[0]->text, unit->function->name, unit->function->span);
     replace_node(slot, take_argument(*slot, 1));
@@ -119,13 +119,13 @@ static int settle_input(struct parser *parser, struct node **slot)
     struct strings *names = is_field ? &inputs->fields : &inputs->attributes;
     const char *name = node->arguments[0]->text;
     if (!*name || (is_field && (name[0] != '/' || !name[1])))
-        return parser_fail(
+        return PARSER_FAIL(
             parser, node->arguments[0]->column, "%s() takes a quoted %s", node->function->name,
             is_field ? "path such as \"/host\" or \"/a/b[0]\"" : "name such as \"team\"");
     size_t index = is_field ? find_field(inputs, name, node->operation == OP_EXISTS)
                             : strings_intern(names, name);
     if (index >= MAX_FIELDS)
-        return parser_fail(parser, node->column,
+        return PARSER_FAIL(parser, node->column,
                            "a sink's templates may use %d fields and as many attributes at most",
                            MAX_FIELDS);
     if (index == names->count)
@@ -150,7 +150,7 @@ static int settle_parameter(struct parser *parser, struct node **slot)
         node->operation == OP_PIPELINE ? node->function->name : node->arguments[0]->text;
     const char *value = setting->parameter ? setting->parameter(setting->context, name) : NULL;
     if (!value)
-        return parser_fail(
+        return PARSER_FAIL(
             parser, node->column,
             "there is no parameter %s; set it with \"parameters\": {\"%s\": \"...\"}", name, name);
     replace_node(slot, text_node(slice_of(value), node->column));
@@ -168,7 +168,7 @@ static int convert_replacement(struct parser *parser, struct node *node)
         if (*c == '$' &&
             (name ? !strchr(c, '}') || regex_group_number(node->regex, name) < 0
                   : !is_digit(c[1]) || (size_t)(c[1] - '0') > regex_group_count(node->regex)))
-            return parser_fail(parser, argument->column,
+            return PARSER_FAIL(parser, argument->column,
                                "a $ in the replacement names no group; for a dollar, write \\\\$");
         bool is_plain = *c == '\\' && c[1];
         c += is_plain;
@@ -189,12 +189,12 @@ static int settle_regex(struct parser *parser, struct node *node)
     int result = regex_new(node->arguments[1]->text, REGEX_SEARCH, &as_written, &error);
     regex_free(as_written);
     if (result < 0 || regex_new(by_characters, REGEX_SEARCH, &node->regex, &error) < 0)
-        return parser_fail(parser, node->arguments[1]->column, "%s", error.message);
+        return PARSER_FAIL(parser, node->arguments[1]->column, "%s", error.message);
     if (node->operation == OP_REPLACE_ALL)
         return convert_replacement(parser, node);
     return (size_t)node->arguments[2]->number <= regex_group_count(node->regex)
                ? 0
-               : parser_fail(parser, node->arguments[2]->column, "the pattern has no group %s",
+               : PARSER_FAIL(parser, node->arguments[2]->column, "the pattern has no group %s",
                              node->arguments[2]->text);
 }
 
@@ -233,18 +233,18 @@ static int settle_time(struct parser *parser, struct node *node)
     struct error error;
     bool reads = node->operation == OP_READ_TIME;
     if (node->arguments[2] && zone_parse(node->arguments[1]->text, &node->zone, &error) < 0)
-        return parser_fail(parser, node->arguments[1]->column, "%s", error.message);
+        return PARSER_FAIL(parser, node->arguments[1]->column, "%s", error.message);
     if ((reads ? date_pattern_check : date_pattern_check_letters)(pattern->text, &fields, &error) <
         0)
-        return parser_fail(parser, pattern->column, "%s", error.message);
+        return PARSER_FAIL(parser, pattern->column, "%s", error.message);
     node->text = xstrdup(pattern->text);
     if (reads || parser->setting->kind == TEMPLATE_TIME_BASIS)
         return 0;
     if (date_has(&fields, DATE_MILLISECOND))
-        return parser_fail(parser, pattern->column,
+        return PARSER_FAIL(parser, pattern->column,
                            "a directory or a name can show no less than a second");
     if (parser->setting->kind == TEMPLATE_NAME && strchr(node->text, '/'))
-        return parser_fail(
+        return PARSER_FAIL(
             parser, pattern->column,
             "a file name cannot hold a /; put directories in sink.directory.template");
     if (!is_record_time(parser, node->arguments[0]))
@@ -266,7 +266,7 @@ static int fold(struct parser *parser, struct node **slot)
     struct run run = {
         .template = parser->template, .values = &(struct template_values){0}, .cause = &cause};
     int result = evaluate_text(&run, node, &text) < 0
-                     ? parser_fail(parser, node->column, "%s", cause.message)
+                     ? PARSER_FAIL(parser, node->column, "%s", cause.message)
                      : 0;
     if (result == 0)
         replace_node(slot, text_node(text, node->column));
@@ -284,7 +284,7 @@ int node_settle(struct parser *parser, struct node **slot)
         node->number = 1;
         return parser->setting->kind != TEMPLATE_TIME_BASIS
                    ? 0
-                   : parser_fail(parser, node->column,
+                   : PARSER_FAIL(parser, node->column,
                                  "%s() shows the record's time, and cannot decide it",
                                  node->function->name);
     case OP_EVERY:
@@ -302,7 +302,7 @@ int node_settle(struct parser *parser, struct node **slot)
     case OP_SUBSTRING:
         return node->arguments[1]->number <= node->arguments[2]->number
                    ? fold(parser, slot)
-                   : parser_fail(parser, node->arguments[2]->column,
+                   : PARSER_FAIL(parser, node->arguments[2]->column,
                                  "str:substring() takes a start and an end, not a length");
     case OP_READ_TIME:
     case OP_SHOW_TIME:
@@ -344,7 +344,7 @@ static int check_segments(struct parser *parser, size_t part)
         bool starts = c == node->text ? part == 0 : c[-1] == '/';
         bool ends = c[dots] == '/' || (!c[dots] && part + 1 == parser->template->parts.count);
         if (starts && ends && dots == 2)
-            return parser_fail(
+            return PARSER_FAIL(
                 parser, node->column,
                 "\"..\" is not allowed; to write outside the source, give an absolute path");
         if (starts && ends && dots == 1) {
@@ -370,7 +370,7 @@ static int check_time_units(struct parser *parser)
     }
     for (enum time_unit unit = UNIT_YEAR; finest && unit < finest->unit; unit++)
         if (!(shown >> unit & 1))
-            return parser_fail(parser, finest->column,
+            return PARSER_FAIL(parser, finest->column,
                                "${%s()} needs every larger unit, or different times would share a "
                                "directory; add ${%s()}",
                                finest->function->name, functions[unit - UNIT_YEAR].name);
@@ -384,7 +384,7 @@ static int check_part(struct parser *parser, size_t part)
     if (parser->setting->kind == TEMPLATE_TIME_BASIS)
         return 0;
     if (operation == OP_ARRIVAL || operation == OP_READ_TIME || operation == OP_MILLISECONDS)
-        return parser_fail(parser, node->column,
+        return PARSER_FAIL(parser, node->column,
                            "%s() is for sink.time.basis; here, use YYYY(), MM(), DD(), hh(), mm() "
                            "and ss(), or time:extractStringFromDate()",
                            node->function->name);
@@ -393,7 +393,7 @@ static int check_part(struct parser *parser, size_t part)
     if (parser->setting->kind == TEMPLATE_DIRECTORY)
         return check_segments(parser, part);
     return strchr(node->text, '/')
-               ? parser_fail(
+               ? PARSER_FAIL(
                      parser, node->column,
                      "a file name cannot hold a /; put directories in sink.directory.template")
                : 0;

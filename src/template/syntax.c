@@ -24,7 +24,7 @@ static int expect(struct parser *parser, const char *expected, const char *purpo
     if (take(parser, expected))
         return 0;
     bool is_operator = *parser->at && strchr("+-*/%<>&|=", *parser->at);
-    return parser_fail(parser, column_of(parser), "expected %s %s%s", expected, purpose,
+    return PARSER_FAIL(parser, column_of(parser), "expected %s %s%s", expected, purpose,
                        is_operator ? "; the only operators are ==, != and ?:" : "");
 }
 
@@ -66,7 +66,7 @@ static int parse_string(struct parser *parser, struct node *node)
     for (parser->at += quote_length(parser->at, is_double); !quote_length(parser->at, is_double);
          parser->at++) {
         if (!*parser->at)
-            return parser_fail(parser, node->column, "this quote is not closed");
+            return PARSER_FAIL(parser, node->column, "this quote is not closed");
         parser->at += *parser->at == '\\' && parser->at[1] && strchr("\\'\"", parser->at[1]);
         buffer_add_byte(&text, *parser->at);
     }
@@ -81,13 +81,13 @@ static int check_argument(struct parser *parser, const struct function *function
                           struct node *argument)
 {
     if (kind == 'T' && !node_is_constant(argument))
-        return parser_fail(parser, argument->column, "%s() takes quoted text or a parameter here",
+        return PARSER_FAIL(parser, argument->column, "%s() takes quoted text or a parameter here",
                            function->name);
     if (kind != 'N')
         return 0;
     size_t length = node_is_constant(argument) ? strlen(argument->text) : 0;
     if (length == 0 || length > LONGEST_NUMBER || strspn(argument->text, "0123456789") != length)
-        return parser_fail(parser, argument->column, "%s() takes a number here, 0 or more",
+        return PARSER_FAIL(parser, argument->column, "%s() takes a number here, 0 or more",
                            function->name);
     argument->number = strtol(argument->text, NULL, 10);
     return 0;
@@ -100,7 +100,7 @@ static int parse_call(struct parser *parser, struct slice name, struct node **sl
     const struct function *function = function_named(name);
     const struct function *meant = function ? NULL : function_nearest(name);
     if (!function)
-        return parser_fail(parser, node->column, "unknown function \"%.*s\"; %s%s%s",
+        return PARSER_FAIL(parser, node->column, "unknown function \"%.*s\"; %s%s%s",
                            (int)name.size, name.data,
                            meant ? "did you mean " : "settlefs.json(5) lists them",
                            meant ? meant->name : "", meant ? "()?" : "");
@@ -109,7 +109,7 @@ static int parse_call(struct parser *parser, struct slice name, struct node **sl
     size_t count = strlen(function->arguments);
     for (size_t i = 0; i < count; i++) {
         if (take(parser, ")"))
-            return parser_fail(parser, column_of(parser) - 1, "%s() takes %zu argument%s",
+            return PARSER_FAIL(parser, column_of(parser) - 1, "%s() takes %zu argument%s",
                                function->name, count, count > 1 ? "s" : "");
         if ((i > 0 && expect(parser, ",", "between two arguments") < 0) ||
             parse_expression(parser, &node->arguments[i]) < 0 ||
@@ -132,7 +132,7 @@ static int parse_word(struct parser *parser, struct slice name, struct node **sl
         return 0;
     if (function_named(name) &&
         !(setting->parameter && setting->parameter(setting->context, node->text)))
-        return parser_fail(parser, node->column, "%s needs its parentheses: ${%s()}", node->text,
+        return PARSER_FAIL(parser, node->column, "%s needs its parentheses: ${%s()}", node->text,
                            node->text);
     *slot = node_new(OP_PARAMETER, node->column);
     (*slot)->arguments[0] = node;
@@ -156,7 +156,7 @@ static int parse_operand(struct parser *parser, struct node **slot)
     const struct slice name = {parser->at, name_length(parser->at)};
     parser->at += name.size;
     if (name.size == 0)
-        return parser_fail(parser, node->column,
+        return PARSER_FAIL(parser, node->column,
                            "expected quoted text, a number, a function or a parameter");
     return take(parser, "(") ? parse_call(parser, name, slot) : parse_word(parser, name, slot);
 }
@@ -194,7 +194,7 @@ static int parse_choice(struct parser *parser, struct node **slot)
 static int parse_expression(struct parser *parser, struct node **slot)
 {
     if (++parser->depth > DEEPEST)
-        return parser_fail(parser, column_of(parser), "it is nested more than %d deep", DEEPEST);
+        return PARSER_FAIL(parser, column_of(parser), "it is nested more than %d deep", DEEPEST);
     int result = parse_choice(parser, slot);
     parser->depth--;
     return result;
@@ -208,7 +208,7 @@ static int parse_text(struct parser *parser, struct node **slot)
         const char *name = c + 1 + strspn(c + 1, " (");
         int size = *c == '{' || *c == '$' ? (int)name_length(name) : 0;
         if (size > 0 && name[size] == '(')
-            return parser_fail(
+            return PARSER_FAIL(
                 parser, (size_t)(c - parser->text), "%s before %.*s(); write ${%.*s(...)}",
                 *c == '{' ? "the $ is missing" : "the { is missing", size, name, size, name);
     }

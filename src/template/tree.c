@@ -40,12 +40,12 @@ bool node_is_constant(const struct node *node)
     return node->operation == OP_TEXT || node->operation == OP_NUMBER;
 }
 
-int parser_fail(struct parser *parser, size_t column, const char *format, ...)
+void parser_complain(struct parser *parser, size_t column, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     AUTO_FREE char *message = xvasprintf(format, arguments);
     va_end(arguments);
-    return FAIL(parser->error, -EINVAL, "at column %zu: %s",
-                utf8_count((struct slice){parser->text, column}) + 1, message);
+    error_format(parser->error, "at column %zu: %s",
+                 utf8_count((struct slice){parser->text, column}) + 1, message);
 }

@@ -112,7 +112,9 @@ void node_free(struct node *node);
 bool node_equals(const struct node *a, const struct node *b);
 bool node_is_constant(const struct node *node);
 /* Yields EINVAL, with a message that points at `column`. */
-int parser_fail(struct parser *parser, size_t column, const char *format, ...) PRINTF_LIKE(3, 4);
+void parser_complain(struct parser *parser, size_t column, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+#define PARSER_FAIL(...) (parser_complain(__VA_ARGS__), -EINVAL)
 
 /* strings.c: the functions of str:, on text that is there. */
 int strings_apply(const struct node *node, const struct datum *arguments, struct buffer *out,
@@ -133,7 +135,7 @@ void clock_show(const struct node *node, int64_t time, struct buffer *out);
 const struct function *function_named(struct slice name);
 const struct function *function_nearest(struct slice name);
 /* Checks a call whose arguments are complete, and makes it ready to evaluate. May replace it. */
-int node_settle(struct parser *parser, struct node **node);
+int node_settle(struct parser *parser, struct node **slot);
 /* Once all parts are there. */
 int template_settle(struct parser *parser);
 

@@ -55,19 +55,36 @@ static int number_of(const struct moment_shown *moment, char symbol)
     }
 }
 
-static void add_zone(const struct moment_shown *moment, char symbol, int count, struct buffer *out)
+static bool starts_with_gmt(char symbol, int count)
+{
+    return symbol == 'O' || symbol == 'z' || (symbol == 'Z' && count == 4);
+}
+
+/* NULL where it is written as an offset. */
+static const char *zone_word(const struct moment_shown *moment, char symbol, int count)
 {
     const char *name = symbol == 'V'   ? zone_region_name(moment->zone)
                        : symbol == 'z' ? zone_abbreviation(moment->zone, moment->instant)
                                        : NULL;
-    bool as_gmt = symbol == 'O' || symbol == 'z' || (symbol == 'Z' && count == 4);
-    bool as_z = symbol == 'X' || (symbol == 'Z' && count >= 5);
-    int minutes = (int)(llabs(moment->offset) / MINUTE);
-    char sign = moment->offset < 0 ? '-' : '+';
-    if (name || (minutes == 0 && (as_gmt || as_z || symbol == 'V'))) {
-        buffer_add_text(out, name ? name : as_z ? "Z" : strchr("zV", symbol) ? "UTC" : "GMT");
+    if (name || moment->offset != 0)
+        return name;
+    if (symbol == 'z' || symbol == 'V')
+        return "UTC";
+    if (symbol == 'X' || (symbol == 'Z' && count >= 5))
+        return "Z";
+    return starts_with_gmt(symbol, count) ? "GMT" : NULL;
+}
+
+static void add_zone(const struct moment_shown *moment, char symbol, int count, struct buffer *out)
+{
+    const char *word = zone_word(moment, symbol, count);
+    if (word) {
+        buffer_add_text(out, word);
         return;
     }
+    bool as_gmt = starts_with_gmt(symbol, count);
+    int minutes = (int)(llabs(moment->offset) / MINUTE);
+    char sign = moment->offset < 0 ? '-' : '+';
     bool is_short = count == 1 && symbol != 'Z' && symbol != 'z';
     bool has_colon = as_gmt || symbol == 'V' || count >= 5 || (count == 3 && symbol != 'Z');
     buffer_printf(out, "%s%c%0*d", as_gmt ? "GMT" : "", sign, as_gmt && is_short ? 1 : 2,

@@ -46,9 +46,7 @@ class Machine:
             run("mount", "-o", "loop", image, disk)
         self.fs.pretend_reboot()
         before_mounting()
-        self.fs.remount()
-        wait_for(lambda: not self.fs.status()["open_writers"])  # journals are routed meanwhile
-        return self.fs
+        return self.fs.remount()
 
 
 class Program(threading.Thread):
@@ -128,7 +126,11 @@ def test_a_power_cut_at_random_loses_doubles_and_strands_nothing(fs, seed):
     for program in programs:
         program.join()
 
-    files = machine.boot().files()
+    machine.boot()
+    # A journal's end can be routed just after mounting. A flush closes no stranded file.
+    wait_for(lambda: not fs.status()["open_writers"])
+    fs.flush()
+    files = fs.files()
     assert not [
         name for name in [*files, *tree(fs.state_folder / "settlefs-spool")] if "_tmp_" in name
     ]

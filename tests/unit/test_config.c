@@ -69,7 +69,7 @@ TEST(errors_name_the_place_and_the_fix)
         {"fs.completion.strategy.class=all", "completion.strategies", "need this list"},
         {"completion.reader.users=no-such-user", "completion.reader.users", "no-such-user"},
         {"on.completed=gzip -9", "on.completed", "there is no shell"},
-        {SCHEDULED "date.pattern=(a)(b)", "date.pattern", "exactly one"},
+        {SCHEDULED "date.pattern=ab", "date.pattern", "group"},
         {SCHEDULED "date.format=yyyy-mm-dd", "date.format", "MM"},
         {SCHEDULED "period=hourly", "date.format", "needs a day and an hour"},
         {SCHEDULED "week.min.days=8", "week.min.days", "1 to 7"},

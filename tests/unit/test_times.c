@@ -21,7 +21,7 @@ static const char *read_time(const char *text, const char *pattern, struct times
                           &time, &error) < 0)
         return strstr(error.message, "sink.time.zone") ? "ambiguous" : "refused";
     *shown = timestamp_format(time, ZONE_UTC);
-    *strchr(shown->text, '+') = '\0';
+    shown->text[strcspn(shown->text, "+")] = '\0';
     return shown->text;
 }
 

@@ -66,7 +66,9 @@ char delimited_guess_delimiter(struct slice header)
             most = scan.delimiters;
         }
     }
-    return most == 0 && memchr(header.data, '|', header.size) ? '|' : best;
+    if (most == 0 && memchr(header.data, '|', header.size))
+        best = '|';
+    return best;
 }
 
 bool delimited_is_empty(struct slice row)

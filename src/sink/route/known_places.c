@@ -39,7 +39,7 @@ static bool has_key(const struct known_place *slot, const struct place_key *key)
         const struct slice value = key->values[__builtin_ctz(rest)];
         struct slice own = {next + 1, value.size};
         if ((unsigned char)*next != (value.data ? value.size : MISSING) || value.size >= MISSING ||
-            !short_equals(own, value))
+            (value.data && !short_equals(own, value)))
             return false;
         next = own.data + own.size;
     }

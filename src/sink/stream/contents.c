@@ -92,7 +92,7 @@ static int examine(int fd, const char *name, bool tests_text, int64_t most, stru
 bool is_plainly_binary(int fd, const char *name)
 {
     struct error cause;
-    return examine(fd, name, true, 2 * HEAD_SIZE, &cause) == -EILSEQ &&
+    return examine(fd, name, true, 2 * (int64_t)HEAD_SIZE, &cause) == -EILSEQ &&
            text_equals(cause.message, NOT_TEXT);
 }
 

@@ -67,6 +67,11 @@ static bool take_byte(struct json_scan *scan, struct slice data)
     return scan->depth <= JSON_MAX_DEPTH;
 }
 
+static enum json_find find_at_end(bool is_all, bool is_closed)
+{
+    return !is_all ? JSON_NEEDS_MORE : is_closed ? JSON_FOUND : JSON_NOT_THERE;
+}
+
 enum json_find json_find_end(struct json_scan *scan, struct slice data, bool in_array, bool is_all)
 {
     for (;; scan->at++) {
@@ -75,7 +80,7 @@ enum json_find json_find_end(struct json_scan *scan, struct slice data, bool in_
         if (is_closed && (in_array || data.data[scan->at - 1] == '\n'))
             return JSON_FOUND;
         if (scan->at == data.size)
-            return !is_all ? JSON_NEEDS_MORE : is_closed ? JSON_FOUND : JSON_NOT_THERE;
+            return find_at_end(is_all, is_closed);
         char c = data.data[scan->at];
         if (is_closed && !is_space(c))
             return c == '{' ? JSON_FOUND : JSON_NOT_THERE;

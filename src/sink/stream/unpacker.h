@@ -15,7 +15,7 @@ struct unpacker;
 
 /* `fd` is borrowed. */
 NEVER_NULL struct unpacker *unpacker_new(int fd, const char *name);
-void unpacker_free(struct unpacker **unpacker);
+void unpacker_free(struct unpacker **slot);
 #define AUTO_UNPACKER __attribute__((cleanup(unpacker_free)))
 
 /* As pread, but `offset` never goes back. EILSEQ, with a cause, if the file is damaged or past the

@@ -105,8 +105,8 @@ build_on_libfuse() {
 install_test_packages() {
     install_build_packages
     install_packages python3-pytest python3-pytest-xdist python3-pytest-timeout python3-jsonschema \
-        acl bash-completion bindfs btrfs-progs e2fsprogs fio inotify-tools logrotate rclone rsync \
-        strace systemd xfsprogs zstd
+        acl bash-completion bindfs btrfs-progs curl e2fsprogs fio inotify-tools iproute2 \
+        logrotate rclone rsync strace systemd xfsprogs zstd
     unpack_servers
 }
 

@@ -4,63 +4,10 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/table.h"
+#include "daemon/metrics.h"
 #include "time/timestamp.h"
 #include "util/text.h"
 #include "util/units.h"
-
-static const struct metric {
-    const char *group, *field; /* in the status; no group is the top level */
-    const char *name;          /* a counter if it ends in _total */
-    const char *help;
-} metrics[] = {
-    {NULL, "records", "records_total", "Records accepted by the sink."},
-    {NULL, "bytes", "bytes_total", "Bytes accepted by the sink."},
-    {NULL, "late", "late_records_total", "Records that came after their deadline."},
-    {NULL, "errors", "error_records_total", "Records and files set aside."},
-    {NULL, "skipped", "skipped_lines_total",
-     "Lines dropped by sink.record.skip.pattern, and titles of tables."},
-    {NULL, "published", "published_files_total", "Local files given their final names."},
-    {NULL, "closed_early", "closed_early_total",
-     "Files closed at sink.max.open.files or to free the spool."},
-    {NULL, "lost", "lost_files_total", "Open files removed underneath, beyond rescue."},
-    {NULL, "stranded", "stranded_files", "Temporary files of no known writer, left alone."},
-    {NULL, "writers", "writers", "Open files in the sink."},
-    {NULL, "open_files", "open_files", "Output files that are not final yet."},
-    {NULL, "failed_reloads", "failed_reloads_total", "Reloads refused for a bad configuration."},
-    {NULL, "restarts", "restarts_total", "Servers replaced, after a crash or on purpose."},
-    {"uploads", "queued", "upload_queue_files", "Files waiting for delivery."},
-    {"uploads", "queued_bytes", "upload_queue_bytes", "Bytes waiting for delivery."},
-    {"uploads", "oldest_age_seconds", "upload_queue_age_seconds",
-     "How long the oldest has waited."},
-    {"uploads", "delivered", "uploads_total", "Files delivered to remote stores."},
-    {"uploads", "failures", "upload_failures_total", "Tries at delivery that failed."},
-    {"commands", "waiting", "commands_waiting", "Files whose on.completed has yet to succeed."},
-    {"commands", "failures", "command_failures_total", "Runs of on.completed that failed."},
-    {"retention", "files", "expired_files_total", "Files that retention has deleted or moved."},
-    {"retention", "bytes", "expired_bytes_total", "The bytes of those files."},
-    {"retention", "failures", "retention_failures_total", "Tries at taking a file that failed."},
-    {"requests", "total", "requests_total", "Requests from the kernel."},
-};
-
-static void print_metrics(const json_t *status)
-{
-    AUTO_BUFFER struct buffer label = {0};
-    for (const char *c = json_get_text(status, "mountpoint", ""); *c; c++) {
-        if (*c == '\\' || *c == '"' || *c == '\n')
-            buffer_add_byte(&label, '\\');
-        buffer_add_byte(&label, (char)(*c == '\n' ? 'n' : *c));
-    }
-    for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {
-        const json_t *value = json_object_get(
-            metric->group ? json_object_get(status, metric->group) : status, metric->field);
-        printf("# HELP settlefs_%s %s\n", metric->name, metric->help);
-        printf("# TYPE settlefs_%s %s\n", metric->name,
-               text_ends_with(metric->name, "_total") ? "counter" : "gauge");
-        printf("settlefs_%s{mount=\"%s\"} %" PRId64 "\n", metric->name, buffer_text(&label),
-               json_is_array(value) ? (int64_t)json_array_size(value)
-                                    : (int64_t)json_integer_value(value));
-    }
-}
 
 PRINTF_LIKE(2, 3) static void print_line(const char *label, const char *format, ...)
 {
@@ -183,10 +130,31 @@ static void print_writers(const json_t *writers)
     table_finish(&table);
 }
 
+static void print_commands(const json_t *commands)
+{
+    const json_t *failing = json_object_get(commands, "failing");
+    print_line("commands", "%" PRId64 " succeeded, %" PRId64 " waiting, %" PRId64 " failures",
+               json_get_integer(commands, "succeeded"), json_get_integer(commands, "waiting"),
+               json_get_integer(commands, "failures"));
+    for (size_t i = 0; i < json_array_size(failing); i++) {
+        const json_t *job = json_array_get(failing, i);
+        print_line("failing", "on.completed for %s, at try %" PRId64 ": %s",
+                   json_get_text(job, "path", ""), json_get_integer(job, "tries"),
+                   json_get_text(job, "error", ""));
+    }
+}
+
+static void print_metrics(json_t *status)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    metrics_format(status, &text);
+    printf("%s", buffer_text(&text));
+}
+
 static void print_summary(const json_t *status)
 {
     const char *time = json_get_text(status, "time", "");
-    const json_t *hooks = json_object_get(status, "commands");
+
     int64_t now = 0;
     (void)timestamp_parse_iso(slice_of(time), ZONE_LOCAL, &now); /* the daemon wrote it */
     print_line("mount", "%s, of %s", json_get_text(status, "mountpoint", ""),
@@ -195,6 +163,12 @@ static void print_summary(const json_t *status)
                json_is_true(json_object_get(status, "rehearsal")) ? " (rehearsal)" : "");
     print_line("passthrough", "%s",
                json_is_true(json_object_get(status, "passthrough")) ? "on" : "off");
+    if (json_get_text(status, "reload_failure", NULL))
+        print_line("reload", "failed, so the old settings are in force: %s",
+                   json_get_text(status, "reload_failure", ""));
+    if (json_get_text(status, "restart_failure", NULL))
+        print_line("restart", "failed, so the old program goes on: %s",
+                   json_get_text(status, "restart_failure", ""));
     if (json_get_integer(status, "restarts") > 0)
         print_line("restarts", "%" PRId64 ", the last at %s: %s",
                    json_get_integer(status, "restarts"),
@@ -215,9 +189,7 @@ static void print_summary(const json_t *status)
                    json_get_integer(status, "stranded"));
     print_uploads(json_object_get(status, "uploads"));
     print_markers(json_object_get(status, "waiting_markers"));
-    print_line("commands", "%" PRId64 " succeeded, %" PRId64 " waiting, %" PRId64 " failures",
-               json_get_integer(hooks, "succeeded"), json_get_integer(hooks, "waiting"),
-               json_get_integer(hooks, "failures"));
+    print_commands(json_object_get(status, "commands"));
     print_retention(json_object_get(status, "retention"));
     print_consumers(json_object_get(status, "consumers"));
     print_writers(json_object_get(status, "open_writers"));
@@ -228,7 +200,9 @@ enum exit_status run_status(struct arguments *arguments)
 {
     json_auto_t *status = NULL;
     struct error error;
-    if (client_ask(arguments->operands[0], client_request("status"), &status, &error) < 0)
+    json_t *request = client_request("status");
+    json_put(request, "files", json_boolean(arguments->prometheus));
+    if (client_ask(arguments->operands[0], request, &status, &error) < 0)
         return command_failed(&error);
     if (arguments->json)
         print_json(json_incref(status));

@@ -7,12 +7,13 @@
 #include "os/wakeup.h"
 #include "util/hash.h"
 
-enum { MOST_RUNNING = 8, GRACE_MS = 1000 };
+enum { MOST_RUNNING = 8, MOST_SHOWN = 10, GRACE_MS = 1000 };
 
 struct job {
     struct named path;
     struct deadline start; /* monotonic */
     unsigned failures;
+    char *failure;    /* the last of those */
     bool added_again; /* while it ran */
 };
 
@@ -76,6 +77,7 @@ static void end_try(struct hooks *hooks, struct run *run, const char *failure)
     if (failure)
         count(hooks, COUNTER_COMMANDS_FAILED);
     job->failures = failure ? job->failures + 1 : 0;
+    replace_string(&job->failure, failure);
     if (failure || job->added_again) {
         hooks->untried += !failure;
         heap_set(&hooks->waiting, &job->start,
@@ -210,12 +212,19 @@ void hooks_settle(struct hooks *hooks, int64_t patience)
         continue;
 }
 
-struct hook_counts hooks_count(struct hooks *hooks)
+json_t *hooks_describe(struct hooks *hooks)
 {
+    json_t *failing = json_array();
     GUARD(&hooks->lock);
-    return (struct hook_counts){(int64_t)hooks->jobs.count,
-                                ledger_count(hooks->ledger, COUNTER_COMMANDS_SUCCEEDED),
-                                ledger_count(hooks->ledger, COUNTER_COMMANDS_FAILED)};
+    HASH_EACH (struct job, job, &hooks->jobs)
+        if (job->failure && json_array_size(failing) < MOST_SHOWN)
+            json_push(failing,
+                      json_pack("{so sI so}", "path", json_text(job->path.name), "tries",
+                                (json_int_t)job->failures, "error", json_text(job->failure)));
+    return json_pack("{sI sI sI so}", "waiting", (json_int_t)hooks->jobs.count, "succeeded",
+                     (json_int_t)ledger_count(hooks->ledger, COUNTER_COMMANDS_SUCCEEDED),
+                     "failures", (json_int_t)ledger_count(hooks->ledger, COUNTER_COMMANDS_FAILED),
+                     "failing", failing);
 }
 
 void hooks_stop(struct hooks *hooks)
@@ -234,6 +243,7 @@ void hooks_free(struct hooks *hooks)
     hooks_stop(hooks);
     HASH_EACH (struct job, job, &hooks->jobs) {
         free(job->path.name);
+        free(job->failure);
         free(job);
     }
     hash_free(&hooks->jobs);

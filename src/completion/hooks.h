@@ -3,12 +3,9 @@
 #pragma once
 
 #include "completion/completion.h"
+#include "util/json.h"
 
 struct hooks;
-
-struct hook_counts {
-    int64_t waiting, succeeded, failed;
-};
 
 /* Commands get paths below `mountpoint`. */
 struct hooks *hooks_new(struct completion *completion, int source, const char *mountpoint);
@@ -20,4 +17,5 @@ void hooks_free(struct hooks *hooks);
 void hooks_add(struct hooks *hooks, const char *path);
 /* Waits until every command has had its first try, or for `patience`. */
 void hooks_settle(struct hooks *hooks, int64_t patience);
-struct hook_counts hooks_count(struct hooks *hooks);
+/* Its counts, and some of the files for which the command keeps failing. */
+json_t *hooks_describe(struct hooks *hooks);

@@ -19,7 +19,7 @@ struct rules {
 };
 
 struct host_file {
-    struct settlefs_file public;
+    struct judged_file judged;
     const struct source_file *source;
     const struct rules *rules;
     const struct rule *rule;
@@ -139,7 +139,7 @@ static struct host_file describe(const struct rules *rules, const struct questio
 {
     const struct source_file *file = question->file;
     return (struct host_file){
-        .public =
+        .judged.public =
             {
                 .path = file->path,
                 .name = path_name(file->path),
@@ -164,8 +164,8 @@ static struct host_file describe(const struct rules *rules, const struct questio
 void rules_judge(const struct rules *rules, const struct question *question,
                  struct judgement *judgement)
 {
-    const struct host_file host = describe(rules, question);
-    const struct settlefs_file *file = &host.public;
+    struct host_file host = describe(rules, question);
+    const struct settlefs_file *file = &host.judged.public;
     const struct progress *progress = &question->progress;
     struct settlefs_verdict *verdict = &judgement->verdict;
     bool temporary = text_starts_with(file->name, TEMPORARY_PREFIX);
@@ -174,6 +174,8 @@ void rules_judge(const struct rules *rules, const struct question *question,
     const struct judge *strategy = is_output ? rules->published : host.rule->strategy;
 
     *verdict = (struct settlefs_verdict){.due = SETTLEFS_NEVER};
+    judgement->awaited = SETTLEFS_NEVER;
+    host.judged.awaited = &judgement->awaited;
     if (temporary)
         verdict_set(verdict, SETTLEFS_PENDING,
                     "It has a temporary name, so it is still being written.");
@@ -192,6 +194,8 @@ void rules_judge(const struct rules *rules, const struct question *question,
     bool listed = temporary || overridden || is_output || question->crashes ||
                   listing_filters_apply(host.rule->filters, file, verdict);
 
+    if (verdict->due != SETTLEFS_NEVER || !listed)
+        judgement->awaited = verdict->due;
     const char *name = overridden ? "override" : judge_name(strategy);
     size_t length = strnlen(name, sizeof judgement->strategy - 1);
     *(char *)mempcpy(judgement->strategy, name, length) = '\0';

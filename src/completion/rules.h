@@ -22,6 +22,7 @@ struct judgement {
     struct settlefs_verdict verdict;
     struct progress progress;
     int64_t now;
+    int64_t awaited; /* from then on, it is not time that holds the file back; or NEVER */
     char strategy[64];
     bool should_read; /* only if asked for */
     bool has_command;

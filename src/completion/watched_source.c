@@ -70,6 +70,7 @@ struct watched_source {
     size_t awake, blind; /* counts of directories */
     uint8_t scan;
     bool everything, rescan, rescanning, failed, warned;
+    bool has_news; /* this pass has judged or lost something */
 };
 
 static const struct moment no_moment = {NEVER, NEVER};
@@ -128,6 +129,7 @@ static void lose_file(struct watched_source *watched, struct directory *director
                       struct file *file)
 {
     AUTO_FREE char *path = path_join(directory->path.name, file->name);
+    watched->has_news = true;
     if (watched->observer && !watched->rescanning)
         watched->observer->lost(watched->observer->context, path);
     if (file->mark)
@@ -234,6 +236,7 @@ static void lose_subtree(struct watched_source *watched, const char *path)
     ARRAY_PUSH(&doomed, top);
     list_remove(&top->parent->children, &top->sibling);
     publish(watched, EVENT_DIRECTORY_LOST, path);
+    watched->has_news = true;
     for (size_t i = 0; i < doomed.count; i++) {
         struct directory *directory = doomed.items[i];
         LIST_EACH (struct directory, child, &directory->children, sibling)
@@ -268,6 +271,7 @@ static void judge(struct watched_source *watched, struct directory *directory, s
                   const struct source_file *source)
 {
     struct judgement judgement;
+    watched->has_news = true;
     completion_judge(watched->with.completion, source, watched->listing, &judgement);
     const struct settlefs_verdict *verdict = &judgement.verdict;
     uint64_t version =
@@ -287,8 +291,8 @@ static void judge(struct watched_source *watched, struct directory *directory, s
     /* It went back to pending, so its next completion is a new one. */
     if (!version && announced && judgement.progress.handled)
         catalog_set_handled(completion_catalog(watched->with.completion), source, 0);
-    bool waits = !version && verdict->due != NEVER && verdict->due > judgement.now;
-    set_timer(watched, directory, file, waits ? verdict->due : NEVER);
+    bool waits = !version && judgement.awaited != NEVER && judgement.awaited > judgement.now;
+    set_timer(watched, directory, file, waits ? judgement.awaited : NEVER);
     roster_set(watched->roster, &file->mark, source->path, version);
     file->depends_on = (uint8_t)verdict->depends_on;
     directory->needs |= verdict->depends_on;
@@ -608,6 +612,9 @@ bool watched_source_update(struct watched_source *watched, int64_t now)
             update_directory(watched, directory);
     }
     strings_free(&watched->queued);
+    if (watched->has_news)
+        publish(watched, EVENT_COUNTED, NULL);
+    watched->has_news = false;
     if (watched->awake == 0) /* a user may have only so many */
         close_fd(&watched->inotify);
     return end_pass(watched, whole);

@@ -271,10 +271,11 @@ void watcher_follow(struct watcher *watcher)
     catch_up(watcher, 1);
 }
 
-void watcher_inherit_follower(struct watcher *watcher)
+void watcher_add_follower(struct watcher *watcher)
 {
     GUARD(&watcher->lock);
     watcher->followers++;
+    wake(watcher);
 }
 
 void watcher_stop_commands(struct watcher *watcher)
@@ -302,7 +303,7 @@ void watcher_settle(struct watcher *watcher, int64_t patience)
     hooks_settle(watcher->hooks, patience);
 }
 
-struct hook_counts watcher_count_hooks(struct watcher *watcher)
+json_t *watcher_describe_hooks(struct watcher *watcher)
 {
-    return hooks_count(watcher->hooks);
+    return hooks_describe(watcher->hooks);
 }

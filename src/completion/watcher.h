@@ -15,8 +15,9 @@ struct watcher *watcher_new(struct completion *completion, struct clock *clock, 
 void watcher_set_observer(struct watcher *watcher, const struct source_observer *observer);
 /* Once the mount is usable, since commands go through it. */
 void watcher_start(struct watcher *watcher);
-/* Before that: adds a follower of the last server, who gets what has completed since. */
-void watcher_inherit_follower(struct watcher *watcher);
+/* Adds a follower without waiting. One of the last server, added before watcher_start, gets what
+ * has completed since. */
+void watcher_add_follower(struct watcher *watcher);
 /* For a server that is about to leave: lets running commands end, and starts no more. */
 void watcher_stop_commands(struct watcher *watcher);
 /* Stop the clock first. */
@@ -34,4 +35,4 @@ void watcher_refresh(struct watcher *watcher);
 void watcher_settle(struct watcher *watcher, int64_t patience);
 /* Waits until the observer has been told of all that has happened so far. See util/waiter.h. */
 bool watcher_await(struct watcher *watcher, struct waiter *waiter);
-struct hook_counts watcher_count_hooks(struct watcher *watcher);
+json_t *watcher_describe_hooks(struct watcher *watcher);

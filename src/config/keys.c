@@ -121,6 +121,9 @@ const struct key_info key_table[KEY_COUNT] = {
         .help = "The start of an output file's name."},
     [KEY_SUFFIX] = {"sink.files.suffix", TYPE_NAME_TEMPLATE, SINK_KEY, "${file:extension()}",
         .help = "The end of that name. It gets a leading dot if it has none."},
+    [KEY_CURRENT_LINK] = {"sink.current.link", TYPE_DIRECTORY_TEMPLATE, SINK_KEY, NULL,
+        .help = "A symbolic link to the newest output file, for tail -F: below the source, or an "
+                "absolute path."},
     [KEY_TIME_BASIS] = {"sink.time.basis", TYPE_TIME_BASIS, SINK_KEY, "${time:now()}",
         .help = "A record's time: its arrival, or a template of its fields and attributes."},
     [KEY_TIME_FORMAT] = {"sink.time.format", TYPE_DATE_PATTERN, SINK_KEY, NULL,
@@ -201,6 +204,9 @@ const struct key_info key_table[KEY_COUNT] = {
         .help = "While completed files hold more than this, the oldest that no consumer is owed "
                 "is deleted. 0 is off.",
         .lowest = -1},
+    [KEY_METRICS_FILE] = {"metrics.file", TYPE_TEXT, IN_TOP, NULL,
+        .help = "A file that is kept up to date with the metrics, for node_exporter's textfile "
+                "collector. It must be outside the source and the mount."},
     [KEY_TIMEZONE] = {"timezone", TYPE_ZONE_NAME, IN_TOP, NULL,
         .help = "The local time zone. Unless set, that of TZ or of the system."},
     [KEY_PARAMETERS] = {"parameters", TYPE_PARAMETERS, SINK_KEY, NULL,

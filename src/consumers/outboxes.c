@@ -282,12 +282,13 @@ void book_describe(struct book *book, json_t *object)
     for (size_t i = 0; i < book->terms->consumers.count; i++) {
         const struct consumer *consumer = &book->terms->consumers.items[i];
         const struct backlog *backlog = &backlogs.of[i];
-        json_t *member =
-            json_pack("{ss sI sI sI si si sn sn}", "kind", kinds[consumer->kind], "owed_files",
-                      (json_int_t)backlog->files, "owed_bytes", (json_int_t)backlog->bytes,
-                      "oldest_age_seconds",
-                      (json_int_t)(backlog->files > 0 ? MAX(0, now - backlog->since) / SECOND : 0),
-                      "acknowledged", 0, "missed", 0, "last_error", "last_error_time");
+        json_t *member = json_pack(
+            "{ss sI sI sI sI si si sn sn}", "kind", kinds[consumer->kind], "owed_files",
+            (json_int_t)backlog->files, "owed_bytes", (json_int_t)backlog->bytes,
+            "oldest_age_seconds",
+            (json_int_t)(backlog->files > 0 ? MAX(0, now - backlog->since) / SECOND : 0),
+            "oldest_timestamp", (json_int_t)(backlog->files > 0 ? backlog->since / SECOND : 0),
+            "acknowledged", 0, "missed", 0, "last_error", "last_error_time");
         if (!is_read || book->has_failed ||
             database_query(book->database,
                            "SELECT acknowledged, missed FROM consumers WHERE number = ?",

@@ -112,6 +112,7 @@ static void note_failure(const struct sweep *sweep, const char *message)
     if (retention->retry_at == NEVER)
         retention->retry_at =
             sweep->now + backoff_ms(++retention->failed_rounds, FIRST_RETRY, LONGEST_RETRY);
+    bus_publish(retention->taker.options.bus, &(struct event){.kind = EVENT_COUNTED, .fd = -1});
     GUARD(&retention->counting);
     retention->failures++;
     replace_string(&retention->last_error, message);

@@ -18,11 +18,20 @@ struct setup daemon_load_anew(const struct daemon *daemon, struct report *report
     if (report->errors.count == 0)
         daemon_prepare_terms(daemon, setup.terms, report);
     if (report->errors.count == 0)
+        metrics_file_check(setup.config, &daemon->paths, report);
+    if (report->errors.count == 0)
         warn_of_idle_commands(&setup, &daemon->paths, report);
     if (report->errors.count == 0 && !text_equals(setup_zone(&setup), legacy->zone))
         settings_complain(setup.config->top, KEY_TIMEZONE, &report->errors,
                           "this cannot change while mounted; mount again");
     return setup;
+}
+
+void daemon_note_reload(struct daemon *daemon, const char *failure)
+{
+    GUARD(&daemon->noting);
+    text_format(daemon->legacy->reload_failure, sizeof daemon->legacy->reload_failure, "%s",
+                failure);
 }
 
 bool daemon_reload(struct daemon *daemon, struct report *report)
@@ -50,6 +59,8 @@ bool daemon_reload(struct daemon *daemon, struct report *report)
         log_error("the configuration was not reloaded; the old settings stay in force");
         daemon->legacy->failed_reloads++;
     }
+    daemon_note_reload(daemon, report->errors.count > 0 ? report->errors.items[0] : "");
+    metrics_file_configure(daemon->metrics, report->errors.count > 0 ? NULL : setup.config);
     server_tell(daemon->pact, NEWS_RELOADED);
     return true;
 }

@@ -49,6 +49,11 @@ static int open_book(struct daemon *daemon, struct terms *terms, struct error *e
     return result == -ENOSPC || estate_is_inherited() ? 0 : result;
 }
 
+static json_t *describe(void *daemon)
+{
+    return daemon_describe(daemon);
+}
+
 static int start(struct daemon *daemon, const struct setup *setup, struct error *error)
 {
     struct legacy *legacy = daemon->legacy;
@@ -81,13 +86,17 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
     daemon->watcher =
         watcher_new(daemon->completion, daemon->clock, daemon->paths.source, daemon->mountpoint,
                     daemon->bus, (struct audience){daemon->herald, herald_knows});
+    daemon->stocktake = stocktake_new(daemon->completion, daemon->paths.source);
+    daemon->metrics = metrics_file_new(&(struct metrics_file_options){
+        daemon->bus, daemon->watcher, daemon->stocktake, describe, daemon});
+    metrics_file_configure(daemon->metrics, setup->config);
     if ((result = open_book(daemon, setup->terms, error)) < 0)
         return result;
     daemon->spool = spool_new(daemon->state->path);
     daemon->delivery = delivery_new((struct delivery_options){
         daemon->state->database, daemon->spool, daemon->bus, &legacy->deliveries});
-    const struct sink_options sink = {daemon->state, daemon->clock, daemon->paths,
-                                      daemon->bus,   daemon->spool, daemon->delivery};
+    const struct sink_options sink = {daemon->state, daemon->clock,    daemon->paths,  daemon->bus,
+                                      daemon->spool, daemon->delivery, &legacy->scores};
     result = sink_new(&sink, profiles_hold(setup->profiles), &daemon->sink, error);
     if (result < 0)
         return result;
@@ -139,6 +148,7 @@ static void serve(struct daemon *daemon)
     watcher_start(daemon->watcher);
     crews_renew(daemon->crews);
     control_start(daemon->control);
+    metrics_file_start(daemon->metrics);
     while (!pact->ending) {
         AUTO_REPORT struct report report = {0};
         /* One that reached the last server too late counts as well. */
@@ -162,6 +172,7 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     bool served = status == STATUS_DONE;
     if (served)
         pact->phase = PHASE_UNMOUNTING;
+    metrics_file_stop(daemon->metrics);
     crews_stop(daemon->crews);
     retention_stop(daemon->retention);
     bool writers_gone = daemon->filesystem && filesystem_unmount(daemon->filesystem);
@@ -187,9 +198,11 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     crews_free(daemon->crews);
     retention_free(daemon->retention);
     book_free(daemon->book);
+    stocktake_free(daemon->stocktake);
     completion_free(daemon->completion);
     catalog_free(daemon->catalog);
     herald_free(daemon->herald);
+    metrics_file_free(daemon->metrics);
     bus_free(daemon->bus);
     followers_free(daemon->followers);
     clock_free(daemon->clock);
@@ -241,6 +254,7 @@ static enum exit_status prepare(struct daemon *daemon, struct setup *setup)
     setup_check_programs(setup, &report);
     routes_prepare_profiles(setup->profiles, &daemon->paths, &report);
     daemon_prepare_terms(daemon, setup->terms, &report);
+    metrics_file_check(setup->config, &daemon->paths, &report);
     warn_of_idle_commands(setup, &daemon->paths, &report);
     if (make_filesystem(daemon, &error) < 0)
         report_add(&report.errors, "%s", error.message);
@@ -319,6 +333,7 @@ static int take_over(struct daemon *daemon, struct error *error)
     result = start(daemon, &setup, error);
     if (result == 0 && on_trial) {
         daemon->pact->upgrade = UPGRADE_NONE;
+        daemon_note_reload(daemon, "");
         legacy_enforce_staged(daemon->legacy);
     }
     return result;
@@ -331,6 +346,7 @@ static int run_server(struct pact *pact, void *context)
     daemon->pact = pact;
     daemon->legacy = legacy_map();
     mutex_init(&daemon->changing);
+    mutex_init(&daemon->noting);
     enum exit_status status = STATUS_DONE;
     if (!estate_is_inherited())
         status = mount_anew(daemon);

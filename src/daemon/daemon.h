@@ -5,6 +5,7 @@
 #include "consumers/crews.h"
 #include "consumers/retention.h"
 #include "daemon/legacy.h"
+#include "daemon/metrics_file.h"
 #include "daemon/mount_options.h"
 #include "keeper/server.h"
 #include "vfs/filesystem.h"
@@ -34,6 +35,9 @@ struct daemon {
     struct sink *sink;
     struct filesystem *filesystem;
     struct control *control;
+    struct stocktake *stocktake;
+    struct metrics_file *metrics;
+    pthread_mutex_t noting;   /* for the legacy's reload_failure */
     pthread_mutex_t changing; /* held by a reload or a restart, and from the end of serving on */
     bool stopping;
 };
@@ -46,6 +50,8 @@ enum exit_status daemon_run(const char *source, const char *mountpoint, char **w
 struct setup daemon_load_anew(const struct daemon *daemon, struct report *report);
 /* Logs what it adds to `report`. False if the mount is ending. */
 bool daemon_reload(struct daemon *daemon, struct report *report);
+/* For the status: the first mistake of the last reload, or empty. */
+void daemon_note_reload(struct daemon *daemon, const char *failure);
 /* Makes way for the next server. */
 _Noreturn void daemon_hand_over(struct daemon *daemon, const char *cause);
 
@@ -59,6 +65,9 @@ void daemon_prepare_terms(const struct daemon *daemon, struct terms *terms, stru
 /* The same as the first server left them, with no look at any of them. */
 void daemon_recall_paths(struct daemon *daemon);
 void daemon_forget_paths(struct daemon *daemon);
+
+/* status.c: all but the counts of files by state, which are costly. */
+json_t *daemon_describe(struct daemon *daemon);
 
 /* requests.c: a request_handler. */
 void daemon_handle_request(const struct channel *channel, const json_t *request, void *daemon);

@@ -9,6 +9,7 @@
 #include "daemon/followers.h"
 #include "daemon/setup.h"
 #include "delivery/delivery.h"
+#include "sink/route/scores.h"
 #include "state/state.h"
 
 /* As JSON on one line, a file grows by six times at most. */
@@ -35,6 +36,8 @@ struct legacy {
     /* One is in force, and the other is where the next is written. */
     atomic_uint in_force;
     struct kept_config configs[2];
+    char reload_failure[1024]; /* the first mistake; empty after a good reload */
+    struct scores scores;
 };
 
 NEVER_NULL struct legacy *legacy_map(void);

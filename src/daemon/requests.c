@@ -1,8 +1,6 @@
 /* What the commands ask of a running mount. */
 #include "daemon/daemon.h"
 
-#include <unistd.h>
-
 #include "daemon/successor.h"
 #include "os/thread.h"
 #include "os/wakeup.h"
@@ -16,48 +14,13 @@ static json_t *failure(const char *message)
     return json_pack("{so}", "error", json_text(message));
 }
 
-static json_t *describe_consumers(struct daemon *daemon)
+static json_t *status(struct daemon *daemon, const json_t *request)
 {
-    json_t *consumers = json_object();
     if (book_has_consumers(daemon->book) && book_database(daemon->book)) /* not for a first scan */
         watcher_settle(daemon->watcher, 0);
-    book_describe(daemon->book, consumers);
-    crews_describe(daemon->crews, consumers);
-    return consumers;
-}
-
-static json_t *status(struct daemon *daemon)
-{
-    const struct pact *pact = daemon->pact;
-    struct hook_counts hooks = watcher_count_hooks(daemon->watcher);
-    json_t *object = json_object();
-    json_put(object, "mountpoint", json_text(daemon->mountpoint));
-    json_put(object, "source", json_text(daemon->source_path));
-    json_put(object, "state", json_text(daemon->state_path));
-    json_put(object, "instance", json_text(daemon->state->instance));
-    json_put(object, "version", json_text(PACKAGE_VERSION));
-    json_put(object, "pid", json_integer(pact->keeper));
-    json_put(object, "server_pid", json_integer(getpid()));
-    json_put(object, "restarts", json_integer(pact->restarts));
-    json_put(object, "last_restart_cause", json_text(pact->restarts ? pact->restart_cause : NULL));
-    json_put(object, "last_restart_time",
-             pact->restarts ? json_time(pact->restart_time) : json_null());
-    json_put(object, "restart_failure",
-             json_text(pact->upgrade_failed ? pact->upgrade_failure : NULL));
-    json_put(object, "time", json_time(clock_now(daemon->clock)));
-    json_put(object, "rehearsal", json_boolean(clock_is_rehearsal(daemon->clock)));
-    json_put(object, "passthrough", json_boolean(filesystem_uses_passthrough(daemon->filesystem)));
-    json_put(object, "reloads", json_integer(daemon->legacy->reloads));
-    json_put(object, "failed_reloads", json_integer(daemon->legacy->failed_reloads));
-    json_put(object, "followers", json_integer((json_int_t)followers_count(daemon->followers)));
-    json_put(object, "commands",
-             json_pack("{sI sI sI}", "waiting", (json_int_t)hooks.waiting, "succeeded",
-                       (json_int_t)hooks.succeeded, "failures", (json_int_t)hooks.failed));
-    json_put(object, "requests", filesystem_count_requests(daemon->filesystem));
-    sink_describe(daemon->sink, object);
-    json_put(object, "consumers", describe_consumers(daemon));
-    json_put(object, "retention", retention_describe(daemon->retention));
-    json_put(object, "uploads", delivery_describe(daemon->delivery));
+    json_t *object = daemon_describe(daemon);
+    if (json_is_true(json_object_get(request, "files")))
+        json_put(object, "files", stocktake_describe(daemon->stocktake, &(bool){false}));
     return object;
 }
 
@@ -131,7 +94,7 @@ void daemon_adopt_followers(struct daemon *daemon)
         int fd = daemon->legacy->followers.seats[i].fd;
         if (!fd)
             continue;
-        watcher_inherit_follower(daemon->watcher);
+        watcher_add_follower(daemon->watcher);
         control_adopt(daemon->control, fd, go_on_following);
     }
 }
@@ -201,7 +164,7 @@ static json_t *answer(struct daemon *daemon, const struct channel *channel, cons
                       const json_t *request)
 {
     if (text_equals(command, "status"))
-        return status(daemon);
+        return status(daemon, request);
     if (text_equals(command, "flush"))
         return flush(daemon, channel);
     if (text_equals(command, "reload"))

@@ -20,6 +20,7 @@ enum event_kind {
     EVENT_ACKNOWLEDGED,
     EVENT_EXPIRED, /* retention has taken a file */
     EVENT_MISSED,  /* a file has vanished while it was owed */
+    EVENT_COUNTED, /* something that the metrics count may have changed; no path */
     EVENT_KIND_COUNT,
 };
 

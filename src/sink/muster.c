@@ -57,8 +57,8 @@ static void ring(struct alarm *alarm)
 /* Of any directory that the sink could have, whether or not this host has a record for it. */
 static int64_t deadline_after(const struct profile *profile, int64_t time)
 {
-    return template_window_end(profile->directory, time + 1 - profile->late_limit) - 1 +
-           profile->late_limit;
+    return template_window_end(profile->directory, time + 1 - profile->output.late_limit) - 1 +
+           profile->output.late_limit;
 }
 
 static int call_roll(struct post *post, struct roll *roll, struct error *error)

@@ -71,10 +71,10 @@ static int build(struct sink *sink, struct profiles *profiles)
         return result;
     sink->muster = muster_new(depot_markers(sink->depot), options->clock);
     muster_set_profiles(sink->muster, profiles);
-    sink->routes =
-        routes_new(&(struct routes_options){sink->depot, sink->places, database, sink->ledger,
-                                            options->clock, options->state->instance},
-                   profiles_hold(profiles));
+    sink->routes = routes_new(
+        &(struct routes_options){sink->depot, sink->places, database, sink->ledger, options->clock,
+                                 options->state->instance, options->scores, options->bus},
+        profiles_hold(profiles));
     sink->streams = streams_make(sink->routes, spool_path(options->spool));
     sink->journals = journals_new(&sink->streams, options->state->directory, options->paths.source);
     if (estate_is_inherited() && (result = depot_resume(sink->depot)) < 0)

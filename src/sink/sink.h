@@ -7,6 +7,7 @@
 #include "sink/layout.h"
 #include "sink/replay.h"
 #include "sink/route/profile.h"
+#include "sink/route/scores.h"
 #include "state/state.h"
 #include "time/clock.h"
 #include "util/waiter.h"
@@ -20,6 +21,7 @@ struct sink_options {
     struct bus *bus;
     struct spool *spool;
     struct delivery *delivery;
+    struct scores *scores;
 };
 
 /* Takes over the reference to `profiles`, also on failure, and finishes what the last mount left.

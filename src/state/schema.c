@@ -49,7 +49,7 @@ static const char *const state_steps[] = {
     "ALTER TABLE held ADD attributes BLOB; ALTER TABLE held ADD flags INTEGER DEFAULT 1;"
     "ALTER TABLE held ADD backlog BLOB; ALTER TABLE held ADD position INTEGER;"
     "ALTER TABLE outputs ADD start_pattern BLOB; ALTER TABLE held ADD backlog_size INTEGER;"
-    "ALTER TABLE outputs ADD label BLOB;"
+    "ALTER TABLE outputs ADD label BLOB; ALTER TABLE outputs ADD link BLOB;"
     "CREATE TABLE headers (id INTEGER PRIMARY KEY, path BLOB UNIQUE, header BLOB);",
 };
 

@@ -22,15 +22,14 @@ int output_row_save(struct database *database, const struct output_row *row)
         database,
         "INSERT OR REPLACE INTO outputs (id, stage, directory, temporary, identity, destination, "
         "final_directory, name, other_name, compression, framed, kept, unconfirmed, "
-        "error_directory, claimed_name, start_pattern, label) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, "
-        "?, ?, ?, ?, "
-        "?, ?, ?, ?)",
+        "error_directory, claimed_name, start_pattern, label, link) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         PARAMETERS(INTEGER(row->id), INTEGER(row->stage), TEXT(row->directory),
                    TEXT(row->temporary), INTEGER(row->identity), TEXT(row->destination),
                    TEXT(row->final_directory), TEXT(row->name), TEXT(row->other_name),
                    INTEGER(row->compression), INTEGER(row->framed), INTEGER(row->kept),
                    INTEGER(row->tail), TEXT(row->error_directory), TEXT(row->claimed_name),
-                   TEXT(row->start_pattern), BYTES(buffer_slice(&row->label))));
+                   TEXT(row->start_pattern), BYTES(buffer_slice(&row->label)), TEXT(row->link)));
 }
 
 int output_row_delete(struct database *database, int64_t id)
@@ -58,6 +57,7 @@ static void read_output(struct row *row, void *context)
         .error_directory = column_text(row, "error_directory"),
         .claimed_name = column_text(row, "claimed_name"),
         .start_pattern = column_text(row, "start_pattern"),
+        .link = column_text(row, "link"),
     };
     const struct slice label = column_bytes(row, "label");
     if (label.size > 0)
@@ -72,7 +72,7 @@ int output_rows_load(struct database *database, void (*take)(struct output_row *
         database,
         "SELECT id, stage, directory, temporary, identity, destination, final_directory, name, "
         "other_name, compression, framed, kept, unconfirmed, error_directory, claimed_name, "
-        "start_pattern, label FROM outputs ORDER BY id",
+        "start_pattern, label, link FROM outputs ORDER BY id",
         NULL, read_output, &(struct loader){.take.output = take, .context = context});
 }
 
@@ -90,9 +90,9 @@ int output_rows_last_id(struct database *database, int64_t *id)
 
 void output_row_free(struct output_row *row)
 {
-    char *strings[] = {row->directory,       row->temporary,    row->destination,
-                       row->final_directory, row->name,         row->other_name,
-                       row->error_directory, row->claimed_name, row->start_pattern};
+    char *strings[] = {
+        row->directory,  row->temporary,       row->destination,  row->final_directory, row->name,
+        row->other_name, row->error_directory, row->claimed_name, row->start_pattern,   row->link};
     for (size_t i = 0; i < COUNT_OF(strings); i++)
         free(strings[i]);
     buffer_free(&row->label);

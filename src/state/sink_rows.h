@@ -48,6 +48,7 @@ struct output_row {
     char *start_pattern;   /* of its records, if they can have several lines */
     char *error_directory; /* for what recovery cuts off */
     char *claimed_name;    /* the remote name that was found free and may be uploaded to */
+    char *link;            /* sink.current.link, as located; or NULL */
     struct buffer label;   /* of a file that is set aside: its attributes, packed */
 };
 

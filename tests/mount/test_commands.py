@@ -118,6 +118,19 @@ def test_the_schema_refuses_what_the_program_refuses(fs, config):
         jsonschema.validate(config, json.loads(run("settlefs", "schema").stdout))
 
 
+def test_the_tests_and_pages_that_the_manual_names_exist():
+    tests = "".join(path.read_text() for path in (PROJECT / "tests/mount").glob("test_*.py"))
+    named = re.findall(r"`(test_\w+)`", (PROJECT / "docs/promises.md").read_text())
+    assert len(named) > 20 and [name for name in named if f"def {name}(" not in tests] == []
+    for page in [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md"), *PROJECT.glob("examples/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            headings = re.findall("(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+            slugs = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+            assert anchor in slugs, (page, path, anchor)
+
+
 def test_the_key_references_are_those_of_the_table(fs):
     names = ["docs/configuration.md", "man/settlefs.json.5", "system/settlefs.schema.json"]
     for name in names:

@@ -4,10 +4,11 @@ import json
 import os
 import random
 from collections import Counter
-from pathlib import Path
+
 
 import pytest
 from harness import BY_FIELD, NOON, TEMPLATE, append, json_lines, run, wait_for
+from servers import services
 from test_crashes import FAULTS, each_fault
 
 OLD = b'{"t":"2020-01-02T03:04:05Z"}\n'
@@ -106,9 +107,7 @@ def test_a_fault_at_each_call_of_a_replay(new_fs, faults, fault):
 
 @pytest.mark.services
 def test_duckdb_reads_a_lake_exactly_before_and_after_a_replay(fs):
-    if "SETTLEFS_SERVICES" not in os.environ:
-        pytest.skip("run under scripts/with-services")
-    duckdb = Path(os.environ["SETTLEFS_SERVICES"], "duckdb/bin/duckdb")
+    duckdb = services() / "duckdb/bin/duckdb"
     values = ["a b", "a=b", "x/y", "50%", "%2F", "..", "é#?", "it's", "a\nb", "[1]*", None, ...]
     generator = random.Random(1)
     rows = [(n, f"2026-03-0{1 + n % 3}", generator.choice(values)) for n in range(900)]

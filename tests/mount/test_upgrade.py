@@ -1,19 +1,27 @@
-"""What 0.1.0 left behind opens whole."""
+"""What 0.1.0 left behind opens whole, and what was written against it works."""
 
 import contextlib
+
 import gzip
+import itertools
+import json
 import os
+import re
 import sqlite3
 
 import pytest
-from harness import FLAT, NOON, anonymous, append, run, tree, wait_for
+from harness import FLAT, NOON, STRATEGY, anonymous, append, json_lines, run, tree, wait_for
 from servers import services
 
 pytestmark = pytest.mark.services
 
 
-def mount_old(fs, config):
-    return fs.mount(config, NOON, env={"PATH": f"{services()}/release-0.1.0:{os.environ['PATH']}"})
+def old():
+    return services() / "release-0.1.0"
+
+
+def mount_old(fs, config, env=None):
+    return fs.mount(config, NOON, env={**(env or {}), "PATH": f"{old()}:{os.environ['PATH']}"})
 
 
 @pytest.mark.parametrize("rebooted", [False, True])
@@ -67,3 +75,77 @@ def test_a_running_old_mount_is_left_alone(fs, command):
     assert "served by settlefs 0.1.0" in run("settlefs", command, fs.path, status=1).stderr
     append(fs.sink / "f", b"goes on\n")
     assert fs.files() == {"out/_tmp_f_0": b"goes on\n"}
+
+
+def test_an_output_that_was_half_closed(new_fs):
+    faults = new_fs().base / "faults.so"
+    run("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", old() / "tests/tools/faults.c", "-o", faults)
+    config = {**FLAT, "sink.compression": "gzip"}
+    for call in itertools.count(1, 2):
+        fs = new_fs()
+        kill = {"FAULT_THREADS": "close,compress", "FAULT_AT": call, "FAULT_ERRNO": 0}
+        append(mount_old(fs, config, {"LD_PRELOAD": faults, **kill}).sink / "f", b"one\n")
+        fs.daemon.terminate()
+        fs.reap()
+        files = anonymous(fs.mount(config, NOON).files())
+        assert [(name, gzip.decompress(data)) for name, data in files] == [("out/f_*.gz", b"one\n")]
+        fs.close()
+        if "fault injected" not in fs.log:
+            assert call > 5
+            return
+
+
+def test_a_plug_in_built_against_its_header_loads(fs):
+    plugin = fs.base / "old.so"
+    source = old() / "examples/plugin/csv_trailer.c"
+    run("cc", "-shared", "-fPIC", "-I", old() / "include", source, "-o", plugin)
+    fs.put("open.csv", b"a,b\n")
+    fs.put("done.csv", b"a,b\nTRAILER,1\n")
+    fs.mount({STRATEGY: str(plugin)})
+    assert (fs.state("open.csv"), fs.state("done.csv")) == ("PENDING", "COMPLETED")
+
+
+def shape(value):
+    """With the types of its values in their place."""
+    if isinstance(value, dict):
+        return {(key, *rest) for key, member in value.items() for rest in shape(member)}
+    if isinstance(value, list):
+        return {("[]", *rest) for member in value for rest in shape(member)}
+    return {(type(value).__name__,)}
+
+
+def test_its_example_configurations_give_the_same_answers():
+    files = list((old() / "examples").glob("*/*.json"))
+    line = '192.0.2.1 - - [12/Mar/2026:11:30:00 +0000] "GET / HTTP/1.1" 200 1\n'
+    assert len(files) >= 10
+    for file, words in itertools.product(
+        files, [["explain", "app-2026-03-11.log", "logs-2026-W10.log"], ["route"]]
+    ):
+        before, now = (
+            json_lines(
+                run(
+                    program, *words, "--json", "-c", file, "--at", NOON, input=line, status=None
+                ).stdout
+            )
+            for program in (old() / "settlefs", "settlefs")
+        )
+        assert before and len(before) == len(now), file
+        assert all(a.items() <= b.items() for a, b in zip(before, now)), (file, before, now)
+
+
+def test_its_json_fields_and_metrics_are_still_there(new_fs):
+    def ask(fs, program):
+        fs.put("a")
+        follower = fs.follow_events()
+        fs.shell("cat a; echo open >> sink/f")
+        fs.wait_for_records(1)
+        commands = [["status", fs.path], ["ls", fs.path / "a"], ["check", fs.config_file]]
+        answers = [json_lines(run(program, *words, "--json").stdout) for words in commands]
+        answers.append(json.loads(follower.stdout.readline()))
+        metrics = run(program, "status", "--prometheus", fs.path).stdout.replace(str(fs.path), "")
+        names = {line.rsplit(" ", 1)[0] for line in metrics.splitlines() if "# HELP" not in line}
+        return [shape(answer) for answer in answers] + [names, set(re.findall("# TYPE.*", metrics))]
+
+    before = ask(mount_old(new_fs(), FLAT), old() / "settlefs")
+    now = ask(new_fs().mount(FLAT, NOON), "settlefs")
+    assert all(before) and [a - b for a, b in zip(before, now)] == [set()] * len(before)

@@ -9,6 +9,19 @@ extern const struct settlefs_strategy eof_strategy, scheduled_strategy, daily_st
     published_strategy, idle_strategy, closed_strategy, marker_strategy, superseded_strategy,
     rotated_strategy, never_strategy, all_strategy, any_strategy;
 
+/* What a built-in strategy's `file` is the start of. */
+struct judged_file {
+    struct settlefs_file public;
+    int64_t *awaited;
+};
+
+/* For a verdict with no due time, since it waits for more: when time no longer holds the file back.
+ */
+static inline void note_awaited(const struct settlefs_file *file, int64_t time)
+{
+    *((const struct judged_file *)file)->awaited = time;
+}
+
 /* What a file's path alone says. */
 enum hint { HINT_NONE, HINT_COMPLETED, HINT_NOT_COMPLETED };
 /* Agrees with the strategy's should_complete for any file at `path`, or gives HINT_NONE. */

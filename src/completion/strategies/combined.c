@@ -43,6 +43,7 @@ static void all_complete(void *data, const struct settlefs_file *file,
 {
     const struct combined *combined = data;
     int64_t latest = INT64_MIN;
+    int64_t awaited = INT64_MIN;
     verdict_set(verdict, SETTLEFS_COMPLETED, "All of its strategies say so.");
     verdict->lasting = true;
     for (size_t i = 0; i < combined->members.count; i++) {
@@ -53,9 +54,13 @@ static void all_complete(void *data, const struct settlefs_file *file,
         /* A member that waits for something else than time leaves no due time. */
         if (theirs.due != SETTLEFS_NEVER || theirs.state != SETTLEFS_COMPLETED)
             latest = MAX(latest, theirs.due);
+        if (theirs.due != SETTLEFS_NEVER)
+            awaited = MAX(awaited, theirs.due);
         verdict->depends_on |= theirs.depends_on;
         verdict->lasting &= theirs.lasting;
     }
+    if (awaited != INT64_MIN)
+        note_awaited(file, awaited);
     verdict->due = latest == INT64_MIN ? SETTLEFS_NEVER : latest;
 }
 

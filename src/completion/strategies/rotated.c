@@ -124,6 +124,7 @@ static void should_complete(void *instance, const struct settlefs_file *file,
         verdict_set(verdict, SETTLEFS_PENDING, "It was modified less than 5s ago.");
         return;
     }
+    note_awaited(file, verdict->due);
     closed_judge_quiet(file, verdict);
     if (verdict->state == SETTLEFS_COMPLETED)
         verdict_set(verdict, SETTLEFS_COMPLETED,

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "sink/output/links.h"
 #include "util/assert.h"
 #include "util/hash.h"
 
@@ -134,6 +135,8 @@ static int create_file(const struct appender *appender, const struct group *grou
     if (placement->label.size > 0)
         buffer_add(&row->label, group_label(append->batch, group).data, placement->label.size);
     replace_string(&row->start_pattern, policy->start_pattern);
+    const char *link = policy->has_link && !placement->diverted ? strchr(aim.suffix, '\0') + 1 : "";
+    row->link = *link ? places_locate(appender->parts.store->places, link) : NULL;
     replace_string(&row->directory, row->destination ? NULL : row->final_directory);
     return output_create(output, row->framed && !row->destination ? aim.prefix : NULL, aim.suffix);
 }
@@ -404,6 +407,11 @@ static void note_addition(const struct appender *appender, const struct addition
     claim->output = NULL;
 }
 
+static bool is_over(const struct append *append, const struct placement *placement)
+{
+    return placement->extends && placement->deadline - append->policy->late_limit < append->now;
+}
+
 /* The ledger first: once the closer has a file, the write can no longer be undone. */
 static void commit(const struct appender *appender)
 {
@@ -412,6 +420,9 @@ static void commit(const struct appender *appender)
     ledger_commit(appender->parts.store->ledger, appender->append->rider.change);
     for (size_t i = 0; i < appender->additions.count; i++) {
         const struct addition *addition = &appender->additions.items[i];
+        if (addition->created)
+            link_take(appender->parts.store, output_row(addition->output),
+                      is_over(appender->append, &addition->group->placement));
         if (addition->full)
             closer_add(appender->parts.closer, addition->output, addition->extent);
     }

@@ -34,6 +34,14 @@ const char *place_suffix(const char *place)
     return place_prefix(place_prefix(place));
 }
 
+int64_t batch_count(const struct batch *batch, const struct group *group)
+{
+    int64_t count = 0;
+    for (int32_t index = group->first; index != NO_INDEX; index = batch->records.items[index].next)
+        count += batch->records.items[index].count;
+    return count;
+}
+
 const char *group_place(const struct batch *batch, const struct group *group)
 {
     return batch->text.data + group->text_at;

@@ -16,7 +16,7 @@ struct batch_record {
 
 /* Where a record goes. */
 struct placement {
-    struct slice place;  /* directory, prefix and suffix, each ending in a NUL */
+    struct slice place;  /* directory, prefix, suffix and any link, each ending in a NUL */
     uint64_t place_hash; /* hash_bytes of it; or 0, to have that worked out */
     struct slice header; /* that heads the file; or empty */
     uint64_t header_hash;
@@ -66,6 +66,7 @@ void batch_add(struct batch *batch, struct slice record, bool ends);
 int64_t batch_add_lines(struct batch *batch, struct slice *text);
 /* Moves a group's records to the last placement. Returns how many. */
 int64_t batch_move(struct batch *batch, size_t group);
+int64_t batch_count(const struct batch *batch, const struct group *group);
 const char *group_place(const struct batch *batch, const struct group *group);
 struct slice group_header(const struct batch *batch, const struct group *group);
 struct slice group_label(const struct batch *batch, const struct group *group);

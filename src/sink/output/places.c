@@ -78,6 +78,11 @@ char *places_locate(const struct places *places, const char *directory)
     return xstrdup(inside ? inside : directory);
 }
 
+char *places_absolute(const struct places *places, const char *path)
+{
+    return path_join(*path == '/' ? "" : places->paths.mountpoint, path);
+}
+
 bool places_is_reserved(const struct places *places, const char *directory)
 {
     return path_below(places->paths.sink_name, directory) ||

@@ -21,6 +21,8 @@ bool places_is_root(const struct places *places, const char *directory);
 /* Turns what a template gave into a directory for the calls below: relative if it is in the
  * source, and else absolute. */
 NEVER_NULL char *places_locate(const struct places *places, const char *directory);
+/* A located path as programs know it: through the mount, if it is in the source. */
+NEVER_NULL char *places_absolute(const struct places *places, const char *path);
 /* Whether a located directory would take the name of one of the mount's own two. */
 bool places_is_reserved(const struct places *places, const char *directory);
 /* A descriptor that can be synced. */

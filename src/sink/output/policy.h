@@ -11,5 +11,7 @@ struct output_policy {
     char *start_pattern; /* of records that have several lines; or NULL */
     enum compression compression;
     int64_t max_records, max_size, idle_timeout; /* 0 is off */
+    int64_t late_limit;
+    bool has_link;      /* a place that is not diverted ends with it, or with an empty string */
     bool may_name_file; /* a place that is no directory is the file's own name */
 };

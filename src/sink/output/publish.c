@@ -7,6 +7,7 @@
 #include "os/log.h"
 #include "sink/output/compress.h"
 #include "sink/output/labelling.h"
+#include "sink/output/links.h"
 #include "sink/output/names.h"
 #include "sink/output/temporary.h"
 #include "util/assert.h"
@@ -163,9 +164,12 @@ static int give_final_name(struct output *output, const char *directory, const c
     if (row->final_directory[0] != '/' && S_ISREG(status.stat.st_mode))
         bus_publish(store->bus, &(struct event){.kind = EVENT_SEALED, .fd = fd});
     const char *name = row->name;
+    /* A follower would print a copy's bytes again. */
+    link_hand_on(store, row, row->temporary, row->stage == STAGE_COPIED ? NULL : name);
     result = rename_exclusive(from, temporary, to, name);
     if (result == -EEXIST && !text_equals(name, row->other_name)) {
         name = row->other_name;
+        link_hand_on(store, row, row->name, name);
         result = rename_exclusive(from, temporary, to, name);
     }
     if (result < 0)

@@ -4,6 +4,7 @@
 #include "os/log.h"
 #include "sink/route/label.h"
 #include "state/transaction.h"
+#include "util/attributes.h"
 #include "util/hash.h"
 
 enum { LONGEST_REMEMBERED_HEADER = 65536 };
@@ -22,6 +23,7 @@ struct courier {
     struct appender *appender;
     struct append append;
     struct tally tally;
+    struct score *score; /* of its sink */
     uint64_t oversized;
     uint64_t remembered_header;
     bool recalls_header;
@@ -39,6 +41,7 @@ static bool configure(struct courier *courier)
     replace_string(&courier->error_directory, router->route.place.data);
     courier->append.error_directory = courier->error_directory;
     courier->append.policy = &router->profile->output;
+    courier->score = scores_find(courier->parts->scores, router->profile->name, (struct slice){0});
     return true;
 }
 
@@ -294,6 +297,22 @@ static int append(struct courier *courier)
     return 0;
 }
 
+static void score_round(const struct courier *courier)
+{
+    const struct batch *batch = &courier->batch;
+    for (size_t i = 0; i < batch->groups.count; i++) {
+        const struct group *group = &batch->groups.items[i];
+        if (group->placement.set_aside)
+            routes_score(courier->routes,
+                         scores_find(courier->parts->scores, courier->router.profile->name,
+                                     attributes_get(group_label(batch, group), LABEL_CAUSE)),
+                         (struct tally){.records = group->placement.oversized
+                                                       ? group->ends
+                                                       : batch_count(batch, group)});
+    }
+    routes_score(courier->routes, courier->score, courier->tally);
+}
+
 int courier_send(struct courier *courier, struct rider rider)
 {
     int result = remember_header(courier);
@@ -312,6 +331,7 @@ int courier_send(struct courier *courier, struct rider rider)
         return result;
     courier->header_was_unused = courier->header_unused;
     ledger_commit(courier->parts->ledger, rider.change); /* unless appending has */
+    score_round(courier);
     return 0;
 }
 

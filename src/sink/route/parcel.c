@@ -258,11 +258,15 @@ void parcel_send(struct parcel *parcel, const struct origin *origin, const char 
     int result = output_set_owner(parcel->output, origin->owner);
     if (result < 0)
         log_limited(&refusals, "cannot set the owner of %s: %s", origin->path, error_text(result));
-    tally_note((struct tally){.records = 1,
-                              .late = route->outcome == OUTCOME_LATE,
-                              .errors = cause != NULL},
-               change);
+    const struct tally tally = {
+        .records = 1, .late = route->outcome == OUTCOME_LATE, .errors = cause != NULL};
+    tally_note(tally, change);
     depot_close_output(parts->depot, parcel->output, parcel->size, origin->file, change);
+    const char *sink = planner.router.profile->name;
+    AUTO_FREE char *kind = cause ? cause_kind(route->cause.message) : NULL;
+    if (kind)
+        routes_score(parcel->routes, scores_find(parts->scores, sink, slice_of(kind)), tally);
+    routes_score(parcel->routes, scores_find(parts->scores, sink, (struct slice){0}), tally);
     free(parcel);
 }
 

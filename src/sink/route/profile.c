@@ -41,6 +41,25 @@ static struct template *load_template(struct builder *builder, enum key key,
     return template;
 }
 
+static void load_link(struct builder *builder)
+{
+    struct profile *profile = builder->profile;
+    const char *text = settings_text(builder->settings, KEY_CURRENT_LINK);
+    if (!text || !*text)
+        return;
+    if (!text_equals_any_case(settings_text(builder->settings, KEY_DESTINATION), "local")) {
+        if (builder->is_alone && builder->settings->values[KEY_CURRENT_LINK].text)
+            COMPLAIN(builder, KEY_CURRENT_LINK,
+                     "a sink with a sink.destination has no open file to link to");
+        return;
+    }
+    if (text_ends_with(text, "/"))
+        COMPLAIN(builder, KEY_CURRENT_LINK, "give the link a name, such as ${file:stem()}.current");
+    profile->link =
+        load_template(builder, KEY_CURRENT_LINK, TEMPLATE_DIRECTORY, profile->time_basis);
+    profile->output.has_link = true;
+}
+
 static void load_templates(struct builder *builder)
 {
     struct profile *profile = builder->profile;
@@ -66,6 +85,11 @@ static void load_templates(struct builder *builder)
                             template_fields(profile->late_directory) |
                             template_fields(profile->prefix) | template_fields(profile->suffix);
     unsigned names_need = template_needs(profile->prefix) | template_needs(profile->suffix);
+    load_link(builder);
+    if (profile->link) {
+        profile->place_fields |= template_fields(profile->link);
+        names_need |= template_needs(profile->link);
+    }
     profile->names_use_time = (names_need & NEEDS_TIME) != 0;
     profile->places_use_arrival =
         ((names_need | template_needs(profile->directory) |
@@ -236,7 +260,7 @@ static struct profile *build(struct builder builder)
     replace_string(&profile->name, settings->name);
     replace_string(&profile->time_format, settings_text(settings, KEY_TIME_FORMAT));
     profile->zone = settings_number(settings, KEY_TIME_ZONE);
-    profile->late_limit = settings_number(settings, KEY_LATE_LIMIT);
+    profile->output.late_limit = settings_number(settings, KEY_LATE_LIMIT);
     profile->late_action = (enum late_action)settings_number(settings, KEY_LATE_ACTION);
     profile->output.max_records = settings_number(settings, KEY_MAX_RECORDS);
     profile->output.max_size = settings_number(settings, KEY_MAX_FILE_SIZE);
@@ -272,6 +296,7 @@ static void profile_free(struct profile *profile)
                                     profile->suffix,          profile->time_basis};
     for (size_t i = 0; i < COUNT_OF(templates); i++)
         template_free(templates[i]);
+    template_free(profile->link);
     template_inputs_free(&profile->inputs);
     regex_free(profile->record_pattern);
     regex_free(profile->start_pattern);

@@ -13,6 +13,7 @@ struct profile {
     char *name;                 /* NULL for the top level */
     struct profile *for_tables; /* the same for .csv and .tsv names, if their format differs */
     struct template *directory, *late_directory, *error_directory, *prefix, *suffix, *time_basis;
+    struct template *link; /* or NULL */
     struct template_inputs inputs;
     uint32_t place_fields; /* a bit for each field that a directory or a name uses */
     bool names_use_time, places_use_arrival;
@@ -20,7 +21,7 @@ struct profile {
     int time_field;  /* or this field; else negative */
     char *time_format;
     zone_t zone;
-    int64_t late_limit;
+
     enum late_action late_action;
     enum publish_on_close publish_on_close;
     enum journal_use journal;

@@ -92,7 +92,7 @@ static inline int64_t deadline_of(struct router *router, const struct template *
                                   int64_t time)
 {
     int64_t end = window_end(router, template, time);
-    return (end == NEVER ? time : end - 1) + router->profile->late_limit;
+    return (end == NEVER ? time : end - 1) + router->profile->output.late_limit;
 }
 
 static struct template_values values_of(const struct router *router, int64_t time, int64_t now)
@@ -136,6 +136,12 @@ static int render_place(struct router *router, const struct template *template, 
         add_rendered(router, router->profile->prefix, &values, "records") < 0 ||
         add_rendered(router, router->profile->suffix, &values, "") < 0)
         return -EINVAL;
+    const struct template *link = router->profile->link;
+    /* A record that cannot give its link does without. */
+    if (link && router->route.outcome == OUTCOME_OK)
+        (void)add_rendered(router, link, &values, "");
+    else if (link)
+        buffer_add_byte(text, '\0');
     router->route.place = buffer_slice(text);
     router->route.place_hash = hash_bytes(text->data, text->size);
     return 0;
@@ -241,8 +247,8 @@ static int route_by_time(struct router *router, int64_t now)
     bool late = route->deadline < now;
     bool divert = late && profile->late_action == LATE_DIVERT && !router->accepts_late;
     if (late)
-        route->closes =
-            divert ? deadline_of(router, profile->late_directory, now) : now + profile->late_limit;
+        route->closes = divert ? deadline_of(router, profile->late_directory, now)
+                               : now + profile->output.late_limit;
     return place(router, divert ? profile->late_directory : profile->directory,
                  late ? OUTCOME_LATE : OUTCOME_OK, divert ? now : time, now);
 }

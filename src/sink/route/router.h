@@ -22,7 +22,7 @@ struct route {
     enum outcome outcome;
     bool diverted;       /* to the late or the error directory */
     struct slice record; /* without a BOM that the format skips, and as one line if it is JSON */
-    struct slice place;  /* directory, prefix and suffix, each ending in a NUL */
+    struct slice place;  /* directory, prefix, suffix and any link, each ending in a NUL */
     uint64_t place_hash;
     bool moved;         /* set whenever the outcome or the place may have changed */
     int64_t deadline;   /* of the record's window */

@@ -31,6 +31,21 @@ static void prepare_template(struct template *template, enum key key,
                    key_table[key].name, paths->sink_name, paths->completed_name);
 }
 
+/* Only the way to it is resolved: the link itself may be there already. */
+static void prepare_link(struct template *link, const struct layout_paths *paths,
+                         const struct places *places, struct report *report)
+{
+    const char *start = template_start(link);
+    AUTO_FREE char *name = xstrdup(path_name(start));
+    AUTO_FREE char *way = xmemdup(start, strlen(start) - strlen(name));
+    if (!*way)
+        return;
+    template_set_start(link, way);
+    prepare_template(link, KEY_CURRENT_LINK, paths, places, report);
+    AUTO_FREE char *whole = xasprintf("%s/%s", template_start(link), name);
+    template_set_start(link, whole);
+}
+
 void routes_prepare_profiles(struct profiles *profiles, const struct layout_paths *paths,
                              struct report *report)
 {
@@ -41,6 +56,8 @@ void routes_prepare_profiles(struct profiles *profiles, const struct layout_path
             prepare_template(profile->directory, KEY_DIRECTORY_TEMPLATE, paths, places, report);
             prepare_template(profile->late_directory, KEY_LATE_TEMPLATE, paths, places, report);
             prepare_template(profile->error_directory, KEY_ERROR_TEMPLATE, paths, places, report);
+            if (profile->link)
+                prepare_link(profile->link, paths, places, report);
         }
     }
     places_free(places);
@@ -268,12 +285,22 @@ void tally_note(struct tally tally, struct change *change)
     change_count(change, COUNT_SKIPPED, tally.skipped);
 }
 
+void routes_score(struct routes *routes, struct score *score, struct tally tally)
+{
+    if (score) {
+        score->records += tally.records;
+        score->late += tally.late;
+    }
+    bus_publish(routes->parts.bus, &(struct event){.kind = EVENT_COUNTED, .fd = -1});
+}
+
 void routes_describe(const struct routes *routes, json_t *object)
 {
     struct ledger *ledger = routes->parts.ledger;
     json_put(object, "records", json_integer(ledger_count(ledger, COUNT_RECORDS)));
     json_put(object, "bytes", json_integer(ledger_count(ledger, COUNT_BYTES)));
     json_put(object, "late", json_integer(ledger_count(ledger, COUNT_LATE)));
+    json_put(object, "sinks", scores_describe(routes->parts.scores));
     json_put(object, "skipped", json_integer(ledger_count(ledger, COUNT_SKIPPED)));
     json_put(object, "errors", json_integer(ledger_count(ledger, COUNT_ERRORS)));
 }

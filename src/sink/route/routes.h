@@ -5,6 +5,7 @@
 #include "sink/output/depot.h"
 #include "sink/route/origin.h"
 #include "sink/route/router.h"
+#include "sink/route/scores.h"
 
 struct tally {
     int64_t records, bytes, late, errors, skipped;
@@ -18,6 +19,8 @@ struct routes_options {
     struct ledger *ledger;
     struct clock *clock;
     const char *instance;
+    struct scores *scores;
+    struct bus *bus;
 };
 
 struct routes;
@@ -62,4 +65,6 @@ void routes_sync_state_soon(struct routes *routes);
 void routes_forget_file(struct routes *routes, uint64_t file);
 
 void tally_note(struct tally tally, struct change *change);
+/* Adds what has been committed to a sink's `score`, which may be NULL. */
+void routes_score(struct routes *routes, struct score *score, struct tally tally);
 void routes_describe(const struct routes *routes, json_t *object);

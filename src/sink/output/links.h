@@ -1,0 +1,13 @@
+/* sink.current.link: the symbolic link that leads to a stream's newest output. A failure is only
+ * logged, since no record depends on it. Any thread may call. */
+#pragma once
+
+#include "sink/output/store.h"
+
+/* Points the row's link at its temporary name. If its window `is_over`, it leaves the link to an
+ * open file of another directory. */
+void link_take(const struct store *store, const struct output_row *row, bool is_over);
+/* If the link leads to the row's file `from`, points it at `to` there, or with NULL removes it.
+ * Call while `from` is still taken, or the link could be that of the next file with this name. */
+void link_hand_on(const struct store *store, const struct output_row *row, const char *from,
+                  const char *to);

@@ -31,10 +31,10 @@ awaited=('grep -qs first /srv/log/nginx/access.log' 'settlefs status /srv/log | 
 sleep() { await "${awaited[0]}"; awaited=("${awaited[@]:1}"); }
 """
 
-A_FORTNIGHT_LATER = """
-shipped=$(find /srv/log/nginx -name '*.gz')
-touch -d '15 days ago' "$shipped"
-await '[ ! -e "$shipped" ]'
+WITH_LESS_PATIENCE = """
+sed -i s/14d/1s/ /etc/settlefs/srv-log.json
+settlefs reload /srv/log
+await '[ -z "$(find /srv/log/nginx -type f)" ]'
 """
 
 
@@ -43,7 +43,7 @@ def test_the_guide(fs):
     for program in ("nginx", "curl", "rclone", "ip"):
         need_program(program)
     blocks = re.findall("```sh\n(.*?)```", (PROJECT / "docs/guide.md").read_text(), re.DOTALL)
-    script = MACHINE + "".join(blocks) + A_FORTNIGHT_LATER
+    script = MACHINE + "".join(blocks) + WITH_LESS_PATIENCE
     namespaces = ["unshare", "--mount", "--net", "--pid", "--mount-proc", "--kill-child"]
     env = {"UNIT": PROJECT / "system/settlefs@.service.in", "no_proxy": "127.0.0.1"}
     shown = run(*namespaces, "bash", "-ec", script, cwd=fs.base, env=env).stdout

@@ -48,7 +48,7 @@ def test_a_restore_keeps_everything_and_a_replacement_nothing(fs, kind):
         run("sh", "-ec", script, cwd=fs.base)
         assert_marked(fs.remount())
         assert fs.state(f"out/{output}") == "COMPLETED"
-    assert fs.status()["commands"] == {"waiting": 0, "succeeded": 0, "failures": 0}
+    assert fs.status()["commands"] == {"waiting": 0, "succeeded": 0, "failures": 0, "failing": []}
     for name in ("done", "read"):
         script = 'echo others > new; touch -r "$0" new; mv new "$0"'
         run("sh", "-ec", script, name, cwd=fs.source)

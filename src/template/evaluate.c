@@ -120,7 +120,7 @@ int evaluate_text(struct run *run, const struct node *node, struct slice *text)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): a template's depth is bounded */
-int evaluate_time(struct run *run, const struct node *node, int64_t *time)
+static int evaluate_time(struct run *run, const struct node *node, int64_t *time)
 {
     struct datum value = {0};
     int result = evaluate(run, node, &value);

@@ -1,69 +1,8 @@
-/* The functions there are, and what must hold of a call and of a whole template. */
+/* What must hold of a call, and making it ready to evaluate. */
 #include "template/tree.h"
 
 #include "time/date_letters.h"
 #include "util/text.h"
-
-/* clang-format off */
-static const struct function functions[] = {
-    {"YYYY", OP_CLOCK, "", NEEDS_TIME, UNIT_YEAR, 4, 1},
-    {"MM", OP_CLOCK, "", NEEDS_TIME, UNIT_MONTH, 2, 12},
-    {"DD", OP_CLOCK, "", NEEDS_TIME, UNIT_DAY, 2, 31},
-    {"hh", OP_CLOCK, "", NEEDS_TIME, UNIT_HOUR, 2, 24},
-    {"mm", OP_CLOCK, "", NEEDS_TIME, UNIT_MINUTE, 2, 60},
-    {"ss", OP_CLOCK, "", NEEDS_TIME, UNIT_SECOND, 2, 60},
-    {"YY", OP_CLOCK, "", NEEDS_TIME, UNIT_YEAR, 2, 1},
-#define FUNCTION(name, operation, arguments, needs) {name, operation, arguments, needs, UNIT_NONE, 0, 0}
-    FUNCTION("every", OP_EVERY, "Nv", 0),
-    FUNCTION("record:value", OP_FIELD, "T", NEEDS_FIELD),
-    FUNCTION("record:valueOrDefault", OP_FIELD, "Tv", NEEDS_FIELD),
-    FUNCTION("record:exists", OP_EXISTS, "T", NEEDS_FIELD),
-    FUNCTION("record:attribute", OP_ATTRIBUTE, "T", NEEDS_ATTRIBUTE),
-    FUNCTION("record:attributeOrDefault", OP_ATTRIBUTE, "Tv", NEEDS_ATTRIBUTE),
-    FUNCTION("file:name", OP_FILE_NAME, "", NEEDS_FILE_NAME),
-    FUNCTION("file:stem", OP_FILE_STEM, "", NEEDS_FILE_NAME),
-    FUNCTION("file:extension", OP_FILE_EXTENSION, "", NEEDS_FILE_NAME),
-    FUNCTION("file:dir", OP_FILE_DIRECTORY, "", NEEDS_FILE_DIRECTORY),
-    FUNCTION("sdc:id", OP_INSTANCE, "", NEEDS_INSTANCE),
-    FUNCTION("sdc:hostname", OP_HOSTNAME, "", NEEDS_HOSTNAME),
-    FUNCTION("runtime:conf", OP_PARAMETER, "T", 0),
-    FUNCTION("pipeline:id", OP_PIPELINE, "", 0),
-    FUNCTION("pipeline:name", OP_PIPELINE, "", 0),
-    FUNCTION("pipeline:title", OP_PIPELINE, "", 0),
-    FUNCTION("path:segments", OP_SEGMENTS, "v", 0),
-    FUNCTION("str:concat", OP_CONCAT, "vv", 0),
-    FUNCTION("str:toLower", OP_LOWER, "v", 0),
-    FUNCTION("str:toUpper", OP_UPPER, "v", 0),
-    FUNCTION("str:trim", OP_TRIM, "v", 0),
-    FUNCTION("str:substring", OP_SUBSTRING, "vNN", 0),
-    FUNCTION("str:replace", OP_REPLACE, "vvv", 0),
-    FUNCTION("str:replaceAll", OP_REPLACE_ALL, "vTT", 0),
-    FUNCTION("str:regExCapture", OP_CAPTURE, "vTN", 0),
-    FUNCTION("time:now", OP_ARRIVAL, "", NEEDS_ARRIVAL),
-    FUNCTION("time:extractDateFromString", OP_READ_TIME, "vT", 0),
-    FUNCTION("time:extractStringFromDate", OP_SHOW_TIME, "vT", 0),
-    FUNCTION("time:extractStringFromDateTZ", OP_SHOW_TIME, "vTT", 0),
-    FUNCTION("time:millisecondsToDateTime", OP_MILLISECONDS, "v", 0),
-};
-/* clang-format on */
-
-const struct function *function_named(struct slice name)
-{
-    for (size_t i = 0; i < COUNT_OF(functions); i++)
-        if (slice_equals(name, slice_of(functions[i].name)))
-            return &functions[i];
-    return NULL;
-}
-
-const struct function *function_nearest(struct slice name)
-{
-    AUTO_FREE char *text = xmemdup(name.data, MIN(name.size, 64U));
-    for (size_t i = 0; i < COUNT_OF(functions); i++)
-        if (text_equals_any_case(text, functions[i].name) ||
-            (name.size > 4 && text_distance(text, functions[i].name) <= 2))
-            return &functions[i];
-    return NULL;
-}
 
 static void replace_node(struct node **slot, struct node *other)
 {
@@ -198,8 +137,7 @@ static int settle_regex(struct parser *parser, struct node *node)
                              node->arguments[2]->text);
 }
 
-/* A bit for each enum time_unit that a pattern shows. */
-static unsigned units_in(const char *pattern)
+unsigned units_in(const char *pattern)
 {
     static const enum time_unit units[DATE_FIELD_COUNT] = {
         [DATE_YEAR] = UNIT_YEAR,       [DATE_WEEK_YEAR] = UNIT_DAY,
@@ -310,107 +248,4 @@ int node_settle(struct parser *parser, struct node **slot)
     default:
         return node->arguments[0] && node->operation != OP_MILLISECONDS ? fold(parser, slot) : 0;
     }
-}
-
-/* Notes what the template needs. `is_sure` says that without this node it has no result. */
-/* NOLINTNEXTLINE(misc-no-recursion): a template's depth is bounded */
-static void survey(struct parser *parser, const struct node *node, bool is_sure)
-{
-    struct template *template = parser->template;
-    enum operation operation = node->operation;
-    template->needs |= node->function ? node->function->needs : 0;
-    if (node->unit != UNIT_NONE) {
-        template->needs |= NEEDS_TIME;
-        ARRAY_PUSH(&template->clocks, node);
-    }
-    template->shows_other_time |=
-        operation == OP_SHOW_TIME && node->arguments[0]->operation != OP_RECORD_TIME;
-    if (operation == OP_FIELD || operation == OP_EXISTS)
-        template->fields |= 1U << node->number;
-    if (operation == OP_FIELD && is_sure)
-        parser->setting->inputs->required |= 1U << node->number;
-    is_sure &= operation != OP_CHOICE && operation != OP_OR_DEFAULT && operation != OP_CONCAT &&
-               operation != OP_EQUAL && operation != OP_UNEQUAL;
-    for (size_t i = 0; i < MOST_ARGUMENTS && node->arguments[i]; i++)
-        survey(parser, node->arguments[i], is_sure);
-}
-
-/* Drops "./" and refuses "..", so that any such segment in a result has come from a value. */
-static int check_segments(struct parser *parser, size_t part)
-{
-    const struct node *node = parser->template->parts.items[part];
-    for (char *c = node->text; *c;) {
-        size_t dots = strspn(c, ".");
-        bool starts = c == node->text ? part == 0 : c[-1] == '/';
-        bool ends = c[dots] == '/' || (!c[dots] && part + 1 == parser->template->parts.count);
-        if (starts && ends && dots == 2)
-            return PARSER_FAIL(
-                parser, node->column,
-                "\"..\" is not allowed; to write outside the source, give an absolute path");
-        if (starts && ends && dots == 1) {
-            const char *rest = c + 1 + strspn(c + 1, "/");
-            memmove(c, rest, strlen(rest) + 1);
-        } else {
-            c++;
-        }
-    }
-    return 0;
-}
-
-static int check_time_units(struct parser *parser)
-{
-    const struct node *finest = NULL;
-    unsigned shown = 0;
-    for (size_t i = 0; i < parser->template->clocks.count; i++) {
-        const struct node *clock = parser->template->clocks.items[i];
-        shown |= clock->operation == OP_SHOW_TIME ? units_in(clock->text)
-                                                  : (unsigned)(clock->number == 1) << clock->unit;
-        if (clock->operation == OP_CLOCK && (!finest || clock->unit > finest->unit))
-            finest = clock;
-    }
-    for (enum time_unit unit = UNIT_YEAR; finest && unit < finest->unit; unit++)
-        if (!(shown >> unit & 1))
-            return PARSER_FAIL(parser, finest->column,
-                               "${%s()} needs every larger unit, or different times would share a "
-                               "directory; add ${%s()}",
-                               finest->function->name, functions[unit - UNIT_YEAR].name);
-    return 0;
-}
-
-static int check_part(struct parser *parser, size_t part)
-{
-    const struct node *node = parser->template->parts.items[part];
-    enum operation operation = node->operation;
-    if (parser->setting->kind == TEMPLATE_TIME_BASIS)
-        return 0;
-    if (operation == OP_ARRIVAL || operation == OP_READ_TIME || operation == OP_MILLISECONDS)
-        return PARSER_FAIL(parser, node->column,
-                           "%s() is for sink.time.basis; here, use YYYY(), MM(), DD(), hh(), mm() "
-                           "and ss(), or time:extractStringFromDate()",
-                           node->function->name);
-    if (operation != OP_TEXT)
-        return 0;
-    if (parser->setting->kind == TEMPLATE_DIRECTORY)
-        return check_segments(parser, part);
-    return strchr(node->text, '/')
-               ? PARSER_FAIL(
-                     parser, node->column,
-                     "a file name cannot hold a /; put directories in sink.directory.template")
-               : 0;
-}
-
-int template_settle(struct parser *parser)
-{
-    struct template *template = parser->template;
-    for (size_t i = 0; i < template->parts.count; i++) {
-        if (check_part(parser, i) < 0)
-            return -EINVAL;
-        survey(parser, template->parts.items[i], true);
-    }
-    if (template->kind == TEMPLATE_TIME_BASIS &&
-        !(template->needs & ~(unsigned)(NEEDS_INSTANCE | NEEDS_HOSTNAME)))
-        return FAIL(
-            parser->error, -EINVAL,
-            "write ${time:now()}, ${record:value(\"/field\")} or ${record:attribute(\"name\")}");
-    return template->kind == TEMPLATE_DIRECTORY ? check_time_units(parser) : 0;
 }

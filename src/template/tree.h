@@ -1,5 +1,5 @@
 /* A template as this folder sees it, and no other. Its files call in this order: template.c,
- * syntax.c, meaning.c, render.c, window.c, evaluate.c, strings.c, tree.c. */
+ * syntax.c, whole.c, meaning.c, functions.c, render.c, window.c, evaluate.c, strings.c, tree.c. */
 #pragma once
 
 #include "template/template.h"
@@ -124,19 +124,24 @@ int strings_apply(const struct node *node, const struct datum *arguments, struct
 int evaluate(struct run *run, const struct node *node, struct datum *result);
 /* Fails for null. */
 int evaluate_text(struct run *run, const struct node *node, struct slice *text);
-int evaluate_time(struct run *run, const struct node *node, int64_t *time);
 /* Which argument an OP_CHOICE or OP_OR_DEFAULT stands for. */
 int evaluate_branch(struct run *run, const struct node *node, const struct node **branch);
 /* Appends what one of the template's clocks shows. */
 void clock_show(const struct node *node, int64_t time, struct buffer *out);
 
-/* meaning.c */
+/* functions.c */
 /* NULL if there is none of that name. */
 const struct function *function_named(struct slice name);
 const struct function *function_nearest(struct slice name);
+const struct function *function_of_unit(enum time_unit unit);
+
+/* meaning.c */
+/* A bit for each enum time_unit that a date pattern shows. */
+unsigned units_in(const char *pattern);
 /* Checks a call whose arguments are complete, and makes it ready to evaluate. May replace it. */
 int node_settle(struct parser *parser, struct node **slot);
-/* Once all parts are there. */
+
+/* whole.c: once all parts are there. */
 int template_settle(struct parser *parser);
 
 /* syntax.c */

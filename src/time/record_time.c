@@ -12,7 +12,7 @@
 
 enum { LONGEST_TIME = 100 };
 
-/* Those with a month name, and so with no doubt about the order. */
+/* Those with a month name or the year first, and so with no doubt about the order. */
 static const char *const recognised_patterns[] = {
     "MMM d HH:mm:ss[.S][,S]",                          /* syslog */
     "d/MMM/yyyy[:][ ]HH:mm:ss[.S][ ][Z]",              /* Apache's access log */
@@ -23,6 +23,8 @@ static const char *const recognised_patterns[] = {
     "[EEE, ][EEE ]MMM d[,] yyyy[,] h:mm[:ss[.S]][ ][\u202f]a[ z]", /* java.util.logging */
     "[EEE, ][EEE ]MMM d[,] yyyy[[,] HH:mm[:ss[.S]]][ z]",          /* network devices, JavaScript */
     "yyyy[-][ ]MMM[-][ ]d HH:mm:ss[.S][ z]",                       /* Boost, OSSEC */
+    "EEE yyyy-MM-dd HH:mm:ss[.S][ z]",                             /* systemd */
+    "yyyy-MM-dd h:mm:ss[.S] a[ z]",                                /* spreadsheets */
 };
 
 /* What is asked, and the answer. */

@@ -27,7 +27,8 @@ static bool shuts_out_more(struct owner directory, struct owner source)
     return (source.mode & S_IXGRP) && !group_passes;
 }
 
-mode_t entry_concealed(const struct entry *entry)
+/* The permissions of a file that its directories make void, and that its output must lack. */
+static mode_t entry_concealed(const struct entry *entry)
 {
     ASSERT_HELD(&entry->entries->lock);
     mode_t concealed = entry->concealed;

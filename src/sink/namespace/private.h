@@ -149,8 +149,6 @@ void entry_attach(struct entry *entry, struct entry *directory, const char *name
 void entry_detach(struct entry *entry);
 NEVER_NULL char *entry_path(const struct entry *entry);
 struct owner entry_owner(const struct entry *entry);
-/* The permissions of a file that its directories make void, and that its output must lack. */
-mode_t entry_concealed(const struct entry *entry);
 /* Brings what its maker pays up to date. False if that is more than is allowed. */
 bool entry_charge(struct entry *entry);
 void entry_touch(struct entry *entry, bool content);

@@ -84,7 +84,9 @@ int describe_child(struct vfs *vfs, struct node *parent, const struct source_fil
     return 0;
 }
 
-const struct area *area_named(const struct vfs *vfs, const struct node *parent, const char *name)
+/* The area that has this name in the mount's root, and so hides any file of that name; or NULL. */
+static const struct area *area_named(const struct vfs *vfs, const struct node *parent,
+                                     const char *name)
 {
     for (size_t i = 0; node_is_root(parent) && i < AREA_FIRST_OUTBOX; i++) {
         const struct area *area = vfs->areas.items[i];

@@ -18,8 +18,6 @@ double describe_node(struct vfs *vfs, struct node *node, const struct source_fil
 /* Fills in `entry`, which counts as a lookup. ENOENT if the file is not shown. */
 int describe_child(struct vfs *vfs, struct node *parent, const struct source_file *file,
                    uint64_t listing, struct fuse_entry_param *entry);
-/* The area that has this name in the mount's root, and so hides any file of that name; or NULL. */
-const struct area *area_named(const struct vfs *vfs, const struct node *parent, const char *name);
 /* The name of an area, or of the journals: the source has no file there that anyone may see. */
 bool is_reserved_name(const struct vfs *vfs, const struct node *parent, const char *name);
 /* Takes back lookups of a node in any area. */

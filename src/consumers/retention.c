@@ -35,7 +35,7 @@ struct retention {
     int64_t retry_at;
 
     pthread_mutex_t counting;
-    int64_t files, bytes, failures;
+    struct retention_totals *totals;
     char *last_error;
 };
 
@@ -114,7 +114,7 @@ static void note_failure(const struct sweep *sweep, const char *message)
             sweep->now + backoff_ms(++retention->failed_rounds, FIRST_RETRY, LONGEST_RETRY);
     bus_publish(retention->taker.options.bus, &(struct event){.kind = EVENT_COUNTED, .fd = -1});
     GUARD(&retention->counting);
-    retention->failures++;
+    retention->totals->failures++;
     replace_string(&retention->last_error, message);
 }
 
@@ -127,8 +127,8 @@ static void note_taken(struct retention *retention, const struct offer *offer)
                                                               .fd = -1,
                                                               .id = offer->id});
     GUARD(&retention->counting);
-    retention->files++;
-    retention->bytes += offer->size;
+    retention->totals->files++;
+    retention->totals->bytes += offer->size;
 }
 
 /* A busy file needs no alarm: whatever frees it changes the book. */
@@ -283,6 +283,7 @@ struct retention *retention_new(const struct retention_options *options)
     mutex_init(&retention->taker.lock);
     mutex_init(&retention->sweeping);
     mutex_init(&retention->counting);
+    retention->totals = options->totals;
     taker_recover(&retention->taker);
     book_subscribe(options->book, sweep_soon, retention);
     retention_pause(retention);
@@ -329,7 +330,8 @@ json_t *retention_describe(struct retention *retention)
 {
     GUARD(&retention->counting);
     return json_pack("{sb sI sI sI so}", "enabled", (bool)retention->is_on, "files",
-                     (json_int_t)retention->files, "bytes", (json_int_t)retention->bytes,
-                     "failures", (json_int_t)retention->failures, "last_error",
+                     (json_int_t)retention->totals->files, "bytes",
+                     (json_int_t)retention->totals->bytes, "failures",
+                     (json_int_t)retention->totals->failures, "last_error",
                      json_text(retention->last_error));
 }

@@ -7,6 +7,11 @@
 
 struct retention;
 
+/* Plain data, for the estate. */
+struct retention_totals {
+    int64_t files, bytes, failures;
+};
+
 /* Borrowed. */
 struct retention_options {
     struct layout_paths paths;
@@ -16,6 +21,7 @@ struct retention_options {
     struct places *sink_places;
     struct clock *clock;
     struct bus *bus;
+    struct retention_totals *totals;
 };
 
 /* Once the book has terms, and before the watcher starts. Undoes what a crash has left half done,

@@ -102,7 +102,7 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
         return result;
     daemon->retention = retention_new(&(struct retention_options){
         daemon->paths, daemon->state->path, daemon->book, daemon->completion,
-        sink_places(daemon->sink), daemon->clock, daemon->bus});
+        sink_places(daemon->sink), daemon->clock, daemon->bus, &legacy->retained});
     result = control_new(daemon->state->directory, daemon->state_path, &legacy->control,
                          daemon_handle_request, daemon, &daemon->control);
     if (result < 0)

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "completion/suspects.h"
+#include "consumers/retention.h"
 #include "daemon/control.h"
 #include "daemon/followers.h"
 #include "daemon/setup.h"
@@ -38,6 +39,7 @@ struct legacy {
     struct kept_config configs[2];
     char reload_failure[1024]; /* the first mistake; empty after a good reload */
     struct scores scores;
+    struct retention_totals retained;
 };
 
 NEVER_NULL struct legacy *legacy_map(void);

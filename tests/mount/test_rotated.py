@@ -62,6 +62,8 @@ def test_no_live_log_of_a_var_log_is_offered_or_deleted(fs):
     (fs.source / "app/killed.log.1.gz").unlink()  # as the next gzip -f would
     run("find", outbox, "-type", "f", "-delete")
     wait_for(lambda: fs.status()["retention"]["files"] == len(FINISHED))
+    fs.kill_server()
+    assert fs.status()["retention"]["files"] == len(FINISHED)
     assert set(before) - set(tree(fs.source)) == {*FINISHED, "app/killed.log.1.gz"}
     assert tree(fs.view) == tree(outbox) == {}
 

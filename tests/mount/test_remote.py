@@ -15,6 +15,7 @@ import pytest
 from harness import (
     EXAMPLES,
     FLAT,
+    LONG,
     append,
     fails_with,
     real_log,
@@ -189,7 +190,7 @@ def test_wrong_credentials_are_reported_and_never_shown(fs, new_fs):
 
 def test_a_kill_at_each_call_of_delivery_neither_doubles_nor_loses(new_fs, faults):
     store = LocalStore(new_fs())
-    for call in range(1, 100):
+    for call in range(1, 100, 1 if LONG else 2):
         remote = Remote(new_fs(), store)
         fs = remote.mount(FLAT, **faults(FAULT_THREADS="deliver", FAULT_AT=call, FAULT_ERRNO=0))
         (fs.sink / "a.bin").write_bytes(b"\0data")

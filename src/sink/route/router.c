@@ -35,7 +35,7 @@ void router_configure(struct router *router, const struct profile *profile, cons
     router->fields = (struct fields){.scratch = router->fields.scratch};
     router->profile = profile;
     router->identity = identity;
-    AUTO_FREE char *before = router->file; /* which `file` may be */
+    AUTO_FREE UNUSED char *before = router->file; /* which `file` may be */
     router->file =
         xmemdup(file, profile_needs_fields(profile) ? unpacked_length(file) : strlen(file));
     if (header.size > 0 && profile->format == FORMAT_DELIMITED)

@@ -18,7 +18,8 @@ make_scratch() {
 
 # mount_scratch CONFIGURATION TIME: mounts over $logs, and goes there.
 mount_scratch() {
-    timeout 120 settlefs "$logs" "$logs" -f -c "$1" -o "hide_views,state=$scratch/state,clock=$2" &
+    timeout --foreground 120 settlefs "$logs" "$logs" -f -c "$1" \
+        -o "hide_views,state=$scratch/state,clock=$2" &
     daemon=$!
     until settlefs status "$logs" > /dev/null 2>&1; do
         kill -0 "$daemon" 2> /dev/null || exit 1

@@ -1,5 +1,6 @@
 import ctypes
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -13,10 +14,19 @@ pytest.register_assert_rewrite("harness")
 from harness import BUILD, PROJECT, Mount, run  # noqa: E402
 
 CLONE_NEWNS = 0x20000
+# A sweep repeats one scenario for each call, so a short run has one that stands for all.
+SLOW = re.compile(
+    r"_at_each_call_of_(?!closing_and_compressing\[gzip-EIO)|Sftp|WebDav|thousand_rounds"
+    "|does_not_wake|limit_on_open_files_is|transfer_that_stalls|between_the_check_and"
+)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Workers take runs of neighbouring tests, so the slow sweeps are spread over the first half."""
+    for item in items:
+        if SLOW.search(item.name):
+            item.add_marker(pytest.mark.slow)
     slow = [
         item for item in items if "_at_each_call_of_" in item.name and "remote" not in item.nodeid
     ]

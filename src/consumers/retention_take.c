@@ -1,7 +1,6 @@
 #include "consumers/retention_take.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <unistd.h>
 
 #include "catalog/removal.h"
@@ -9,6 +8,7 @@
 #include "consumers/retention_copy.h"
 #include "consumers/retention_intent.h"
 #include "consumers/retention_terms.h"
+#include "os/host.h"
 #include "os/log.h"
 #include "time/timespec.h"
 #include "util/text.h"
@@ -217,13 +217,11 @@ static int move_file(struct taking *taking)
 static int find_target(const struct taker *taker, const struct template *template,
                        const struct source_file *file, char **target, struct error *error)
 {
-    char hostname[HOST_NAME_MAX + 1] = "";
+    const struct host_name host = host_name();
     AUTO_BUFFER struct buffer text = {0};
-    if (gethostname(hostname, sizeof hostname - 1) < 0)
-        hostname[0] = '\0';
     int64_t modified = timespec_ms(file->status.stat.st_mtim);
     const struct template_values values = {
-        .time = modified, .arrival = modified, .file = file->path, .hostname = hostname};
+        .time = modified, .arrival = modified, .file = file->path, .hostname = host.text};
     if (template_render(template, &values, &text, error) < 0)
         return FAIL(error, -EINVAL, "cannot move %s: %s", file->path, error->message);
     free(*target);

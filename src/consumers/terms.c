@@ -72,8 +72,8 @@ static struct consumer load_consumer(const struct config *config, const struct s
 
 static void add_marker(struct terms *terms, const char *name)
 {
-    if (name && !strings_contain(&terms->markers, name))
-        strings_add(&terms->markers, name);
+    if (name)
+        strings_intern(&terms->markers, name);
 }
 
 static uint64_t stamp_text(uint64_t stamp, const char *text)

@@ -2,11 +2,11 @@
 #include "delivery/contact.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "os/files.h"
+#include "os/host.h"
 #include "os/thread.h"
 #include "util/hash.h"
 #include "util/regex.h"
@@ -166,9 +166,8 @@ static int remove_file(struct contact *contact, const char *path, struct error *
 
 char *contact_probe_path(const char *directory)
 {
-    char host[HOST_NAME_MAX + 1] = "";
-    (void)gethostname(host, sizeof host - 1); /* it only keeps hosts out of each other's way */
-    AUTO_FREE char *name = xasprintf(TEMPORARY_PREFIX "probe_%016" PRIx64, hash_text(host));
+    const struct host_name host = host_name(); /* it only keeps hosts out of each other's way */
+    AUTO_FREE char *name = xasprintf(TEMPORARY_PREFIX "probe_%016" PRIx64, hash_text(host.text));
     return path_join(directory, name);
 }
 

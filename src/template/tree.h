@@ -111,7 +111,7 @@ NEVER_NULL struct node *node_new(enum operation operation, size_t column);
 void node_free(struct node *node);
 bool node_equals(const struct node *a, const struct node *b);
 bool node_is_constant(const struct node *node);
-/* Yields EINVAL, with a message that points at `column`. */
+/* Leaves a message that points at `column`. */
 void parser_complain(struct parser *parser, size_t column, const char *format, ...)
     PRINTF_LIKE(3, 4);
 #define PARSER_FAIL(...) (parser_complain(__VA_ARGS__), -EINVAL)

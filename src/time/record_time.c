@@ -10,8 +10,6 @@
 #define YEAR_2200 (7258118400 * SECOND)
 #define YEAR_1_TO_1970 (62135596800 * SECOND)
 
-enum { LONGEST_TIME = 100 };
-
 /* Those with a month name or the year first, and so with no doubt about the order. */
 static const char *const recognised_patterns[] = {
     "MMM d HH:mm:ss[.S][,S]",                          /* syslog */

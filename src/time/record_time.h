@@ -3,6 +3,8 @@
 
 #include "time/zone.h"
 
+enum { LONGEST_TIME = 100 }; /* bytes */
+
 /* By `pattern` or, if that is NULL, in any spelling that leaves no doubt. `zone` is for a time that
  * names none. A missing year is the latest that is not over 31 days after `now`. A failure is
  * worded to follow "its time". */

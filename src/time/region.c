@@ -127,6 +127,12 @@ static bool is_zone_name(struct slice name)
     return name.size > 0 && name.size <= LONGEST_NAME;
 }
 
+char *region_path(const char *name)
+{
+    const char *folder = getenv("TZDIR");
+    return path_join(folder ? folder : "/usr/share/zoneinfo", name);
+}
+
 int region_find(struct slice name)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -138,8 +144,7 @@ int region_find(struct slice name)
     struct region *region = hash_find_name(&by_name, text);
     if (region || by_name.count == MOST_REGIONS)
         return region ? region->number : -ENOENT;
-    const char *folder = getenv("TZDIR");
-    AUTO_FREE char *path = path_join(folder ? folder : "/usr/share/zoneinfo", text);
+    AUTO_FREE char *path = region_path(text);
     region = NEW(struct region);
     if (strstr(text, "//") || read_file(path, LARGEST_FILE, &region->file) < 0 ||
         !read_region(region)) {

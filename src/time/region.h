@@ -14,6 +14,8 @@ struct local_type {
     const char *abbreviation;
 };
 
+/* Where the database would keep a zone of that name. */
+char *region_path(const char *name);
 /* Its number, below MOST_REGIONS; negative if there is none of that name. */
 int region_find(struct slice name);
 const char *region_name(int number);

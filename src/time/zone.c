@@ -19,8 +19,7 @@ static _Thread_local struct steady_day {
 
 int zone_check_name(const char *name, struct error *error)
 {
-    const char *folder = getenv("TZDIR");
-    AUTO_FREE char *path = path_join(folder ? folder : "/usr/share/zoneinfo", name);
+    AUTO_FREE char *path = region_path(name);
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     char magic[4];
     /* glibc takes any unknown name for UTC without a word. */

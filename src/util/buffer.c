@@ -69,13 +69,21 @@ void strings_add(struct strings *strings, const char *text)
     ARRAY_PUSH(strings, xstrdup(text));
 }
 
+/* The count if it is not there. */
+static size_t strings_find(const struct strings *strings, const char *text)
+{
+    size_t index = 0;
+    while (index < strings->count && strcmp(strings->items[index], text) != 0)
+        index++;
+    return index;
+}
+
 size_t strings_intern(struct strings *strings, const char *text)
 {
-    for (size_t i = 0; i < strings->count; i++)
-        if (strcmp(strings->items[i], text) == 0)
-            return i;
-    strings_add(strings, text);
-    return strings->count - 1;
+    size_t index = strings_find(strings, text);
+    if (index == strings->count)
+        strings_add(strings, text);
+    return index;
 }
 
 char *strings_join(const struct strings *strings, const char *separator)
@@ -88,10 +96,7 @@ char *strings_join(const struct strings *strings, const char *separator)
 
 bool strings_contain(const struct strings *strings, const char *text)
 {
-    for (size_t i = 0; i < strings->count; i++)
-        if (strcmp(strings->items[i], text) == 0)
-            return true;
-    return false;
+    return strings_find(strings, text) < strings->count;
 }
 
 struct strings strings_copy(const struct strings *strings)

@@ -135,7 +135,7 @@ static int create_file(const struct appender *appender, const struct group *grou
     if (placement->label.size > 0)
         buffer_add(&row->label, group_label(append->batch, group).data, placement->label.size);
     replace_string(&row->start_pattern, policy->start_pattern);
-    const char *link = policy->has_link && !placement->diverted ? strchr(aim.suffix, '\0') + 1 : "";
+    const char *link = policy->has_link && !placement->diverted ? place_link(place) : "";
     row->link = *link ? places_locate(appender->parts.store->places, link) : NULL;
     replace_string(&row->directory, row->destination ? NULL : row->final_directory);
     return output_create(output, row->framed && !row->destination ? aim.prefix : NULL, aim.suffix);

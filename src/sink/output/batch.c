@@ -34,6 +34,11 @@ const char *place_suffix(const char *place)
     return place_prefix(place_prefix(place));
 }
 
+const char *place_link(const char *place)
+{
+    return place_prefix(place_suffix(place));
+}
+
 int64_t batch_count(const struct batch *batch, const struct group *group)
 {
     int64_t count = 0;

@@ -72,3 +72,5 @@ struct slice group_header(const struct batch *batch, const struct group *group);
 struct slice group_label(const struct batch *batch, const struct group *group);
 const char *place_prefix(const char *place);
 const char *place_suffix(const char *place);
+/* Only of a place that has one: see `has_link` in policy.h. */
+const char *place_link(const char *place);

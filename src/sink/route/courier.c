@@ -163,7 +163,6 @@ void courier_set_attributes(struct courier *courier, struct slice attributes)
 
 int courier_set_owner(struct courier *courier, struct owner owner)
 {
-
     courier->append.owner = owner;
     return depot_set_owner(courier->parts->depot, courier->append.writer, owner);
 }

@@ -1,12 +1,11 @@
 #include "sink/route/profile.h"
 
-#include <limits.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "config/templates.h"
 #include "delivery/destination.h"
 #include "os/files.h"
+#include "os/host.h"
 #include "sink/route/delimited.h"
 #include "util/text.h"
 
@@ -229,7 +228,6 @@ static void load_hosts(struct builder *builder)
     struct profile *profile = builder->profile;
     const struct settings *settings = builder->settings;
     const struct strings *hosts = &settings_value(settings, KEY_MARKER_HOSTS)->list;
-    char machine[HOST_NAME_MAX + 1] = "";
     bool can_wait = profile->output.marker && profile->output.destination;
     if (!can_wait && settings->values[KEY_MARKER_HOSTS].list.count > 0 && builder->is_alone)
         COMPLAIN(builder, KEY_MARKER_HOSTS,
@@ -237,9 +235,9 @@ static void load_hosts(struct builder *builder)
                  "for a directory that the hosts share, write rclone::local:/PATH");
     if (!can_wait || hosts->count == 0)
         return;
-    (void)gethostname(machine, sizeof machine - 1); /* then it is none of the hosts */
+    const struct host_name machine = host_name();
     const char *host = settings_text(settings, KEY_MARKER_HOST);
-    profile->host = xstrdup(host ? host : machine);
+    profile->host = xstrdup(host ? host : machine.text);
     profile->hosts = strings_copy(hosts);
     for (size_t i = 0; i < hosts->count; i++)
         if (!regex_matches_once("\\w[\\w.-]{0,199}", slice_of(hosts->items[i]), NULL))

@@ -2,11 +2,10 @@
 
 #include "time/calendar.h"
 #include "time/clock.h"
+#include "time/record_time.h"
 #include "util/attributes.h"
 #include "util/hash.h"
 #include "util/text.h"
-
-enum { LONGEST_TIME = 100 };
 
 static void forget_places(struct router *router)
 {

@@ -1,14 +1,12 @@
 #include "sink/route/routes.h"
 
-#include <limits.h>
-#include <unistd.h>
-
+#include "os/host.h"
 #include "os/thread.h"
 #include "time/uuid.h"
 
 struct routes {
     struct routes_options parts;
-    char hostname[HOST_NAME_MAX + 1];
+    struct host_name host;
     pthread_mutex_t lock;
     int64_t number;                    /* the last given out */
     struct profiles *_Atomic profiles; /* read without the lock only to compare */
@@ -80,8 +78,7 @@ struct routes *routes_new(const struct routes_options *options, struct profiles 
     if (ledger_count(options->ledger, COUNT_NUMBERS) == 0)
         count_now(options->ledger, COUNT_NUMBERS, uuid_next_serial(0));
     routes->number = ledger_count(options->ledger, COUNT_NUMBERS);
-    if (gethostname(routes->hostname, sizeof routes->hostname - 1) < 0)
-        routes->hostname[0] = '\0';
+    routes->host = host_name();
     mutex_init(&routes->lock);
     routes_set_profiles(routes, profiles);
     return routes;
@@ -108,7 +105,7 @@ static void configure(const struct routes *routes, struct router *router,
                       const struct profile *profile, const char *file)
 {
     router_configure(router, profile, file,
-                     (struct identity){routes->parts.instance, routes->hostname});
+                     (struct identity){routes->parts.instance, routes->host.text});
 }
 
 bool routes_configure(struct routes *routes, const char *path, struct router *router,

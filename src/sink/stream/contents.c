@@ -44,9 +44,10 @@ bool is_empty_archive(int fd, const char *name)
                                                   "7zXZ")) ||
         (all.size == empty_bzip2 && starts_like(all, "BZh")) || is_empty_zip(all))
         return true;
+    if (!name[unpacked_length(name)])
+        return false;
     AUTO_UNPACKER struct unpacker *unpacker = unpacker_new(fd, name);
-    return name[unpacked_length(name)] &&
-           unpacker_read(unpacker, bytes, 1, 0, &(struct error){0}) == 0;
+    return unpacker_read(unpacker, bytes, 1, 0, &(struct error){0}) == 0;
 }
 
 /* In text, NULs are the holes that copytruncate or a crash leaves. */

@@ -49,6 +49,7 @@ TEST(s3_by_either_tools_variables)
 TEST(secrets_are_refused_and_paths_to_them_are_not)
 {
     clear_environment();
+    check("rclone:s3:bucket/a", "s3:bucket/a");
     check("rclone::sftp,host=h,key_file=/k/id:/p", ":sftp,host=h,key_file=/k/id:/p");
     check("rclone::webdav,url='http://h:1/a':p,pass=x", ":webdav,url='http://h:1/a':p,pass=x");
     static const char *const secrets[] = {"rclone::sftp,key_file=/k,key_file_pass=SECRET:/p",
@@ -57,6 +58,9 @@ TEST(secrets_are_refused_and_paths_to_them_are_not)
                                           "rclone::webdav,url='http://h/',pass=SECRET:",
                                           "rclone::webdav,url='http://u:SECRET@h/':",
                                           "wasbs://c@a.blob.core.windows.net/p?sig=SECRET",
+                                          "abfss://box@acct.dfs.core.windows.net/a?sig=SECRET",
+                                          "rclone::s3,secret_access_key=SECRET:b",
+                                          "hdfs://user:SECRET@nn/a",
                                           "hdfs://u@h/p"};
     for (size_t i = 0; i < COUNT_OF(secrets); i++)
         check(secrets[i], "credentials belong");

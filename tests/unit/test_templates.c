@@ -182,7 +182,7 @@ TEST(a_window_is_the_unbroken_stretch_with_one_directory)
         EACH (text, templates) {
             AUTO_PARSED struct parsed parsed = {0};
             assert_int_equal(parse(&parsed, *text), 0);
-            for (int round = 0; round < 200; round++)
+            for (int round = 0; round < 500; round++)
                 check_window(&parsed, instant((*change)[1]) + (int64_t)random_below(&seed, DAY),
                              &seed);
         }

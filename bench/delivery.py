@@ -49,7 +49,8 @@ def s3(program: Path) -> Iterator[str]:
 
 
 def compare_on(rig: Rig, home: Path, name: str, store: str) -> None:
-    for files, what in {"small": "1,000 small files", "large": "one of 1 GB"}.items():
+    cases = [("small", "1,000 small files", 0.5), ("large", "one of 1 GB", 1 / 1.5)]
+    for files, what, target in cases:
         times = measure(
             f"delivery of {what} to {name}, runs/minute",
             60,
@@ -57,7 +58,7 @@ def compare_on(rig: Rig, home: Path, name: str, store: str) -> None:
             rig.rounds,
             lambda subject: deliver(rig, subject, home / files, store),
         )
-        compare(times, "settlefs", "rclone copy", 0.5)
+        compare(times, "settlefs", "rclone copy", target)
 
 
 def delivery(rig: Rig) -> None:

@@ -96,8 +96,11 @@ static int recover(struct sink *sink)
     struct state *state = sink->options.state;
     struct error ignored;
     struct writer_list journaled = {0};
+    int result = state->machine_restarted ? journals_rewind(sink->journals) : 0;
+    if (result < 0)
+        return result;
     /* The outputs first, so that the held records come behind theirs. */
-    int result =
+    result =
         routes_recover(sink->routes, spool_path(sink->options.spool), state->machine_restarted);
     if (result < 0)
         return result;

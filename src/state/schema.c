@@ -51,6 +51,9 @@ static const char *const state_steps[] = {
     "ALTER TABLE outputs ADD start_pattern BLOB; ALTER TABLE held ADD backlog_size INTEGER;"
     "ALTER TABLE outputs ADD label BLOB; ALTER TABLE outputs ADD link BLOB;"
     "CREATE TABLE headers (id INTEGER PRIMARY KEY, path BLOB UNIQUE, header BLOB);",
+
+    /* Format 3. */
+    "ALTER TABLE held ADD block_end INTEGER;",
 };
 
 static const char *const book_steps[] = {

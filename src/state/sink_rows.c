@@ -76,6 +76,12 @@ int output_rows_load(struct database *database, void (*take)(struct output_row *
         NULL, read_output, &(struct loader){.take.output = take, .context = context});
 }
 
+int output_rows_disown_tails(struct database *database)
+{
+    return database_run(database, "UPDATE outputs SET unconfirmed = ? WHERE unconfirmed = ?",
+                        PARAMETERS(INTEGER(TAIL_REPEATED), INTEGER(TAIL_UNCONFIRMED)));
+}
+
 static void read_integer(struct row *row, void *context)
 {
     *(int64_t *)context = column_integer(row, "value");
@@ -159,6 +165,12 @@ int held_row_save(struct database *database, const struct held_row *row, size_t 
                         PARAMETERS(INTEGER(row->id), INTEGER(kept), BYTES(more)));
 }
 
+int held_row_begin_block(struct database *database, int64_t id, int64_t end)
+{
+    return database_run(database, "UPDATE held SET block_end = ? WHERE id = ?",
+                        PARAMETERS(INTEGER(end), INTEGER(id)));
+}
+
 int held_row_delete(struct database *database, int64_t id)
 {
     int result = database_run(database, "DELETE FROM held WHERE id = ?", PARAMETERS(INTEGER(id)));
@@ -181,6 +193,7 @@ static void read_held(struct row *row, void *context)
         .backlog = backlog,
         .position = column_integer(row, "position"),
         .backlog_size = column_integer(row, "backlog_size"),
+        .block_end = column_integer(row, "block_end"),
     };
     loader->take.held(&held, loader->context);
 }
@@ -190,7 +203,7 @@ int held_rows_load(struct database *database,
 {
     return database_query(database,
                           "SELECT id, path, writer, uid, gid, mode, header, attributes, flags, "
-                          "backlog, position, backlog_size FROM held ORDER BY id",
+                          "backlog, position, backlog_size, block_end FROM held ORDER BY id",
                           NULL, read_held, &(struct loader){.take.held = take, .context = context});
 }
 

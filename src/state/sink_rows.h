@@ -57,6 +57,8 @@ int output_row_delete(struct database *database, int64_t id);
 /* In the order made. `take` takes over the row's strings. */
 int output_rows_load(struct database *database, void (*take)(struct output_row *row, void *context),
                      void *context);
+/* Turns every TAIL_UNCONFIRMED into TAIL_REPEATED. */
+int output_rows_disown_tails(struct database *database);
 /* The highest id there has ever been. */
 int output_rows_last_id(struct database *database, int64_t *id);
 void output_row_free(struct output_row *row);
@@ -92,11 +94,13 @@ struct held_row {
     /* If set, the bytes are not in the database but in this file of the spool, from `position`. */
     const char *backlog;
     int64_t position, backlog_size;
+    int64_t block_end; /* of a journal: the bytes up to here are being written. Saving clears it */
 };
 
 /* Keeps the first `kept` bytes stored before, and adds `more`. Needs a transaction. */
 int held_row_save(struct database *database, const struct held_row *row, size_t kept,
                   struct slice more);
+int held_row_begin_block(struct database *database, int64_t id, int64_t end);
 /* Needs a transaction. */
 int held_row_delete(struct database *database, int64_t id);
 int held_rows_load(struct database *database,

@@ -405,6 +405,27 @@ def test_a_fault_at_each_call_of_routing_a_journal(new_fs, faults, fault):
         assert not journal_files(fs)
 
 
+@pytest.mark.parametrize("between", ["nothing", "a mount that is killed too"])
+def test_a_kill_at_each_call_of_a_block_and_then_a_reboot_loses_nothing(new_fs, faults, between):
+    config = {key: value for key, value in BY_LETTER.items() if "start" not in key}
+    blocks = [b"a1\nb2\n", b"a3\nc4\na5\nb6\n"]
+    for fs, env in each_fault(new_fs, faults, "pump", "kill", many=between != "nothing"):
+        writer = journal(fs.mount(config, NOON, env=env))
+        for block in blocks:
+            writer.write(block)
+            run("settlefs", "status", fs.path, status=None)
+        with contextlib.suppress(OSError):
+            writer.close()
+        fs.daemon.kill()
+        fs.reap()
+        if between != "nothing" and fs.try_mount(config, NOON, env=env):
+            fs.crash()
+        fs.pretend_reboot()
+        after = fs.mount(config, NOON).files()
+        assert records_in(after) == records_in({"": b"".join(blocks)}), fs.log
+        assert all(re.match("out/[abc]/f_", name) for name in after), fs.log
+
+
 @pytest.mark.parametrize("kind", ["ext4", "xfs"])
 def test_a_power_cut_that_keeps_the_output_and_not_the_state_doubles_nothing(fs, kind):
     machine = Machine(fs, kind, disks=2)

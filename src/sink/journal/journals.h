@@ -13,6 +13,9 @@ struct journal;
 
 /* `streams` and the two descriptors are borrowed. */
 NEVER_NULL struct journals *journals_new(const struct streams *streams, int state, int source);
+/* After the machine has restarted, and before the outputs are recovered: takes back the blocks
+ * that the last mount was in the middle of, so that they are routed again. */
+int journals_rewind(const struct journals *journals);
 /* Takes over writers that were recovered or resumed, as orphans, and finds the journals that have
  * no row. Empties the list. */
 void journals_recover(struct journals *journals, struct writer_list *writers, bool power_was_cut);

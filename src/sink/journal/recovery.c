@@ -12,14 +12,67 @@ static int find_file(const struct journals *journals, const char *name, struct j
     return result == -ENOENT ? journal_file_open(journals->homes[HOME_SOURCE], name, file) : result;
 }
 
+/* Where the bytes of a stretch end that have reached the disk. */
+static int64_t sound_end(const struct journal_file *file, int64_t from, int64_t until)
+{
+    AUTO_JOURNAL_BYTES struct journal_bytes stretch = {0};
+    int64_t start = from - from % SECTOR_SIZE;
+    int result = journal_file_map(file, start, until, &stretch);
+    return result < 0 ? 0 : start + (int64_t)first_hole(stretch.bytes);
+}
+
+/* One that was being written to its outputs, as far as the database knows. */
+struct block {
+    char *journal;
+    int64_t start, end;
+};
+
+struct blocks {
+    struct block *items;
+    size_t count, capacity;
+};
+
+static void note_block(const struct held_row *row, void *context)
+{
+    struct blocks *blocks = context;
+    if (row->block_end > row->position)
+        ARRAY_PUSH(blocks, (struct block){xstrdup(row->backlog), row->position, row->block_end});
+}
+
+/* If the journal's mark names the same block, the database is not behind the outputs. What those
+ * have of the writes that were under way can then be cut off, as after a kill. */
+static int take_back(const struct journals *journals, const struct block *block)
+{
+    struct database *database = journals->parts->database;
+    struct journal_file *file = NULL;
+    if (find_file(journals, block->journal, &file) < 0)
+        return 0; /* which its recovery reports */
+    int result = 0;
+    if (file->routed == block->end && sound_end(file, block->start, block->end) == block->end &&
+        (result = output_rows_disown_tails(database)) == 0 &&
+        (result = database_sync(database)) == 0)
+        result = journal_file_set_routed(file, block->start);
+    journal_file_free(file);
+    return result;
+}
+
+int journals_rewind(const struct journals *journals)
+{
+    struct blocks blocks = {0};
+    int result = held_rows_load(journals->parts->database, note_block, &blocks);
+    for (size_t i = 0; i < blocks.count; i++) {
+        result = result < 0 ? result : take_back(journals, &blocks.items[i]);
+        free(blocks.items[i].journal);
+    }
+    free(blocks.items);
+    return result;
+}
+
 /* What is behind a block that never reached the disk is set aside. */
 static void limit_to_sound(struct journal *journal)
 {
-    AUTO_JOURNAL_BYTES struct journal_bytes rest = {0};
     int64_t size = journal_file_size(journal->file);
-    int64_t start = journal->seen - journal->seen % SECTOR_SIZE;
-    int result = journal_file_map(journal->file, start, size, &rest);
-    int64_t sound = result < 0 ? 0 : start + (int64_t)first_hole(rest.bytes);
+    int64_t sound = sound_end(journal->file, journal->seen, size);
     if (sound >= size)
         return;
     journal->limit = MAX(sound, journal->seen);

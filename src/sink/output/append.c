@@ -308,7 +308,9 @@ static int save_marks(const struct appender *appender, enum output_tail tail)
         if (result < 0)
             return result;
     }
-    return tail == TAIL_LINES && rider->commit ? rider->commit(rider->context) : 0;
+    if (tail != TAIL_LINES)
+        return rider->begin ? rider->begin(rider->announcer) : 0;
+    return rider->commit ? rider->commit(rider->context) : 0;
 }
 
 /* Commits `tail` for every output of the batch: before the write, or with TAIL_LINES after it. */

@@ -11,8 +11,10 @@ struct rider {
     void *context;
     bool durable; /* that commit lets go of a durable copy of the records */
     struct change *change;
-    /* Unless NULL: called at the last moment before the records are written. */
-    int (*announce)(void *context);
+    /* Unless NULL. The first is committed with the marks of the outputs, and the second is called
+     * at the last moment before the records are written. */
+    int (*begin)(void *announcer);
+    int (*announce)(void *announcer);
     void *announcer;
 };
 

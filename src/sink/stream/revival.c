@@ -86,7 +86,9 @@ void writer_resume_journal(struct writer *writer, struct journal_file *file, boo
     writer->cut_short = power_was_cut;
     if (power_was_cut && file->routed > writer->position) {
         writer->position = writer->seen = file->routed;
-        (void)writer_save_origin(writer); /* the next record saves the row again */
+        (void)writer_save_origin(writer);                  /* the next record saves the row again */
+    } else if (file->routed > writer->position) {          /* its block has been taken back */
+        (void)writer_set_routed(writer, writer->position); /* the next block sets it again */
     }
     if (writer->seen > writer->position || writer->splitter.oversized)
         resume_waiting(writer);

@@ -101,6 +101,13 @@ struct block {
     int64_t end;
 };
 
+static int begin_block(void *context)
+{
+    const struct block *block = context;
+    return held_row_begin_block(block->writer->writers->database, (int64_t)block->writer->number,
+                                block->end);
+}
+
 static int announce_block(void *context)
 {
     const struct block *block = context;
@@ -108,13 +115,14 @@ static int announce_block(void *context)
 }
 
 /* Durable bytes must be routed again after a power cut, and their rider sees to it that they are
- * not doubled. Any others are then given up. */
+ * not doubled. Any others are then given up, unless the database knows their block. */
 static int send_journaled(struct writer *writer, int64_t routed, struct rider rider)
 {
     if (rider.durable) {
         writer->owes_sync = true;
         return courier_send(writer->courier, rider);
     }
+    rider.begin = begin_block;
     rider.announce = announce_block;
     rider.announcer = &(struct block){writer, routed};
     int result = courier_send(writer->courier, rider);
@@ -152,12 +160,10 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
         pending_note(&progress.pieces, writer->number, rest, used == 0, change);
     if (memcmp(&progress, &writer->progress, sizeof progress) != 0)
         CHANGE_PUT(change, note_of(NOTE_PROGRESS, writer->number), &progress);
-    const struct rider rider = {changes ? holding_save : NULL,
-                                &holding,
-                                writer_is_staged(writer) || writer->durable > 0,
-                                change,
-                                NULL,
-                                NULL};
+    const struct rider rider = {.commit = changes ? holding_save : NULL,
+                                .context = &holding,
+                                .durable = writer_is_staged(writer) || writer->durable > 0,
+                                .change = change};
     int result = writer->journaled ? send_journaled(writer, holding.position, rider)
                                    : courier_send(writer->courier, rider);
     if (result < 0)

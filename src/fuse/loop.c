@@ -21,6 +21,7 @@ enum {
     HANDSHAKE_PATIENCE_MS = 10000,
     MOST_DRAINED = 10000,
     SPIN_NS = 50000,
+    LONGEST_BRIEF_WRITE = 4096,
     HAND_OVER_PATIENCE_MS = 20,
 };
 
@@ -199,9 +200,16 @@ static bool is_slow(uint32_t opcode)
     return opcode == FUSE_FSYNC || opcode == FUSE_FSYNCDIR || opcode == FUSE_FALLOCATE;
 }
 
+/* Waking another thread would take longer. */
+static bool is_brief(const struct fuse_in_header *header)
+{
+    return header->opcode == FUSE_WRITE && header->len <= LONGEST_BRIEF_WRITE;
+}
+
 static void stop_listening(struct loop *loop, const struct fuse_in_header *header, bool queued)
 {
-    bool crowded = queued && header->pid != 0 && header->pid != loop->last_caller;
+    bool crowded =
+        queued && header->pid != 0 && header->pid != loop->last_caller && !is_brief(header);
     loop->last_caller = header->pid ? header->pid : loop->last_caller;
     GUARD(&loop->lock);
     loop->listening = false;

@@ -86,6 +86,8 @@ int entry_start_journal(struct entry_handle *handle, int flags);
 /* For when the kernel cannot be told of it after all. */
 void entry_withdraw_journal(struct entry_handle *handle);
 bool entry_has_journals(const struct entry *entry);
+/* Whether for so long it will neither go away by itself nor get a journal. */
+bool entry_name_lasts(const struct entry *entry, int64_t duration);
 /* Brings its size and time up to date with what the kernel has appended to its journals. */
 void entry_observe_journals(struct entry *entry);
 uint64_t entry_handle_number(const struct entry_handle *handle);

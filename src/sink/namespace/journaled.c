@@ -5,15 +5,25 @@
 
 enum { BRIEF_OPENS_OF_A_LOOP = 3 };
 
+/* A journal costs more than it saves where each line has an open of its own. */
+static bool is_in_loop(const struct entry *entry, int64_t when)
+{
+    return entry->brief_opens >= BRIEF_OPENS_OF_A_LOOP && when - entry->closed_at < SECOND;
+}
+
+bool entry_name_lasts(const struct entry *entry, int64_t duration)
+{
+    return is_in_loop(entry, monotonic_ms() + duration) && !entry_has_journals(entry) &&
+           !clock_is_rehearsal(entry->entries->options.clock);
+}
+
 static bool suits_journal(const struct entry_handle *handle, int flags)
 {
     const struct entry *entry = handle->entry;
-    /* A journal costs more than it saves where each line has an open of its own. */
-    bool in_loop =
-        entry->brief_opens >= BRIEF_OPENS_OF_A_LOOP && monotonic_ms() - entry->closed_at < SECOND;
     /* A reader would see the journal, and a synchronous write would make only that durable. */
     return (flags & (O_ACCMODE | O_APPEND | O_DSYNC | O_DIRECT)) == (O_WRONLY | O_APPEND) &&
-           !entry->draft && !in_loop && !is_staging_name(path_name(handle->path));
+           !entry->draft && !is_in_loop(entry, monotonic_ms()) &&
+           !is_staging_name(path_name(handle->path));
 }
 
 static void set_journal(struct entry_handle *handle, struct journal *journal)

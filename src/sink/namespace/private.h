@@ -104,8 +104,8 @@ struct entry {
     bool streaming;      /* its open writers write records */
     struct last_write last_write;
     atomic_uint journals;
-    unsigned brief_opens; /* in a row */
-    int64_t closed_at;    /* monotonic */
+    atomic_uint brief_opens;   /* in a row */
+    _Atomic int64_t closed_at; /* monotonic */
     struct change change;
 };
 

@@ -27,12 +27,13 @@ static struct stat status_of(struct entry *entry)
     return status;
 }
 
-/* Takes over a reference, as a lookup. A file's name is never cached, since it goes away by itself.
- */
+/* Takes over a reference, as a lookup. A file's name is seldom cached, since it goes away by
+ * itself. */
 static struct fuse_entry_param describe(struct vfs *vfs, struct entry *entry, pid_t looker)
 {
     struct stat status = status_of(entry);
-    double seconds = S_ISDIR(status.st_mode) ? CACHE_SECONDS : 0;
+    bool lasts = S_ISDIR(status.st_mode) ||
+                 entry_name_lasts(entry, (int64_t)(CACHE_SECONDS * (double)SECOND));
     uint64_t number = status.st_ino & ~SINK_INODE_BITS;
     /* So that the next appender can have a journal too. */
     const struct node *node = entry_has_journals(entry)
@@ -41,7 +42,7 @@ static struct fuse_entry_param describe(struct vfs *vfs, struct entry *entry, pi
     return (struct fuse_entry_param){.ino = node_id(node),
                                      .attr = status,
                                      .attr_timeout = CACHE_SECONDS,
-                                     .entry_timeout = seconds};
+                                     .entry_timeout = lasts ? CACHE_SECONDS : 0};
 }
 
 static void describe_root(struct vfs *vfs, const struct area *area UNUSED,

@@ -29,7 +29,7 @@ static void decide_kind(struct journal *journal)
     AUTO_JOURNAL_BYTES struct journal_bytes first = {0};
     int64_t end = MIN(journal_goal(journal), journal->seen + FIRST_WRITE);
     journal->undecided = false;
-    if (journal_file_map(journal->file, journal->seen, end, &first) == 0 &&
+    if (journal_file_read(journal->file, journal->seen, end, &first) == 0 &&
         starts_as_binary(first.bytes))
         journal->limit = journal->seen;
 }
@@ -130,7 +130,7 @@ void journal_regulate(struct journal *journal)
     else if (held >= OVERLAP_MS)
         release(&journal->old_brake);
     bool is_due = journal->brake ? held >= RENEWAL_MS : lag > BRAKE_AT;
-    if (is_due && !journal->closed && !journal->freeing && !journal->journals->lacks_brakes)
+    if (is_due && !journal->closed && !journal->freeing_until && !journal->journals->lacks_brakes)
         apply_brake(journal);
     else if (is_due)
         journal_release_brake(journal);

@@ -33,7 +33,7 @@ struct journal {
     uint64_t sink_file;
     uid_t user;
     bool charged;
-    struct work work;
+    struct work work, freeing;
     struct whole *copy; /* the pump's: of what is not cut into records */
     /* The rest is under the lock. */
     struct list_link link;
@@ -47,7 +47,8 @@ struct journal {
     int64_t seen; /* by its writer */
     ARRAY(struct arrival) arrivals;
     ARRAY(struct stake) stakes;
-    bool queued, freeing;
+    bool queued, ended;
+    int64_t freeing_until; /* 0 unless that is under way */
     int failure;
     int64_t retry_at; /* monotonic */
     /* It is sampled each tick while it is lively, and otherwise watched. */

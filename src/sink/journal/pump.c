@@ -6,6 +6,7 @@
 #include "util/units.h"
 
 #define BLOCK_SIZE MIB
+#define WORTH_FOLLOWING (32 * KIB)
 #define WORTH_FREEING MIB
 #define WORTH_FREEING_WHEN_BUSY (8 * MIB)
 
@@ -82,8 +83,8 @@ static int copy_rest(struct journal *journal, const struct origin *origin, int64
         AUTO_CHANGE struct change change = {0};
         AUTO_JOURNAL_BYTES struct journal_bytes block = {0};
         int64_t done = whole_size(journal->copy);
-        result = journal_file_map(journal->file, from + done, MIN(from + done + BLOCK_SIZE, size),
-                                  &block);
+        result = journal_file_read(journal->file, from + done, MIN(from + done + BLOCK_SIZE, size),
+                                   &block);
         if (result == 0)
             result = whole_write(journal->copy, origin->user, block.bytes, done, &change);
         whole_note(journal->copy, &change);
@@ -112,35 +113,57 @@ static int finish(struct journal *journal, int64_t size, const char *cause)
     return 0;
 }
 
-/* Lets go of the lock meanwhile, as does the next. */
-static void free_routed(struct journal *journal, int64_t routed)
+/* Lets go of the lock meanwhile. */
+static void free_routed(struct journal *journal)
 {
     struct journals *journals = journal->journals;
-    struct journal_file *file = journal->file;
-    int64_t worth = journal->arrivals.count > 0 ? WORTH_FREEING_WHEN_BUSY : WORTH_FREEING;
-    int64_t end = MIN(routed, file->routed);
-    /* Large pages are then freed whole. On a full disk, every byte may help. */
-    end -= journal->failure ? 0 : end % WORTH_FREEING;
-    if (journal->brake || journal->old_brake || (!journal->failure && end - file->freed < worth))
-        return;
-    journal->freeing = true;
+    int64_t end = journal->freeing_until;
     mutex_unlock(&journals->lock);
-    int result = journal_file_free_until(file, end);
+    int result = journal_file_free_until(journal->file, end);
     if (result < 0)
         log_limited(&journals->failures, "cannot free the routed part of the journal of %s: %s",
                     journal->name, error_text(result));
     mutex_lock(&journals->lock);
-    journal->freeing = false;
+    journal->freeing_until = 0;
 }
 
-/* True if that was its end. */
+static void run_freeing(struct work *work)
+{
+    struct journal *journal = CONTAINER_OF(work, struct journal, freeing);
+    mutex_lock(&journal->journals->lock);
+    free_routed(journal);
+    bool ended = journal->ended;
+    mutex_unlock(&journal->journals->lock);
+    if (ended)
+        journal_drop(journal);
+}
+
+/* That holds the writer up, so another thread does it on the writer's processor. */
+static void consider_freeing(struct journal *journal, int64_t routed)
+{
+    const struct journal_file *file = journal->file;
+    int64_t worth = journal->arrivals.count > 0 ? WORTH_FREEING_WHEN_BUSY : WORTH_FREEING;
+    int64_t end = MIN(routed, file->routed);
+    /* Large pages are then freed whole. On a full disk, every byte may help. */
+    end -= journal->failure ? 0 : end % WORTH_FREEING;
+    if (journal->brake || journal->old_brake || journal->freeing_until ||
+        end - file->freed < (journal->failure ? 1 : worth))
+        return;
+    journal->freeing_until = end;
+    if (journal->failure || journal->arrivals.count == 0)
+        free_routed(journal);
+    else
+        work_queue_add(journal->journals->pumps, &journal->freeing, 0);
+}
+
+/* True if that was its end. Lets go of the lock meanwhile. */
 static bool take_step(struct journal *journal)
 {
     struct journals *journals = journal->journals;
     bool ends = journal->arrivals.count == 0;
     struct arrival next = ends ? (struct arrival){journal->size, 0} : journal->arrivals.items[0];
     const char *cause = journal->cause;
-    bool is_behind = next.end - journal->seen >= BLOCK_SIZE / 4;
+    bool is_behind = next.end - journal->seen >= WORTH_FOLLOWING;
     int64_t until = MIN(next.end, journal->seen + BLOCK_SIZE);
     mutex_unlock(&journals->lock);
     int result = ends ? finish(journal, next.end, cause)
@@ -159,7 +182,7 @@ static bool take_step(struct journal *journal)
     if (is_behind) /* else a busy writer would be followed line by line */
         journal_sample(journal);
     journal_regulate(journal);
-    free_routed(journal, progress.routed);
+    consider_freeing(journal, progress.routed);
     return false;
 }
 
@@ -171,14 +194,16 @@ static void run(struct work *work)
     mutex_lock(lock);
     for (int blocks = 0; blocks < BLOCKS_IN_A_TURN && !ended && has_work(journal); blocks++)
         ended = take_step(journal);
-    journal->queued = ended;
+    journal->queued = journal->ended = ended;
     enqueue(journal);
+    bool drops = ended && !journal->freeing_until;
     mutex_unlock(lock);
-    if (ended)
+    if (drops)
         journal_drop(journal);
 }
 
 void pump_prepare(struct journal *journal)
 {
     journal->work = (struct work){.key = writer_number(journal->writer), .run = run};
+    journal->freeing = (struct work){.key = ~journal->work.key, .run = run_freeing};
 }

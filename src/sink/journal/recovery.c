@@ -17,7 +17,7 @@ static int64_t sound_end(const struct journal_file *file, int64_t from, int64_t 
 {
     AUTO_JOURNAL_BYTES struct journal_bytes stretch = {0};
     int64_t start = from - from % SECTOR_SIZE;
-    int result = journal_file_map(file, start, until, &stretch);
+    int result = journal_file_read(file, start, until, &stretch);
     return result < 0 ? 0 : start + (int64_t)first_hole(stretch.bytes);
 }
 

@@ -1,13 +1,19 @@
 #include "sink/stream/journal_file.h"
 
+#include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "os/lease.h"
+#include "util/units.h"
 
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
 #endif
+
+/* While it fits the processor's cache, a copy costs less than a mapping. */
+#define LARGEST_COPY (2 * MIB)
 
 int journal_folder_open(struct journal_folder folder, bool make)
 {
@@ -41,15 +47,17 @@ static int open_in(int directory, const char *name, int flags)
 static int open_both(struct journal_file *file, int flags)
 {
     struct stat status;
+    struct statfs disk;
     AUTO_FREE char *routed = xasprintf("%s" ROUTED_SUFFIX, file->name);
     AUTO_CLOSE int directory = journal_folder_open(file->folder, flags != 0);
     file->fd = directory < 0 ? directory : open_in(directory, file->name, O_RDONLY | flags);
     file->routed_fd = file->fd < 0 ? file->fd : open_in(directory, routed, O_WRONLY | O_CREAT);
     if (file->routed_fd < 0)
         return file->routed_fd;
-    if (fstat(file->routed_fd, &status) < 0)
+    if (fstat(file->routed_fd, &status) < 0 || fstatfs(file->fd, &disk) < 0)
         return last_error();
     file->routed = status.st_size;
+    file->locks_reads = disk.f_type == XFS_SUPER_MAGIC;
     return 0;
 }
 
@@ -154,27 +162,40 @@ bool journal_file_has_writer(const struct journal_file *file)
     return copy < 0 || lease_take(&lease, copy) < 0;
 }
 
-int journal_file_map(const struct journal_file *file, int64_t from, int64_t until,
-                     struct journal_bytes *stretch)
+static int map(const struct journal_file *file, int64_t from, int64_t until,
+               struct journal_bytes *stretch)
 {
-    *stretch = (struct journal_bytes){.bytes = slice_of("")};
-    if (until <= from)
-        return 0;
     int64_t start = from - from % getpagesize();
     size_t size = (size_t)(until - start);
     char *mapping = mmap(NULL, size, PROT_READ, MAP_SHARED, file->fd, start);
     if (mapping == MAP_FAILED)
         return last_error();
-    *stretch =
-        (struct journal_bytes){{mapping + (from - start), (size_t)(until - from)}, mapping, size};
+    *stretch = (struct journal_bytes){
+        {mapping + (from - start), (size_t)(until - from)}, NULL, mapping, size};
     /* So that a bad disk gives an error, and no SIGBUS. Kernels without it make no journals. */
     if (madvise(mapping, size, MADV_POPULATE_READ) < 0 && errno != EINVAL)
         return errno == ENOMEM ? -ENOMEM : -EIO;
     return 0;
 }
 
-void journal_bytes_unmap(struct journal_bytes *stretch)
+int journal_file_read(const struct journal_file *file, int64_t from, int64_t until,
+                      struct journal_bytes *stretch)
 {
+    *stretch = (struct journal_bytes){.bytes = slice_of("")};
+    if (until <= from)
+        return 0;
+    if (file->locks_reads || until - from > LARGEST_COPY)
+        return map(file, from, until, stretch);
+    size_t size = (size_t)(until - from);
+    stretch->copy = xreallocarray(NULL, 1, size);
+    stretch->bytes = (struct slice){stretch->copy, size};
+    ssize_t got = pread_all(file->fd, stretch->copy, size, from);
+    return got < 0 ? (int)got : (size_t)got < size ? -EIO : 0;
+}
+
+void journal_bytes_free(struct journal_bytes *stretch)
+{
+    free(stretch->copy);
     if (stretch->mapping)
         (void)munmap(stretch->mapping, stretch->mapped); /* fails only for a wrong address */
 }

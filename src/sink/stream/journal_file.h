@@ -26,6 +26,7 @@ struct journal_file {
     char *name;
     int fd; /* only for reading, so that a lease can tell whether its writer has it open */
     int routed_fd;
+    bool locks_reads; /* a read would wait for a writer */
     _Atomic int64_t routed, freed;
 };
 
@@ -45,14 +46,15 @@ int journal_file_sync(const struct journal_file *file);
 /* True also if that cannot be told. */
 bool journal_file_has_writer(const struct journal_file *file);
 
-/* A stretch of it in memory. Unlike a read, this takes no lock that a brake holds. */
+/* A stretch of it in memory. Reading that takes no lock that a brake holds. */
 struct journal_bytes {
     struct slice bytes;
+    char *copy;
     void *mapping;
     size_t mapped;
 };
 
-int journal_file_map(const struct journal_file *file, int64_t from, int64_t until,
-                     struct journal_bytes *stretch);
-void journal_bytes_unmap(struct journal_bytes *stretch);
-#define AUTO_JOURNAL_BYTES __attribute__((cleanup(journal_bytes_unmap)))
+int journal_file_read(const struct journal_file *file, int64_t from, int64_t until,
+                      struct journal_bytes *stretch);
+void journal_bytes_free(struct journal_bytes *stretch);
+#define AUTO_JOURNAL_BYTES __attribute__((cleanup(journal_bytes_free)))

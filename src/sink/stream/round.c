@@ -223,7 +223,7 @@ int writer_process_journal(struct writer *writer, int64_t until, enum stream_end
 {
     AUTO_CHANGE struct change change = {0};
     AUTO_JOURNAL_BYTES struct journal_bytes stretch = {0};
-    int result = journal_file_map(writer->journal, writer->position, until, &stretch);
+    int result = journal_file_read(writer->journal, writer->position, until, &stretch);
     tally_note((struct tally){.bytes = until - writer->seen}, &change);
     return result < 0 ? result : writer_process_with(writer, stretch.bytes, end, now, &change);
 }

@@ -1,6 +1,7 @@
 """Scratch space, inputs, and the file systems under test."""
 
 import json
+import mmap
 import os
 import re
 import shutil
@@ -48,6 +49,12 @@ def wait_for(condition: Callable[[], object]) -> None:
     while not condition():
         require(time.monotonic() < deadline, "timed out")
         time.sleep(0.005)
+
+
+def warm_memory() -> None:
+    """A virtual machine may hand free pages back to its host, and whoever is first to need them
+    again runs at half the speed."""
+    mmap.mmap(-1, 2 * 10**9, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE).close()
 
 
 def files_in(root: Path) -> list[Path]:

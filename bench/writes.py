@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from report import BEST_PEER, compare, compare_with_release, measure, spread
-from rig import BLOCK, PEERS, Rig, files_in, require, run, scratch, size_of, timed
+from rig import BLOCK, PEERS, Rig, files_in, require, run, scratch, size_of, timed, warm_memory
 
 PIPES = {
     "cronolog": "cronolog %Y-%m-%d-%H/app.log",
@@ -20,6 +20,8 @@ def checksum(paths: list[Path]) -> str:
 def append(rig: Rig, subject: str, sample: Path, size: int) -> float:
     """A close in the sink returns once all is routed."""
     with rig.log_directory(subject) as logs:
+        if size == BLOCK:
+            warm_memory()
         if subject in PIPES:
             # cronolog ends with status 3.
             script = f"{rig.load} {sample} - {size} 1 2> /dev/null | {PIPES[subject]} || [ $? = 3 ]"

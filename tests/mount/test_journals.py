@@ -97,6 +97,25 @@ def test_a_loop_of_brief_opens_goes_without(fs):
     wait_for(lambda: not journal_files(fs))
 
 
+def test_a_name_of_a_loop_can_still_be_removed_and_renamed(fs):
+    fs.mount(FLAT)
+    for number in range(20):
+        append(fs.sink / "f", b"%d\n" % number)
+        if number == 9:
+            (fs.sink / "f").rename(fs.sink / "g")
+            assert not (fs.sink / "f").exists()
+    (fs.sink / "f").unlink()
+    assert os.listdir(fs.sink) == ["g"] and not (fs.sink / "f").exists()
+    assert fs.files() == {"out/_tmp_f_0": b"".join(b"%d\n" % number for number in range(20))}
+
+
+def test_brief_opens_that_write_much_keep_getting_one(fs):
+    fs.mount(FLAT)
+    for _ in range(10):
+        append(fs.sink / "f", b"x\n" * 10000)
+    journal(fs)
+
+
 def test_the_writer_is_not_paused_while_the_server_is_away(fs):
     writer = journal(fs.mount(FLAT))
     writer.write(b"0\nhalf a ")

@@ -45,6 +45,7 @@ struct journal {
     const char *cause; /* for setting that aside */
     int64_t size, sampled_at;
     int64_t seen; /* by its writer */
+    int64_t block_size;
     ARRAY(struct arrival) arrivals;
     ARRAY(struct stake) stakes;
     bool queued, ended;

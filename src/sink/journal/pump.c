@@ -6,6 +6,9 @@
 #include "util/units.h"
 
 #define BLOCK_SIZE MIB
+/* A block costs a write for each of its places, so it grows with their number. */
+#define FOR_EACH_PLACE KIB
+#define LARGEST_BLOCK (8 * MIB)
 #define WORTH_FOLLOWING (32 * KIB)
 #define WORTH_FREEING MIB
 #define WORTH_FREEING_WHEN_BUSY (8 * MIB)
@@ -164,7 +167,7 @@ static bool take_step(struct journal *journal)
     struct arrival next = ends ? (struct arrival){journal->size, 0} : journal->arrivals.items[0];
     const char *cause = journal->cause;
     bool is_behind = next.end - journal->seen >= WORTH_FOLLOWING;
-    int64_t until = MIN(next.end, journal->seen + BLOCK_SIZE);
+    int64_t until = MIN(next.end, journal->seen + journal->block_size);
     mutex_unlock(&journals->lock);
     int result = ends ? finish(journal, next.end, cause)
                       : writer_route_journal(journal->writer, until, next.time);
@@ -175,6 +178,8 @@ static bool take_step(struct journal *journal)
     if (result < 0 && !journal->failure)
         log_error("cannot route the journal of %s, and will try again: %s", journal->name,
                   error_text(result));
+    journal->block_size =
+        MAX(BLOCK_SIZE, MIN(LARGEST_BLOCK, (int64_t)progress.places * FOR_EACH_PLACE));
     journal->failure = result;
     journal->retry_at = monotonic_ms() + RETRY_MS;
     journal_advance(journal, progress.seen);
@@ -204,6 +209,7 @@ static void run(struct work *work)
 
 void pump_prepare(struct journal *journal)
 {
+    journal->block_size = BLOCK_SIZE;
     journal->work = (struct work){.key = writer_number(journal->writer), .run = run};
     journal->freeing = (struct work){.key = ~journal->work.key, .run = run_freeing};
 }

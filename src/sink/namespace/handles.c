@@ -8,7 +8,7 @@
 
 #define KILLED "its writer was killed"
 
-enum { KEPT_CHANGE = 4096, BRIEF_MS = 100 };
+enum { KEPT_CHANGE = 4096, BRIEF_MS = 100, BRIEF_BYTES = 16384 };
 
 static bool keeps_whole(const struct entry_handle *handle)
 {
@@ -175,6 +175,7 @@ void handle_observe_journal(struct entry_handle *handle)
             entry->status.st_mtim = entry->status.st_ctim = journal.st_mtim;
         entry->streaming = true;
     }
+    handle->written += journal.st_size - handle->own.position;
     handle->own.position = journal.st_size;
     handle->own.fresh = false;
     entry_note_content(entry, handle);
@@ -310,6 +311,7 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
     if (entry->change.steps.capacity > KEPT_CHANGE)
         change_free(&entry->change);
     handle->own = own;
+    handle->written += (int64_t)bytes.size;
     entry->last_write = (struct last_write){request, handle->number};
     GUARD(&entry->entries->lock);
     entry->status.st_size = status.st_size;
@@ -498,7 +500,9 @@ static void count_brief_opens(const struct entry_handle *handle)
         return;
     unsigned before = handle->opened_at - entry->closed_at < SECOND ? entry->brief_opens : 0;
     entry->closed_at = monotonic_ms();
-    entry->brief_opens = entry->closed_at - handle->opened_at < BRIEF_MS ? before + 1 : 0;
+    bool is_brief =
+        entry->closed_at - handle->opened_at < BRIEF_MS && handle->written < BRIEF_BYTES;
+    entry->brief_opens = is_brief ? before + 1 : 0;
 }
 
 void entry_close(struct entry_handle *handle)

@@ -50,6 +50,7 @@ struct entry_handle {
     struct draft *draft;
     bool charged;      /* to its user's open files */
     int64_t opened_at; /* monotonic */
+    int64_t written;   /* bytes of records, under this server */
     /* Under the lock of struct entries: in its `direct` or `journaled`, if it writes. */
     struct list_link among_writers;
 };

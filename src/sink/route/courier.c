@@ -23,6 +23,7 @@ struct courier {
     struct appender *appender;
     struct append append;
     struct tally tally;
+    size_t spread;
     struct score *score; /* of its sink */
     uint64_t oversized;
     uint64_t remembered_header;
@@ -320,6 +321,7 @@ int courier_send(struct courier *courier, struct rider rider)
     courier->append.rider = rider;
     /* The file of a backlog may be forgotten already, and durable records need no later sync. */
     courier->append.file = rider.durable ? 0 : courier->file;
+    courier->spread = courier->batch.groups.count;
     tally_note(courier->tally, rider.change);
     if (courier->batch.groups.count > 0)
         result = append(courier);
@@ -347,6 +349,11 @@ void courier_await_room(struct courier *courier)
     if (closer_await_room(depot_closer(courier->parts->depot), courier->append.writer,
                           latch_arm(&latch)))
         latch_wait(&latch);
+}
+
+size_t courier_spread(const struct courier *courier)
+{
+    return courier->spread;
 }
 
 size_t courier_footprint(const struct courier *courier)

@@ -47,6 +47,8 @@ int courier_send(struct courier *courier, struct rider rider);
 void courier_leave(struct courier *courier);
 /* Blocks while too many of its outputs are closing. */
 void courier_await_room(struct courier *courier);
+/* How many places the last round had. */
+size_t courier_spread(const struct courier *courier);
 /* The memory that it keeps between rounds, and freeing that. */
 size_t courier_footprint(const struct courier *courier);
 void courier_trim(struct courier *courier);

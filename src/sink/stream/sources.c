@@ -80,7 +80,8 @@ int writer_start_journal(struct writer *writer, struct journal_file *file, bool 
 struct journal_progress writer_journal_progress(struct writer *writer)
 {
     GUARD(&writer->lock);
-    return (struct journal_progress){writer->position, writer->seen};
+    return (struct journal_progress){writer->position, writer->seen,
+                                     courier_spread(writer->courier)};
 }
 
 int writer_route_journal(struct writer *writer, int64_t until, int64_t arrived)

@@ -68,6 +68,7 @@ void writer_resume_journal(struct writer *writer, struct journal_file *file, boo
 struct journal_progress {
     int64_t routed; /* the end of the last record that is in its file */
     int64_t seen;   /* what is between the two is an unfinished record */
+    size_t places;  /* that the last block went to */
 };
 
 struct journal_progress writer_journal_progress(struct writer *writer);

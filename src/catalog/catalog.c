@@ -32,15 +32,11 @@ static void restart_reading(struct file_row *row)
     row->read_at = NEVER;
 }
 
-/* Holding a file back stays safe for whatever it holds next; calling it finished does not. */
 static void forget_content(struct file_row *row)
 {
     restart_reading(row);
     row->size = 0;
-    row->published_size = -1;
-    row->handled = 0;
-    if (row->override == OVERRIDE_COMPLETED)
-        row->override = OVERRIDE_NONE;
+    file_row_unfinish(row);
 }
 
 /* 0 if the bytes read are still there, ENODATA if they are not. */

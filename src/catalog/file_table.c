@@ -50,6 +50,14 @@ struct file_row file_row_blank(struct file_id id)
     return (struct file_row){.id = id, .read_at = NEVER, .published_size = -1};
 }
 
+void file_row_unfinish(struct file_row *row)
+{
+    row->published_size = -1;
+    row->handled = 0;
+    if (row->override == OVERRIDE_COMPLETED)
+        row->override = OVERRIDE_NONE;
+}
+
 static struct file_id stored_id(const struct file_table *table, struct file_id id)
 {
     if (id.device == table->source_device)
@@ -143,28 +151,21 @@ static bool is_live(const struct slot *slot)
     return slot && !slot->gone;
 }
 
-static uint64_t place_of(const char *path)
+static uint64_t place_at(const char *path)
 {
     return hash_text(path) | 1;
-}
-
-static bool read_fd_link(int fd, char target[PATH_MAX])
-{
-    ssize_t size = readlink(fd_path(fd).text, target, PATH_MAX - 1);
-    target[MAX(size, 0)] = '\0';
-    return size > 0;
 }
 
 uint64_t file_table_place(const struct file_table *table, const struct source_file *file)
 {
     if (*file->path)
-        return place_of(file->path);
+        return place_at(file->path);
     char root[PATH_MAX];
     char whole[PATH_MAX];
-    if (!read_fd_link(table->source, root) || !read_fd_link(file->fd, whole))
+    if (!fd_target(table->source, root) || !fd_target(file->fd, whole))
         return 0;
     const char *path = path_below(root, whole);
-    return path ? place_of(path) : 0;
+    return path ? place_at(path) : 0;
 }
 
 bool file_table_get_at(struct file_table *table, uint64_t place, struct file_row *row)
@@ -188,7 +189,7 @@ bool file_table_may_overrule(struct file_table *table, const char *path, uint64_
          slot = hash_next(&slot->link))
         if (overrules(slot))
             return true;
-    return table->slots.count > 0 && overrules(find_at(table, place_of(path)));
+    return table->slots.count > 0 && overrules(find_at(table, place_at(path)));
 }
 
 static bool has_inode(struct file_table *table, struct file_id id)
@@ -359,7 +360,7 @@ static bool note_row(struct file_table *table, const char *path, struct file_id 
     if (!is_live(slot))
         return false;
     slot->sweep = table->sweep;
-    return slot->row.place == place_of(path);
+    return slot->row.place == place_at(path);
 }
 
 static bool note_present(const char *path, int directory, const struct file_status *status,
@@ -446,9 +447,7 @@ static void take_unsaved_rows(struct file_table *table)
 
 static void free_memory(struct file_table *table)
 {
-    HASH_EACH (struct slot, slot, &table->slots)
-        free(slot);
-    hash_free(&table->slots);
+    hash_free_items(&table->slots);
     hash_free(&table->places);
     free(table->devices.items);
     free(table->dirty.items);

@@ -36,3 +36,5 @@ void file_table_remove(struct file_table *table, struct file_id id);
 /* Commits one file's row now. */
 int file_table_save(struct file_table *table, struct file_id id);
 struct file_row file_row_blank(struct file_id id);
+/* For other content. Holding a file back stays safe, but calling it finished does not. */
+void file_row_unfinish(struct file_row *row);

@@ -82,15 +82,6 @@ static bool is_grown_copy(const struct file_row *row, const struct source_file *
            directory.id.birth_ns > MAX(row->id.birth_ns, modified);
 }
 
-/* Holding a file back is safe whichever file it is; calling it finished is not. */
-static void keep_what_is_safe(struct file_row *row)
-{
-    row->published_size = -1;
-    row->handled = 0;
-    if (row->override == OVERRIDE_COMPLETED)
-        row->override = OVERRIDE_NONE;
-}
-
 static enum kinship find_kin(struct file_table *table, const struct source_file *file,
                              uint64_t place, struct file_row *row)
 {
@@ -101,7 +92,7 @@ static enum kinship find_kin(struct file_table *table, const struct source_file 
         return KIN_NONE;
     if (is_exact_copy(row, file))
         return KIN_COPY;
-    keep_what_is_safe(row);
+    file_row_unfinish(row);
     if (is_grown_copy(row, file))
         return KIN_COPY;
     /* An overlay that gives no handles: a copy-up cannot be told from a reused inode number. */

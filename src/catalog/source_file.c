@@ -80,7 +80,7 @@ uint64_t source_file_generation(const struct source_file *file)
 
 uint64_t source_file_version(const struct file_status *status)
 {
-    uint64_t identity = hash_mix(status->id.inode, (uint64_t)status->id.birth_ns);
+    uint64_t identity = file_id_lasting_hash(status->id);
     return hash_mix(hash_mix(identity, (uint64_t)status->stat.st_size),
                     (uint64_t)timespec_ns(status->stat.st_mtim)) |
            1;

@@ -50,7 +50,7 @@ static void show(const char *name, const struct source_file *file, const struct 
                  const struct judgement *judgement, struct table *table)
 {
     const struct settlefs_verdict *verdict = &judgement->verdict;
-    int64_t due = shown_due(verdict);
+    int64_t due = round_up_to_second(verdict->due);
     int64_t expires = terms_shown_expiry(terms, file->path, &file->status.stat);
     AUTO_FREE char *owed = consumers_of(terms, file->path);
     if (!table) {

@@ -57,13 +57,6 @@ void hooks_add(struct hooks *hooks, const char *path)
     wakeup_send(hooks->wakeup);
 }
 
-static void count(struct hooks *hooks, enum catalog_counter counter)
-{
-    AUTO_CHANGE struct change change = {0};
-    change_count(&change, counter, 1);
-    ledger_commit(hooks->ledger, &change);
-}
-
 static void end_try(struct hooks *hooks, struct run *run, const char *failure)
 {
     struct job *job = run->job;
@@ -75,7 +68,7 @@ static void end_try(struct hooks *hooks, struct run *run, const char *failure)
     GUARD(&hooks->lock);
     hooks->untried -= job->failures == 0;
     if (failure)
-        count(hooks, COUNTER_COMMANDS_FAILED);
+        ledger_add(hooks->ledger, COUNTER_COMMANDS_FAILED, 1);
     job->failures = failure ? job->failures + 1 : 0;
     replace_string(&job->failure, failure);
     if (failure || job->added_again) {
@@ -137,7 +130,7 @@ static void finish_command(struct hooks *hooks, struct run *run)
         catalog_set_handled(completion_catalog(hooks->completion), &run->file,
                             source_file_version(&run->file.status));
     if (result == 0)
-        count(hooks, COUNTER_COMMANDS_SUCCEEDED);
+        ledger_add(hooks->ledger, COUNTER_COMMANDS_SUCCEEDED, 1);
     end_try(hooks, run, result < 0 ? error.message : NULL);
 }
 

@@ -31,9 +31,7 @@ uint64_t roster_key_of(const char *path)
 
 static int by_key(const void *a, const void *b)
 {
-    uint64_t first = ((const struct heirloom *)a)->key;
-    uint64_t second = ((const struct heirloom *)b)->key;
-    return (first > second) - (first < second);
+    return ORDER_OF(((const struct heirloom *)a)->key, ((const struct heirloom *)b)->key);
 }
 
 struct roster *roster_open(void)

@@ -235,8 +235,3 @@ const char *state_name(enum settlefs_state state)
            : state == SETTLEFS_PENDING ? "PENDING"
                                        : "INVALID";
 }
-
-int64_t shown_due(const struct settlefs_verdict *verdict)
-{
-    return verdict->due == SETTLEFS_NEVER ? NEVER : -floor_div(-verdict->due, SECOND) * SECOND;
-}

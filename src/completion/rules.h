@@ -56,5 +56,3 @@ bool rules_know_paths(const struct rules *rules);
 enum hint rules_judge_path(const struct rules *rules, int directory, const char *path, int64_t now);
 
 const char *state_name(enum settlefs_state state);
-/* The due time as people see it: in whole seconds, and never too early. */
-int64_t shown_due(const struct settlefs_verdict *verdict);

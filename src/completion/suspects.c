@@ -15,11 +15,6 @@ struct suspect {
     int64_t crashed_at;        /* monotonic */
 };
 
-static uint64_t file_number(struct file_id id)
-{
-    return hash_mix(hash_mix(id.device, id.inode), (uint64_t)id.birth_ns);
-}
-
 void docket_blame_all(struct docket *docket)
 {
     for (size_t i = 0; i < MOST_HEARINGS; i++)
@@ -66,7 +61,7 @@ bool suspects_bar(struct suspects *suspects, const struct file_status *status, i
     *retry_in = NEVER;
     if (!suspects->any)
         return false;
-    const struct note_key key = {NOTE_SUSPECT, file_number(status->id), 0};
+    const struct note_key key = {NOTE_SUSPECT, file_id_hash(status->id), 0};
     if (!LEDGER_READ(suspects->ledger, key, &suspect, NULL) || suspect.crashes < CRASHES_TO_BAR)
         return false;
     if (suspect.version == source_file_version(status))
@@ -83,7 +78,7 @@ struct hearing *hearing_open(struct suspects *suspects, const struct file_status
     struct hearing *hearings = suspects->docket->hearings;
     while (!atomic_compare_exchange_strong(&hearings[usual].version, &(uint64_t){0}, version))
         usual = (usual + 1) % MOST_HEARINGS;
-    hearings[usual].file = file_number(status->id);
+    hearings[usual].file = file_id_hash(status->id);
     crash_mark(mark, &hearings[usual].crashes);
     return &hearings[usual];
 }

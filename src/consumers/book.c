@@ -142,7 +142,7 @@ void book_free(struct book *book)
     terms_release(book->terms);
     free(book->listeners.items);
     free(book->markers.items);
-    intake_forget_sightings(book);
+    hash_free_items(&book->sightings);
     free(book);
 }
 

@@ -23,7 +23,7 @@ struct opening {
 
 /* A file with content that the book did not know. */
 struct sighting {
-    struct hash_link link; /* by file_key */
+    struct hash_link link; /* by its row's `file` */
     int64_t size;
 };
 
@@ -70,7 +70,6 @@ void book_notify(const struct book *book);
 /* Its index in the terms; negative if it has none. */
 int book_slot_of(const struct book *book, int consumer);
 bool offer_is_file(const struct offer *offer, const struct file_status *status);
-uint64_t file_key(const struct file_status *status);
 
 /* debts.c */
 /* Saves a row that was `before`, which may be blank, with what its consumers are owed now; and
@@ -83,5 +82,5 @@ int debts_drop_name(struct book *book, struct offer *offer);
 struct offer offer_copy(const struct offer *offer);
 
 /* intake.c */
-void intake_forget_sightings(struct book *book);
+
 struct source_observer intake_observer(struct book *book);

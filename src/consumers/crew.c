@@ -269,9 +269,7 @@ void crew_free(struct crew *crew)
         thread_join(crew->workers.items[i]);
     if (crew->carrier)
         carrier_free(crew->carrier);
-    HASH_EACH (struct job, job, &crew->jobs)
-        free(job);
-    hash_free(&crew->jobs);
+    hash_free_items(&crew->jobs);
     offers_free(&crew->fetched);
     terms_release(crew->options.terms);
     close_fd(&crew->stop);

@@ -32,7 +32,7 @@ static bool is_still_there(const struct book *book, const struct offer *offer)
 {
     AUTO_SOURCE_FILE struct source_file file;
     return source_file_find(book->options.source, offer->path, &file) == 0 &&
-           file_key(&file.status) == offer->file && offer->state <= OFFER_COMPLETED;
+           file_id_lasting_hash(file.status.id) == offer->file && offer->state <= OFFER_COMPLETED;
 }
 
 static bool is_beside(const char *path, const char *other)
@@ -194,14 +194,6 @@ static void note_sighting(struct book *book, const struct offer *offer)
     sighting->size = offer->size;
 }
 
-void intake_forget_sightings(struct book *book)
-{
-    HASH_EACH (struct sighting, sighting, &book->sightings)
-        free(sighting);
-    hash_free(&book->sightings);
-    book->sightings = (struct hash){0};
-}
-
 static int take_in(struct book *book, const struct source_file *file, bool completed, uint64_t *id)
 {
     const struct terms *terms = book->terms;
@@ -218,7 +210,7 @@ static int take_in(struct book *book, const struct source_file *file, bool compl
     AUTO_OFFER struct offer offer = {
         .path = xstrdup(file->path),
         .id = source_file_version(&file->status),
-        .file = file_key(&file->status),
+        .file = file_id_lasting_hash(file->status.id),
         .inode = file->status.id.inode,
         .size = file->status.stat.st_size,
         .modified_ns = modified,
@@ -427,7 +419,7 @@ static bool end(void *context, bool whole)
     if (takes_news(book))
         book_check(book, end_pass(book, whole));
     if (!book->has_vanished)
-        intake_forget_sightings(book);
+        hash_free_items(&book->sightings);
     book->had_vanished = book->has_vanished;
     book->has_vanished = false;
     book_notify(book);

@@ -5,9 +5,10 @@
 #include <zstd.h>
 
 #include "util/hash.h"
+#include "util/magic.h"
 #include "util/text.h"
 
-enum { GZIP_WINDOW = 15 + 16, GZIP_SMALLEST = 18, BLOCK_SIZE = 32 * 1024 };
+enum { GZIP_SMALLEST = 18, BLOCK_SIZE = 32 * 1024 };
 
 struct head {
     char bytes[LIKENESS_WHOLE];

@@ -79,14 +79,9 @@ int book_slot_of(const struct book *book, int consumer)
     return -1;
 }
 
-uint64_t file_key(const struct file_status *status)
-{
-    return hash_mix(status->id.inode, (uint64_t)status->id.birth_ns);
-}
-
 bool offer_is_file(const struct offer *offer, const struct file_status *status)
 {
-    return offer->serial && offer->file == file_key(status) &&
+    return offer->serial && offer->file == file_id_lasting_hash(status->id) &&
            offer->size == status->stat.st_size &&
            offer->modified_ns == timespec_ns(status->stat.st_mtim);
 }

@@ -162,6 +162,5 @@ int64_t terms_expiry(const struct terms *terms, const char *path, int64_t modifi
 
 int64_t terms_shown_expiry(const struct terms *terms, const char *path, const struct stat *status)
 {
-    int64_t expiry = terms_expiry(terms, path, timespec_ms(status->st_mtim));
-    return expiry > NEVER - SECOND ? NEVER : -floor_div(-expiry, SECOND) * SECOND;
+    return round_up_to_second(terms_expiry(terms, path, timespec_ms(status->st_mtim)));
 }

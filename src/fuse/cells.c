@@ -85,9 +85,7 @@ static bool kernel_awaits(int device, const struct fuse_in_header *request)
 
 static int by_turn(const void *a, const void *b)
 {
-    uint64_t first = (*(struct cell *const *)a)->turn;
-    uint64_t second = (*(struct cell *const *)b)->turn;
-    return (first > second) - (first < second);
+    return ORDER_OF((*(struct cell *const *)a)->turn, (*(struct cell *const *)b)->turn);
 }
 
 static void inherit(struct cells *cells, struct cell *cell)

@@ -1,7 +1,6 @@
 #include "fuse/limits.h"
 
-#include <sys/resource.h>
-
+#include "os/files.h"
 #include "util/error.h"
 
 enum {
@@ -11,13 +10,10 @@ enum {
     MOST_LEASE_WAITERS = 256
 };
 
-int limits_init(struct limits *limits)
+void limits_init(struct limits *limits)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return last_error();
     /* A third is the sink's, and the rest serves requests and commands. */
-    int64_t descriptors = (int64_t)MIN(limit.rlim_cur / 2, MOST_DESCRIPTORS);
+    int64_t descriptors = MIN(descriptor_limit() / 2, MOST_DESCRIPTORS);
     *limits = (struct limits){
         .descriptors = allowance_new("open files", descriptors / 2, descriptors),
         .directories = allowance_new("open directories", MOST_DIRECTORIES / 4, MOST_DIRECTORIES),
@@ -25,7 +21,6 @@ int limits_init(struct limits *limits)
         .lease_waiters =
             allowance_new("waits for leases", MOST_LEASE_WAITERS / 4, MOST_LEASE_WAITERS),
     };
-    return 0;
 }
 
 void limits_free(struct limits *limits)

@@ -11,7 +11,7 @@ struct limits {
 };
 
 /* After the limit on open files has been raised. */
-int limits_init(struct limits *limits);
+void limits_init(struct limits *limits);
 void limits_free(struct limits *limits);
 
 /* One unit of an allowance. Zeroed, it is none. */

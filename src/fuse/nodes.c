@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "fuse/places.h"
+#include "fuse/addresses.h"
 #include "os/thread.h"
 #include "util/hash.h"
 
@@ -12,7 +12,7 @@
 /* What the next server needs to serve it. There are millions, so this and `node` are kept small. */
 struct node_slot {
     slot_generation generation;
-    _Atomic uint32_t place; /* 0 for a root, and in the sink */
+    _Atomic uint32_t address; /* 0 for a root, and in the sink */
     /* A hash of its device and inode number, or the number of a sink entry. */
     uint64_t file __attribute__((packed));
     uint32_t lookups; /* that the kernel has not forgotten */
@@ -43,7 +43,7 @@ struct node {
 
 struct nodes {
     pthread_mutex_t lock;
-    struct slots *slots, *places;
+    struct slots *slots, *addresses;
     uint32_t *buckets; /* of indexes, by file */
     size_t bucket_count;
 };
@@ -88,7 +88,7 @@ void *node_entry(const struct node *node)
 
 bool node_is_root(const struct node *node)
 {
-    return !node->slot->place && node_area(node) != AREA_SINK;
+    return !node->slot->address && node_area(node) != AREA_SINK;
 }
 
 bool node_is_file(const struct node *node, const struct file_status *status)
@@ -123,8 +123,8 @@ bool node_renew_cache(struct node *node, const struct stat *status)
 
 static struct node *parent_of(const struct nodes *nodes, const struct node *node)
 {
-    uint32_t place = node->slot->place;
-    return place ? slots_side_at(nodes->slots, place_parent(nodes->places, place)) : NULL;
+    uint32_t address = node->slot->address;
+    return address ? slots_side_at(nodes->slots, address_parent(nodes->addresses, address)) : NULL;
 }
 
 static size_t handle_count(const struct node *node)
@@ -185,18 +185,18 @@ static void refill_buckets(struct nodes *nodes)
 
 static void rebuild_sides(struct nodes *nodes)
 {
-    AUTO_FREE bool *kept = xcalloc((size_t)slots_last(nodes->places) + 1, sizeof *kept);
+    AUTO_FREE bool *kept = xcalloc((size_t)slots_last(nodes->addresses) + 1, sizeof *kept);
     SLOTS_EACH (index, nodes->slots) {
         struct node *node = slots_side_at(nodes->slots, index);
         node->index = index;
         node->slot = slots_at(nodes->slots, index);
         node->use = node_area(node) == AREA_SINK ? NEW(struct use) : NULL;
-        place_keep(nodes->places, node->slot->place, kept);
+        address_keep(nodes->addresses, node->slot->address, kept);
         struct node *parent = parent_of(nodes, node);
         if (parent)
             parent->holds++;
     }
-    place_remove_others(nodes->places, kept);
+    address_remove_others(nodes->addresses, kept);
     refill_buckets(nodes);
 }
 
@@ -205,7 +205,7 @@ struct nodes *nodes_new(void)
     struct nodes *nodes = NEW(struct nodes);
     mutex_init(&nodes->lock);
     nodes->slots = slots_new(REGION_NODES, sizeof(struct node_slot), sizeof(struct node));
-    nodes->places = place_table_new();
+    nodes->addresses = address_table_new();
     rebuild_sides(nodes);
     return nodes;
 }
@@ -215,7 +215,7 @@ void nodes_free(struct nodes *nodes)
     SLOTS_EACH (index, nodes->slots)
         free(((struct node *)slots_side_at(nodes->slots, index))->use);
     slots_free(nodes->slots);
-    slots_free(nodes->places);
+    slots_free(nodes->addresses);
     free(nodes->buckets);
     free(nodes);
 }
@@ -225,7 +225,7 @@ struct node *nodes_find(const struct nodes *nodes, uint64_t id)
     return slots_find(nodes->slots, id);
 }
 
-static struct node *add(struct nodes *nodes, unsigned area, uint32_t place, uint64_t file,
+static struct node *add(struct nodes *nodes, unsigned area, uint32_t address, uint64_t file,
                         uint32_t birth)
 {
     ASSERT_HELD(&nodes->lock);
@@ -234,7 +234,7 @@ static struct node *add(struct nodes *nodes, unsigned area, uint32_t place, uint
     struct node_slot *slot = node->slot = slots_at(nodes->slots, index);
     ASSERT(area <= UINT16_MAX);
     atomic_init(&slot->area, (uint16_t)area);
-    atomic_init(&slot->place, place);
+    atomic_init(&slot->address, address);
     slot->file = file;
     slot->birth = birth;
     node->index = index;
@@ -263,10 +263,10 @@ struct node *nodes_add_root(struct nodes *nodes, unsigned area, const struct fil
     return add(nodes, area, 0, inode_hash(status), birth_hash(status));
 }
 
-static uint32_t place_in(struct nodes *nodes, struct node *parent, const char *name)
+static uint32_t address_in(struct nodes *nodes, struct node *parent, const char *name)
 {
     parent->holds++;
-    return place_add(nodes->places, parent->index, name);
+    return address_add(nodes->addresses, parent->index, name);
 }
 
 static void remove_if_unused(struct nodes *nodes, struct node *node)
@@ -274,12 +274,12 @@ static void remove_if_unused(struct nodes *nodes, struct node *node)
     ASSERT_HELD(&nodes->lock);
     while (node && !node_is_root(node) && node->slot->lookups == 0 && node->holds == 0) {
         struct node *parent = parent_of(nodes, node);
-        uint32_t place = node->slot->place;
+        uint32_t address = node->slot->address;
         leave_bucket(nodes, node);
         free(node->use);
         node->use = NULL;
         slots_remove(nodes->slots, node->index);
-        place_remove(nodes->places, place);
+        address_remove(nodes->addresses, address);
         if (parent)
             parent->holds--;
         node = parent;
@@ -303,12 +303,12 @@ static bool is_within(const struct nodes *nodes, const struct node *inner, const
 static void move(struct nodes *nodes, struct node *node, struct node *parent, const char *name)
 {
     struct node *old_parent = parent_of(nodes, node);
-    uint32_t old_place = node->slot->place;
+    uint32_t old_address = node->slot->address;
     if (is_within(nodes, parent, node))
         return;
-    node->slot->place = place_in(nodes, parent, name);
+    node->slot->address = address_in(nodes, parent, name);
     node->slot->area = parent->slot->area; /* if a kill comes between, the rename is repeated */
-    place_remove(nodes->places, old_place);
+    address_remove(nodes->addresses, old_address);
     release(nodes, old_parent);
 }
 
@@ -316,9 +316,9 @@ static struct node *find_named(struct nodes *nodes, const struct node *parent, c
                                const struct file_status *status)
 {
     struct node *node = first_of_file(nodes, inode_hash(status));
-    while (node &&
-           !(parent_of(nodes, node) == parent && node_is_file(node, status) &&
-             !node_is_unlinked(node) && place_has_name(nodes->places, node->slot->place, name)))
+    while (node && !(parent_of(nodes, node) == parent && node_is_file(node, status) &&
+                     !node_is_unlinked(node) &&
+                     address_has_name(nodes->addresses, node->slot->address, name)))
         node = next_of_file(nodes, node);
     return node;
 }
@@ -345,7 +345,7 @@ struct node *nodes_look_up(struct nodes *nodes, struct node *parent, const char 
             move(nodes, node, parent, name);
     }
     if (!node)
-        node = add(nodes, node_area(parent), place_in(nodes, parent, name), inode_hash(status),
+        node = add(nodes, node_area(parent), address_in(nodes, parent, name), inode_hash(status),
                    birth_hash(status));
     count_lookup(node);
     return node;
@@ -485,13 +485,14 @@ char *nodes_path(struct nodes *nodes, const struct node *node)
 {
     GUARD(&nodes->lock);
     size_t size = 0;
-    for (const struct node *next = node; next && next->slot->place; next = parent_of(nodes, next))
-        size += place_name_length(nodes->places, next->slot->place) + 1;
+    for (const struct node *next = node; next && next->slot->address; next = parent_of(nodes, next))
+        size += address_name_length(nodes->addresses, next->slot->address) + 1;
     char *path = xcalloc(size + 1, 1);
-    for (const struct node *next = node; next && next->slot->place; next = parent_of(nodes, next)) {
-        size_t length = place_name_length(nodes->places, next->slot->place);
+    for (const struct node *next = node; next && next->slot->address;
+         next = parent_of(nodes, next)) {
+        size_t length = address_name_length(nodes->addresses, next->slot->address);
         size -= length + 1;
-        place_copy_name(nodes->places, next->slot->place, path + size);
+        address_copy_name(nodes->addresses, next->slot->address, path + size);
         if (next != node)
             path[size + length] = '/';
     }

@@ -33,9 +33,7 @@ void allowance_free(struct allowance *allowance)
 {
     if (!allowance)
         return;
-    HASH_EACH (struct share, share, &allowance->shares)
-        free(share);
-    hash_free(&allowance->shares);
+    hash_free_items(&allowance->shares);
     free(allowance);
 }
 

@@ -3,11 +3,14 @@
 #include <limits.h>
 #include <linux/openat2.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "os/now.h"
+#include "util/fatal.h"
+#include "util/hash.h"
 #include "util/text.h"
 
 void close_fd(int *slot)
@@ -107,6 +110,21 @@ struct fd_path fd_path(int fd)
 int reopen(int fd, int flags)
 {
     return checked_fd(open(fd_path(fd).text, (flags & ~O_NOFOLLOW) | O_CLOEXEC));
+}
+
+bool fd_target(int fd, char target[PATH_MAX])
+{
+    ssize_t size = readlink(fd_path(fd).text, target, PATH_MAX - 1);
+    target[MAX(size, 0)] = '\0';
+    return size > 0;
+}
+
+int64_t descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        log_fatal("the limit on open files cannot be read");
+    return (int64_t)MIN(limit.rlim_cur, (rlim_t)INT_MAX);
 }
 
 static int open_step_by_step(int root, const char *path, int flags)
@@ -278,6 +296,16 @@ int file_status_at(int directory, const char *name, struct file_status *status)
 bool file_id_equals(struct file_id a, struct file_id b)
 {
     return a.device == b.device && a.inode == b.inode && a.birth_ns == b.birth_ns;
+}
+
+uint64_t file_id_hash(struct file_id id)
+{
+    return hash_mix(hash_mix(id.device, id.inode), (uint64_t)id.birth_ns);
+}
+
+uint64_t file_id_lasting_hash(struct file_id id)
+{
+    return hash_mix(id.inode, (uint64_t)id.birth_ns);
 }
 
 int open_nearest(const char *path)

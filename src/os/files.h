@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdint.h>
 #include <sys/stat.h>
 
@@ -45,6 +46,10 @@ struct fd_path {
 };
 struct fd_path fd_path(int fd);
 int reopen(int fd, int flags);
+/* Where what `fd` is open on is now. False, and empty, if that cannot be told. */
+bool fd_target(int fd, char target[PATH_MAX]);
+/* How many descriptors this process may have. */
+int64_t descriptor_limit(void);
 
 /* Opens `path`, of any length, below `root` and follows no symbolic link. Empty is the root. */
 int open_beneath(int root, const char *path, int flags);
@@ -81,6 +86,9 @@ struct file_status {
 /* Follows no link. An empty `name` means `directory` itself, which may be any descriptor. */
 int file_status_at(int directory, const char *name, struct file_status *status);
 bool file_id_equals(struct file_id a, struct file_id b);
+uint64_t file_id_hash(struct file_id id);
+/* Without the device, whose number can change. Part of the state's format. */
+uint64_t file_id_lasting_hash(struct file_id id);
 int64_t timespec_ns(struct timespec time);
 /* 0 while it is fresh: time stamps are coarse, so a change in the same tick would leave it as is.
  */

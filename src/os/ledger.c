@@ -195,11 +195,16 @@ void ledger_delete(struct ledger *ledger, struct note_key key)
     ledger_commit(ledger, &change);
 }
 
+void ledger_add(struct ledger *ledger, unsigned counter, int64_t amount)
+{
+    AUTO_CHANGE struct change change = {0};
+    change_count(&change, counter, amount);
+    ledger_commit(ledger, &change);
+}
+
 static int by_serial(const void *a, const void *b)
 {
-    uint64_t first = (*(struct block *const *)a)->serial;
-    uint64_t second = (*(struct block *const *)b)->serial;
-    return (first > second) - (first < second);
+    return ORDER_OF((*(struct block *const *)a)->serial, (*(struct block *const *)b)->serial);
 }
 
 struct ledger *ledger_open(enum region region)
@@ -222,9 +227,7 @@ struct ledger *ledger_open(enum region region)
 
 void ledger_close(struct ledger *ledger)
 {
-    HASH_EACH (struct index_entry, entry, &ledger->index)
-        free(entry);
-    hash_free(&ledger->index);
+    hash_free_items(&ledger->index);
     for (size_t order = 0; order < ORDERS; order++)
         free(ledger->free[order].items);
     free(ledger->written.items);
@@ -273,9 +276,8 @@ static int by_id(const void *a, const void *b)
 {
     const struct note_key *first = a;
     const struct note_key *second = b;
-    if (first->id != second->id)
-        return first->id < second->id ? -1 : 1;
-    return (first->part > second->part) - (first->part < second->part);
+    return first->id != second->id ? ORDER_OF(first->id, second->id)
+                                   : ORDER_OF(first->part, second->part);
 }
 
 struct note_keys ledger_list(struct ledger *ledger, uint64_t kind)

@@ -40,8 +40,9 @@ NEVER_NULL struct ledger *ledger_open(enum region region);
 void ledger_close(struct ledger *ledger);
 /* Empties `change`. */
 void ledger_commit(struct ledger *ledger, struct change *change);
-/* A change of one step. */
+/* Changes of one step. */
 void ledger_delete(struct ledger *ledger, struct note_key key);
+void ledger_add(struct ledger *ledger, unsigned counter, int64_t amount);
 int64_t ledger_count(struct ledger *ledger, unsigned counter);
 
 /* Valid until that note is changed. A text is followed by a NUL; one that had no data has none. */

@@ -60,7 +60,7 @@ int overlay_open_upper(int fd)
     char *rest = find_mount(fd, &table);
     for (size_t i = 0; i < FIELDS; i++)
         fields[i] = strsep(&rest, " ");
-    if (!rest || readlink(fd_path(fd).text, path, sizeof path - 1) < 0)
+    if (!rest || !fd_target(fd, path))
         return -EREMOTE;
     char *option = strstr(rest, ",upperdir=");
     if (!option)

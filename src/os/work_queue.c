@@ -118,9 +118,7 @@ void work_queue_stop(struct work_queue *queue)
 
 void work_queue_free(struct work_queue *queue)
 {
-    HASH_EACH (struct lane, lane, &queue->lanes)
-        free(lane);
-    hash_free(&queue->lanes);
+    hash_free_items(&queue->lanes);
     heap_free(&queue->delayed);
     free(queue->threads.items);
     free(queue);

@@ -45,10 +45,3 @@ static inline struct slice text_or_none(const char *text)
 {
     return text ? slice_of(text) : (struct slice){0};
 }
-
-static inline void count_now(struct ledger *ledger, enum sink_counter counter, int64_t amount)
-{
-    AUTO_CHANGE struct change change = {0};
-    change_count(&change, counter, amount);
-    ledger_commit(ledger, &change);
-}

@@ -8,7 +8,6 @@
 #include "sink/stream/backlog_file.h"
 #include "sink/stream/streams.h"
 #include "sink/stream/trial.h"
-#include "state/transaction.h"
 #include "util/attributes.h"
 #include "util/regex.h"
 #include "util/text.h"

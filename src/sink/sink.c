@@ -64,8 +64,8 @@ static int build(struct sink *sink, struct profiles *profiles)
     if (fstat(options->paths.source, &source) < 0)
         return last_error();
     int result =
-        depot_new(&(struct depot_options){database, sink->ledger, options->clock, options->bus,
-                                          options->spool, options->delivery, sink->places},
+        depot_new(&(struct store){database, sink->ledger, options->clock, options->bus,
+                                  options->spool, options->delivery, .places = sink->places},
                   &sink->depot);
     if (result < 0)
         return result;

@@ -37,7 +37,7 @@ static int failure(struct database *database, int code)
         return -ENOSPC;
     int cause = sqlite3_system_errno(database->handle);
     log_limited(&database->failures, "%s: %s", database->path, sqlite3_errmsg(database->handle));
-    return (code & 0xff) == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT ? -ENOSPC : -EIO;
+    return sqlite_errno(code, cause);
 }
 
 static int prepare(struct database *database, const char *sql, sqlite3_stmt **statement)
@@ -90,6 +90,17 @@ int database_run(struct database *database, const char *sql, const struct parame
     return database_query(database, sql, parameters, NULL, NULL);
 }
 
+static void read_value(struct row *row, void *value)
+{
+    *(int64_t *)value = column_integer(row, "value");
+}
+
+int query_value(struct database *database, const char *sql, const struct parameter *parameters,
+                int64_t *value)
+{
+    return database_query(database, sql, parameters, read_value, value);
+}
+
 int database_begin(struct database *database)
 {
     mutex_lock(&database->lock);
@@ -106,6 +117,12 @@ int database_end(struct database *database, int result)
         (void)database_run(database, "ROLLBACK", NULL);
     mutex_unlock(&database->lock);
     return result;
+}
+
+int database_transact(struct database *database, int (*run)(void *context), void *context)
+{
+    int result = database_begin(database);
+    return database_end(database, result < 0 ? result : run(context));
 }
 
 bool database_is_in_transaction(struct database *database)
@@ -202,10 +219,10 @@ static int refuse_unusable(struct database *database, struct error *error)
         return refuse_damaged(database, cause, error);
     int system = sqlite3_system_errno(database->handle);
     /* When SQLite cannot create a file, it tries to read it, and reports that failure. */
-    bool full = code == SQLITE_FULL || system == ENOSPC || system == EDQUOT ||
-                (code == SQLITE_CANTOPEN && system == ENOENT);
-    return FAIL(error, full ? -ENOSPC : -EIO, "cannot use the state database %s: %s%s%s",
-                database->path, cause, system ? ": " : "", system ? error_text(-system) : "");
+    bool full = code == SQLITE_CANTOPEN && system == ENOENT;
+    return FAIL(error, full ? -ENOSPC : sqlite_errno(code, system),
+                "cannot use the state database %s: %s%s%s", database->path, cause,
+                system ? ": " : "", system ? error_text(-system) : "");
 }
 
 /* Reads only. The format is 0 for an empty database. */

@@ -55,10 +55,15 @@ int database_query(struct database *database, const char *sql, const struct para
                    row_reader *reader, void *context);
 int database_run(struct database *database, const char *sql, const struct parameter *parameters);
 
+/* For a query with a column `value`. Leaves *value alone if there is no row. */
+int query_value(struct database *database, const char *sql, const struct parameter *parameters,
+                int64_t *value);
 /* Keeps other threads out until database_end, which must follow whatever this returns. */
 int database_begin(struct database *database);
 /* Commits if `result` is 0, or else rolls back. Returns the first failure. */
 int database_end(struct database *database, int result);
+/* Both, around one function. */
+int database_transact(struct database *database, int (*run)(void *context), void *context);
 bool database_is_in_transaction(struct database *database);
 /* Costs nothing if nothing was committed since the last one. Concurrent callers share a sync, and
  * commits go on meanwhile. */

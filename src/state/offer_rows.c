@@ -106,14 +106,3 @@ int offer_save(struct database *database, const struct offer *offer)
                    INTEGER(offer->owed), INTEGER(offer->stamp), INTEGER(offer->since),
                    INTEGER(offer->expires)));
 }
-
-static void read_value(struct row *row, void *value)
-{
-    *(int64_t *)value = column_integer(row, "value");
-}
-
-int query_value(struct database *database, const char *sql, const struct parameter *parameters,
-                int64_t *value)
-{
-    return database_query(database, sql, parameters, read_value, value);
-}

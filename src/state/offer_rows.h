@@ -58,6 +58,3 @@ int offer_find(struct database *database, const char *sql, const struct paramete
 int offer_at(struct database *database, const char *path, struct offer *offer);
 int offer_numbered(struct database *database, int64_t serial, struct offer *offer);
 int offer_save(struct database *database, const struct offer *offer);
-/* For a query with a column `value`. Leaves *value alone if there is no row. */
-int query_value(struct database *database, const char *sql, const struct parameter *parameters,
-                int64_t *value);

@@ -82,16 +82,10 @@ int output_rows_disown_tails(struct database *database)
                         PARAMETERS(INTEGER(TAIL_REPEATED), INTEGER(TAIL_UNCONFIRMED)));
 }
 
-static void read_integer(struct row *row, void *context)
-{
-    *(int64_t *)context = column_integer(row, "value");
-}
-
 int output_rows_last_id(struct database *database, int64_t *id)
 {
-    return database_query(database,
-                          "SELECT seq AS value FROM sqlite_sequence WHERE name = 'outputs'", NULL,
-                          read_integer, id);
+    return query_value(database, "SELECT seq AS value FROM sqlite_sequence WHERE name = 'outputs'",
+                       NULL, id);
 }
 
 void output_row_free(struct output_row *row)
@@ -278,8 +272,8 @@ int census_save(struct database *database, enum census census)
 int census_load(struct database *database, enum census *census)
 {
     int64_t value = CENSUS_UNKNOWN;
-    int result = database_query(database, "SELECT value FROM facts WHERE name = ?",
-                                PARAMETERS(TEXT("census")), read_integer, &value);
+    int result = query_value(database, "SELECT value FROM facts WHERE name = ?",
+                             PARAMETERS(TEXT("census")), &value);
     *census = (enum census)value;
     return result;
 }

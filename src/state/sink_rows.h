@@ -110,7 +110,7 @@ int held_row_bytes(struct database *database, int64_t id, struct buffer *bytes);
 struct directory_row {
     const char *path; /* in the sink; empty for the sink itself */
     struct owner owner;
-    struct slice attributes; /* as sink/route/attributes.h packs them */
+    struct slice attributes; /* as util/attributes.h packs them */
 };
 
 int directory_row_save(struct database *database, const struct directory_row *row);

@@ -154,11 +154,6 @@ static int get_fact(struct state *state, const char *name, const char *initial, 
     return result;
 }
 
-static void note_row(struct row *row UNUSED, void *context)
-{
-    *(bool *)context = true;
-}
-
 /* A folder that was just made must outlast a power cut too. */
 static int sync_ancestors(const char *path)
 {
@@ -178,7 +173,7 @@ static int load_facts(struct state *state, const char *source, struct error *err
     AUTO_BUFFER struct buffer boot = {0};
     AUTO_FREE char *last_boot = NULL;
     AUTO_FREE char *last_source = NULL;
-    bool unfinished = false;
+    int64_t unfinished = 0;
     int result = read_file(BOOT_ID_PATH, 100, &boot);
     if (result < 0 || boot.size == 0)
         return FAIL_CODE(error, result < 0 ? result : -ENODATA,
@@ -187,8 +182,9 @@ static int load_facts(struct state *state, const char *source, struct error *err
     if (get_fact(state, "instance", uuid_make(uuid_next_serial(0)).text, &state->instance) < 0 ||
         get_fact(state, "boot", state->boot, &last_boot) < 0 ||
         get_fact(state, "source", source, &last_source) < 0 ||
-        database_query(state->database, "SELECT 1 FROM outputs WHERE destination IS NULL LIMIT 1",
-                       NULL, note_row, &unfinished) < 0)
+        query_value(state->database,
+                    "SELECT 1 AS value FROM outputs WHERE destination IS NULL LIMIT 1", NULL,
+                    &unfinished) < 0)
         return FAIL(error, -EIO, "cannot use the state database in %s", state->path);
     state->machine_restarted = !text_equals(last_boot, state->boot);
     /* A source that has been moved is no longer at its old path. */

@@ -20,7 +20,7 @@ struct wal {
     struct log_limit complaints;
 };
 
-static int errno_of(int code, int cause)
+int sqlite_errno(int code, int cause)
 {
     return (code & 0xff) == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT ? -ENOSPC : -EIO;
 }
@@ -36,7 +36,7 @@ static int sync_log(sqlite3 *connection)
         return 0;
     int cause = 0;
     (void)log->pMethods->xFileControl(log, SQLITE_FCNTL_LAST_ERRNO, &cause); /* else it is EIO */
-    return errno_of(code, cause);
+    return sqlite_errno(code, cause);
 }
 
 uint64_t wal_commits(const struct wal *wal)
@@ -127,7 +127,8 @@ static int connect_to(const char *path, sqlite3 **connection, struct error *erro
                      "PRAGMA synchronous = NORMAL; PRAGMA cache_size = 8; PRAGMA user_version",
                      NULL, NULL, NULL) == SQLITE_OK)
         return 0;
-    return FAIL(error, errno_of(sqlite3_errcode(*connection), sqlite3_system_errno(*connection)),
+    return FAIL(error,
+                sqlite_errno(sqlite3_errcode(*connection), sqlite3_system_errno(*connection)),
                 "cannot use the state database %s: %s", path, sqlite3_errmsg(*connection));
 }
 

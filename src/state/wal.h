@@ -11,6 +11,9 @@
 
 struct wal;
 
+/* ENOSPC or EIO, for a result of SQLite's and the errno that caused it. */
+int sqlite_errno(int code, int cause);
+
 /* For a database that is in WAL mode already. */
 int wal_open(const char *path, struct wal **wal, struct error *error);
 /* From here on, follows the commits of `writer`, which are made with `commit_lock` held. */

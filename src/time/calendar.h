@@ -1,6 +1,8 @@
 /* The Gregorian calendar, with no time zone. Days count from 1970-01-01. */
 #pragma once
 
+#include "util/duration.h"
+#include "util/heap.h"
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -19,6 +21,12 @@ struct week_rule {
 static inline int64_t floor_div(int64_t value, int64_t divisor)
 {
     return value / divisor - (value % divisor < 0);
+}
+
+/* A time as people see it: in whole seconds, and never too early. */
+static inline int64_t round_up_to_second(int64_t time)
+{
+    return time > NEVER - SECOND ? NEVER : -floor_div(-time, SECOND) * SECOND;
 }
 
 static inline int64_t floor_mod(int64_t value, int64_t divisor)

@@ -121,3 +121,39 @@ void hash_remove_name(struct hash *table, struct named *item)
     hash_remove(table, &item->link);
     replace_string(&item->name, NULL);
 }
+
+void hash_free_items(struct hash *table)
+{
+    HASH_EACH (struct hash_link, link, table)
+        free(link);
+    hash_free(table);
+}
+
+void hash_free_named(struct hash *table)
+{
+    HASH_EACH (struct named, item, table)
+        free(item->name);
+    hash_free_items(table);
+}
+
+void hash_put(struct hash *table, uint64_t number, void *item)
+{
+    struct hash_pointer *pointer = NEW(struct hash_pointer);
+    pointer->item = item;
+    hash_insert(table, &pointer->link, number);
+}
+
+void *hash_get(const struct hash *table, uint64_t number)
+{
+    const struct hash_pointer *pointer = hash_first(table, number);
+    return pointer ? pointer->item : NULL;
+}
+
+void *hash_take(struct hash *table, uint64_t number)
+{
+    AUTO_FREE struct hash_pointer *pointer = hash_first(table, number);
+    if (!pointer)
+        return NULL;
+    hash_remove(table, &pointer->link);
+    return pointer->item;
+}

@@ -25,8 +25,19 @@ void hash_remove(struct hash *table, struct hash_link *link);
 /* The items with one hash value, in turn. */
 void *hash_first(const struct hash *table, uint64_t hash);
 void *hash_next(const struct hash_link *link);
-/* Frees the table but not its items. */
+/* Frees the table but not its items, and leaves it empty. */
 void hash_free(struct hash *table);
+/* The same, and the items too, which own nothing. */
+void hash_free_items(struct hash *table);
+
+/* For a table that only leads from numbers to pointers. The last two give NULL if there is none. */
+void hash_put(struct hash *table, uint64_t number, void *item);
+void *hash_get(const struct hash *table, uint64_t number);
+void *hash_take(struct hash *table, uint64_t number);
+struct hash_pointer {
+    struct hash_link link;
+    void *item;
+};
 
 struct hash_cursor {
     size_t bucket;
@@ -51,3 +62,5 @@ struct named {
 void *hash_find_name(const struct hash *table, const char *name);
 void hash_insert_name(struct hash *table, struct named *item, const char *name);
 void hash_remove_name(struct hash *table, struct named *item);
+/* As hash_free_items, for items that own only their names. */
+void hash_free_named(struct hash *table);

@@ -14,6 +14,8 @@
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 #define NEW(type) ((type *)xcalloc(1, sizeof(type)))
 
+/* For qsort. */
+#define ORDER_OF(a, b) (((a) > (b)) - ((a) < (b)))
 /* These evaluate each argument once. The number keeps nested uses from shadowing each other. */
 #define MIN(a, b) EXTREME(a, b, <, __COUNTER__)
 #define MAX(a, b) EXTREME(a, b, >, __COUNTER__)

@@ -88,10 +88,8 @@ int filesystem_mount(struct filesystem *fs, struct database *database, struct cl
     vfs->clock = clock;
     vfs->completion = completion;
     vfs->sink = sink;
-    int result = limits_init(&vfs->limits);
-    if (result < 0)
-        return FAIL_CODE(error, result, "cannot read the limit on open files");
-    result = view_new(vfs, vfs->paths.completed_name, database, &fs->completed);
+    limits_init(&vfs->limits);
+    int result = view_new(vfs, vfs->paths.completed_name, database, &fs->completed);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot read the state in %s", vfs->state_path);
     if ((result = outboxes_new(vfs, &fs->outboxes)) < 0)

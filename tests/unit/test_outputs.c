@@ -11,7 +11,7 @@
 
 static struct rig {
     char folder[32];
-    struct depot_options parts;
+    struct store parts;
     struct depot *depot;
     struct appender *appender;
     struct output_policy policy;

@@ -1,8 +1,6 @@
 /* The journals of a mount: their beginning and end, and waiting for them. */
 #include "sink/journal/private.h"
 
-#include <sys/resource.h>
-
 #include "os/latch.h"
 #include "os/wakeup.h"
 #include "util/units.h"
@@ -14,10 +12,7 @@ enum { MOST_JOURNALS = 2048, DESCRIPTORS_FOR_EACH = 32, PUMPS = 4 };
 
 static struct allowance *new_allowance(void)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        limit.rlim_cur = 0;
-    int64_t most = (int64_t)MIN(limit.rlim_cur / DESCRIPTORS_FOR_EACH, MOST_JOURNALS);
+    int64_t most = MIN(descriptor_limit() / DESCRIPTORS_FOR_EACH, MOST_JOURNALS);
     return allowance_new("journals", most / 2, most);
 }
 
@@ -235,9 +230,7 @@ bool journals_await(struct journals *journals, struct journal_choice choice, str
         stir(journal);
         if (journal->arrivals.count == 0 && !journal->closed)
             continue;
-        vigil = vigil ? vigil : NEW(struct vigil);
-        vigil->waiter = waiter;
-        vigil->left++;
+        vigil = vigil_join(vigil, waiter);
         ARRAY_PUSH(&journal->stakes,
                    (struct stake){vigil, journal->closed ? INT64_MAX : journal_goal(journal)});
     }

@@ -8,18 +8,14 @@
 #include "os/work_queue.h"
 #include "sink/journal/journals.h"
 #include "sink/stream/whole.h"
+#include "util/vigil.h"
 
 /* The bytes before `end`, and after those of the arrival before, had been written by `time`. */
 struct arrival {
     int64_t end, time;
 };
 
-/* Someone who waits for several journals. */
-struct vigil {
-    struct waiter *waiter;
-    size_t left;
-};
-
+/* Someone waits until a journal is routed this far. */
 struct stake {
     struct vigil *vigil;
     int64_t until;

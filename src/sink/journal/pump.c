@@ -41,12 +41,10 @@ static void settle_stakes(struct journal *journal, bool all)
     size_t kept = 0;
     for (size_t i = 0; i < journal->stakes.count; i++) {
         const struct stake stake = journal->stakes.items[i];
-        if (!all && stake.until > journal->seen) {
+        if (!all && stake.until > journal->seen)
             journal->stakes.items[kept++] = stake;
-        } else if (--stake.vigil->left == 0) {
-            stake.vigil->waiter->wake(stake.vigil->waiter);
-            free(stake.vigil);
-        }
+        else
+            vigil_leave(stake.vigil);
     }
     journal->stakes.count = kept;
 }

@@ -121,7 +121,7 @@ struct entries {
     struct entry *root;
     struct list all, direct, journaled;
     struct heap expiries;
-    struct hash resumed_entries, resumed_handles; /* until entries_end_resumption */
+    struct hash resumed_entries, resumed_handles; /* by number, until entries_end_resumption */
 };
 
 /* An origin that owns its strings. */

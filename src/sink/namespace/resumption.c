@@ -4,33 +4,6 @@
 #include "os/thread.h"
 #include "time/timespec.h"
 
-/* Holds a reference to an entry; or a handle or a draft. */
-struct resumed {
-    struct hash_link link; /* by its number */
-    void *item;
-};
-
-static void remember(struct hash *table, uint64_t number, void *item)
-{
-    struct resumed *resumed = NEW(struct resumed);
-    resumed->item = item;
-    hash_insert(table, &resumed->link, number);
-}
-
-static void *find(const struct hash *table, uint64_t number)
-{
-    const struct resumed *resumed = hash_first(table, number);
-    return resumed ? resumed->item : NULL;
-}
-
-static void forget_all(struct hash *table)
-{
-    HASH_EACH (struct resumed, resumed, table)
-        free(resumed);
-    hash_free(table);
-    *table = (struct hash){0};
-}
-
 static void resume_entry(struct entries *entries, uint64_t number)
 {
     struct ledger *ledger = entries->options.ledger;
@@ -50,7 +23,7 @@ static void resume_entry(struct entries *entries, uint64_t number)
     (void)entry_charge(entry); /* what is there stays, paid for or not */
     if (!own.parent && !own.removed)
         entries->root = entry;
-    remember(&entries->resumed_entries, number, entry);
+    hash_put(&entries->resumed_entries, number, entry);
 }
 
 static void resume_names(struct entries *entries, const struct note_keys *names)
@@ -63,23 +36,23 @@ static void resume_names(struct entries *entries, const struct note_keys *names)
         struct note note;
         LEDGER_READ(entries->options.ledger, names->items[i], &own, &note);
         if (own.parent)
-            entry_attach(find(&entries->resumed_entries, names->items[i].id),
-                         find(&entries->resumed_entries, own.parent), note.texts[0].data);
+            entry_attach(hash_get(&entries->resumed_entries, names->items[i].id),
+                         hash_get(&entries->resumed_entries, own.parent), note.texts[0].data);
     }
 }
 
 /* NULL if there is none, or it has been finished. */
 static struct draft *resume_draft(struct entry *entry, uint64_t key, struct hash *drafts)
 {
-    if (!key || find(drafts, key))
-        return find(drafts, key);
+    if (!key || hash_get(drafts, key))
+        return hash_get(drafts, key);
     AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
     struct whole *whole = whole_resume(entry->entries->options.streams, &owned.origin, key);
     if (!whole)
         return NULL;
     struct draft *draft = NEW(struct draft);
     draft->whole = whole;
-    remember(drafts, key, draft);
+    hash_put(drafts, key, draft);
     return draft;
 }
 
@@ -109,12 +82,12 @@ static void resume_handle(struct entries *entries, struct note_key key, struct h
     struct entry_handle *handle = NEW(struct entry_handle);
     struct note note;
     LEDGER_READ(entries->options.ledger, key, &handle->own, &note);
-    struct entry *entry = handle->entry = find(&entries->resumed_entries, handle->own.entry);
+    struct entry *entry = handle->entry = hash_get(&entries->resumed_entries, handle->own.entry);
     ASSERT(entry);
     handle->number = key.id;
     handle->path = xstrdup(note.texts[0].data);
     handle->attributes_version = UINT64_MAX; /* so that its next write looks again */
-    handle->writer = resumed_writers_take(writers, handle->own.writer);
+    handle->writer = hash_take(writers, handle->own.writer);
     if (!handle->writer && handle->own.writer)
         handle->journal =
             journals_claim(entries->options.journals, handle->own.writer, handle->own.opener);
@@ -131,7 +104,7 @@ static void resume_handle(struct entries *entries, struct note_key key, struct h
     entries->handles++;
     /* No more are open than the last server allowed, though they come in another order. */
     handle->charged = allowance_take(entries->open_files, handle->own.user, 1);
-    remember(&entries->resumed_handles, key.id, handle);
+    hash_put(&entries->resumed_handles, key.id, handle);
 }
 
 int entries_resume(struct entries *entries)
@@ -147,18 +120,18 @@ int entries_resume(struct entries *entries)
     AUTO_NOTE_KEYS struct note_keys handles = ledger_list(entries->options.ledger, NOTE_HANDLE);
     resume_names(entries, &names);
     ASSERT(entries->root);
-    HASH_EACH (struct resumed, resumed, &entries->resumed_entries)
+    HASH_EACH (struct hash_pointer, resumed, &entries->resumed_entries)
         resume_content(resumed->item, &drafts);
     for (size_t i = 0; i < handles.count; i++)
         resume_handle(entries, handles.items[i], &writers, &drafts);
     resumed_writers_close(&writers);
-    forget_all(&drafts);
+    hash_free_items(&drafts);
     return 0;
 }
 
 struct entry *entries_find_resumed(struct entries *entries, uint64_t number)
 {
-    struct entry *entry = find(&entries->resumed_entries, number);
+    struct entry *entry = hash_get(&entries->resumed_entries, number);
     if (entry)
         entry_hold(entry);
     return entry;
@@ -166,11 +139,7 @@ struct entry *entries_find_resumed(struct entries *entries, uint64_t number)
 
 struct entry_handle *entries_take_resumed_handle(struct entries *entries, uint64_t number)
 {
-    AUTO_FREE struct resumed *resumed = hash_first(&entries->resumed_handles, number);
-    if (!resumed)
-        return NULL;
-    hash_remove(&entries->resumed_handles, &resumed->link);
-    return resumed->item;
+    return hash_take(&entries->resumed_handles, number);
 }
 
 static void settle(struct entry *entry)
@@ -189,17 +158,17 @@ static void settle(struct entry *entry)
 void entries_end_resumption(struct entries *entries)
 {
     /* The kernel never heard of these: their opens are about to be repeated. */
-    HASH_EACH (struct resumed, resumed, &entries->resumed_handles) {
+    HASH_EACH (struct hash_pointer, resumed, &entries->resumed_handles) {
         struct entry_handle *handle = resumed->item;
         handle->own.fresh = false;
         entry_close(handle);
     }
-    HASH_EACH (struct resumed, resumed, &entries->resumed_entries) {
+    HASH_EACH (struct hash_pointer, resumed, &entries->resumed_entries) {
         settle(resumed->item);
         entry_release(resumed->item, 1);
     }
-    forget_all(&entries->resumed_handles);
-    forget_all(&entries->resumed_entries);
+    hash_free_items(&entries->resumed_handles);
+    hash_free_items(&entries->resumed_entries);
     entries_inform_journals(entries);
     GUARD(&entries->lock);
     chore_run_by(entries->expiry, heap_earliest(&entries->expiries));

@@ -162,9 +162,7 @@ int64_t batch_move(struct batch *batch, size_t group)
 {
     struct group *to = &batch->groups.items[batch->last_group];
     struct group *from = &batch->groups.items[group];
-    int64_t count = 0;
-    for (int32_t next = from->first; next != NO_INDEX; next = batch->records.items[next].next)
-        count += batch->records.items[next].count;
+    int64_t count = batch_count(batch, from);
     *(to->first == NO_INDEX ? &to->first : &batch->records.items[to->last].next) = from->first;
     to->last = from->last;
     from->first = NO_INDEX;

@@ -6,6 +6,7 @@
 #include <zstd.h>
 
 #include "os/files.h"
+#include "util/magic.h"
 
 enum { BLOCK_SIZE = 32 * 1024 };
 
@@ -69,14 +70,14 @@ static int pump(int from, struct stream *stream, block_writer *write_block)
 
 int compress_file(int from, int to, enum compression compression)
 {
-    const int gzip_framing = 16;
+
     const int memory_level = 8;
     AUTO_FREE char *out = xcalloc(BLOCK_SIZE, 1);
     struct stream stream = {.to = to, .out = out};
     int result = -ENOMEM;
     if (compression == COMPRESSION_GZIP) {
-        if (deflateInit2(&stream.gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, MAX_WBITS + gzip_framing,
-                         memory_level, Z_DEFAULT_STRATEGY) == Z_OK)
+        if (deflateInit2(&stream.gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, memory_level,
+                         Z_DEFAULT_STRATEGY) == Z_OK)
             result = pump(from, &stream, write_gzip);
         (void)deflateEnd(&stream.gzip); /* complains only of a stream that was given up */
     } else if (compression == COMPRESSION_ZSTD) {

@@ -12,25 +12,19 @@ struct depot {
     struct hash resumed;
 };
 
-int depot_new(const struct depot_options *options, struct depot **depot)
+int depot_new(const struct store *store, struct depot **depot)
 {
     int64_t last_id = 0;
-    int result = output_rows_last_id(options->database, &last_id);
+    int result = output_rows_last_id(store->database, &last_id);
     if (result < 0)
         return result;
     struct depot *made = NEW(struct depot);
     struct append_parts *parts = &made->parts;
     made->last_id = last_id;
     made->horizon = NEVER;
-    made->store = (struct store){.database = options->database,
-                                 .ledger = options->ledger,
-                                 .clock = options->clock,
-                                 .bus = options->bus,
-                                 .spool = options->spool,
-                                 .delivery = options->delivery,
-                                 .places = options->places,
-                                 .last_id = &made->last_id,
-                                 .horizon = &made->horizon};
+    made->store = *store;
+    made->store.last_id = &made->last_id;
+    made->store.horizon = &made->horizon;
     result = markers_new(&made->store, &parts->markers);
     if (result < 0) {
         free(made);
@@ -47,11 +41,9 @@ int depot_new(const struct depot_options *options, struct depot **depot)
 
 void depot_free(struct depot *depot)
 {
-    HASH_EACH (struct resumed_parcel, parcel, &depot->resumed) {
-        output_release(parcel->output);
-        free(parcel);
-    }
-    hash_free(&depot->resumed);
+    HASH_EACH (struct hash_pointer, parcel, &depot->resumed)
+        output_release(parcel->item);
+    hash_free_items(&depot->resumed);
     partitions_free(depot->parts.partitions);
     closer_free(depot->parts.closer);
     trails_free(depot->parts.trails);
@@ -74,7 +66,7 @@ int depot_recover(struct depot *depot, const struct stray_roots *roots, bool mac
 {
     struct latch latch;
     int result = recover_outputs(&depot->parts, roots, machine_restarted, &depot->stranded);
-    count_now(depot->store.ledger, COUNT_STRANDED, (int64_t)depot->stranded);
+    ledger_add(depot->store.ledger, COUNT_STRANDED, (int64_t)depot->stranded);
     if (closer_await(depot->parts.closer, NULL, latch_arm(&latch)))
         latch_wait(&latch);
     return result;
@@ -88,18 +80,14 @@ int depot_resume(struct depot *depot)
 
 struct output *depot_take_resumed(struct depot *depot, uint64_t key)
 {
-    AUTO_FREE struct resumed_parcel *parcel = hash_first(&depot->resumed, key);
-    if (!parcel)
-        return NULL;
-    hash_remove(&depot->resumed, &parcel->link);
-    return parcel->output;
+    return hash_take(&depot->resumed, key);
 }
 
 void depot_end_resumption(struct depot *depot)
 {
-    HASH_EACH (struct resumed_parcel, parcel, &depot->resumed)
-        closer_add(depot->parts.closer, depot_take_resumed(depot, parcel->link.hash),
-                   (struct extent){0});
+    HASH_EACH (struct hash_pointer, parcel, &depot->resumed)
+        closer_add(depot->parts.closer, parcel->item, (struct extent){0});
+    hash_free_items(&depot->resumed);
     markers_start(depot->parts.markers);
 }
 

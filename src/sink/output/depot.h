@@ -2,23 +2,14 @@
  * of its folder. Any thread may call. */
 #pragma once
 
+#include "sink/output/store.h"
 #include "sink/output/strays.h"
 #include "state/state.h"
 
-/* Borrowed. */
-struct depot_options {
-    struct database *database;
-    struct ledger *ledger;
-    struct clock *clock;
-    struct bus *bus;
-    struct spool *spool;
-    struct delivery *delivery;
-    struct places *places;
-};
-
 struct depot;
 
-int depot_new(const struct depot_options *options, struct depot **depot);
+/* The last three of `store` are the depot's to fill in. */
+int depot_new(const struct store *store, struct depot **depot);
 /* Stop the clock and flush first. What could not be finished is left to recovery. */
 void depot_free(struct depot *depot);
 void depot_set_limit(struct depot *depot, int64_t most_open);

@@ -1,11 +1,9 @@
 #include "sink/output/descriptors.h"
 
-#include <sys/resource.h>
-
 #include "os/files.h"
 #include "os/thread.h"
 
-enum { FEWEST = 64, MOST = 16384 };
+enum { MOST = 16384 };
 
 struct descriptors {
     size_t budget;
@@ -16,10 +14,9 @@ struct descriptors {
 struct descriptors *descriptors_new(void)
 {
     struct descriptors *descriptors = NEW(struct descriptors);
-    struct rlimit limit;
+
     /* Most are left for the mirror's open files. */
-    descriptors->budget =
-        getrlimit(RLIMIT_NOFILE, &limit) < 0 ? FEWEST : MIN(limit.rlim_cur / 3, MOST);
+    descriptors->budget = (size_t)MIN(descriptor_limit() / 3, MOST);
     mutex_init(&descriptors->lock);
     return descriptors;
 }

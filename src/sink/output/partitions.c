@@ -231,7 +231,7 @@ static void close_surplus(struct partitions *partitions)
     LIST_EACH (struct partition, oldest, &partitions->open, by_use) {
         if (surplus-- <= 0)
             return;
-        count_now(partitions->store->ledger, COUNT_CLOSED_EARLY, oldest->use != CLAIMED_AND_DUE);
+        ledger_add(partitions->store->ledger, COUNT_CLOSED_EARLY, oldest->use != CLAIMED_AND_DUE);
         close_partition(partitions, oldest);
     }
 }
@@ -242,7 +242,8 @@ static void close_spooled(struct partitions *partitions, int64_t size)
     LIST_EACH (struct partition, partition, &partitions->open, by_use) {
         if (!partition->is_spooled || partition->extent.size < size)
             continue;
-        count_now(partitions->store->ledger, COUNT_CLOSED_EARLY, partition->use != CLAIMED_AND_DUE);
+        ledger_add(partitions->store->ledger, COUNT_CLOSED_EARLY,
+                   partition->use != CLAIMED_AND_DUE);
         close_partition(partitions, partition);
     }
 }

@@ -22,10 +22,6 @@ struct places {
     struct hash unsynced; /* the directories that have been made, until their names are durable */
 };
 
-struct unsynced {
-    struct named path;
-};
-
 struct places *places_new(struct layout_paths paths)
 {
     struct places *places = NEW(struct places);
@@ -50,11 +46,7 @@ struct places *places_new_announced(struct layout_paths paths, struct bus *bus)
 
 void places_free(struct places *places)
 {
-    HASH_EACH (struct unsynced, unsynced, &places->unsynced) {
-        free(unsynced->path.name);
-        free(unsynced);
-    }
-    hash_free(&places->unsynced);
+    hash_free_named(&places->unsynced);
     free(places);
 }
 
@@ -132,7 +124,7 @@ static void note_unsynced(struct places *places, const char *parent, const char 
     AUTO_FREE char *path = path_join(parent, name);
     GUARD(&places->lock);
     if (!hash_find_name(&places->unsynced, path))
-        hash_insert_name(&places->unsynced, &NEW(struct unsynced)->path, path);
+        hash_insert_name(&places->unsynced, NEW(struct named), path);
 }
 
 static int make_child(int parent, const char *name, bool marked, bool *is_new)
@@ -241,10 +233,10 @@ static bool is_unsynced(struct places *places, const char *directory)
 static void note_synced(struct places *places, const char *directory)
 {
     GUARD(&places->lock);
-    struct unsynced *unsynced = hash_find_name(&places->unsynced, directory);
+    struct named *unsynced = hash_find_name(&places->unsynced, directory);
     if (!unsynced)
         return;
-    hash_remove_name(&places->unsynced, &unsynced->path);
+    hash_remove_name(&places->unsynced, unsynced);
     free(unsynced);
 }
 

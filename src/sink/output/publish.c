@@ -86,9 +86,7 @@ static int copy(struct output *output, struct publication *publication)
 static void remove_moved(const struct store *store, const struct output_row *row, int fd)
 {
     char path[PATH_MAX];
-    ssize_t length = readlink(fd_path(fd).text, path, sizeof path - 1);
-    path[MAX(length, 0)] = '\0';
-    if (!text_starts_with(path_name(path), TEMPORARY_PREFIX))
+    if (!fd_target(fd, path) || !text_starts_with(path_name(path), TEMPORARY_PREFIX))
         return;
     AUTO_FREE char *parent = path_directory(path);
     AUTO_FREE char *directory = places_locate(store->places, parent);

@@ -148,7 +148,7 @@ static bool was_renamed(const struct store *store, const struct output_row *row)
                                                 .path = path,
                                                 .size = status.stat.st_size,
                                                 .fd = -1});
-        count_now(store->ledger, COUNT_PUBLISHED, 1);
+        ledger_add(store->ledger, COUNT_PUBLISHED, 1);
         return true;
     }
     return false;
@@ -199,7 +199,7 @@ static int64_t mend(struct recovery *recovery, struct output_row *row)
                                      note_of(NOTE_EXTENT, (uint64_t)row->id), &(char){0}, NULL)) {
         log_error("%s/%s was removed or moved underneath, and cannot be finished", row->directory,
                   row->temporary);
-        count_now(recovery->store->ledger, COUNT_LOST, 1);
+        ledger_add(recovery->store->ledger, COUNT_LOST, 1);
     }
     if (fd < 0)
         return fd;
@@ -287,12 +287,7 @@ static void forget_rows(struct recovery *recovery)
     for (size_t i = 0; i < recovery->rows.count; i++)
         output_row_free(&recovery->rows.items[i]);
     recovery->rows.count = 0;
-    HASH_EACH (struct named, path, &recovery->known) {
-        free(path->name);
-        free(path);
-    }
-    hash_free(&recovery->known);
-    recovery->known = (struct hash){0};
+    hash_free_named(&recovery->known);
 }
 
 static void note_row(struct output_row *row, void *context)

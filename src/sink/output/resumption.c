@@ -126,9 +126,7 @@ static void put_back(const struct resumption *resumption, const struct resumed *
     if (!LEDGER_READ(resumption->ledger, note_of(NOTE_PARTITION, key), &nothing, NULL)) {
         closer_add(resumption->parts->closer, resumed->output, resumed->extent);
     } else if (!partitions_resume(resumption->parts->partitions, resumed->output)) {
-        struct resumed_parcel *parcel = NEW(struct resumed_parcel);
-        parcel->output = resumed->output;
-        hash_insert(parcels, &parcel->link, key);
+        hash_put(parcels, key, resumed->output);
     }
 }
 
@@ -157,9 +155,7 @@ int resume_outputs(const struct append_parts *parts, struct hash *parcels)
         if (resumed)
             put_back(&resumption, resumed, parcels);
     }
-    HASH_EACH (struct resumed, resumed, &resumption.outputs)
-        free(resumed);
-    hash_free(&resumption.outputs);
+    hash_free_items(&resumption.outputs);
     free(resumption.others.items);
     free(resumption.rows.items);
     return result;

@@ -5,10 +5,5 @@
 #include "sink/output/append.h"
 #include "util/hash.h"
 
-/* An open output that belongs to no partition. */
-struct resumed_parcel {
-    struct hash_link link; /* by its key */
-    struct output *output;
-};
-
+/* `parcels` gets the open outputs that belong to no partition, by their keys. */
 int resume_outputs(const struct append_parts *parts, struct hash *parcels);

@@ -33,7 +33,7 @@ int temporary_aim(const struct store *store, struct output_row *row, const char 
 
 uint64_t temporary_identity(const struct file_status *status)
 {
-    return hash_mix(status->id.inode, (uint64_t)status->id.birth_ns) | 1;
+    return file_id_lasting_hash(status->id) | 1;
 }
 
 static int unless_missing(int result)

@@ -71,11 +71,10 @@ void trails_free(struct trails *trails)
 {
     HASH_EACH (struct tie, tie, &trails->ties)
         untie(trails, tie);
-    HASH_EACH (struct end, end, &trails->outputs)
-        free(end);
+
     hash_free(&trails->ties);
     hash_free(&trails->trails);
-    hash_free(&trails->outputs);
+    hash_free_items(&trails->outputs);
     free(trails);
 }
 

@@ -3,7 +3,6 @@
 #include "os/latch.h"
 #include "os/log.h"
 #include "sink/route/label.h"
-#include "state/transaction.h"
 #include "util/attributes.h"
 #include "util/hash.h"
 
@@ -303,12 +302,10 @@ static void score_round(const struct courier *courier)
     for (size_t i = 0; i < batch->groups.count; i++) {
         const struct group *group = &batch->groups.items[i];
         if (group->placement.set_aside)
-            routes_score(courier->routes,
-                         scores_find(courier->parts->scores, courier->router.profile->name,
-                                     attributes_get(group_label(batch, group), LABEL_CAUSE)),
-                         (struct tally){.records = group->placement.oversized
-                                                       ? group->ends
-                                                       : batch_count(batch, group)});
+            routes_score_aside(courier->routes, courier->router.profile->name,
+                               attributes_get(group_label(batch, group), LABEL_CAUSE),
+                               group->placement.oversized ? group->ends
+                                                          : batch_count(batch, group));
     }
     routes_score(courier->routes, courier->score, courier->tally);
 }

@@ -265,7 +265,7 @@ void parcel_send(struct parcel *parcel, const struct origin *origin, const char 
     const char *sink = planner.router.profile->name;
     AUTO_FREE char *kind = cause ? cause_kind(route->cause.message) : NULL;
     if (kind)
-        routes_score(parcel->routes, scores_find(parts->scores, sink, slice_of(kind)), tally);
+        routes_score_aside(parcel->routes, sink, slice_of(kind), 1);
     routes_score(parcel->routes, scores_find(parts->scores, sink, (struct slice){0}), tally);
     free(parcel);
 }

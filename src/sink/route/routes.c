@@ -76,7 +76,7 @@ struct routes *routes_new(const struct routes_options *options, struct profiles 
     routes->parts = *options;
     /* From the time, to be above those of the last mount. */
     if (ledger_count(options->ledger, COUNT_NUMBERS) == 0)
-        count_now(options->ledger, COUNT_NUMBERS, uuid_next_serial(0));
+        ledger_add(options->ledger, COUNT_NUMBERS, uuid_next_serial(0));
     routes->number = ledger_count(options->ledger, COUNT_NUMBERS);
     routes->host = host_name();
     mutex_init(&routes->lock);
@@ -254,7 +254,7 @@ int routes_recover(struct routes *routes, const char *spool, bool machine_restar
 uint64_t routes_new_number(struct routes *routes)
 {
     GUARD(&routes->lock);
-    count_now(routes->parts.ledger, COUNT_NUMBERS, 1);
+    ledger_add(routes->parts.ledger, COUNT_NUMBERS, 1);
     return (uint64_t)++routes->number;
 }
 
@@ -289,6 +289,13 @@ void routes_score(struct routes *routes, struct score *score, struct tally tally
         score->late += tally.late;
     }
     bus_publish(routes->parts.bus, &(struct event){.kind = EVENT_COUNTED, .fd = -1});
+}
+
+void routes_score_aside(struct routes *routes, const char *sink, struct slice cause,
+                        int64_t records)
+{
+    routes_score(routes, scores_find(routes->parts.scores, sink, cause),
+                 (struct tally){.records = records});
 }
 
 void routes_describe(const struct routes *routes, json_t *object)

@@ -67,4 +67,7 @@ void routes_forget_file(struct routes *routes, uint64_t file);
 void tally_note(struct tally tally, struct change *change);
 /* Adds what has been committed to a sink's `score`, which may be NULL. */
 void routes_score(struct routes *routes, struct score *score, struct tally tally);
+/* The same for records that a sink has set aside for this kind of cause. */
+void routes_score_aside(struct routes *routes, const char *sink, struct slice cause,
+                        int64_t records);
 void routes_describe(const struct routes *routes, json_t *object);

@@ -12,14 +12,9 @@
 #include "sink/stream/contents.h"
 #include "util/hash.h"
 #include "util/text.h"
+#include "util/vigil.h"
 
 enum { LARGE_FILE = 1024 * 1024, THREADS = 2, CROWD = 256 };
-
-/* Someone who waits for several backlogs. */
-struct watch {
-    struct waiter *waiter;
-    size_t left;
-};
 
 struct backlog {
     struct list_link link;
@@ -34,7 +29,7 @@ struct backlog {
     bool holds_ancestors; /* those who look at the way to its areas wait too */
     bool routed;
     /* Under the lock. */
-    ARRAY(struct watch *) watches;
+    ARRAY(struct vigil *) vigils;
     unsigned failures;
     int failure; /* of the last try, until someone waits for the next */
 };
@@ -54,7 +49,7 @@ static void free_backlog(struct backlog *backlog)
 {
     writer_release(backlog->writer);
     strings_free(&backlog->areas);
-    free(backlog->watches.items);
+    free(backlog->vigils.items);
     free(backlog->name);
     free(backlog->shown);
     free(backlog);
@@ -157,14 +152,9 @@ static void run(struct work *work)
         log_limited(&backlogs->failures, "cannot route %s, and will try again: %s", backlog->shown,
                     error_text(result));
     GUARD(&backlogs->lock);
-    for (size_t i = 0; i < backlog->watches.count; i++) {
-        struct watch *watch = backlog->watches.items[i];
-        if (--watch->left > 0)
-            continue;
-        watch->waiter->wake(watch->waiter);
-        free(watch);
-    }
-    backlog->watches.count = 0;
+    for (size_t i = 0; i < backlog->vigils.count; i++)
+        vigil_leave(backlog->vigils.items[i]);
+    backlog->vigils.count = 0;
     while (backlogs->pacing.count > 0) {
         struct waiter *waiter = backlogs->pacing.items[--backlogs->pacing.count];
         waiter->wake(waiter);
@@ -241,18 +231,16 @@ bool backlogs_are_busy(const struct backlogs *backlogs)
 
 bool backlogs_await(struct backlogs *backlogs, const char *path, struct waiter *waiter)
 {
-    struct watch *watch = NULL;
+    struct vigil *vigil = NULL;
     GUARD(&backlogs->lock);
     LIST_EACH (struct backlog, backlog, &backlogs->list, link) {
         if (backlog->failure ||
             (path && !areas_reach(&backlog->areas, path, backlog->holds_ancestors)))
             continue;
-        watch = watch ? watch : NEW(struct watch);
-        watch->waiter = waiter;
-        watch->left++;
-        ARRAY_PUSH(&backlog->watches, watch);
+        vigil = vigil_join(vigil, waiter);
+        ARRAY_PUSH(&backlog->vigils, vigil);
     }
-    return watch != NULL;
+    return vigil != NULL;
 }
 
 bool backlogs_are_crowded(const struct backlogs *backlogs)

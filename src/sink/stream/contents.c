@@ -3,6 +3,7 @@
 #include "os/files.h"
 #include "sink/route/router.h"
 #include "sink/stream/unpacker.h"
+#include "util/magic.h"
 #include "util/text.h"
 
 enum { HEAD_SIZE = 65536, SHORTEST_HOLE = 16, LARGEST_EMPTY_ARCHIVE = 1024 };
@@ -15,8 +16,8 @@ static bool starts_like(struct slice bytes, const char *magic)
 
 bool starts_as_binary(struct slice bytes)
 {
-    return memchr(bytes.data, '\0', bytes.size) || starts_like(bytes, "\xff\xfe") ||
-           starts_like(bytes, "\xfe\xff") ||
+    return memchr(bytes.data, '\0', bytes.size) || starts_like(bytes, UTF16_LITTLE_BOM) ||
+           starts_like(bytes, UTF16_BIG_BOM) ||
            (bytes.size > 1 && (starts_like(bytes, GZIP_MAGIC) || starts_like(bytes, ZSTD_MAGIC)));
 }
 

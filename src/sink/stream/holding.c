@@ -1,8 +1,6 @@
 /* What a writer holds that is in no output yet, as the ledger and the database have it. */
 #include "sink/stream/writer_private.h"
 
-#include "state/transaction.h"
-
 unsigned holding_flags(const struct holding *holding)
 {
     return (holding->durable ? HELD_DURABLE : 0U) |

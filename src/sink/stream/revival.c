@@ -1,8 +1,6 @@
 /* Writers that an earlier mount or server left. */
 #include "sink/stream/writer_private.h"
 
-#include "state/transaction.h"
-
 static void restore_cutting(struct writer *writer, uint64_t flags)
 {
     writer->splitter.oversized = (flags & HELD_OVERSIZED) != 0;

@@ -1,7 +1,6 @@
 /* Writers whose bytes are in a file: a staged one, or a journal. */
 #include "sink/stream/writer_private.h"
 
-#include "state/transaction.h"
 #include "util/units.h"
 
 #define BACKLOG_BLOCK_SIZE (4 * MIB) /* large, since each costs a round of syncs */

@@ -37,15 +37,9 @@ static void take_row(const struct held_row *row, void *context)
 
 static int by_number(const void *a, const void *b)
 {
-    uint64_t first = writer_number(*(struct writer *const *)a);
-    uint64_t second = writer_number(*(struct writer *const *)b);
-    return (first > second) - (first < second);
+    return ORDER_OF(writer_number(*(struct writer *const *)a),
+                    writer_number(*(struct writer *const *)b));
 }
-
-struct resumed_writer {
-    struct hash_link link; /* by its number */
-    struct writer *writer;
-};
 
 /* In the order made, which is the order in which one name's backlogs must be routed. */
 static void hand_out(const struct recovery *recovery, struct writer_list *journaled,
@@ -62,9 +56,7 @@ static void hand_out(const struct recovery *recovery, struct writer_list *journa
         } else if (!writers) {
             writer_close(writer);
         } else {
-            struct resumed_writer *resumed = NEW(struct resumed_writer);
-            resumed->writer = writer;
-            hash_insert(writers, &resumed->link, writer_number(writer));
+            hash_put(writers, writer_number(writer), writer);
         }
     }
 }
@@ -88,20 +80,11 @@ int streams_recover(const struct streams *streams, struct writer_list *journaled
     return MIN(result, recovery.failure);
 }
 
-struct writer *resumed_writers_take(struct hash *writers, uint64_t number)
-{
-    AUTO_FREE struct resumed_writer *resumed = hash_first(writers, number);
-    if (!resumed)
-        return NULL;
-    hash_remove(writers, &resumed->link);
-    return resumed->writer;
-}
-
 void resumed_writers_close(struct hash *writers)
 {
-    HASH_EACH (struct resumed_writer, resumed, writers)
-        writer_close(resumed_writers_take(writers, resumed->link.hash));
-    hash_free(writers);
+    HASH_EACH (struct hash_pointer, resumed, writers)
+        writer_close(resumed->item);
+    hash_free_items(writers);
 }
 
 int streams_flush(const struct streams *streams)

@@ -20,11 +20,10 @@ struct writer_list {
 struct streams streams_make(struct routes *routes, const char *spool);
 void streams_destroy(const struct streams *streams);
 /* Goes on with the backlogs that the last mount or server left. Its writers that have journals go
- * into `journaled` for the taking. The others go into `writers`, or with NULL are closed. */
+ * into `journaled` for the taking. The others go into `writers`, by number, or with NULL are
+ * closed. */
 int streams_recover(const struct streams *streams, struct writer_list *journaled,
                     struct hash *writers);
-/* NULL if there is no such writer. */
-struct writer *resumed_writers_take(struct hash *writers, uint64_t number);
 /* Closes those that no one has taken. */
 void resumed_writers_close(struct hash *writers);
 /* Routes all that can be routed now. */

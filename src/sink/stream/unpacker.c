@@ -8,12 +8,13 @@
 #include "os/files.h"
 #include "util/assert.h"
 #include "util/fatal.h"
+#include "util/magic.h"
 #include "util/text.h"
 #include "util/units.h"
 
 #define ALWAYS_UNPACKED (64 * MIB)
 
-enum { PIECE = 65536, GZIP_WINDOW = 15 + 16, MOST_GROWTH = 250 };
+enum { PIECE = 65536, MOST_GROWTH = 250 };
 
 struct unpacker {
     int fd;
@@ -145,8 +146,8 @@ static int advance(struct unpacker *unpacker, struct error *cause)
     int more = unpack_some(unpacker, cause);
     if (more < 0 || (more && !unpacker->has_begun && encoded->size < 2))
         return more;
-    if (!unpacker->has_begun && (text_starts_with(buffer_text(encoded), "\xff\xfe") ||
-                                 text_starts_with(encoded->data, "\xfe\xff"))) {
+    if (!unpacker->has_begun && (text_starts_with(buffer_text(encoded), UTF16_LITTLE_BOM) ||
+                                 text_starts_with(encoded->data, UTF16_BIG_BOM))) {
         unpacker->decoder = iconv_open("UTF-8", "UTF-16");
         unpacker->decodes = (intptr_t)unpacker->decoder != -1;
         if (!unpacker->decodes)

@@ -8,9 +8,6 @@
 
 #include "util/error.h"
 
-#define GZIP_MAGIC "\x1f\x8b"
-#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
-
 struct unpacker;
 
 /* `fd` is borrowed. */

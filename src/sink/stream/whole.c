@@ -2,7 +2,6 @@
 
 #include "sink/route/parcel.h"
 #include "sink/stream/contents.h"
-#include "state/transaction.h"
 #include "util/text.h"
 
 struct whole {

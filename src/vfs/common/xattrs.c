@@ -6,6 +6,7 @@
 
 #include "fuse/caller.h"
 #include "fuse/loop.h"
+#include "time/calendar.h"
 #include "time/timestamp.h"
 #include "util/text.h"
 #include "vfs/common/lookup.h"
@@ -74,7 +75,7 @@ static int get_completion(struct vfs *vfs, struct node *node, const char *name,
     else if (text_equals(name, "strategy"))
         buffer_add_text(value, judgement.strategy);
     else if (text_equals(name, "due") && verdict->due != SETTLEFS_NEVER)
-        buffer_add_text(value, timestamp_format(shown_due(verdict), ZONE_LOCAL).text);
+        buffer_add_text(value, timestamp_format(round_up_to_second(verdict->due), ZONE_LOCAL).text);
     else if (expiry != NEVER)
         buffer_add_text(value, timestamp_format(expiry, ZONE_LOCAL).text);
     else if (text_equals(name, "offset"))

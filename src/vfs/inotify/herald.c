@@ -25,18 +25,11 @@ struct herald {
     int64_t removals_age_at;
 };
 
-static void forget_removals(struct hash *removals)
-{
-    HASH_EACH (struct hash_link, link, removals)
-        free(link);
-    hash_free(removals);
-}
-
 void herald_expect_removal(struct herald *herald, const char *path)
 {
     GUARD(&herald->lock);
     if (monotonic_ms() >= herald->removals_age_at) {
-        forget_removals(&herald->removals[1]);
+        hash_free_items(&herald->removals[1]);
         herald->removals[1] = herald->removals[0];
         herald->removals[0] = (struct hash){0};
         herald->removals_age_at = monotonic_ms() + REMOVALS_MS;
@@ -132,7 +125,7 @@ void herald_free(struct herald *herald)
         return;
     ASSERT(!herald->vfs);
     for (size_t i = 0; i < COUNT_OF(herald->removals); i++)
-        forget_removals(&herald->removals[i]);
+        hash_free_items(&herald->removals[i]);
     tidings_close(herald->tidings);
     close_fd(&herald->stop);
     free(herald);

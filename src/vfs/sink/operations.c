@@ -319,8 +319,7 @@ static void note_entry(const char *name, const struct stat *status, void *contex
 
 static int by_inode(const void *a, const void *b)
 {
-    return (((const struct listed *)a)->inode > ((const struct listed *)b)->inode) -
-           (((const struct listed *)a)->inode < ((const struct listed *)b)->inode);
+    return ORDER_OF(((const struct listed *)a)->inode, ((const struct listed *)b)->inode);
 }
 
 /* Inode numbers only grow, so they serve as positions, behind those of . and .. */

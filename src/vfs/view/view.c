@@ -55,13 +55,11 @@ static int describe_shipment(fuse_req_t request, const struct source_file *file,
     int result = file_status_at(file->directory, "", &directory);
     if (result < 0)
         return result;
-    *shipment =
-        (struct shipment){.path = file->path,
-                          .directory = hash_mix(hash_mix(directory.id.device, directory.id.inode),
-                                                (uint64_t)directory.id.birth_ns),
-                          .uid = fuse_req_ctx(request)->uid,
-                          .version = source_file_version(&file->status),
-                          .now = clock_now(vfs_of(request)->clock)};
+    *shipment = (struct shipment){.path = file->path,
+                                  .directory = file_id_hash(directory.id),
+                                  .uid = fuse_req_ctx(request)->uid,
+                                  .version = source_file_version(&file->status),
+                                  .now = clock_now(vfs_of(request)->clock)};
     return 0;
 }
 

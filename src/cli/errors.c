@@ -60,7 +60,7 @@ static void count_file(struct search *search, const char *path, int fd, const st
                  json_pack("{so so s[]}", "origin", json_text(origin), "cause", json_text(cause),
                            "files"));
     json_t *group = json_object_get(search->groups, key);
-    bool is_open = text_starts_with(path_name(path), TEMPORARY_PREFIX);
+    bool is_open = is_temporary(path);
     add_to(group, "records", records ? strtoll(records, NULL, 10) : count_lines(fd, path));
     add_to(group, "open_files", is_open);
     if (!is_open)

@@ -168,7 +168,7 @@ void rules_judge(const struct rules *rules, const struct question *question,
     const struct settlefs_file *file = &host.judged.public;
     const struct progress *progress = &question->progress;
     struct settlefs_verdict *verdict = &judgement->verdict;
-    bool temporary = text_starts_with(file->name, TEMPORARY_PREFIX);
+    bool temporary = is_temporary(file->name);
     bool overridden = !temporary && progress->override != OVERRIDE_NONE;
     bool is_output = !host.rule->judges_output && (temporary || file->published);
     const struct judge *strategy = is_output ? rules->published : host.rule->strategy;
@@ -219,7 +219,7 @@ bool rules_know_paths(const struct rules *rules)
 enum hint rules_judge_path(const struct rules *rules, int directory, const char *path, int64_t now)
 {
     const char *name = path_name(path);
-    if (text_starts_with(name, TEMPORARY_PREFIX))
+    if (is_temporary(name))
         return HINT_NOT_COMPLETED;
     const struct rule *rule = rules_find(rules, path);
     enum hint hint = judge_path(rule->strategy, path, now);

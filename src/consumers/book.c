@@ -121,7 +121,7 @@ struct book *book_new(const struct book_options *options)
 {
     struct book *book = NEW(struct book);
     book->options = *options;
-    book->observer = intake_observer(book);
+    book->observer = passes_observer(book);
     book->retry = chore_new(options->clock, "book", retry, book);
     mutex_init(&book->lock);
     return book;

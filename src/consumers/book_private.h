@@ -1,5 +1,5 @@
 /* The book as its own files see it, and no other. They call in this order: book.c, outboxes.c,
- * intake.c, debts.c, session.c. All of these need its lock. */
+ * passes.c, intake.c, debts.c, session.c. All of these need its lock. */
 #pragma once
 
 #include "consumers/book.h"
@@ -81,6 +81,12 @@ int debts_hold_back(struct book *book, const struct offer *offer, uint64_t bit);
 int debts_drop_name(struct book *book, struct offer *offer);
 struct offer offer_copy(const struct offer *offer);
 
-/* intake.c */
+/* passes.c */
+struct source_observer passes_observer(struct book *book);
 
-struct source_observer intake_observer(struct book *book);
+/* intake.c */
+int64_t book_now(const struct book *book);
+/* With `grew`, its content is still there, and no one misses it. */
+int intake_retire(struct book *book, const struct offer *before, bool grew);
+bool path_is_beside(const char *path, const char *other);
+int intake_take(struct book *book, const struct source_file *file, bool completed, uint64_t *id);

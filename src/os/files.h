@@ -1,4 +1,4 @@
-/* Paths and file system calls that are safe in a tree which other users can change. */
+/* File system calls that are safe in a tree which other users can change. */
 #pragma once
 
 #include <dirent.h>
@@ -7,13 +7,9 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
+#include "os/paths.h"
 #include "util/buffer.h"
 #include "util/error.h"
-
-/* The name of a file that the sink has not finished starts with this. */
-#define TEMPORARY_PREFIX "_tmp_"
-/* The folder of journals in the root of a source, which no one is shown. */
-#define JOURNALS_NAME ".settlefs-journals"
 
 /* Closes *slot unless it is negative, and makes it so. Data that matters is synced before, so
  * close has no error left to report. */
@@ -24,21 +20,6 @@ int take_fd(int *slot);
 
 void close_directory(DIR **slot);
 #define AUTO_CLOSEDIR __attribute__((cleanup(close_directory)))
-
-/* An empty `directory` or `name` adds no slash. */
-NEVER_NULL char *path_join(const char *directory, const char *name);
-const char *path_name(const char *path);
-/* What is before the last slash; empty if there is none. */
-NEVER_NULL char *path_directory(const char *path);
-/* Where the last dot of a name is, or its end. A leading dot starts no extension. */
-const char *path_extension(const char *name);
-/* The part of `path` below `directory`, empty for the directory itself; NULL if outside. */
-const char *path_below(const char *directory, const char *path);
-/* An absolute path with no link or dot in the part of it that exists. */
-int path_resolve(const char *path, char **resolved);
-bool is_dot_name(const char *name);
-/* Whether a file can have this name. */
-bool is_plain_name(const char *name);
 
 /* A path that leads to what `fd` is open on, for calls that take no O_PATH descriptor. */
 struct fd_path {

@@ -52,7 +52,7 @@ static int open_file(struct replay *replay, struct error *error)
         return FAIL_CODE(error, result, "cannot read it");
     if (!S_ISREG(replay->status.stat.st_mode))
         return FAIL(error, -EINVAL, "it is not a file");
-    if (text_starts_with(path_name(replay->path), TEMPORARY_PREFIX))
+    if (is_temporary(replay->path))
         return FAIL(error, -EBUSY, "it is still open; run settlefs flush first");
     return faccessat(directory, ".", W_OK, AT_EACCESS) < 0
                ? FAIL_CODE(error, last_error(), "it could not be removed afterwards")

@@ -182,8 +182,8 @@ static int read_names(const struct surveys *surveys, const struct settlefs_file 
     for (struct dirent *entry; (result = read_entry(listing, &entry)) == 0 && entry;) {
         const char *name = entry->d_name;
         AUTO_FREE char *key = NULL;
-        if (text_starts_with(name, TEMPORARY_PREFIX) ||
-            series_of(surveys, name, &key) != REGEX_MATCH || !file->same_rule(file, name))
+        if (is_temporary(name) || series_of(surveys, name, &key) != REGEX_MATCH ||
+            !file->same_rule(file, name))
             continue;
         struct series *series = hash_find_name(&survey->series, key);
         if (!series) {

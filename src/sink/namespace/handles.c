@@ -1,139 +1,7 @@
-/* Open sink files: each write goes on to a stream of records or to a whole file. */
+/* Opening and closing sink files. */
 #include "sink/namespace/private.h"
 
-#include "os/log.h"
-#include "os/thread.h"
-#include "sink/stream/contents.h"
-#include "time/timespec.h"
-
-#define KILLED "its writer was killed"
-
-enum { KEPT_CHANGE = 4096, BRIEF_MS = 100, BRIEF_BYTES = 16384 };
-
-static bool keeps_whole(const struct entry_handle *handle)
-{
-    return streams_keep_whole(handle->entry->entries->options.streams, handle->path);
-}
-
-static void note_handle(struct entry_handle *handle, const struct handle_note *own,
-                        struct change *change)
-{
-    struct handle_note note = *own;
-    note.writer = handle->writer ? writer_number(handle->writer) : 0;
-    note.draft = handle->draft ? whole_key(handle->draft->whole) : 0;
-    if (memcmp(&note, &handle->noted, sizeof note) != 0)
-        CHANGE_PUT_WITH(change, note_of(NOTE_HANDLE, handle->number), &note,
-                        slice_of(handle->path));
-    handle->noted = note;
-}
-
-static void note_content(struct entry *entry, const struct stat *status,
-                         struct last_write last_write, int64_t expires)
-{
-    const struct content_note note = {status->st_size,
-                                      timespec_ns(status->st_atim),
-                                      timespec_ns(status->st_mtim),
-                                      timespec_ns(status->st_ctim),
-                                      entry->draft ? whole_key(entry->draft->whole) : 0,
-                                      last_write,
-                                      expires,
-                                      entry->streaming};
-    CHANGE_PUT(&entry->change, note_of(NOTE_CONTENT, status->st_ino), &note);
-}
-
-static int64_t expiry_of(struct entry *entry)
-{
-    GUARD(&entry->entries->lock);
-    return entry->expiry.position ? entry->expiry.when : NEVER;
-}
-
-void entry_note_content(struct entry *entry, struct entry_handle *handle)
-{
-    ASSERT_HELD(&entry->io);
-    const struct stat status = entry_stat(entry);
-    note_content(entry, &status, entry->last_write, expiry_of(entry));
-    if (entry->draft)
-        whole_note(entry->draft->whole, &entry->change);
-    if (handle && handle->draft && handle->draft != entry->draft)
-        whole_note(handle->draft->whole, &entry->change);
-    if (handle)
-        note_handle(handle, &handle->own, &entry->change);
-    ledger_commit(entry->entries->options.ledger, &entry->change);
-}
-
-static void set_size(struct entry *entry, int64_t size)
-{
-    GUARD(&entry->entries->lock);
-    entry->status.st_size = size;
-    entry_touch(entry, true);
-}
-
-void handle_join_draft(struct entry_handle *handle)
-{
-    if (!handle->own.writes || handle->draft || handle->journal || !handle->entry->draft)
-        return;
-    handle->draft = handle->entry->draft;
-    handle->draft->writers++;
-}
-
-static int start_draft(struct entry *entry, bool as_records)
-{
-    AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
-    struct whole *whole = NULL;
-    int result = whole_new(entry->entries->options.streams, &owned.origin, as_records, &whole);
-    if (result < 0)
-        return result;
-    entry->draft = NEW(struct draft);
-    entry->draft->whole = whole;
-    set_size(entry, 0);
-    LIST_EACH (struct entry_handle, handle, &entry->handles, link)
-        handle_join_draft(handle);
-    return 0;
-}
-
-static void finish(struct draft *draft, const struct origin *origin)
-{
-    whole_finish(draft->whole, origin);
-    free(draft);
-}
-
-void entry_linger(struct entry *entry)
-{
-    GUARD(&entry->entries->lock);
-    if (S_ISREG(entry->status.st_mode))
-        entry_expire_in(entry, entry->handles.count > 0 ? NEVER : entry->draft ? HOUR : MINUTE);
-}
-
-void entry_finish_draft(struct entry *entry, const struct origin *origin, const char *cause)
-{
-    ASSERT_HELD(&entry->io);
-    struct draft *draft = entry->draft;
-    if (draft && cause) {
-        whole_condemn(draft->whole, cause);
-        entry_note_content(entry, NULL);
-    }
-    if (!draft || draft->writers > 0 ||
-        (is_staging_name(path_name(origin->path)) && !whole_is_condemned(draft->whole)))
-        return;
-    entry->draft = NULL;
-    entry_linger(entry);
-    finish(draft, origin);
-    entry_note_content(entry, NULL);
-}
-
-/* What was there stays with those who have it open, and is never overwritten. */
-static void start_afresh(struct entry *entry)
-{
-    if (entry->draft && whole_size(entry->draft->whole) > 0) {
-        AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
-        if (entry->draft->writers == 0)
-            entry_finish_draft(entry, &owned.origin, "it was overwritten before its rename");
-        LIST_EACH (struct entry_handle, handle, &entry->handles, link)
-            entry_note_content(entry, handle); /* which of them have it */
-        entry->draft = NULL;
-    }
-    set_size(entry, 0);
-}
+enum { BRIEF_MS = 100, BRIEF_BYTES = 16384 };
 
 static struct list *writers_like(const struct entry_handle *handle)
 {
@@ -212,7 +80,7 @@ int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
         return -ESTALE;
     }
     if (flags & O_TRUNC)
-        start_afresh(entry);
+        entry_start_afresh(entry);
     *handle = NEW(struct entry_handle);
     **handle = opened;
     list_append(&entry->handles, &(*handle)->link);
@@ -229,204 +97,6 @@ uint64_t entry_handle_number(const struct entry_handle *handle)
     return handle->number;
 }
 
-/* On a file's first write. A gap at its start is NUL bytes too. */
-static int choose_kind(struct entry_handle *handle, struct slice bytes, int64_t offset,
-                       bool appends)
-{
-    struct entry *entry = handle->entry;
-    int64_t size = entry_stat(entry).st_size;
-    bool gap = !appends && offset > 0 && size == 0;
-    bool whole = gap || keeps_whole(handle) || starts_as_binary(bytes);
-    /* A logger appends, and will never rename. */
-    bool staged = !appends && is_staging_name(path_name(handle->path));
-    entry->streaming = !whole && !staged;
-    if (entry->streaming)
-        return 0;
-    /* What the file held before has been published, and cannot be added to. */
-    return !appends && offset > 0 && size > 0 ? -ESPIPE : start_draft(entry, !whole);
-}
-
-static int write_whole(struct entry_handle *handle, struct slice bytes, int64_t offset,
-                       bool appends, uint64_t request)
-{
-    struct entry *entry = handle->entry;
-    struct whole *whole = handle->draft->whole;
-    int result = whole_write(whole, handle->own.user, bytes, appends ? whole_size(whole) : offset,
-                             &entry->change);
-    if (result == 0 && handle->draft == entry->draft)
-        set_size(entry, whole_size(whole));
-    if (result == 0)
-        entry->last_write = (struct last_write){request, handle->number};
-    entry_note_content(entry, handle);
-    return result;
-}
-
-int handle_prepare_writer(struct entry_handle *handle)
-{
-    struct entries *entries = handle->entry->entries;
-    uint64_t version = entries->attributes_version;
-    if (handle->writer && version == handle->attributes_version)
-        return 0;
-    AUTO_ORIGIN struct owned_origin owned = entry_origin(handle->entry);
-    struct origin origin = {handle->path,        handle->own.user,        owned.origin.owner,
-                            handle->own.appends, owned.origin.attributes, owned.origin.file};
-    if (!handle->writer)
-        handle->writer = writer_new(entries->options.streams->writers, &origin);
-    else if (entry_stat(handle->entry).st_nlink > 0) /* a removed one has lost its directories */
-        writer_set_attributes(handle->writer, origin.attributes);
-    handle->attributes_version = version;
-    return writer_set_owner(handle->writer, origin.owner);
-}
-
-static int write_records(struct entry_handle *handle, struct slice bytes, int64_t offset,
-                         bool appends, uint64_t request)
-{
-    struct entry *entry = handle->entry;
-    struct stat status = entry_stat(entry);
-    int64_t size = status.st_size;
-    if (!appends && offset != handle->own.position && offset != size) {
-        log_limited(
-            &entry->entries->refusals,
-            "%s is a stream of records, and cannot be written out of order; see sink.data.format",
-            handle->path);
-        return -ESPIPE;
-    }
-    int result = handle_prepare_writer(handle);
-    if (result < 0)
-        return result;
-    /* All that the write changes here is committed with its records. */
-    struct handle_note own = handle->own;
-    int64_t end = (appends ? size : offset) + (int64_t)bytes.size;
-    own.position = appends ? own.position : end;
-    status.st_size = MAX(size, end);
-    status.st_mtim = status.st_ctim = timespec_of_ns(real_ns());
-    note_content(entry, &status, (struct last_write){request, handle->number}, NEVER);
-    note_handle(handle, &own, &entry->change);
-    result = writer_write(handle->writer, bytes, &entry->change);
-    if (result < 0) {
-        entry->change.steps.size = 0;
-        handle->noted = (struct handle_note){0};
-        return result;
-    }
-    if (entry->change.steps.capacity > KEPT_CHANGE)
-        change_free(&entry->change);
-    handle->own = own;
-    handle->written += (int64_t)bytes.size;
-    entry->last_write = (struct last_write){request, handle->number};
-    GUARD(&entry->entries->lock);
-    entry->status.st_size = status.st_size;
-    entry->status.st_mtim = entry->status.st_ctim = status.st_mtim;
-    return 0;
-}
-
-static bool has_written(const struct entry_handle *handle, uint64_t process)
-{
-    for (size_t i = 0; i < MOST_PROCESSES_NOTED; i++)
-        if (handle->own.processes[i] == process)
-            return true;
-    return false;
-}
-
-/* The kernel sends the writes to one node one at a time, but an entry can have several nodes. So
- * the write before may be unanswered still, and must be known if it is repeated. */
-static void remember_last_write(struct entry *entry)
-{
-    LIST_EACH (struct entry_handle, other, &entry->handles, link) {
-        if (other->number != entry->last_write.handle)
-            continue;
-        other->own.written_by = entry->last_write.request;
-        entry_note_content(entry, other);
-    }
-}
-
-int entry_write(struct entry_handle *handle, uint64_t process, struct slice bytes, int64_t offset,
-                bool appends, uint64_t request)
-{
-    struct entry *entry = handle->entry;
-    GUARD(&entry->io);
-    if (handle->journal) /* copy_file_range, which the kernel then does by itself */
-        return -EOPNOTSUPP;
-    if (request == entry->last_write.request || request == handle->own.written_by)
-        return 0;
-    if (entry->last_write.handle != handle->number)
-        remember_last_write(entry);
-    handle->own.closed = handle->own.fresh = handle->own.opener_killed = false;
-    handle->own.unknown_writer |= !process;
-    if (!has_written(handle, process))
-        handle->own.processes[handle->own.next_process++ % MOST_PROCESSES_NOTED] = process;
-    int result =
-        handle->draft || entry->streaming ? 0 : choose_kind(handle, bytes, offset, appends);
-    if (result < 0)
-        return result;
-    return handle->draft ? write_whole(handle, bytes, offset, appends, request)
-                         : write_records(handle, bytes, offset, appends, request);
-}
-
-static struct draft *draft_of(const struct entry_handle *handle)
-{
-    return handle->draft ? handle->draft : handle->entry->draft;
-}
-
-ssize_t entry_read(struct entry_handle *handle, char *bytes, size_t size, int64_t offset)
-{
-    GUARD(&handle->entry->io);
-    return draft_of(handle) ? whole_read(draft_of(handle)->whole, bytes, size, offset) : 0;
-}
-
-/* fsync is for the file, whoever wrote it: `sync FILE` opens it anew. */
-static int store_writers(struct entry_handle *handle)
-{
-    GUARD(&handle->entry->io);
-    if (draft_of(handle) && !handle->journal)
-        return whole_sync(draft_of(handle)->whole);
-    LIST_EACH (struct entry_handle, other, &handle->entry->handles, link) {
-        int result = other->journal  ? journal_store(other->journal)
-                     : other->writer ? writer_store(other->writer)
-                                     : 0;
-        if (result < 0)
-            return result;
-    }
-    return 0;
-}
-
-int entry_sync(struct entry_handle *handle)
-{
-    struct entry *entry = handle->entry;
-    const struct entries_options *options = &entry->entries->options;
-    uint64_t file = entry_stat(entry).st_ino;
-    int result = journals_failure(options->journals, file);
-    if (result < 0 || (result = store_writers(handle)) < 0)
-        return result;
-    return streams_sync_file(options->streams, file);
-}
-
-int entry_truncate(struct entry *entry, int64_t size)
-{
-    GUARD(&entry->io);
-    int64_t current = entry_stat(entry).st_size;
-    bool reserves_room =
-        !entry->draft && !entry->streaming && current == 0 && size > 0 && entry->handles.count > 0;
-    int result = reserves_room ? start_draft(entry, false) : 0;
-    if (result == 0 && entry->draft)
-        result = whole_truncate(entry->draft->whole, size);
-    else if (result == 0 && size != 0 && size != current)
-        result = -EINVAL;
-    if (result == 0)
-        set_size(entry, size);
-    entry_note_content(entry, NULL);
-    return result;
-}
-
-int entry_pass_on_owner(struct entry *entry)
-{
-    AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
-    int result = 0;
-    LIST_EACH (struct entry_handle, handle, &entry->handles, link)
-        if (handle->writer && result == 0)
-            result = writer_set_owner(handle->writer, owned.origin.owner);
-    return result;
-}
-
 bool entry_reads_as_empty_to(struct entry *entry, pid_t process)
 {
     bool reads = false;
@@ -434,7 +104,7 @@ bool entry_reads_as_empty_to(struct entry *entry, pid_t process)
         return false;
     GUARD(&entry->io);
     LIST_EACH (struct entry_handle, handle, &entry->handles, link) {
-        if (handle->own.opener == process && (handle->own.writes || draft_of(handle)))
+        if (handle->own.opener == process && (handle->own.writes || handle_draft(handle)))
             return false;
         reads |= handle->own.opener == process;
     }
@@ -446,7 +116,7 @@ bool entry_is_whole(struct entry_handle *handle)
     GUARD(&handle->entry->io);
     if (handle->journal)
         return journal_is_whole(handle->journal);
-    return handle->draft || (handle->own.writes && handle->own.fresh && keeps_whole(handle));
+    return handle->draft || (handle->own.writes && handle->own.fresh && handle_keeps_whole(handle));
 }
 
 void entry_note_close(struct entry_handle *handle, struct closing_process closer)
@@ -456,33 +126,13 @@ void entry_note_close(struct entry_handle *handle, struct closing_process closer
     handle->own.fresh &= !closer.killed;
     /* Who wrote to a journal is not known. */
     handle->own.writer_killed |= closer.killed && handle->journal;
-    bool wrote = has_written(handle, closer.process);
+    bool wrote = handle_has_written(handle, closer.process);
     /* A child that only inherited the descriptor says nothing about the file. */
     if (closer.killed && handle->draft && (wrote || handle->own.unknown_writer))
         whole_condemn(handle->draft->whole, KILLED);
     handle->own.opener_killed |=
         closer.killed && closer.pid != 0 && closer.pid == handle->own.opener;
     entry_note_content(handle->entry, handle);
-}
-
-static void leave_draft(struct entry_handle *handle)
-{
-    struct entry *entry = handle->entry;
-    struct draft *draft = handle->draft;
-    if (handle->own.opener_killed)
-        whole_condemn(draft->whole, KILLED);
-    if (--draft->writers > 0)
-        return;
-    AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
-    if (entry_stat(entry).st_nlink == 0)
-        owned.origin.path = handle->path;
-    if (draft == entry->draft) {
-        entry_finish_draft(entry, &owned.origin, NULL);
-        return;
-    }
-    if (is_staging_name(path_name(handle->path)))
-        whole_condemn(draft->whole, "it was overwritten before its rename");
-    finish(draft, &owned.origin);
 }
 
 static bool has_writers(const struct entry *entry)
@@ -516,12 +166,13 @@ void entry_close(struct entry_handle *handle)
     bool last_writer = !has_writers(entry);
     bool empty_file = last_writer && handle->own.fresh && !entry->draft && !entry->streaming &&
                       entry_stat(entry).st_size == 0;
-    if (empty_file && handle->own.writes && keeps_whole(handle) && start_draft(entry, false) == 0)
+    if (empty_file && handle->own.writes && handle_keeps_whole(handle) &&
+        entry_start_draft(entry, false) == 0)
         handle_join_draft(handle);
     if (handle->draft) {
         handle->own.fresh = false;
         entry_note_content(entry, handle);
-        leave_draft(handle);
+        handle_leave_draft(handle);
         handle->draft = NULL;
     }
     if (handle->journal)

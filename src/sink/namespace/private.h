@@ -1,5 +1,6 @@
 /* Entries as this folder sees them, and no other. Its files call in this order: names.c,
- * resumption.c, metadata.c, journaled.c, handles.c, directories.c, entry.c. */
+ * resumption.c, metadata.c, journaled.c, handles.c, writes.c, drafts.c, contents.c, directories.c,
+ * entry.c. */
 #pragma once
 
 #include "os/allowance.h"
@@ -14,6 +15,8 @@ struct draft {
     struct whole *whole;
     unsigned writers;
 };
+
+#define KILLED "its writer was killed"
 
 enum { MOST_PROCESSES_NOTED = 16 };
 
@@ -185,3 +188,20 @@ void entries_inform_journals(struct entries *entries);
 
 int entries_resume(struct entries *entries);
 void entry_close_handles(struct entry *entry, bool writers_gone);
+
+/* contents.c */
+void handle_note(struct entry_handle *handle, const struct handle_note *own, struct change *change);
+void entry_stage_content(struct entry *entry, const struct stat *status,
+                         struct last_write last_write, int64_t expires);
+void entry_set_size(struct entry *entry, int64_t size);
+
+/* drafts.c */
+bool handle_keeps_whole(const struct entry_handle *handle);
+int entry_start_draft(struct entry *entry, bool as_records);
+/* What was there stays with those who have it open, and is never overwritten. */
+void entry_start_afresh(struct entry *entry);
+struct draft *handle_draft(const struct entry_handle *handle);
+void handle_leave_draft(struct entry_handle *handle);
+
+/* writes.c */
+bool handle_has_written(const struct entry_handle *handle, uint64_t process);

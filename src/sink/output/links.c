@@ -54,7 +54,7 @@ static bool is_open_elsewhere(int directory, const char *old, const char *target
 {
     AUTO_FREE char *theirs = path_directory(old);
     AUTO_FREE char *ours = path_directory(target);
-    return text_starts_with(path_name(old), TEMPORARY_PREFIX) && !text_equals(theirs, ours) &&
+    return is_temporary(old) && !text_equals(theirs, ours) &&
            faccessat(directory, old, F_OK, AT_EACCESS) == 0;
 }
 

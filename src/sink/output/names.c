@@ -42,7 +42,7 @@ char *name_unique_temporary(const struct output_row *row)
 static char *finish(const struct output_row *row, const char *name)
 {
     const char *extension = compression_extension((enum compression)row->compression);
-    bool disguise = text_starts_with(name, TEMPORARY_PREFIX);
+    bool disguise = is_temporary(name);
     return xasprintf("%s%s%s", disguise ? "%5F" : "", name + disguise,
                      text_ends_with(name, extension) ? "" : extension);
 }

@@ -86,7 +86,7 @@ static int copy(struct output *output, struct publication *publication)
 static void remove_moved(const struct store *store, const struct output_row *row, int fd)
 {
     char path[PATH_MAX];
-    if (!fd_target(fd, path) || !text_starts_with(path_name(path), TEMPORARY_PREFIX))
+    if (!fd_target(fd, path) || !is_temporary(path))
         return;
     AUTO_FREE char *parent = path_directory(path);
     AUTO_FREE char *directory = places_locate(store->places, parent);

@@ -56,7 +56,7 @@ static int list_directory(struct search *search, const struct stray_root *root, 
     if (result < 0)
         return result;
     for (struct dirent *entry; (result = read_entry(listing, &entry)) == 0 && entry;) {
-        bool temporary = text_starts_with(entry->d_name, TEMPORARY_PREFIX);
+        bool temporary = is_temporary(entry->d_name);
         if (!temporary && entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN)
             continue;
         AUTO_FREE char *child = path_join(path, entry->d_name);

@@ -97,7 +97,7 @@ static void load_templates(struct builder *builder)
     const char *start = template_start(profile->directory);
     profile->output.may_name_file =
         template_is_fixed(profile->directory) && *start && !text_ends_with(start, "/");
-    if (profile->output.may_name_file && text_starts_with(path_name(start), TEMPORARY_PREFIX))
+    if (profile->output.may_name_file && is_temporary(start))
         COMPLAIN(builder, KEY_DIRECTORY_TEMPLATE,
                  "a final name cannot start with " TEMPORARY_PREFIX
                  "; end it with / to mean a directory");
@@ -213,7 +213,7 @@ static void load_delivery(struct builder *builder)
     replace_string(&profile->output.marker, settings_text(builder->settings, KEY_SUCCESS_MARKER));
     if (profile->output.marker &&
         (!is_plain_name(profile->output.marker) || strstr(profile->output.marker, "${") ||
-         text_starts_with(profile->output.marker, TEMPORARY_PREFIX)))
+         is_temporary(profile->output.marker)))
         COMPLAIN(builder, KEY_SUCCESS_MARKER, "give a plain file name, such as _SUCCESS");
     if (text_equals_any_case(destination, "local"))
         return;

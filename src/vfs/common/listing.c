@@ -3,6 +3,7 @@
 #include "fuse/loop.h"
 #include "vfs/common/lookup.h"
 #include "vfs/common/open.h"
+#include "vfs/common/waits.h"
 
 /* Positions are the source's own, so that they stay valid while files come and go. The root starts
  * with the mount's own directories, at positions that no file system is likely to use. */

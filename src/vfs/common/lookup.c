@@ -3,6 +3,7 @@
 #include "util/hash.h"
 #include "util/text.h"
 #include "vfs/common/mount_flags.h"
+#include "vfs/common/waits.h"
 
 int judge_file(struct vfs *vfs, const struct source_file *file, uint64_t listing,
                struct judgement *judgement)
@@ -32,11 +33,6 @@ ino_t shown_inode(const struct vfs *vfs, const struct area *area, uint64_t devic
 
 enum { LOOKUPS_OF_A_LOOKER = 16 };
 
-static bool is_temporary(const struct source_file *file)
-{
-    return text_starts_with(path_name(file->path), TEMPORARY_PREFIX);
-}
-
 double describe_node(struct vfs *vfs, struct node *node, const struct source_file *file,
                      bool lasting, struct stat *status)
 {
@@ -54,7 +50,7 @@ double describe_node(struct vfs *vfs, struct node *node, const struct source_fil
         return CACHE_SECONDS;
     mount_flags_disarm(vfs->granted_flags, file, status);
     /* These change without the kernel seeing it: by another name, by a write, by the sink. */
-    if (status->st_nlink > 1 || (status->st_mode & (S_ISUID | S_ISGID)) || is_temporary(file))
+    if (status->st_nlink > 1 || (status->st_mode & (S_ISUID | S_ISGID)) || is_temporary(file->path))
         return 0;
     /* With no cached attributes, every use of a name in a view asks again whether it is there. */
     return !area_of(vfs, node)->shows || (lasting && !nodes_has_writer(vfs->nodes, node))
@@ -78,8 +74,8 @@ int describe_child(struct vfs *vfs, struct node *parent, const struct source_fil
     struct node *node = nodes_look_up(vfs->nodes, parent, path_name(file->path), &file->status);
     if (S_ISDIR(file->status.stat.st_mode))
         note_directory_lookup(vfs, node, file->path);
-    *entry = (struct fuse_entry_param){.ino = node_id(node),
-                                       .entry_timeout = is_temporary(file) ? 0 : CACHE_SECONDS};
+    *entry = (struct fuse_entry_param){
+        .ino = node_id(node), .entry_timeout = is_temporary(file->path) ? 0 : CACHE_SECONDS};
     entry->attr_timeout = describe_node(vfs, node, file, lasting, &entry->attr);
     return 0;
 }
@@ -143,65 +139,10 @@ bool wants_attributes(fuse_req_t request)
     return looker->pid == fuse_req_ctx(request)->pid && looker->lookups >= LOOKUPS_OF_A_LOOKER;
 }
 
-int await_final_names(struct vfs *vfs, const char *directory, const char *name)
-{
-    int result = request_await_closes(CLOSES_IN_SINK, NULL);
-    if (result < 0 || !sink_is_closing(vfs->sink))
-        return result;
-    struct waiter *waiter = request_waiter();
-    return waiter && sink_await_names(vfs->sink, directory, name, waiter) ? request_park() : 0;
-}
-
-/* Waits for the watcher once the sink has given its files their names. */
-struct relay {
-    struct waiter waiter, *next;
-    struct watcher *watcher;
-};
-
-static void pass_on(struct waiter *waiter)
-{
-    AUTO_FREE struct relay *relay = CONTAINER_OF(waiter, struct relay, waiter);
-    if (!watcher_await(relay->watcher, relay->next))
-        relay->next->wake(relay->next);
-}
-
-int await_book(struct vfs *vfs, const char *directory)
-{
-    int result = book_has_consumers(vfs->book) ? request_await_closes(CLOSES_ANYWHERE, NULL) : 1;
-    struct waiter *waiter = result == 0 ? request_waiter() : NULL;
-    if (!waiter)
-        return MIN(result, 0);
-    struct relay *relay = NEW(struct relay);
-    *relay = (struct relay){{pass_on}, waiter, vfs->watcher};
-    if (sink_is_closing(vfs->sink) && sink_await_names(vfs->sink, directory, NULL, &relay->waiter))
-        return request_park();
-    free(relay);
-    return watcher_await(vfs->watcher, waiter) ? request_park() : 0;
-}
-
-int list_owed(struct vfs *vfs, const struct source_file *file, struct strings *consumers)
-{
-    if (!book_has_consumers(vfs->book))
-        return 0;
-    AUTO_FREE char *directory = path_directory(file->path);
-    int result = await_book(vfs, directory);
-    if (result == 0)
-        book_list_owed(vfs->book, file, consumers);
-    return result;
-}
-
-int await_records(struct vfs *vfs, const struct source_file *file)
-{
-    if (!is_temporary(file) || !sink_has_journals(vfs->sink))
-        return 0;
-    AUTO_FREE char *directory = path_directory(file->path);
-    return await_final_names(vfs, directory, path_name(file->path));
-}
-
 static int find_child(struct vfs *vfs, const struct located *directory, const char *name,
                       struct source_file *file)
 {
-    if (!is_temporary(file)) {
+    if (!is_temporary(file->path)) {
         int result = file_status_at(file->directory, name, &file->status);
         if (result != -ENOENT)
             return result;

@@ -26,17 +26,6 @@ void reply_entry(fuse_req_t request, int result, const struct fuse_entry_param *
 /* Attributes save a request for each file, but triple the cost for those who want names alone. The
  * kernel's own guess misses programs that read a whole directory first, as du and rclone do. */
 bool wants_attributes(fuse_req_t request);
-/* A script that has just closed a sink file finds its final name, and no temporary one. With no
- * `name`, for every file of the directory. May park. */
-int await_final_names(struct vfs *vfs, const char *directory, const char *name);
 void source_lookup(fuse_req_t request, fuse_ino_t parent, const char *name);
-/* For a file that has been found: an open output has what was written to the sink before. May park.
- */
-int await_records(struct vfs *vfs, const struct source_file *file);
-/* Until the book knows what has happened so far, the sink's closes in a directory included. May
- * park. */
-int await_book(struct vfs *vfs, const char *directory);
-/* Adds the names of those who are owed a completed file. May park. */
-int list_owed(struct vfs *vfs, const struct source_file *file, struct strings *consumers);
 /* After a lookup that counts. A program may now be watching the directory, so the watcher must. */
 void note_directory_lookup(struct vfs *vfs, const struct node *node, const char *path);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "vfs/common/lookup.h"
+#include "vfs/common/waits.h"
 
 void source_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {

@@ -10,6 +10,7 @@
 #include "time/timestamp.h"
 #include "util/text.h"
 #include "vfs/common/lookup.h"
+#include "vfs/common/waits.h"
 
 static const char *const listed_names[] = {"state",  "strategy",    "reason", "due",
                                            "offset", "should_read", "owed"};

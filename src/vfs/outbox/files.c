@@ -8,6 +8,7 @@
 #include "time/timespec.h"
 #include "util/text.h"
 #include "vfs/common/operations.h"
+#include "vfs/common/waits.h"
 
 enum { OFFERS_AT_A_TIME = 512 };
 

@@ -12,6 +12,7 @@
 #include "vfs/common/operations.h"
 #include "vfs/common/status.h"
 #include "vfs/common/subject.h"
+#include "vfs/common/waits.h"
 #include "vfs/common/xattrs.h"
 #include "vfs/inotify/herald.h"
 #include "vfs/view/shipments.h"

@@ -1,0 +1,139 @@
+/* Reading directories: a new one, or all that are awake. */
+#include "completion/watched_private.h"
+
+#include <sys/inotify.h>
+
+#include "os/lease.h"
+#include "os/log.h"
+#include "os/walk.h"
+
+static void add_watch(struct watched_source *watched, struct directory *directory, int fd)
+{
+    if (watched->inotify < 0)
+        watched->inotify = checked_fd(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
+    int watch = watched->inotify < 0
+                    ? watched->inotify
+                    : checked_fd(inotify_add_watch(watched->inotify, fd_path(fd).text,
+                                                   WATCHED_EVENTS | IN_EXCL_UNLINK));
+    /* A directory that was renamed keeps its watch. */
+    struct directory *previous = watched_directory_of(watched, watch);
+    if (previous)
+        watched_forget_watch(watched, previous);
+    watched_forget_watch(watched, directory);
+    directory->watch = watch;
+    if (watch >= 0)
+        hash_insert(&watched->watches, &directory->by_watch, (uint64_t)watch);
+    else if (!watched->warned)
+        log_warning("cannot watch /%s (%s), so the source will be rescanned every few seconds; see "
+                    "fs.inotify.max_user_watches",
+                    directory->path.name, error_text(watch));
+    watched->warned |= watch < 0;
+    watched_set_blind(watched, directory, watch < 0 || has_unseen_writers(fd));
+}
+
+/* The directories found in the one that was being scanned are known by now. */
+static void end_directory(struct watched_source *watched)
+{
+    if (watched->scanning)
+        watched_set_state(watched, watched->scanning, AWAKE);
+    watched->scanning = NULL;
+}
+
+static bool enters(const char *path, void *context)
+{
+    struct watched_source *watched = context;
+    struct directory *directory = hash_find_name(&watched->directories, path);
+    bool is_known = directory != NULL;
+    if (!is_known) {
+        AUTO_FREE char *above = path_directory(path);
+        struct directory *parent = hash_find_name(&watched->directories, above);
+        if (!directory_is_awake(parent))
+            return false;
+        directory = watched_add_directory(watched, parent, path);
+    }
+    if (watched->everything && !directory_is_awake(directory))
+        watched_wake(watched, directory, no_moment);
+    directory->scan = watched->scan;
+    return directory_is_awake(directory) &&
+           (!is_known || watched->rescanning || directory->watch < 0);
+}
+
+static void scan_directory(const char *path, int fd, void *context)
+{
+    struct watched_source *watched = context;
+    end_directory(watched);
+    watched->scanning = hash_find_name(&watched->directories, path);
+    add_watch(watched, watched->scanning, fd);
+    watched->listing = completion_new_listing(watched->with.completion);
+}
+
+static bool scan_file(const char *path, int directory, const struct file_status *status,
+                      void *context)
+{
+    struct watched_source *watched = context;
+    const struct source_file source = {
+        .path = path, .directory = directory, .fd = -1, .status = *status};
+    watched_judge(watched, watched->scanning,
+                  watched_file(watched, watched->scanning, path_name(path)), &source);
+    return !*watched->with.stopping;
+}
+
+static bool enters_unless_stopping(const char *path, void *context)
+{
+    return !*((const struct watched_source *)context)->with.stopping && enters(path, context);
+}
+
+void watched_scan(struct watched_source *watched, const char *path)
+{
+    const struct walker walker = {.enters = enters_unless_stopping,
+                                  .directory = scan_directory,
+                                  .file = scan_file,
+                                  .context = watched};
+    watched->failed |= walk_tree(watched->with.source, path, &walker) < 0;
+    end_directory(watched);
+}
+
+static void sweep(struct watched_source *watched)
+{
+    AUTO_STRINGS struct strings gone = {0};
+    HASH_EACH (struct directory, directory, &watched->directories) {
+        if (directory->scan != watched->scan) {
+            strings_add(&gone, directory->path.name);
+            continue;
+        }
+        HASH_EACH (struct file, file, &directory->files)
+            if (file->scan != watched->scan && !file->touched)
+                watched_lose_file(watched, directory, file);
+        mark_set_keep_stamped(&directory->nameless, watched->roster, watched->scan);
+    }
+    for (size_t i = 0; i < gone.count; i++)
+        watched_lose_subtree(watched, gone.items[i]);
+    roster_end_inheritance(watched->roster);
+}
+
+bool watched_rescan(struct watched_source *watched)
+{
+    AUTO_STRINGS struct strings tops = {0};
+    uint8_t before = watched->scan++;
+    watched->rescan = watched->failed = false;
+    HASH_EACH (struct directory, directory, &watched->directories)
+        watched_doze(watched, directory);
+    HASH_EACH (struct directory, directory, &watched->directories) {
+        bool is_top = !directory_is_awake(directory->parent);
+        directory->scan = is_top ? watched->scan : before;
+        if (is_top && (directory_is_awake(directory) || watched->everything))
+            strings_add(&tops, directory->path.name);
+    }
+    watched->rescanning = true;
+    if (watched->everything) {
+        log_debug("watcher: scanning the whole source");
+        watched_scan(watched, "");
+    }
+    for (size_t i = 0; i < tops.count && !watched->everything; i++)
+        watched_scan(watched, tops.items[i]);
+    bool saw_all = !watched->failed && !*watched->with.stopping;
+    if (saw_all)
+        sweep(watched);
+    watched->rescanning = false;
+    return saw_all;
+}

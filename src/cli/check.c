@@ -16,10 +16,7 @@ static json_t *value_json(const struct value *value, enum key key)
         return json_text(value->list.items[0]);
     if (type != TYPE_LIST && type != TYPE_COMMAND && type != TYPE_GLOBS)
         return json_text(value->text);
-    json_t *list = json_array();
-    for (size_t i = 0; i < value->list.count; i++)
-        json_push(list, json_text(value->list.items[i]));
-    return list;
+    return json_texts(&value->list);
 }
 
 /* Every key in force at the top level, and for a section those that it sets itself. */

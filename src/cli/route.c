@@ -1,11 +1,12 @@
 #include <inttypes.h>
-#include <limits.h>
+
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "cli/command.h"
 #include "cli/table.h"
 #include "os/files.h"
+#include "os/host.h"
 #include "sink/stream/contents.h"
 #include "sink/stream/trial.h"
 #include "time/timestamp.h"
@@ -80,15 +81,14 @@ enum exit_status run_route(struct arguments *arguments)
         .json = arguments->json};
     if (!arguments_load_setup(arguments, &setup, &rehearsal.trial.now))
         return STATUS_USAGE;
-    char hostname[HOST_NAME_MAX + 1] = "";
+    const struct host_name host = host_name();
     const char *below = NULL;
     const struct profile *profile =
         profiles_find(setup.profiles, arguments->name ? arguments->name : "stdin", &below);
-    int result = checked(gethostname(hostname, HOST_NAME_MAX));
+
     router_configure(&rehearsal.trial.router, profile, below,
-                     (struct identity){"INSTANCE", hostname});
-    if (result == 0)
-        result = route_input(&rehearsal.trial, below);
+                     (struct identity){"INSTANCE", host.text});
+    int result = route_input(&rehearsal.trial, below);
     table_finish(&rehearsal.table);
     router_free(&rehearsal.trial.router);
     struct error error;

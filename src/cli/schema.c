@@ -25,7 +25,9 @@ static json_t *choice_schema(const char *const *choices)
     json_t *names = json_array();
     for (size_t i = 0; choices[i]; i++)
         json_push(names, json_text(choices[i]));
-    return json_pack("{ss so so}", "type", "string", "examples", names, "pattern",
+    json_t *type = text_equals(choices[0], "false") ? json_pack("[ss]", "string", "boolean")
+                                                    : json_text("string");
+    return json_pack("{so so so}", "type", type, "examples", names, "pattern",
                      any_case_pattern(choices));
 }
 

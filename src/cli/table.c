@@ -20,10 +20,7 @@ static size_t column_count(const struct table *table)
 
 static size_t width_of(const char *text)
 {
-    size_t width = 0;
-    for (; *text; text++)
-        width += (*text & 0xc0) != 0x80;
-    return width;
+    return utf8_count(slice_of(text));
 }
 
 static const char *colour_of(const char *cell)

@@ -33,26 +33,16 @@ void settings_free(struct settings *settings)
     free(settings);
 }
 
-static const struct value *inherited(const struct settings *settings, enum key key)
-{
-    while (!settings->values[key].text && settings->parent)
-        settings = settings->parent;
-    return &settings->values[key];
-}
-
 const struct value *settings_value(const struct settings *settings, enum key key)
 {
     enum key old_name = key == KEY_SCHEDULE_TIME  ? KEY_DAILY_TIME
                         : key == KEY_DATE_PATTERN ? KEY_DAILY_PATTERN
                         : key == KEY_DATE_FORMAT  ? KEY_DAILY_FORMAT
                                                   : key;
-    for (const struct settings *layer = settings; layer->parent; layer = layer->parent) {
-        if (layer->values[key].text)
-            break;
-        if (layer->values[old_name].text)
-            return &layer->values[old_name];
-    }
-    return inherited(settings, key);
+    for (; settings->parent && !settings->values[key].text; settings = settings->parent)
+        if (settings->values[old_name].text)
+            return &settings->values[old_name];
+    return &settings->values[key];
 }
 
 const char *settings_text(const struct settings *settings, enum key key)

@@ -60,7 +60,10 @@ bool daemon_reload(struct daemon *daemon, struct report *report)
         daemon->legacy->failed_reloads++;
     }
     daemon_note_reload(daemon, report->errors.count > 0 ? report->errors.items[0] : "");
-    metrics_file_configure(daemon->metrics, report->errors.count > 0 ? NULL : setup.config);
+    if (report->errors.count > 0)
+        metrics_file_refresh(daemon->metrics);
+    else
+        metrics_file_configure(daemon->metrics, setup.config);
     server_tell(daemon->pact, NEWS_RELOADED);
     return true;
 }

@@ -134,20 +134,25 @@ static void *run(void *argument)
     return NULL;
 }
 
+void metrics_file_refresh(struct metrics_file *metrics)
+{
+    GUARD(&metrics->lock);
+    metrics->is_stale = true;
+    condition_signal(&metrics->changed);
+}
+
 static void note_event(const struct event *event UNUSED, void *context)
 {
     struct metrics_file *metrics = context;
     if (!metrics->is_stale)
-        metrics_file_configure(metrics, NULL);
+        metrics_file_refresh(metrics);
 }
 
 void metrics_file_configure(struct metrics_file *metrics, const struct config *config)
 {
     GUARD(&metrics->lock);
-    if (config) {
-        free(metrics->path);
-        metrics->path = path_in(config);
-    }
+    free(metrics->path);
+    metrics->path = path_in(config);
     metrics->is_stale = true;
     condition_signal(&metrics->changed);
 }

@@ -24,8 +24,10 @@ void metrics_file_check(const struct config *config, const struct layout_paths *
 /* Subscribes to the bus. It writes nothing before it is started. */
 NEVER_NULL struct metrics_file *metrics_file_new(const struct metrics_file_options *options);
 void metrics_file_start(struct metrics_file *metrics);
-/* Goes on with the file that `config` names, if any. With NULL, keeps it and only writes anew. */
+/* Goes on with the file that `config` names, if any.  */
 void metrics_file_configure(struct metrics_file *metrics, const struct config *config);
+/* Has it written anew, soon. */
+void metrics_file_refresh(struct metrics_file *metrics);
 /* Removes the file, so that no one takes an ended mount for a quiet one. */
 void metrics_file_stop(struct metrics_file *metrics);
 /* Once nothing publishes any more. */

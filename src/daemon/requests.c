@@ -99,21 +99,13 @@ void daemon_adopt_followers(struct daemon *daemon)
     }
 }
 
-static json_t *lines_json(const struct strings *lines)
-{
-    json_t *list = json_array();
-    for (size_t i = 0; i < lines->count; i++)
-        json_push(list, json_text(lines->items[i]));
-    return list;
-}
-
 static json_t *reload(struct daemon *daemon)
 {
     AUTO_REPORT struct report report = {0};
     if (!daemon_reload(daemon, &report))
         return failure("the mount is ending");
-    return json_pack("{so so}", "mistakes", lines_json(&report.errors), "warnings",
-                     lines_json(&report.warnings));
+    return json_pack("{so so}", "mistakes", json_texts(&report.errors), "warnings",
+                     json_texts(&report.warnings));
 }
 
 static json_t *list_aside(struct daemon *daemon)

@@ -17,20 +17,6 @@ static int open_directory(const char *path)
     return checked_fd(open(*path ? path : "/", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
-/* One that cannot be read was not made by us. */
-static int sync_ancestors(const char *directory)
-{
-    AUTO_FREE char *path = xstrdup(directory);
-    for (char *slash; (slash = strrchr(path, '/'));) {
-        *slash = '\0';
-        AUTO_CLOSE int fd = open_directory(path);
-        int result = fd < 0 ? fd : checked(fsync(fd));
-        if (result < 0 && result != -EACCES && result != -EINVAL && result != -EROFS)
-            return result;
-    }
-    return 0;
-}
-
 static struct known_directory *known_of(struct contact *contact, const char *path)
 {
     return &contact->known[hash_bytes(path, (size_t)(path_name(path) - path)) %

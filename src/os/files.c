@@ -93,6 +93,21 @@ int open_beneath(int root, const char *path, int flags)
     return fd;
 }
 
+int sync_ancestors(const char *path)
+{
+    AUTO_FREE char *rest = xstrdup(path);
+    for (char *slash; (slash = strrchr(rest, '/'));) {
+        *slash = '\0';
+        AUTO_CLOSE int fd =
+            checked_fd(open(*rest ? rest : "/", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+        int result = fd < 0 ? fd : checked(fsync(fd));
+        /* One that cannot be read, or is read-only, is not of our making. */
+        if (result < 0 && result != -EACCES && result != -EINVAL && result != -EROFS)
+            return result;
+    }
+    return 0;
+}
+
 int open_listing(int directory, const char *name, DIR **listing)
 {
     AUTO_CLOSE int fd = open_beneath(directory, name, O_RDONLY | O_DIRECTORY);

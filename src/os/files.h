@@ -38,6 +38,8 @@ int open_beneath(int root, const char *path, int flags);
 bool is_not_there(int result);
 /* Opens an absolute path with O_PATH, or the nearest directory above it that exists. */
 int open_nearest(const char *path);
+/* Makes each name in an absolute path durable. */
+int sync_ancestors(const char *path);
 /* Opens `name` in `directory` for listing. */
 int open_listing(int directory, const char *name, DIR **listing);
 /* Gives the next entry other than . and .., or NULL at the end. */

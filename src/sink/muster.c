@@ -236,9 +236,7 @@ void muster_describe(struct muster *muster, json_t *array)
         const struct post *post = &muster->watch.posts[i];
         if (post->waiting == NEVER && !post->error)
             continue;
-        json_t *hosts = json_array();
-        for (size_t host = 0; host < post->awaited.count; host++)
-            json_push(hosts, json_text(post->awaited.items[host]));
+        json_t *hosts = json_texts(&post->awaited);
         json_push(array, json_pack("{so so so so so}", "sink", json_text(post->profile->name),
                                    "destination", json_text(post->gate->destination), "deadline",
                                    json_time(post->waiting), "hosts", hosts, "error",

@@ -154,20 +154,6 @@ static int get_fact(struct state *state, const char *name, const char *initial, 
     return result;
 }
 
-/* A folder that was just made must outlast a power cut too. */
-static int sync_ancestors(const char *path)
-{
-    AUTO_FREE char *rest = xasprintf("%s/", path);
-    for (char *slash; (slash = strrchr(rest, '/')) && slash != rest;) {
-        *slash = '\0';
-        AUTO_CLOSE int fd = open(rest, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        /* One that cannot be read, or is read-only, is not of our making. */
-        if (fd >= 0 && fsync(fd) < 0 && errno != EINVAL && errno != EROFS)
-            return last_error();
-    }
-    return 0;
-}
-
 static int load_facts(struct state *state, const char *source, struct error *error)
 {
     AUTO_BUFFER struct buffer boot = {0};
@@ -212,7 +198,9 @@ static int write_facts(struct state *state)
     if (result < 0)
         return result;
     result = database_sync(state->database);
-    return result < 0 ? result : sync_ancestors(state->path);
+    /* A folder that was just made must outlast a power cut too. */
+    AUTO_FREE char *inside = path_join(state->path, ".");
+    return result < 0 ? result : sync_ancestors(inside);
 }
 
 static int save_facts(struct state *state, struct error *error)

@@ -11,6 +11,14 @@ json_t *json_text(const char *text)
     return json_string(valid);
 }
 
+json_t *json_texts(const struct strings *strings)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < strings->count; i++)
+        json_push(array, json_text(strings->items[i]));
+    return array;
+}
+
 void json_put(json_t *object, const char *key, json_t *value)
 {
     if (json_object_set_new_nocheck(object, key, value) < 0)

@@ -4,10 +4,11 @@
 #include <jansson.h>
 #include <stdint.h>
 
-#include "util/memory.h"
+#include "util/buffer.h"
 
 /* A JSON string for any bytes: invalid UTF-8 becomes \xNN. NULL gives null. */
 json_t *json_text(const char *text);
+json_t *json_texts(const struct strings *strings);
 /* Sets a member, taking over `value`. */
 void json_put(json_t *object, const char *key, json_t *value);
 void json_push(json_t *array, json_t *value);

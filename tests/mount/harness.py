@@ -115,7 +115,12 @@ def json_lines(text):
 def tree(root):
     """The regular files below a directory, in name order, with their bytes."""
     paths = sorted(str(Path(top, name)) for top, _, names in os.walk(root) for name in names)
-    return {os.path.relpath(path, root): Path(path).read_bytes() for path in paths}
+    try:
+        return {os.path.relpath(path, root): Path(path).read_bytes() for path in paths}
+    except FileNotFoundError as error:
+        if os.path.lexists(error.filename):
+            raise
+        return tree(root)  # a file was renamed meanwhile
 
 
 def anonymous(files):

@@ -118,6 +118,13 @@ def test_the_schema_refuses_what_the_program_refuses(fs, config):
         jsonschema.validate(config, json.loads(run("settlefs", "schema").stdout))
 
 
+@pytest.mark.parametrize("value", [False, "FALSE"])
+def test_the_schema_takes_a_switch_as_the_program_does(fs, value):
+    config = {"fs.listing.recursive.enabled": value}
+    run("settlefs", "check", fs.configure(config))
+    jsonschema.validate(config, json.loads(run("settlefs", "schema").stdout))
+
+
 def test_the_tests_and_pages_that_the_manual_names_exist():
     tests = "".join(path.read_text() for path in (PROJECT / "tests/mount").glob("test_*.py"))
     named = re.findall(r"`(test_\w+)`", (PROJECT / "docs/promises.md").read_text())

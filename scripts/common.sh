@@ -13,7 +13,16 @@ tools=${SETTLEFS_TOOLS:-$project/build/tools}
 
 say() { printf '\n== %s\n' "$*"; }
 die() { echo "$0: $*" >&2; exit 1; }
-as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif command -v sudo > /dev/null; then
+        sudo "$@"
+    else
+        die "that needs root, and there is no sudo; have root do it, and run this again"
+    fi
+}
 
 update_package_lists() {
     [ -n "${package_lists_updated:-}" ] || as_root apt-get update -qq
@@ -49,10 +58,11 @@ unpack_packages() {
     shift
     [ ! -d "$target" ] || return 0
     say "Unpacking $*"
-    update_package_lists
     scratch=$(mktemp -d)
     chmod 777 "$scratch"
-    (cd "$scratch" && apt-get download -qq "$@")
+    # Only lists that are out of date need root.
+    (cd "$scratch" && { apt-get download -qq "$@" 2> /dev/null ||
+        { update_package_lists && apt-get download -qq "$@"; }; })
     for package in "$scratch"/*.deb; do dpkg -x "$package" "$scratch/root"; done
     mkdir -p "$tools"
     mv "$scratch/root" "$target"

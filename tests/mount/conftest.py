@@ -1,3 +1,4 @@
+import collections
 import ctypes
 import os
 import re
@@ -18,6 +19,7 @@ CLONE_NEWNS = 0x20000
 SLOW = re.compile(
     r"_at_each_call_of_(?!closing_and_compressing\[gzip-EIO)|Sftp|WebDav|thousand_rounds"
     "|does_not_wake|limit_on_open_files_is|transfer_that_stalls|between_the_check_and"
+    r"|follows_the_model\[[3-7]|past_many_others\[unmount|silent_store|gets_its_final_name\[consumer"
 )
 
 
@@ -33,6 +35,13 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if item not in slow]
     for number, item in enumerate(slow):
         items.insert(number * len(items) // (2 * len(slow)), item)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, where pytest would give one for each test."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    for reason, count in collections.Counter(report.longrepr[2] for report in skipped).items():
+        terminalreporter.write_line(f"{count} {reason.replace('Skipped', 'skipped', 1)}")
 
 
 def scratch_directory():

@@ -55,16 +55,19 @@ def compare_reads(times: Times) -> None:
     compare_with_release(times, IN_VIEW)
 
 
-def measure_listing(rig: Rig, command: str, count: int, subjects: list[str]) -> Times:
+def measure_listing(
+    rig: Rig, command: str, count: int, subjects: list[str], runs: int = 1
+) -> Times:
+    """Of the last of `runs` on a fresh mount."""
     with scratch() as source:
         make_files(source / "d", count)
 
         def work(subject: str) -> float:
-            seconds, output = time_scripts(rig, subject, source, f"{command} | wc -l")[0]
+            seconds, output = time_scripts(rig, subject, source, *[f"{command} | wc -l"] * runs)[-1]
             require(int(output) == count + 1, command)
             return seconds
 
-        title = f"{command}, {count:,} files, files/s"
+        title = f"{command}, {count:,} files, run {runs} on a mount, files/s"
         return measure(title, count, ["bare", *PEERS, "settlefs", *subjects], rig.rounds, work)
 
 
@@ -76,9 +79,11 @@ def listing(rig: Rig) -> None:
 
 
 def finding(rig: Rig) -> None:
-    times = measure_listing(rig, "find d", 100_000, views(rig))
-    compare(times, "settlefs view", BEST_PEER, 0.8)
-    compare_with_release(times, IN_VIEW)
+    """The first run has the watcher's scan of the directory beside it."""
+    for runs in (1, 4):
+        times = measure_listing(rig, "find d", 100_000, views(rig), runs)
+        compare(times, "settlefs view", BEST_PEER, 0.8)
+        compare_with_release(times, IN_VIEW)
 
 
 def million(rig: Rig) -> None:

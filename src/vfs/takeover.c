@@ -37,10 +37,9 @@ static bool resume_handle(struct vfs *vfs, const struct cells *cells, struct han
         return false;
     if (slot->counts_reads)
         handle->cache_reads = cache_reads_new();
-    int result = slot->kind == HANDLE_DIRECTORY ? listing_resume(vfs, handle) : 0;
-    if (result < 0)
-        log_warning("a listing cannot go on: %s", error_text(result));
-    return result == 0;
+    if (slot->kind == HANDLE_DIRECTORY)
+        listing_resume(vfs, handle);
+    return true;
 }
 
 void take_over(struct vfs *vfs, const struct cells *cells)

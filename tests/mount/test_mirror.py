@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import itertools
 import mmap
 import os
 import sqlite3
@@ -15,6 +16,7 @@ from harness import append, fails_with, need_program, need_root, run, tree, wait
 
 pytestmark = pytest.mark.passthrough
 
+OFFSET_OF_D_NAME = 19
 OPERATIONS = """
     mkdir -p a/b; echo one > a/b/f; echo two >> a/b/f; ln a/b/f hard; ln -s a/b/f soft; mkfifo pipe
     mv a c; chmod 640 hard; truncate -s 1M sparse; fallocate -l 8192 full; cp c/b/f copy
@@ -35,6 +37,30 @@ def test_operations_give_what_they_give_on_the_bare_file_system(fs):
     assert fs.mount().shell(OPERATIONS).stdout == expected
     assert sorted(os.listdir(fs.source)) == sorted(os.listdir(bare))
     assert os.statvfs(fs.path).f_blocks == os.statvfs(fs.source).f_blocks
+
+
+def test_a_long_listing_goes_back_to_any_of_its_positions(fs):
+    names = {f"{number}{'x' * (number % 240)}" for number in range(3000)}
+    (fs.source / "d").mkdir()
+    for name in names:
+        os.mknod(fs.source / "d" / name)
+    libc = ctypes.CDLL(None)
+    libc.opendir.restype = libc.readdir.restype = ctypes.c_void_p
+    libc.telldir.restype = ctypes.c_long
+    stream = ctypes.c_void_p(libc.opendir(bytes(fs.mount().path / "d")))
+
+    def rest():
+        while (position := libc.telldir(stream), entry := libc.readdir(stream))[1]:
+            yield position, ctypes.string_at(entry + OFFSET_OF_D_NAME).decode()
+
+    try:
+        whole = list(rest())
+        assert sorted(name for _, name in whole) == sorted(names | {".", ".."})
+        for start in (2999, 1, 1500, 0):
+            libc.seekdir(stream, ctypes.c_long(whole[start][0]))
+            assert list(itertools.islice(rest(), 700)) == whole[start : start + 700]
+    finally:
+        libc.closedir(stream)
 
 
 def test_odd_names_disturb_no_listing(fs):

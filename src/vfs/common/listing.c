@@ -1,6 +1,9 @@
 #include "vfs/common/listing.h"
 
 #include "fuse/loop.h"
+#include "os/thread.h"
+
+#include "os/dirents.h"
 #include "vfs/common/lookup.h"
 #include "vfs/common/open.h"
 #include "vfs/common/waits.h"
@@ -16,9 +19,9 @@ enum { LISTED_AREAS = AREA_FIRST_VIEW + 1 };
 
 /* A directory that is being read. */
 struct listing {
-    DIR *stream; /* owns its handle's descriptor */
+    pthread_mutex_t lock; /* for the next two: a request reads ahead after it has answered */
+    struct dirents dirents;
     off_t position;
-    struct dirent *unsent; /* at `position`, and too much for the last reply */
     uint64_t device, number;
     struct charge charge;
     unsigned sink_changes; /* when it was opened */
@@ -35,30 +38,34 @@ struct reply {
     bool is_full;
 };
 
+static struct listing *listing_new(int fd, uint64_t device)
+{
+    struct listing *listing = NEW(struct listing);
+    *listing = (struct listing){.dirents = dirents_of(fd), .device = device};
+    mutex_init(&listing->lock);
+    return listing;
+}
+
 void listing_dispose(struct handle *handle)
 {
-    handle->slot->fd = -1;
-    close_directory(&handle->listing->stream);
-    charge_release(&handle->listing->charge);
-    free(handle->listing);
+    struct listing *listing = handle->listing;
+    mutex_lock(&listing->lock);
+    dirents_free(&listing->dirents);
+    mutex_unlock(&listing->lock);
+    charge_release(&listing->charge);
+    free(listing);
     handle_dispose(handle);
 }
 
-int listing_resume(struct vfs *vfs, struct handle *handle)
+void listing_resume(struct vfs *vfs, struct handle *handle)
 {
     struct file_status status = {0};
     (void)file_status_at(handle->slot->fd, "", &status); /* only inode numbers are at stake */
-    DIR *stream = fdopendir(handle->slot->fd);
-    if (!stream)
-        return last_error();
-    handle->listing = NEW(struct listing);
+    struct listing *listing = handle->listing = listing_new(handle->slot->fd, status.id.device);
     /* What the last server had read ahead is lost, so the next request must seek. */
-    *handle->listing = (struct listing){.stream = stream,
-                                        .position = -1,
-                                        .device = status.id.device,
-                                        .number = completion_new_listing(vfs->completion)};
-    (void)charge_take(&handle->listing->charge, vfs->limits.directories, handle->slot->uid);
-    return 0;
+    listing->position = -1;
+    listing->number = completion_new_listing(vfs->completion);
+    (void)charge_take(&listing->charge, vfs->limits.directories, handle->slot->uid);
 }
 
 static void close_listing(struct vfs *vfs, struct handle *handle)
@@ -96,14 +103,10 @@ static int begin_listing(fuse_req_t request, struct node *node, struct fuse_file
     AUTO_CLOSE int fd = reopen(located.file.fd, O_RDONLY | O_DIRECTORY);
     if (fd < 0)
         return fd;
-    DIR *stream = fdopendir(fd);
-    if (!stream)
-        return last_error();
-    struct listing *listing = NEW(struct listing);
-    *listing = (struct listing){.stream = stream,
-                                .device = located.file.status.id.device,
-                                .charge = charge_move(&buffer),
-                                .sink_changes = vfs->sink_changes};
+
+    struct listing *listing = listing_new(fd, located.file.status.id.device);
+    listing->charge = charge_move(&buffer);
+    listing->sink_changes = vfs->sink_changes;
     struct handle_slot slot = {.kind = HANDLE_DIRECTORY, .fd = take_fd(&fd)};
     add_handle(request, node, &slot, &descriptor, info)->listing = listing;
     return 0;
@@ -154,7 +157,7 @@ static bool add_own_directories(struct reply *reply, size_t sent)
 }
 
 /* False if the entry is left out. A file that cannot be looked at disturbs no listing. */
-static bool describe(struct reply *reply, const struct dirent *found,
+static bool describe(struct reply *reply, const struct dirent64 *found,
                      struct fuse_entry_param *entry)
 {
     struct vfs *vfs = reply->vfs;
@@ -194,23 +197,30 @@ static bool describe(struct reply *reply, const struct dirent *found,
 static int add_source_entries(struct reply *reply)
 {
     struct listing *listing = reply->handle->listing;
-    for (;; listing->unsent = NULL) {
-        errno = 0;
-        if (!listing->unsent)
-            listing->unsent = readdir(listing->stream);
-        const struct dirent *found = listing->unsent;
+    for (;; dirents_skip(&listing->dirents)) {
+        const struct dirent64 *found = NULL;
         struct fuse_entry_param entry;
+        int result = dirents_peek(&listing->dirents, &found);
         if (!found)
-            return -errno;
-        if (describe(reply, found, &entry) && !add(reply, found->d_name, &entry, found->d_off))
+            return result;
+        reply->is_full =
+            describe(reply, found, &entry) && !add(reply, found->d_name, &entry, found->d_off);
+        if (reply->is_full)
             return 0;
         listing->position = found->d_off;
     }
 }
 
-static int list_source(struct reply *reply, const char *path)
+static int list_source(struct reply *reply, const char *path, off_t position)
 {
     const struct handle *handle = reply->handle;
+    if (position != handle->listing->position || position == 0) {
+        int result = dirents_seek(&handle->listing->dirents, position);
+        if (result < 0)
+            return result;
+        handle->listing->position = position;
+    }
+
     buffer_add_text(&reply->path, path);
     buffer_add_text(&reply->path, *path ? "/" : "");
     reply->prefix = reply->path.size;
@@ -286,14 +296,14 @@ static void read_directory(fuse_req_t request, size_t size, off_t position,
         reply_result(request, result);
         return;
     }
-    if (position != listing->position || position == 0) {
-        seekdir(listing->stream, position);
-        listing->position = position;
-        listing->unsent = NULL;
-    }
-    result = reply.is_full ? 0 : list_source(&reply, path);
+    GUARD(&listing->lock);
+    bool reaches_source = !reply.is_full;
+    result = reaches_source ? list_source(&reply, path, position) : 0;
     reply_bytes(request, reply.page.bytes,
                 result < 0 && reply.page.size == 0 ? result : (ssize_t)reply.page.size);
+    /* While the caller is busy with these entries. */
+    if (reaches_source && reply.is_full)
+        dirents_read_ahead(&listing->dirents);
 }
 
 void source_readdir(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offset,

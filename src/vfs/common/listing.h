@@ -4,7 +4,7 @@
 #include "vfs/common/vfs.h"
 
 /* For a directory that the last server had open. */
-int listing_resume(struct vfs *vfs, struct handle *handle);
+void listing_resume(struct vfs *vfs, struct handle *handle);
 void listing_dispose(struct handle *handle);
 void source_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info);
 void source_releasedir(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info);

@@ -20,7 +20,7 @@ enum note_kind {
     NOTE_ATTRIBUTES,
     NOTE_CONTENT,
     NOTE_HANDLE,
-
+    NOTE_JOURNAL_END,
 };
 
 enum sink_counter {

@@ -9,7 +9,7 @@ import struct
 import threading
 
 import pytest
-from harness import FLAT, LONG, NOON, TEMPLATE, append, tree, wait_for
+from harness import FLAT, LONG, NOON, TEMPLATE, append, need_passthrough, tree, wait_for
 
 pytestmark = pytest.mark.passthrough
 
@@ -168,20 +168,27 @@ def write_whole(fs, name):
     return {"w": b"\0onetwo"}
 
 
-@pytest.mark.parametrize("work", [write_records, write_held, write_staged, write_whole])
-def test_a_server_kill_at_each_call_of_a_write(fs, faults, work):
+def write_whole_in_blocks(fs, name):
+    data = b"\0" + random.Random(0).randbytes(5 << 19)
+    append(fs.sink / "w" / name, data)
+    return {"w": data}
+
+
+def kill_at_each_call(fs, faults, work, threads, stride):
     control = fs.base / "countdown"
     control.write_bytes(bytes(8))
-    env = faults(FAULT_THREADS="fuse,backlog,close", FAULT_COUNTDOWN=control)
+    env = faults(FAULT_THREADS=threads, FAULT_COUNTDOWN=control)
     sinks = {
         "w": {TEMPLATE: "out/w/"},
         "m": {TEMPLATE: "out/m/", "sink.record.start.pattern": "^R"},
     }
     fs.mount({**BY_LETTER, "sinks": sinks}, NOON, env=env)
+    written = 0
     with mmap.mmap(fs.open(control, "r+b").fileno(), 0) as countdown:
-        for point in itertools.count(1, 1 if LONG else 7):
+        for point in itertools.count(1, 1 if LONG else stride):
             countdown[:] = struct.pack("l", point)
             expected = work(fs, f"f{point}")
+            written += sum(map(len, expected.values()))
             fs.flush()
             (left,) = struct.unpack("l", countdown)
             countdown[:] = bytes(8)
@@ -193,7 +200,19 @@ def test_a_server_kill_at_each_call_of_a_write(fs, faults, work):
             assert found == expected, point
             if left > 0:
                 break
-    assert point > 50 and fs.status()["errors"] == fs.status()["lost"] == 0
+    status = fs.status()
+    assert point > 50 and (status["bytes"], status["errors"], status["lost"]) == (written, 0, 0)
+
+
+@pytest.mark.parametrize("work", [write_records, write_held, write_staged, write_whole])
+def test_a_server_kill_at_each_call_of_a_write(fs, faults, work):
+    kill_at_each_call(fs, faults, work, "fuse,backlog,pump,close", stride=7)
+
+
+@pytest.mark.slow
+def test_a_server_kill_at_each_call_of_a_journals_copy(fs, faults):
+    need_passthrough()
+    kill_at_each_call(fs, faults, write_whole_in_blocks, "pump", stride=1)
 
 
 @both_ways

@@ -4,7 +4,6 @@
 #include "os/brake.h"
 #include "sink/stream/contents.h"
 #include "time/calendar.h"
-#include "util/units.h"
 
 #define FIRST_WRITE (128 * KIB) /* at most */
 #define BRAKE_AT (64 * MIB)

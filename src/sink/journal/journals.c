@@ -3,7 +3,6 @@
 
 #include "os/latch.h"
 #include "os/wakeup.h"
-#include "util/units.h"
 
 #define UNFINISHED "it was still being written at unmount"
 #define SMALL_LAG MIB
@@ -91,7 +90,7 @@ struct journal *journal_allocate(struct journals *journals, struct writer *write
                                 .orphan = true,
                                 .undecided = seen == backlog.size,
                                 .limit = INT64_MAX,
-                                .cause = UNFINISHED,
+                                .cause = xstrdup(UNFINISHED),
                                 .size = seen,
                                 .seen = seen,
                                 .watch = -1};
@@ -194,8 +193,7 @@ static void stir(struct journal *journal)
 void journal_close(struct journal *journal, const char *cause)
 {
     GUARD(&journal->journals->lock);
-    journal->closed = true;
-    journal->cause = cause;
+    ending_begin(journal, cause);
     stir(journal);
 }
 

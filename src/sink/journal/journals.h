@@ -45,7 +45,7 @@ int journal_descriptor(const struct journal *journal);
 bool journal_is_whole(struct journal *journal);
 /* Commits what is in no output yet, to be made durable with the outputs. */
 int journal_store(struct journal *journal);
-/* Its writer has closed it. With a `cause`, which is a literal, a whole file is set aside. */
+/* Its writer has closed it. With a `cause`, a whole file is set aside. */
 void journal_close(struct journal *journal, const char *cause);
 /* At unmount: makes it an orphan. */
 void journal_abandon(struct journal *journal);

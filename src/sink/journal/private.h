@@ -1,5 +1,5 @@
 /* Journals as this folder sees them, and no other. Its files call in this order: recovery.c,
- * journals.c, sentry.c, pump.c, arrivals.c, homes.c. */
+ * journals.c, sentry.c, pump.c, ending.c, arrivals.c, homes.c. */
 #pragma once
 
 #include "os/allowance.h"
@@ -8,7 +8,10 @@
 #include "os/work_queue.h"
 #include "sink/journal/journals.h"
 #include "sink/stream/whole.h"
+#include "util/units.h"
 #include "util/vigil.h"
+
+#define JOURNAL_BLOCK_SIZE MIB
 
 /* The bytes before `end`, and after those of the arrival before, had been written by `time`. */
 struct arrival {
@@ -36,9 +39,9 @@ struct journal {
     pid_t opener;
     struct strings areas;
     bool orphan, closed;
-    bool undecided;    /* whether it is a whole file */
-    int64_t limit;     /* what lies beyond is not cut into records */
-    const char *cause; /* for setting that aside */
+    bool undecided; /* whether it is a whole file */
+    int64_t limit;  /* what lies beyond is not cut into records */
+    char *cause;    /* for setting that aside; it stays as it is from the close on */
     int64_t size, sampled_at;
     int64_t seen; /* by its writer */
     int64_t block_size;
@@ -95,6 +98,18 @@ void journal_regulate(struct journal *journal);
 void journal_release_brake(struct journal *journal);
 /* Tells the outputs from when on records may still come. */
 void journals_renew_horizon(struct journals *journals);
+
+/* ending.c */
+/* Its writer has closed it. Needs the lock. */
+void ending_begin(struct journal *journal, const char *cause);
+/* For the pump, once it is closed and its records are routed. May be tried again. */
+int ending_finish(struct journal *journal, int64_t size);
+/* Before it is freed, finished or not. */
+void ending_forget(struct journal *journal);
+/* Both go on from where the last server was. */
+void ending_resume(struct journal *journal);
+void ending_resume_without_file(const struct journals *journals, const struct writer *writer,
+                                bool was_removed);
 
 /* pump.c */
 void pump_prepare(struct journal *journal);

@@ -1,11 +1,8 @@
-/* Routes what has arrived in a journal, a block at a time, and removes the journal at its end. */
+/* Routes what has arrived in a journal, a block at a time. */
 #include "sink/journal/private.h"
 
 #include <sys/inotify.h>
 
-#include "util/units.h"
-
-#define BLOCK_SIZE MIB
 /* A block costs a write for each of its places, so it grows with their number. */
 #define FOR_EACH_PLACE KIB
 #define LARGEST_BLOCK (8 * MIB)
@@ -60,11 +57,7 @@ void journal_drop(struct journal *journal)
     settle_stakes(journal, true);
     journals->count--;
     mutex_unlock(&journals->lock);
-    if (journal->copy) {
-        const struct origin origin = writer_backlog(journal->writer).origin;
-        whole_condemn(journal->copy, "the mount ended while it was copied from its journal");
-        whole_finish(journal->copy, &origin);
-    }
+    ending_forget(journal);
     allowance_give_back(journals->allowance, journal->user, journal->charged);
     writer_release(journal->writer);
     strings_free(&journal->areas);
@@ -72,46 +65,6 @@ void journal_drop(struct journal *journal)
     free(journal->stakes.items);
     free(journal->name);
     free(journal);
-}
-
-/* Goes on where an earlier try failed. */
-static int copy_rest(struct journal *journal, const struct origin *origin, int64_t from,
-                     int64_t size)
-{
-    int result =
-        journal->copy ? 0 : whole_new(journal->journals->streams, origin, false, &journal->copy);
-    while (result == 0 && from + whole_size(journal->copy) < size) {
-        AUTO_CHANGE struct change change = {0};
-        AUTO_JOURNAL_BYTES struct journal_bytes block = {0};
-        int64_t done = whole_size(journal->copy);
-        result = journal_file_read(journal->file, from + done, MIN(from + done + BLOCK_SIZE, size),
-                                   &block);
-        if (result == 0)
-            result = whole_write(journal->copy, origin->user, block.bytes, done, &change);
-        whole_note(journal->copy, &change);
-        ledger_commit(journal->journals->parts->ledger, &change);
-    }
-    return result < 0 ? result : whole_sync(journal->copy);
-}
-
-/* A copy gets its name after the journal is gone, so that a crash cannot publish it twice. */
-static int finish(struct journal *journal, int64_t size, const char *cause)
-{
-    int result = writer_finish_journal(journal->writer);
-    if (result < 0)
-        return result;
-    const struct origin origin = writer_backlog(journal->writer).origin;
-    int64_t routed = writer_journal_progress(journal->writer).routed;
-    if (routed < size && (result = copy_rest(journal, &origin, routed, size)) < 0)
-        return result;
-    result = writer_end_journal(journal->writer, size);
-    if (result < 0 || !journal->copy)
-        return result;
-    if (cause)
-        whole_condemn(journal->copy, cause);
-    whole_finish(journal->copy, &origin);
-    journal->copy = NULL;
-    return 0;
 }
 
 /* Lets go of the lock meanwhile. */
@@ -163,11 +116,10 @@ static bool take_step(struct journal *journal)
     struct journals *journals = journal->journals;
     bool ends = journal->arrivals.count == 0;
     struct arrival next = ends ? (struct arrival){journal->size, 0} : journal->arrivals.items[0];
-    const char *cause = journal->cause;
     bool is_behind = next.end - journal->seen >= WORTH_FOLLOWING;
     int64_t until = MIN(next.end, journal->seen + journal->block_size);
     mutex_unlock(&journals->lock);
-    int result = ends ? finish(journal, next.end, cause)
+    int result = ends ? ending_finish(journal, next.end)
                       : writer_route_journal(journal->writer, until, next.time);
     const struct journal_progress progress = writer_journal_progress(journal->writer);
     mutex_lock(&journals->lock);
@@ -177,7 +129,7 @@ static bool take_step(struct journal *journal)
         log_error("cannot route the journal of %s, and will try again: %s", journal->name,
                   error_text(result));
     journal->block_size =
-        MAX(BLOCK_SIZE, MIN(LARGEST_BLOCK, (int64_t)progress.places * FOR_EACH_PLACE));
+        MAX(JOURNAL_BLOCK_SIZE, MIN(LARGEST_BLOCK, (int64_t)progress.places * FOR_EACH_PLACE));
     journal->failure = result;
     journal->retry_at = monotonic_ms() + RETRY_MS;
     journal_advance(journal, progress.seen);
@@ -207,7 +159,7 @@ static void run(struct work *work)
 
 void pump_prepare(struct journal *journal)
 {
-    journal->block_size = BLOCK_SIZE;
+    journal->block_size = JOURNAL_BLOCK_SIZE;
     journal->work = (struct work){.key = writer_number(journal->writer), .run = run};
     journal->freeing = (struct work){.key = ~journal->work.key, .run = run_freeing};
 }

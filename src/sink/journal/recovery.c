@@ -76,7 +76,7 @@ static void limit_to_sound(struct journal *journal)
     if (sound >= size)
         return;
     journal->limit = MAX(sound, journal->seen);
-    journal->cause = "a power cut left a gap in its journal";
+    replace_string(&journal->cause, "a power cut left a gap in its journal");
 }
 
 static struct journal *adopt(struct journals *journals, struct writer *writer,
@@ -93,17 +93,20 @@ static void recover(struct journals *journals, struct writer *writer, bool power
     struct journal_file *file = NULL;
     const struct writer_backlog backlog = writer_backlog(writer);
     int result = find_file(journals, backlog.name, &file);
-    if (result == -ENOENT) /* removed just before a crash */
+    bool was_removed = result == -ENOENT; /* just before a crash */
+    if (was_removed)
         result = writer_end_backlog(writer);
     if (result < 0)
         log_error("cannot go on with the journal of %s, which is left for the next mount: %s",
                   backlog.origin.path, error_text(result));
     if (!file) {
+        ending_resume_without_file(journals, writer, was_removed);
         writer_release(writer);
         return;
     }
     writer_resume_journal(writer, file, power_was_cut);
     struct journal *journal = adopt(journals, writer, file);
+    ending_resume(journal);
     if (power_was_cut)
         limit_to_sound(journal);
     journal_enlist(journal);
@@ -131,7 +134,7 @@ static int recover_stray(struct journals *journals, struct journal_folder folder
     }
     struct journal *journal = adopt(journals, writer, file);
     journal->limit = journal->seen;
-    journal->cause = "a power cut lost what was known of its journal";
+    replace_string(&journal->cause, "a power cut lost what was known of its journal");
     journal_enlist(journal);
     return 0;
 }

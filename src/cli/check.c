@@ -4,6 +4,7 @@
 #include "cli/table.h"
 #include "consumers/retention_terms.h"
 #include "daemon/idle_commands.h"
+#include "daemon/metrics_file.h"
 #include "delivery/rclone.h"
 #include "os/log.h"
 #include "util/text.h"
@@ -89,6 +90,8 @@ static struct strings describe_retention(const struct setup *setup)
             ? xasprintf("A file stays while it is open for writing or owed to %s.", consumers)
             : xstrdup("A file stays while it is open for writing. There are no consumers, "
                       "so it goes whether or not anyone has a copy."));
+    if (rules_have_command(setup->rules))
+        strings_add(&lines, "But where on.completed is set, it stays until that has succeeded.");
     return lines;
 }
 
@@ -101,6 +104,15 @@ static bool check_targets(const struct setup *setup, const struct mount_options 
                                        .outbox_name = options->outbox_name};
     retention_terms_prepare(setup->terms->retention, &paths, &report);
     return report_finish(&report);
+}
+
+/* What a mount would refuse on this machine, and as this user. */
+static void check_surroundings(const struct setup *setup, const char *source, struct report *report)
+{
+    AUTO_FREE char *real = source ? realpath(source, NULL) : NULL; /* the probe reports a failure */
+    setup_check_programs(setup, report);
+    metrics_file_check(setup->config,
+                       &(struct layout_paths){.source_path = real, .mountpoint = real}, report);
 }
 
 static void print_probes(const json_t *probes)
@@ -117,10 +129,11 @@ static void print_probes(const json_t *probes)
 
 enum exit_status run_check(struct arguments *arguments)
 {
+    const char *source = arguments->operand_count > 1 ? arguments->operands[1] : NULL;
     if (arguments->operand_count > 0)
         replace_string(&arguments->options.config, arguments->operands[0]);
     if ((!arguments->options.config && arguments->options.overrides.count == 0) ||
-        (arguments->operand_count > 1 && !arguments->probe)) {
+        (source && !arguments->probe)) {
         log_error("usage: settlefs check FILE, or settlefs check --probe FILE [SOURCE]");
         return STATUS_USAGE;
     }
@@ -132,16 +145,14 @@ enum exit_status run_check(struct arguments *arguments)
     struct report report = {0};
     AUTO_STRINGS struct strings destinations = setup_destinations(&setup);
     if (arguments->probe)
-        setup_check_programs(&setup, &report);
+        check_surroundings(&setup, source, &report);
     else if (destinations.count > 0 && rclone_load_libraries(&error) < 0)
         report_add(&report.errors, "%s", error.message);
     warn_of_idle_commands(&setup, NULL, &report);
     if (!report_finish(&report))
         return STATUS_USAGE;
     json_auto_t *probes = arguments->probe ? json_array() : NULL;
-    bool works =
-        !probes ||
-        probe_places(&setup, arguments->operand_count > 1 ? arguments->operands[1] : NULL, probes);
+    bool works = !probes || probe_places(&setup, source, probes);
     const struct config *config = setup.config;
     struct table table = {.headings = {"SET IN", "KEY", "VALUE"}};
     json_auto_t *all = list_settings(config->top, true, "top level", &table);

@@ -28,6 +28,7 @@ struct run {
 struct hooks {
     struct completion *completion;
     struct ledger *ledger;
+    struct bus *bus;
     int source;
     char *mountpoint;
     int wakeup;
@@ -91,8 +92,7 @@ static int start_command(struct hooks *hooks, struct run *run, bool *started, st
         return is_not_there(result) ? 0 : FAIL_CODE(error, result, "cannot look at it");
     struct judgement judgement;
     completion_judge(hooks->completion, &run->file, 0, &judgement);
-    if (judgement.verdict.state != SETTLEFS_COMPLETED ||
-        judgement.progress.handled == source_file_version(&run->file.status))
+    if (!judgement_owes_command(&judgement, &run->file))
         return 0;
 
     struct rules *rules = completion_rules(hooks->completion);
@@ -126,9 +126,13 @@ static void finish_command(struct hooks *hooks, struct run *run)
     int result = process_finish(&run->process, &error);
     struct stat now;
     /* By descriptor, since the command may have moved the file. */
-    if (result == 0 && fstat(run->file.fd, &now) == 0 && now.st_nlink > 0)
+    if (result == 0 && fstat(run->file.fd, &now) == 0 && now.st_nlink > 0) {
         catalog_set_handled(completion_catalog(hooks->completion), &run->file,
                             source_file_version(&run->file.status));
+        /* Retention may be waiting for this. */
+        bus_publish(hooks->bus,
+                    &(struct event){.kind = EVENT_CHANGED, .path = run->job->path.name, .fd = -1});
+    }
     if (result == 0)
         ledger_add(hooks->ledger, COUNTER_COMMANDS_SUCCEEDED, 1);
     end_try(hooks, run, result < 0 ? error.message : NULL);
@@ -182,11 +186,13 @@ static void *run_hooks(void *argument)
     }
 }
 
-struct hooks *hooks_new(struct completion *completion, int source, const char *mountpoint)
+struct hooks *hooks_new(struct completion *completion, struct bus *bus, int source,
+                        const char *mountpoint)
 {
     struct hooks *hooks = NEW(struct hooks);
     *hooks = (struct hooks){.completion = completion,
                             .ledger = catalog_ledger(completion_catalog(completion)),
+                            .bus = bus,
                             .source = source,
                             .mountpoint = xstrdup(mountpoint),
                             .wakeup = wakeup_new(),

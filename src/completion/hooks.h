@@ -8,7 +8,8 @@
 struct hooks;
 
 /* Commands get paths below `mountpoint`. */
-struct hooks *hooks_new(struct completion *completion, int source, const char *mountpoint);
+struct hooks *hooks_new(struct completion *completion, struct bus *bus, int source,
+                        const char *mountpoint);
 /* Gives running commands a moment, then kills them. Call one or the other. */
 void hooks_stop(struct hooks *hooks);
 void hooks_free(struct hooks *hooks);

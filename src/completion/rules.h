@@ -29,6 +29,14 @@ struct judgement {
     bool crashed; /* INVALID, because judging this file has crashed two servers */
 };
 
+/* Whether on.completed has yet to succeed for the file as it is now. */
+static inline bool judgement_owes_command(const struct judgement *judgement,
+                                          const struct source_file *file)
+{
+    return judgement->verdict.state == SETTLEFS_COMPLETED && judgement->has_command &&
+           judgement->progress.handled != source_file_version(&file->status);
+}
+
 struct question {
     const struct source_file *file;
     struct progress progress;

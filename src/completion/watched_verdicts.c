@@ -33,7 +33,7 @@ void watched_judge(struct watched_source *watched, struct directory *directory, 
                                                        .id = id ? id : version});
     if (!version && announced)
         watched_publish(watched, EVENT_UNCOMPLETED, source->path);
-    if (version && judgement.has_command && judgement.progress.handled != version)
+    if (judgement_owes_command(&judgement, source))
         hooks_add(watched->with.hooks, source->path);
     /* It went back to pending, so its next completion is a new one. */
     if (!version && announced && judgement.progress.handled)

@@ -189,7 +189,7 @@ struct watcher *watcher_new(struct completion *completion, struct clock *clock, 
     struct watcher *watcher = NEW(struct watcher);
     *watcher = (struct watcher){.completion = completion,
                                 .clock = clock,
-                                .hooks = hooks_new(completion, source, mountpoint),
+                                .hooks = hooks_new(completion, bus, source, mountpoint),
                                 .wakeup = wakeup_new(),
                                 .alarm.ring = ring};
     watcher->watched = watched_source_new(&(struct watched_source_options){

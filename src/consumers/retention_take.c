@@ -58,7 +58,10 @@ static int seize(struct taking *taking)
         return -EBUSY;
     completion_judge(taker->options.completion, taking->file, 0, &judgement);
     taking->intent.override = judgement.progress.override;
-    return judgement.verdict.state == SETTLEFS_COMPLETED ? keep_writers_out(taking) : -EBUSY;
+    return judgement.verdict.state == SETTLEFS_COMPLETED &&
+                   !judgement_owes_command(&judgement, taking->file)
+               ? keep_writers_out(taking)
+               : -EBUSY;
 }
 
 static void let_go(struct taking *taking)

@@ -42,7 +42,7 @@ void metrics_file_check(const struct config *config, const struct layout_paths *
     AUTO_FREE char *parent = path_directory(path);
     AUTO_FREE char *real = NULL;
     int result = path_resolve(parent, &real);
-    if (result == 0 &&
+    if (result == 0 && paths->source_path &&
         (path_below(paths->source_path, real) || path_below(paths->mountpoint, real)))
         settings_complain(
             config->top, KEY_METRICS_FILE, &report->errors,

@@ -17,7 +17,8 @@ struct metrics_file_options {
 
 struct metrics_file;
 
-/* Refuses a path that cannot be written, or that the mount would take for one of its files. */
+/* Refuses a path that cannot be written, or that the mount would take for one of its files. The
+ * paths of the mount may be NULL. */
 void metrics_file_check(const struct config *config, const struct layout_paths *paths,
                         struct report *report);
 

@@ -35,6 +35,22 @@ def sweep(fs):
         wait_for(lambda: not bait.exists() and not list(fs.source.glob("_tmp_removed-*")))
 
 
+@pytest.mark.parametrize("limit", [{}, {MAX_SIZE: 1}])
+@pytest.mark.parametrize("release", ["success", "reload"])
+def test_a_file_stays_until_its_command_has_succeeded(fs, limit, release):
+    file, gate = fs.put("shipped.1", modified=OLD), fs.base / "gate"
+    command = ["sh", "-c", f'test -e {gate} && cp "$0" {fs.base}/copy']
+    config = {**WEEK, **limit, "rules": [{"match": "shipped*", "on.completed": command}]}
+    fs.mount(config)
+    wait_for(lambda: fs.status()["commands"]["failing"])
+    sweep(fs)
+    assert file.exists()
+    assert "until that has succeeded" in run("settlefs", "check", fs.config_file).stdout
+    gate.touch() if release == "success" else fs.reload({**WEEK, **limit})
+    wait_for(lambda: not file.exists())
+    assert release == "reload" or (fs.base / "copy").read_bytes() == b"a line\n"
+
+
 def test_a_file_goes_when_it_is_old_completed_acknowledged_and_closed(fs):
     for name in ["live.log", "old.1", "owed.1", "kept/old.1", "dir/old.1"]:
         fs.put(name, name.encode(), OLD)

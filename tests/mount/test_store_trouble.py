@@ -306,6 +306,12 @@ def test_a_probe_tries_a_store_and_leaves_no_file(fs, new_fs, kind):
     assert f"cannot write to {remote.destination}" in refusal
 
 
+@pytest.mark.parametrize("place, cause", [("gone", "cannot write in"), ("", "shipped and deleted")])
+def test_a_probe_refuses_a_file_of_metrics_that_a_mount_would(fs, place, cause):
+    file = fs.configure({"metrics.file": str((fs.base / place if place else fs.source) / "m.prom")})
+    assert cause in run("settlefs", "check", "--probe", file, fs.source, status=2).stderr
+
+
 def test_a_probe_tries_local_directories_as_its_user(fs):
     need_root()
     fs.source.chmod(0o777)

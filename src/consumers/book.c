@@ -117,6 +117,18 @@ int book_set_terms(struct book *book, struct terms *terms, struct error *error)
     return put_in_force(book, error);
 }
 
+static void note_replay(const struct event *event, void *context)
+{
+    struct book *book = context;
+    struct file_status status;
+    if (!book->has_consumers || file_status_at(event->fd, "", &status) < 0)
+        return;
+    uint64_t file = file_id_lasting_hash(status.id);
+    GUARD(&book->lock);
+    if (!hash_get(&book->replayed, file))
+        hash_put(&book->replayed, file, book);
+}
+
 struct book *book_new(const struct book_options *options)
 {
     struct book *book = NEW(struct book);
@@ -124,6 +136,7 @@ struct book *book_new(const struct book_options *options)
     book->observer = passes_observer(book);
     book->retry = chore_new(options->clock, "book", retry, book);
     mutex_init(&book->lock);
+    bus_subscribe(options->bus, EVENT_REPLAYED, note_replay, book);
     return book;
 }
 
@@ -143,6 +156,7 @@ void book_free(struct book *book)
     free(book->listeners.items);
     free(book->markers.items);
     hash_free_items(&book->sightings);
+    hash_free_items(&book->replayed);
     free(book);
 }
 

@@ -48,6 +48,7 @@ struct book {
     size_t open_count, uncommitted;
     ARRAY(int64_t) markers; /* seen in this pass; they are offered at its end, after their files */
     struct hash sightings;  /* since the last pass in which nothing vanished */
+    struct hash replayed;   /* files that no one will miss, by their lasting hash */
     bool usable;            /* the database has `accounts` */
     bool has_packed;        /* or has had such a row */
     bool named;             /* a name has been given since the last sync */
@@ -86,7 +87,7 @@ struct source_observer passes_observer(struct book *book);
 
 /* intake.c */
 int64_t book_now(const struct book *book);
-/* With `grew`, its content is still there, and no one misses it. */
-int intake_retire(struct book *book, const struct offer *before, bool grew);
+/* With `lives_on`, its content is still there, and no one misses it. */
+int intake_retire(struct book *book, const struct offer *before, bool lives_on);
 bool path_is_beside(const char *path, const char *other);
 int intake_take(struct book *book, const struct source_file *file, bool completed, uint64_t *id);

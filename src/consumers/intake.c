@@ -13,10 +13,10 @@ int64_t book_now(const struct book *book)
     return clock_now(book->options.clock);
 }
 
-int intake_retire(struct book *book, const struct offer *before, bool grew)
+int intake_retire(struct book *book, const struct offer *before, bool lives_on)
 {
     AUTO_OFFER struct offer offer = offer_copy(before);
-    offer.state = grew || !offer.owed ? OFFER_GONE : OFFER_VANISHED;
+    offer.state = lives_on || !offer.owed ? OFFER_GONE : OFFER_VANISHED;
     offer.since = book_now(book);
     book->has_vanished |= offer.state == OFFER_VANISHED;
     int result = offer.serial > book->looked ? debts_drop_name(book, &offer) : 0;

@@ -31,7 +31,7 @@ static int lose(struct book *book, const char *path)
     int result = offer_at(book->database, path, &offer);
     if (result < 0 || !offer.serial || (result = book_change(book)) < 0)
         return result;
-    return intake_retire(book, &offer, false);
+    return intake_retire(book, &offer, hash_take(&book->replayed, offer.file) != NULL);
 }
 
 static void lost(void *context, const char *path)

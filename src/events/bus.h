@@ -18,19 +18,20 @@ enum event_kind {
     EVENT_OFFERED,         /* a name has come into a consumer's outbox */
     EVENT_WITHDRAWN,       /* or has left it */
     EVENT_ACKNOWLEDGED,
-    EVENT_EXPIRED, /* retention has taken a file */
-    EVENT_MISSED,  /* a file has vanished while it was owed */
-    EVENT_COUNTED, /* something that the metrics count may have changed; no path */
+    EVENT_EXPIRED,  /* retention has taken a file */
+    EVENT_MISSED,   /* a file has vanished while it was owed */
+    EVENT_REPLAYED, /* a file is about to be removed, since its records have been routed anew */
+    EVENT_COUNTED,  /* something that the metrics count may have changed; no path */
     EVENT_KIND_COUNT,
 };
 
 /* Borrowed for the call. */
 struct event {
     enum event_kind kind;
-    const char *path; /* below the source, absolute or remote; not for EVENT_SEALED. For the two of
-                         an outbox, the path there */
+    const char *path; /* below the source, absolute or remote; not for those with `fd`. For the two
+ of an outbox, the path there */
     int64_t size;
-    int fd;               /* for EVENT_SEALED only: open on the file */
+    int fd;               /* for EVENT_SEALED and EVENT_REPLAYED only: open on the file */
     uint64_t id;          /* the same for one file under any name; 0 if it is not known */
     const char *consumer; /* or NULL */
 };

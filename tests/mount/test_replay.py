@@ -5,7 +5,6 @@ import os
 import random
 from collections import Counter
 
-
 import pytest
 from harness import BY_FIELD, NOON, TEMPLATE, append, json_lines, run, wait_for
 from servers import services
@@ -56,6 +55,21 @@ def test_a_replay_goes_by_todays_settings_and_accepts_late_records(fs):
     run("settlefs", "replay", *files)
     assert not os.path.exists(files[0]) and groups(fs) == [] and fs.output() == REPLAYED
     assert "No such file" in run("settlefs", "replay", *files, status=1).stderr
+
+
+def test_no_consumer_misses_a_file_that_was_replayed(fs):
+    consumers = {"consumers": {"c": {}}}
+    append(fs.mount({**BY_FIELD, **consumers}, NOON).sink / "f", b"".join(GERMAN))
+    append(fs.sink / "g", b"junk\n")
+    replayed, deleted = sorted(aside(fs))
+    assert fs.status()["consumers"]["c"]["owed_files"] == 2
+    fs.reload({**MENDED, **consumers})
+    run("settlefs", "replay", replayed)
+    fs.flush()
+    os.unlink(fs.source / os.path.relpath(deleted, fs.path))
+    wait_for(lambda: fs.status()["consumers"]["c"]["missed"] > 0)
+    account = fs.status()["consumers"]["c"]
+    assert (account["missed"], account["owed_files"]) == (1, 2)
 
 
 def test_what_is_still_wrong_is_set_aside_again_once(fs):

@@ -80,6 +80,14 @@ static int copy_whole(int fd, uid_t user, struct parcel *parcel)
 }
 
 /* The copy gets its name after the file is gone, so that a crash cannot publish it twice. */
+static int remove_routed(const struct backlog *backlog, const struct backlog_file *file)
+{
+    if (backlog_is_replay(backlog->name))
+        bus_publish(routes_parts(backlog->backlogs->routes)->bus,
+                    &(struct event){.kind = EVENT_REPLAYED, .fd = file->fd});
+    return backlog_file_remove(file);
+}
+
 static int send_whole(struct backlog *backlog, const struct backlog_file *file, const char *cause)
 {
     struct origin origin = writer_backlog(backlog->writer).origin;
@@ -88,7 +96,7 @@ static int send_whole(struct backlog *backlog, const struct backlog_file *file, 
     if (result < 0)
         return result;
     if ((result = copy_whole(file->fd, origin.user, parcel)) < 0 ||
-        (result = backlog_file_remove(file)) < 0) {
+        (result = remove_routed(backlog, file)) < 0) {
         /* Once the file may have gone, the copy is all there is. */
         if (faccessat(file->directory, file->name, F_OK, 0) == 0) {
             parcel_discard(parcel);
@@ -131,7 +139,7 @@ static int route_file(struct backlog *backlog, const struct backlog_file *file)
     if (result < 0 ||
         (result = database_sync(routes_parts(backlog->backlogs->routes)->database)) < 0)
         return result;
-    return backlog_file_remove(file);
+    return remove_routed(backlog, file);
 }
 
 static int route_and_remove(struct backlog *backlog)

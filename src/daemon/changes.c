@@ -34,6 +34,16 @@ void daemon_note_reload(struct daemon *daemon, const char *failure)
                 failure);
 }
 
+void daemon_note_refused_restart(struct daemon *daemon, const char *failure)
+{
+    struct pact *pact = daemon->pact;
+    mutex_lock(&daemon->noting);
+    text_format(pact->upgrade_failure, sizeof pact->upgrade_failure, "%s", failure);
+    pact->upgrade_failed = true;
+    mutex_unlock(&daemon->noting);
+    metrics_file_refresh(daemon->metrics);
+}
+
 bool daemon_reload(struct daemon *daemon, struct report *report)
 {
     GUARD(&daemon->changing);

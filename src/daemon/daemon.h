@@ -37,7 +37,7 @@ struct daemon {
     struct control *control;
     struct stocktake *stocktake;
     struct metrics_file *metrics;
-    pthread_mutex_t noting;   /* for the legacy's reload_failure */
+    pthread_mutex_t noting;   /* for the legacy's reload_failure, and the pact's upgrade_failure */
     pthread_mutex_t changing; /* held by a reload or a restart, and from the end of serving on */
     bool stopping;
 };
@@ -52,6 +52,8 @@ struct setup daemon_load_anew(const struct daemon *daemon, struct report *report
 bool daemon_reload(struct daemon *daemon, struct report *report);
 /* For the status: the first mistake of the last reload, or empty. */
 void daemon_note_reload(struct daemon *daemon, const char *failure);
+/* For the status too, until a restart succeeds. */
+void daemon_note_refused_restart(struct daemon *daemon, const char *failure);
 /* Makes way for the next server. */
 _Noreturn void daemon_hand_over(struct daemon *daemon, const char *cause);
 

@@ -39,7 +39,7 @@ static const struct metric {
     {"requests/total", "requests_total", "Requests from the kernel."},
 
     {"reload_failure", "reload_failing", "1 if the last reload was refused."},
-    {"restart_failure", "restart_failing", "1 if the last restart fell back to the old program."},
+    {"restart_failure", "restart_failing", "1 if the last restart was refused, or failed."},
     {"failing_files", "failing_files", "Output files and writers that cannot go on."},
     {"sinks/*sink/records", "sink_records_total", "Records accepted, by named sink."},
     {"sinks/*sink/late", "sink_late_records_total", "Late records, by named sink."},

@@ -142,6 +142,7 @@ static json_t *restart(struct daemon *daemon, const struct channel *channel)
         return failure("the mount is ending");
     if (successor_ask(daemon, &error) < 0) {
         log_error("the mount was not restarted: %s", error.message);
+        daemon_note_refused_restart(daemon, error.message);
         return failure(error.message);
     }
     watcher_stop_commands(daemon->watcher);

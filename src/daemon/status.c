@@ -21,6 +21,12 @@ static json_t *describe_reload(struct daemon *daemon)
     return json_text(*daemon->legacy->reload_failure ? daemon->legacy->reload_failure : NULL);
 }
 
+static json_t *describe_restart(struct daemon *daemon)
+{
+    GUARD(&daemon->noting);
+    return json_text(daemon->pact->upgrade_failed ? daemon->pact->upgrade_failure : NULL);
+}
+
 static json_int_t count_failing(const json_t *array)
 {
     json_int_t count = 0;
@@ -45,8 +51,7 @@ json_t *daemon_describe(struct daemon *daemon)
     json_put(object, "last_restart_cause", json_text(pact->restarts ? pact->restart_cause : NULL));
     json_put(object, "last_restart_time",
              pact->restarts ? json_time(pact->restart_time) : json_null());
-    json_put(object, "restart_failure",
-             json_text(pact->upgrade_failed ? pact->upgrade_failure : NULL));
+    json_put(object, "restart_failure", describe_restart(daemon));
     json_put(object, "time", json_time(clock_now(daemon->clock)));
     json_put(object, "rehearsal", json_boolean(clock_is_rehearsal(daemon->clock)));
     json_put(object, "passthrough", json_boolean(filesystem_uses_passthrough(daemon->filesystem)));

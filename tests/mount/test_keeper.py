@@ -194,6 +194,11 @@ def test_a_program_that_cannot_take_over_says_so_first(fs, script, config, cause
     fs.configure(config)
     assert cause in fs.restart(status=1).stderr
     assert (fs.status()["server_pid"], fs.status()["restarts"]) == (server, 0)
+    assert cause in fs.status()["restart_failure"]
+    install(fs)
+    fs.configure({})
+    fs.restart()
+    assert fs.status()["restart_failure"] is None
 
 
 def test_a_program_that_fails_after_all_gives_way_to_the_old(fs):

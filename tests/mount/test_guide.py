@@ -27,7 +27,7 @@ systemctl() {
     esac
 }
 # Each pause of the guide is a wait for what it is there for.
-awaited=('grep -qs first /srv/log/nginx/access.log' 'settlefs status /srv/log | grep -q "^archive *0"')
+awaited=('grep -qs first /srv/log/current/access.log' 'settlefs status /srv/log | grep -q "^archive *0"')
 sleep() { await "${awaited[0]}"; awaited=("${awaited[@]:1}"); }
 """
 

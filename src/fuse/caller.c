@@ -47,17 +47,16 @@ static bool read_process_file(pid_t pid, const char *name, struct buffer *text)
     return can_be_seen(pid) && read_file(path, 1024 * 1024UL, text) == 0;
 }
 
-static bool shows_fatal_signal(pid_t pid)
+static bool shows_fatal_signal(pid_t pid, const char *status)
 {
     const int exit_code_field = 52;
-    AUTO_BUFFER struct buffer status = {0};
     AUTO_BUFFER struct buffer stat = {0};
     /* Reading stat would deadlock with a process that is closing files in exec. One that is
      * exiting has no memory left, which status shows without that lock. */
-    if (!read_process_file(pid, "status", &status) || strstr(buffer_text(&status), "\nVmSize:"))
+    if (strstr(status, "\nVmSize:"))
         return false;
     /* The exit code is hidden from some readers, but the fatal signal then still shows here. */
-    const char *pending = strstr(status.data, "\nShdPnd:");
+    const char *pending = strstr(status, "\nShdPnd:");
     const char *field =
         read_process_file(pid, "stat", &stat) ? strrchr(buffer_text(&stat), ')') : NULL;
     for (int number = 2; field && number < exit_code_field; number++)
@@ -70,17 +69,22 @@ static bool shows_fatal_signal(pid_t pid)
                                   (strtoull(pending + strlen("\nShdPnd:"), NULL, 16) & fatal) != 0);
 }
 
-int caller_was_killed(fuse_req_t request, bool *killed)
+int caller_find_closer(fuse_req_t request, struct closer_status *closer)
 {
     pid_t pid = fuse_req_ctx(request)->pid;
     if (can_be_seen(pid)) {
-        *killed = shows_fatal_signal(pid);
+        AUTO_BUFFER struct buffer status = {0};
+        const char *group = read_process_file(pid, "status", &status)
+                                ? strstr(buffer_text(&status), "\nTgid:")
+                                : NULL;
+        closer->process = group ? (pid_t)strtol(group + strlen("\nTgid:"), NULL, 10) : 0;
+        closer->killed = group && shows_fatal_signal(pid, status.data);
         return 0;
     }
     /* A process that is dying of a signal still has it pending, so the kernel interrupts its close.
      */
-    *killed = request_is_interrupted();
-    return !*killed && request_retry(INTERRUPT_PATIENCE_MS, NULL) == PARKED ? PARKED : 0;
+    *closer = (struct closer_status){.killed = request_is_interrupted()};
+    return !closer->killed && request_retry(INTERRUPT_PATIENCE_MS, NULL) == PARKED ? PARKED : 0;
 }
 
 struct system_call {

@@ -7,8 +7,14 @@
 
 bool caller_is_root(fuse_req_t request);
 bool caller_is_in_group(fuse_req_t request, gid_t group);
-/* Whether it is closing its files because a signal has killed it. May park. */
-int caller_was_killed(fuse_req_t request, bool *killed);
+
+struct closer_status {
+    pid_t process; /* 0 if it cannot be seen */
+    bool killed;   /* it is closing its files because a signal has killed it */
+};
+
+/* May park. */
+int caller_find_closer(fuse_req_t request, struct closer_status *closer);
 
 struct splice_call {
     int64_t start; /* negative if the call names it by a pointer */

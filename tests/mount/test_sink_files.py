@@ -90,9 +90,17 @@ OWN_PIDS = ["unshare", "--pid", "--fork", "--kill-child"]
         (r"{ printf '\0'; sh -c 'kill $$'; echo end; } > a.bin", PUBLISHED),
         (r"""{ sh -c 'printf "\0"; kill -9 $$'; true; } > a.bin""", KILLED),
         (r"""{ sh -c 'printf "\0"; kill $$'; echo end; } > a.bin""", KILLED),
+        (r"""{ sh -c 'printf "\0" >&3; kill -9 $$'; true; } 3> a.bin""", KILLED),
         (r"""sh -c 'exec > a.bin; head -c 9 /dev/zero; kill -9 $$'; true""", KILLED),
     ],
-    ids=["broken pipe", "killed helper", "killed writer", "one of two writers", "killed opener"],
+    ids=[
+        "broken pipe",
+        "killed helper",
+        "killed writer",
+        "one of two writers",
+        "writer that closed a copy",
+        "killed opener",
+    ],
 )
 @pytest.mark.parametrize("inside", ["neither", "writer", "daemon", "daemon with its own /proc"])
 def test_a_whole_file_is_judged_by_the_processes_that_write_it(fs, script, place, inside):
@@ -112,6 +120,13 @@ def test_a_whole_file_is_judged_by_the_processes_that_write_it(fs, script, place
     assert list(fs.files()) == [place]
     run("fusermount3", "-u", fs.path)
     assert fs.reap() == 0
+
+
+def test_a_killed_helper_is_not_taken_for_a_writer_that_has_ended(fs):
+    """Many times over, since the kernel only often gives the one the other's lock owner."""
+    script = """for n in {1..20}; do { head -c 9 /dev/zero; sh -c 'kill $$'; } > $n; done; true"""
+    run("bash", "-c", script, cwd=fs.mount(FLAT, NOON).sink)
+    assert set(fs.files()) == {f"out/{n}" for n in range(1, 21)}
 
 
 def test_entries_behave_like_files_and_never_remove_routed_data(fs):

@@ -103,7 +103,7 @@ bool entry_is_whole(struct entry_handle *handle);
 /* A process that has closed one of a handle's descriptors, or has died with it open. */
 struct closing_process {
     uint64_t process; /* as for entry_write */
-    pid_t pid;        /* 0 if it is not known */
+    pid_t pid, id;    /* of its thread, and its own; 0 if not known */
     bool killed;
 };
 

@@ -126,7 +126,7 @@ void entry_note_close(struct entry_handle *handle, struct closing_process closer
     handle->own.fresh &= !closer.killed;
     /* Who wrote to a journal is not known. */
     handle->own.writer_killed |= closer.killed && handle->journal;
-    bool wrote = handle_has_written(handle, closer.process);
+    bool wrote = handle_note_closer(handle, closer);
     /* A child that only inherited the descriptor says nothing about the file. */
     if (closer.killed && handle->draft && (wrote || handle->own.unknown_writer))
         whole_condemn(handle->draft->whole, KILLED);

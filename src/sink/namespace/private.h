@@ -36,6 +36,8 @@ struct handle_note {
     bool opener_killed;  /* and nothing has been written since */
     bool writer_killed;  /* with a journal: it is a whole file, and will be set aside */
     char unused[5];      /* so that two can be compared as bytes */
+    /* For each of `processes`, its id if it has closed a descriptor since it last wrote. */
+    pid_t closed_as[MOST_PROCESSES_NOTED];
 };
 
 /* Under its entry's own lock. */
@@ -204,4 +206,5 @@ struct draft *handle_draft(const struct entry_handle *handle);
 void handle_leave_draft(struct entry_handle *handle);
 
 /* writes.c */
-bool handle_has_written(const struct entry_handle *handle, uint64_t process);
+/* Notes the close, and says whether that process has written through the handle. */
+bool handle_note_closer(struct entry_handle *handle, struct closing_process closer);

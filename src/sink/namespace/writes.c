@@ -96,12 +96,35 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
     return 0;
 }
 
-bool handle_has_written(const struct entry_handle *handle, uint64_t process)
+/* MOST_PROCESSES_NOTED if it has none. */
+static size_t slot_of(const struct entry_handle *handle, uint64_t process)
 {
-    for (size_t i = 0; i < MOST_PROCESSES_NOTED; i++)
-        if (handle->own.processes[i] == process)
-            return true;
-    return false;
+    size_t slot = 0;
+    while (slot < MOST_PROCESSES_NOTED && handle->own.processes[slot] != process)
+        slot++;
+    return slot;
+}
+
+static void note_writer(struct entry_handle *handle, uint64_t process)
+{
+    size_t slot = slot_of(handle, process);
+    if (slot == MOST_PROCESSES_NOTED)
+        slot = handle->own.next_process++ % MOST_PROCESSES_NOTED;
+    handle->own.processes[slot] = process;
+    handle->own.closed_as[slot] = 0;
+    handle->own.unknown_writer |= !process;
+}
+
+/* The kernel gives the number of a process that has ended to the next one, so ids must tell. */
+bool handle_note_closer(struct entry_handle *handle, struct closing_process closer)
+{
+    size_t slot = slot_of(handle, closer.process);
+    if (slot == MOST_PROCESSES_NOTED)
+        return false;
+    pid_t *known = &handle->own.closed_as[slot];
+    if (!*known)
+        *known = closer.id;
+    return !closer.id || *known == closer.id;
 }
 
 /* The kernel sends the writes to one node one at a time, but an entry can have several nodes. So
@@ -128,9 +151,7 @@ int entry_write(struct entry_handle *handle, uint64_t process, struct slice byte
     if (entry->last_write.handle != handle->number)
         remember_last_write(entry);
     handle->own.closed = handle->own.fresh = handle->own.opener_killed = false;
-    handle->own.unknown_writer |= !process;
-    if (!handle_has_written(handle, process))
-        handle->own.processes[handle->own.next_process++ % MOST_PROCESSES_NOTED] = process;
+    note_writer(handle, process);
     int result =
         handle->draft || entry->streaming ? 0 : choose_kind(handle, bytes, offset, appends);
     if (result < 0)

@@ -45,17 +45,18 @@ void sink_on_write(fuse_req_t request, fuse_ino_t id UNUSED, const char *bytes, 
 void sink_on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     const struct handle *handle = handle_of(request, info);
-    bool killed = false;
+    struct closer_status closer = {0};
     int result = await_journals(request, sink_entry_of(request, id), false);
     if (result == 0 && entry_is_whole(handle->stream))
-        result = caller_was_killed(request, &killed);
+        result = caller_find_closer(request, &closer);
     if (result < 0) {
         reply_result(request, result);
         return;
     }
     locks_drop_owner(vfs_of(request)->locks, handle, info->lock_owner);
-    entry_note_close(handle->stream, (struct closing_process){info->lock_owner,
-                                                              fuse_req_ctx(request)->pid, killed});
+    entry_note_close(handle->stream,
+                     (struct closing_process){info->lock_owner, fuse_req_ctx(request)->pid,
+                                              closer.process, closer.killed});
     reply_result(request, 0);
 }
 

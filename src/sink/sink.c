@@ -45,15 +45,20 @@ static int flush_journals(struct sink *sink)
     return journals_failure(sink->journals, 0);
 }
 
-int sink_flush(struct sink *sink, struct error *error)
+static int flush(struct sink *sink, enum occasion occasion, struct error *error)
 {
     int journaled = flush_journals(sink);
-    int held = streams_flush(&sink->streams);
+    int held = streams_flush(&sink->streams, occasion);
     held = MIN(held, journaled);
     int result = depot_flush(sink->depot, error);
     return result == 0 && held < 0
                ? FAIL_CODE(error, held, "cannot write the last records of a writer")
                : result;
+}
+
+int sink_flush(struct sink *sink, struct error *error)
+{
+    return flush(sink, OCCASION_FLUSH, error);
 }
 
 static int build(struct sink *sink, struct profiles *profiles)
@@ -113,7 +118,8 @@ static int recover(struct sink *sink)
     }
     journals_recover(sink->journals, &journaled, state->machine_restarted);
     journals_start(sink->journals);
-    (void)sink_flush(sink, &ignored); /* what cannot be finished now is logged and tried again */
+    /* What cannot be finished now is logged and tried again. */
+    (void)flush(sink, OCCASION_MOUNT, &ignored);
     result = depot_open(sink->depot);
     muster_start(sink->muster);
     if (result == 0)
@@ -170,7 +176,7 @@ bool sink_finish(struct sink *sink, bool writers_gone)
     journals_stop(sink->journals); /* a writer that goes on must open no further output */
     if (result < 0)
         (void)FAIL_CODE(&error, result, "cannot route a journal");
-    if (sink_flush(sink, &error) < 0 || result < 0) {
+    if (flush(sink, OCCASION_MOUNT, &error) < 0 || result < 0) {
         log_error("%s; the next mount will finish it", error.message);
         return false;
     }

@@ -251,6 +251,7 @@ def test_a_held_record_keeps_its_attributes_over_a_crash(fs):
     os.setxattr(writer.fileno(), "user.a", b"x")
     writer.write(b"R1\n")
     fs.crash()
+    fs.close_files()
     assert fs.remount().output() == [("out/x/f_*", b"R1\n")]
 
 

@@ -249,6 +249,20 @@ def test_pythons_rotating_handler_rotates_at_its_size(fs):
 
 
 @pytest.mark.parametrize("end", ["unmount", "crash"])
+def test_a_record_of_several_lines_is_not_cut_between_two_mounts(fs, end):
+    writer = journal(fs.mount({**FLAT, "sink.record.start.pattern": "^R"}, NOON))
+    writer.write(b"R1\nR2\n one\n")
+    assert fs.status()["records"] == 1
+    getattr(fs, end)()
+    fs.remount()
+    writer.write(b" two\nR3\n")
+    assert fs.status()["records"] > 0
+    fs.clock("2026-03-12T12:00:10Z")
+    assert list(fs.files().values()) == [b"R2\n one\n two\nR3\n", b"R1\n"]
+    close_orphan(writer)
+
+
+@pytest.mark.parametrize("end", ["unmount", "crash"])
 @pytest.mark.parametrize("reboot", [False, True])
 def test_the_writer_outlives_the_mount(fs, end, reboot):
     writer = journal(fs.mount({**FLAT, "sink.data.format": "delimited"}))

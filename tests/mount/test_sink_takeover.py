@@ -285,6 +285,7 @@ def test_the_keepers_death_after_a_takeover_is_an_ordinary_crash(fs):
     fs.kill_server()
     writer.write(b" more\nR3\n")
     fs.crash()
+    fs.close_files()
     assert b"".join(fs.remount().files().values()) == b"R1\nR2\n more\nR3\n"
 
 

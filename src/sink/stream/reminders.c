@@ -11,7 +11,7 @@ struct reminders {
     struct heap deadlines;
 };
 
-static int run_until(struct reminders *reminders, int64_t until)
+static int run_until(struct reminders *reminders, int64_t until, enum occasion occasion)
 {
     ARRAY(struct reminder *) due = {0};
     GUARD(&reminders->running);
@@ -22,7 +22,7 @@ static int run_until(struct reminders *reminders, int64_t until)
     mutex_unlock(&reminders->lock);
     int failure = 0;
     for (size_t i = 0; i < due.count; i++) {
-        int result = due.items[i]->due(due.items[i], until == NEVER);
+        int result = due.items[i]->due(due.items[i], occasion);
         failure = MIN(failure, result);
     }
     free(due.items);
@@ -32,7 +32,8 @@ static int run_until(struct reminders *reminders, int64_t until)
 static void run_due(void *context)
 {
     struct reminders *reminders = context;
-    (void)run_until(reminders, clock_now(reminders->clock)); /* each logs, and retries */
+    /* Each logs, and retries. */
+    (void)run_until(reminders, clock_now(reminders->clock), OCCASION_TIME_UP);
 }
 
 struct reminders *reminders_new(struct clock *clock)
@@ -63,7 +64,7 @@ bool reminders_set(struct reminders *reminders, struct reminder *reminder, int64
     return was_set;
 }
 
-int reminders_flush(struct reminders *reminders)
+int reminders_flush(struct reminders *reminders, enum occasion occasion)
 {
-    return run_until(reminders, NEVER);
+    return run_until(reminders, NEVER, occasion);
 }

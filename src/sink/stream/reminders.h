@@ -3,11 +3,16 @@
 
 #include "time/clock.h"
 
+enum occasion {
+    OCCASION_TIME_UP,
+    OCCASION_FLUSH, /* someone has asked for one */
+    OCCASION_MOUNT, /* it begins or ends */
+};
+
 /* Starts zeroed but for `due`. */
 struct reminder {
     struct deadline deadline;
-    /* `early` says that its time is not up, but someone has asked for a flush. */
-    int (*due)(struct reminder *reminder, bool early);
+    int (*due)(struct reminder *reminder, enum occasion occasion);
 };
 
 struct reminders;
@@ -18,4 +23,4 @@ void reminders_free(struct reminders *reminders, void (*drop)(struct reminder *r
 /* NEVER takes it out. True if it was set, and so will not fall due for that. */
 bool reminders_set(struct reminders *reminders, struct reminder *reminder, int64_t when);
 /* Makes all fall due now. Returns a failure among them. */
-int reminders_flush(struct reminders *reminders);
+int reminders_flush(struct reminders *reminders, enum occasion occasion);

@@ -87,10 +87,10 @@ void resumed_writers_close(struct hash *writers)
     hash_free_items(writers);
 }
 
-int streams_flush(const struct streams *streams)
+int streams_flush(const struct streams *streams, enum occasion occasion)
 {
     int backlogs = backlogs_flush(streams->backlogs);
-    int writers = writers_flush(streams->writers);
+    int writers = writers_flush(streams->writers, occasion);
     return MIN(backlogs, writers);
 }
 

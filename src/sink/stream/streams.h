@@ -27,7 +27,7 @@ int streams_recover(const struct streams *streams, struct writer_list *journaled
 /* Closes those that no one has taken. */
 void resumed_writers_close(struct hash *writers);
 /* Routes all that can be routed now. */
-int streams_flush(const struct streams *streams);
+int streams_flush(const struct streams *streams, enum occasion occasion);
 
 /* Whether what is written to this path in the sink is never cut. */
 bool streams_keep_whole(const struct streams *streams, const char *path);

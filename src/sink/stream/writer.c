@@ -41,18 +41,19 @@ static int finish(struct writer *writer)
     return result;
 }
 
-static int stop_waiting(struct writer *writer, bool early)
+static int stop_waiting(struct writer *writer, enum occasion occasion)
 {
     GUARD(&writer->lock);
     if (writer->closed)
         return finish(writer);
     int64_t now = clock_now(writer->writers->clock);
-    if (early && splitter_is_patient(&writer->splitter)) {
+    if (occasion != OCCASION_TIME_UP && splitter_is_patient(&writer->splitter)) {
         writer_wait_until(writer, now + QUOTED_CELL_PATIENCE);
         return 0;
     }
-    /* The rest of the record may be in what has not been looked at. */
-    if (writer->journaled && journal_file_size(writer->journal) > writer->seen) {
+    /* The rest of the record may be in what has not been looked at, or come between two mounts. */
+    if (writer->journaled &&
+        (occasion == OCCASION_MOUNT || journal_file_size(writer->journal) > writer->seen)) {
         writer_wait_until(writer, now + RETRY_DELAY);
         return 0;
     }
@@ -67,9 +68,9 @@ static void drop_reminded(struct reminder *reminder)
     writer_release(CONTAINER_OF(reminder, struct writer, reminder));
 }
 
-static int remind(struct reminder *reminder, bool early)
+static int remind(struct reminder *reminder, enum occasion occasion)
 {
-    int result = stop_waiting(CONTAINER_OF(reminder, struct writer, reminder), early);
+    int result = stop_waiting(CONTAINER_OF(reminder, struct writer, reminder), occasion);
     drop_reminded(reminder);
     return result;
 }
@@ -96,9 +97,9 @@ void writers_free(struct writers *writers)
     free(writers);
 }
 
-int writers_flush(struct writers *writers)
+int writers_flush(struct writers *writers, enum occasion occasion)
 {
-    return reminders_flush(writers->reminders);
+    return reminders_flush(writers->reminders, occasion);
 }
 
 struct writer *writer_allocate(struct writers *writers, const struct origin *origin,

@@ -3,6 +3,7 @@
 
 #include "sink/route/routes.h"
 #include "sink/stream/journal_file.h"
+#include "sink/stream/reminders.h"
 #include "sink/stream/unpacker.h"
 
 /* What the writers of a mount share. */
@@ -21,7 +22,7 @@ NEVER_NULL struct writers *writers_new(struct routes *routes);
 /* Stop the clock first. */
 void writers_free(struct writers *writers);
 /* Writes the whole lines that wait for the rest of their record, and retries failed closes. */
-int writers_flush(struct writers *writers);
+int writers_flush(struct writers *writers, enum occasion occasion);
 
 NEVER_NULL struct writer *writer_new(struct writers *writers, const struct origin *origin);
 /* One with what a crash left, to be closed or to have its backlog routed. */

@@ -18,6 +18,7 @@ struct connection_slot {
     atomic_bool passthrough;
     _Atomic int last_backing_id;
     uint64_t greeting[64]; /* the kernel's first request */
+    uint64_t mount_number;
 };
 
 struct connection {

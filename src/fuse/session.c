@@ -8,6 +8,7 @@
 #include "os/estate.h"
 #include "os/files.h"
 #include "os/log.h"
+#include "os/mounts.h"
 #include "os/process.h"
 
 struct recipe {
@@ -142,6 +143,7 @@ int session_mount(struct connection *connection, const char *mountpoint)
         return -EIO;
     slot->device = fuse_session_fd(connection->session);
     slot->tether = connection->auto_unmounts ? find_tether() : -1;
+    slot->mount_number = mount_number(mountpoint);
     slot->mounted = true;
     return 0;
 }
@@ -174,10 +176,25 @@ static void unmount_inherited(int device, const char *mountpoint)
     detach(mountpoint);
 }
 
+/* After `umount -l` a mount lives on while its path is another's, which must not be unmounted. So
+ * the device gives way to a broken pipe, which polls as that of an ended mount does. */
+static void end_if_detached(const struct connection_slot *slot, const char *mountpoint)
+{
+    uint64_t there = mount_number(mountpoint);
+    int ends[2] = {-1, -1};
+    if (!there || !slot->mount_number || there == slot->mount_number)
+        return;
+    if (pipe2(ends, O_CLOEXEC) < 0 || dup3(ends[1], slot->device, O_CLOEXEC) < 0)
+        log_warning("cannot close the FUSE device: %s", error_text(last_error()));
+    close_fd(&ends[0]);
+    close_fd(&ends[1]);
+}
+
 void session_unmount(struct connection *connection, const char *mountpoint)
 {
     if (!connection->slot->mounted || atomic_exchange(&connection->slot->closed, true))
         return;
+    end_if_detached(connection->slot, mountpoint);
     if (connection->inherited)
         unmount_inherited(connection->slot->device, mountpoint);
     else

@@ -1,9 +1,11 @@
 #include "os/mounts.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <mntent.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #include "os/files.h"
@@ -37,16 +39,21 @@ int mount_find(const char *path, char **mountpoint, uid_t *user, gid_t *group)
     return *mountpoint ? 0 : -ENOENT;
 }
 
+uint64_t mount_number(const char *path)
+{
+    struct statx status; /* asked for nothing, so that no daemon has to answer */
+    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &status) < 0
+               ? 0
+               : makedev(status.stx_dev_major, status.stx_dev_minor);
+}
+
 /* The first of a device is the mount itself, and the rest are bind mounts. */
 static bool is_new_device(const char *mountpoint, struct strings *devices)
 {
-    struct statx status; /* asked for nothing, so that no daemon has to answer */
-    if (statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &status) < 0)
-        return true;
-    AUTO_FREE char *device = xasprintf("%u:%u", status.stx_dev_major, status.stx_dev_minor);
+    uint64_t number = mount_number(mountpoint);
+    AUTO_FREE char *device = xasprintf("%" PRIu64, number);
     size_t known = devices->count;
-    strings_intern(devices, device);
-    return devices->count > known;
+    return number == 0 || strings_intern(devices, device) == known;
 }
 
 int mounts_list(uid_t user, struct strings *mountpoints)

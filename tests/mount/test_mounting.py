@@ -78,6 +78,20 @@ def test_mounting_over_the_source_shows_earlier_writers(fs):
     assert sorted(os.listdir(fs.source)) == ["absolute", "live.log"]
 
 
+@pytest.mark.parametrize("takeover", [False, True])
+def test_a_detached_mount_that_ends_leaves_the_disk_underneath_mounted(fs, takeover):
+    need_root()
+    fs.mount_tmpfs(fs.base / "disk", "16m")
+    fs.path = fs.source = fs.base / "disk"
+    fs.open(fs.mount().sink / "f", "wb").write(b"line\n")
+    if takeover:
+        fs.kill_server()
+    run("umount", "-l", fs.path)
+    fs.daemon.terminate()
+    assert fs.reap() == 0 and os.path.ismount(fs.source)
+    assert list(tree(fs.source).values()) == [b"line\n"]
+
+
 def test_an_ordinary_user_can_mount_with_the_default_state_folder(fs):
     need_root()
     fs.mount().unmount()

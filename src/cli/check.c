@@ -110,9 +110,11 @@ static bool check_targets(const struct setup *setup, const struct mount_options 
 static void check_surroundings(const struct setup *setup, const char *source, struct report *report)
 {
     AUTO_FREE char *real = source ? realpath(source, NULL) : NULL; /* the probe reports a failure */
+    const struct layout_paths paths = {.source_path = real, .mountpoint = real};
     setup_check_programs(setup, report);
-    metrics_file_check(setup->config,
-                       &(struct layout_paths){.source_path = real, .mountpoint = real}, report);
+    metrics_file_check(setup->config, &paths, report);
+    if (real)
+        terms_check_destinations(setup->terms, &paths, report);
 }
 
 static void print_probes(const json_t *probes)

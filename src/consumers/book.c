@@ -14,12 +14,14 @@ static void read_account(struct row *row, void *context)
 {
     struct known *known = context;
     struct book *book = known->book;
-    const struct account account = {(int)column_integer(row, "number"),
-                                    (uint64_t)column_integer(row, "bit")};
+    const struct account account = {.number = (int)column_integer(row, "number"),
+                                    .bit = (uint64_t)column_integer(row, "bit")};
     AUTO_FREE char *name = column_text(row, "name");
     for (size_t i = 0; i < book->terms->consumers.count; i++) {
         if (text_equals(book->terms->consumers.items[i].name, name)) {
             book->accounts[i] = account;
+            book->accounts[i].has_new_scope = (uint64_t)column_integer(row, "scope") !=
+                                              consumer_scope(&book->terms->consumers.items[i]);
             known->taken |= account.bit;
             return;
         }
@@ -53,7 +55,7 @@ static int open_account(struct book *book, size_t slot, uint64_t *taken)
         result = query_value(book->database, "SELECT number AS value FROM consumers WHERE name = ?",
                              PARAMETERS(TEXT(name)), &number);
     *taken |= bit;
-    book->accounts[slot] = (struct account){(int)number, bit};
+    book->accounts[slot] = (struct account){(int)number, bit, .has_new_scope = true};
     return result == 0 && number >= MOST_CONSUMER_NUMBERS ? -EOVERFLOW : result;
 }
 
@@ -63,8 +65,8 @@ static int update_accounts(struct book *book)
     memset(book->accounts, 0, sizeof book->accounts);
     int result = book_change(book);
     if (result == 0)
-        result = database_query(book->database, "SELECT number, bit, name FROM consumers", NULL,
-                                read_account, &known);
+        result = database_query(book->database, "SELECT number, bit, name, scope FROM consumers",
+                                NULL, read_account, &known);
     for (size_t i = 0; result == 0 && i < known.dropped.count; i++)
         result = close_account(book, known.dropped.items[i]);
     free(known.dropped.items);

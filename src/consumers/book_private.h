@@ -12,6 +12,7 @@
 struct account {
     int number;
     uint64_t bit;
+    bool has_new_scope; /* its match has changed since the last whole pass */
 };
 
 enum { OPENS_REMEMBERED = 1024 };

@@ -149,25 +149,39 @@ static void add_receipt(struct row *row, void *context)
     receipts->bits |= slot < 0 ? 0 : receipts->book->accounts[slot].bit;
 }
 
-/* Of the rows with one id, each consumer is owed one: that which it may have seen already, or else
- * a plain one. */
-static int claim_of(const struct book *book, const struct offer *offer, size_t slot)
+/* Of the rows with one id, each consumer is owed one: one that it covers, and that which it may
+ * have seen already, or else a plain one. With `is_in_debt`, any will do, since rotation or
+ * compression must not cancel a debt; a pending one keeps it for later. */
+static int claim_of(const struct book *book, const struct offer *offer, size_t slot,
+                    bool is_in_debt)
 {
-    if (offer->state != OFFER_COMPLETED || !offer->stamp ||
-        !consumer_covers(&book->terms->consumers.items[slot], offer->path))
+    bool covers = consumer_covers(&book->terms->consumers.items[slot], offer->path);
+    if (offer->state == OFFER_PENDING)
+        return is_in_debt && !covers;
+    if (offer->state != OFFER_COMPLETED || !offer->stamp || !(covers || is_in_debt))
         return 0;
     bool has_it = offer->owed & book->accounts[slot].bit;
-    return 1 + has_it + 2 * !offer->packed + 4 * (has_it && offer->serial <= book->looked);
+    return 2 + has_it + 2 * !offer->packed + 4 * (has_it && offer->serial <= book->looked) +
+           8 * covers;
+}
+
+static bool has_debt(const struct offers *family, const struct account *account)
+{
+    for (size_t i = 0; i < family->count; i++)
+        if (family->items[i].state != OFFER_GONE && (family->items[i].owed & account->bit))
+            return !account->has_new_scope;
+    return false;
 }
 
 static void share_out(const struct book *book, struct offers *family, size_t slot, bool is_paid)
 {
     uint64_t bit = book->accounts[slot].bit;
+    bool is_in_debt = has_debt(family, &book->accounts[slot]);
     size_t best = family->count;
     int best_claim = 0;
     bool lives_on = false;
     for (size_t i = 0; i < family->count; i++) {
-        int claim = is_paid ? 0 : claim_of(book, &family->items[i], slot);
+        int claim = is_paid ? 0 : claim_of(book, &family->items[i], slot, is_in_debt);
         best = claim > best_claim ? i : best;
         best_claim = MAX(best_claim, claim);
         lives_on |= family->items[i].state <= OFFER_COMPLETED;

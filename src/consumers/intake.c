@@ -36,8 +36,9 @@ bool path_is_beside(const char *path, const char *other)
     return length == (size_t)(path_name(other) - other) && memcmp(path, other, length) == 0;
 }
 
-/* gzip, zstd and logrotate give a copy its original's time. Loggers do not, but keep its name. */
-static bool is_copy(const struct offer *plain, const struct offer *packed)
+/* gzip, zstd and logrotate give a copy its original's time. Loggers do not, but keep its name,
+ * and remove the original only when the copy is written. */
+static bool is_copy(const struct book *book, const struct offer *plain, const struct offer *packed)
 {
     if (floor_div(plain->modified_ns, NS_PER_SECOND) ==
             floor_div(packed->modified_ns, NS_PER_SECOND) &&
@@ -50,7 +51,9 @@ static bool is_copy(const struct offer *plain, const struct offer *packed)
     bool was_renumbered = plain->state > OFFER_COMPLETED &&
                           rotation_of(name).kind == ROTATION_NUMBER &&
                           is_same_series(path_name(plain->path), name);
-    return !plain->kin && !packed->kin && packed->modified_ns >= plain->modified_ns &&
+    bool was_gone = plain->state > OFFER_COMPLETED && !clock_is_rehearsal(book->options.clock) &&
+                    plain->since < floor_div(packed->modified_ns, NS_PER_MS);
+    return !was_gone && !plain->kin && !packed->kin && packed->modified_ns >= plain->modified_ns &&
            path_is_beside(plain->path, packed->path) && (keeps_name || was_renumbered);
 }
 
@@ -79,7 +82,7 @@ static int find_copy(struct book *book, struct offer *offer)
                     &alike);
     for (size_t i = 0; result == 0 && i < alike.count; i++) {
         const struct offer *other = &alike.items[i];
-        if (offer->packed ? is_copy(other, offer) : is_copy(offer, other))
+        if (offer->packed ? is_copy(book, other, offer) : is_copy(book, offer, other))
             return join_family(book, offer, other);
     }
     return result;

@@ -169,6 +169,22 @@ static int offer_markers(struct book *book)
     return result;
 }
 
+/* Every file has been held against the consumers' matches now. */
+static int settle_scopes(struct book *book)
+{
+    int result = 0;
+    for (size_t slot = 0; result == 0 && slot < book->terms->consumers.count; slot++) {
+        struct account *account = &book->accounts[slot];
+        if (account->has_new_scope && (result = book_change(book)) == 0)
+            result = database_run(
+                book->database, "UPDATE consumers SET scope = ? WHERE number = ?",
+                PARAMETERS(INTEGER(consumer_scope(&book->terms->consumers.items[slot])),
+                           INTEGER(account->number)));
+        account->has_new_scope = false;
+    }
+    return result;
+}
+
 static int end_pass(struct book *book, bool whole)
 {
     int result = whole ? sweep(book) : 0;
@@ -177,7 +193,8 @@ static int end_pass(struct book *book, bool whole)
     /* A pass may see that a file is gone before it hears of the new name, but the next has. */
     if (!book->has_vanished && (whole || book->had_vanished) && (result = count_missed(book)) < 0)
         return result;
-    if ((result = forget_old(book)) < 0 || (result = book_commit(book)) < 0)
+    if ((whole && (result = settle_scopes(book)) < 0) || (result = forget_old(book)) < 0 ||
+        (result = book_commit(book)) < 0)
         return result;
     book->is_complete |= whole;
     book->has_failed &= !whole;

@@ -149,9 +149,31 @@ void terms_release(struct terms *terms)
     free(terms);
 }
 
+void terms_check_destinations(const struct terms *terms, const struct layout_paths *paths,
+                              struct report *report)
+{
+    static const char local[] = "rclone::local:";
+    for (size_t i = 0; i < terms->consumers.count; i++) {
+        const struct consumer *consumer = &terms->consumers.items[i];
+        AUTO_FREE char *real = NULL;
+        if (consumer->destination && text_starts_with(consumer->destination, local) &&
+            path_resolve(consumer->destination + strlen(local), &real) == 0 &&
+            (path_below(paths->source_path, real) || path_below(paths->mountpoint, real)))
+            report_add(consumer->match.count > 0 ? &report->warnings : &report->errors,
+                       "the destination of the consumer %s is in the source, so its copies are "
+                       "delivered again unless its match leaves them out",
+                       consumer->name);
+    }
+}
+
 bool consumer_covers(const struct consumer *consumer, const char *path)
 {
     return globs_match(&consumer->match, path);
+}
+
+uint64_t consumer_scope(const struct consumer *consumer)
+{
+    return stamp_list(0, &consumer->match);
 }
 
 int64_t terms_expiry(const struct terms *terms, const char *path, int64_t modified)

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "config/config.h"
+#include "sink/layout.h"
 
 enum consumer_kind { CONSUMER_OUTBOX, CONSUMER_COMMAND, CONSUMER_DESTINATION };
 
@@ -36,7 +37,12 @@ NEVER_NULL struct terms *terms_new(const struct config *config, struct report *r
 struct terms *terms_hold(struct terms *terms);
 void terms_release(struct terms *terms);
 
+/* Objects to a destination in the source, whose copies would be delivered in their turn. */
+void terms_check_destinations(const struct terms *terms, const struct layout_paths *paths,
+                              struct report *report);
 bool consumer_covers(const struct consumer *consumer, const char *path);
+/* Differs if that could. Part of the state's format. */
+uint64_t consumer_scope(const struct consumer *consumer);
 /* When retention.keep lets a file go that was last modified then; NEVER if it does not. */
 int64_t terms_expiry(const struct terms *terms, const char *path, int64_t modified);
 /* The same as people see it: in whole seconds, and never too early. */

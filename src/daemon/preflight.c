@@ -132,6 +132,7 @@ void daemon_prepare_terms(const struct daemon *daemon, struct terms *terms, stru
     retention_terms_prepare(terms->retention, paths, report);
     if (terms->consumers.count == 0)
         return;
+    terms_check_destinations(terms, paths, report);
     if (text_equals(paths->outbox_name, paths->sink_name) ||
         text_equals(paths->outbox_name, paths->completed_name))
         report_add(&report->errors, "-o outbox_name: %s is taken; give another name",

@@ -80,6 +80,9 @@ static const char *const book_steps[] = {
     "CREATE TABLE receipts (id INTEGER, consumer INTEGER, PRIMARY KEY (id, consumer)) WITHOUT ROWID;"
     "CREATE TABLE attempts (id INTEGER, consumer INTEGER, path BLOB, size INTEGER,"
     " PRIMARY KEY (id, consumer)) WITHOUT ROWID;",
+
+    /* Format 2. */
+    "ALTER TABLE consumers ADD scope INTEGER;",
 };
 /* clang-format on */
 

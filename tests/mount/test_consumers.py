@@ -177,6 +177,39 @@ def test_a_compressed_copy_is_the_same_file(fs, packer):
     assert [backlog(fs, name)["missed"] for name in "ab"] == [0, 1] and "missed it" in fs.log
 
 
+@pytest.mark.parametrize("change", ["gzip a.log", "mv a.log a.old", "mv a.log a.held"])
+def test_a_debt_outlasts_a_name_that_the_match_leaves_out(fs, change):
+    put(fs, "a.log")
+    put(fs, "other.old", b"never owed\n")
+    held = {**OLD, "rules": [{"match": "*.held", STRATEGY: "never"}]}
+    assert list(owed(mount(fs, held, a={"match": "*.log"}))) == ["a.log"]
+    run(*change.split(), cwd=fs.source)
+    assert len(owed(fs)) == (0 if "held" in change else 1)
+    fs.unmount()
+    assert len(owed(mount(fs, {**OLD, "retention.keep": "1000d"}, a={"match": "*.log"}))) == 1
+    assert backlog(fs)["missed"] == 0
+    fs.reload({**OLD, "consumers": {"a": {"match": "*.csv"}}})
+    assert owed(fs) == {}
+
+
+def test_an_archive_that_is_written_after_its_namesake_has_gone_is_a_new_file(fs):
+    start = b"x" * 100_000
+    put(fs, "a.csv", start + b"1")
+    (outbox(mount(fs)) / "a.csv").unlink()
+    (fs.source / "a.csv").unlink()
+    assert owed(fs) == {}
+    put(fs, "a.csv.gz", gzip.compress(start + b"2"), time.time() + 1)
+    os.setxattr(fs.path / "a.csv.gz", "user.completion.override", b"COMPLETED")
+    assert list(owed(fs)) == ["a.csv.gz"]
+
+
+def test_a_destination_in_the_source_is_refused_unless_a_match_may_leave_it_out(fs):
+    inside = {"consumer.destination": f"rclone::local:{fs.source}/archive"}
+    mount(fs, a={**inside, "match": "!archive/"}).configure({"consumers": {"a": inside}})
+    assert "is in the source" in fs.log
+    assert "is in the source" in run("settlefs", "reload", fs.path, status=2).stderr
+
+
 def test_a_file_that_is_rotated_and_compressed_while_it_is_copied_is_acknowledged(fs):
     put(fs, "app.log.1")
     mount(fs, a={}, b={})

@@ -120,13 +120,22 @@ static struct job *next_job(struct hooks *hooks)
     return job;
 }
 
+/* By descriptor, since the command may have moved the file. But if a rotation has put another at
+ * its path, the command may have had that one. */
+static bool has_handled(const struct hooks *hooks, const struct run *run)
+{
+    struct stat now;
+    AUTO_SOURCE_FILE struct source_file there;
+    bool is_replaced = source_file_find(hooks->source, run->job->path.name, &there) == 0 &&
+                       !file_id_equals(there.status.id, run->file.status.id);
+    return !is_replaced && fstat(run->file.fd, &now) == 0 && now.st_nlink > 0;
+}
+
 static void finish_command(struct hooks *hooks, struct run *run)
 {
     struct error error;
     int result = process_finish(&run->process, &error);
-    struct stat now;
-    /* By descriptor, since the command may have moved the file. */
-    if (result == 0 && fstat(run->file.fd, &now) == 0 && now.st_nlink > 0) {
+    if (result == 0 && has_handled(hooks, run)) {
         catalog_set_handled(completion_catalog(hooks->completion), &run->file,
                             source_file_version(&run->file.status));
         /* Retention may be waiting for this. */

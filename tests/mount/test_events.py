@@ -156,6 +156,15 @@ def test_a_command_that_fails_or_hangs_is_tried_again(fs, first_try):
     assert len(noted()) == 1 and fs.status()["commands"]["failures"] >= 1
 
 
+def test_a_command_that_a_rotation_has_given_another_file_is_run_again(fs):
+    fs.put("a.1", b"first\n", 1)
+    rotate = f"cd {fs.source}; mv a.1 a.2; echo second > a.1; touch -d @2 a.1"
+    script = f'if mkdir {fs.base}/once; then {rotate}; fi; cat "$0" >> {fs.base}/got'
+    (fs.base / "got").touch()
+    fs.mount({STRATEGY: "rotated", "on.completed": ["sh", "-c", script]})
+    wait_for(lambda: "first" in (fs.base / "got").read_text())
+
+
 def test_a_command_may_work_through_the_mount(fs):
     fs.put("a-2020-01-01.log")
     fs.mount({**SCHEDULED, "on.completed": ["rm"]})

@@ -96,6 +96,14 @@ static int build(struct sink *sink, struct profiles *profiles)
     return result;
 }
 
+/* A mount that came before the source's disk found none of the open outputs, and forgot them. */
+static void note_source(const struct sink *sink)
+{
+    struct file_status source;
+    if (file_status_at(sink->options.paths.source, "", &source) == 0) /* else the next mount does */
+        (void)census_note_source(sink->options.state->database, file_id_lasting_hash(source.id));
+}
+
 static int recover(struct sink *sink)
 {
     struct state *state = sink->options.state;
@@ -104,6 +112,7 @@ static int recover(struct sink *sink)
     int result = state->machine_restarted ? journals_rewind(sink->journals) : 0;
     if (result < 0)
         return result;
+    note_source(sink);
     /* The outputs first, so that the held records come behind theirs. */
     result =
         routes_recover(sink->routes, spool_path(sink->options.spool), state->machine_restarted);

@@ -269,6 +269,19 @@ int census_save(struct database *database, enum census census)
                         PARAMETERS(TEXT("census"), INTEGER(census)));
 }
 
+int census_note_source(struct database *database, uint64_t source)
+{
+    int64_t last = 0;
+    int result = query_value(database, "SELECT value FROM facts WHERE name = ?",
+                             PARAMETERS(TEXT("source_id")), &last);
+    if (result < 0 || (uint64_t)last == source)
+        return result;
+    if (last != 0 && (result = census_save(database, CENSUS_UNKNOWN)) < 0)
+        return result;
+    return database_run(database, "INSERT OR REPLACE INTO facts (name, value) VALUES (?, ?)",
+                        PARAMETERS(TEXT("source_id"), INTEGER(source)));
+}
+
 int census_load(struct database *database, enum census *census)
 {
     int64_t value = CENSUS_UNKNOWN;

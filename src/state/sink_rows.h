@@ -128,3 +128,5 @@ int header_row_load(struct database *database, const char *path, struct buffer *
 enum census { CENSUS_UNKNOWN, CENSUS_UNLESS_POWER_CUT, CENSUS_COMPLETE };
 int census_save(struct database *database, enum census census);
 int census_load(struct database *database, enum census *census);
+/* The census is unknown again if the last mount had another directory as its source. */
+int census_note_source(struct database *database, uint64_t source);

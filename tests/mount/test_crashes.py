@@ -255,6 +255,17 @@ def test_a_held_record_keeps_its_attributes_over_a_crash(fs):
     assert fs.remount().output() == [("out/x/f_*", b"R1\n")]
 
 
+def test_temporary_files_are_closed_after_a_mount_without_the_sources_disk(fs):
+    fs.mount({**FLAT, "sink.journal": "never"}).shell("echo 1 >> sink/a")
+    fs.crash()
+    disk = fs.source.rename(fs.base / "away")
+    fs.source.mkdir()
+    fs.remount().unmount()
+    shutil.rmtree(fs.source)
+    disk.rename(fs.source)
+    assert fs.remount().output() == [("out/a_*", b"1\n")]
+
+
 def test_temporary_files_are_closed_after_the_state_folder_is_lost(fs):
     config = {**FLAT, "sinks": {"z": {TEMPLATE: "packed/${YYYY()}/", "sink.compression": "gzip"}}}
     fs.mount(config, NOON).shell("echo 1 >> sink/a.log; echo 2 >> sink/z/b; echo 3 >> sink/busy")

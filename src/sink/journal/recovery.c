@@ -134,18 +134,21 @@ static int recover_stray(struct journals *journals, struct journal_folder folder
     }
     struct journal *journal = adopt(journals, writer, file);
     journal->limit = journal->seen;
-    replace_string(&journal->cause, "a power cut lost what was known of its journal");
+    replace_string(&journal->cause, "what was known of its journal was lost, as by a power cut");
     journal_enlist(journal);
     return 0;
 }
 
-static int list_own(const struct journals *journals, int directory, struct strings *names)
+static int list_own(const struct journals *journals, int directory, struct strings *names,
+                    bool *has_others)
 {
     AUTO_CLOSEDIR DIR *listing = NULL;
     int result = open_listing(directory, "", &listing);
     for (struct dirent *entry; result == 0 && (result = read_entry(listing, &entry)) == 0 && entry;)
         if (text_starts_with(entry->d_name, journals->parts->instance))
             strings_add(names, entry->d_name);
+        else
+            *has_others |= text_ends_with(entry->d_name, ROUTED_SUFFIX);
     return result;
 }
 
@@ -154,7 +157,11 @@ static int recover_strays(struct journals *journals, struct journal_folder folde
 {
     AUTO_STRINGS struct strings names = {0};
     AUTO_CLOSE int directory = journal_folder_open(folder, false);
-    int result = directory < 0 ? directory : list_own(journals, directory, &names);
+    bool has_others = false;
+    int result = directory < 0 ? directory : list_own(journals, directory, &names, &has_others);
+    if (has_others)
+        log_warning("%s has journals of another state folder, which this mount does not route",
+                    folder.name);
     for (size_t i = 0; result == 0 && i < names.count; i++) {
         const char *name = names.items[i];
         AUTO_FREE char *stem = xmemdup(name, strcspn(name, "."));

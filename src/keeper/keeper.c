@@ -63,6 +63,20 @@ static int create_estate(void)
     return setrlimit(RLIMIT_FSIZE, &limit) < 0 ? last_error() : take_fd(&estate);
 }
 
+/* The estate is mapped whole though little of it is used, so it is added to any limit. */
+static int allow_address_space(void)
+{
+    const rlim_t mapped = (rlim_t)ESTATE_ADDRESS_GIB << 30;
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_AS, &limit) < 0)
+        return last_error();
+    if (limit.rlim_cur >= 2 * mapped)
+        return 0;
+    limit.rlim_cur += mapped;
+    limit.rlim_max = MAX(limit.rlim_max, limit.rlim_cur);
+    return checked(setrlimit(RLIMIT_AS, &limit));
+}
+
 static int begin(struct keeper *keeper, bool foreground, struct error *error)
 {
     /* Left open on failure: the command then learns the status from this process's exit. */
@@ -71,6 +85,11 @@ static int begin(struct keeper *keeper, bool foreground, struct error *error)
     int result = prepare_process(keeper);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot set up the process");
+    if ((result = allow_address_space()) < 0)
+        return FAIL_CODE(
+            error, result,
+            "cannot raise `ulimit -v` by the %d GiB that are mapped, though hardly used",
+            ESTATE_ADDRESS_GIB);
     int estate = create_estate();
     if (estate < 0)
         return FAIL_CODE(error, estate, "cannot make the memory that outlives a server%s",

@@ -10,6 +10,8 @@
 
 /* Raised when a server could misread what one of the last version left. */
 enum { ESTATE_VERSION = 1 };
+/* What a server maps of it in all, rounded up. */
+enum { ESTATE_ADDRESS_GIB = 96 };
 
 /* Only ever grows at its end. */
 enum region {

@@ -98,6 +98,18 @@ def test_a_soft_limit_on_file_size_lets_it_mount_and_stays(fs):
     assert re.search(r"Max file size +100000000 ", proc(fs.server_pid, "limits"))
 
 
+def test_a_limit_on_address_space_is_raised_or_refused_before_any_change(fs):
+    if "san.so" in run("ldd", BUILD / "settlefs").stdout:
+        pytest.skip("a sanitizer cannot start under such a limit")
+    hard = ["prlimit", f"--as={4 << 30}", "setpriv", "--bounding-set=-sys_resource"]
+    refusal = run(*hard[: 4 if os.geteuid() == 0 else 2], *fs.command_line(), status=1).stderr
+    assert "ulimit -v" in refusal and not fs.state_folder.exists()
+    fs.mount(FLAT, wrapper=["prlimit", f"--as={4 << 30}:unlimited"])
+    fs.restart()
+    append(fs.sink / "a", b"line\n")
+    assert list(fs.files().values()) == [b"line\n"]
+
+
 def test_the_keeper_is_small_sleeps_and_shields_only_itself(fs):
     keeper = fs.mount().daemon.pid
     fs.restart()

@@ -25,6 +25,8 @@ enum {
     MOST_TRIES_TO_END = 3,
 };
 
+#define LEAST_OWN_SPACE ((rlim_t)2 << 30) /* mostly for the stacks of threads */
+
 struct keeper {
     struct pact *pact;
     char **words;
@@ -73,6 +75,8 @@ static int allow_address_space(void)
     if (limit.rlim_cur >= 2 * mapped)
         return 0;
     limit.rlim_cur += mapped;
+    if (limit.rlim_max > mapped + LEAST_OWN_SPACE)
+        limit.rlim_cur = MIN(limit.rlim_cur, limit.rlim_max);
     limit.rlim_max = MAX(limit.rlim_max, limit.rlim_cur);
     return checked(setrlimit(RLIMIT_AS, &limit));
 }

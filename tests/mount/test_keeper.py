@@ -104,7 +104,7 @@ def test_a_limit_on_address_space_is_raised_or_refused_before_any_change(fs):
     hard = ["prlimit", f"--as={4 << 30}", "setpriv", "--bounding-set=-sys_resource"]
     refusal = run(*hard[: 4 if os.geteuid() == 0 else 2], *fs.command_line(), status=1).stderr
     assert "ulimit -v" in refusal and not fs.state_folder.exists()
-    fs.mount(FLAT, wrapper=["prlimit", f"--as={4 << 30}:unlimited"])
+    fs.mount(FLAT, wrapper=["prlimit", f"--as={4 << 30}:{99 << 30}"])
     fs.restart()
     append(fs.sink / "a", b"line\n")
     assert list(fs.files().values()) == [b"line\n"]

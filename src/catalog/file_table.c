@@ -29,7 +29,7 @@ struct file_id file_table_stored_id(const struct file_table *table, struct file_
 
 static struct slot *first_of_inode(const struct file_table *table, struct file_id id)
 {
-    return hash_first(&table->slots, hash_mix(0, id.inode));
+    return hash_first(&table->slots, id.inode);
 }
 
 struct slot *file_slot_find(const struct file_table *table, struct file_id id)
@@ -61,7 +61,7 @@ struct slot *file_slot_add(struct file_table *table, const struct file_row *row)
     slot->row = *row;
     slot->row.place = 0;
     file_slot_set_place(table, slot, row->place);
-    hash_insert(&table->slots, &slot->link, hash_mix(0, row->id.inode));
+    hash_insert(&table->slots, &slot->link, row->id.inode);
     return slot;
 }
 

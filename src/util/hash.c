@@ -24,9 +24,10 @@ uint64_t hash_bytes(const void *bytes, size_t size)
     return hash_mix(hash, word);
 }
 
+/* Mixed, since many tables have plain numbers for keys, whose low bits may all be alike. */
 static struct hash_link **bucket_of(const struct hash *table, uint64_t hash)
 {
-    return &table->buckets[hash & (table->size - 1)];
+    return &table->buckets[hash_mix(0, hash) & (table->size - 1)];
 }
 
 static void link_in(struct hash *table, struct hash_link *link)

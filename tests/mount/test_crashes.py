@@ -326,7 +326,9 @@ def trace(fs, config, action):
         )
     )
     action()
-    tracer.terminate()
+    # Asked to end, strace 6.1 lets go of one thread at a time. It would wait for ever on the crier,
+    # whose request is for a thread that it still holds. It has written each call as that returned.
+    tracer.kill()
     tracer.wait()
     found = re.findall(r"(\w+)\(\d+<([^>]*)>(?:, \"([^\"]*))?", (fs.base / "trace").read_text())
     return [

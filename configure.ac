@@ -18,9 +18,13 @@ PKG_INSTALLDIR
 
 AC_DEFINE([FUSE_USE_VERSION], [35], [The version of libfuse's interface that the source uses.])
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
-PKG_CHECK_MODULES([LIBRARY], [libpcre2-8 jansson >= 2.11 sqlite3 >= 3.20 zlib libzstd >= 1.4 libcap])
+PKG_CHECK_MODULES([LIBRARY], [libpcre2-8 jansson >= 2.11 sqlite3 >= 3.25 libcap libcrypto >= 3 \
+  zlib libzstd >= 1.4 liblzma liblz4])
+dnl bzip2 has no file for pkg-config.
+AC_CHECK_LIB([bz2], [BZ2_bzDecompress], [LIBRARY_LIBS="$LIBRARY_LIBS -lbz2"],
+  [AC_MSG_ERROR([settlefs needs libbz2])])
 dnl Only their headers: the libraries are loaded when a remote destination needs them.
-PKG_CHECK_MODULES([LOADED], [libcurl >= 7.65 libcrypto >= 3 expat])
+PKG_CHECK_MODULES([LOADED], [libcurl >= 7.65 expat])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_CHECK_FUNCS([closefrom], [], [AC_MSG_ERROR([settlefs needs glibc 2.34 or later])])

@@ -9,8 +9,13 @@
 #include <unistd.h>
 
 #include "os/files.h"
+#include "os/now.h"
+#include "os/wakeup.h"
+#include "util/duration.h"
 #include "util/fatal.h"
 #include "util/text.h"
+
+#define RUN_TIMEOUT (30 * SECOND)
 
 enum { EXEC_FAILED = 127 };
 
@@ -173,6 +178,29 @@ void process_kill(struct process *process)
     (void)process_finish(process, &ignored);
 }
 
+int process_wait(struct process *process, int64_t deadline, int interrupt, struct error *error)
+{
+    struct pollfd watches[] = {{.fd = process->exited, .events = POLLIN},
+                               {.fd = interrupt, .events = POLLIN}};
+    do {
+        poll_until(watches, COUNT_OF(watches), deadline);
+        if (watches[0].revents)
+            return process_finish(process, error);
+        if (watches[1].revents)
+            return -EAGAIN;
+    } while (monotonic_ms() < deadline);
+    process_kill(process);
+    return FAIL(error, -ETIMEDOUT, "it did not end in time");
+}
+
+/* False once the pipe is closed. */
+static bool collect(int reader, struct buffer *output)
+{
+    ssize_t got = TEMP_FAILURE_RETRY(read(reader, buffer_reserve(output, 4096), 4096));
+    output->size += (size_t)MAX(got, 0);
+    return got > 0;
+}
+
 int process_run(struct process_options options, struct buffer *output, struct error *error)
 {
     int ends[2];
@@ -185,8 +213,13 @@ int process_run(struct process_options options, struct buffer *output, struct er
     close_fd(&ends[1]);
     if (result < 0)
         return result;
-    for (ssize_t got;
-         (got = TEMP_FAILURE_RETRY(read(reader, buffer_reserve(output, 4096), 4096))) > 0;)
-        output->size += (size_t)got;
-    return process_finish(&process, error);
+    const int64_t deadline = monotonic_ms() + RUN_TIMEOUT;
+    while ((result = process_wait(&process, deadline, reader, error)) == -EAGAIN)
+        if (!collect(reader, output) || monotonic_ms() >= deadline)
+            close_fd(&reader);
+    /* A child of its own may keep the pipe open, so only what is there already is read. */
+    for (struct pollfd rest = {.fd = reader, .events = POLLIN};
+         monotonic_ms() < deadline && poll(&rest, 1, 0) > 0 && collect(reader, output);)
+        continue;
+    return result;
 }

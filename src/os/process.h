@@ -30,11 +30,15 @@ int process_start_command(const struct strings *command, const char *path, struc
                           struct error *error);
 /* Waits up to `timeout`, and leaves the process to be reaped. */
 bool process_has_ended(const struct process *process, int timeout);
+/* Waits for its end and reaps it: 0 if it succeeded. At `deadline`, which is monotonic or NEVER, it
+ * is killed instead, with ETIMEDOUT. Once `interrupt` is readable, unless that is -1, the result is
+ * EAGAIN, and it is left running. */
+int process_wait(struct process *process, int64_t deadline, int interrupt, struct error *error);
 /* Reaps it. 0 if it succeeded. */
 int process_finish(struct process *process, struct error *error);
 /* Kills its group and reaps it. */
 void process_kill(struct process *process);
-/* Runs a short command to its end and collects what it prints. */
+/* Runs a short command and collects what it prints. It is killed after half a minute. */
 int process_run(struct process_options options, struct buffer *output, struct error *error);
 
 /* Between these two, no child is started. For memory that has been given to vmsplice and is still

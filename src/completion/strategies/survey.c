@@ -8,7 +8,13 @@
 #include "util/list.h"
 #include "util/text.h"
 
-enum { MOST_SURVEYS = 4 };
+/* A directory's names take far more memory than its leaders, which are all that most verdicts need.
+ * So a survey first loses its names, and is forgotten much later. */
+enum {
+    MOST_BYTES = 8 << 20, /* for each of the two kinds */
+    FEWEST_SURVEYS = 4,   /* of each kind, however large they are */
+    OVERHEAD = 256,       /* roughly, of a survey or a series with its leaders */
+};
 
 /* The files most likely to have taken over from the others. Only these are compared with each
  * file, so that a listing is not quadratic. */
@@ -22,32 +28,46 @@ struct series {
 };
 
 struct survey {
+    struct named directory;
     struct list_link link;
-    char *directory;
     struct hash series;
+    bool has_names;
+    size_t bytes;
+    size_t entries; /* that were read: what it would cost to make it again */
+    size_t credit;  /* starts as `entries`, and is halved each time that it is spared */
     /* The names hold while these do, and for the listing in which they were read. */
     struct file_id id;
     int64_t changed_ns;
     uint64_t listing;
 };
 
+struct survey_queue {
+    struct list list; /* the one used last is last */
+    size_t bytes;
+};
+
 struct surveys {
     const struct regex *pattern;
     bool dated;
-    pthread_mutex_t lock;
-    struct list kept; /* the one used last is last */
+    pthread_mutex_t lock; /* for what follows */
+    struct hash by_directory;
+    struct survey_queue with_names, without_names;
 };
+
+static void free_series(struct series *series)
+{
+    free(series->key.name);
+    buffer_free(&series->names);
+    strings_free(&series->leaders);
+    free(series);
+}
 
 static void free_survey(struct survey *survey)
 {
-    HASH_EACH (struct series, series, &survey->series) {
-        free(series->key.name);
-        buffer_free(&series->names);
-        strings_free(&series->leaders);
-        free(series);
-    }
+    HASH_EACH (struct series, series, &survey->series)
+        free_series(series);
     hash_free(&survey->series);
-    free(survey->directory);
+    free(survey->directory.name);
     free(survey);
 }
 
@@ -70,8 +90,9 @@ void surveys_free(struct surveys *surveys)
 {
     if (!surveys)
         return;
-    LIST_EACH (struct survey, survey, &surveys->kept, link)
+    HASH_EACH (struct survey, survey, &surveys->by_directory)
         free_survey(survey);
+    hash_free(&surveys->by_directory);
     free(surveys);
 }
 
@@ -141,17 +162,33 @@ static void copy_strings(struct strings *to, const struct strings *from)
     *to = strings_copy(from);
 }
 
+static struct survey_queue *queue_of(struct surveys *surveys, const struct survey *survey)
+{
+    return survey->has_names ? &surveys->with_names : &surveys->without_names;
+}
+
+static void enqueue(struct surveys *surveys, struct survey *survey)
+{
+    list_append(&queue_of(surveys, survey)->list, &survey->link);
+    queue_of(surveys, survey)->bytes += survey->bytes;
+}
+
+static void dequeue(struct surveys *surveys, struct survey *survey)
+{
+    list_remove(&queue_of(surveys, survey)->list, &survey->link);
+    queue_of(surveys, survey)->bytes -= survey->bytes;
+}
+
 static struct survey *find_survey(struct surveys *surveys, const char *directory)
 {
     ASSERT_HELD(&surveys->lock);
-    LIST_EACH (struct survey, survey, &surveys->kept, link) {
-        if (text_equals(survey->directory, directory)) {
-            list_remove(&surveys->kept, &survey->link);
-            list_append(&surveys->kept, &survey->link);
-            return survey;
-        }
+    struct survey *survey = hash_find_name(&surveys->by_directory, directory);
+    if (survey) {
+        survey->credit = survey->entries;
+        dequeue(surveys, survey);
+        enqueue(surveys, survey);
     }
-    return NULL;
+    return survey;
 }
 
 static struct series *find_series(struct surveys *surveys, const char *directory, const char *key)
@@ -182,6 +219,7 @@ static int read_names(const struct surveys *surveys, const struct settlefs_file 
     for (struct dirent *entry; (result = read_entry(listing, &entry)) == 0 && entry;) {
         const char *name = entry->d_name;
         AUTO_FREE char *key = NULL;
+        survey->entries++;
         if (is_temporary(name) || series_of(surveys, name, &key) != REGEX_MATCH ||
             !file->same_rule(file, name))
             continue;
@@ -203,12 +241,12 @@ static void copy_names(const struct survey *survey, const char *key, struct buff
 }
 
 /* False if `now`, which has no names, shows that the directory may have changed. */
-static bool recall_names(struct surveys *surveys, const struct survey *now, const char *key,
-                         struct buffer *names)
+static bool recall_names(struct surveys *surveys, const char *directory, const struct survey *now,
+                         const char *key, struct buffer *names)
 {
     GUARD(&surveys->lock);
-    const struct survey *kept = find_survey(surveys, now->directory);
-    if (!kept || !file_id_equals(kept->id, now->id))
+    const struct survey *kept = find_survey(surveys, directory);
+    if (!kept || !kept->has_names || !file_id_equals(kept->id, now->id))
         return false;
     if (!(now->changed_ns && now->changed_ns == kept->changed_ns) &&
         !(now->listing && now->listing == kept->listing))
@@ -217,17 +255,75 @@ static bool recall_names(struct surveys *surveys, const struct survey *now, cons
     return true;
 }
 
-static void keep(struct surveys *surveys, struct survey *survey)
+static void measure(struct survey *survey)
+{
+    survey->bytes = OVERHEAD + strlen(survey->directory.name);
+    HASH_EACH (struct series, series, &survey->series)
+        survey->bytes += OVERHEAD + 2 * strlen(series->key.name) + series->names.capacity;
+}
+
+static void forget(struct surveys *surveys, struct survey *survey)
+{
+    dequeue(surveys, survey);
+    hash_remove(&surveys->by_directory, &survey->directory.link);
+    free_survey(survey);
+}
+
+static void drop_names(struct surveys *surveys, struct survey *survey)
+{
+    dequeue(surveys, survey);
+    survey->has_names = false;
+    HASH_EACH (struct series, series, &survey->series)
+        buffer_free(&series->names);
+    measure(survey);
+    enqueue(surveys, survey);
+}
+
+static struct survey *first_in_excess(const struct survey_queue *queue)
+{
+    return queue->bytes > MOST_BYTES && queue->list.count > FEWEST_SURVEYS
+               ? LIST_FIRST(&queue->list, struct survey, link)
+               : NULL;
+}
+
+/* Small directories are forgotten first, since they are quick to read again. */
+static void make_room(struct surveys *surveys)
+{
+    for (struct survey *survey; (survey = first_in_excess(&surveys->with_names));)
+        drop_names(surveys, survey);
+    for (struct survey *survey; (survey = first_in_excess(&surveys->without_names));) {
+        if ((survey->credit /= 2) == 0) {
+            forget(surveys, survey);
+        } else {
+            dequeue(surveys, survey);
+            enqueue(surveys, survey);
+        }
+    }
+}
+
+/* Or else series that share a changing directory would have it read again for each other. */
+static void pass_on_leaders(const struct survey *old, struct survey *survey)
+{
+    HASH_EACH (struct series, series, &survey->series) {
+        const struct series *before = hash_find_name(&old->series, series->key.name);
+        if (before)
+            copy_strings(&series->leaders, &before->leaders);
+    }
+}
+
+static void keep(struct surveys *surveys, const char *directory, struct survey *survey)
 {
     GUARD(&surveys->lock);
-    struct survey *old = find_survey(surveys, survey->directory);
-    if (!old && surveys->kept.count == MOST_SURVEYS)
-        old = LIST_FIRST(&surveys->kept, struct survey, link);
+    struct survey *old = find_survey(surveys, directory);
     if (old) {
-        list_remove(&surveys->kept, &old->link);
-        free_survey(old);
+        pass_on_leaders(old, survey);
+        forget(surveys, old);
     }
-    list_append(&surveys->kept, &survey->link);
+    hash_insert_name(&surveys->by_directory, &survey->directory, directory);
+    survey->credit = survey->entries;
+    measure(survey);
+    enqueue(surveys, survey);
+    make_room(surveys);
 }
 
 static int find_names(struct surveys *surveys, const struct settlefs_file *file, const char *key,
@@ -237,12 +333,13 @@ static int find_names(struct surveys *surveys, const struct settlefs_file *file,
     int result = file_status_at(file->directory, "", &status);
     if (result < 0)
         return result;
+    AUTO_FREE char *directory = path_directory(file->path);
     struct survey *survey = NEW(struct survey);
-    *survey = (struct survey){.directory = path_directory(file->path),
+    *survey = (struct survey){.has_names = true,
                               .id = status.id,
                               .changed_ns = trusted_ctime(&status),
                               .listing = file->listing};
-    if (recall_names(surveys, survey, key, names)) {
+    if (recall_names(surveys, directory, survey, key, names)) {
         free_survey(survey);
         return 0;
     }
@@ -252,7 +349,7 @@ static int find_names(struct surveys *surveys, const struct settlefs_file *file,
         return result;
     }
     copy_names(survey, key, names);
-    keep(surveys, survey);
+    keep(surveys, directory, survey);
     return 0;
 }
 

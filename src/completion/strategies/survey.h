@@ -1,5 +1,5 @@
-/* Remembers which files of a few directories form which series, so that judging a file need not
- * list its directory. Any thread may call. */
+/* Remembers which files of a directory form which series, so that judging a file need not list its
+ * directory. The memory for that is bounded. Any thread may call. */
 #pragma once
 
 #include <settlefs/strategy.h>

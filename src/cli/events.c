@@ -13,8 +13,8 @@ static int print_events(struct channel *channel, void *context UNUSED, struct er
         int result = client_receive(channel, NEVER, &message, error);
         if (result < 0 || json_object_get(message, "ended"))
             return result;
-        int64_t serial = json_get_integer(message, "serial"); /* 0.1.0 gives none */
-        if (!json_object_get(message, "event") || (serial && serial <= last))
+        int64_t serial = json_get_integer(message, "serial");
+        if (!json_object_get(message, "event") || serial <= last)
             continue;
         last = serial;
         (void)json_object_del(message, "serial");

@@ -11,12 +11,9 @@
 
 enum { RELOAD_TRIES = 3, PATIENCE_SECONDS = 60 };
 
-static enum exit_status failed(const char *mount, const char *instead, const struct error *error)
+static enum exit_status failed(const char *mount, const struct error *error)
 {
-    if (strstr(error->message, "does not know this command"))
-        log_error("%s is served by settlefs 0.1.0, which lacks this command; %s", mount, instead);
-    else
-        log_error("%s: %s", mount, error->message);
+    log_error("%s: %s", mount, error->message);
     return STATUS_FAILED;
 }
 
@@ -34,7 +31,7 @@ enum exit_status run_reload(struct arguments *arguments)
     struct error error;
     if (client_call(mount, client_request("reload"), RELOAD_TRIES, client_await_answer,
                     (void *)&answer, &error) < 0)
-        return failed(mount, "send its daemon SIGHUP", &error);
+        return failed(mount, &error);
     struct report report = {0};
     add_lines(&report.warnings, json_object_get(answer, "warnings"));
     add_lines(&report.errors, json_object_get(answer, "mistakes"));
@@ -62,7 +59,7 @@ static enum exit_status restart(const char *mount)
     if (client_call(mount, client_request("restart"), CLIENT_TRIES, await_departure, NULL, &error) <
             0 ||
         client_ask(mount, client_request("status"), &status, &error) < 0)
-        return failed(mount, "unmount it and mount it again", &error);
+        return failed(mount, &error);
     const char *failure = json_get_text(status, "restart_failure", NULL);
     if (!failure)
         return STATUS_DONE;

@@ -83,9 +83,8 @@ int successor_ask(const struct daemon *daemon, struct error *error)
         return 0;
     AUTO_FREE char *cause =
         result < 0 && said.size == 0 ? xstrdup(error->message) : on_one_line(buffer_text(&said));
-    bool is_unaware = result == 0 || strstr(cause, SUCCESSOR_OPTION);
     return FAIL(error, -ENOEXEC, "%s cannot take over, so the old server goes on: %s", program,
-                is_unaware ? "it is not a settlefs, or one from before `settlefs restart`" : cause);
+                result == 0 ? "it is not a settlefs" : cause);
 }
 
 bool successor_knows_version(const char *version)

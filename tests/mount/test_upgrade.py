@@ -1,13 +1,13 @@
 """What 0.1.0 left behind opens whole, and what was written against it works."""
 
 import contextlib
-
 import gzip
 import itertools
 import json
 import os
 import re
 import sqlite3
+import subprocess
 
 import pytest
 from harness import FLAT, NOON, STRATEGY, anonymous, append, json_lines, run, tree, wait_for
@@ -69,14 +69,6 @@ def saved_rows(fs):
         return database.execute("SELECT count(*) FROM files").fetchone()[0]
 
 
-@pytest.mark.parametrize("command", ["restart", "reload"])
-def test_a_running_old_mount_is_left_alone(fs, command):
-    mount_old(fs, FLAT)
-    assert "served by settlefs 0.1.0" in run("settlefs", command, fs.path, status=1).stderr
-    append(fs.sink / "f", b"goes on\n")
-    assert fs.files() == {"out/_tmp_f_0": b"goes on\n"}
-
-
 def test_an_output_that_was_half_closed(new_fs):
     faults = new_fs().base / "faults.so"
     run("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", old() / "tests/tools/faults.c", "-o", faults)
@@ -136,7 +128,9 @@ def test_its_example_configurations_give_the_same_answers():
 def test_its_json_fields_and_metrics_are_still_there(new_fs):
     def ask(fs, program):
         fs.put("a")
-        follower = fs.follow_events()
+        follower = fs.spawn(program, "events", fs.path, stdout=subprocess.PIPE)
+        fs.opened.append(follower.stdout)
+        wait_for(lambda: fs.status()["followers"] == 1)
         fs.shell("cat a; echo open >> sink/f")
         fs.wait_for_records(1)
         commands = [["status", fs.path], ["ls", fs.path / "a"], ["check", fs.config_file]]

@@ -5,7 +5,7 @@
 
 #include "catalog/file_table.h"
 #include "catalog/fingerprint.h"
-#include "catalog/kin.h"
+#include "catalog/recognition.h"
 #include "os/log.h"
 
 struct catalog {
@@ -65,19 +65,19 @@ static void inherit(struct file_table *table, const struct source_file *file,
                     struct revision *revision)
 {
     struct file_row *row = &revision->row;
-    struct file_row kin;
+    struct file_row earlier;
     uint64_t place = file_table_place(table, file);
-    enum kinship kinship = kin_find(table, file, place, &kin);
-    if (kinship != KIN_NONE) {
+    enum relation relation = recognise_file(table, file, place, &earlier);
+    if (relation != RELATION_NONE) {
         revision->exists = true;
-        revision->moved = kinship == KIN_SAME;
-        revision->former = kin.id;
-        kin.id = row->id;
-        kin.generation = 0;
-        kin.changed_ns = 0;
-        *row = kin;
+        revision->moved = relation == RELATION_SAME;
+        revision->former = earlier.id;
+        earlier.id = row->id;
+        earlier.generation = 0;
+        earlier.changed_ns = 0;
+        *row = earlier;
     }
-    if (row->published_size < 0 && kin_is_marked_published(file, place)) {
+    if (row->published_size < 0 && published_mark_holds(file, place)) {
         revision->exists = true;
         row->size = row->published_size = file->status.stat.st_size;
     }
@@ -117,7 +117,7 @@ static bool commit(struct file_table *table, const struct source_file *file,
 {
     if (!revision->exists)
         revision->row.generation = source_file_generation(file);
-    kin_note_likeness(&revision->row, file);
+    remember_marked_content(&revision->row, file);
     if (!file_table_replace(table, &revision->stored, &revision->row))
         return false;
     if (revision->moved && !file_id_equals(revision->former, revision->row.id))
@@ -181,8 +181,8 @@ static struct pass describe_pass(int directory, uint64_t listing)
     if (!listing)
         return (struct pass){0};
     if (listing != last.listing)
-        last = (struct pass){listing, kin_directory_is_unmarked(directory),
-                             lists_true_inodes(directory)};
+        last =
+            (struct pass){listing, published_marks_absent(directory), lists_true_inodes(directory)};
     return last;
 }
 
@@ -199,7 +199,7 @@ struct progress catalog_look(struct catalog *catalog, const struct source_file *
     return look(catalog->table, file);
 }
 
-bool catalog_can_glance(int directory, uint64_t listing)
+bool catalog_can_prefilter(int directory, uint64_t listing)
 {
     struct pass pass = describe_pass(directory, listing);
     return pass.unmarked && pass.true_inodes;
@@ -310,11 +310,11 @@ static void on_published(const struct event *event, void *context)
         !look(catalog->table, &file).published)
         return;
     /* Where the file system takes no attributes, the state folder alone has the mark. */
-    (void)kin_mark_published(&file, file_table_place(catalog->table, &file));
+    (void)published_mark_set(&file, file_table_place(catalog->table, &file));
 }
 
 /* Lets a restored or renamed file find its row. */
-static void greet(struct file_table *table, const struct source_file *file)
+static void find_row(struct file_table *table, const struct source_file *file)
 {
     (void)look(table, file);
 }
@@ -324,7 +324,7 @@ int catalog_new(struct database *database, int source, struct bus *bus, struct c
 {
     struct file_table *table = NULL;
     struct ledger *ledger = ledger_open(REGION_CATALOG);
-    int result = file_table_new(database, ledger, source, greet, &table, error);
+    int result = file_table_new(database, ledger, source, find_row, &table, error);
     if (result < 0) {
         ledger_close(ledger);
         return result;

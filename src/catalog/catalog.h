@@ -27,7 +27,7 @@ int catalog_new(struct database *database, int source, struct bus *bus, struct c
                 struct error *error);
 /* Saves what is left. */
 void catalog_free(struct catalog *catalog);
-/* For what else is known of files and is to outlive the server. See catalog/notes.h. */
+/* For what else is known of files and is to outlive the server. */
 struct ledger *catalog_ledger(struct catalog *catalog);
 
 struct progress catalog_look(struct catalog *catalog, const struct source_file *file);
@@ -36,7 +36,7 @@ struct progress catalog_look(struct catalog *catalog, const struct source_file *
 struct progress catalog_look_listed(struct catalog *catalog, const struct source_file *file,
                                     uint64_t listing);
 /* Whether catalog_may_overrule holds for the entries of this directory. */
-bool catalog_can_glance(int directory, uint64_t listing);
+bool catalog_can_prefilter(int directory, uint64_t listing);
 /* False if the file of a directory entry surely has no override, and is not published. */
 bool catalog_may_overrule(struct catalog *catalog, const char *path, uint64_t inode);
 

@@ -9,11 +9,11 @@
 struct file_table;
 
 /* Told of each file that a walk finds with no row for its path, before any row is pruned. */
-typedef void file_greeter(struct file_table *table, const struct source_file *file);
+typedef void file_visitor(struct file_table *table, const struct source_file *file);
 
 /* Borrows `source`, the root directory, and `ledger`, which holds rows until they are saved. */
 int file_table_new(struct database *database, struct ledger *ledger, int source,
-                   file_greeter *greet, struct file_table **table, struct error *error);
+                   file_visitor *on_unknown, struct file_table **table, struct error *error);
 /* Saves what is left. */
 void file_table_free(struct file_table *table);
 

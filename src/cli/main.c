@@ -5,7 +5,7 @@
 #include "cli/command.h"
 #include "daemon/successor.h"
 #include "util/text.h"
-#include "vfs/inotify/crier.h"
+#include "vfs/inotify/notify_helper.h"
 
 static enum exit_status run_mount(struct arguments *arguments)
 {
@@ -104,8 +104,8 @@ static enum exit_status run(int count, char **words)
     }
     if (text_starts_with(first, SUCCESSOR_OPTION))
         return offer_to_take_over(count - 1, words + 1);
-    if (count == 4 && text_equals(first, CRIER_OPTION))
-        return (enum exit_status)crier_run(words[2], words[3]);
+    if (count == 4 && text_equals(first, NOTIFY_HELPER_OPTION))
+        return (enum exit_status)notify_helper_run(words[2], words[3]);
     const struct command *command = find_command(first);
     if (!command)
         return STATUS_USAGE;

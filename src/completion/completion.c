@@ -11,7 +11,7 @@ struct completion {
     pthread_mutex_t lock; /* for `rules` */
     struct rules *rules;
     _Atomic uint64_t listings;
-    struct suspects suspects;
+    struct crash_guard guard;
 };
 
 struct completion *completion_new(struct rules *rules, struct catalog *catalog, struct clock *clock,
@@ -21,7 +21,7 @@ struct completion *completion_new(struct rules *rules, struct catalog *catalog, 
     *completion =
         (struct completion){.catalog = catalog, .clock = clock, .bus = bus, .rules = rules};
     mutex_init(&completion->lock);
-    suspects_init(&completion->suspects, docket, catalog_ledger(catalog));
+    crash_guard_init(&completion->guard, docket, catalog_ledger(catalog));
     return completion;
 }
 
@@ -35,7 +35,7 @@ void completion_free(struct completion *completion)
 
 void completion_pardon(struct completion *completion)
 {
-    suspects_pardon(&completion->suspects);
+    crash_guard_reset(&completion->guard);
 }
 
 void completion_set_rules(struct completion *completion, struct rules *rules)
@@ -73,11 +73,11 @@ static void ask(struct completion *completion, struct question *question,
     struct rules *rules = completion_rules(completion);
     const struct file_status *status = &question->file->status;
     int64_t retry_in = NEVER;
-    question->crashes = suspects_bar(&completion->suspects, status, &retry_in);
+    question->crashes = crash_guard_bars(&completion->guard, status, &retry_in);
     struct crash_mark mark;
-    struct hearing *hearing = hearing_open(&completion->suspects, status, &mark);
+    struct in_flight_file *judged = crash_guard_enter(&completion->guard, status, &mark);
     rules_judge(rules, question, judgement);
-    hearing_close(hearing, &mark);
+    crash_guard_leave(judged, &mark);
     if (judgement->crashed && retry_in != NEVER)
         judgement->verdict.due = question->now + retry_in;
     rules_release(rules);
@@ -116,24 +116,24 @@ void completion_note_change(struct completion *completion, const char *path)
     bus_publish(completion->bus, &(struct event){.kind = EVENT_CHANGED, .path = path});
 }
 
-struct glance glance_begin(struct completion *completion, int directory, uint64_t listing)
+struct prefilter prefilter_begin(struct completion *completion, int directory, uint64_t listing)
 {
     struct rules *rules = completion_rules(completion);
-    if (rules_know_paths(rules) && !completion->suspects.any &&
-        catalog_can_glance(directory, listing))
-        return (struct glance){completion, rules, directory, clock_now(completion->clock)};
+    if (rules_know_paths(rules) && !completion->guard.any &&
+        catalog_can_prefilter(directory, listing))
+        return (struct prefilter){completion, rules, directory, clock_now(completion->clock)};
     rules_release(rules);
-    return (struct glance){0};
+    return (struct prefilter){0};
 }
 
-enum hint glance_at(const struct glance *glance, const char *path, uint64_t inode)
+enum hint prefilter_judge(const struct prefilter *prefilter, const char *path, uint64_t inode)
 {
-    if (!glance->rules || catalog_may_overrule(glance->completion->catalog, path, inode))
+    if (!prefilter->rules || catalog_may_overrule(prefilter->completion->catalog, path, inode))
         return HINT_NONE;
-    return rules_judge_path(glance->rules, glance->directory, path, glance->now);
+    return rules_judge_path(prefilter->rules, prefilter->directory, path, prefilter->now);
 }
 
-void glance_end(struct glance *glance)
+void prefilter_end(struct prefilter *prefilter)
 {
-    rules_release(glance->rules);
+    rules_release(prefilter->rules);
 }

@@ -2,8 +2,8 @@
  * Any thread may call. */
 #pragma once
 
+#include "completion/crash_guard.h"
 #include "completion/rules.h"
-#include "completion/suspects.h"
 #include "time/clock.h"
 
 struct completion;
@@ -35,7 +35,7 @@ bool completion_note_read(struct completion *completion, const struct source_fil
 void completion_note_change(struct completion *completion, const char *path);
 
 /* A look at the entries of one directory, which spares asking the source about each. */
-struct glance {
+struct prefilter {
     struct completion *completion;
     struct rules *rules; /* NULL if it gives no hints */
     int directory;
@@ -43,7 +43,7 @@ struct glance {
 };
 
 /* It should be brief, since it keeps to the rules and the time of its beginning. */
-struct glance glance_begin(struct completion *completion, int directory, uint64_t listing);
+struct prefilter prefilter_begin(struct completion *completion, int directory, uint64_t listing);
 /* Agrees with completion_judge, or gives HINT_NONE. `inode` is from a regular file's entry. */
-enum hint glance_at(const struct glance *glance, const char *path, uint64_t inode);
-void glance_end(struct glance *glance);
+enum hint prefilter_judge(const struct prefilter *prefilter, const char *path, uint64_t inode);
+void prefilter_end(struct prefilter *prefilter);

@@ -2,16 +2,9 @@
 #pragma once
 
 #include "daemon/channel.h"
-
-enum { MOST_CONNECTIONS = 128 };
+#include "state/shared_layouts.h"
 
 struct control;
-
-/* In the estate. */
-struct control_legacy {
-    int32_t is_spare;
-    _Atomic int32_t listener; /* 0 until there is one */
-};
 
 typedef void request_handler(const struct channel *channel, const json_t *request, void *context);
 

@@ -17,7 +17,7 @@ enum {
 };
 
 struct follower {
-    struct seat *seat;
+    struct follower_slot *slot;
     int wakeup; /* negative while no thread serves it */
     bool sending;
 };
@@ -92,7 +92,7 @@ struct followers *followers_new(const struct clock *clock, int source, struct bu
     followers->source = source;
     followers->legacy = legacy;
     for (size_t i = 0; i < MOST_CONNECTIONS; i++) {
-        followers->all[i] = (struct follower){.seat = &legacy->seats[i], .wakeup = -1};
+        followers->all[i] = (struct follower){.slot = &legacy->seats[i], .wakeup = -1};
         followers->count += legacy->seats[i].fd != 0;
     }
     mutex_init(&followers->lock);
@@ -105,7 +105,7 @@ struct followers *followers_new(const struct clock *clock, int source, struct bu
 static struct follower *find(struct followers *followers, int fd)
 {
     for (size_t i = 0; i < MOST_CONNECTIONS; i++)
-        if (followers->all[i].seat->fd == fd)
+        if (followers->all[i].slot->fd == fd)
             return &followers->all[i];
     return NULL;
 }
@@ -116,9 +116,9 @@ struct follower *followers_add(struct followers *followers, const struct channel
     struct follower *follower = find(followers, channel->fd);
     if (!follower) {
         follower = find(followers, 0);
-        ASSERT(follower); /* there is a seat for every connection */
-        follower->seat->position = followers->legacy->end;
-        follower->seat->fd = channel->fd;
+        ASSERT(follower); /* there is a slot for every connection */
+        follower->slot->position = followers->legacy->end;
+        follower->slot->fd = channel->fd;
         followers->count++;
     }
     follower->wakeup = wakeup_new();
@@ -145,14 +145,14 @@ static void discard_sent(struct followers *followers)
 static bool take_lines(struct followers *followers, struct follower *follower, struct buffer *lines)
 {
     const struct followers_legacy *legacy = followers->legacy;
-    follower->seat->position += lines->size;
+    follower->slot->position += lines->size;
     lines->size = 0;
     GUARD(&followers->lock);
     wakeup_clear(follower->wakeup);
     follower->sending = true;
     discard_sent(followers);
     uint64_t end = legacy->end;
-    uint64_t at = follower->seat->position;
+    uint64_t at = follower->slot->position;
     if (end - at > LARGEST_BACKLOG) {
         buffer_add_text(lines,
                         "{\"error\":\"events were lost, because they were read too slowly\"}\n");
@@ -175,7 +175,7 @@ static bool take_lines(struct followers *followers, struct follower *follower, s
 void followers_send(struct followers *followers, struct follower *follower)
 {
     AUTO_BUFFER struct buffer lines = {0};
-    int fd = follower->seat->fd;
+    int fd = follower->slot->fd;
     for (bool more = true; more;) {
         more = take_lines(followers, follower, &lines);
         more &= write_all(fd, lines.data, lines.size) == 0;
@@ -186,7 +186,7 @@ void followers_send(struct followers *followers, struct follower *follower)
         more &= !watches[0].revents;
     }
     GUARD(&followers->lock);
-    follower->seat->fd = 0;
+    follower->slot->fd = 0;
     follower->sending = false;
     close_fd(&follower->wakeup);
     followers->count--;

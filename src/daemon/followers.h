@@ -7,21 +7,8 @@
 #include "daemon/channel.h"
 #include "daemon/control.h"
 #include "events/bus.h"
+#include "state/shared_layouts.h"
 #include "time/clock.h"
-
-enum { EVENT_RING_SIZE = 32 * 1024 * 1024 };
-
-struct seat {
-    _Atomic int32_t fd;        /* 0 if it is free */
-    _Atomic uint64_t position; /* of the next line to send */
-};
-
-/* In the estate. Positions count the bytes ever written to the ring. */
-struct followers_legacy {
-    struct seat seats[MOST_CONNECTIONS];
-    _Atomic uint64_t end;
-    char ring[EVENT_RING_SIZE];
-};
 
 struct followers;
 struct follower;

@@ -4,22 +4,15 @@
 #include <limits.h>
 #include <stdatomic.h>
 
-#include "completion/suspects.h"
+#include "completion/crash_guard.h"
 #include "consumers/retention.h"
 #include "daemon/control.h"
 #include "daemon/followers.h"
 #include "daemon/setup.h"
 #include "delivery/delivery.h"
 #include "sink/route/scores.h"
+#include "state/shared_layouts.h"
 #include "state/state.h"
-
-/* As JSON on one line, a file grows by six times at most. */
-enum { KEPT_DOCUMENT_SIZE = 8 * 1024 * 1024 };
-
-struct kept_config {
-    char folder[PATH_MAX];
-    char document[KEPT_DOCUMENT_SIZE];
-};
 
 /* Only ever grows at its end. */
 struct legacy {

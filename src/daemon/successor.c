@@ -4,34 +4,13 @@
 #include <unistd.h>
 
 #include "os/process.h"
-#include "os/wakeup.h"
 #include "state/schema.h"
 #include "util/text.h"
 
 #define CONSENT "settlefs can take over\n"
 #define LOG_PREFIX "settlefs: "
 
-enum { PATIENCE_MS = 20000, LONGEST_ANSWER = 65536 };
 enum { ESTATE_FD = STDERR_FILENO + 1, SOURCE_FD };
-
-/* False if it has not ended in time. */
-static bool collect(const struct process *process, int output, struct buffer *said)
-{
-    for (int64_t until = monotonic_ms() + PATIENCE_MS;
-         monotonic_ms() < until && said->size < LONGEST_ANSWER;) {
-        struct pollfd watches[] = {{.fd = output, .events = POLLIN},
-                                   {.fd = process->exited, .events = POLLIN}};
-        poll_until(watches, COUNT_OF(watches), until);
-        if (watches[0].revents) {
-            ssize_t got = read(output, buffer_reserve(said, 4096), 4096);
-            said->size += (size_t)MAX(got, 0);
-            output = got > 0 ? output : -1;
-        } else if (watches[1].revents) {
-            return true;
-        }
-    }
-    return false;
-}
 
 static int run(const struct daemon *daemon, struct buffer *said, struct error *error)
 {
@@ -41,23 +20,11 @@ static int run(const struct daemon *daemon, struct buffer *said, struct error *e
     for (char **word = daemon->words + 1; *word; word++)
         strings_add(&words, *word);
     ARRAY_PUSH(&words, NULL);
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return FAIL_CODE(error, last_error(), "it cannot be started");
-    AUTO_CLOSE int reader = ends[0];
-    const struct process_options options = {.arguments = (const char *const *)words.items,
-                                            .output = ends[1],
-                                            .ends_with_thread = true,
-                                            .passed = {daemon->pact->estate, daemon->paths.source}};
-    struct process process;
-    int result = process_start(&options, &process, error);
-    close_fd(&ends[1]);
-    if (result < 0)
-        return result;
-    if (collect(&process, reader, said))
-        return process_finish(&process, error);
-    process_kill(&process);
-    return FAIL(error, -ETIMEDOUT, "it gave no answer");
+    return process_run(
+        (struct process_options){.arguments = (const char *const *)words.items,
+                                 .ends_with_thread = true,
+                                 .passed = {daemon->pact->estate, daemon->paths.source}},
+        said, error);
 }
 
 static char *on_one_line(const char *said)

@@ -4,29 +4,19 @@
 
 #include "util/assert.h"
 
-enum { PIECE_SIZE = 26 };
-
-/* A long name goes on in further pieces. */
-struct piece {
-    slot_generation generation;
-    uint32_t parent, next;
-    uint16_t length; /* from here to the name's end */
-    char text[PIECE_SIZE];
-};
-
-static struct piece *piece_at(const struct slots *addresses, uint32_t index)
+static struct name_piece *piece_at(const struct slots *addresses, uint32_t index)
 {
     return slots_at(addresses, index);
 }
 
-static size_t text_size(const struct piece *piece)
+static size_t text_size(const struct name_piece *piece)
 {
-    return MIN((size_t)piece->length, PIECE_SIZE);
+    return MIN((size_t)piece->length, NAME_PIECE_SIZE);
 }
 
 struct slots *address_table_new(void)
 {
-    return slots_new(REGION_NAMES, sizeof(struct piece), 0);
+    return slots_new(REGION_NAMES, sizeof(struct name_piece), 0);
 }
 
 uint32_t address_add(struct slots *addresses, uint32_t parent, const char *name)
@@ -34,10 +24,10 @@ uint32_t address_add(struct slots *addresses, uint32_t parent, const char *name)
     size_t length = strlen(name);
     uint32_t next = 0;
     ASSERT(length <= UINT16_MAX);
-    for (size_t count = length / PIECE_SIZE + 1; count > 0; count--) {
-        size_t start = (count - 1) * PIECE_SIZE;
+    for (size_t count = length / NAME_PIECE_SIZE + 1; count > 0; count--) {
+        size_t start = (count - 1) * NAME_PIECE_SIZE;
         uint32_t index = slots_reserve(addresses);
-        struct piece *piece = piece_at(addresses, index);
+        struct name_piece *piece = piece_at(addresses, index);
         piece->parent = parent;
         piece->next = next;
         piece->length = (uint16_t)(length - start);
@@ -84,8 +74,8 @@ bool address_has_name(const struct slots *addresses, uint32_t address, const cha
 {
     if (strlen(name) != address_name_length(addresses, address))
         return false;
-    for (size_t start = 0; address; start += PIECE_SIZE) {
-        const struct piece *piece = piece_at(addresses, address);
+    for (size_t start = 0; address; start += NAME_PIECE_SIZE) {
+        const struct name_piece *piece = piece_at(addresses, address);
         if (memcmp(piece->text, name + start, text_size(piece)) != 0)
             return false;
         address = piece->next;
@@ -95,8 +85,8 @@ bool address_has_name(const struct slots *addresses, uint32_t address, const cha
 
 void address_copy_name(const struct slots *addresses, uint32_t address, char *to)
 {
-    for (size_t start = 0; address; start += PIECE_SIZE) {
-        const struct piece *piece = piece_at(addresses, address);
+    for (size_t start = 0; address; start += NAME_PIECE_SIZE) {
+        const struct name_piece *piece = piece_at(addresses, address);
         memcpy(to + start, piece->text, text_size(piece));
         address = piece->next;
     }

@@ -80,8 +80,8 @@ void backing_release_lost(struct connection *connection, const struct nodes *nod
         return;
     struct cell *cell = NULL;
     for (size_t i = 0; (cell = cells_inherited(cells, i)); i++)
-        if (cell->backing_id && !nodes_use_backing(nodes, cell->backing_id))
-            close_backing(slot, cell->backing_id);
+        if (cell->slot.backing_id && !nodes_use_backing(nodes, cell->slot.backing_id))
+            close_backing(slot, cell->slot.backing_id);
     int next = slot->last_backing_id % INT_MAX + 1;
     if (slot->passthrough && !nodes_use_backing(nodes, next) && close_backing(slot, next))
         slot->last_backing_id = next;

@@ -13,24 +13,17 @@
  * gets no page fault served, and the kernel would then fail the request that it is copying. A short
  * one moves on to a narrow cell, which has only the pages it needs, so that few are wide. */
 enum {
-    CELL_SIZE = LARGEST_TRANSFER + 65536,
     REQUEST_ROOM = LARGEST_TRANSFER + 8192,
     LONGEST_NARROW = 16000,
     MOST_CELLS = 32768,
     SPARE_WIDE = 16,
     SPARE_NARROW = 64,
 };
+_Static_assert(sizeof(struct cell) + REQUEST_ROOM <= CELL_SIZE, "a request fits in its cell");
 #define REGION_SIZE ((size_t)CELL_SIZE * (MOST_CELLS + 1))
 
 /* The lowest bit of a request's number makes it that of an interrupt. */
 #define INTERRUPT_BIT UINT64_C(1)
-
-/* In place of cell 0. */
-struct head {
-    _Atomic uint32_t last; /* the highest index so far */
-    uint64_t turns;
-    _Atomic uint64_t counts[OPCODES];
-};
 
 struct stack {
     struct cell **items;
@@ -39,7 +32,7 @@ struct stack {
 
 struct cells {
     int device;
-    struct head *head;
+    struct requests_head *head;
     struct stack inherited;
     ARRAY(uint64_t) awaited; /* their numbers */
     struct cell *inbox;      /* wide, or NULL */
@@ -63,7 +56,7 @@ static void set_length(struct cell *cell, uint32_t length)
 static void clear(struct cell *cell)
 {
     set_length(cell, 0);
-    memset(cell, 0, offsetof(struct cell, notes));
+    memset(cell, 0, offsetof(struct cell, slot.notes));
 }
 
 static void strip(struct cells *cells, struct cell *cell)
@@ -85,12 +78,12 @@ static bool kernel_awaits(int device, const struct fuse_in_header *request)
 
 static int by_turn(const void *a, const void *b)
 {
-    return ORDER_OF((*(struct cell *const *)a)->turn, (*(struct cell *const *)b)->turn);
+    return ORDER_OF((*(struct cell *const *)a)->slot.turn, (*(struct cell *const *)b)->slot.turn);
 }
 
 static void inherit(struct cells *cells, struct cell *cell)
 {
-    cell->trimmed = true; /* in this process */
+    cell->slot.trimmed = true; /* in this process */
     ARRAY_PUSH(&cells->inherited, cell);
     ARRAY_PUSH(&cells->awaited, cell->header.unique);
 }
@@ -103,7 +96,7 @@ static void take_over(struct cells *cells)
         if (cell->header.len == 0 || !kernel_awaits(cells->device, &cell->header)) {
             clear(cell);
             strip(cells, cell);
-        } else if (cell->turn == 0) {
+        } else if (cell->slot.turn == 0) {
             just_read = cell;
         } else {
             inherit(cells, cell);
@@ -113,7 +106,7 @@ static void take_over(struct cells *cells)
         clear(just_read);
         strip(cells, just_read);
     } else if (just_read) {
-        just_read->turn = ++cells->head->turns;
+        just_read->slot.turn = ++cells->head->turns;
         inherit(cells, just_read);
     }
     if (cells->inherited.count > 0)
@@ -192,7 +185,7 @@ static struct cell *move_to_narrow(struct cells *cells, uint64_t turn)
     if (!cell)
         return NULL;
     memcpy((char *)&cell->header + start, (const char *)header + start, header->len - start);
-    cell->turn = turn;
+    cell->slot.turn = turn;
     set_length(cell, header->len);
     set_length(cells->inbox, 0);
     return cell;
@@ -217,7 +210,7 @@ int cells_read(struct cells *cells, struct cell **cell)
     if (*cell)
         return 0;
     *cell = cells->inbox;
-    (*cell)->turn = turn;
+    (*cell)->slot.turn = turn;
     cells->inbox = NULL;
     return 0;
 }
@@ -234,9 +227,9 @@ static bool keep(struct cells *cells, struct stack *stack, size_t most, struct c
 void cell_trim(struct cell *cell)
 {
     size_t used = offsetof(struct cell, header) + cell->header.len;
-    if (cell->trimmed || cell->header.len <= LONGEST_NARROW)
+    if (cell->slot.trimmed || cell->header.len <= LONGEST_NARROW)
         return;
-    cell->trimmed = true;
+    cell->slot.trimmed = true;
     (void)munlock(cell, CELL_SIZE); /* a failure only keeps the memory */
     estate_discard((char *)cell + used, CELL_SIZE - used);
 }
@@ -244,7 +237,7 @@ void cell_trim(struct cell *cell)
 void cells_release(struct cells *cells, struct cell *cell)
 {
     bool wide = cell->header.len > LONGEST_NARROW;
-    bool fit = !cell->trimmed;
+    bool fit = !cell->slot.trimmed;
     clear(cell);
     if (!fit ||
         !keep(cells, wide ? &cells->wide : &cells->narrow, wide ? SPARE_WIDE : SPARE_NARROW, cell))

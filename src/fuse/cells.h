@@ -7,26 +7,15 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "state/shared_layouts.h"
 #include "util/memory.h"
-
-enum { OPCODES = 64, LARGEST_NOTE = 64, FATAL_FILES = 8 };
 
 /* In use while the length in its header is not 0. */
 struct cell {
-    uint64_t turn;       /* its place in the order of reading */
-    atomic_uint crashes; /* of its own thread: a kill from outside counts against no request */
-    atomic_uint excused_crashes; /* among those */
-    _Atomic uint32_t note; /* 0 for none, else one more than its index; a new one takes the other */
-    uint32_t trimmed;      /* some of its pages are absent */
-    _Atomic uint32_t judging; /* stands for a file, or is 0 */
-    struct fatal_file {
-        uint32_t file, deaths; /* of servers that were judging it */
-    } fatal_files[FATAL_FILES];
-    _Atomic int32_t backing_id; /* the last that was registered for it, or 0 */
-    uint32_t spare[8];
-    uint64_t notes[2][LARGEST_NOTE / sizeof(uint64_t)];
+    struct request_slot slot;
     struct fuse_in_header header; /* the rest of the request follows */
 };
+_Static_assert(offsetof(struct cell, header) == sizeof(struct request_slot), "no gap between them");
 
 struct cells;
 

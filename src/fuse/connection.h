@@ -5,21 +5,9 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-enum { LARGEST_TRANSFER = 1024 * 1024 };
+#include "state/shared_layouts.h"
 
-/* What the next server needs to go on with it. */
-struct connection_slot {
-    int device;
-    int tether; /* for -o auto_unmount: fusermount3 acts once this socket is closed; else negative
-                 */
-    atomic_bool mounted;
-    atomic_bool closed; /* by an unmount, so `device` is no longer one */
-    atomic_bool agreed; /* the handshake is over, and what follows is valid */
-    atomic_bool passthrough;
-    _Atomic int last_backing_id;
-    uint64_t greeting[64]; /* the kernel's first request */
-    uint64_t mount_number;
-};
+enum { LARGEST_TRANSFER = 1024 * 1024 };
 
 struct connection {
     struct connection_slot *slot;

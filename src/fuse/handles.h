@@ -3,23 +3,8 @@
 
 #include "fuse/limits.h"
 #include "fuse/slots.h"
+#include "state/shared_layouts.h"
 #include "util/list.h"
-
-enum handle_kind { HANDLE_FILE = 1, HANDLE_DIRECTORY, HANDLE_SINK_FILE };
-
-/* What the next server needs to serve it. */
-struct handle_slot {
-    slot_generation generation;
-    enum handle_kind kind;
-    uint64_t node; /* its id */
-    uint64_t file; /* the same for all handles whose locks meet; in the sink, the entry's number */
-    uint64_t opened_by; /* the request */
-    uint64_t stream;    /* in the sink, the number of its handle there */
-    int fd;             /* in the sink, negative until it has been used for a lock */
-    uid_t uid;          /* who opened it */
-    gid_t gid;
-    bool writes, counts_reads;
-};
 
 struct handle {
     uint64_t id;

@@ -268,7 +268,7 @@ static void process(const struct loop *loop, struct cell *cell)
     if (!handshake_screen(loop->options.connection, header))
         return;
     struct crash_mark mark;
-    crash_mark(&mark, &cell->crashes);
+    crash_mark(&mark, &cell->slot.crashes);
     fuse_session_process_buf(loop->options.connection->session,
                              &(struct fuse_buf){.size = header->len, .mem = header});
     crash_unmark(&mark);

@@ -8,9 +8,6 @@
 #include "fuse/handles.h"
 #include "os/files.h"
 
-/* An area is a part of the mount with operations of its own. Outboxes count up from the last. */
-enum { AREA_MIRROR, AREA_SINK, AREA_FIRST_VIEW, AREA_OUTBOXES, AREA_FIRST_OUTBOX };
-
 struct nodes;
 struct node;
 

@@ -117,7 +117,7 @@ struct request *requests_admit(struct requests *requests, struct cell *cell)
     *request = (struct request){.requests = requests,
                                 .cell = cell,
                                 .unique = cell->header.unique,
-                                .turn = cell->turn,
+                                .turn = cell->slot.turn,
                                 .waiter = {.wake = wake_waiter},
                                 .running = true};
     list_append(&requests->all, &request->link);
@@ -131,21 +131,22 @@ struct request *requests_admit(struct requests *requests, struct cell *cell)
 /* Until such a rename has been finished, nodes may have names that the source no longer has. */
 static bool is_halfway_rename(const struct cell *cell)
 {
-    return cell->note &&
+    return cell->slot.note &&
            (cell->header.opcode == FUSE_RENAME || cell->header.opcode == FUSE_RENAME2);
 }
 
 static void count_death(struct cell *cell)
 {
-    uint32_t file = atomic_exchange(&cell->judging, 0);
+    uint32_t file = atomic_exchange(&cell->slot.judging, 0);
     if (!file)
         return;
-    struct fatal_file *place = cell->fatal_files;
+    struct fatal_file *place = cell->slot.fatal_files;
     for (size_t i = 1; i < FATAL_FILES && place->file != file; i++)
-        if (cell->fatal_files[i].file == file || cell->fatal_files[i].deaths < place->deaths)
-            place = &cell->fatal_files[i];
+        if (cell->slot.fatal_files[i].file == file ||
+            cell->slot.fatal_files[i].deaths < place->deaths)
+            place = &cell->slot.fatal_files[i];
     if (place->file != file && place->deaths >= MOST_DEATHS)
-        cell->crashes += MOST_CRASHES; /* there are too many such files to tell apart */
+        cell->slot.crashes += MOST_CRASHES; /* there are too many such files to tell apart */
     *place = (struct fatal_file){file, place->file == file ? place->deaths + 1 : 1};
 }
 
@@ -297,7 +298,7 @@ static bool is_behind_a_close(const struct request *request)
 int request_await_closes(enum closes closes, const struct node *node)
 {
     struct requests *requests = current->requests;
-    if (requests->closes == 0 || current->cell->note)
+    if (requests->closes == 0 || current->cell->slot.note)
         return 0;
     GUARD(&requests->lock);
     current->closes = closes;
@@ -383,8 +384,8 @@ void request_note_unlock(uint64_t file)
 bool request_is_guilty(void)
 {
     const struct cell *cell = current->cell;
-    return cell->crashes >= cell->excused_crashes + MOST_CRASHES ||
-           cell->excused_crashes >= MOST_EXCUSED;
+    return cell->slot.crashes >= cell->slot.excused_crashes + MOST_CRASHES ||
+           cell->slot.excused_crashes >= MOST_EXCUSED;
 }
 
 bool request_begin_judging(uint64_t file, struct crash_mark *mark)
@@ -392,17 +393,18 @@ bool request_begin_judging(uint64_t file, struct crash_mark *mark)
     struct cell *cell = current->cell;
     uint32_t judged = (uint32_t)file | 1;
     for (size_t i = 0; current->repeated && i < FATAL_FILES; i++)
-        if (cell->fatal_files[i].file == judged && cell->fatal_files[i].deaths >= MOST_DEATHS)
+        if (cell->slot.fatal_files[i].file == judged &&
+            cell->slot.fatal_files[i].deaths >= MOST_DEATHS)
             return false;
-    atomic_store_explicit(&cell->judging, judged, memory_order_release);
-    crash_mark(mark, &cell->excused_crashes);
+    atomic_store_explicit(&cell->slot.judging, judged, memory_order_release);
+    crash_mark(mark, &cell->slot.excused_crashes);
     return true;
 }
 
 void request_end_judging(struct crash_mark *mark)
 {
     crash_unmark(mark);
-    atomic_store_explicit(&current->cell->judging, 0, memory_order_release);
+    atomic_store_explicit(&current->cell->slot.judging, 0, memory_order_release);
 }
 
 bool request_is_repeated(void)
@@ -413,19 +415,19 @@ bool request_is_repeated(void)
 void request_note(const void *note, size_t size)
 {
     struct cell *cell = current->cell;
-    uint32_t index = atomic_load_explicit(&cell->note, memory_order_relaxed) % 2;
+    uint32_t index = atomic_load_explicit(&cell->slot.note, memory_order_relaxed) % 2;
     ASSERT(size <= LARGEST_NOTE);
     if (note)
-        memcpy(cell->notes[index], note, size);
-    atomic_store_explicit(&cell->note, note ? index + 1 : 0, memory_order_release);
+        memcpy(cell->slot.notes[index], note, size);
+    atomic_store_explicit(&cell->slot.note, note ? index + 1 : 0, memory_order_release);
 }
 
 bool request_recall(void *note, size_t size)
 {
     const struct cell *cell = current->cell;
-    if (cell->note)
-        memcpy(note, cell->notes[cell->note - 1], size);
-    return cell->note != 0;
+    if (cell->slot.note)
+        memcpy(note, cell->slot.notes[cell->slot.note - 1], size);
+    return cell->slot.note != 0;
 }
 
 bool request_first_saw(bool fact)
@@ -438,7 +440,7 @@ bool request_first_saw(bool fact)
 void request_note_backing(int backing_id)
 {
     if (current)
-        current->cell->backing_id = backing_id;
+        current->cell->slot.backing_id = backing_id;
 }
 
 struct waiter *request_waiter(void)

@@ -8,9 +8,7 @@
 #include <stdint.h>
 
 #include "os/estate.h"
-
-/* The first member of every slot. Odd while the slot is in use. */
-typedef _Atomic uint32_t slot_generation;
+#include "state/shared_layouts.h"
 
 struct slots;
 

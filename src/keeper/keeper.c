@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "keeper/background.h"
-#include "keeper/footprint.h"
+#include "keeper/memory_use.h"
 #include "keeper/program.h"
 #include "keeper/server.h"
 #include "os/files.h"
@@ -198,7 +198,7 @@ static int await_server(struct keeper *keeper)
     for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) != keeper->server;) {
         if (ended > 0)
             continue;
-        footprint_shrink();
+        release_code_pages();
         handle_signal(keeper, &keeper->handled, NEVER);
     }
     sigset_t news;

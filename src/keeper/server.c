@@ -3,7 +3,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "keeper/footprint.h"
+#include "keeper/memory_use.h"
 #include "os/crash.h"
 #include "os/files.h"
 #include "os/log.h"

@@ -26,7 +26,7 @@ enum region {
     REGION_SINK,
     REGION_CATALOG,
     REGION_ROSTER,
-    REGION_TIDINGS,
+    REGION_NOTIFICATIONS,
 };
 
 /* Returns the descriptor of an empty one. */

@@ -22,7 +22,7 @@ struct file_row {
     int64_t published_size;    /* -1 unless the sink made it */
     uint64_t handled;          /* which completion on.completed has succeeded for; or 0 */
     uint64_t place;            /* a hash of the path at which it was last seen; or 0 */
-    uint32_t stamp, content;   /* of a marked file, to know a copy by; see catalog/kin.h */
+    uint32_t stamp, content;   /* of a marked file, to know a copy by; see catalog/recognition.h */
     enum override override;
 };
 

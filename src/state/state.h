@@ -2,12 +2,7 @@
 #pragma once
 
 #include "state/database.h"
-
-/* What the next server needs, in the estate. A descriptor is 0 until there is one. */
-struct state_legacy {
-    _Atomic int32_t directory, lock;
-    _Atomic int32_t facts_saved;
-};
+#include "state/shared_layouts.h"
 
 /* Read-only once open. */
 struct state {

@@ -4,7 +4,7 @@
 #include "vfs/common/locks.h"
 #include "vfs/common/lookup.h"
 #include "vfs/common/status.h"
-#include "vfs/inotify/stage.h"
+#include "vfs/inotify/fake_rename.h"
 
 typedef struct fuse_file_info *info_t;
 
@@ -102,7 +102,7 @@ FORWARD(lseek, info, A_FILE | CLOSES, (off_t offset, int whence, info_t info),
 
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    if (stage_look_up(vfs_of(request)->stage, request, parent, name))
+    if (fake_rename_look_up(vfs_of(request)->fake_rename, request, parent, name))
         return;
     const struct area *area = admit(request, parent, NULL, CLOSES);
     if (area)
@@ -111,7 +111,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 
 static void on_getattr(fuse_req_t request, fuse_ino_t id, info_t info)
 {
-    if (stage_getattr(vfs_of(request)->stage, request, id))
+    if (fake_rename_getattr(vfs_of(request)->fake_rename, request, id))
         return;
     const struct area *area = admit(request, id, info, A_FILE | A_DIRECTORY | CLOSES);
     if (area)
@@ -176,7 +176,7 @@ static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const 
 static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
                       fuse_ino_t new_parent, const char *new_name, unsigned flags)
 {
-    if (stage_rename(vfs_of(request)->stage, request, parent, new_parent))
+    if (fake_rename_answer(vfs_of(request)->fake_rename, request, parent, new_parent))
         return;
     const struct area *area = admit_pair(request, parent, new_parent);
     if (area)

@@ -66,7 +66,7 @@ def watched_directories(fs):
     return count
 
 
-def criers(fs):
+def helpers(fs):
     lists = Path(f"/proc/{fs.server_pid}/task").glob("*/children")
     return [int(pid) for children in lists for pid in children.read_text().split()]
 
@@ -147,10 +147,10 @@ def test_events_leave_no_trace(fs):
     assert sorted(watch.next() for _ in names) == sorted(f"to {name}" for name in names)
     assert tree(fs.source) == tree(fs.view) == dict.fromkeys(names, b"a line\n")
     assert sorted(os.listdir(fs.path)) == sorted(before + names)
-    (crier,) = criers(fs)
-    wing = Path(f"/proc/{crier}/cmdline").read_text().split("\0")[3]
+    (helper,) = helpers(fs)
+    hidden = Path(f"/proc/{helper}/cmdline").read_text().split("\0")[3]
     with fails_with("ENOENT"):
-        os.stat(fs.path / wing)
+        os.stat(fs.path / hidden)
     with fails_with("EROFS"):
         os.rename(fs.view / names[0], fs.view / "other")
 
@@ -164,12 +164,12 @@ def test_only_what_has_been_looked_up_is_watched_and_an_idle_mount_sleeps(fs):
     assert watched_directories(fs) == 2
     finish(fs, "b/" + old("unseen"))
     fs.clock(NOON)
-    assert criers(fs) == []
+    assert helpers(fs) == []
     finish(fs, "a/" + old("seen"))
     assert watch.next() == "to " + old("seen")
 
     def switches():
-        pids = [fs.server_pid, *criers(fs)]
+        pids = [fs.server_pid, *helpers(fs)]
         lines = "".join(text for pid in pids for text in thread_statuses(pid)).splitlines()
         return [line for line in lines if "ctxt_switches" in line]
 
@@ -189,11 +189,11 @@ def test_events_go_on_after_kills_and_restarts(fs):
     finish(fs, old("meanwhile"))
     fs.kill_server()
     assert watch.next() == "to " + old("meanwhile")
-    wait_for(lambda: criers(fs))
+    wait_for(lambda: helpers(fs))
     fs.restart()
     finish(fs, old("after"))
     assert wait_for(lambda: watch.next() == "to " + old("after"))
-    os.kill(criers(fs)[0], signal.SIGKILL)
+    os.kill(helpers(fs)[0], signal.SIGKILL)
     finish(fs, old("last"))
     assert wait_for(lambda: watch.next() == "to " + old("last"))
 
@@ -214,10 +214,10 @@ def test_a_server_killed_amid_events_loses_none_and_changes_nothing(fs):
 
 
 @pytest.mark.parametrize("user", [None, "nobody"])
-def test_unmounting_amid_events_is_not_refused_and_ends_the_crier(fs, user):
+def test_unmounting_amid_events_is_not_refused_and_ends_the_helper(fs, user):
     need_root()
     if user and run("unshare", "-Um", "true", user=user, status=None).returncode:
-        pytest.skip("users may not have namespaces here, so the crier cannot copy the mount")
+        pytest.skip("users may not have namespaces here, so the helper cannot copy the mount")
     for i in range(3000):
         fs.put(f"{i}-2026-03-12.log", modified=1e9)
     run("chown", "-R", user or "root", fs.base)
@@ -225,10 +225,10 @@ def test_unmounting_amid_events_is_not_refused_and_ends_the_crier(fs, user):
     heard = follow(fs, fs.view, user)
     run("settlefs", "clock", fs.path, MIDNIGHT, user=user)
     wait_for(heard)
-    (crier,) = criers(fs)
+    (helper,) = helpers(fs)
     run("fusermount3", "-u", fs.path, user=user)
     assert fs.reap() == 0
-    assert not Path(f"/proc/{crier}").exists()
+    assert not Path(f"/proc/{helper}").exists()
     assert len(os.listdir(fs.source)) == 3000
 
 

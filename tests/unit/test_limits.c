@@ -5,7 +5,7 @@
 
 #include "os/allowance.h"
 #include "time/clock.h"
-#include "vfs/view/shipments.h"
+#include "vfs/view/opens.h"
 
 static int64_t take_all(struct allowance *allowance, uid_t uid)
 {
@@ -30,7 +30,7 @@ TEST(heavy_users_leave_room_for_light_ones_and_root)
     allowance_free(allowance);
 }
 
-#define USE(path, uid, version, now) (&(struct shipment){path, 1, uid, version, now})
+#define USE(path, uid, version, now) (&(struct name_use){path, 1, uid, version, now})
 
 static int open_database(void **state)
 {
@@ -48,42 +48,42 @@ static int remove_database(void **state)
     return !path || unlink("state.db") < 0 || rmdir(path) < 0;
 }
 
-static struct shipments *load(void **state)
+static struct view_opens *load(void **state)
 {
-    struct shipments *shipments = NULL;
-    assert_int_equal(shipments_new(*state, 2, 100, &shipments), 0);
-    return shipments;
+    struct view_opens *opens = NULL;
+    assert_int_equal(view_opens_new(*state, 2, 100, &opens), 0);
+    return opens;
 }
 
 static void past_its_limit_a_user_removes_only_what_is_on_record(void **state)
 {
-    struct shipments *shipments = load(state);
-    shipments_note_open(shipments, USE("a", 1, 7, 0));
-    shipments_note_open(shipments, USE("b", 1, 7, 0));
-    shipments_note_open(shipments, USE("c", 1, 7, 0));
+    struct view_opens *opens = load(state);
+    view_opens_note_open(opens, USE("a", 1, 7, 0));
+    view_opens_note_open(opens, USE("b", 1, 7, 0));
+    view_opens_note_open(opens, USE("c", 1, 7, 0));
     for (int mount = 0; mount < 2; mount++) {
-        assert_true(shipments_allow_removal(shipments, USE("a", 1, 7, 1)));
-        assert_false(shipments_allow_removal(shipments, USE("c", 1, 9, 1)));
-        assert_true(shipments_allow_removal(shipments, USE("d", 2, 9, 1)));
-        shipments_free(shipments);
-        shipments = load(state);
+        assert_true(view_opens_allow_removal(opens, USE("a", 1, 7, 1)));
+        assert_false(view_opens_allow_removal(opens, USE("c", 1, 9, 1)));
+        assert_true(view_opens_allow_removal(opens, USE("d", 2, 9, 1)));
+        view_opens_free(opens);
+        opens = load(state);
     }
-    shipments_note_removal(shipments, USE("a", 1, 7, 1));
-    shipments_note_open(shipments, USE("c", 1, 9, 1));
-    assert_true(shipments_allow_removal(shipments, USE("c", 1, 9, 1)));
-    assert_true(shipments_allow_removal(shipments, USE("d", 1, 9, DAY)));
-    shipments_free(shipments);
+    view_opens_note_removal(opens, USE("a", 1, 7, 1));
+    view_opens_note_open(opens, USE("c", 1, 9, 1));
+    assert_true(view_opens_allow_removal(opens, USE("c", 1, 9, 1)));
+    assert_true(view_opens_allow_removal(opens, USE("d", 1, 9, DAY)));
+    view_opens_free(opens);
 }
 
 static void the_slower_of_two_shippers_spares_the_next_file(void **state)
 {
-    struct shipments *shipments = load(state);
-    shipments_note_open(shipments, USE("a", 1, 7, 0));
-    shipments_note_open(shipments, USE("a", 2, 7, 0));
-    shipments_note_removal(shipments, USE("a", 1, 7, 0));
-    assert_false(shipments_allow_removal(shipments, USE("a", 2, 9, 0)));
-    assert_true(shipments_allow_removal(shipments, USE("a", 1, 9, 0)));
-    shipments_free(shipments);
+    struct view_opens *opens = load(state);
+    view_opens_note_open(opens, USE("a", 1, 7, 0));
+    view_opens_note_open(opens, USE("a", 2, 7, 0));
+    view_opens_note_removal(opens, USE("a", 1, 7, 0));
+    assert_false(view_opens_allow_removal(opens, USE("a", 2, 9, 0)));
+    assert_true(view_opens_allow_removal(opens, USE("a", 1, 9, 0)));
+    view_opens_free(opens);
 }
 
 #define WITH_DATABASE(test) cmocka_unit_test_setup_teardown(test, open_database, remove_database)

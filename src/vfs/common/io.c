@@ -131,11 +131,11 @@ static ssize_t copy_through_memory(fuse_req_t request, const struct handle *from
     if (result < 0)
         return result;
     /* The sink would take a repeat for done, though the file has grown since. */
-    size = MIN(size, LARGEST_TRANSFER);
-    request_recall(&size, sizeof size);
-    ssize_t copied = pread_all(from->slot->fd, bytes, size, from_offset);
+    uint64_t wanted = MIN(size, LARGEST_TRANSFER);
+    request_recall(&wanted, sizeof wanted);
+    ssize_t copied = pread_all(from->slot->fd, bytes, wanted, from_offset);
     if (copied > 0)
-        request_note(&(size_t){(size_t)copied}, sizeof size);
+        request_note(&(uint64_t){(uint64_t)copied}, sizeof wanted);
     if (copied > 0)
         copied = target->write(request, to, bytes, (size_t)copied, to_offset);
     credentials_resume();

@@ -33,7 +33,7 @@ struct reply {
     struct handle *handle;
     struct buffer path; /* of the entry at hand */
     size_t prefix;      /* the part of it that is its directory's */
-    struct glance glance;
+    struct prefilter prefilter;
     bool with_attributes; /* the form has room for them, and they are worth sending */
     bool is_full;
 };
@@ -177,8 +177,9 @@ static bool describe(struct reply *reply, const struct dirent64 *found,
     reply->path.size = reply->prefix;
     buffer_add_text(&reply->path, found->d_name);
     const char *path = buffer_text(&reply->path);
-    enum hint hint =
-        found->d_type == DT_REG ? glance_at(&reply->glance, path, found->d_ino) : HINT_NONE;
+    enum hint hint = found->d_type == DT_REG
+                         ? prefilter_judge(&reply->prefilter, path, found->d_ino)
+                         : HINT_NONE;
     if (hint == HINT_NOT_COMPLETED || (hint == HINT_COMPLETED && !reply->with_attributes))
         return hint == HINT_COMPLETED;
     struct source_file file = {.path = path, .directory = reply->handle->slot->fd, .fd = -1};
@@ -225,10 +226,10 @@ static int list_source(struct reply *reply, const char *path, off_t position)
     buffer_add_text(&reply->path, *path ? "/" : "");
     reply->prefix = reply->path.size;
     if (node_area(handle->node) == AREA_FIRST_VIEW)
-        reply->glance =
-            glance_begin(reply->vfs->completion, handle->slot->fd, handle->listing->number);
+        reply->prefilter =
+            prefilter_begin(reply->vfs->completion, handle->slot->fd, handle->listing->number);
     int result = add_source_entries(reply);
-    glance_end(&reply->glance);
+    prefilter_end(&reply->prefilter);
     buffer_free(&reply->path);
     return result;
 }

@@ -4,21 +4,9 @@
 
 #include "os/thread.h"
 #include "sink/namespace/entry.h"
+#include "state/shared_layouts.h"
 #include "util/hash.h"
 #include "util/text.h"
-
-/* Record locks of one process would all be the daemon's, so each owner gets an open file
- * description of its own, with locks of that kind. */
-struct holder_slot {
-    slot_generation generation;
-    pid_t pid;
-    uint64_t owner;
-    uint64_t handle; /* the id of the one that it first locked through */
-    uint64_t file;
-    int fd;
-    uid_t uid;
-    bool writes;
-};
 
 struct holder {
     struct hash_link link; /* by file */

@@ -41,25 +41,23 @@ static void note_gone(const struct subject *subject)
     refresh_twins(subject->vfs, subject->node);
 }
 
-/* The note of a request that takes a name from a file. */
-struct intent {
-    struct file_id id; /* of the file that is removed or replaced, as are the next three */
-    uint64_t node;     /* 0 if there is none */
-    uint32_t mode, links;
-    uint64_t version; /* of the file that is removed or moved */
-    uint64_t moved;   /* its node, in a rename */
-};
+static struct file_id id_in(const struct removal_note *intent)
+{
+    return (struct file_id){intent->device, intent->inode, intent->birth_ns};
+}
 
 static void note_intent(const struct subject *loser, const struct subject *moved)
 {
     const struct file_status *status = &loser->file.status;
-    const struct intent intent = {.id = status->id,
-                                  .node = loser->node ? node_id(loser->node) : 0,
-                                  .mode = status->stat.st_mode,
-                                  .links = (uint32_t)status->stat.st_nlink,
-                                  .version =
-                                      source_file_version(moved ? &moved->file.status : status),
-                                  .moved = moved ? node_id(moved->node) : 0};
+    const struct removal_note intent = {
+        .device = status->id.device,
+        .inode = status->id.inode,
+        .birth_ns = status->id.birth_ns,
+        .node = loser->node ? node_id(loser->node) : 0,
+        .mode = status->stat.st_mode,
+        .links = (uint32_t)status->stat.st_nlink,
+        .version = source_file_version(moved ? &moved->file.status : status),
+        .moved = moved ? node_id(moved->node) : 0};
     request_note(&intent, sizeof intent);
 }
 
@@ -77,11 +75,11 @@ static void replace_node(struct subject *subject, uint64_t id)
 }
 
 /* Makes it what the request's first run found. */
-static void recall_loser(struct subject *subject, const struct intent *intent)
+static void recall_loser(struct subject *subject, const struct removal_note *intent)
 {
     replace_node(subject, intent->node);
     subject->file.status = (struct file_status){
-        .stat = {.st_mode = intent->mode, .st_nlink = intent->links}, .id = intent->id};
+        .stat = {.st_mode = intent->mode, .st_nlink = intent->links}, .id = id_in(intent)};
 }
 
 static int finish_removal(fuse_req_t request, const struct subject *subject, uint64_t version)
@@ -155,10 +153,10 @@ static bool was_examined(const struct subject *subject, int result)
 void serve_removal(fuse_req_t request, fuse_ino_t parent, const char *name, subject_remover *act)
 {
     AUTO_SUBJECT struct subject subject;
-    struct intent intent;
+    struct removal_note intent;
     int result = find_subject(&subject, vfs_of(request), parent, name);
     if (request_recall(&intent, sizeof intent) && was_examined(&subject, result) &&
-        !file_id_equals(subject.file.status.id, intent.id)) {
+        !file_id_equals(subject.file.status.id, id_in(&intent))) {
         recall_loser(&subject, &intent);
         result = finish_removal(request, &subject, intent.version);
     } else if (result == 0) {
@@ -198,7 +196,7 @@ static int move_subject(fuse_req_t request, const struct subject *from, const st
 static bool finish_rename(fuse_req_t request, struct subject *from, struct subject *to,
                           unsigned flags)
 {
-    struct intent intent;
+    struct removal_note intent;
     const struct node *moved =
         request_recall(&intent, sizeof intent) ? nodes_find(from->vfs->nodes, intent.moved) : NULL;
     if (!moved || !node_is_file(moved, &to->file.status))

@@ -78,7 +78,7 @@ struct vfs {
     struct sink *sink;
     struct bus *bus;
     struct herald *herald;
-    struct stage *stage;
+    struct fake_rename *fake_rename;
     ARRAY(const struct area *) areas; /* by node_area */
     struct nodes *nodes;
     struct handles *handles;

@@ -6,19 +6,19 @@
 #include "util/hash.h"
 #include "util/text.h"
 #include "vfs/common/vfs.h"
-#include "vfs/inotify/stage.h"
-#include "vfs/inotify/tidings.h"
+#include "vfs/inotify/fake_rename.h"
+#include "vfs/inotify/notify_queue.h"
 
 /* A removal that the watcher has not noticed after twice this long is forgotten. */
 enum { REMOVALS_MS = 30000 };
 
 struct herald {
     struct bus *bus;
-    struct tidings *tidings;
+    struct notify_queue *queue;
     struct vfs *vfs;
     int stop;
     pthread_t thread;
-    struct crier crier; /* the thread's own, as is the next */
+    struct notify_helper helper; /* the thread's own, as is the next */
     struct log_limit failures;
     pthread_mutex_t lock;    /* for what follows */
     struct hash removals[2]; /* hashes of paths: the newer and the older */
@@ -59,28 +59,28 @@ void herald_cancel_removal(struct herald *herald, const char *path)
 
 static const struct {
     enum event_kind kind;
-    struct tiding tiding;
+    struct notification notification;
 } meanings[] = {
-    {EVENT_PUBLISHED, {.place = IN_THE_MIRROR}},
-    {EVENT_DIRECTORY_MADE, {.place = IN_THE_MIRROR, .is_directory = true}},
-    {EVENT_COMPLETED, {.place = IN_COMPLETED}},
-    {EVENT_UNCOMPLETED, {.place = IN_COMPLETED, .departs = true}},
-    {EVENT_OFFERED, {.place = IN_AN_OUTBOX}},
-    {EVENT_WITHDRAWN, {.place = IN_AN_OUTBOX, .departs = true}},
-    {EVENT_DIRECTORY_FOUND, {.place = IN_EVERY_VIEW, .is_directory = true}},
-    {EVENT_DIRECTORY_LOST, {.place = IN_EVERY_VIEW, .is_directory = true, .departs = true}},
+    {EVENT_PUBLISHED, {.scope = IN_THE_MIRROR}},
+    {EVENT_DIRECTORY_MADE, {.scope = IN_THE_MIRROR, .is_directory = true}},
+    {EVENT_COMPLETED, {.scope = IN_COMPLETED}},
+    {EVENT_UNCOMPLETED, {.scope = IN_COMPLETED, .departs = true}},
+    {EVENT_OFFERED, {.scope = IN_AN_OUTBOX}},
+    {EVENT_WITHDRAWN, {.scope = IN_AN_OUTBOX, .departs = true}},
+    {EVENT_DIRECTORY_FOUND, {.scope = IN_EVERY_VIEW, .is_directory = true}},
+    {EVENT_DIRECTORY_LOST, {.scope = IN_EVERY_VIEW, .is_directory = true, .departs = true}},
 };
 
-static bool is_for(enum tiding_place place, unsigned area)
+static bool is_for(enum notify_scope scope, unsigned area)
 {
     if (area == AREA_MIRROR)
-        return place == IN_THE_MIRROR;
-    return (area == AREA_FIRST_VIEW && (place == IN_COMPLETED || place == IN_EVERY_VIEW)) ||
-           (area >= AREA_FIRST_OUTBOX && (place == IN_AN_OUTBOX || place == IN_EVERY_VIEW));
+        return scope == IN_THE_MIRROR;
+    return (area == AREA_FIRST_VIEW && (scope == IN_COMPLETED || scope == IN_EVERY_VIEW)) ||
+           (area >= AREA_FIRST_OUTBOX && (scope == IN_AN_OUTBOX || scope == IN_EVERY_VIEW));
 }
 
 /* Asks no file system, so that a publisher pays next to nothing for a view that nobody uses. */
-static bool may_be_heard(struct herald *herald, enum tiding_place place)
+static bool may_be_watched(struct herald *herald, enum notify_scope scope)
 {
     size_t count = 0;
     GUARD(&herald->lock);
@@ -88,7 +88,7 @@ static bool may_be_heard(struct herald *herald, enum tiding_place place)
         return true;
     AUTO_FREE struct known_node *roots = nodes_known_roots(herald->vfs->nodes, &count);
     for (size_t i = 0; i < count; i++)
-        if (is_for(place, roots[i].area))
+        if (is_for(scope, roots[i].area))
             return true;
     return false;
 }
@@ -99,20 +99,20 @@ static void hear(const struct event *event, void *context)
     size_t i = 0;
     while (meanings[i].kind != event->kind)
         i++;
-    struct tiding tiding = meanings[i].tiding;
-    tiding.path = event->path;
-    tiding.consumer = event->consumer;
-    bool was_removed = tiding.place == IN_COMPLETED && take_removal(herald, event->path);
-    if (*event->path != '/' && !(was_removed && tiding.departs) &&
-        may_be_heard(herald, tiding.place))
-        tidings_add(herald->tidings, &tiding);
+    struct notification notification = meanings[i].notification;
+    notification.path = event->path;
+    notification.consumer = event->consumer;
+    bool was_removed = notification.scope == IN_COMPLETED && take_removal(herald, event->path);
+    if (*event->path != '/' && !(was_removed && notification.departs) &&
+        may_be_watched(herald, notification.scope))
+        notify_queue_add(herald->queue, &notification);
 }
 
 struct herald *herald_new(struct bus *bus)
 {
     struct herald *herald = NEW(struct herald);
     *herald = (struct herald){
-        .bus = bus, .tidings = tidings_open(), .stop = wakeup_new(), .crier.socket = -1};
+        .bus = bus, .queue = notify_queue_open(), .stop = wakeup_new(), .helper.socket = -1};
     mutex_init(&herald->lock);
     for (size_t i = 0; i < COUNT_OF(meanings); i++)
         bus_subscribe(bus, meanings[i].kind, hear, herald);
@@ -126,7 +126,7 @@ void herald_free(struct herald *herald)
     ASSERT(!herald->vfs);
     for (size_t i = 0; i < COUNT_OF(herald->removals); i++)
         hash_free_items(&herald->removals[i]);
-    tidings_close(herald->tidings);
+    notify_queue_close(herald->queue);
     close_fd(&herald->stop);
     free(herald);
 }
@@ -156,21 +156,22 @@ bool herald_knows(void *herald, const char *directory)
     return is_known_in(((struct herald *)herald)->vfs, AREA_FIRST_VIEW, directory);
 }
 
-static int perform(struct herald *herald, struct scene scene, const char *path)
+static int ask_helper(struct herald *herald, struct expected_rename expected, const char *path)
 {
     const struct vfs *vfs = herald->vfs;
     struct error error;
-    if (herald->crier.socket < 0 &&
-        crier_start(vfs->paths.mountpoint, stage_wing(vfs->stage), &herald->crier, &error) < 0) {
+    if (herald->helper.socket < 0 &&
+        notify_helper_start(vfs->paths.mountpoint, fake_rename_directory(vfs->fake_rename),
+                            &herald->helper, &error) < 0) {
         log_limited(&herald->failures, "cannot raise inotify events: %s", error.message);
         return -ECHILD;
     }
-    scene.crier = herald->crier.process.pid;
-    stage_set(vfs->stage, scene);
-    int result = crier_cry(&herald->crier, scene.cry, path, herald->stop);
-    stage_set(vfs->stage, (struct scene){0});
+    expected.helper = herald->helper.process.pid;
+    fake_rename_expect(vfs->fake_rename, expected);
+    int result = notify_helper_ask(&herald->helper, expected.action, path, herald->stop);
+    fake_rename_expect(vfs->fake_rename, (struct expected_rename){0});
     if (result == -EPIPE)
-        crier_stop(&herald->crier);
+        notify_helper_stop(&herald->helper);
     return result;
 }
 
@@ -187,77 +188,81 @@ static char *outbox_root(const struct vfs *vfs, int number, const char *wanted)
     return root;
 }
 
-/* Where the area is below the mount point; NULL if the tiding is not for it. */
-static char *root_for(const struct vfs *vfs, unsigned area, const struct tiding *tiding)
+/* Where the area is below the mount point; NULL if the notification is not for it. */
+static char *root_for(const struct vfs *vfs, unsigned area, const struct notification *notification)
 {
-    if (!is_for(tiding->place, area))
+    if (!is_for(notification->scope, area))
         return NULL;
     if (area >= AREA_FIRST_OUTBOX)
-        return outbox_root(vfs, (int)(area - AREA_FIRST_OUTBOX), tiding->consumer);
+        return outbox_root(vfs, (int)(area - AREA_FIRST_OUTBOX), notification->consumer);
     return xstrdup(area == AREA_MIRROR ? "" : vfs->paths.completed_name);
 }
 
-static void raise_in(struct herald *herald, struct known_node parent, const struct tiding *tiding)
+static void raise_in(struct herald *herald, struct known_node parent,
+                     const struct notification *notification)
 {
-    AUTO_FREE char *root = root_for(herald->vfs, parent.area, tiding);
+    AUTO_FREE char *root = root_for(herald->vfs, parent.area, notification);
     if (!root)
         return;
-    AUTO_FREE char *path = path_join(root, tiding->path);
-    const struct scene scene = {.cry = tiding->departs ? CRY_DEPARTURE : CRY_ARRIVAL,
-                                .directory = parent.id,
-                                .name = path_name(tiding->path),
-                                .is_directory = tiding->is_directory};
-    int result = perform(herald, scene, path);
-    if (result == -EPIPE) /* somebody has killed the crier */
-        result = perform(herald, scene, path);
+    AUTO_FREE char *path = path_join(root, notification->path);
+    const struct expected_rename expected = {.action = notification->departs ? NOTIFY_DEPARTURE
+                                                                             : NOTIFY_ARRIVAL,
+                                             .directory = parent.id,
+                                             .name = path_name(notification->path),
+                                             .is_directory = notification->is_directory};
+    int result = ask_helper(herald, expected, path);
+    if (result == -EPIPE) /* somebody has killed the helper */
+        result = ask_helper(herald, expected, path);
     if (result < 0)
         log_debug("no inotify event for %s: %s", path, error_text(result));
-    if (tiding->is_directory && !tiding->departs &&
-        is_known_in(herald->vfs, parent.area, tiding->path))
-        (void)perform(herald, (struct scene){.cry = CRY_LOOKUP}, path); /* as any lookup would */
+    if (notification->is_directory && !notification->departs &&
+        is_known_in(herald->vfs, parent.area, notification->path))
+        (void)ask_helper(herald, (struct expected_rename){.action = NOTIFY_LOOKUP},
+                         path); /* as any lookup would */
 }
 
 /* The sink also tells of files on remote stores, whose names may look like paths. */
-static bool is_real(const struct vfs *vfs, const struct tiding *tiding)
+static bool is_real(const struct vfs *vfs, const struct notification *notification)
 {
-    if (tiding->place != IN_THE_MIRROR)
+    if (notification->scope != IN_THE_MIRROR)
         return true;
-    AUTO_CLOSE int fd = open_beneath(vfs->paths.source, tiding->path, O_PATH);
+    AUTO_CLOSE int fd = open_beneath(vfs->paths.source, notification->path, O_PATH);
     return fd >= 0;
 }
 
-/* A directory that nobody had looked up, and how many tidings were already waiting then. */
-struct unheard {
+/* A directory that nobody had looked up, and how many notifications were already waiting then. */
+struct unwatched {
     char *directory;
-    uint64_t tidings;
+    uint64_t waiting;
 };
 
-static void announce(struct herald *herald, const struct tiding *tiding, struct unheard *unheard)
+static void announce(struct herald *herald, const struct notification *notification,
+                     struct unwatched *unwatched)
 {
     size_t count = 0;
-    AUTO_FREE char *directory = path_directory(tiding->path);
-    if (!tiding->is_directory && unheard->tidings > 0 &&
-        text_equals(directory, unheard->directory)) {
-        unheard->tidings--;
+    AUTO_FREE char *directory = path_directory(notification->path);
+    if (!notification->is_directory && unwatched->waiting > 0 &&
+        text_equals(directory, unwatched->directory)) {
+        unwatched->waiting--;
         return;
     }
     AUTO_FREE struct known_node *parents = find_known(herald->vfs, directory, &count);
-    replace_string(&unheard->directory, directory);
-    unheard->tidings = count > 0 || tiding->is_directory ? 0 : tiding->behind;
-    for (size_t i = 0; parents && i < count && is_real(herald->vfs, tiding); i++)
-        raise_in(herald, parents[i], tiding);
+    replace_string(&unwatched->directory, directory);
+    unwatched->waiting = count > 0 || notification->is_directory ? 0 : notification->behind;
+    for (size_t i = 0; parents && i < count && is_real(herald->vfs, notification); i++)
+        raise_in(herald, parents[i], notification);
 }
 
 static void *run(void *argument)
 {
     struct herald *herald = argument;
-    struct unheard unheard = {0};
-    for (struct tiding tiding; tidings_await(herald->tidings, &tiding);) {
-        announce(herald, &tiding, &unheard);
-        tidings_done(herald->tidings, &tiding);
+    struct unwatched unwatched = {0};
+    for (struct notification notification; notify_queue_await(herald->queue, &notification);) {
+        announce(herald, &notification, &unwatched);
+        notify_queue_done(herald->queue, &notification);
     }
-    free(unheard.directory);
-    crier_stop(&herald->crier);
+    free(unwatched.directory);
+    notify_helper_stop(&herald->helper);
     return NULL;
 }
 
@@ -267,7 +272,7 @@ void herald_start(struct herald *herald, struct vfs *vfs)
     herald->vfs = vfs;
     vfs->herald = herald;
     vfs->bus = herald->bus;
-    vfs->stage = stage_new();
+    vfs->fake_rename = fake_rename_new();
     thread_start(&herald->thread, "herald", run, herald);
 }
 
@@ -275,10 +280,10 @@ void herald_stop(struct herald *herald)
 {
     if (!herald)
         return;
-    tidings_stop(herald->tidings);
+    notify_queue_stop(herald->queue);
     wakeup_send(herald->stop);
     thread_join(herald->thread);
-    stage_free(herald->vfs->stage);
+    fake_rename_free(herald->vfs->fake_rename);
     GUARD(&herald->lock);
     herald->vfs = NULL;
 }

@@ -14,7 +14,7 @@ NEVER_NULL struct herald *herald_new(struct bus *bus);
 void herald_free(struct herald *herald);
 /* Before requests are served. */
 void herald_start(struct herald *herald, struct vfs *vfs);
-/* Once the mount has ended, so that the crier cannot be waiting for it. */
+/* Once the mount has ended, so that the helper cannot be waiting for it. */
 void herald_stop(struct herald *herald);
 
 /* For a struct audience, between those two. */

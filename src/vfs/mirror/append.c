@@ -5,14 +5,11 @@
 
 #include "fuse/requests.h"
 #include "os/now.h"
+#include "state/shared_layouts.h"
 
-/* A write moves its description's position to the end of what it wrote, in the same call, and the
- * description outlives the server. Nothing else moves it meanwhile: the kernel holds the file's
- * lock during an append, and takes it for a seek too. */
-struct append_note {
-    uint64_t done;
-    int64_t start; /* the position before the rest was tried; negative if it has not been */
-};
+/* The note is an append_note. A write moves its description's position to the end of what it wrote,
+ * in the same call, and the description outlives the server. Nothing else moves it meanwhile: the
+ * kernel holds the file's lock during an append, and takes it for a seek too. */
 
 /* Others may append underneath, and the older a position is, the less it tells of a write. */
 enum { FRESH_NS = 100000 };

@@ -1,4 +1,4 @@
-/* chmod, chown, truncate and their kin. */
+/* chmod, chown, truncate and the like. */
 #pragma once
 
 #include "vfs/common/vfs.h"

@@ -15,9 +15,9 @@
 #include "vfs/common/waits.h"
 #include "vfs/common/xattrs.h"
 #include "vfs/inotify/herald.h"
-#include "vfs/view/shipments.h"
+#include "vfs/view/opens.h"
 
-enum { SHIPMENTS_PER_USER = 250000, SHIPMENTS_PER_MOUNT = 1000000 };
+enum { OPENS_PER_USER = 250000, OPENS_PER_MOUNT = 1000000 };
 
 /* A larger file in the view is read past the page cache. Filling a second cache beside the source's
  * halves the speed of the first read, and such a file is seldom read twice. */
@@ -26,7 +26,7 @@ enum { LARGEST_CACHED = 16 * 1024 * 1024 };
 struct view {
     struct area area;
     struct node *root;
-    struct shipments *shipments;
+    struct view_opens *opens;
 };
 
 static const struct view *view_of(const struct area *area)
@@ -49,18 +49,17 @@ static int shows(struct vfs *vfs, const struct area *area UNUSED, const struct s
 }
 
 /* The caller's use of a file that was found by name. */
-static int describe_shipment(fuse_req_t request, const struct source_file *file,
-                             struct shipment *shipment)
+static int describe_use(fuse_req_t request, const struct source_file *file, struct name_use *use)
 {
     struct file_status directory;
     int result = file_status_at(file->directory, "", &directory);
     if (result < 0)
         return result;
-    *shipment = (struct shipment){.path = file->path,
-                                  .directory = file_id_hash(directory.id),
-                                  .uid = fuse_req_ctx(request)->uid,
-                                  .version = source_file_version(&file->status),
-                                  .now = clock_now(vfs_of(request)->clock)};
+    *use = (struct name_use){.path = file->path,
+                             .directory = file_id_hash(directory.id),
+                             .uid = fuse_req_ctx(request)->uid,
+                             .version = source_file_version(&file->status),
+                             .now = clock_now(vfs_of(request)->clock)};
     return 0;
 }
 
@@ -78,14 +77,13 @@ static void describe_root(struct vfs *vfs, const struct area *area,
     entry->attr_timeout = describe_node(vfs, root, source, true, &entry->attr);
 }
 
-static int note_shipment(fuse_req_t request, const struct area *area,
-                         const struct source_file *file)
+static int record_open(fuse_req_t request, const struct area *area, const struct source_file *file)
 {
-    struct shipment shipment;
-    int result = describe_shipment(request, file, &shipment);
+    struct name_use use;
+    int result = describe_use(request, file, &use);
     if (result < 0)
         return result;
-    shipments_note_open(view_of(area)->shipments, &shipment);
+    view_opens_note_open(view_of(area)->opens, &use);
     return 0;
 }
 
@@ -114,7 +112,7 @@ static int open_node(fuse_req_t request, struct node *node, struct located *loca
     if (fd < 0)
         return fd;
     /* Only once the file is open: an attempt that fails has shipped nothing. */
-    result = located->by_name ? note_shipment(request, area, &located->file) : 0;
+    result = located->by_name ? record_open(request, area, &located->file) : 0;
     if (result < 0)
         return result;
     const struct stat *status = &located->file.status.stat;
@@ -138,16 +136,16 @@ static int take_out_of_view(fuse_req_t request, const struct subject *from,
 {
     struct vfs *vfs = from->vfs;
     const struct view *view = view_of(area_of(vfs, from->parent));
-    struct shipment shipment;
+    struct name_use use;
     bool lasting = false;
     int result = shows(vfs, &view->area, &from->file, 0, &lasting);
     if (result < 0)
         return result;
     AUTO_STRINGS struct strings owed = {0};
     if ((result = list_owed(vfs, &from->file, &owed)) < 0 ||
-        (result = describe_shipment(request, &from->file, &shipment)) < 0)
+        (result = describe_use(request, &from->file, &use)) < 0)
         return result;
-    if (owed.count > 0 || !shipments_allow_removal(view->shipments, &shipment))
+    if (owed.count > 0 || !view_opens_allow_removal(view->opens, &use))
         return -EBUSY;
     struct lease lease = LEASE_NONE;
     pthread_mutex_t *leaving = leaving_lock(vfs, from->node);
@@ -165,7 +163,7 @@ static int take_out_of_view(fuse_req_t request, const struct subject *from,
     /* This frees the file's blocks, which can be slow. */
     lease_release(&lease);
     if (result == 0)
-        shipments_note_removal(view->shipments, &shipment);
+        view_opens_note_removal(view->opens, &use);
     return result;
 }
 
@@ -173,10 +171,10 @@ static int finish_removal(fuse_req_t request, const struct source_file *file, ui
                           fuse_ino_t parent)
 {
     const struct vfs *vfs = vfs_of(request);
-    struct shipment shipment;
+    struct name_use use;
     int result = removal_finish(file, version);
-    if (result == 0 && describe_shipment(request, file, &shipment) == 0)
-        shipments_note_removal(view_of(area_of(vfs, node_of(vfs, parent)))->shipments, &shipment);
+    if (result == 0 && describe_use(request, file, &use) == 0)
+        view_opens_note_removal(view_of(area_of(vfs, node_of(vfs, parent)))->opens, &use);
     return result;
 }
 
@@ -226,11 +224,11 @@ static const struct fuse_lowlevel_ops operations = {
 int view_new(struct vfs *vfs, const char *name, struct database *database, struct view **view)
 {
     struct file_status source;
-    struct shipments *shipments = NULL;
+    struct view_opens *opens = NULL;
     int result = file_status_at(vfs->paths.source, "", &source);
     if (result < 0)
         return result;
-    result = shipments_new(database, SHIPMENTS_PER_USER, SHIPMENTS_PER_MOUNT, &shipments);
+    result = view_opens_new(database, OPENS_PER_USER, OPENS_PER_MOUNT, &opens);
     if (result < 0)
         return result;
     unsigned number = (unsigned)vfs->areas.count;
@@ -244,7 +242,7 @@ int view_new(struct vfs *vfs, const char *name, struct database *database, struc
                       .shows = shows,
                       .finish_removal = finish_removal};
     made->root = nodes_add_root(vfs->nodes, number, &source);
-    made->shipments = shipments;
+    made->opens = opens;
     ARRAY_PUSH(&vfs->areas, &made->area);
     return 0;
 }
@@ -253,6 +251,6 @@ void view_free(struct view *view)
 {
     if (!view)
         return;
-    shipments_free(view->shipments);
+    view_opens_free(view->opens);
     free(view);
 }

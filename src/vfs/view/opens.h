@@ -9,11 +9,11 @@
 
 #include "state/database.h"
 
-struct shipments;
+struct view_opens;
 
 /* One user's use of a name, which is known both by its path and by its directory: either may lead
  * the shipper back to it after a directory has been renamed. */
-struct shipment {
+struct name_use {
     const char *path;
     uint64_t directory; /* tells its directory from others */
     uid_t uid;
@@ -22,12 +22,12 @@ struct shipment {
 };
 
 /* A user who has opened more names than `per_user` can, for a day, remove only those on record. */
-int shipments_new(struct database *database, int64_t per_user, int64_t total,
-                  struct shipments **shipments);
-void shipments_free(struct shipments *shipments);
+int view_opens_new(struct database *database, int64_t per_user, int64_t total,
+                   struct view_opens **opens);
+void view_opens_free(struct view_opens *opens);
 
-void shipments_note_open(struct shipments *shipments, const struct shipment *shipment);
+void view_opens_note_open(struct view_opens *opens, const struct name_use *use);
 /* Whether this is the version that the user last opened. For a user who has opened none, whether it
  * is one that someone else has opened, or no one has opened any. */
-bool shipments_allow_removal(struct shipments *shipments, const struct shipment *shipment);
-void shipments_note_removal(struct shipments *shipments, const struct shipment *shipment);
+bool view_opens_allow_removal(struct view_opens *opens, const struct name_use *use);
+void view_opens_note_removal(struct view_opens *opens, const struct name_use *use);

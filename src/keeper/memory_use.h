@@ -7,4 +7,4 @@ enum { OOM_SCORE_NEVER = -1000 };
 int oom_score_read(void);
 void oom_score_set(int score);
 /* Lets go of the pages of code that have been used so far. They come back when needed. */
-void footprint_shrink(void);
+void release_code_pages(void);

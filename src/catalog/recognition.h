@@ -3,24 +3,24 @@
 
 #include "catalog/file_table.h"
 
-enum kinship {
-    KIN_NONE,
-    KIN_SAME, /* the same file on another device number, or after overlayfs's copy-up */
-    KIN_COPY, /* a restored copy at the same path */
+enum relation {
+    RELATION_NONE,
+    RELATION_SAME, /* the same file on another device number, or after overlayfs's copy-up */
+    RELATION_COPY, /* a restored copy at the same path */
 };
 
 /* For a file with no row: gives the row that it inherits, still with its old id. The caller
  * checks the bytes before the offset. */
-enum kinship kin_find(struct file_table *table, const struct source_file *file, uint64_t place,
-                      struct file_row *row);
+enum relation recognise_file(struct file_table *table, const struct source_file *file,
+                             uint64_t place, struct file_row *row);
 /* If the row has an override or another mark, notes the file's size and time (`stamp`) and its
  * fingerprint (`content`), which a copy must match. */
-void kin_note_likeness(struct file_row *row, const struct source_file *file);
+void remember_marked_content(struct file_row *row, const struct source_file *file);
 
 /* A note on the file itself that the sink made it, which outlasts the state folder. It holds for
  * this size and time, and for this inode or this path, so a copy elsewhere does not inherit it.
  * Forging it takes write permission on the file, as setting an override does. */
-int kin_mark_published(const struct source_file *file, uint64_t place);
+int published_mark_set(const struct source_file *file, uint64_t place);
 /* A directory is marked with its first file, so that a listing need not ask each of the others. */
-bool kin_directory_is_unmarked(int directory);
-bool kin_is_marked_published(const struct source_file *file, uint64_t place);
+bool published_marks_absent(int directory);
+bool published_mark_holds(const struct source_file *file, uint64_t place);

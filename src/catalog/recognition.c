@@ -1,4 +1,4 @@
-#include "catalog/kin.h"
+#include "catalog/recognition.h"
 
 #include <endian.h>
 #include <linux/magic.h>
@@ -37,7 +37,7 @@ static uint32_t content_of(const struct source_file *file)
     return (uint32_t)hash_mix(found.samples, found.tail) | 1;
 }
 
-void kin_note_likeness(struct file_row *row, const struct source_file *file)
+void remember_marked_content(struct file_row *row, const struct source_file *file)
 {
     bool marked = row->override != OVERRIDE_NONE || row->published_size >= 0 || row->handled;
     uint32_t stamp = marked ? stamp_of(&file->status.stat) : 0;
@@ -82,38 +82,38 @@ static bool is_grown_copy(const struct file_row *row, const struct source_file *
            directory.id.birth_ns > MAX(row->id.birth_ns, modified);
 }
 
-static enum kinship find_kin(struct file_table *table, const struct source_file *file,
-                             uint64_t place, struct file_row *row)
+static enum relation find_earlier_row(struct file_table *table, const struct source_file *file,
+                                      uint64_t place, struct file_row *row)
 {
     if (file_table_get_twin(table, file, row) &&
         (row->id.birth_ns == file->status.id.birth_ns || is_on_overlay(file)))
-        return KIN_SAME;
+        return RELATION_SAME;
     if (!place || !file_table_get_at(table, place, row))
-        return KIN_NONE;
+        return RELATION_NONE;
     if (is_exact_copy(row, file))
-        return KIN_COPY;
+        return RELATION_COPY;
     file_row_unfinish(row);
     if (is_grown_copy(row, file))
-        return KIN_COPY;
+        return RELATION_COPY;
     /* An overlay that gives no handles: a copy-up cannot be told from a reused inode number. */
     if (row->generation || row->override != OVERRIDE_PENDING ||
         row->id.inode != file->status.id.inode || !is_on_overlay(file))
-        return KIN_NONE;
+        return RELATION_NONE;
     *row = file_row_blank(row->id);
     row->override = OVERRIDE_PENDING;
-    return KIN_COPY;
+    return RELATION_COPY;
 }
 
-enum kinship kin_find(struct file_table *table, const struct source_file *file, uint64_t place,
-                      struct file_row *row)
+enum relation recognise_file(struct file_table *table, const struct source_file *file,
+                             uint64_t place, struct file_row *row)
 {
-    enum kinship kinship = find_kin(table, file, place, row);
-    if (kinship == KIN_NONE)
-        return kinship;
+    enum relation relation = find_earlier_row(table, file, place, row);
+    if (relation == RELATION_NONE)
+        return relation;
     const struct file_status before = {file->status.stat, row->id};
     if (row->handled == source_file_version(&before))
         row->handled = source_file_version(&file->status);
-    return kinship;
+    return relation;
 }
 
 static struct published_mark mark_of(const struct source_file *file, uint64_t place)
@@ -123,22 +123,22 @@ static struct published_mark mark_of(const struct source_file *file, uint64_t pl
         htole64(hash_mix(place, hash_size_and_time(&file->status.stat)))};
 }
 
-int kin_mark_published(const struct source_file *file, uint64_t place)
+int published_mark_set(const struct source_file *file, uint64_t place)
 {
     const struct published_mark mark = mark_of(file, place);
-    if (kin_directory_is_unmarked(file->directory) &&
+    if (published_marks_absent(file->directory) &&
         setxattr(fd_path(file->directory).text, PUBLISHED_NAME, "", 0, 0) < 0)
         return last_error();
     return checked(setxattr(fd_path(file->fd).text, PUBLISHED_NAME, &mark, sizeof mark, 0));
 }
 
-bool kin_directory_is_unmarked(int directory)
+bool published_marks_absent(int directory)
 {
     return getxattr(fd_path(directory).text, PUBLISHED_NAME, NULL, 0) < 0 &&
            (errno == ENODATA || errno == EOPNOTSUPP);
 }
 
-bool kin_is_marked_published(const struct source_file *file, uint64_t place)
+bool published_mark_holds(const struct source_file *file, uint64_t place)
 {
     if (file->unmarked)
         return false;

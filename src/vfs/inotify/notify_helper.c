@@ -1,4 +1,4 @@
-#include "vfs/inotify/crier.h"
+#include "vfs/inotify/notify_helper.h"
 
 #include <sched.h>
 #include <stdio.h>
@@ -14,85 +14,88 @@
 #include "util/text.h"
 
 enum {
-    SOCKET = 3,    /* in the crier */
+    SOCKET = 3,    /* in the helper */
     LINGER_MS = 2, /* how long it keeps the mount open for a further order */
     LONGEST_HOLD_MS = 50,
     TREE_CLONE = 1, /* OPEN_TREE_CLONE, which older C libraries lack */
 };
 
 struct order {
-    enum cry cry;
+    enum notify_action action;
     char path[PATH_MAX];
 };
 
-int crier_start(const char *mountpoint, const char *wing, struct crier *crier, struct error *error)
+int notify_helper_start(const char *mountpoint, const char *hidden, struct notify_helper *helper,
+                        struct error *error)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return FAIL_CODE(error, last_error(), "cannot make a socket");
-    const char *const arguments[] = {"/proc/self/exe", CRIER_OPTION, mountpoint, wing, NULL};
+    const char *const arguments[] = {"/proc/self/exe", NOTIFY_HELPER_OPTION, mountpoint, hidden,
+                                     NULL};
     int result = process_start(&(struct process_options){.arguments = arguments,
                                                          .output = -1,
                                                          .ends_with_thread = true,
                                                          .passed = {ends[1], ends[1]}},
-                               &crier->process, error);
+                               &helper->process, error);
     close_fd(&ends[1]);
     if (result < 0)
         close_fd(&ends[0]);
-    crier->socket = ends[0];
+    helper->socket = ends[0];
     return result;
 }
 
-void crier_stop(struct crier *crier)
+void notify_helper_stop(struct notify_helper *helper)
 {
-    if (crier->socket < 0)
+    if (helper->socket < 0)
         return;
-    close_fd(&crier->socket);
-    process_kill(&crier->process);
+    close_fd(&helper->socket);
+    process_kill(&helper->process);
 }
 
-int crier_cry(const struct crier *crier, enum cry cry, const char *path, int stop)
+int notify_helper_ask(const struct notify_helper *helper, enum notify_action action,
+                      const char *path, int stop)
 {
-    struct order order = {.cry = cry};
+    struct order order = {.action = action};
     size_t size = strlen(path) + 1;
     if (size > sizeof order.path)
         return -ENAMETOOLONG;
     memcpy(order.path, path, size);
-    if (send(crier->socket, &order, offsetof(struct order, path) + size, MSG_NOSIGNAL) < 0)
+    if (send(helper->socket, &order, offsetof(struct order, path) + size, MSG_NOSIGNAL) < 0)
         return -EPIPE;
-    struct pollfd watches[] = {{.fd = crier->socket, .events = POLLIN},
+    struct pollfd watches[] = {{.fd = helper->socket, .events = POLLIN},
                                {.fd = stop, .events = POLLIN}};
     while (!watches[0].revents && !watches[1].revents)
         poll_until(watches, COUNT_OF(watches), NEVER);
     int result = 0;
-    return recv(crier->socket, &result, sizeof result, MSG_DONTWAIT) == sizeof result ? result
-                                                                                      : -EPIPE;
+    return recv(helper->socket, &result, sizeof result, MSG_DONTWAIT) == sizeof result ? result
+                                                                                       : -EPIPE;
 }
 
-/* The wing is opened first, which proves that this is still the server's own mount. */
-static int obey(int root, const char *wing_name, const struct order *order)
+/* The hidden directory is opened first, which proves that this is still the server's own mount. */
+static int obey(int root, const char *hidden_name, const struct order *order)
 {
-    AUTO_CLOSE int wing = open_beneath(root, wing_name, O_PATH | O_DIRECTORY);
-    if (wing < 0)
-        return wing == -ENOENT ? -ENOTCONN : wing;
+    AUTO_CLOSE int hidden = open_beneath(root, hidden_name, O_PATH | O_DIRECTORY);
+    if (hidden < 0)
+        return hidden == -ENOENT ? -ENOTCONN : hidden;
     const char *name = path_name(order->path);
     AUTO_FREE char *above = path_directory(order->path);
-    AUTO_CLOSE int directory =
-        open_beneath(root, order->cry == CRY_LOOKUP ? order->path : above, O_PATH | O_DIRECTORY);
-    if (directory < 0 || order->cry == CRY_LOOKUP)
+    AUTO_CLOSE int directory = open_beneath(
+        root, order->action == NOTIFY_LOOKUP ? order->path : above, O_PATH | O_DIRECTORY);
+    if (directory < 0 || order->action == NOTIFY_LOOKUP)
         return MIN(directory, 0);
-    return checked(order->cry == CRY_ARRIVAL
-                       ? renameat2(wing, "name", directory, name, RENAME_NOREPLACE)
-                       : renameat2(directory, name, wing, "name", RENAME_NOREPLACE));
+    return checked(order->action == NOTIFY_ARRIVAL
+                       ? renameat2(hidden, "name", directory, name, RENAME_NOREPLACE)
+                       : renameat2(directory, name, hidden, "name", RENAME_NOREPLACE));
 }
 
 /* False once the server is gone. */
-static bool serve_order(int root, const char *wing)
+static bool serve_order(int root, const char *hidden)
 {
     struct order order = {0};
     if (recv(SOCKET, &order, sizeof order - 1, 0) <= 0)
         return false;
-    int result = root < 0 ? root : obey(root, wing, &order);
+    int result = root < 0 ? root : obey(root, hidden, &order);
     return send(SOCKET, &result, sizeof result, MSG_NOSIGNAL) == sizeof result;
 }
 
@@ -131,24 +134,24 @@ static int copy_mount_as_user(const char *mountpoint)
 
 /* Work in a detached copy of the mount does not make `umount` fail. With no copy, the mount is
  * held for one order only. */
-static bool serve_burst(const char *mountpoint, const char *wing)
+static bool serve_burst(const char *mountpoint, const char *hidden)
 {
     AUTO_CLOSE int root = geteuid() == 0 ? copy_mount(mountpoint) : copy_mount_as_user(mountpoint);
     if (root < 0) {
         root = checked_fd(open(mountpoint, O_PATH | O_CLOEXEC));
-        return serve_order(root, wing);
+        return serve_order(root, hidden);
     }
     int64_t until = monotonic_ms() + LONGEST_HOLD_MS;
-    while (serve_order(root, wing))
+    while (serve_order(root, hidden))
         if (monotonic_ms() >= until || !has_order(LINGER_MS))
             return true;
     return false;
 }
 
-int crier_run(const char *mountpoint, const char *wing)
+int notify_helper_run(const char *mountpoint, const char *hidden)
 {
-    (void)prctl(PR_SET_NAME, "settlefs-crier"); /* only for people reading `top` */
-    while (has_order(-1) && serve_burst(mountpoint, wing))
+    (void)prctl(PR_SET_NAME, "settlefs-notify"); /* only for people reading `top` */
+    while (has_order(-1) && serve_burst(mountpoint, hidden))
         continue;
     return EXIT_SUCCESS;
 }

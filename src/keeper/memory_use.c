@@ -1,4 +1,4 @@
-#include "keeper/footprint.h"
+#include "keeper/memory_use.h"
 
 #include <link.h>
 #include <stdio.h>
@@ -39,7 +39,7 @@ static int drop_read_only_pages(struct dl_phdr_info *object, size_t size UNUSED,
     return 0;
 }
 
-void footprint_shrink(void)
+void release_code_pages(void)
 {
     dl_iterate_phdr(drop_read_only_pages, NULL);
 }

@@ -5,15 +5,14 @@
 #include "os/thread.h"
 #include "sink/namespace/entry.h"
 #include "sink/route/label.h"
-#include "sink/stream/backlog_file.h"
+#include "sink/stream/dry_run.h"
 #include "sink/stream/streams.h"
-#include "sink/stream/trial.h"
 #include "util/attributes.h"
 #include "util/regex.h"
 #include "util/text.h"
 
 /* Beyond so many, a dry run only counts. */
-enum { MOST_PLACES = 10000 };
+enum { MOST_LINES = 10000 };
 
 struct replay {
     const struct streams *streams;
@@ -24,10 +23,9 @@ struct replay {
     char *name;
     struct buffer header;
     bool has_own_header;
-    struct trial trial;
-    json_t *places, *by_key;
-    struct writer *writer;
-    char *backlog;
+    struct dry_run dry_run;
+    json_t *summary, *by_key;
+    char *input_name;
 };
 
 static void replay_free(struct replay *replay)
@@ -37,7 +35,7 @@ static void replay_free(struct replay *replay)
     buffer_free(&replay->header);
     json_decref(replay->by_key);
     free(replay->name);
-    free(replay->backlog);
+    free(replay->input_name);
 }
 
 static int open_file(struct replay *replay, struct error *error)
@@ -101,31 +99,31 @@ static int find_origin(struct replay *replay, struct entry *root, const char *gi
     return 0;
 }
 
-static void count_record(struct trial *trial)
+static void count_record(struct dry_run *dry_run)
 {
-    struct replay *replay = CONTAINER_OF(trial, struct replay, trial);
-    bool is_listed = json_array_size(replay->places) < MOST_PLACES ||
-                     trial->router.route.outcome == OUTCOME_ERROR;
-    const char *directory = is_listed ? trial->router.route.place.data : "...";
-    AUTO_FREE char *kind = cause_kind(trial_reason(trial));
+    struct replay *replay = CONTAINER_OF(dry_run, struct replay, dry_run);
+    bool is_listed = json_array_size(replay->summary) < MOST_LINES ||
+                     dry_run->router.route.outcome == OUTCOME_ERROR;
+    const char *directory = is_listed ? dry_run->router.route.place.data : "...";
+    AUTO_FREE char *kind = cause_kind(dry_run_reason(dry_run));
     AUTO_FREE char *both = xasprintf("%s\n%s", directory, kind);
     AUTO_FREE char *key = text_valid_utf8(both, ESCAPE_BACKSLASH);
-    json_t *place = json_object_get(replay->by_key, key);
-    if (!place) {
-        place = json_pack("{so ss so}", "directory", json_text(directory), "outcome",
-                          trial_outcome(trial), "reason", json_text(trial_reason(trial)));
-        json_put(replay->by_key, key, place);
-        json_push(replay->places, json_incref(place));
+    json_t *line = json_object_get(replay->by_key, key);
+    if (!line) {
+        line = json_pack("{so ss so}", "directory", json_text(directory), "outcome",
+                         dry_run_outcome(dry_run), "reason", json_text(dry_run_reason(dry_run)));
+        json_put(replay->by_key, key, line);
+        json_push(replay->summary, json_incref(line));
     }
-    json_put(place, "records", json_integer(json_get_integer(place, "records") + 1));
+    json_put(line, "records", json_integer(json_get_integer(line, "records") + 1));
 }
 
 static int try_out(struct replay *replay)
 {
     const struct routes_options *parts = routes_parts(replay->streams->routes);
-    struct router *router = &replay->trial.router;
+    struct router *router = &replay->dry_run.router;
     struct profiles *profiles = NULL;
-    replay->trial = (struct trial){
+    replay->dry_run = (struct dry_run){
         .router.accepts_late = true, .now = clock_now(parts->clock), .show = count_record};
     routes_configure(replay->streams->routes, replay->name, router, &profiles);
     router_set_attributes(router, buffer_slice(&replay->attributes));
@@ -140,66 +138,62 @@ static int try_out(struct replay *replay)
                                &router->route.cause) &&
             replay->has_own_header;
     if (result == 0)
-        result =
-            trial_file(&replay->trial, replay->fd, replay->path,
-                       attributes_get(buffer_slice(&replay->attributes), LABEL_WHOLE).data != NULL);
+        result = dry_run_file(&replay->dry_run, replay->fd, replay->path,
+                              attributes_get(buffer_slice(&replay->attributes), LABEL_WHOLE).data !=
+                                  NULL);
     router_free(router);
     profiles_release(profiles);
     return result;
 }
 
-static int adopt(void *context)
-{
-    const struct replay *replay = context;
-    return writer_adopt_backlog(replay->writer, replay->backlog, replay->status.stat.st_size);
-}
-
-/* From the commit on, it is routed whatever happens. */
-static int start(struct replay *replay)
+/* Takes over `input`. From the commit on, it is routed whatever happens. */
+static int start(struct replay *replay, struct input *input)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     const struct streams *streams = replay->streams;
     const struct stat *status = &replay->status.stat;
     GUARD(&lock);
-    /* In this order, since another replay's file goes before its backlog. */
-    if (backlogs_look_up(streams->backlogs, replay->backlog) != 0)
-        return 0;
-    AUTO_BACKLOG_FILE struct backlog_file file;
-    int result = backlog_file_open(routes_parts(streams->routes)->places, streams->spool,
-                                   replay->backlog, &file);
-    if (result < 0 || file.fd < 0)
+    bool exists = false;
+    /* In this order, since another replay's file goes before it leaves the backlog. */
+    int result = backlog_look_up(streams->backlog, input->name) != 0
+                     ? 0
+                     : input_sync_named(input->parts, input->name, &exists);
+    if (result < 0 || !exists) {
+        input_free(input);
         return result;
+    }
     const struct origin origin = {.path = replay->name,
                                   .user = status->st_uid,
                                   .owner = {status->st_uid, status->st_gid, status->st_mode},
                                   .attributes = buffer_slice(&replay->attributes)};
-    replay->writer = writer_new(streams->writers, &origin);
-    writer_set_header(replay->writer, buffer_slice(&replay->header), replay->has_own_header);
-    result = database_transact(routes_parts(streams->routes)->database, adopt, replay);
+    struct writer *writer = writer_new(streams->writers, &origin);
+    writer_set_header(writer, buffer_slice(&replay->header), replay->has_own_header);
+    result = writer_start_input(writer, input, NULL, NULL);
     if (result < 0)
-        writer_release(replay->writer);
+        writer_release(writer);
     else
-        backlogs_add(streams->backlogs, replay->writer);
+        backlog_add(streams->backlog, writer);
     return result;
 }
 
 int replay_file(const struct streams *streams, struct entry *root, const struct replay_wish *wish,
-                json_t *places, struct error *error)
+                json_t *summary, struct error *error)
 {
     AUTO_FREE char *path = places_locate(routes_parts(streams->routes)->places, wish->path);
     __attribute__((cleanup(replay_free))) struct replay replay = {
-        .streams = streams, .path = path, .fd = -1, .places = places, .by_key = json_object()};
+        .streams = streams, .path = path, .fd = -1, .summary = summary, .by_key = json_object()};
     int result = open_file(&replay, error);
     if (result < 0 || (result = find_origin(&replay, root, wish->name, error)) < 0)
         return result;
     if ((result = try_out(&replay)) < 0 || wish->is_dry)
         return result < 0 ? FAIL_CODE(error, result, "cannot read it") : 0;
-    replay.backlog = backlog_name_for_replay(path, &replay.status);
-    if ((result = start(&replay)) < 0)
+    struct input *input = input_new_replay(routes_parts(streams->routes), path, &replay.status);
+    replay.input_name = xstrdup(input->name);
+    if ((result = start(&replay, input)) < 0)
         return FAIL_CODE(error, result, "cannot write the state");
     do
-        (void)backlogs_flush(streams->backlogs); /* it may be another's failure */
-    while ((result = backlogs_look_up(streams->backlogs, replay.backlog)) == -EINPROGRESS);
+        (void)backlog_flush(streams->backlog); /* it may be another's failure */
+    while ((result = backlog_look_up(streams->backlog, replay.input_name)) == -EINPROGRESS);
     return result < 0
                ? FAIL(error, -EAGAIN, "it cannot be routed yet, and the mount goes on trying: %s",
                       error_text(result))

@@ -15,7 +15,7 @@ struct replay_wish {
     bool is_dry;
 };
 
-/* Adds an object to `places` for each directory and reason, and unless it is dry, returns once the
+/* Adds an object to `summary` for each directory and reason, and unless it is dry, returns once the
  * file is gone. ENOENT if it was gone before. */
 int replay_file(const struct streams *streams, struct entry *root, const struct replay_wish *wish,
-                json_t *places, struct error *error);
+                json_t *summary, struct error *error);

@@ -11,7 +11,7 @@ struct sink {
     struct sink_options options;
     struct ledger *ledger;
     struct places *places;
-    struct depot *depot;
+    struct outputs *outputs;
     struct muster *muster;
     struct routes *routes;
     struct streams streams;
@@ -50,7 +50,7 @@ static int flush(struct sink *sink, enum occasion occasion, struct error *error)
     int journaled = flush_journals(sink);
     int held = streams_flush(&sink->streams, occasion);
     held = MIN(held, journaled);
-    int result = depot_flush(sink->depot, error);
+    int result = outputs_flush(sink->outputs, error);
     return result == 0 && held < 0
                ? FAIL_CODE(error, held, "cannot write the last records of a writer")
                : result;
@@ -69,20 +69,21 @@ static int build(struct sink *sink, struct profiles *profiles)
     if (fstat(options->paths.source, &source) < 0)
         return last_error();
     int result =
-        depot_new(&(struct store){database, sink->ledger, options->clock, options->bus,
-                                  options->spool, options->delivery, .places = sink->places},
-                  &sink->depot);
+        outputs_new(&(struct store){database, sink->ledger, options->clock, options->bus,
+                                    options->spool, options->delivery, .places = sink->places},
+                    &sink->outputs);
     if (result < 0)
         return result;
-    sink->muster = muster_new(depot_markers(sink->depot), options->clock);
+    sink->muster = muster_new(outputs_markers(sink->outputs), options->clock);
     muster_set_profiles(sink->muster, profiles);
-    sink->routes = routes_new(
-        &(struct routes_options){sink->depot, sink->places, database, sink->ledger, options->clock,
-                                 options->state->instance, options->scores, options->bus},
-        profiles_hold(profiles));
-    sink->streams = streams_make(sink->routes, spool_path(options->spool));
+    sink->routes = routes_new(&(struct routes_options){sink->outputs, sink->places, database,
+                                                       sink->ledger, options->clock,
+                                                       options->state->instance, options->scores,
+                                                       options->bus, spool_path(options->spool)},
+                              profiles_hold(profiles));
+    sink->streams = streams_make(sink->routes);
     sink->journals = journals_new(&sink->streams, options->state->directory, options->paths.source);
-    if (estate_is_inherited() && (result = depot_resume(sink->depot)) < 0)
+    if (estate_is_inherited() && (result = outputs_resume(sink->outputs)) < 0)
         return result;
     result = entries_new(&(struct entries_options){&sink->streams,
                                                    sink->journals,
@@ -109,13 +110,13 @@ static int recover(struct sink *sink)
     struct state *state = sink->options.state;
     struct error ignored;
     struct writer_list journaled = {0};
-    int result = state->machine_restarted ? journals_rewind(sink->journals) : 0;
+    int result =
+        state->machine_restarted ? journal_folders_rewind(journals_folders(sink->journals)) : 0;
     if (result < 0)
         return result;
     note_source(sink);
     /* The outputs first, so that the held records come behind theirs. */
-    result =
-        routes_recover(sink->routes, spool_path(sink->options.spool), state->machine_restarted);
+    result = routes_recover(sink->routes, state->machine_restarted);
     if (result < 0)
         return result;
     result = streams_recover(&sink->streams, &journaled, NULL);
@@ -129,7 +130,7 @@ static int recover(struct sink *sink)
     journals_start(sink->journals);
     /* What cannot be finished now is logged and tried again. */
     (void)flush(sink, OCCASION_MOUNT, &ignored);
-    result = depot_open(sink->depot);
+    result = outputs_open(sink->outputs);
     muster_start(sink->muster);
     if (result == 0)
         result = state_mark_recovered(state);
@@ -147,7 +148,7 @@ void sink_free(struct sink *sink)
         streams_destroy(&sink->streams);
         routes_free(sink->routes);
         muster_stop(sink->muster);
-        depot_free(sink->depot);
+        outputs_free(sink->outputs);
         muster_free(sink->muster);
     }
     places_free(sink->places);
@@ -189,7 +190,7 @@ bool sink_finish(struct sink *sink, bool writers_gone)
         log_error("%s; the next mount will finish it", error.message);
         return false;
     }
-    depot_close(sink->depot);
+    outputs_close(sink->outputs);
     return true;
 }
 
@@ -203,7 +204,7 @@ void sink_end_resumption(struct sink *sink)
     entries_end_resumption(sink->entries);
     journals_start(sink->journals);
     /* So that the horizon holds back the markers of what they have. */
-    depot_end_resumption(sink->depot);
+    outputs_end_resumption(sink->outputs);
     muster_start(sink->muster);
 }
 
@@ -217,10 +218,10 @@ struct entry *sink_root(struct sink *sink)
     return entries_root(sink->entries);
 }
 
-int sink_replay(struct sink *sink, const struct replay_wish *wish, json_t *places,
+int sink_replay(struct sink *sink, const struct replay_wish *wish, json_t *summary,
                 struct error *error)
 {
-    int result = replay_file(&sink->streams, sink_root(sink), wish, places, error);
+    int result = replay_file(&sink->streams, sink_root(sink), wish, summary, error);
     sink_settle(sink);
     return result;
 }
@@ -232,63 +233,63 @@ void sink_describe_aside(struct sink *sink, json_t *array)
 
 int sink_sync_names(struct sink *sink)
 {
-    closer_await_whole_files(depot_closer(sink->depot));
+    closer_await_whole_files(outputs_closer(sink->outputs));
     return database_sync(sink->options.state->database);
 }
 
-/* Waits for each stage in the order in which work moves through them. */
-struct relay {
+/* Waits for each step in the order in which work moves through them. */
+struct name_wait {
     struct waiter waiter, *next;
     struct sink *sink;
-    enum { AWAIT_JOURNALS, AWAIT_BACKLOGS, AWAIT_CLOSER } stage;
+    enum { AWAIT_JOURNALS, AWAIT_BACKLOG, AWAIT_CLOSER } step;
     char *directory, *path;
 };
 
-static void free_relay(struct relay *relay)
+static void free_wait(struct name_wait *wait)
 {
-    free(relay->directory);
-    free(relay->path);
-    free(relay);
+    free(wait->directory);
+    free(wait->path);
+    free(wait);
 }
 
 /* Frees it, unless it is waiting itself. */
-static bool await_next_stage(struct relay *relay)
+static bool await_next_step(struct name_wait *wait)
 {
-    struct sink *sink = relay->sink;
-    if (relay->stage == AWAIT_JOURNALS) {
-        relay->stage = AWAIT_BACKLOGS;
-        if (journals_await(sink->journals, (struct journal_choice){.path = relay->path},
-                           &relay->waiter))
+    struct sink *sink = wait->sink;
+    if (wait->step == AWAIT_JOURNALS) {
+        wait->step = AWAIT_BACKLOG;
+        if (journals_await(sink->journals, (struct journal_choice){.path = wait->path},
+                           &wait->waiter))
             return true;
     }
-    if (relay->stage == AWAIT_BACKLOGS) {
-        relay->stage = AWAIT_CLOSER;
-        if (backlogs_await(sink->streams.backlogs, relay->path, &relay->waiter))
+    if (wait->step == AWAIT_BACKLOG) {
+        wait->step = AWAIT_CLOSER;
+        if (backlog_await(sink->streams.backlog, wait->path, &wait->waiter))
             return true;
     }
-    bool waits = closer_await(depot_closer(sink->depot), relay->directory, relay->next);
-    free_relay(relay);
+    bool waits = closer_await(outputs_closer(sink->outputs), wait->directory, wait->next);
+    free_wait(wait);
     return waits;
 }
 
 static void pass_on(struct waiter *waiter)
 {
-    struct relay *relay = CONTAINER_OF(waiter, struct relay, waiter);
-    struct waiter *next = relay->next;
-    if (!await_next_stage(relay))
+    struct name_wait *wait = CONTAINER_OF(waiter, struct name_wait, waiter);
+    struct waiter *next = wait->next;
+    if (!await_next_step(wait))
         next->wake(next);
 }
 
 bool sink_await_names(struct sink *sink, const char *directory, const char *name,
                       struct waiter *waiter)
 {
-    struct relay *relay = NEW(struct relay);
-    *relay = (struct relay){.waiter.wake = pass_on,
-                            .next = waiter,
-                            .sink = sink,
-                            .path = directory ? path_join(directory, name ? name : "") : NULL};
-    replace_string(&relay->directory, directory);
-    return await_next_stage(relay);
+    struct name_wait *wait = NEW(struct name_wait);
+    *wait = (struct name_wait){.waiter.wake = pass_on,
+                               .next = waiter,
+                               .sink = sink,
+                               .path = directory ? path_join(directory, name ? name : "") : NULL};
+    replace_string(&wait->directory, directory);
+    return await_next_step(wait);
 }
 
 bool sink_has_journals(const struct sink *sink)
@@ -311,17 +312,17 @@ void sink_settle(struct sink *sink)
 
 bool sink_await_room(struct sink *sink, uint64_t file, struct waiter *waiter)
 {
-    struct backlogs *backlogs = sink->streams.backlogs;
-    if (backlogs_are_crowded(backlogs) && !depot_has_trail(sink->depot, file) &&
-        backlogs_await_any(backlogs, waiter))
+    struct backlog *backlog = sink->streams.backlog;
+    if (backlog_is_crowded(backlog) && !outputs_has_contributor(sink->outputs, file) &&
+        backlog_await_any(backlog, waiter))
         return true;
-    return closer_await_room(depot_closer(sink->depot), file, waiter);
+    return closer_await_room(outputs_closer(sink->outputs), file, waiter);
 }
 
 bool sink_is_closing(const struct sink *sink)
 {
-    return journals_exist(sink->journals) || backlogs_are_busy(sink->streams.backlogs) ||
-           closer_is_busy(depot_closer(sink->depot));
+    return journals_exist(sink->journals) || backlog_is_busy(sink->streams.backlog) ||
+           closer_is_busy(outputs_closer(sink->outputs));
 }
 
 void sink_describe(struct sink *sink, json_t *object)
@@ -332,10 +333,10 @@ void sink_describe(struct sink *sink, json_t *object)
     journals_settle(sink->journals, (struct journal_choice){0});
     journals_describe(sink->journals, writers);
     entries_describe_writers(sink->entries, writers);
-    backlogs_describe(sink->streams.backlogs, files);
+    backlog_describe(sink->streams.backlog, files);
     routes_describe(sink->routes, object);
     json_put(object, "writers", json_integer((json_int_t)entries_count_handles(sink->entries)));
-    depot_describe(sink->depot, object, files);
+    outputs_describe(sink->outputs, object, files);
     json_put(object, "open_files", files);
     json_put(object, "open_writers", writers);
     json_t *markers = json_array();

@@ -48,7 +48,7 @@ struct entry *sink_root(struct sink *sink);
 /* Returns once every output is final or queued for delivery. */
 int sink_flush(struct sink *sink, struct error *error);
 /* As replay_file. */
-int sink_replay(struct sink *sink, const struct replay_wish *wish, json_t *places,
+int sink_replay(struct sink *sink, const struct replay_wish *wish, json_t *summary,
                 struct error *error);
 /* Adds an object to `array` for each directory at or below which files are set aside. */
 void sink_describe_aside(struct sink *sink, json_t *array);

@@ -148,8 +148,8 @@ int held_row_save(struct database *database, const struct held_row *row, size_t 
         "backlog, position, backlog_size) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         PARAMETERS(INTEGER(row->id), TEXT(row->path), INTEGER(row->writer), INTEGER(row->owner.uid),
                    INTEGER(row->owner.gid), INTEGER(row->owner.mode), BYTES(row->header),
-                   BYTES(row->attributes), INTEGER(row->flags), TEXT(row->backlog),
-                   INTEGER(row->position), INTEGER(row->backlog_size)));
+                   BYTES(row->attributes), INTEGER(row->flags), TEXT(row->input),
+                   INTEGER(row->position), INTEGER(row->input_size)));
     if (result < 0)
         return result;
     result = drop_held_bytes(database, row->id, kept);
@@ -175,7 +175,7 @@ static void read_held(struct row *row, void *context)
 {
     const struct loader *loader = context;
     AUTO_FREE char *path = column_text(row, "path");
-    AUTO_FREE char *backlog = column_text(row, "backlog");
+    AUTO_FREE char *input = column_text(row, "backlog");
     struct held_row held = {
         .id = column_integer(row, "id"),
         .path = path,
@@ -184,9 +184,9 @@ static void read_held(struct row *row, void *context)
         .header = column_bytes(row, "header"),
         .attributes = column_bytes(row, "attributes"),
         .flags = (unsigned)column_integer(row, "flags"),
-        .backlog = backlog,
+        .input = input,
         .position = column_integer(row, "position"),
-        .backlog_size = column_integer(row, "backlog_size"),
+        .input_size = column_integer(row, "backlog_size"),
         .block_end = column_integer(row, "block_end"),
     };
     loader->take.held(&held, loader->context);

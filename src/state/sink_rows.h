@@ -79,7 +79,7 @@ enum held_flags {
     HELD_OVERSIZED = 2,     /* they go on a record that is too large */
     HELD_MID_LINE = 4,      /* inside a line of it */
     HELD_HEADER_UNUSED = 8, /* no row has followed the header yet */
-    HELD_JOURNAL = 16,      /* its backlog is a journal, and `backlog_size` is where that started */
+    HELD_JOURNAL = 16,      /* its input is a journal */
     HELD_IN_ARRAY = 32,     /* they are inside an array of JSON */
 };
 
@@ -91,9 +91,9 @@ struct held_row {
     struct owner owner;
     struct slice header, attributes;
     unsigned flags;
-    /* If set, the bytes are not in the database but in this file of the spool, from `position`. */
-    const char *backlog;
-    int64_t position, backlog_size;
+    /* If set, the bytes are not in the database but in this file; see sink/stream/input.h. */
+    const char *input;
+    int64_t position, input_size;
     int64_t block_end; /* of a journal: the bytes up to here are being written. Saving clears it */
 };
 

@@ -382,28 +382,28 @@ def test_a_writer_that_runs_ahead_is_held_up_and_routed_bytes_are_freed(fs):
             blocks += writer.write(b"a%0254d\n" % 0 * (1 << 12)) >> 20
         return blocks
 
-    def waits_behind_a_brake():
+    def waits_behind_a_throttle():
         threads = list(thread_statuses(fs.server_pid))
         is_waiting = any("\nState:\tD" in text for text in thread_statuses(os.getpid()))
-        return is_waiting and any("\tbrake\n" in text for text in threads)
+        return is_waiting and any("\tthrottle\n" in text for text in threads)
 
     with ThreadPoolExecutor() as pool:
         blocks = pool.submit(write_blocks)
-        wait_for(waits_behind_a_brake)
+        wait_for(waits_behind_a_throttle)
         held_up.set()
     assert fs.status()["records"] == blocks.result() << 12
     wait_for(lambda: file.stat().st_blocks * 512 < 3 << 20)
 
 
 def test_a_quiet_journal_wakes_no_one_and_is_heard_when_it_grows(fs):
-    def sentry_switches():
-        (text,) = [text for text in thread_statuses(fs.server_pid) if "\tsentry\n" in text]
+    def monitor_switches():
+        (text,) = [text for text in thread_statuses(fs.server_pid) if "\tmonitor\n" in text]
         return re.findall(r"ctxt_switches:\s*(\d+)", text)
 
     def stays_asleep():
-        before = sentry_switches()
+        before = monitor_switches()
         time.sleep(0.25)  # six of its ticks
-        return sentry_switches() == before
+        return monitor_switches() == before
 
     writer = journal(fs.mount(FLAT))
     for count in (1, 2):
@@ -422,7 +422,7 @@ def test_locks_meet_between_the_writers_of_one_name(fs):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_at_each_call_of_routing_a_journal(new_fs, faults, fault):
     pieces = [b"a1\n more\nb", b"2\na3\n more\na4\n"]
-    for fs, env in each_fault(new_fs, faults, "pump", fault, many=True):
+    for fs, env in each_fault(new_fs, faults, "journal", fault, many=True):
         writer = fs.open(fs.mount(BY_LETTER, NOON, env=env).sink / "f")
         for piece in pieces:
             writer.write(piece)
@@ -442,7 +442,7 @@ def test_a_fault_at_each_call_of_routing_a_journal(new_fs, faults, fault):
 def test_a_kill_at_each_call_of_a_block_and_then_a_reboot_loses_nothing(new_fs, faults, between):
     config = {key: value for key, value in BY_LETTER.items() if "start" not in key}
     blocks = [b"a1\nb2\n", b"a3\nc4\na5\nb6\n"]
-    for fs, env in each_fault(new_fs, faults, "pump", "kill", many=between != "nothing"):
+    for fs, env in each_fault(new_fs, faults, "journal", "kill", many=between != "nothing"):
         writer = journal(fs.mount(config, NOON, env=env))
         for block in blocks:
             writer.write(block)

@@ -1,7 +1,9 @@
 """Files as people and programs save them, written into the sink."""
 
+import bz2
 import gzip
 import json
+import lzma
 import os
 
 import pytest
@@ -22,7 +24,20 @@ def zstd(data):
     return run("zstd", "-c", input=data.decode()).stdout.encode(errors="surrogateescape")
 
 
+def lz4(data):
+    """One frame, with its block stored as it is."""
+    block = (len(data) | 1 << 31).to_bytes(4, "little") + data if data else b""
+    return b"\x04\x22\x4d\x18\x60\x40\x82" + block + bytes(4)
+
+
+SKIPPABLE_FRAME = b"\x50\x2a\x4d\x18\x04\0\0\0size"
+PACKERS = {"gz": gzip.compress, "zst": zstd, "xz": lzma.compress, "bz2": bz2.compress, "lz4": lz4}
 FORMS = {
+    "f.json.xz": lambda: lzma.compress(A) + lzma.compress(B),
+    "f.json.bz2": lambda: bz2.compress(A) + bz2.compress(B),
+    "f.json.lz4": lambda: lz4(A) + lz4(B),
+    "padded.json.gz": lambda: gzip.compress(A + B) + bytes(512),
+    "pzstd.json.zst": lambda: SKIPPABLE_FRAME + zstd(A + B),
     "f.json.gz": lambda: gzip.compress(A) + gzip.compress(B),
     "f.json.zst": lambda: zstd(A + B),
     "array.json": lambda: json.dumps([{"k": "a"}, {"k": "b"}], indent=2).encode(),
@@ -42,7 +57,25 @@ def test_each_form_gives_the_same_records(fs, name, piece):
         "out/a": A,
         "out/b": B,
     }
-    assert not any(name.endswith((".gz", ".zst")) for name in fs.files())
+    assert not any(name.endswith(tuple(PACKERS)) for name in fs.files())
+
+
+def test_in_each_packing_an_empty_file_is_dropped_and_what_is_no_text_is_set_aside(fs):
+    fs.mount(BY_KEY, NOON)
+    binary = {ending: pack(b"a\0b\0c") for ending, pack in PACKERS.items()}
+    for ending, pack in PACKERS.items():
+        (fs.sink / f"empty.{ending}").write_bytes(pack(b""))
+        (fs.sink / f"binary.{ending}").write_bytes(binary[ending])
+    fs.flush()
+    assert fs.files() == {f"errors/2026-03-12/binary.{end}": data for end, data in binary.items()}
+    assert "NUL bytes" in run("settlefs", "errors", fs.path).stdout
+
+
+def test_text_that_starts_as_bzip2_does_is_cut_into_records(fs):
+    with open(fs.mount({**FLAT, "sink.max.records": 1}).sink / "f.log", "wb", 0) as file:
+        file.write(b"BZh9 one\ntwo\n")
+    fs.flush()
+    assert sorted(fs.files().values()) == [b"BZh9 one\n", b"two\n"]
 
 
 @pytest.mark.parametrize(

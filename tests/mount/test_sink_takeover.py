@@ -206,13 +206,13 @@ def kill_at_each_call(fs, faults, work, threads, stride):
 
 @pytest.mark.parametrize("work", [write_records, write_held, write_staged, write_whole])
 def test_a_server_kill_at_each_call_of_a_write(fs, faults, work):
-    kill_at_each_call(fs, faults, work, "fuse,backlog,pump,close", stride=7)
+    kill_at_each_call(fs, faults, work, "fuse,backlog,journal,close", stride=7)
 
 
 @pytest.mark.slow
 def test_a_server_kill_at_each_call_of_a_journals_copy(fs, faults):
     need_passthrough()
-    kill_at_each_call(fs, faults, write_whole_in_blocks, "pump", stride=1)
+    kill_at_each_call(fs, faults, write_whole_in_blocks, "journal", stride=1)
 
 
 @both_ways

@@ -6,13 +6,13 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "sink/output/depot.h"
+#include "sink/output/outputs.h"
 #include "sink/output/torn.h"
 
 static struct rig {
     char folder[32];
     struct store parts;
-    struct depot *depot;
+    struct outputs *outputs;
     struct appender *appender;
     struct output_policy policy;
     int refused; /* the directory that the last batch could not use */
@@ -22,11 +22,11 @@ static void start(bool machine_restarted)
 {
     rig.parts.ledger = ledger_open(REGION_SINK);
     rig.parts.clock = clock_new(instant("2026-03-12T12:00:00Z"));
-    assert_int_equal(depot_new(&rig.parts, &rig.depot), 0);
+    assert_int_equal(outputs_new(&rig.parts, &rig.outputs), 0);
     struct stray_root root = {(char[]){"a"}, (char[]){"errors"}, NULL, COMPRESSION_NONE};
     assert_int_equal(
-        depot_recover(rig.depot, &(struct stray_roots){&root, 1, 1}, machine_restarted), 0);
-    rig.appender = depot_new_appender(rig.depot);
+        outputs_recover(rig.outputs, &(struct stray_roots){&root, 1, 1}, machine_restarted), 0);
+    rig.appender = outputs_new_appender(rig.outputs);
 }
 
 /* With no flush, so what is open stays as a crash leaves it. */
@@ -34,7 +34,7 @@ static void stop(void)
 {
     clock_stop(rig.parts.clock);
     appender_free(rig.appender);
-    depot_free(rig.depot);
+    outputs_free(rig.outputs);
     clock_free(rig.parts.clock);
     ledger_close(rig.parts.ledger);
 }
@@ -71,15 +71,15 @@ static int tear_down(void **state UNUSED)
 }
 
 /* And frees it. */
-static int send_batch(struct batch *batch, struct rider rider)
+static int send_batch(struct batch *batch, struct commit_hooks hooks)
 {
     AUTO_CHANGE struct change change = {0};
-    rider.change = &change;
+    hooks.change = &change;
     int result = append_batch(rig.appender, &(struct append){.batch = batch,
                                                              .policy = &rig.policy,
                                                              .owner = {getuid(), getgid(), 0644},
                                                              .writer = 1,
-                                                             .rider = rider});
+                                                             .hooks = hooks});
     const struct group *refused = appender_refused(rig.appender);
     rig.refused = refused ? *group_place(batch, refused) : 0;
     batch_free(batch);
@@ -87,7 +87,7 @@ static int send_batch(struct batch *batch, struct rider rider)
 }
 
 /* Each line goes to the directory that its first letter names. */
-static int append_lines(const char *lines, struct rider rider)
+static int append_lines(const char *lines, struct commit_hooks hooks)
 {
     struct batch batch = {0};
     for (const char *end; (end = strchr(lines, '\n')); lines = end + 1) {
@@ -95,18 +95,18 @@ static int append_lines(const char *lines, struct rider rider)
         batch_place(&batch, &(struct placement){.place = {place, sizeof place}, .closes = NEVER});
         batch_add(&batch, (struct slice){lines, (size_t)(end - lines) + 1}, false);
     }
-    return send_batch(&batch, rider);
+    return send_batch(&batch, hooks);
 }
 
 static void append(const char *lines)
 {
-    assert_int_equal(append_lines(lines, (struct rider){0}), 0);
+    assert_int_equal(append_lines(lines, (struct commit_hooks){0}), 0);
 }
 
 static void flush(void)
 {
     struct error error;
-    assert_int_equal(depot_flush(rig.depot, &error), 0);
+    assert_int_equal(outputs_flush(rig.outputs, &error), 0);
 }
 
 /* `expected` is the content of each file that matches, and a bar behind it. */
@@ -147,7 +147,7 @@ static void append_run(const char *lines)
     struct slice text = slice_of(lines);
     batch_place(&batch, &(struct placement){.place = {"a\0f\0", 5}, .closes = NEVER});
     batch_add_lines(&batch, &text);
-    assert_int_equal(send_batch(&batch, (struct rider){0}), 0);
+    assert_int_equal(send_batch(&batch, (struct commit_hooks){0}), 0);
 }
 
 TEST(a_run_of_lines_is_cut_where_a_file_is_full)
@@ -193,8 +193,9 @@ static int refuse(void *context UNUSED)
 TEST(a_failed_commit_takes_back_every_file_and_byte)
 {
     append("a1\n");
-    assert_int_equal(append_lines("a2\nb3\n", (struct rider){.commit = refuse, .durable = true}),
-                     -ENOSPC);
+    assert_int_equal(
+        append_lines("a2\nb3\n", (struct commit_hooks){.commit = refuse, .durable = true}),
+        -ENOSPC);
     assert_files("?/*", "a1\n|");
     append("a4\n");
     stop();
@@ -205,7 +206,7 @@ TEST(a_failed_commit_takes_back_every_file_and_byte)
 TEST(a_directory_that_cannot_be_made_is_named_and_nothing_is_written)
 {
     put("b", 0, "in the way");
-    assert_int_equal(append_lines("a1\nb2\n", (struct rider){0}), -ENOTDIR);
+    assert_int_equal(append_lines("a1\nb2\n", (struct commit_hooks){0}), -ENOTDIR);
     assert_int_equal(rig.refused, 'b');
     assert_files("a/*", "");
 }

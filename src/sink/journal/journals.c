@@ -1,13 +1,649 @@
-/* The journals of a mount: their beginning and end, and waiting for them. */
-#include "sink/journal/private.h"
+/* A journal is a growing input (stream/input.h). The monitor thread samples its size, which gives
+ * its bytes their arrival times: each tick while it is active, and after inotify has fired once it
+ * is quiet. A job routes each arrival, a block at a time, and frees what is routed. After the
+ * close, what was not cut into records is copied to a whole file, and the journal is removed. A
+ * server that takes over in the middle goes on from there. */
+#include "sink/journal/journals.h"
 
+#include <sched.h>
+#include <sys/inotify.h>
+#include <unistd.h>
+
+#include "os/allowance.h"
+#include "os/jobs.h"
 #include "os/latch.h"
+#include "os/log.h"
+#include "os/thread.h"
+#include "os/throttle.h"
 #include "os/wakeup.h"
+#include "sink/stream/contents.h"
+#include "time/calendar.h"
+#include "time/timespec.h"
+#include "util/text.h"
+#include "util/units.h"
+#include "util/vigil.h"
+
+#define JOURNAL_BLOCK_SIZE MIB
+
+/* Someone waits until a journal is routed this far. */
+struct route_wait {
+    struct vigil *vigil;
+    int64_t until;
+};
+
+struct journal {
+    struct journals *journals;
+    struct writer *writer;
+    struct journal_file *file; /* the writer's */
+    char *name;                /* in the sink */
+    uint64_t sink_file;
+    uid_t user;
+    bool charged;
+    struct job routing, freeing;
+    struct whole_file *copy; /* the routing job's: of what is not cut into records */
+    /* The rest is under the lock. */
+    struct list_link link;
+    pid_t opener;
+    struct strings areas;
+    bool orphan, closed;
+    bool undecided; /* whether it is a whole file */
+    int64_t limit;  /* what lies beyond is not cut into records */
+    char *cause;    /* for setting that aside; it stays as it is from the close on */
+    int64_t size, sampled_at;
+    int64_t seen; /* by its writer */
+    int64_t block_size;
+    ARRAY(struct arrival) arrivals;
+    ARRAY(struct route_wait) waits;
+    bool queued, ended;
+    int64_t freeing_until; /* 0 unless that is under way */
+    int failure;
+    /* It is sampled each tick while it is active, and otherwise watched. */
+    bool active;
+    unsigned quiet_ticks;
+    int watch;
+    struct throttle *throttle, *old_throttle;
+    int64_t throttled_at; /* monotonic */
+    int64_t least_lag;    /* what its writer is not held up for: it came while nothing was routed */
+};
+
+struct journals {
+    const struct streams *streams;
+    const struct routes_options *parts;
+    struct journal_folders folders;
+    struct allowance *allowance;
+    struct jobs *jobs;
+    struct log_limit failures;
+    atomic_size_t count;
+    int wakeup;
+    pthread_mutex_t lock; /* never held together with a writer's */
+    struct list list;
+    bool running, has_monitor, lacks_throttles;
+    pthread_t monitor;
+    int inotify;
+    int64_t horizon;
+};
+
+/* --- Arrivals, and holding up a writer that is far ahead. All under the lock --- */
+
+#define FIRST_WRITE (128 * KIB) /* at most */
+#define THROTTLE_AT (64 * MIB)
+#define RELEASE_AT (32 * MIB)
+
+enum {
+    SAME_ARRIVAL_MS = 40,
+    /* Whatever routing waits for may be waiting for the throttle, so it is replaced now and then.
+     * The new one lines up first, and only the writes that are waiting already get through. */
+    RENEWAL_MS = 150,
+    OVERLAP_MS = 20,
+};
+
+/* Where its records end, as far as is known. */
+static int64_t journal_goal(const struct journal *journal)
+{
+    return MAX(journal->seen, MIN(journal->size, journal->limit));
+}
+
+/* The first look comes right after the first write, and stands in for it. */
+static void decide_kind(struct journal *journal)
+{
+    AUTO_JOURNAL_BYTES struct journal_bytes first = {0};
+    int64_t end = MIN(journal_goal(journal), journal->seen + FIRST_WRITE);
+    journal->undecided = false;
+    if (journal_file_read(journal->file, journal->seen, end, &first) == 0 &&
+        starts_as_binary(first.bytes))
+        journal->limit = journal->seen;
+}
+
+static void set_horizon(struct journals *journals, int64_t horizon)
+{
+    /* A rehearsal clock is moved only after all has been routed. */
+    journals->horizon = clock_is_rehearsal(journals->parts->clock) ? NEVER : horizon;
+    outputs_set_horizon(journals->parts->outputs, journals->horizon);
+}
+
+/* No window is shorter than a second, so that much is always kept apart. */
+static void note_arrival(struct journal *journal, struct arrival arrival)
+{
+    size_t count = journal->arrivals.count;
+    const struct arrival last =
+        count > 0 ? journal->arrivals.items[count - 1] : (struct arrival){journal->seen, 0};
+    if (arrival.end <= last.end)
+        return;
+    if (count > 0 && floor_div(last.time, SECOND) == floor_div(arrival.time, SECOND) &&
+        (arrival.time - last.time < SAME_ARRIVAL_MS || journal->failure))
+        journal->arrivals.items[count - 1].end = arrival.end;
+    else
+        ARRAY_PUSH(&journal->arrivals, arrival);
+    if (!journal->failure && arrival.time <= journal->journals->horizon)
+        set_horizon(journal->journals, arrival.time - 1);
+}
+
+/* Notes what has been written since the last time, and whether an orphan has been closed. */
+static void journal_sample(struct journal *journal)
+{
+    ASSERT_HELD(&journal->journals->lock);
+    /* In this order: nothing is written after a close, and what is there was written by now. */
+    bool closed = journal->closed || (journal->orphan && !journal_file_has_writer(journal->file));
+    int64_t size = journal_file_size(journal->file);
+    int64_t now = clock_now(journal->journals->parts->clock);
+    if (size < 0) {
+        log_limited(&journal->journals->failures, "cannot look at the journal of %s: %s",
+                    journal->name, error_text((int)size));
+        return;
+    }
+    journal->closed = closed;
+    journal->sampled_at = now;
+    if (size <= journal->size)
+        return;
+    journal->size = size;
+    journal->quiet_ticks = 0;
+    if (journal->undecided)
+        decide_kind(journal);
+    note_arrival(journal, (struct arrival){journal_goal(journal), now});
+}
+
+static void journal_advance(struct journal *journal, int64_t seen)
+{
+    journal->seen = seen;
+    if (journal->arrivals.count == 0 || journal->arrivals.items[0].end > seen)
+        return;
+    memmove(journal->arrivals.items, journal->arrivals.items + 1,
+            --journal->arrivals.count * sizeof(struct arrival));
+}
+
+static void release(struct throttle **throttle)
+{
+    if (*throttle)
+        throttle_release(*throttle);
+    *throttle = NULL;
+}
+
+static void journal_release_throttle(struct journal *journal)
+{
+    release(&journal->old_throttle);
+    release(&journal->throttle);
+}
+
+static void apply_throttle(struct journal *journal)
+{
+    struct journals *journals = journal->journals;
+    journal->old_throttle = journal->throttle;
+    journal->throttle = NULL;
+    int fd = reopen(journal->file->fd, O_WRONLY);
+    int result = fd < 0 ? fd : throttle_apply(fd, &journal->throttle);
+    journal->throttled_at = monotonic_ms();
+    journals->lacks_throttles = result == -EPERM || result == -ENOSYS;
+    if (result < 0)
+        log_limited(&journals->failures,
+                    "%s is written faster than it is routed, and its journal will grow, since "
+                    "userfaultfd cannot hold it up: %s",
+                    journal->name, error_text(result));
+}
+
+/* Holds its writer up while it is too far ahead, and lets it go. */
+static void journal_regulate(struct journal *journal)
+{
+    int64_t lag = journal_goal(journal) - journal->seen;
+    journal->least_lag = journal->failure ? lag : MIN(journal->least_lag, lag);
+    lag -= journal->least_lag;
+    int64_t held = monotonic_ms() - journal->throttled_at;
+    if (lag < RELEASE_AT)
+        journal_release_throttle(journal);
+    else if (held >= OVERLAP_MS)
+        release(&journal->old_throttle);
+    bool is_due = journal->throttle ? held >= RENEWAL_MS : lag > THROTTLE_AT;
+    if (is_due && !journal->closed && !journal->freeing_until &&
+        !journal->journals->lacks_throttles)
+        apply_throttle(journal);
+    else if (is_due)
+        journal_release_throttle(journal);
+}
+
+/* Tells the outputs from when on records may still come. */
+static void journals_renew_horizon(struct journals *journals)
+{
+    int64_t earliest = NEVER;
+    LIST_EACH (struct journal, journal, &journals->list, link) {
+        if (journal->failure || !journal->active)
+            continue;
+        int64_t next =
+            journal->arrivals.count > 0 ? journal->arrivals.items[0].time : journal->sampled_at;
+        earliest = MIN(earliest, next - 1);
+    }
+    set_horizon(journals, journals->running ? earliest : NEVER);
+}
+
+/* --- The end of a journal --- */
+
+static struct note_key key_of(const struct writer *writer)
+{
+    return note_of(NOTE_JOURNAL_END, writer_number(writer));
+}
+
+static void commit_end(const struct journal *journal, struct change *change)
+{
+    CHANGE_PUT_WITH(change, key_of(journal->writer),
+                    (&(struct journal_end_note){journal->copy ? whole_file_key(journal->copy) : 0}),
+                    text_or_none(journal->cause));
+    ledger_commit(journal->journals->parts->ledger, change);
+}
+
+static void ending_begin(struct journal *journal, const char *cause)
+{
+    AUTO_CHANGE struct change change = {0};
+    replace_string(&journal->cause, cause);
+    commit_end(journal, &change);
+    journal->closed = true;
+}
+
+/* Changes nothing if the last server had not seen it closed. */
+static void read_end(const struct journals *journals, const struct writer *writer, char **cause,
+                     struct whole_file **copy)
+{
+    struct journal_end_note own;
+    struct note note;
+    if (!LEDGER_READ(journals->parts->ledger, key_of(writer), &own, &note))
+        return;
+    replace_string(cause, note.texts[0].data);
+    const struct origin origin = writer_origin(writer);
+    *copy = own.copy ? whole_file_resume(journals->streams->routes, &origin, own.copy) : NULL;
+}
+
+static void ending_resume(struct journal *journal)
+{
+    read_end(journal->journals, journal->writer, &journal->cause, &journal->copy);
+}
+
+static void send_copy(const struct journals *journals, struct whole_file *copy,
+                      const struct writer *writer, const char *cause)
+{
+    if (!copy)
+        return;
+    const struct origin origin = writer_origin(writer);
+    if (cause)
+        whole_file_reject(copy, cause);
+    streams_finish_file(journals->streams, copy, &origin);
+}
+
+static void ending_resume_without_file(const struct journals *journals, const struct writer *writer,
+                                       bool was_removed)
+{
+    AUTO_FREE char *cause = NULL;
+    struct whole_file *copy = NULL;
+    read_end(journals, writer, &cause, &copy);
+    send_copy(journals, copy, writer, was_removed ? cause : "its journal could not be read");
+    ledger_delete(journals->parts->ledger, key_of(writer));
+}
+
+/* Goes on where an earlier try failed. */
+static int copy_rest(struct journal *journal, int64_t from, int64_t size)
+{
+    const struct origin origin = writer_origin(journal->writer);
+    int result = journal->copy ? 0
+                               : whole_file_new(journal->journals->streams->routes, &origin, false,
+                                                &journal->copy);
+    while (result == 0 && from + journal->copy->size < size) {
+        AUTO_CHANGE struct change change = {0};
+        AUTO_JOURNAL_BYTES struct journal_bytes block = {0};
+        int64_t done = journal->copy->size;
+        result = journal_file_read(journal->file, from + done,
+                                   MIN(from + done + JOURNAL_BLOCK_SIZE, size), &block);
+        if (result == 0)
+            result = whole_file_write(journal->copy, origin.user, block.bytes, done);
+        if (result == 0)
+            tally_note((struct tally){.bytes = (int64_t)block.bytes.size}, &change);
+        whole_file_note(journal->copy, &change);
+        commit_end(journal, &change);
+    }
+    return result < 0 ? result : whole_file_sync(journal->copy);
+}
+
+/* A copy gets its name after the journal is gone, so that a crash cannot publish it twice. */
+static int ending_finish(struct journal *journal, int64_t size)
+{
+    int result = writer_finish_input(journal->writer);
+    if (result < 0)
+        return result;
+    int64_t routed = writer_progress(journal->writer).routed;
+    if (routed < size && (result = copy_rest(journal, routed, size)) < 0)
+        return result;
+    result = writer_remove_input(journal->writer, size);
+    if (result < 0 || (result = writer_end_input(journal->writer)) < 0)
+        return result;
+    send_copy(journal->journals, journal->copy, journal->writer, journal->cause);
+    journal->copy = NULL;
+    return 0;
+}
+
+/* Before it is freed, finished or not. */
+static void ending_forget(struct journal *journal)
+{
+    send_copy(journal->journals, journal->copy, journal->writer,
+              "the mount ended while it was copied from its journal");
+    ledger_delete(journal->journals->parts->ledger, key_of(journal->writer));
+    free(journal->cause);
+}
+
+/* --- Routing --- */
+
+/* A block costs a write for each of its places, so it grows with their number. */
+#define FOR_EACH_PLACE KIB
+#define LARGEST_BLOCK (8 * MIB)
+#define WORTH_FOLLOWING (32 * KIB)
+#define WORTH_FREEING MIB
+#define WORTH_FREEING_WHEN_BUSY (8 * MIB)
+
+enum { BLOCKS_IN_A_TURN = 8, RETRY_MS = 250 };
+
+static bool has_work(const struct journal *journal)
+{
+    return journal->journals->running && !journal->ended &&
+           (journal->arrivals.count > 0 || journal->closed);
+}
+
+static void enqueue(struct journal *journal)
+{
+    if (journal->queued || !has_work(journal))
+        return;
+    journal->queued = true;
+    jobs_add(journal->journals->jobs, &journal->routing, 0);
+}
+
+/* Samples it, and has it routed if there is anything to do. */
+static void poll_journal(struct journal *journal)
+{
+    journal_sample(journal);
+    journal_regulate(journal);
+    enqueue(journal);
+}
+
+static void end_waits(struct journal *journal, bool all)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < journal->waits.count; i++) {
+        const struct route_wait wait = journal->waits.items[i];
+        if (!all && wait.until > journal->seen)
+            journal->waits.items[kept++] = wait;
+        else
+            vigil_leave(wait.vigil);
+    }
+    journal->waits.count = kept;
+}
+
+/* Takes it out of the list, wakes those who wait, and frees it. Without the lock. */
+static void journal_drop(struct journal *journal)
+{
+    struct journals *journals = journal->journals;
+    mutex_lock(&journals->lock);
+    list_remove(&journals->list, &journal->link);
+    journal_release_throttle(journal);
+    if (journal->watch >= 0) /* fails if it has just fired */
+        (void)inotify_rm_watch(journals->inotify, journal->watch);
+    end_waits(journal, true);
+    journals->count--;
+    mutex_unlock(&journals->lock);
+    ending_forget(journal);
+    allowance_give_back(journals->allowance, journal->user, journal->charged);
+    writer_release(journal->writer);
+    strings_free(&journal->areas);
+    free(journal->arrivals.items);
+    free(journal->waits.items);
+    free(journal->name);
+    free(journal);
+}
+
+/* Lets go of the lock meanwhile. */
+static void free_routed(struct journal *journal)
+{
+    struct journals *journals = journal->journals;
+    int64_t end = journal->freeing_until;
+    mutex_unlock(&journals->lock);
+    int result = journal_file_free_until(journal->file, end);
+    if (result < 0)
+        log_limited(&journals->failures, "cannot free the routed part of the journal of %s: %s",
+                    journal->name, error_text(result));
+    mutex_lock(&journals->lock);
+    journal->freeing_until = 0;
+}
+
+static enum job_result run_freeing(struct job *job)
+{
+    struct journal *journal = CONTAINER_OF(job, struct journal, freeing);
+    mutex_lock(&journal->journals->lock);
+    free_routed(journal);
+    bool ended = journal->ended;
+    mutex_unlock(&journal->journals->lock);
+    if (ended)
+        journal_drop(journal);
+    return JOB_DONE;
+}
+
+/* That holds the writer up, so another thread does it on the writer's processor. */
+static void consider_freeing(struct journal *journal, int64_t routed)
+{
+    const struct journal_file *file = journal->file;
+    int64_t worth = journal->arrivals.count > 0 ? WORTH_FREEING_WHEN_BUSY : WORTH_FREEING;
+    int64_t end = MIN(routed, file->routed);
+    /* Large pages are then freed whole. On a full disk, every byte may help. */
+    end -= journal->failure ? 0 : end % WORTH_FREEING;
+    if (journal->throttle || journal->old_throttle || journal->freeing_until ||
+        end - file->freed < (journal->failure ? 1 : worth))
+        return;
+    journal->freeing_until = end;
+    if (journal->failure || journal->arrivals.count == 0)
+        free_routed(journal);
+    else
+        jobs_add(journal->journals->jobs, &journal->freeing, 0);
+}
+
+/* True if that was its end. Lets go of the lock meanwhile. */
+static bool take_step(struct journal *journal)
+{
+    struct journals *journals = journal->journals;
+    bool ends = journal->arrivals.count == 0;
+    struct arrival next = ends ? (struct arrival){journal->size, 0} : journal->arrivals.items[0];
+    bool is_behind = next.end - journal->seen >= WORTH_FOLLOWING;
+    int64_t until = MIN(next.end, journal->seen + journal->block_size);
+    mutex_unlock(&journals->lock);
+    int result = ends ? ending_finish(journal, next.end)
+                      : writer_route_input(journal->writer, &(struct arrival){until, next.time});
+    const struct input_progress progress = writer_progress(journal->writer);
+    mutex_lock(&journals->lock);
+    if (ends && result == 0)
+        return true;
+    if (result < 0 && !journal->failure)
+        log_error("cannot route the journal of %s, and will try again: %s", journal->name,
+                  error_text(result));
+    journal->block_size =
+        MAX(JOURNAL_BLOCK_SIZE, MIN(LARGEST_BLOCK, (int64_t)progress.place_count * FOR_EACH_PLACE));
+    journal->failure = result;
+    journal_advance(journal, progress.seen);
+    end_waits(journal, result < 0);
+    if (is_behind) /* else a busy writer would be followed line by line */
+        journal_sample(journal);
+    journal_regulate(journal);
+    consider_freeing(journal, progress.routed);
+    return false;
+}
+
+static enum job_result route_some(struct job *job)
+{
+    struct journal *journal = CONTAINER_OF(job, struct journal, routing);
+    pthread_mutex_t *lock = &journal->journals->lock;
+    mutex_lock(lock);
+    for (int blocks = 0; blocks < BLOCKS_IN_A_TURN && has_work(journal); blocks++) {
+        journal->ended = take_step(journal);
+        if (journal->failure)
+            break;
+    }
+    enum job_result result = !has_work(journal) ? JOB_DONE
+                             : journal->failure ? JOB_FAILED
+                                                : JOB_AGAIN;
+    journal->queued = result != JOB_DONE || journal->ended;
+    bool drops = journal->ended && !journal->freeing_until;
+    mutex_unlock(lock);
+    if (drops)
+        journal_drop(journal);
+    return result;
+}
+
+/* --- The monitor --- */
+
+enum { TICK_MS = 40, QUIET_TICKS = 3 };
+
+/* Windows end on whole seconds. For this long before one, active journals are sampled with no
+ * pause, so that what was written before it is not dated after it. */
+#define SPIN_NS (NS_PER_MS / 2)
+
+/* A watch fires once, so that a busy writer pays nothing for it. */
+static void go_quiet(struct journal *journal)
+{
+    if (journal->watch < 0)
+        journal->watch =
+            inotify_add_watch(journal->journals->inotify, fd_path(journal->file->fd).text,
+                              IN_MODIFY | IN_CLOSE_WRITE | IN_ONESHOT);
+    poll_journal(journal); /* for what came just before the watch */
+    journal->active = journal->watch < 0 || journal->quiet_ticks == 0 || journal->closed;
+}
+
+/* True if any is still active. */
+static bool sample_active(struct journals *journals, bool is_tick)
+{
+    bool any = false;
+    LIST_EACH (struct journal, journal, &journals->list, link) {
+        if (!journal->active)
+            continue;
+        journal->quiet_ticks += is_tick;
+        if (journal->quiet_ticks > QUIET_TICKS && !journal->queued && !journal->failure)
+            go_quiet(journal);
+        else
+            poll_journal(journal);
+        any |= journal->active;
+    }
+    journals_renew_horizon(journals);
+    return any;
+}
+
+static void note_event(struct journals *journals, int watch)
+{
+    LIST_EACH (struct journal, journal, &journals->list, link) {
+        if (journal->watch != watch)
+            continue;
+        journal->watch = -1;
+        journal->active = true;
+        journal->quiet_ticks = 0;
+    }
+}
+
+static void read_events(struct journals *journals)
+{
+    struct inotify_event event; /* which has no name, since no directory is watched */
+    while (journals->inotify >= 0 && read(journals->inotify, &event, sizeof event) == sizeof event)
+        note_event(journals, event.wd);
+}
+
+static int64_t pause_ns(const struct journals *journals, int64_t next_tick)
+{
+    int64_t to_tick = next_tick - monotonic_ns();
+    int64_t to_spin = NS_PER_SECOND - real_ns() % NS_PER_SECOND - SPIN_NS;
+    return MAX(0, clock_is_rehearsal(journals->parts->clock) ? to_tick : MIN(to_tick, to_spin));
+}
+
+/* Lets go of the lock meanwhile. */
+static void rest(struct journals *journals, bool active, int64_t next_tick)
+{
+    struct pollfd watches[] = {{.fd = journals->wakeup, .events = POLLIN},
+                               {.fd = journals->inotify, .events = POLLIN}};
+    int64_t pause = pause_ns(journals, next_tick);
+    const struct timespec timeout = timespec_of_ns(pause);
+    mutex_unlock(&journals->lock);
+    if (ppoll(watches, COUNT_OF(watches), active ? &timeout : NULL, NULL) < 0 && errno != EINTR)
+        log_fatal("cannot wait for journals");
+    if (watches[0].revents)
+        wakeup_clear(journals->wakeup);
+    mutex_lock(&journals->lock);
+    if (watches[1].revents)
+        read_events(journals);
+}
+
+static void *run_monitor(void *argument)
+{
+    struct journals *journals = argument;
+    /* Where this is refused, arrival times are as good as the machine is idle. */
+    (void)sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK,
+                             &(struct sched_param){.sched_priority = 1});
+    GUARD(&journals->lock);
+    for (int64_t next_tick = 0; journals->running;) {
+        bool is_tick = monotonic_ns() >= next_tick;
+        if (is_tick)
+            next_tick = monotonic_ns() + TICK_MS * NS_PER_MS;
+        rest(journals, sample_active(journals, is_tick), next_tick);
+    }
+    return NULL;
+}
+
+/* Has it sampled from now on. */
+static void monitor_alert(struct journal *journal)
+{
+    struct journals *journals = journal->journals;
+    ASSERT_HELD(&journals->lock);
+    if (!journals->running || journal->active)
+        return;
+    if (!journals->has_monitor) {
+        journals->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+        if (journals->inotify < 0)
+            log_warning("journals are polled, for want of inotify: %s", error_text(last_error()));
+        thread_start(&journals->monitor, "monitor", run_monitor, journals);
+        journals->has_monitor = true;
+    }
+    /* A new one is watched at once, so that its first write is seen by itself. */
+    journal->quiet_ticks = 1;
+    go_quiet(journal);
+    journal->active |= journal->arrivals.count > 0;
+    if (journal->active)
+        wakeup_send(journals->wakeup);
+}
+
+static void monitor_stop(struct journals *journals)
+{
+    mutex_lock(&journals->lock);
+    bool joins = journals->running && journals->has_monitor;
+    journals->running = false;
+    journals_renew_horizon(journals);
+    LIST_EACH (struct journal, journal, &journals->list, link)
+        journal_release_throttle(journal);
+    mutex_unlock(&journals->lock);
+    wakeup_send(journals->wakeup);
+    if (joins)
+        thread_join(journals->monitor);
+}
+
+/* --- Opening, closing and waiting --- */
 
 #define UNFINISHED "it was still being written at unmount"
 #define SMALL_LAG MIB
 
-enum { MOST_JOURNALS = 2048, DESCRIPTORS_FOR_EACH = 32, PUMPS = 4 };
+enum { MOST_JOURNALS = 2048, DESCRIPTORS_FOR_EACH = 32, THREADS = 4 };
 
 static struct allowance *new_allowance(void)
 {
@@ -21,9 +657,11 @@ struct journals *journals_new(const struct streams *streams, int state, int sour
     *journals = (struct journals){
         .streams = streams,
         .parts = routes_parts(streams->routes),
-        .homes = {[HOME_STATE] = {state, "journals"}, [HOME_SOURCE] = {source, JOURNALS_NAME}},
+        .folders =
+            {streams->routes,
+             {[FOLDER_STATE] = {state, "journals"}, [FOLDER_SOURCE] = {source, JOURNALS_NAME}}},
         .allowance = new_allowance(),
-        .pumps = work_queue_new("pump", PUMPS),
+        .jobs = jobs_new((struct jobs_options){"journal", THREADS, false, RETRY_MS, RETRY_MS}),
         .wakeup = wakeup_new(),
         .inotify = -1,
         .horizon = NEVER};
@@ -31,22 +669,27 @@ struct journals *journals_new(const struct streams *streams, int state, int sour
     return journals;
 }
 
+const struct journal_folders *journals_folders(const struct journals *journals)
+{
+    return &journals->folders;
+}
+
 void journals_start(struct journals *journals)
 {
     GUARD(&journals->lock);
     journals->running = true;
     LIST_EACH (struct journal, journal, &journals->list, link)
-        sentry_alert(journal);
+        monitor_alert(journal);
 }
 
 void journals_stop(struct journals *journals)
 {
-    sentry_stop(journals);
-    work_queue_stop(journals->pumps);
+    monitor_stop(journals);
+    jobs_stop(journals->jobs);
     /* No other thread changes the list any more. */
     LIST_EACH (struct journal, journal, &journals->list, link)
         journal_drop(journal);
-    homes_tidy(journals);
+    journal_folders_tidy(&journals->folders);
 }
 
 void journals_free(struct journals *journals)
@@ -54,7 +697,7 @@ void journals_free(struct journals *journals)
     if (!journals)
         return;
     journals_stop(journals);
-    work_queue_free(journals->pumps);
+    jobs_free(journals->jobs);
     allowance_free(journals->allowance);
     close_fd(&journals->wakeup);
     close_fd(&journals->inotify);
@@ -75,37 +718,40 @@ void journals_find_areas(struct journals *journals)
         find_areas(journal);
 }
 
-struct journal *journal_allocate(struct journals *journals, struct writer *writer,
-                                 struct journal_file *file)
+static struct journal *journal_allocate(struct journals *journals, struct writer *writer,
+                                        struct journal_file *file)
 {
-    const struct writer_backlog backlog = writer_backlog(writer);
-    int64_t seen = writer_journal_progress(writer).seen;
+    const struct origin origin = writer_origin(writer);
+    const struct input *input = writer_input(writer);
+    int64_t seen = writer_progress(writer).seen;
     struct journal *journal = NEW(struct journal);
     *journal = (struct journal){.journals = journals,
                                 .writer = writer,
                                 .file = file,
-                                .name = xstrdup(backlog.origin.path),
-                                .sink_file = backlog.origin.file,
-                                .user = backlog.origin.user,
+                                .name = xstrdup(origin.path),
+                                .sink_file = origin.file,
+                                .user = origin.user,
                                 .orphan = true,
-                                .undecided = seen == backlog.size,
+                                .undecided = input->starts_file && seen == input->start,
                                 .limit = INT64_MAX,
                                 .cause = xstrdup(UNFINISHED),
                                 .size = seen,
                                 .seen = seen,
+                                .block_size = JOURNAL_BLOCK_SIZE,
+                                .routing = {.run = route_some, .owner = origin.user},
+                                .freeing = {.run = run_freeing, .owner = origin.user},
                                 .watch = -1};
-    pump_prepare(journal);
     find_areas(journal);
     return journal;
 }
 
-void journal_enlist(struct journal *journal)
+static void journal_enlist(struct journal *journal)
 {
     struct journals *journals = journal->journals;
     GUARD(&journals->lock);
     list_append(&journals->list, &journal->link);
     journals->count++;
-    sentry_alert(journal);
+    monitor_alert(journal);
 }
 
 static int make_journal(struct journals *journals, struct journal_folder folder,
@@ -113,15 +759,17 @@ static int make_journal(struct journals *journals, struct journal_folder folder,
 {
     struct journal_file *file = NULL;
     struct writer *writer = writer_new(journals->streams->writers, wish->origin);
-    AUTO_FREE char *name = homes_name(journals, writer_number(writer));
+    AUTO_FREE char *name = journal_folders_name(&journals->folders, writer_number(writer));
     int result = journal_file_create(folder, name, wish->origin->owner, wish->size, &file);
-    if (result == 0 && (result = writer_start_journal(writer, file, wish->is_first)) == 0) {
+    if (result == 0)
+        result = writer_start_input(
+            writer, input_new_journal(journals->parts, file, wish->is_first), NULL, NULL);
+    if (result == 0) {
         *journal = journal_allocate(journals, writer, file);
         return 0;
     }
     if (file)
         (void)journal_file_remove(file); /* else the next mount does */
-    journal_file_free(file);
     writer_release(writer);
     return result;
 }
@@ -131,7 +779,7 @@ struct journal *journal_open(struct journals *journals, const struct journal_wis
     const struct origin *origin = wish->origin;
     struct journal_folder folder;
     struct journal *journal = NULL;
-    int result = homes_choose(journals, origin->path, &folder);
+    int result = journal_folders_choose(&journals->folders, origin->path, &folder);
     if (result == 0 && !allowance_take(journals->allowance, origin->user, 1))
         return NULL;
     if (result == 0 && (result = make_journal(journals, folder, wish, &journal)) < 0)
@@ -143,7 +791,7 @@ struct journal *journal_open(struct journals *journals, const struct journal_wis
     journal->charged = true;
     journal->orphan = false;
     journal->opener = wish->opener;
-    streams_sync_state_soon(journals->streams);
+    closer_sync_state_soon(outputs_closer(journals->parts->outputs));
     journal_enlist(journal);
     return journal;
 }
@@ -183,18 +831,18 @@ int journal_store(struct journal *journal)
                                      : writer_store(journal->writer);
 }
 
-static void stir(struct journal *journal)
+static void poll_and_alert(struct journal *journal)
 {
-    pump_stir(journal);
+    poll_journal(journal);
     if (journal->arrivals.count > 0 || journal->closed)
-        sentry_alert(journal);
+        monitor_alert(journal);
 }
 
 void journal_close(struct journal *journal, const char *cause)
 {
     GUARD(&journal->journals->lock);
     ending_begin(journal, cause);
-    stir(journal);
+    poll_and_alert(journal);
 }
 
 void journal_abandon(struct journal *journal)
@@ -224,13 +872,13 @@ bool journals_await(struct journals *journals, struct journal_choice choice, str
     LIST_EACH (struct journal, journal, &journals->list, link) {
         if (!journals->running || !is_chosen(journal, choice))
             continue;
-        journal->retry_at = 0;
-        stir(journal);
+        jobs_hurry_one(journals->jobs, &journal->routing);
+        poll_and_alert(journal);
         if (journal->arrivals.count == 0 && !journal->closed)
             continue;
         vigil = vigil_join(vigil, waiter);
-        ARRAY_PUSH(&journal->stakes,
-                   (struct stake){vigil, journal->closed ? INT64_MAX : journal_goal(journal)});
+        ARRAY_PUSH(&journal->waits,
+                   (struct route_wait){vigil, journal->closed ? INT64_MAX : journal_goal(journal)});
     }
     return vigil != NULL;
 }
@@ -274,5 +922,111 @@ void journals_describe(struct journals *journals, json_t *array)
             json_put(object, "journal_bytes", json_integer(status.st_blocks * S_BLKSIZE));
         }
         json_push(array, object);
+    }
+}
+
+/* --- Journals that an earlier mount or server left --- */
+
+/* What is behind a block that never reached the disk is set aside. */
+static void limit_to_sound(struct journal *journal)
+{
+    int64_t size = journal_file_size(journal->file);
+    int64_t sound = journal_sound_end(journal->file, journal->seen, size);
+    if (sound >= size)
+        return;
+    journal->limit = MAX(sound, journal->seen);
+    replace_string(&journal->cause, "a power cut left a gap in its journal");
+}
+
+static struct journal *adopt(struct journals *journals, struct writer *writer,
+                             struct journal_file *file)
+{
+    struct journal *journal = journal_allocate(journals, writer, file);
+    journal->charged = allowance_take(journals->allowance, journal->user, 1);
+    journal->least_lag = INT64_MAX;
+    return journal;
+}
+
+static void recover(struct journals *journals, struct writer *writer, bool power_was_cut)
+{
+    struct journal_file *file = NULL;
+    int result = journal_folders_find(&journals->folders, writer_input(writer)->name, &file);
+    bool was_removed = result == -ENOENT; /* just before a crash */
+    if (was_removed)
+        result = writer_end_input(writer);
+    if (result < 0)
+        log_error("cannot go on with the journal of %s, which is left for the next mount: %s",
+                  writer_origin(writer).path, error_text(result));
+    if (!file) {
+        ending_resume_without_file(journals, writer, was_removed);
+        writer_release(writer);
+        return;
+    }
+    writer_resume_journal(writer, file, power_was_cut);
+    struct journal *journal = adopt(journals, writer, file);
+    ending_resume(journal);
+    if (power_was_cut)
+        limit_to_sound(journal);
+    journal_enlist(journal);
+}
+
+/* A crash came before its row was made, or durable. Whose it was is not known. */
+static int recover_stray(struct journals *journals, struct journal_folder folder, const char *name)
+{
+    struct stat status;
+    struct journal_file *file = NULL;
+    int result = journal_file_open(folder, name, &file);
+    if (result < 0)
+        return result;
+    result = checked(fstat(file->fd, &status));
+    const struct origin origin = {.path = "journal",
+                                  .appends = true,
+                                  .owner = {result < 0 ? 0 : status.st_uid,
+                                            result < 0 ? 0 : status.st_gid,
+                                            S_IFREG | S_IRUSR | S_IWUSR}};
+    struct writer *writer = writer_new(journals->streams->writers, &origin);
+    if (result < 0)
+        journal_file_free(file);
+    else
+        result =
+            writer_start_input(writer, input_new_journal(journals->parts, file, false), NULL, NULL);
+    if (result < 0) {
+        writer_release(writer);
+        return result;
+    }
+    struct journal *journal = adopt(journals, writer, file);
+    journal->limit = journal->seen;
+    replace_string(&journal->cause, "what was known of its journal was lost, as by a power cut");
+    journal_enlist(journal);
+    return 0;
+}
+
+static int recover_strays(struct journals *journals, struct journal_folder folder,
+                          const struct strings *known)
+{
+    AUTO_STRINGS struct strings strays = {0};
+    int listed = journal_folders_list_strays(&journals->folders, folder, known, &strays);
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < strays.count; i++)
+        result = recover_stray(journals, folder, strays.items[i]);
+    return MIN(listed, result);
+}
+
+void journals_recover(struct journals *journals, struct writer_list *writers, bool power_was_cut)
+{
+    AUTO_STRINGS struct strings known = {0};
+    for (size_t i = 0; i < writers->count; i++) {
+        strings_add(&known, writer_input(writers->items[i])->name);
+        recover(journals, writers->items[i], power_was_cut);
+    }
+    free(writers->items);
+    *writers = (struct writer_list){0};
+    for (size_t i = 0; i < FOLDER_COUNT; i++) {
+        int result = recover_strays(journals, journals->folders.items[i], &known);
+        /* The last two are for a folder that is another user's, or a state folder yet to be made.
+         */
+        if (result < 0 && result != -ENOENT && result != -EACCES && result != -EBADF)
+            log_warning("cannot look for journals in %s: %s", journals->folders.items[i].name,
+                        error_text(result));
     }
 }

@@ -1,11 +1,11 @@
 /* Journals: the kernel appends a writer's bytes to a file with no request to the server, which
- * routes them from there and frees what it has routed. This is the door of its folder. Any thread
- * may call.
+ * routes them from there and frees what it has routed. Any thread may call.
  *
  * An orphan is a journal whose writer opened it under an earlier mount. It is routed like the
  * others, until that writer closes. */
 #pragma once
 
+#include "sink/journal/folders.h"
 #include "sink/stream/streams.h"
 
 struct journals;
@@ -13,9 +13,7 @@ struct journal;
 
 /* `streams` and the two descriptors are borrowed. */
 NEVER_NULL struct journals *journals_new(const struct streams *streams, int state, int source);
-/* After the machine has restarted, and before the outputs are recovered: takes back the blocks
- * that the last mount was in the middle of, so that they are routed again. */
-int journals_rewind(const struct journals *journals);
+NEVER_NULL const struct journal_folders *journals_folders(const struct journals *journals);
 /* Takes over writers that were recovered or resumed, as orphans, and finds the journals that have
  * no row. Empties the list. */
 void journals_recover(struct journals *journals, struct writer_list *writers, bool power_was_cut);

@@ -1,5 +1,381 @@
-/* Opening and closing sink files. */
+/* An open sink file, from its open to its close. Its writes go to a stream of records, to a whole
+ * file, or past the server to a journal. All is under its entry's own lock. */
 #include "sink/namespace/private.h"
+
+#include "os/thread.h"
+#include "sink/stream/contents.h"
+#include "time/timespec.h"
+
+/* --- What the ledger has of it --- */
+
+static void handle_note(struct entry_handle *handle, const struct handle_note *own,
+                        struct change *change)
+{
+    struct handle_note note = *own;
+    note.writer = handle->writer ? writer_number(handle->writer) : 0;
+    note.whole = handle->whole ? whole_file_key(handle->whole) : 0;
+    if (memcmp(&note, &handle->noted, sizeof note) != 0)
+        CHANGE_PUT_WITH(change, note_of(NOTE_HANDLE, handle->number), &note,
+                        slice_of(handle->path));
+    handle->noted = note;
+}
+
+static void entry_put_content(struct entry *entry, const struct stat *status,
+                              struct last_write last_write, int64_t expires)
+{
+    const struct content_note note = {status->st_size,
+                                      timespec_ns(status->st_atim),
+                                      timespec_ns(status->st_mtim),
+                                      timespec_ns(status->st_ctim),
+                                      entry->whole ? whole_file_key(entry->whole) : 0,
+                                      last_write,
+                                      expires,
+                                      entry->streaming};
+    CHANGE_PUT(&entry->change, note_of(NOTE_CONTENT, status->st_ino), &note);
+}
+
+static int64_t expiry_of(struct entry *entry)
+{
+    GUARD(&entry->entries->lock);
+    return entry->expiry.position ? entry->expiry.when : NEVER;
+}
+
+void entry_note_content(struct entry *entry, struct entry_handle *handle)
+{
+    ASSERT_HELD(&entry->io);
+    const struct stat status = entry_stat(entry);
+    entry_put_content(entry, &status, entry->last_write, expiry_of(entry));
+    if (entry->whole)
+        whole_file_note(entry->whole, &entry->change);
+    if (handle && handle->whole && handle->whole != entry->whole)
+        whole_file_note(handle->whole, &entry->change);
+    if (handle)
+        handle_note(handle, &handle->own, &entry->change);
+    ledger_commit(entry->entries->options.ledger, &entry->change);
+}
+
+static void entry_set_size(struct entry *entry, int64_t size)
+{
+    GUARD(&entry->entries->lock);
+    entry->status.st_size = size;
+    entry_touch(entry, true);
+}
+
+void entry_linger(struct entry *entry)
+{
+    GUARD(&entry->entries->lock);
+    if (S_ISREG(entry->status.st_mode))
+        entry_expire_in(entry, entry->handles.count > 0 ? NEVER : entry->whole ? HOUR : MINUTE);
+}
+
+/* --- A whole file, from its first byte until its last writer has gone --- */
+
+static bool handle_keeps_whole(const struct entry_handle *handle)
+{
+    return routes_format_of(handle->entry->entries->options.streams->routes, handle->path) ==
+           FORMAT_WHOLE_FILE;
+}
+
+void handle_join_whole(struct entry_handle *handle)
+{
+    if (!handle->own.writes || handle->whole || handle->journal || !handle->entry->whole)
+        return;
+    handle->whole = handle->entry->whole;
+    handle->whole->writers++;
+}
+
+static int entry_start_whole(struct entry *entry, bool staged)
+{
+    AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
+    int result = whole_file_new(entry->entries->options.streams->routes, &owned.origin, staged,
+                                &entry->whole);
+    if (result < 0)
+        return result;
+    entry_set_size(entry, 0);
+    LIST_EACH (struct entry_handle, handle, &entry->handles, link)
+        handle_join_whole(handle);
+    return 0;
+}
+
+void entry_finish_whole(struct entry *entry, const struct origin *origin, const char *cause)
+{
+    ASSERT_HELD(&entry->io);
+    struct whole_file *whole = entry->whole;
+    if (whole && cause) {
+        whole_file_reject(whole, cause);
+        entry_note_content(entry, NULL);
+    }
+    if (!whole || whole->writers > 0 ||
+        (is_staging_name(path_name(origin->path)) && !whole_file_is_rejected(whole)))
+        return;
+    entry->whole = NULL;
+    entry_linger(entry);
+    streams_finish_file(entry->entries->options.streams, whole, origin);
+    entry_note_content(entry, NULL);
+}
+
+/* What was there stays with those who have it open, and is never overwritten. */
+static void entry_start_afresh(struct entry *entry)
+{
+    if (entry->whole && entry->whole->size > 0) {
+        AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
+        if (entry->whole->writers == 0)
+            entry_finish_whole(entry, &owned.origin, "it was overwritten before its rename");
+        LIST_EACH (struct entry_handle, handle, &entry->handles, link)
+            entry_note_content(entry, handle); /* which of them have it */
+        entry->whole = NULL;
+    }
+    entry_set_size(entry, 0);
+}
+
+static struct whole_file *handle_whole(const struct entry_handle *handle)
+{
+    return handle->whole ? handle->whole : handle->entry->whole;
+}
+
+static void handle_leave_whole(struct entry_handle *handle)
+{
+    struct entry *entry = handle->entry;
+    struct whole_file *whole = handle->whole;
+    if (handle->own.opener_killed)
+        whole_file_reject(whole, KILLED);
+    if (--whole->writers > 0)
+        return;
+    AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
+    if (entry_stat(entry).st_nlink == 0)
+        owned.origin.path = handle->path;
+    if (whole == entry->whole) {
+        entry_finish_whole(entry, &owned.origin, NULL);
+        return;
+    }
+    if (is_staging_name(path_name(handle->path)))
+        whole_file_reject(whole, "it was overwritten before its rename");
+    streams_finish_file(entry->entries->options.streams, whole, &owned.origin);
+}
+
+/* --- Writes --- */
+
+enum { KEPT_CHANGE = 4096 };
+
+/* On a file's first write. A gap at its start is NUL bytes too. */
+static int choose_kind(struct entry_handle *handle, struct slice bytes, int64_t offset,
+                       bool appends)
+{
+    struct entry *entry = handle->entry;
+    int64_t size = entry_stat(entry).st_size;
+    bool gap = !appends && offset > 0 && size == 0;
+    bool whole = gap || handle_keeps_whole(handle) || starts_as_binary(bytes);
+    /* A logger appends, and will never rename. */
+    bool staged = !appends && is_staging_name(path_name(handle->path));
+    entry->streaming = !whole && !staged;
+    if (entry->streaming)
+        return 0;
+    /* What the file held before has been published, and cannot be added to. */
+    return !appends && offset > 0 && size > 0 ? -ESPIPE : entry_start_whole(entry, !whole);
+}
+
+static int write_whole(struct entry_handle *handle, struct slice bytes, int64_t offset,
+                       bool appends, uint64_t request)
+{
+    struct entry *entry = handle->entry;
+    struct whole_file *whole = handle->whole;
+    int result = whole_file_write(whole, handle->own.user, bytes, appends ? whole->size : offset);
+    if (result == 0 && handle->whole == entry->whole)
+        entry_set_size(entry, whole->size);
+    if (result == 0) {
+        tally_note((struct tally){.bytes = (int64_t)bytes.size}, &entry->change);
+        entry->last_write = (struct last_write){request, handle->number};
+    }
+    entry_note_content(entry, handle);
+    return result;
+}
+
+/* Makes its writer, or tells that of changes. */
+static int handle_prepare_writer(struct entry_handle *handle)
+{
+    struct entries *entries = handle->entry->entries;
+    uint64_t version = entries->attributes_version;
+    if (handle->writer && version == handle->attributes_version)
+        return 0;
+    AUTO_ORIGIN struct owned_origin owned = entry_origin(handle->entry);
+    struct origin origin = {handle->path,        handle->own.user,        owned.origin.owner,
+                            handle->own.appends, owned.origin.attributes, owned.origin.file};
+    if (!handle->writer)
+        handle->writer = writer_new(entries->options.streams->writers, &origin);
+    else if (entry_stat(handle->entry).st_nlink > 0) /* a removed one has lost its directories */
+        writer_set_attributes(handle->writer, origin.attributes);
+    handle->attributes_version = version;
+    return writer_set_owner(handle->writer, origin.owner);
+}
+
+static int write_records(struct entry_handle *handle, struct slice bytes, int64_t offset,
+                         bool appends, uint64_t request)
+{
+    struct entry *entry = handle->entry;
+    struct stat status = entry_stat(entry);
+    int64_t size = status.st_size;
+    if (!appends && offset != handle->own.position && offset != size) {
+        log_limited(
+            &entry->entries->refusals,
+            "%s is a stream of records, and cannot be written out of order; see sink.data.format",
+            handle->path);
+        return -ESPIPE;
+    }
+    int result = handle_prepare_writer(handle);
+    if (result < 0)
+        return result;
+    /* All that the write changes here is committed with its records. */
+    struct handle_note own = handle->own;
+    int64_t end = (appends ? size : offset) + (int64_t)bytes.size;
+    own.position = appends ? own.position : end;
+    status.st_size = MAX(size, end);
+    status.st_mtim = status.st_ctim = timespec_of_ns(real_ns());
+    entry_put_content(entry, &status, (struct last_write){request, handle->number}, NEVER);
+    handle_note(handle, &own, &entry->change);
+    result = writer_write(handle->writer, bytes, &entry->change);
+    if (result < 0) {
+        entry->change.steps.size = 0;
+        handle->noted = (struct handle_note){0};
+        return result;
+    }
+    if (entry->change.steps.capacity > KEPT_CHANGE)
+        change_free(&entry->change);
+    handle->own = own;
+    handle->written += (int64_t)bytes.size;
+    entry->last_write = (struct last_write){request, handle->number};
+    GUARD(&entry->entries->lock);
+    entry->status.st_size = status.st_size;
+    entry->status.st_mtim = entry->status.st_ctim = status.st_mtim;
+    return 0;
+}
+
+/* MOST_PROCESSES_NOTED if it has none. */
+static size_t slot_of(const struct entry_handle *handle, uint64_t process)
+{
+    size_t slot = 0;
+    while (slot < MOST_PROCESSES_NOTED && handle->own.processes[slot] != process)
+        slot++;
+    return slot;
+}
+
+static void note_writer(struct entry_handle *handle, uint64_t process)
+{
+    size_t slot = slot_of(handle, process);
+    if (slot == MOST_PROCESSES_NOTED)
+        slot = handle->own.next_process++ % MOST_PROCESSES_NOTED;
+    handle->own.processes[slot] = process;
+    handle->own.closed_as[slot] = 0;
+    handle->own.unknown_writer |= !process;
+}
+
+/* The kernel gives the number of a process that has ended to the next one, so ids must tell. */
+/* Notes the close, and says whether that process has written through the handle. */
+static bool handle_note_closer(struct entry_handle *handle, struct closing_process closer)
+{
+    size_t slot = slot_of(handle, closer.process);
+    if (slot == MOST_PROCESSES_NOTED)
+        return false;
+    pid_t *known = &handle->own.closed_as[slot];
+    if (!*known)
+        *known = closer.id;
+    return !closer.id || *known == closer.id;
+}
+
+/* The kernel sends the writes to one node one at a time, but an entry can have several nodes. So
+ * the write before may be unanswered still, and must be known if it is repeated. */
+static void remember_last_write(struct entry *entry)
+{
+    LIST_EACH (struct entry_handle, other, &entry->handles, link) {
+        if (other->number != entry->last_write.handle)
+            continue;
+        other->own.written_by = entry->last_write.request;
+        entry_note_content(entry, other);
+    }
+}
+
+int entry_write(struct entry_handle *handle, uint64_t process, struct slice bytes, int64_t offset,
+                bool appends, uint64_t request)
+{
+    struct entry *entry = handle->entry;
+    GUARD(&entry->io);
+    if (handle->journal) /* copy_file_range, which the kernel then does by itself */
+        return -EOPNOTSUPP;
+    if (request == entry->last_write.request || request == handle->own.written_by)
+        return 0;
+    if (entry->last_write.handle != handle->number)
+        remember_last_write(entry);
+    handle->own.closed = handle->own.fresh = handle->own.opener_killed = false;
+    note_writer(handle, process);
+    int result =
+        handle->whole || entry->streaming ? 0 : choose_kind(handle, bytes, offset, appends);
+    if (result < 0)
+        return result;
+    return handle->whole ? write_whole(handle, bytes, offset, appends, request)
+                         : write_records(handle, bytes, offset, appends, request);
+}
+
+ssize_t entry_read(struct entry_handle *handle, char *bytes, size_t size, int64_t offset)
+{
+    GUARD(&handle->entry->io);
+    return handle_whole(handle) ? whole_file_read(handle_whole(handle), bytes, size, offset) : 0;
+}
+
+/* fsync is for the file, whoever wrote it: `sync FILE` opens it anew. */
+static int store_writers(struct entry_handle *handle)
+{
+    GUARD(&handle->entry->io);
+    if (handle_whole(handle) && !handle->journal)
+        return whole_file_sync(handle_whole(handle));
+    LIST_EACH (struct entry_handle, other, &handle->entry->handles, link) {
+        int result = other->journal  ? journal_store(other->journal)
+                     : other->writer ? writer_store(other->writer)
+                                     : 0;
+        if (result < 0)
+            return result;
+    }
+    return 0;
+}
+
+int entry_sync(struct entry_handle *handle)
+{
+    struct entry *entry = handle->entry;
+    const struct entries_options *options = &entry->entries->options;
+    uint64_t file = entry_stat(entry).st_ino;
+    int result = journals_failure(options->journals, file);
+    if (result < 0 || (result = store_writers(handle)) < 0 ||
+        (result = backlog_sync_file(options->streams->backlog, file)) < 0)
+        return result;
+    return outputs_sync_contributor(routes_parts(options->streams->routes)->outputs, file);
+}
+
+int entry_truncate(struct entry *entry, int64_t size)
+{
+    GUARD(&entry->io);
+    int64_t current = entry_stat(entry).st_size;
+    bool reserves_room =
+        !entry->whole && !entry->streaming && current == 0 && size > 0 && entry->handles.count > 0;
+    int result = reserves_room ? entry_start_whole(entry, false) : 0;
+    if (result == 0 && entry->whole)
+        result = whole_file_truncate(entry->whole, size);
+    else if (result == 0 && size != 0 && size != current)
+        result = -EINVAL;
+    if (result == 0)
+        entry_set_size(entry, size);
+    entry_note_content(entry, NULL);
+    return result;
+}
+
+int entry_pass_on_owner(struct entry *entry)
+{
+    AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
+    int result = 0;
+    LIST_EACH (struct entry_handle, handle, &entry->handles, link)
+        if (handle->writer && result == 0)
+            result = writer_set_owner(handle->writer, owned.origin.owner);
+    return result;
+}
+
+/* --- Opening and closing --- */
 
 enum { BRIEF_MS = 100, BRIEF_BYTES = 16384 };
 
@@ -20,7 +396,7 @@ void handle_enlist(struct entry_handle *handle)
         list_append(writers_like(handle), &handle->among_writers);
 }
 
-void handle_delist(struct entry_handle *handle)
+static void handle_delist(struct entry_handle *handle)
 {
     GUARD(&handle->entry->entries->lock);
     handle->entry->journals -= handle->journal != NULL;
@@ -29,14 +405,15 @@ void handle_delist(struct entry_handle *handle)
         list_remove(writers_like(handle), &handle->among_writers);
 }
 
-void handle_observe_journal(struct entry_handle *handle)
+/* Adds what its journal has gained to the entry's size. */
+static void handle_observe_journal(struct entry_handle *handle)
 {
     struct entry *entry = handle->entry;
     struct stat journal;
     if (!handle->journal || fstat(journal_descriptor(handle->journal), &journal) < 0 ||
         journal.st_size <= handle->own.position)
         return;
-    if (!entry->draft) {
+    if (!entry->whole) {
         GUARD(&entry->entries->lock);
         entry->status.st_size += journal.st_size - handle->own.position;
         if (timespec_ns(journal.st_mtim) > timespec_ns(entry->status.st_mtim))
@@ -59,7 +436,7 @@ int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
     struct entry_handle opened = {.entry = entry,
                                   .charged = true,
                                   .opened_at = monotonic_ms(),
-                                  .number = streams_new_file(entries->options.streams),
+                                  .number = routes_new_number(entries->options.streams->routes),
                                   .own = {.user = user,
                                           .opener = opener,
                                           .writes = (flags & O_ACCMODE) != O_RDONLY,
@@ -85,7 +462,7 @@ int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
     **handle = opened;
     list_append(&entry->handles, &(*handle)->link);
     handle_enlist(*handle);
-    handle_join_draft(*handle);
+    handle_join_whole(*handle);
     entry_linger(entry);
     entry_note_content(entry, *handle);
     entries->handles++;
@@ -104,7 +481,7 @@ bool entry_reads_as_empty_to(struct entry *entry, pid_t process)
         return false;
     GUARD(&entry->io);
     LIST_EACH (struct entry_handle, handle, &entry->handles, link) {
-        if (handle->own.opener == process && (handle->own.writes || handle_draft(handle)))
+        if (handle->own.opener == process && (handle->own.writes || handle_whole(handle)))
             return false;
         reads |= handle->own.opener == process;
     }
@@ -116,7 +493,7 @@ bool entry_is_whole(struct entry_handle *handle)
     GUARD(&handle->entry->io);
     if (handle->journal)
         return journal_is_whole(handle->journal);
-    return handle->draft || (handle->own.writes && handle->own.fresh && handle_keeps_whole(handle));
+    return handle->whole || (handle->own.writes && handle->own.fresh && handle_keeps_whole(handle));
 }
 
 void entry_note_close(struct entry_handle *handle, struct closing_process closer)
@@ -128,8 +505,8 @@ void entry_note_close(struct entry_handle *handle, struct closing_process closer
     handle->own.writer_killed |= closer.killed && handle->journal;
     bool wrote = handle_note_closer(handle, closer);
     /* A child that only inherited the descriptor says nothing about the file. */
-    if (closer.killed && handle->draft && (wrote || handle->own.unknown_writer))
-        whole_condemn(handle->draft->whole, KILLED);
+    if (closer.killed && handle->whole && (wrote || handle->own.unknown_writer))
+        whole_file_reject(handle->whole, KILLED);
     handle->own.opener_killed |=
         closer.killed && closer.pid != 0 && closer.pid == handle->own.opener;
     entry_note_content(handle->entry, handle);
@@ -164,16 +541,16 @@ void entry_close(struct entry_handle *handle)
     count_brief_opens(handle);
     list_remove(&entry->handles, &handle->link);
     bool last_writer = !has_writers(entry);
-    bool empty_file = last_writer && handle->own.fresh && !entry->draft && !entry->streaming &&
+    bool empty_file = last_writer && handle->own.fresh && !entry->whole && !entry->streaming &&
                       entry_stat(entry).st_size == 0;
     if (empty_file && handle->own.writes && handle_keeps_whole(handle) &&
-        entry_start_draft(entry, false) == 0)
-        handle_join_draft(handle);
-    if (handle->draft) {
+        entry_start_whole(entry, false) == 0)
+        handle_join_whole(handle);
+    if (handle->whole) {
         handle->own.fresh = false;
         entry_note_content(entry, handle);
-        handle_leave_draft(handle);
-        handle->draft = NULL;
+        handle_leave_whole(handle);
+        handle->whole = NULL;
     }
     if (handle->journal)
         journal_close(handle->journal, handle->own.writer_killed ? KILLED : NULL);
@@ -209,10 +586,122 @@ void entry_close_handles(struct entry *entry, bool writers_gone)
             handle->writer = NULL;
             handle_enlist(handle);
         }
-        if (handle->draft && !finished)
-            whole_condemn(handle->draft->whole, "it was still being written at unmount");
+        if (handle->whole && !finished)
+            whole_file_reject(handle->whole, "it was still being written at unmount");
         if (handle->writer && !finished)
             writer_cut_short(handle->writer);
         entry_close(handle);
     }
+}
+
+/* --- Journals --- */
+
+enum { BRIEF_OPENS_OF_A_LOOP = 3 };
+
+/* A journal costs more than it saves where each line has an open of its own. */
+static bool is_in_loop(const struct entry *entry, int64_t when)
+{
+    return entry->brief_opens >= BRIEF_OPENS_OF_A_LOOP && when - entry->closed_at < SECOND;
+}
+
+bool entry_name_lasts(const struct entry *entry, int64_t duration)
+{
+    return is_in_loop(entry, monotonic_ms() + duration) && !entry_has_journals(entry) &&
+           !clock_is_rehearsal(entry->entries->options.clock);
+}
+
+static bool suits_journal(const struct entry_handle *handle, int flags)
+{
+    const struct entry *entry = handle->entry;
+    /* A reader would see the journal, and a synchronous write would make only that durable. */
+    return (flags & (O_ACCMODE | O_APPEND | O_DSYNC | O_DIRECT)) == (O_WRONLY | O_APPEND) &&
+           !entry->whole && !is_in_loop(entry, monotonic_ms()) &&
+           !is_staging_name(path_name(handle->path));
+}
+
+static void set_journal(struct entry_handle *handle, struct journal *journal)
+{
+    handle_delist(handle);
+    handle->journal = journal;
+    handle->writer = journal ? journal_writer(journal) : NULL;
+    handle_enlist(handle);
+    entry_note_content(handle->entry, handle);
+}
+
+int entry_start_journal(struct entry_handle *handle, int flags)
+{
+    struct entry *entry = handle->entry;
+    GUARD(&entry->io);
+    if (!suits_journal(handle, flags))
+        return -EOPNOTSUPP;
+    handle->attributes_version = entry->entries->attributes_version;
+    AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
+    owned.origin.path = handle->path;
+    owned.origin.user = handle->own.user;
+    owned.origin.appends = true;
+    const struct journal_wish wish = {&owned.origin, handle->own.opener, entry_stat(entry).st_size,
+                                      !entry->streaming};
+    struct journal *journal = journal_open(entry->entries->options.journals, &wish);
+    if (!journal)
+        return -EOPNOTSUPP;
+    handle->own.position = wish.size;
+    set_journal(handle, journal);
+    /* For a change that came before it was in the list. A failure shows with its records. */
+    (void)handle_prepare_writer(handle);
+    return journal_descriptor(journal);
+}
+
+void entry_withdraw_journal(struct entry_handle *handle)
+{
+    GUARD(&handle->entry->io);
+    struct journal *journal = handle->journal;
+    handle->own.position = 0;
+    set_journal(handle, NULL);
+    journal_close(journal, NULL);
+}
+
+bool entry_has_journals(const struct entry *entry)
+{
+    return entry->journals > 0;
+}
+
+void entry_observe_journals(struct entry *entry)
+{
+    if (!entry_has_journals(entry))
+        return;
+    GUARD(&entry->io);
+    LIST_EACH (struct entry_handle, handle, &entry->handles, link)
+        handle_observe_journal(handle);
+}
+
+static void inform(struct entry *entry)
+{
+    GUARD(&entry->io);
+    LIST_EACH (struct entry_handle, handle, &entry->handles, link)
+        if (handle->journal)
+            (void)handle_prepare_writer(handle);
+}
+
+void entries_inform_journals(struct entries *entries)
+{
+    ARRAY(struct entry *) journaled = {0};
+    mutex_lock(&entries->lock);
+    LIST_EACH (struct entry_handle, handle, &entries->journaled, among_writers) {
+        handle->entry->references++;
+        ARRAY_PUSH(&journaled, handle->entry);
+    }
+    mutex_unlock(&entries->lock);
+
+    for (size_t i = 0; i < journaled.count; i++) {
+        inform(journaled.items[i]);
+        entry_release(journaled.items[i], 1);
+    }
+    free(journaled.items);
+}
+
+void entries_describe_writers(struct entries *entries, json_t *array)
+{
+    GUARD(&entries->lock);
+    LIST_EACH (struct entry_handle, handle, &entries->direct, among_writers)
+        json_push(array, describe_writer(handle->path, handle->user, handle->opener));
 }

@@ -1,8 +1,118 @@
-/* Making, removing and renaming entries, and their going away by themselves. */
+/* The tree of entries: their metadata, making, removing and renaming them, and their going away by
+ * themselves. */
 #include "sink/namespace/private.h"
 
+#include <sys/mman.h>
+#include <sys/xattr.h>
+
 #include "os/thread.h"
+#include "util/attributes.h"
 #include "util/units.h"
+
+/* --- Owners, times and attributes --- */
+
+static int change_owner(struct entry *entry, struct owner owner)
+{
+    GUARD(&entry->entries->lock);
+    struct stat before = entry->status;
+    entry->status.st_uid = owner.uid;
+    entry->status.st_gid = owner.gid;
+    entry->status.st_mode = (before.st_mode & S_IFMT) | (owner.mode & 07777);
+    entry_touch(entry, false);
+    entry->entries->attributes_version += S_ISDIR(before.st_mode);
+    int result = S_ISDIR(before.st_mode) ? directory_save(entry) : 0;
+    if (result < 0)
+        entry->status = before;
+    entry_note_name(entry);
+    return result;
+}
+
+int entry_set_owner(struct entry *entry, struct owner owner)
+{
+    mutex_lock(&entry->io);
+    int result = change_owner(entry, owner);
+    if (result == 0)
+        result = entry_pass_on_owner(entry);
+    mutex_unlock(&entry->io);
+    if (S_ISDIR(entry_stat(entry).st_mode))
+        entries_inform_journals(entry->entries);
+    return result;
+}
+
+static void change_times(struct entry *entry, struct timespec accessed, struct timespec modified)
+{
+    GUARD(&entry->entries->lock);
+    entry_touch(entry, false);
+    if (accessed.tv_nsec != UTIME_OMIT)
+        entry->status.st_atim = accessed.tv_nsec == UTIME_NOW ? entry->status.st_ctim : accessed;
+    if (modified.tv_nsec != UTIME_OMIT)
+        entry->status.st_mtim = modified.tv_nsec == UTIME_NOW ? entry->status.st_ctim : modified;
+}
+
+int entry_set_times(struct entry *entry, struct timespec accessed, struct timespec modified)
+{
+    GUARD(&entry->io);
+    int result = entry->whole
+                     ? whole_file_set_times(entry->whole, (struct timespec[]){accessed, modified})
+                     : 0;
+    change_times(entry, accessed, modified);
+    entry_note_content(entry, NULL);
+    return result;
+}
+
+void entry_get_attributes(struct entry *entry, struct buffer *packed)
+{
+    GUARD(&entry->entries->lock);
+    buffer_add(packed, entry->attributes.data, entry->attributes.size);
+}
+
+static int change_attribute(struct entry *entry, const char *name, struct slice value, int flags)
+{
+    GUARD(&entry->entries->lock);
+    bool exists = attributes_get(buffer_slice(&entry->attributes), name).data != NULL;
+    if (exists ? (flags & XATTR_CREATE) != 0 : !value.data || (flags & XATTR_REPLACE))
+        return exists ? -EEXIST : -ENODATA;
+    AUTO_BUFFER struct buffer before = {0};
+    buffer_add(&before, entry->attributes.data, entry->attributes.size);
+    int result = attributes_set(&entry->attributes, name, value);
+    if (result == 0 && !entry_charge(entry))
+        result = -ENOSPC;
+    if (result == 0 && S_ISDIR(entry->status.st_mode))
+        result = directory_save(entry);
+    if (result < 0) {
+        buffer_free(&entry->attributes);
+        buffer_add(&entry->attributes, before.data, before.size);
+        (void)entry_charge(entry); /* it had that much before */
+    }
+    entry_note_attributes(entry);
+    entry->entries->attributes_version++;
+    return result;
+}
+
+int entry_set_attribute(struct entry *entry, const char *name, struct slice value, int flags)
+{
+    int result = change_attribute(entry, name, value, flags);
+    entries_inform_journals(entry->entries);
+    return result;
+}
+
+int entry_lock_anchor(struct entry *entry)
+{
+    GUARD(&entry->entries->lock);
+    if (entry->lock_anchor < 0)
+        entry->lock_anchor = checked_fd(memfd_create("sink-lock", MFD_CLOEXEC));
+    return entry->lock_anchor;
+}
+
+int entry_resume_lock_anchor(struct entry *entry, int fd)
+{
+    GUARD(&entry->entries->lock);
+    if (entry->lock_anchor < 0)
+        entry->lock_anchor = reopen(fd, O_RDWR);
+    return MIN(entry->lock_anchor, 0);
+}
+
+/* --- Names --- */
 
 enum { HANDLES_FOR_A_USER = 4096, HANDLES_FOR_THE_MOUNT = 16384 };
 #define MEMORY_FOR_A_USER (128 * MIB)
@@ -83,7 +193,7 @@ static int unlink_entry(struct entry *entry, bool is_directory)
 static void let_go(struct entry *entry, const struct origin *origin, const char *cause)
 {
     mutex_lock(&entry->io);
-    entry_finish_draft(entry, origin, cause);
+    entry_finish_whole(entry, origin, cause);
     mutex_unlock(&entry->io);
     entry_release(entry, 1);
 }
@@ -142,7 +252,7 @@ int entry_rename(struct entry *directory, const char *name, struct entry *new_di
     if (result == 0) {
         AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
         GUARD(&entry->io);
-        entry_finish_draft(entry, &owned.origin, NULL);
+        entry_finish_whole(entry, &owned.origin, NULL);
     }
     if (directory != new_directory)
         entries_inform_journals(entry->entries);
@@ -190,7 +300,7 @@ static void expire(void *context)
         }
         mutex_unlock(&entries->lock);
         if (expired)
-            entry_finish_draft(entry, &owned.origin, "it kept its staging name for an hour");
+            entry_finish_whole(entry, &owned.origin, "it kept its staging name for an hour");
     }
 }
 

@@ -1,44 +1,14 @@
 /* Entries as this folder sees them, and no other. Its files call in this order: names.c,
- * resumption.c, metadata.c, journaled.c, handles.c, writes.c, drafts.c, contents.c, directories.c,
- * entry.c. */
+ * resumption.c, handles.c, entry.c. */
 #pragma once
 
 #include "os/allowance.h"
 #include "os/log.h"
 #include "sink/journal/journals.h"
 #include "sink/namespace/entry.h"
-#include "sink/stream/whole.h"
 #include "time/chore.h"
 
-/* A whole file, and the open handles that write to it. */
-struct draft {
-    struct whole *whole;
-    unsigned writers;
-};
-
 #define KILLED "its writer was killed"
-
-enum { MOST_PROCESSES_NOTED = 16 };
-
-/* The part of a handle that the ledger has, with its path. */
-struct handle_note {
-    uint64_t entry, writer, draft; /* their numbers, or 0; filled in for noting */
-    int64_t position;              /* with a journal: how much of that the entry's size has */
-    uint64_t written_by;           /* its last request, once another handle has written since */
-    uint64_t processes[MOST_PROCESSES_NOTED]; /* the latest that wrote through it */
-    uint32_t next_process;
-    uid_t user;
-    pid_t opener;
-    bool writes, appends;
-    bool fresh;          /* it made or emptied the file, and nothing has been written since */
-    bool closed;         /* the last thing it saw was a close */
-    bool unknown_writer; /* a write came from no process in particular */
-    bool opener_killed;  /* and nothing has been written since */
-    bool writer_killed;  /* with a journal: it is a whole file, and will be set aside */
-    char unused[5];      /* so that two can be compared as bytes */
-    /* For each of `processes`, its id if it has closed a descriptor since it last wrote. */
-    pid_t closed_as[MOST_PROCESSES_NOTED];
-};
 
 /* Under its entry's own lock. */
 struct entry_handle {
@@ -52,35 +22,12 @@ struct entry_handle {
     uint64_t attributes_version;
     struct writer *writer; /* its journal's, if it has one */
     struct journal *journal;
-    struct draft *draft;
+    struct whole_file *whole;
     bool charged;      /* to its user's open files */
     int64_t opened_at; /* monotonic */
     int64_t written;   /* bytes of records, under this server */
     /* Under the lock of struct entries: in its `direct` or `journaled`, if it writes. */
     struct list_link among_writers;
-};
-
-struct last_write {
-    uint64_t request, handle;
-};
-
-/* What an entry's own lock guards, as the ledger has it. */
-struct content_note {
-    int64_t size, accessed_ns, modified_ns, changed_ns;
-    uint64_t draft;
-    struct last_write last_write;
-    int64_t expires; /* NEVER while it is open */
-    bool streaming;
-};
-
-/* With its name. */
-struct name_note {
-    uint64_t parent; /* 0 for the root, and once removed */
-    uint64_t made_by;
-    struct owner owner;
-    uid_t maker, last_writer;
-    mode_t concealed;
-    bool removed;
 };
 
 struct entry {
@@ -106,8 +53,8 @@ struct entry {
     /* Held during I/O, and taken before the other lock. */
     pthread_mutex_t io;
     struct list handles;
-    struct draft *draft; /* open, or waiting for its rename */
-    bool streaming;      /* its open writers write records */
+    struct whole_file *whole; /* open, or waiting for its rename */
+    bool streaming;           /* its open writers write records */
     struct last_write last_write;
     atomic_uint journals;
     atomic_uint brief_opens;   /* in a row */
@@ -154,7 +101,6 @@ void entry_attach(struct entry *entry, struct entry *directory, const char *name
 /* Takes it out of its directory, whose reference passes to the caller. */
 void entry_detach(struct entry *entry);
 NEVER_NULL char *entry_path(const struct entry *entry);
-struct owner entry_owner(const struct entry *entry);
 /* Brings what its maker pays up to date. False if that is more than is allowed. */
 bool entry_charge(struct entry *entry);
 void entry_touch(struct entry *entry, bool content);
@@ -168,21 +114,16 @@ int directories_load(struct entries *entries);
 
 /* These two need the entry's own lock. The first publishes a whole file that no one has open and
  * that has no staging name; with a `cause`, it sets it aside whatever its name. */
-void entry_finish_draft(struct entry *entry, const struct origin *origin, const char *cause);
+void entry_finish_whole(struct entry *entry, const struct origin *origin, const char *cause);
 int entry_pass_on_owner(struct entry *entry);
 
 /* Commits to the ledger what the entry's own lock guards, and one of its handles if given. */
 void entry_note_content(struct entry *entry, struct entry_handle *handle);
 /* Sets the time after which it goes away, from what it has open or waiting. */
 void entry_linger(struct entry *entry);
-void handle_join_draft(struct entry_handle *handle);
-/* Makes its writer, or tells that of changes. */
-int handle_prepare_writer(struct entry_handle *handle);
-/* Adds what its journal has gained to the entry's size. */
-void handle_observe_journal(struct entry_handle *handle);
-/* Enters it in the right list of writers. Both take the lock of struct entries. */
+void handle_join_whole(struct entry_handle *handle);
+/* Enters it in the right list of writers. Takes the lock of struct entries. */
 void handle_enlist(struct entry_handle *handle);
-void handle_delist(struct entry_handle *handle);
 
 /* After a change of owners, attributes or names: passes it on to the writers that have journals,
  * which no write would. A failure shows with their records. Needs no lock to be held. */
@@ -190,21 +131,3 @@ void entries_inform_journals(struct entries *entries);
 
 int entries_resume(struct entries *entries);
 void entry_close_handles(struct entry *entry, bool writers_gone);
-
-/* contents.c */
-void handle_note(struct entry_handle *handle, const struct handle_note *own, struct change *change);
-void entry_stage_content(struct entry *entry, const struct stat *status,
-                         struct last_write last_write, int64_t expires);
-void entry_set_size(struct entry *entry, int64_t size);
-
-/* drafts.c */
-bool handle_keeps_whole(const struct entry_handle *handle);
-int entry_start_draft(struct entry *entry, bool as_records);
-/* What was there stays with those who have it open, and is never overwritten. */
-void entry_start_afresh(struct entry *entry);
-struct draft *handle_draft(const struct entry_handle *handle);
-void handle_leave_draft(struct entry_handle *handle);
-
-/* writes.c */
-/* Notes the close, and says whether that process has written through the handle. */
-bool handle_note_closer(struct entry_handle *handle, struct closing_process closer);

@@ -10,7 +10,7 @@ static void resume_entry(struct entries *entries, uint64_t number)
     struct name_note own;
     struct note note;
     LEDGER_READ(ledger, note_of(NOTE_NAME, number), &own, &note);
-    struct entry *entry = entry_allocate(entries, number, own.owner);
+    struct entry *entry = entry_allocate(entries, number, owner_of_note(own.owner));
     replace_string(&entry->name.name, note.texts[0].data);
     entry->made_by = own.made_by;
     entry->maker = own.maker;
@@ -42,21 +42,19 @@ static void resume_names(struct entries *entries, const struct note_keys *names)
 }
 
 /* NULL if there is none, or it has been finished. */
-static struct draft *resume_draft(struct entry *entry, uint64_t key, struct hash *drafts)
+static struct whole_file *resume_whole(struct entry *entry, uint64_t key, struct hash *whole_files)
 {
-    if (!key || hash_get(drafts, key))
-        return hash_get(drafts, key);
+    if (!key || hash_get(whole_files, key))
+        return hash_get(whole_files, key);
     AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
-    struct whole *whole = whole_resume(entry->entries->options.streams, &owned.origin, key);
-    if (!whole)
-        return NULL;
-    struct draft *draft = NEW(struct draft);
-    draft->whole = whole;
-    hash_put(drafts, key, draft);
-    return draft;
+    struct whole_file *whole =
+        whole_file_resume(entry->entries->options.streams->routes, &owned.origin, key);
+    if (whole)
+        hash_put(whole_files, key, whole);
+    return whole;
 }
 
-static void resume_content(struct entry *entry, struct hash *drafts)
+static void resume_content(struct entry *entry, struct hash *whole_files)
 {
     struct content_note note;
     if (!LEDGER_READ(entry->entries->options.ledger, note_of(NOTE_CONTENT, entry->status.st_ino),
@@ -69,15 +67,15 @@ static void resume_content(struct entry *entry, struct hash *drafts)
 
     entry->last_write = note.last_write;
     entry->streaming = note.streaming;
-    entry->draft = resume_draft(entry, note.draft, drafts);
+    entry->whole = resume_whole(entry, note.whole, whole_files);
     /* Not one whose file was finished at the last moment, and lingers for less now. */
     GUARD(&entry->entries->lock);
-    if (entry->draft || !note.draft)
+    if (entry->whole || !note.whole)
         heap_set(&entry->entries->expiries, &entry->expiry, note.expires);
 }
 
 static void resume_handle(struct entries *entries, struct note_key key, struct hash *writers,
-                          struct hash *drafts)
+                          struct hash *whole_files)
 {
     struct entry_handle *handle = NEW(struct entry_handle);
     struct note note;
@@ -94,11 +92,11 @@ static void resume_handle(struct entries *entries, struct note_key key, struct h
     if (handle->journal)
         handle->writer = journal_writer(handle->journal);
     handle_enlist(handle);
-    handle->draft = resume_draft(entry, handle->own.draft, drafts);
-    if (handle->draft)
-        handle->draft->writers++;
-    else if (!handle->own.draft)
-        handle_join_draft(handle);
+    handle->whole = resume_whole(entry, handle->own.whole, whole_files);
+    if (handle->whole)
+        handle->whole->writers++;
+    else if (!handle->own.whole)
+        handle_join_whole(handle);
     list_append(&entry->handles, &handle->link);
     entry->references++;
     entries->handles++;
@@ -110,7 +108,7 @@ static void resume_handle(struct entries *entries, struct note_key key, struct h
 int entries_resume(struct entries *entries)
 {
     struct hash writers = {0};
-    struct hash drafts = {0};
+    struct hash whole_files = {0};
     struct writer_list journaled = {0};
     int result = streams_recover(entries->options.streams, &journaled, &writers);
     if (result < 0)
@@ -121,11 +119,11 @@ int entries_resume(struct entries *entries)
     resume_names(entries, &names);
     ASSERT(entries->root);
     HASH_EACH (struct hash_pointer, resumed, &entries->resumed_entries)
-        resume_content(resumed->item, &drafts);
+        resume_content(resumed->item, &whole_files);
     for (size_t i = 0; i < handles.count; i++)
-        resume_handle(entries, handles.items[i], &writers, &drafts);
+        resume_handle(entries, handles.items[i], &writers, &whole_files);
     resumed_writers_close(&writers);
-    hash_free_items(&drafts);
+    hash_free_items(&whole_files);
     return 0;
 }
 
@@ -146,7 +144,7 @@ static void settle(struct entry *entry)
 {
     AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
     GUARD(&entry->io);
-    entry_finish_draft(entry, &owned.origin,
+    entry_finish_whole(entry, &owned.origin,
                        entry->removed ? "it was removed before it was finished" : NULL);
     mutex_lock(&entry->entries->lock);
     bool timed = entry->expiry.position && entry->handles.count == 0 && !entry->removed;

@@ -275,7 +275,7 @@ static int write_to(const struct appender *appender, struct addition *addition, 
     result = output_write(addition->output, fd, appender->append->user,
                           (struct slice){bytes, addition->size}, addition->before.size);
     /* Only a head start, so that the syncs to come share one journal commit. */
-    if (result == 0 && appender->append->rider.durable)
+    if (result == 0 && appender->append->hooks.durable)
         (void)sync_file_range(fd, addition->before.size, 0, SYNC_FILE_RANGE_WRITE);
     return result == -EBADF ? -ESTALE : result;
 }
@@ -300,7 +300,7 @@ static void mark_row(struct output_row *row, const struct addition *addition, en
 
 static int save_marks(const struct appender *appender, enum output_tail tail)
 {
-    const struct rider *rider = &appender->append->rider;
+    const struct commit_hooks *hooks = &appender->append->hooks;
     for (size_t i = 0; i < appender->additions.count; i++) {
         struct output_row row = *output_row(appender->additions.items[i].output);
         mark_row(&row, &appender->additions.items[i], tail);
@@ -309,8 +309,8 @@ static int save_marks(const struct appender *appender, enum output_tail tail)
             return result;
     }
     if (tail != TAIL_LINES)
-        return rider->begin ? rider->begin(rider->announcer) : 0;
-    return rider->commit ? rider->commit(rider->context) : 0;
+        return hooks->begin ? hooks->begin(hooks->announcer) : 0;
+    return hooks->commit ? hooks->commit(hooks->context) : 0;
 }
 
 /* Commits `tail` for every output of the batch: before the write, or with TAIL_LINES after it. */
@@ -332,21 +332,21 @@ static int write_batch(struct appender *appender)
 {
     const struct append *append = appender->append;
     /* Recovery could not tell from the line ends what has been written whole. */
-    bool marked = append->batch->irregular || append->rider.commit;
+    bool marked = append->batch->irregular || append->hooks.commit;
     int result = 0;
     for (size_t i = 0; i < append->batch->groups.count; i++)
         if ((result = plan_group(appender, &append->batch->groups.items[i],
                                  &appender->claims.items[i])) < 0)
             return result;
-    if (marked && (result = mark_rows(appender, append->rider.durable ? TAIL_REPEATED
+    if (marked && (result = mark_rows(appender, append->hooks.durable ? TAIL_REPEATED
                                                                       : TAIL_UNCONFIRMED)) < 0)
         return result;
-    if (append->rider.announce && (result = append->rider.announce(append->rider.announcer)) < 0)
+    if (append->hooks.announce && (result = append->hooks.announce(append->hooks.announcer)) < 0)
         return result;
     for (size_t i = 0; i < appender->additions.count; i++)
         if ((result = write_addition(appender, &appender->additions.items[i])) < 0)
             return result;
-    for (size_t i = 0; append->rider.durable && i < appender->additions.count; i++)
+    for (size_t i = 0; append->hooks.durable && i < appender->additions.count; i++)
         if ((result = output_sync(appender->additions.items[i].output)) < 0)
             return result;
     return marked ? mark_rows(appender, TAIL_LINES) : 0;
@@ -364,7 +364,7 @@ static void roll_back(const struct appender *appender, const struct addition *ad
     struct output_row *row = output_row(output);
     bool overlong =
         addition->written && (output_truncate(output, addition->before.size) < 0 ||
-                              (appender->append->rider.durable && output_sync(output) < 0));
+                              (appender->append->hooks.durable && output_sync(output) < 0));
     if (addition->created) {
         output_discard(output);
         output_release(output);
@@ -386,12 +386,12 @@ static void note_addition(const struct appender *appender, const struct addition
 {
     const struct append *append = appender->append;
     const struct placement *placement = &addition->group->placement;
-    struct change *change = append->rider.change;
+    struct change *change = append->hooks.change;
     struct claim *claim = addition->claim;
     ASSERT(addition->created ? !claim->output : claim->output == addition->output);
     if (addition->size > 0)
-        trails_note_write(appender->parts.trails, addition->output, append->writer, append->file,
-                          change);
+        contributions_note_write(appender->parts.contributions, addition->output, append->writer,
+                                 append->file, change);
     claim->output = addition->output;
     claim->extent = addition->extent;
     if (addition->created)
@@ -419,7 +419,7 @@ static void commit(const struct appender *appender)
 {
     for (size_t i = 0; i < appender->additions.count; i++)
         note_addition(appender, &appender->additions.items[i]);
-    ledger_commit(appender->parts.store->ledger, appender->append->rider.change);
+    ledger_commit(appender->parts.store->ledger, appender->append->hooks.change);
     for (size_t i = 0; i < appender->additions.count; i++) {
         const struct addition *addition = &appender->additions.items[i];
         if (addition->created)

@@ -6,7 +6,7 @@
 #include "sink/output/policy.h"
 
 /* More to be committed together with the records: to the database, and to the ledger. */
-struct rider {
+struct commit_hooks {
     int (*commit)(void *context); /* or NULL */
     void *context;
     bool durable; /* that commit lets go of a durable copy of the records */
@@ -23,17 +23,17 @@ struct append {
     const struct output_policy *policy;
     uid_t user;
     struct owner owner;
-    uint64_t writer, file; /* their trails; 0 for none */
+    uint64_t writer, file; /* as contributors; 0 for none */
     int64_t now;
     const char *error_directory;
-    struct rider rider;
+    struct commit_hooks hooks;
 };
 
 /* What appending needs. Borrowed. */
 struct append_parts {
     const struct store *store;
     struct markers *markers;
-    struct trails *trails;
+    struct contributions *contributions;
     struct closer *closer;
     struct partitions *partitions;
 };

@@ -2,8 +2,8 @@
 
 #include "os/latch.h"
 #include "os/log.h"
-#include "os/work_queue.h"
 #include "sink/output/publish.h"
+#include "sink/retry.h"
 #include "time/timestamp.h"
 #include "util/hash.h"
 
@@ -20,7 +20,8 @@ struct closing {
     struct hash_link link; /* by its output's key */
     struct closer *closer;
     struct output *output;
-    struct work work;
+    struct job job;
+    uint64_t line_key;
     struct publication publication;
     char *path;
     struct extent extent;
@@ -29,7 +30,6 @@ struct closing {
     struct list_link in_all;       /* or in `failed` */
     struct list_link in_directory; /* likewise only until it fails */
     uint64_t turn;
-    unsigned failures;
     int failure; /* of the last try */
 };
 
@@ -47,9 +47,9 @@ struct line {
 
 struct closer {
     const struct store *store;
-    struct trails *trails;
-    struct work_queue *queues[QUEUE_COUNT];
-    struct work state_sync;
+    struct contributions *contributions;
+    struct jobs *queues[QUEUE_COUNT];
+    struct job state_sync;
     atomic_bool state_sync_due;
     atomic_size_t busy;
 
@@ -66,10 +66,10 @@ struct closer {
 static void join_lines(struct closer *closer, struct closing *closing)
 {
     ASSERT_HELD(&closer->lock);
-    struct line *line = hash_first(&closer->directories, closing->work.key);
+    struct line *line = hash_first(&closer->directories, closing->line_key);
     if (!line) {
         line = NEW(struct line);
-        hash_insert(&closer->directories, &line->link, closing->work.key);
+        hash_insert(&closer->directories, &line->link, closing->line_key);
     }
     closing->turn = ++closer->turns;
     list_append(&line->closings, &closing->in_directory);
@@ -96,7 +96,7 @@ static void leave_lines(struct closer *closer, struct closing *closing)
         list_remove(&closer->failed, &closing->in_all);
         return;
     }
-    struct line *line = hash_first(&closer->directories, closing->work.key);
+    struct line *line = hash_first(&closer->directories, closing->line_key);
     closing->turn = 0;
     list_remove(&line->closings, &closing->in_directory);
     list_remove(&closer->all.closings, &closing->in_all);
@@ -116,12 +116,16 @@ static bool needs_copy(const struct output *output)
     return output_state(output) == OUTPUT_COPYING || output_state(output) == OUTPUT_RESCUING;
 }
 
-static void enqueue(struct closing *closing, int64_t delay)
+static struct jobs *runner_for(const struct closing *closing)
 {
-    enum queue queue = !needs_copy(closing->output)        ? SYNCS
-                       : closing->extent.size < LARGE_FILE ? SMALL_COPIES
-                                                           : LARGE_COPIES;
-    work_queue_add(closing->closer->queues[queue], &closing->work, delay);
+    return closing->closer->queues[!needs_copy(closing->output)        ? SYNCS
+                                   : closing->extent.size < LARGE_FILE ? SMALL_COPIES
+                                                                       : LARGE_COPIES];
+}
+
+static void enqueue(struct closing *closing)
+{
+    jobs_add(runner_for(closing), &closing->job, 0);
 }
 
 static void free_closing(struct closing *closing)
@@ -132,7 +136,7 @@ static void free_closing(struct closing *closing)
     free(closing);
 }
 
-static void note_failure(struct closing *closing, int failure)
+static enum job_result note_failure(struct closing *closing, const struct jobs *runner, int failure)
 {
     struct closer *closer = closing->closer;
     log_limited(&closer->failures, "cannot finish %s, and will try again: %s", closing->path,
@@ -142,7 +146,7 @@ static void note_failure(struct closing *closing, int failure)
     leave_lines(closer, closing);
     list_append(&closer->failed, &closing->in_all);
     condition_broadcast(&closer->progressed);
-    enqueue(closing, backoff_ms(++closing->failures, SECOND / 4, MINUTE));
+    return job_fail(&closing->job, runner, runner_for(closing));
 }
 
 static void note_done(struct closing *closing)
@@ -151,7 +155,7 @@ static void note_done(struct closing *closing)
     AUTO_CHANGE struct change change = {0};
     change_count(&change, COUNT_LOST, closing->publication.lost);
     change_count(&change, COUNT_PUBLISHED, closing->publication.path != NULL);
-    trails_forget_output(closer->trails, closing->output, &change);
+    contributions_forget_output(closer->contributions, closing->output, &change);
     output_forget(&change, output_key(closing->output));
     ledger_commit(closer->store->ledger, &change);
     output_leave_marker(closing->output, true);
@@ -163,24 +167,24 @@ static void note_done(struct closing *closing)
     free_closing(closing);
 }
 
-static void run(struct work *work)
+static enum job_result run(struct job *job)
 {
-    struct closing *closing = CONTAINER_OF(work, struct closing, work);
+    struct closing *closing = CONTAINER_OF(job, struct closing, job);
     struct output *output = closing->output;
+    const struct jobs *runner = runner_for(closing);
     do {
         int result = publish_step(output, &closing->publication);
-        if (result < 0) {
-            note_failure(closing, result);
-            return;
-        }
+        if (result < 0)
+            return note_failure(closing, runner, result);
     } while (output_state(output) != OUTPUT_DONE && !needs_copy(output));
     if (!needs_copy(output)) {
         note_done(closing);
-        return;
+        return JOB_DONE;
     }
     GUARD(&closing->closer->lock);
     condition_broadcast(&closing->closer->progressed);
-    enqueue(closing, 0);
+    enqueue(closing);
+    return JOB_DONE;
 }
 
 char *shown_path(const struct output_row *row)
@@ -204,45 +208,48 @@ void closer_add(struct closer *closer, struct output *output, struct extent exte
     const struct output_row *row = output_row(output);
     struct closing *closing = NEW(struct closing);
 
-    *closing = (struct closing){.closer = closer,
-                                .output = output,
-                                .work = {.key = key_of(row), .run = run},
-                                .path = shown_path(row),
-                                .extent = extent,
-                                .publication.records = extent.records,
-                                .whole = !row->framed};
+    *closing =
+        (struct closing){.closer = closer,
+                         .output = output,
+                         .job = {.run = run, .key = key_of(row), .owner = output_spender(output)},
+                         .line_key = key_of(row),
+                         .path = shown_path(row),
+                         .extent = extent,
+                         .publication.records = extent.records,
+                         .whole = !row->framed};
     ledger_delete(closer->store->ledger, note_of(NOTE_PARTITION, output_key(output)));
     GUARD(&closer->lock);
     if (output_state(output) == OUTPUT_OPEN)
         output_enter(output, OUTPUT_SYNCING);
     hash_insert(&closer->closings, &closing->link, output_key(output));
     join_lines(closer, closing);
-    enqueue(closing, 0);
+    enqueue(closing);
 }
 
-static void sync_state(struct work *work)
+static enum job_result sync_state(struct job *job)
 {
-    struct closer *closer = CONTAINER_OF(work, struct closer, state_sync);
+    struct closer *closer = CONTAINER_OF(job, struct closer, state_sync);
     closer->state_sync_due = false;
     int result = database_sync(closer->store->database);
     if (result < 0)
         log_limited(&closer->failures, "cannot sync the state database: %s", error_text(result));
+    return JOB_DONE; /* the next new file asks again */
 }
 
 void closer_sync_state_soon(struct closer *closer)
 {
     if (!atomic_exchange(&closer->state_sync_due, true))
-        work_queue_add(closer->queues[SYNCS], &closer->state_sync, STATE_SYNC_DELAY_MS);
+        jobs_add(closer->queues[SYNCS], &closer->state_sync, STATE_SYNC_DELAY_MS);
 }
 
-struct closer *closer_new(const struct store *store, struct trails *trails)
+struct closer *closer_new(const struct store *store, struct contributions *contributions)
 {
     struct closer *closer = NEW(struct closer);
     closer->store = store;
-    closer->trails = trails;
-    closer->queues[SYNCS] = work_queue_new("close", 8);
-    closer->queues[SMALL_COPIES] = work_queue_new("compress", 2);
-    closer->queues[LARGE_COPIES] = work_queue_new_background("compress", 2);
+    closer->contributions = contributions;
+    closer->queues[SYNCS] = sink_jobs_new("close", 8, false);
+    closer->queues[SMALL_COPIES] = sink_jobs_new("compress", 2, false);
+    closer->queues[LARGE_COPIES] = sink_jobs_new("compress", 2, true);
     closer->state_sync.run = sync_state;
     mutex_init(&closer->lock);
     condition_init(&closer->progressed);
@@ -253,9 +260,9 @@ void closer_free(struct closer *closer)
 {
     /* All stop before any is freed, since they hand work to each other. */
     for (size_t i = 0; i < QUEUE_COUNT; i++)
-        work_queue_stop(closer->queues[i]);
+        jobs_stop(closer->queues[i]);
     for (size_t i = 0; i < QUEUE_COUNT; i++)
-        work_queue_free(closer->queues[i]);
+        jobs_free(closer->queues[i]);
     mutex_lock(&closer->lock);
     HASH_EACH (struct closing, closing, &closer->closings) {
         leave_lines(closer, closing);
@@ -289,16 +296,18 @@ bool closer_await(struct closer *closer, const char *directory, struct waiter *w
     return line && line->closings.count > 0 && take_ticket(closer, &line->tickets, waiter);
 }
 
-bool closer_await_room(struct closer *closer, uint64_t trail, struct waiter *waiter)
+bool closer_await_room(struct closer *closer, uint64_t contributor, struct waiter *waiter)
 {
-    enum trail_condition condition =
-        closer->busy <= MOST_CLOSING ? TRAIL_FEW_CLOSING : trails_condition(closer->trails, trail);
-    if (condition == TRAIL_FEW_CLOSING)
+    enum contributor_condition condition =
+        closer->busy <= MOST_CLOSING ? CONTRIBUTOR_FEW_CLOSING
+                                     : contributions_condition(closer->contributions, contributor);
+    if (condition == CONTRIBUTOR_FEW_CLOSING)
         return false;
     GUARD(&closer->lock);
     return closer->busy > MOST_CLOSING &&
            take_ticket(closer,
-                       condition == TRAIL_EMPTY ? &closer->pace_tickets : &closer->room_tickets,
+                       condition == CONTRIBUTOR_EMPTY ? &closer->pace_tickets
+                                                      : &closer->room_tickets,
                        waiter);
 }
 
@@ -340,11 +349,9 @@ int closer_flush(struct closer *closer, struct error *error)
         leave_lines(closer, closing);
         join_lines(closer, closing);
     }
-    for (size_t i = 0; i < QUEUE_COUNT; i++)
-        work_queue_hurry(closer->queues[i]);
     mutex_unlock(&closer->lock);
     if (closer_await(closer, NULL, latch_arm(&latch)))
-        latch_wait(&latch);
+        hurry_until(&latch, closer->queues, QUEUE_COUNT);
     GUARD(&closer->lock);
     const struct closing *failed = LIST_FIRST(&closer->failed, struct closing, in_all);
     return failed ? FAIL_CODE(error, failed->failure, "cannot finish %s", failed->path) : 0;

@@ -1,7 +1,7 @@
 /* Takes outputs from open to final, on threads of its own. Any thread may call. */
 #pragma once
 
-#include "sink/output/trails.h"
+#include "sink/output/contributions.h"
 #include "util/json.h"
 #include "util/waiter.h"
 
@@ -10,15 +10,15 @@ struct extent {
     bool mid_line; /* its last record has no line end */
 };
 
-/* What the ledger has of an output's bytes. */
-struct extent_note {
-    struct extent extent;
-    int64_t deadline, closes; /* while it is open; for a parcel, the first is when it began */
-};
+static inline struct extent extent_of_note(const struct extent_note *note)
+{
+    return (struct extent){note->size, note->records, note->mid_line};
+}
 
 struct closer;
 
-NEVER_NULL struct closer *closer_new(const struct store *store, struct trails *trails);
+NEVER_NULL struct closer *closer_new(const struct store *store,
+                                     struct contributions *contributions);
 /* What could not be finished is left to recovery. */
 void closer_free(struct closer *closer);
 
@@ -31,9 +31,9 @@ void closer_sync_state_soon(struct closer *closer);
 bool closer_is_busy(const struct closer *closer);
 /* Waits for those that are closing now in a local directory, or with NULL anywhere. */
 bool closer_await(struct closer *closer, const char *directory, struct waiter *waiter);
-/* While so many are closing that memory would not stay flat: a trail that has many of them waits
- * for most to end, a new one for any one, and any other not at all. */
-bool closer_await_room(struct closer *closer, uint64_t trail, struct waiter *waiter);
+/* While so many are closing that memory would not stay flat: a contributor that has many of them
+ * waits for most to end, a new one for any one, and any other not at all. */
+bool closer_await_room(struct closer *closer, uint64_t contributor, struct waiter *waiter);
 /* These block. The first returns the failure of the output's last try. */
 int closer_await_durable(struct closer *closer, struct output *output);
 void closer_await_whole_files(struct closer *closer);

@@ -54,7 +54,7 @@ static int write_zstd(struct stream *stream, struct slice block)
     }
 }
 
-static int pump(int from, struct stream *stream, block_writer *write_block)
+static int copy_blocks(int from, struct stream *stream, block_writer *write_block)
 {
     AUTO_FREE char *block = xcalloc(BLOCK_SIZE, 1);
     for (int64_t offset = 0;;) {
@@ -78,16 +78,16 @@ int compress_file(int from, int to, enum compression compression)
     if (compression == COMPRESSION_GZIP) {
         if (deflateInit2(&stream.gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, memory_level,
                          Z_DEFAULT_STRATEGY) == Z_OK)
-            result = pump(from, &stream, write_gzip);
+            result = copy_blocks(from, &stream, write_gzip);
         (void)deflateEnd(&stream.gzip); /* complains only of a stream that was given up */
     } else if (compression == COMPRESSION_ZSTD) {
         stream.zstd = ZSTD_createCCtx();
         if (stream.zstd &&
             !ZSTD_isError(ZSTD_CCtx_setParameter(stream.zstd, ZSTD_c_checksumFlag, 1)))
-            result = pump(from, &stream, write_zstd);
+            result = copy_blocks(from, &stream, write_zstd);
         ZSTD_freeCCtx(stream.zstd);
     } else {
-        result = pump(from, &stream, write_plain);
+        result = copy_blocks(from, &stream, write_plain);
     }
     return result;
 }

@@ -27,10 +27,9 @@ struct output {
     int64_t named_at;
 };
 
-struct output_note {
-    struct owner owner;
-    uid_t spender;
-};
+_Static_assert((int)COMPRESSION_NONE == AIM_PLAIN && (int)COMPRESSION_GZIP == AIM_GZIP &&
+                   (int)COMPRESSION_ZSTD == AIM_ZSTD,
+               "a note has the compression of a row");
 
 #define TO(state) (1U << OUTPUT_##state)
 
@@ -73,7 +72,7 @@ static void note_output(const struct output *output)
 {
     AUTO_CHANGE struct change change = {0};
     CHANGE_PUT(&change, note_of(NOTE_OUTPUT, output->key),
-               (&(struct output_note){output->owner, output->spender}));
+               (&(struct output_note){owner_to_note(output->owner), output->spender}));
     ledger_commit(output->store->ledger, &change);
 }
 
@@ -93,7 +92,7 @@ static void forget_now(const struct output *output)
 void output_note_aim(const struct output *output, struct change *change)
 {
     const struct output_row *row = &output->row;
-    CHANGE_PUT_WITH(change, note_of(NOTE_AIM, output->key), &row->compression,
+    CHANGE_PUT_WITH(change, note_of(NOTE_AIM, output->key), (&(struct aim_note){row->compression}),
                     text_or_none(row->destination), slice_of(row->final_directory),
                     slice_of(row->name), slice_of(row->other_name), buffer_slice(&row->label));
 }
@@ -104,13 +103,13 @@ static void recall(struct output *output)
     struct output_row *row = &output->row;
     struct output_note own;
     struct note aim;
-    int compression = 0;
+    struct aim_note noted;
     LEDGER_READ(ledger, note_of(NOTE_OUTPUT, output->key), &own, NULL);
-    output->owner = own.owner;
+    output->owner = owner_of_note(own.owner);
     output->spender = own.spender;
-    if (!LEDGER_READ(ledger, note_of(NOTE_AIM, output->key), &compression, &aim))
+    if (!LEDGER_READ(ledger, note_of(NOTE_AIM, output->key), &noted, &aim))
         return;
-    row->compression = compression;
+    row->compression = noted.compression;
     replace_string(&row->destination, aim.texts[0].data);
     replace_string(&row->final_directory, aim.texts[1].data);
     replace_string(&row->name, aim.texts[2].data);

@@ -292,21 +292,18 @@ void partitions_close_all(struct partitions *partitions)
         condition_wait(&partitions->released, &partitions->lock);
 }
 
-struct partition_note {
-    uint64_t hash;
-    struct owner owner;
-};
-
 void claim_note(const struct claim *claim, bool with_key, struct change *change)
 {
     uint64_t key = output_key(claim->output);
     const struct partition *partition = claim->partition;
     CHANGE_PUT(change, note_of(NOTE_EXTENT, key),
-               (&(struct extent_note){claim->extent, claim->deadline, claim->closes}));
+               (&(struct extent_note){claim->extent.size, claim->extent.records,
+                                      claim->extent.mid_line, claim->deadline, claim->closes}));
     if (with_key)
-        CHANGE_PUT_WITH(change, note_of(NOTE_PARTITION, key),
-                        (&(struct partition_note){partition->link.hash, claim->owner}),
-                        buffer_slice(&partition->key));
+        CHANGE_PUT_WITH(
+            change, note_of(NOTE_PARTITION, key),
+            (&(struct partition_note){partition->link.hash, owner_to_note(claim->owner)}),
+            buffer_slice(&partition->key));
 }
 
 bool partitions_resume(struct partitions *partitions, struct output *output)
@@ -320,10 +317,10 @@ bool partitions_resume(struct partitions *partitions, struct output *output)
         return false;
     LEDGER_READ(partitions->store->ledger, note_of(NOTE_EXTENT, output_key(output)), &bytes, NULL);
     struct claim claim = {.key = note.texts[0],
-                          .owner = own.owner,
+                          .owner = owner_of_note(own.owner),
                           .hash = own.hash,
                           .output = output,
-                          .extent = bytes.extent,
+                          .extent = extent_of_note(&bytes),
                           .deadline = bytes.deadline,
                           .closes = bytes.closes};
     GUARD(&partitions->lock);

@@ -52,11 +52,11 @@ static bool note_known(struct recovery *recovery, const char *directory, const c
     return true;
 }
 
-static void note_backlog(const struct held_row *row, void *context)
+static void note_input(const struct held_row *row, void *context)
 {
     struct recovery *recovery = context;
-    if (row->backlog)
-        note_known(recovery, spool_path(recovery->store->spool), row->backlog);
+    if (row->input)
+        note_known(recovery, spool_path(recovery->store->spool), row->input);
 }
 
 static void note_doubt(const struct held_row *row, void *context)
@@ -318,7 +318,7 @@ static int recover_strays(struct recovery *recovery, const struct stray_roots *r
         return result;
     result = output_rows_load(database, note_row, recovery);
     if (result == 0)
-        result = held_rows_load(database, note_backlog, recovery);
+        result = held_rows_load(database, note_input, recovery);
     if (result < 0)
         return result;
     recovery->machine_restarted = true; /* for all that is known of them */

@@ -72,30 +72,32 @@ static void resume(struct resumption *resumption, struct output_row *row)
         return;
     }
     row = output_row(output);
-    int result = undo_write(output, size, bytes.extent.size);
+    int result = undo_write(output, size, bytes.size);
     if (result < 0) { /* the closer tries again */
         log_warning("cannot go on with %s/%s, which is closed: %s", row->directory, row->temporary,
                     error_text(result));
         row->tail = TAIL_UNCONFIRMED;
-        row->kept = bytes.extent.size;
+        row->kept = bytes.size;
         ledger_delete(resumption->ledger, note_of(NOTE_PARTITION, key));
     }
-    (void)output_reserve(output, bytes.extent.size); /* the spool has no limit yet */
+    (void)output_reserve(output, bytes.size); /* the spool has no limit yet */
     struct resumed *resumed = NEW(struct resumed);
-    *resumed = (struct resumed){.output = output, .extent = bytes.extent};
+    *resumed = (struct resumed){.output = output, .extent = extent_of_note(&bytes)};
     hash_insert(&resumption->outputs, &resumed->link, key);
 }
 
-static void resume_ties(const struct resumption *resumption)
+static void resume_contributions(const struct resumption *resumption)
 {
-    AUTO_NOTE_KEYS struct note_keys ties = ledger_list(resumption->ledger, NOTE_TIE);
-    for (size_t i = 0; i < ties.count; i++) {
-        const struct resumed *resumed = hash_first(&resumption->outputs, ties.items[i].part);
+    AUTO_NOTE_KEYS struct note_keys contributions =
+        ledger_list(resumption->ledger, NOTE_CONTRIBUTION);
+    for (size_t i = 0; i < contributions.count; i++) {
+        const struct resumed *resumed =
+            hash_first(&resumption->outputs, contributions.items[i].part);
         if (resumed)
-            trails_resume(resumption->parts->trails, resumption->ledger, ties.items[i],
-                          resumed->output);
+            contributions_resume(resumption->parts->contributions, resumption->ledger,
+                                 contributions.items[i], resumed->output);
         else
-            ledger_delete(resumption->ledger, ties.items[i]);
+            ledger_delete(resumption->ledger, contributions.items[i]);
     }
 }
 
@@ -119,18 +121,18 @@ static void forget_stale_notes(const struct resumption *resumption)
 }
 
 static void put_back(const struct resumption *resumption, const struct resumed *resumed,
-                     struct hash *parcels)
+                     struct hash *whole_files)
 {
     uint64_t key = output_key(resumed->output);
     char nothing = 0;
     if (!LEDGER_READ(resumption->ledger, note_of(NOTE_PARTITION, key), &nothing, NULL)) {
         closer_add(resumption->parts->closer, resumed->output, resumed->extent);
     } else if (!partitions_resume(resumption->parts->partitions, resumed->output)) {
-        hash_put(parcels, key, resumed->output);
+        hash_put(whole_files, key, resumed->output);
     }
 }
 
-int resume_outputs(const struct append_parts *parts, struct hash *parcels)
+int resume_outputs(const struct append_parts *parts, struct hash *whole_files)
 {
     struct resumption resumption = {.parts = parts, .ledger = parts->store->ledger};
     int result = output_rows_load(parts->store->database, take_row, &resumption);
@@ -143,7 +145,7 @@ int resume_outputs(const struct append_parts *parts, struct hash *parcels)
             resume(&resumption, &resumption.rows.items[i]);
     }
     if (result == 0) {
-        resume_ties(&resumption);
+        resume_contributions(&resumption);
         forget_stale_notes(&resumption);
     }
     for (size_t i = 0; i < resumption.others.count; i++) {
@@ -153,7 +155,7 @@ int resume_outputs(const struct append_parts *parts, struct hash *parcels)
     for (size_t i = 0; i < resumption.rows.count; i++) {
         const struct resumed *resumed = hash_first(&resumption.outputs, keys[i]);
         if (resumed)
-            put_back(&resumption, resumed, parcels);
+            put_back(&resumption, resumed, whole_files);
     }
     hash_free_items(&resumption.outputs);
     free(resumption.others.items);

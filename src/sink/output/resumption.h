@@ -5,5 +5,5 @@
 #include "sink/output/append.h"
 #include "util/hash.h"
 
-/* `parcels` gets the open outputs that belong to no partition, by their keys. */
-int resume_outputs(const struct append_parts *parts, struct hash *parcels);
+/* `whole_files` gets the open outputs that belong to no partition, by their keys. */
+int resume_outputs(const struct append_parts *parts, struct hash *whole_files);

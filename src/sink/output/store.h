@@ -2,7 +2,7 @@
 #pragma once
 
 #include "delivery/delivery.h"
-#include "sink/notes.h"
+#include "sink/noting.h"
 #include "sink/output/descriptors.h"
 #include "sink/output/places.h"
 #include "time/clock.h"
@@ -17,7 +17,7 @@ struct store {
     struct places *places;
     struct descriptors *descriptors;
     _Atomic int64_t *last_id; /* of an output */
-    _Atomic int64_t *horizon; /* see depot_set_horizon */
+    _Atomic int64_t *horizon; /* see outputs_set_horizon */
 };
 
 /* The time up to which deadlines count as passed. */

@@ -8,6 +8,7 @@
 #include "os/host.h"
 #include "sink/route/delimited.h"
 #include "util/text.h"
+#include "util/unpack.h"
 
 struct builder {
     struct profile *profile;
@@ -346,7 +347,7 @@ void profiles_release(struct profiles *profiles)
 
 size_t unpacked_length(const char *name)
 {
-    return strlen(name) - (text_ends_with(name, ".gz") ? 3 : text_ends_with(name, ".zst") ? 4 : 0);
+    return strlen(name) - strlen(packing_extension(packing_of_name(name)));
 }
 
 static const struct profile *by_name(const struct profile *profile, const char *path)

@@ -52,7 +52,7 @@ NEVER_NULL struct profiles *profiles_new(const struct config *config, struct rep
 struct profiles *profiles_hold(struct profiles *profiles);
 void profiles_release(struct profiles *profiles);
 
-/* The length of a name without the .gz or .zst that is taken off when it is unpacked. */
+/* The length of a name without the ending, such as .gz, that is taken off when it is unpacked. */
 size_t unpacked_length(const char *name);
 /* The profile for a path in the sink. `below` is the rest of the path, below its own sink. */
 NEVER_NULL const struct profile *profiles_find(const struct profiles *profiles, const char *path,

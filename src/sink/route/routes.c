@@ -63,7 +63,7 @@ void routes_prepare_profiles(struct profiles *profiles, const struct layout_path
 
 void routes_set_profiles(struct routes *routes, struct profiles *profiles)
 {
-    depot_set_limit(routes->parts.depot, profiles->max_open_files);
+    outputs_set_limit(routes->parts.outputs, profiles->max_open_files);
     mutex_lock(&routes->lock);
     struct profiles *old = atomic_exchange(&routes->profiles, profiles);
     mutex_unlock(&routes->lock);
@@ -215,21 +215,21 @@ int routes_journal_device(struct routes *routes, const char *path, dev_t *device
 
 /* That of a template, or with none the spool. */
 static void add_root(const struct routes *routes, struct stray_roots *roots,
-                     const struct profile *profile, const struct template *template,
-                     const char *spool)
+                     const struct profile *profile, const struct template *template)
 {
     bool for_errors = !template || template == profile->error_directory;
     enum compression compression = for_errors ? COMPRESSION_NONE : profile->output.compression;
     struct router router = {0};
     configure(routes, &router, profile, "stray");
     router_set_aside(&router, "", clock_now(routes->parts.clock));
-    ARRAY_PUSH(roots, (struct stray_root){template ? area_of(routes, template) : xstrdup(spool),
+    ARRAY_PUSH(roots, (struct stray_root){template ? area_of(routes, template)
+                                                   : xstrdup(routes->parts.spool),
                                           xstrdup(router.route.place.data),
                                           profile->output.start_pattern, compression});
     router_free(&router);
 }
 
-int routes_recover(struct routes *routes, const char *spool, bool machine_restarted)
+int routes_recover(struct routes *routes, bool machine_restarted)
 {
     const struct profiles *profiles = routes->profiles; /* no reload comes this early */
     struct stray_roots roots = {0};
@@ -237,12 +237,12 @@ int routes_recover(struct routes *routes, const char *spool, bool machine_restar
         const struct profile *profile = profiles->list.items[i];
         if (profile->output.destination)
             continue;
-        add_root(routes, &roots, profile, profile->directory, NULL);
-        add_root(routes, &roots, profile, profile->late_directory, NULL);
-        add_root(routes, &roots, profile, profile->error_directory, NULL);
+        add_root(routes, &roots, profile, profile->directory);
+        add_root(routes, &roots, profile, profile->late_directory);
+        add_root(routes, &roots, profile, profile->error_directory);
     }
-    add_root(routes, &roots, profiles->list.items[0], NULL, spool);
-    int result = depot_recover(routes->parts.depot, &roots, machine_restarted);
+    add_root(routes, &roots, profiles->list.items[0], NULL);
+    int result = outputs_recover(routes->parts.outputs, &roots, machine_restarted);
     for (size_t i = 0; i < roots.count; i++) {
         free(roots.items[i].directory);
         free(roots.items[i].error_directory);
@@ -258,21 +258,6 @@ uint64_t routes_new_number(struct routes *routes)
     return (uint64_t)++routes->number;
 }
 
-int routes_sync_file(struct routes *routes, uint64_t file)
-{
-    return depot_sync_trail(routes->parts.depot, file);
-}
-
-void routes_sync_state_soon(struct routes *routes)
-{
-    closer_sync_state_soon(depot_closer(routes->parts.depot));
-}
-
-void routes_forget_file(struct routes *routes, uint64_t file)
-{
-    depot_end_trail(routes->parts.depot, file, false);
-}
-
 void tally_note(struct tally tally, struct change *change)
 {
     change_count(change, COUNT_RECORDS, tally.records);
@@ -282,19 +267,19 @@ void tally_note(struct tally tally, struct change *change)
     change_count(change, COUNT_SKIPPED, tally.skipped);
 }
 
-void routes_score(struct routes *routes, struct score *score, struct tally tally)
+void routes_count(struct routes *routes, struct record_count *counted, struct tally tally)
 {
-    if (score) {
-        score->records += tally.records;
-        score->late += tally.late;
+    if (counted) {
+        counted->records += tally.records;
+        counted->late += tally.late;
     }
     bus_publish(routes->parts.bus, &(struct event){.kind = EVENT_COUNTED, .fd = -1});
 }
 
-void routes_score_aside(struct routes *routes, const char *sink, struct slice cause,
+void routes_count_aside(struct routes *routes, const char *sink, struct slice cause,
                         int64_t records)
 {
-    routes_score(routes, scores_find(routes->parts.scores, sink, cause),
+    routes_count(routes, record_counts_find(routes->parts.scores, sink, cause),
                  (struct tally){.records = records});
 }
 
@@ -304,7 +289,7 @@ void routes_describe(const struct routes *routes, json_t *object)
     json_put(object, "records", json_integer(ledger_count(ledger, COUNT_RECORDS)));
     json_put(object, "bytes", json_integer(ledger_count(ledger, COUNT_BYTES)));
     json_put(object, "late", json_integer(ledger_count(ledger, COUNT_LATE)));
-    json_put(object, "sinks", scores_describe(routes->parts.scores));
+    json_put(object, "sinks", record_counts_describe(routes->parts.scores));
     json_put(object, "skipped", json_integer(ledger_count(ledger, COUNT_SKIPPED)));
     json_put(object, "errors", json_integer(ledger_count(ledger, COUNT_ERRORS)));
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "sink/output/depot.h"
+#include "sink/output/outputs.h"
 #include "sink/route/origin.h"
 #include "sink/route/router.h"
 #include "sink/route/scores.h"
@@ -13,7 +13,7 @@ struct tally {
 
 /* Borrowed. */
 struct routes_options {
-    struct depot *depot;
+    struct outputs *outputs;
     struct places *places;
     struct database *database;
     struct ledger *ledger;
@@ -21,6 +21,7 @@ struct routes_options {
     const char *instance;
     struct scores *scores;
     struct bus *bus;
+    const char *spool; /* its path */
 };
 
 struct routes;
@@ -54,20 +55,16 @@ bool areas_reach(const struct strings *areas, const char *spot, bool ancestors);
 /* The one disk that a path's records, late ones and errors all go to. EXDEV if there are several or
  * they are remote, and EOPNOTSUPP if its settings rule out a journal. */
 int routes_journal_device(struct routes *routes, const char *path, dev_t *device);
-/* As depot_recover. */
-int routes_recover(struct routes *routes, const char *spool, bool machine_restarted);
+/* As outputs_recover. */
+int routes_recover(struct routes *routes, bool machine_restarted);
 
 /* One that nothing else in this state folder has had. */
 uint64_t routes_new_number(struct routes *routes);
-/* Makes all that has been routed for a sink file durable. */
-int routes_sync_file(struct routes *routes, uint64_t file);
-void routes_sync_state_soon(struct routes *routes);
-void routes_forget_file(struct routes *routes, uint64_t file);
 
 void tally_note(struct tally tally, struct change *change);
-/* Adds what has been committed to a sink's `score`, which may be NULL. */
-void routes_score(struct routes *routes, struct score *score, struct tally tally);
+/* Adds what has been committed to a sink's count, which may be NULL. */
+void routes_count(struct routes *routes, struct record_count *counted, struct tally tally);
 /* The same for records that a sink has set aside for this kind of cause. */
-void routes_score_aside(struct routes *routes, const char *sink, struct slice cause,
+void routes_count_aside(struct routes *routes, const char *sink, struct slice cause,
                         int64_t records);
 void routes_describe(const struct routes *routes, json_t *object);

@@ -5,6 +5,10 @@
 #include "sink/stream/unpacker.h"
 #include "util/magic.h"
 #include "util/text.h"
+#include "util/unpack.h"
+
+#define XZ_START "\3757zXZ"
+#define LZ4_START "\x04\x22\x4d\x18"
 
 enum { HEAD_SIZE = 65536, SHORTEST_HOLE = 16, LARGEST_EMPTY_ARCHIVE = 1024 };
 
@@ -14,11 +18,24 @@ static bool starts_like(struct slice bytes, const char *magic)
     return bytes.size > 0 && memcmp(bytes.data, magic, MIN(bytes.size, strlen(magic))) == 0;
 }
 
+/* A first write may be shorter than a magic number, and that of bzip2 is text. */
+static bool starts_packed(struct slice bytes)
+{
+    const size_t bzip2_header = 4;
+    enum packing packing = packing_of_start(bytes);
+    if (packing == PACKING_BZIP2)
+        return bytes.size > bzip2_header &&
+               (starts_like(slice_from(bytes, bzip2_header), "1AY&SY") ||
+                starts_like(slice_from(bytes, bzip2_header), "\x17rE8P"));
+    return packing != PACKING_NONE ||
+           (bytes.size > 1 && (starts_like(bytes, ZSTD_MAGIC) || starts_like(bytes, XZ_START) ||
+                               starts_like(bytes, LZ4_START)));
+}
+
 bool starts_as_binary(struct slice bytes)
 {
     return memchr(bytes.data, '\0', bytes.size) || starts_like(bytes, UTF16_LITTLE_BOM) ||
-           starts_like(bytes, UTF16_BIG_BOM) ||
-           (bytes.size > 1 && (starts_like(bytes, GZIP_MAGIC) || starts_like(bytes, ZSTD_MAGIC)));
+           starts_like(bytes, UTF16_BIG_BOM) || starts_packed(bytes);
 }
 
 /* With one entry, whose size in the central directory is 0. */
@@ -41,9 +58,11 @@ bool is_empty_archive(int fd, const char *name)
     if (size <= 0 || size == sizeof bytes)
         return false;
     const struct slice all = {bytes, (size_t)size};
-    if ((all.size == empty_xz && starts_like(all, "\xfd"
-                                                  "7zXZ")) ||
-        (all.size == empty_bzip2 && starts_like(all, "BZh")) || is_empty_zip(all))
+    const enum packing packing = packing_of_start(all);
+    /* These two unpack a large block at once, so their size must tell. */
+    if (packing == PACKING_XZ || packing == PACKING_BZIP2)
+        return all.size == (packing == PACKING_XZ ? empty_xz : empty_bzip2);
+    if (is_empty_zip(all))
         return true;
     if (!name[unpacked_length(name)])
         return false;
@@ -94,7 +113,8 @@ static int examine(int fd, const char *name, bool tests_text, int64_t most, stru
 bool is_plainly_binary(int fd, const char *name)
 {
     struct error cause;
-    return examine(fd, name, true, 2 * (int64_t)HEAD_SIZE, &cause) == -EILSEQ &&
+    return packing_of_name(name) == PACKING_NONE &&
+           examine(fd, name, true, 2 * (int64_t)HEAD_SIZE, &cause) == -EILSEQ &&
            text_equals(cause.message, NOT_TEXT);
 }
 

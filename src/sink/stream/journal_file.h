@@ -3,7 +3,7 @@
  *
  * That size is raised before each write to an output. The file system commits such changes in
  * order, so after a power cut no output holds a byte from beyond it, and none is routed twice. It
- * is a file of its own because a brake keeps the journal locked. */
+ * is a file of its own because a throttle keeps the journal locked. */
 #pragma once
 
 #include "os/files.h"
@@ -40,13 +40,13 @@ int journal_file_remove(const struct journal_file *file);
 /* Or a negative errno. */
 int64_t journal_file_size(const struct journal_file *file);
 int journal_file_set_routed(struct journal_file *file, int64_t routed);
-/* Gives back the disk space of what is before `end`. Waits while a brake is on. */
+/* Gives back the disk space of what is before `end`. Waits while a throttle is on. */
 int journal_file_free_until(struct journal_file *file, int64_t end);
 int journal_file_sync(const struct journal_file *file);
 /* True also if that cannot be told. */
 bool journal_file_has_writer(const struct journal_file *file);
 
-/* A stretch of it in memory. Reading that takes no lock that a brake holds. */
+/* A stretch of it in memory. Reading that takes no lock that a throttle holds. */
 struct journal_bytes {
     struct slice bytes;
     char *copy;

@@ -109,7 +109,7 @@ static enum step start_in_array(struct splitter *splitter, struct slice data, st
     splitter->in_array = size > 0 || data.data[0] != ']';
     if (size > 0 || !splitter->in_array)
         return cut_as(splitter, data, MAX(size, 1U), CUT_FILLER, cut);
-    splitter->stage = IN_VALUE;
+    splitter->mode = IN_VALUE;
     return STEP_PASSES;
 }
 
@@ -146,7 +146,7 @@ static enum step start(struct splitter *splitter, const struct profile *profile,
                                         : STEP_WAITS;
     }
     splitter->scanned = 0;
-    splitter->stage = IN_LINES;
+    splitter->mode = IN_LINES;
     return STEP_PASSES;
 }
 
@@ -161,7 +161,7 @@ static enum step cut_value(struct splitter *splitter, struct slice data, enum st
     if (found != JSON_NOT_THERE)
         return found == JSON_FOUND ? cut_as(splitter, data, splitter->value.at, CUT_VALUE, cut)
                                    : STEP_WAITS;
-    *splitter = (struct splitter){.stage = IN_PLAIN_LINE};
+    *splitter = (struct splitter){.mode = IN_PLAIN_LINE};
     return STEP_PASSES;
 }
 
@@ -177,9 +177,9 @@ static bool cut_lines(struct splitter *splitter, const struct profile *profile,
             splitter->first_line = line.size;
         if (is_first && is_skipped(profile, line))
             return cut_off(splitter, data, line.size, CUT_SKIPPED, cut);
-        if (is_first && profile->format == FORMAT_JSON && splitter->stage == IN_LINES &&
+        if (is_first && profile->format == FORMAT_JSON && splitter->mode == IN_LINES &&
             json_line_runs_on(line)) {
-            splitter->stage = IN_VALUE;
+            splitter->mode = IN_VALUE;
             return false;
         }
         splitter->scanned += line.size;
@@ -202,15 +202,15 @@ bool splitter_next(struct splitter *splitter, const struct profile *profile,
                    const struct layout *layout, struct slice data, enum stream_end end,
                    struct cut *cut)
 {
-    enum step step = splitter->stage == AT_START && !splitter->oversized
+    enum step step = splitter->mode == AT_START && !splitter->oversized
                          ? start(splitter, profile, layout, data, end, cut)
                          : STEP_PASSES;
     while (step == STEP_PASSES) {
-        if (splitter->stage == IN_VALUE)
+        if (splitter->mode == IN_VALUE)
             step = cut_value(splitter, data, end, cut);
         else if (cut_lines(splitter, profile, layout, data, end, cut))
             return true;
-        else if (splitter->stage != IN_VALUE)
+        else if (splitter->mode != IN_VALUE)
             return false;
     }
     return step == STEP_CUTS;

@@ -13,7 +13,7 @@ struct splitter {
     size_t first_line;
     struct row_scan row;
     struct json_scan value;
-    enum { AT_START, IN_LINES, IN_PLAIN_LINE, IN_VALUE } stage;
+    enum { AT_START, IN_LINES, IN_PLAIN_LINE, IN_VALUE } mode;
     bool in_array;  /* of JSON; this outlasts a record */
     bool oversized; /* its start has been given out as fragments */
     bool mid_line;  /* the last of those ended inside a line */
@@ -23,7 +23,7 @@ struct splitter {
 static inline bool splitter_is_patient(const struct splitter *splitter)
 {
     return splitter->row.quoted ||
-           (splitter->stage == IN_VALUE &&
+           (splitter->mode == IN_VALUE &&
             (splitter->in_array || splitter->first_line <= strlen("{\r\n")));
 }
 

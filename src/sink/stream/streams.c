@@ -1,13 +1,13 @@
 #include "sink/stream/streams.h"
 
-struct streams streams_make(struct routes *routes, const char *spool)
+struct streams streams_make(struct routes *routes)
 {
-    return (struct streams){routes, writers_new(routes), backlogs_new(routes, spool), spool};
+    return (struct streams){routes, writers_new(routes), backlog_new(routes)};
 }
 
 void streams_destroy(const struct streams *streams)
 {
-    backlogs_free(streams->backlogs);
+    backlog_free(streams->backlog);
     writers_free(streams->writers);
 }
 
@@ -41,7 +41,7 @@ static int by_number(const void *a, const void *b)
                     writer_number(*(struct writer *const *)b));
 }
 
-/* In the order made, which is the order in which one name's backlogs must be routed. */
+/* In the order made, which is the order in which one name's inputs must be routed. */
 static void hand_out(const struct recovery *recovery, struct writer_list *journaled,
                      struct hash *writers)
 {
@@ -49,10 +49,10 @@ static void hand_out(const struct recovery *recovery, struct writer_list *journa
         qsort(recovery->writers.items, recovery->writers.count, sizeof(struct writer *), by_number);
     for (size_t i = 0; i < recovery->writers.count; i++) {
         struct writer *writer = recovery->writers.items[i];
-        if (writer_backlog(writer).is_journal) {
+        if (input_grows(writer_input(writer))) {
             ARRAY_PUSH(journaled, writer);
-        } else if (writer_backlog(writer).name) {
-            backlogs_add(recovery->streams->backlogs, writer);
+        } else if (writer_input(writer)) {
+            backlog_add(recovery->streams->backlog, writer);
         } else if (!writers) {
             writer_close(writer);
         } else {
@@ -89,33 +89,44 @@ void resumed_writers_close(struct hash *writers)
 
 int streams_flush(const struct streams *streams, enum occasion occasion)
 {
-    int backlogs = backlogs_flush(streams->backlogs);
+    int backlog = backlog_flush(streams->backlog);
     int writers = writers_flush(streams->writers, occasion);
-    return MIN(backlogs, writers);
+    return MIN(backlog, writers);
 }
 
-bool streams_keep_whole(const struct streams *streams, const char *path)
+static int delete_output_row(void *context)
 {
-    return routes_format_of(streams->routes, path) == FORMAT_WHOLE_FILE;
+    struct whole_file *file = context;
+    return output_row_delete(routes_parts(file->routes)->database, output_row(file->output)->id);
 }
 
-uint64_t streams_new_file(const struct streams *streams)
+/* From the commit on, the file is a writer's input and no output. */
+static int hand_over(const struct streams *streams, struct whole_file *file,
+                     const struct origin *origin)
 {
-    return routes_new_number(streams->routes);
+    struct writer *writer = writer_new(streams->writers, origin);
+    struct input *input = input_new_staged(routes_parts(streams->routes),
+                                           output_row(file->output)->temporary, file->size);
+    int result = writer_start_input(writer, input, delete_output_row, file);
+    if (result < 0) {
+        writer_release(writer);
+        return result;
+    }
+    backlog_add(streams->backlog, writer);
+    whole_file_hand_over(file);
+    return 0;
 }
 
-int streams_sync_file(const struct streams *streams, uint64_t file)
+void streams_finish_file(const struct streams *streams, struct whole_file *file,
+                         const struct origin *origin)
 {
-    int result = backlogs_sync_file(streams->backlogs, file);
-    return result < 0 ? result : routes_sync_file(streams->routes, file);
-}
-
-void streams_forget_file(const struct streams *streams, uint64_t file)
-{
-    routes_forget_file(streams->routes, file);
-}
-
-void streams_sync_state_soon(const struct streams *streams)
-{
-    routes_sync_state_soon(streams->routes);
+    enum whole_file_end end = whole_file_choose_end(file, origin->path);
+    if (end == WHOLE_DISCARD) {
+        whole_file_discard(file);
+    } else if (end == WHOLE_SEND) {
+        whole_file_send(file, origin);
+    } else if (hand_over(streams, file, origin) < 0) {
+        whole_file_reject(file, "the state database could not be written");
+        whole_file_send(file, origin);
+    }
 }

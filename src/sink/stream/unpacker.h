@@ -1,5 +1,5 @@
-/* Reads a file as the text that it holds: unpacked if it is named .gz or .zst, and as UTF-8 if it
- * starts with the BOM of UTF-16. For one thread at a time. */
+/* Reads a file as the text that it holds: unpacked if its name ends as its packing does, and as
+ * UTF-8 if it starts with the BOM of UTF-16. For one thread at a time. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,7 +1,480 @@
-/* A writer from its first write to its close. */
-#include "sink/stream/writer_private.h"
+/* A writer cuts what has come into records, sends them as one batch, and keeps the rest. What it
+ * keeps is committed with the records: to the ledger for the next server, and as far as it must
+ * outlast a crash, to the database for the next mount. The static functions need the writer's lock,
+ * once another thread can know of it. */
+#include "sink/stream/writer.h"
 
+#include <sched.h>
+
+#include "os/allowance.h"
+#include "os/thread.h"
+#include "sink/route/batcher.h"
+#include "sink/stream/splitter.h"
 #include "util/units.h"
+
+#define QUOTED_CELL_PATIENCE MINUTE
+
+struct writers {
+    struct routes *routes;
+    struct database *database;
+    struct ledger *ledger;
+    struct clock *clock;
+    struct timeouts *timeouts;
+    struct allowance *unfinished;
+    _Atomic int64_t spare_memory;
+};
+
+struct writer {
+    struct writers *writers;
+    uint64_t number;
+    atomic_uint references; /* a timeout that is set has one */
+    struct timeout timeout;
+    pthread_mutex_t lock; /* for what follows */
+    struct batcher *batcher;
+    struct splitter splitter;
+    bool closed, waits;
+    bool cut_short;        /* its program did not close it, so an unfinished line is no record */
+    struct buffer pending; /* accepted, and not a whole record yet */
+    /* The start of `pending` is in the database too: its whole lines, and what was fsynced. */
+    size_t stored;
+    size_t durable;         /* how many of those bytes must outlast a power cut */
+    struct input *input;    /* or NULL. With one, the database has none of `pending` */
+    int64_t charged, spare; /* bytes of memory: that it cannot do without, and that it can */
+    /* What the ledger has. */
+    struct progress_note progress;
+    uint64_t noted_header;
+    bool noted;
+};
+
+/* What the database is to hold for a writer. */
+struct held_update {
+    const struct writer *writer;
+    const struct splitter *splitter;
+    struct slice bytes;
+    size_t stored; /* how many of them it has already */
+    int64_t position;
+    bool durable;
+};
+
+_Static_assert((int)HELD_DURABLE == PROGRESS_DURABLE && (int)HELD_OVERSIZED == PROGRESS_OVERSIZED &&
+                   (int)HELD_MID_LINE == PROGRESS_MID_LINE &&
+                   (int)HELD_HEADER_UNUSED == PROGRESS_HEADER_UNUSED &&
+                   (int)HELD_JOURNAL == PROGRESS_JOURNAL && (int)HELD_IN_ARRAY == PROGRESS_IN_ARRAY,
+               "a note has the flags of a row");
+
+/* --- What a writer holds, in the ledger and the database --- */
+
+/* A piece is written again with what follows it, until it is this long. */
+enum { SMALL_PIECE = 2048 };
+
+/* The ledger has an unfinished record in pieces, so that a long one is not copied again with every
+ * write. This makes them `bytes`; `grown` says that those start with what they hold. */
+static void pending_note(struct pending_pieces *pieces, uint64_t writer, struct slice bytes,
+                         bool grown, struct change *change)
+{
+    if (grown && bytes.size == pieces->size)
+        return;
+    if (!grown) {
+        /* The first is about to be replaced, if there is anything to keep. */
+        for (uint64_t piece = bytes.size > 0; piece < pieces->count; piece++)
+            change_delete(change, (struct note_key){NOTE_PENDING, writer, piece});
+        *pieces = (struct pending_pieces){0};
+    }
+    if (bytes.size == 0)
+        return;
+    if (pieces->count == 0 || pieces->size - pieces->last_start >= SMALL_PIECE) {
+        pieces->count++;
+        pieces->last_start = pieces->size;
+    }
+    pieces->size = bytes.size;
+    const struct note_key key = {NOTE_PENDING, writer, pieces->count - 1};
+    CHANGE_PUT_WITH(change, key, &(char){0}, slice_from(bytes, pieces->last_start));
+}
+
+static void pending_read(const struct pending_pieces *pieces, uint64_t writer,
+                         struct ledger *ledger, struct buffer *bytes)
+{
+    for (uint64_t piece = 0; piece < pieces->count; piece++) {
+        struct note note;
+        LEDGER_READ(ledger, ((struct note_key){NOTE_PENDING, writer, piece}), &(char){0}, &note);
+        buffer_add(bytes, note.texts[0].data, note.texts[0].size);
+    }
+}
+
+static unsigned held_flags_of(const struct held_update *update)
+{
+    return (update->durable ? HELD_DURABLE : 0U) |
+           (input_store(update->writer->input).is_journal ? HELD_JOURNAL : 0U) |
+           (update->splitter->oversized ? HELD_OVERSIZED : 0U) |
+           (update->splitter->in_array ? HELD_IN_ARRAY : 0U) |
+           (update->splitter->mid_line ? HELD_MID_LINE : 0U) |
+           (batcher_header_is_unused(update->writer->batcher) ? HELD_HEADER_UNUSED : 0U);
+}
+
+static void note_origin(const struct writer *writer, struct change *change)
+{
+    const struct origin origin = batcher_origin(writer->batcher);
+    const struct stored_input input = input_store(writer->input);
+    const struct writer_note note = {.file = origin.file,
+                                     .input_size = input.size,
+                                     .owner = owner_to_note(origin.owner),
+                                     .user = origin.user,
+                                     .appends = origin.appends};
+    CHANGE_PUT_WITH(change, note_of(NOTE_WRITER, writer->number), &note, slice_of(origin.path),
+                    origin.attributes, batcher_header(writer->batcher), text_or_none(input.name));
+}
+
+/* Between writes. */
+static void note_all(struct writer *writer)
+{
+    AUTO_CHANGE struct change change = {0};
+    struct progress_note *progress = &writer->progress;
+    note_origin(writer, &change);
+    if (!writer->input)
+        pending_note(&progress->pieces, writer->number, buffer_slice(&writer->pending), true,
+                     &change);
+    progress->stored = writer->stored;
+    progress->durable = writer->durable;
+    progress->position = input_store(writer->input).position;
+    progress->seen = input_store(writer->input).seen;
+    progress->flags =
+        held_flags_of(&(struct held_update){.writer = writer, .splitter = &writer->splitter});
+    CHANGE_PUT(&change, note_of(NOTE_PROGRESS, writer->number), progress);
+    ledger_commit(writer->writers->ledger, &change);
+    writer->noted = true;
+    writer->noted_header = batcher_header_hash(writer->batcher);
+}
+
+/* Inside a transaction. */
+static int save_held(void *context)
+{
+    const struct held_update *update = context;
+    const struct writer *writer = update->writer;
+    const struct origin origin = batcher_origin(writer->batcher);
+    if (update->bytes.size == 0 && !writer->input)
+        return held_row_delete(writer->writers->database, (int64_t)writer->number);
+    const struct stored_input input = input_store(writer->input);
+    const struct held_row row = {
+        .id = (int64_t)writer->number,
+        .path = origin.path,
+        .writer = origin.user,
+        .owner = origin.owner,
+        .header = batcher_header(writer->batcher),
+        .attributes = origin.attributes,
+        .flags = held_flags_of(update),
+        .input = input.name,
+        .position = update->position,
+        .input_size = input.size,
+    };
+    return held_row_save(writer->writers->database, &row, update->stored,
+                         slice_from(update->bytes, update->stored));
+}
+
+/* The database may be a write ahead of the ledger. */
+static int rewrite_row(void *context)
+{
+    const struct writer *writer = context;
+    struct held_update update = {writer,
+                                 &writer->splitter,
+                                 {buffer_slice(&writer->pending).data, writer->stored},
+                                 0,
+                                 input_store(writer->input).position,
+                                 input_is_complete(writer->input) || writer->durable > 0};
+    return save_held(&update);
+}
+
+static int store_growing(struct writer *writer)
+{
+    const struct input *input = writer->input;
+    size_t unfinished = (size_t)(input->seen - input->position);
+    if (writer->durable == unfinished)
+        return 0;
+    struct held_update update = {writer, &writer->splitter, slice_of(""), 0, input->position, true};
+    int result = journal_file_sync(input->journal);
+    if (result < 0 ||
+        (result = database_transact(writer->writers->database, save_held, &update)) < 0)
+        return result;
+    writer->durable = unfinished;
+    note_all(writer);
+    return 0;
+}
+
+static int store_pending(struct writer *writer)
+{
+    if (input_grows(writer->input))
+        return store_growing(writer);
+    if (writer->durable == writer->pending.size)
+        return 0;
+    struct held_update update = {
+        writer, &writer->splitter, buffer_slice(&writer->pending), writer->stored, 0, true};
+    int result = database_transact(writer->writers->database, save_held, &update);
+    if (result < 0)
+        return result;
+    writer->stored = writer->durable = writer->pending.size;
+    note_all(writer);
+    return 0;
+}
+
+/* A journal may be routed by the next mount, which has only the row. */
+static int save_origin(struct writer *writer)
+{
+    note_all(writer);
+    return input_grows(writer->input)
+               ? database_transact(writer->writers->database, rewrite_row, writer)
+               : 0;
+}
+
+/* --- One batch --- */
+
+#define MULTI_LINE_PATIENCE (5 * SECOND)
+#define SPARE_MEMORY (32 * MIB) /* that all writers together keep for their next writes */
+
+enum { CUTS_BETWEEN_YIELDS = 1024 };
+
+/* False if its user may not have that much. What is on disk already was paid for once. */
+static bool charge(struct writer *writer, size_t unfinished)
+{
+    int64_t needed = (int64_t)(unfinished + batcher_header(writer->batcher).size);
+    if (writer->input || writer->closed)
+        needed = MIN(needed, writer->charged);
+    if (needed == writer->charged)
+        return true;
+    struct allowance *allowance = writer->writers->unfinished;
+    uid_t user = batcher_origin(writer->batcher).user;
+    if (!allowance_take(allowance, user, needed - writer->charged))
+        return false;
+    allowance_give_back(allowance, user, writer->charged - needed);
+    writer->charged = needed;
+    return true;
+}
+
+/* Buffers stay for the next write only while all writers together keep little. */
+static void trim(struct writer *writer)
+{
+    struct buffer *pending = &writer->pending;
+    /* A buffer that grows by doubling needs up to twice its content. */
+    size_t slack = pending->capacity - MIN(pending->capacity, 2 * pending->size);
+    int64_t growth = (int64_t)(slack + batcher_footprint(writer->batcher)) - writer->spare;
+    writer->spare += growth;
+    if (growth == 0 ||
+        atomic_fetch_add(&writer->writers->spare_memory, growth) + growth <= SPARE_MEMORY ||
+        growth < 0)
+        return;
+    writer->writers->spare_memory -= writer->spare;
+    writer->spare = 0;
+    batcher_trim(writer->batcher);
+    if (slack > 0) {
+        AUTO_BUFFER struct buffer loose = *pending;
+        *pending = (struct buffer){0};
+        buffer_add(pending, loose.data, loose.size);
+    }
+}
+
+static void wait_until(struct writer *writer, int64_t when)
+{
+    ASSERT_HELD(&writer->lock);
+    if (!writer->waits && when == NEVER)
+        return;
+    writer->waits = when != NEVER;
+    writer->references += writer->waits;
+    /* Never the last reference: the caller has one. */
+    writer->references -= timeouts_set(writer->writers->timeouts, &writer->timeout, when);
+}
+
+static void await_rest(struct writer *writer, int64_t now, bool same_record)
+{
+    const struct splitter *splitter = &writer->splitter;
+    if (input_is_complete(writer->input) || splitter->in_array ||
+        (splitter->scanned == 0 && (!splitter->oversized || splitter->mid_line)))
+        wait_until(writer, NEVER);
+    else if (!splitter_is_patient(splitter))
+        wait_until(writer, now + MULTI_LINE_PATIENCE);
+    else if (!same_record || !writer->waits) /* more rows must not keep a stray quote alive */
+        wait_until(writer, now + QUOTED_CELL_PATIENCE);
+}
+
+/* Gives the batcher every record that `input` completes, and returns the rest. */
+static struct slice cut_records(const struct writer *writer, const struct batch_rules *rules,
+                                struct splitter *splitter, struct slice input, enum stream_end end)
+{
+    struct cut cut;
+    unsigned cuts = 0;
+    for (bool continues = splitter->oversized;
+         splitter_next(splitter, rules->profile, rules->layout, input, end, &cut);
+         continues = splitter->oversized) {
+        bool unfinished = writer->cut_short && cut.kind == CUT_RECORD && cut.bytes.size > 0 &&
+                          cut.bytes.data[cut.bytes.size - 1] != '\n';
+        batcher_add(writer->batcher, &cut, continues,
+                    unfinished ? "it was unfinished when the daemon stopped" : NULL);
+        input = slice_from(input, cut.bytes.size);
+        batcher_add_lines(writer->batcher, &input);
+        /* A request should not have to wait out a time slice of this. */
+        if (input_is_complete(writer->input) && ++cuts % CUTS_BETWEEN_YIELDS == 0)
+            sched_yield();
+    }
+    if (end == STREAM_CLOSED)
+        batcher_add_end(writer->batcher);
+    return input;
+}
+
+struct block {
+    struct writer *writer;
+    int64_t end;
+};
+
+static int begin_block(void *context)
+{
+    const struct block *block = context;
+    return held_row_begin_block(block->writer->writers->database, (int64_t)block->writer->number,
+                                block->end);
+}
+
+static int announce_block(void *context)
+{
+    const struct block *block = context;
+    return input_set_mark(block->writer->input, block->end);
+}
+
+/* Durable bytes must be routed again after a power cut, and their hooks see to it that they are
+ * not doubled. Any others are then given up, unless the database knows their block. */
+static int send_growing(struct writer *writer, int64_t routed, struct commit_hooks hooks)
+{
+    if (hooks.durable) {
+        writer->input->owes_sync = true;
+        return batcher_send(writer->batcher, hooks);
+    }
+    hooks.begin = begin_block;
+    hooks.announce = announce_block;
+    hooks.announcer = &(struct block){writer, routed};
+    int result = batcher_send(writer->batcher, hooks);
+    /* Also for a block with no record. After a failure, the next block sets it again. */
+    (void)input_set_mark(writer->input, result < 0 ? writer->input->position : routed);
+    return result;
+}
+
+/* Sends the records, and in the same commit what is held now that `used` bytes have gone. */
+static int send_records(struct writer *writer, const struct splitter *splitter, struct slice rest,
+                        size_t used, int64_t now, struct change *change)
+{
+    size_t still_stored = writer->stored - MIN(writer->stored, used);
+    struct held_update update = {
+        .writer = writer,
+        .splitter = splitter,
+        .bytes = {rest.data, writer->input ? 0 : MAX(splitter->scanned, still_stored)},
+        .stored = used > 0 ? 0 : writer->stored,
+        .position = writer->input ? writer->input->position + (int64_t)used : 0,
+        .durable = input_is_complete(writer->input) || writer->durable > used,
+    };
+    bool changes = input_is_complete(writer->input) || (input_grows(writer->input) && used > 0) ||
+                   update.stored != writer->stored || update.bytes.size != writer->stored;
+    struct progress_note progress = {
+        writer->progress.pieces,
+        update.bytes.size,
+        writer->durable - MIN(writer->durable, used),
+        update.position,
+        held_flags_of(&update),
+        splitter->scanned > 0 ? now : 0,
+        input_grows(writer->input) ? update.position + (int64_t)rest.size : 0};
+    uint64_t header = batcher_header_hash(writer->batcher);
+    if (header != writer->noted_header)
+        note_origin(writer, change);
+    if (!writer->input)
+        pending_note(&progress.pieces, writer->number, rest, used == 0, change);
+    if (memcmp(&progress, &writer->progress, sizeof progress) != 0)
+        CHANGE_PUT(change, note_of(NOTE_PROGRESS, writer->number), &progress);
+    const struct commit_hooks hooks = {.commit = changes ? save_held : NULL,
+                                       .context = &update,
+                                       .durable =
+                                           input_is_complete(writer->input) || writer->durable > 0,
+                                       .change = change};
+    int result = input_grows(writer->input) ? send_growing(writer, update.position, hooks)
+                                            : batcher_send(writer->batcher, hooks);
+    if (result < 0)
+        return result;
+    writer->progress = progress;
+    writer->noted_header = header;
+    writer->stored = progress.stored;
+    writer->durable = progress.durable;
+    if (writer->input) {
+        writer->input->position = progress.position;
+        writer->input->seen = progress.seen;
+    }
+    writer->splitter = *splitter;
+    return 0;
+}
+
+static int process(struct writer *writer, struct slice bytes, enum stream_end end, int64_t now,
+                   struct change *change)
+{
+    ASSERT_HELD(&writer->lock);
+    struct buffer *pending = &writer->pending;
+    struct batch_rules rules;
+    /* Before any commit to the database, which the next server would else take for the truth. */
+    if (!writer->noted)
+        note_all(writer);
+    int result = batcher_begin(writer->batcher, now, &rules);
+    if (rules.reloaded)
+        writer->splitter = (struct splitter){.oversized = writer->splitter.oversized,
+                                             .mid_line = writer->splitter.mid_line,
+                                             .in_array = writer->splitter.in_array};
+    if (result < 0)
+        return result;
+    size_t pending_before = pending->size;
+    if (pending_before > 0)
+        buffer_add(pending, bytes.data, bytes.size);
+    struct slice input = pending_before > 0 ? buffer_slice(pending) : bytes;
+    struct splitter splitter = writer->splitter;
+    struct slice rest = cut_records(writer, &rules, &splitter, input, end);
+    size_t used = input.size - rest.size;
+
+    result = charge(writer, rest.size)
+                 ? send_records(writer, &splitter, rest, used, rules.now, change)
+                 : -ENOMEM;
+    if (result < 0) {
+        pending->size = pending_before;
+        (void)charge(writer, pending_before); /* it had that much before */
+    } else if (pending_before > 0) {
+        buffer_drop_front(pending, used);
+    } else if (!input_grows(writer->input)) {
+        buffer_add(pending, rest.data, rest.size);
+    }
+    if (result == 0)
+        await_rest(writer, rules.now, used == 0);
+    trim(writer);
+    return result;
+}
+
+static int process_input(struct writer *writer, int64_t until, enum stream_end end, int64_t now)
+{
+    struct input *input = writer->input;
+    AUTO_CHANGE struct change change = {0};
+    AUTO_INPUT_BLOCK struct input_block block = {0};
+    int result = input_read(input, input->position + (int64_t)writer->pending.size, until, &block);
+    if (result < 0)
+        return result;
+    if (input_grows(input)) /* the bytes of any other were counted when they were written */
+        tally_note((struct tally){.bytes = until - input->seen}, &change);
+    else
+        writer->cut_short = block.is_cut_short;
+    end = block.is_last ? STREAM_CLOSED : end;
+    result = process(writer, block.content.bytes, end, now, &change);
+    if (result == 0 && end == STREAM_CLOSED) {
+        input->is_routed = true;
+        batcher_leave(writer->batcher);
+    }
+    return result;
+}
+
+/* Looks again at what it has, with no new bytes. */
+static int process_rest(struct writer *writer, enum stream_end end)
+{
+    AUTO_CHANGE struct change change = {0};
+    int64_t now = clock_now(writer->writers->clock);
+    return input_grows(writer->input) ? process_input(writer, writer->input->seen, end, now)
+                                      : process(writer, slice_of(""), end, now, &change);
+}
+
+/* --- From the first write to the close --- */
 
 #define RETRY_DELAY (5 * SECOND)
 
@@ -12,32 +485,30 @@ void writer_release(struct writer *writer)
 {
     if (--writer->references > 0)
         return;
-    allowance_give_back(writer->writers->unfinished, courier_origin(writer->courier).user,
+    allowance_give_back(writer->writers->unfinished, batcher_origin(writer->batcher).user,
                         writer->charged);
     writer->writers->spare_memory -= writer->spare;
-    courier_free(writer->courier);
+    batcher_free(writer->batcher);
     AUTO_CHANGE struct change change = {0};
     pending_note(&writer->progress.pieces, writer->number, (struct slice){0}, false, &change);
     change_delete(&change, note_of(NOTE_PROGRESS, writer->number));
     change_delete(&change, note_of(NOTE_WRITER, writer->number));
     ledger_commit(writer->writers->ledger, &change);
     buffer_free(&writer->pending);
-    journal_file_free(writer->journal);
-    free(writer->backlog);
+    input_free(writer->input);
     free(writer);
 }
 
 static int finish(struct writer *writer)
 {
-    const struct slice nothing = slice_of("");
-    int result = writer->cut_short ? writer_process(writer, nothing, STREAM_QUIET) : 0;
-    if (result == 0 && (result = writer_process(writer, nothing, STREAM_CLOSED)) == 0) {
-        courier_leave(writer->courier);
+    int result = writer->cut_short ? process_rest(writer, STREAM_QUIET) : 0;
+    if (result == 0 && (result = process_rest(writer, STREAM_CLOSED)) == 0) {
+        batcher_leave(writer->batcher);
         return 0;
     }
     /* No one is left to tell, so the rest is kept for another try or the next mount. */
-    (void)writer_store_pending(writer);
-    writer_wait_until(writer, clock_now(writer->writers->clock) + RETRY_DELAY);
+    (void)store_pending(writer);
+    wait_until(writer, clock_now(writer->writers->clock) + RETRY_DELAY);
     return result;
 }
 
@@ -48,30 +519,31 @@ static int stop_waiting(struct writer *writer, enum occasion occasion)
         return finish(writer);
     int64_t now = clock_now(writer->writers->clock);
     if (occasion != OCCASION_TIME_UP && splitter_is_patient(&writer->splitter)) {
-        writer_wait_until(writer, now + QUOTED_CELL_PATIENCE);
+        wait_until(writer, now + QUOTED_CELL_PATIENCE);
         return 0;
     }
     /* The rest of the record may be in what has not been looked at, or come between two mounts. */
-    if (writer->journaled &&
-        (occasion == OCCASION_MOUNT || journal_file_size(writer->journal) > writer->seen)) {
-        writer_wait_until(writer, now + RETRY_DELAY);
+    if (input_grows(writer->input) &&
+        (occasion == OCCASION_MOUNT ||
+         journal_file_size(writer->input->journal) > writer->input->seen)) {
+        wait_until(writer, now + RETRY_DELAY);
         return 0;
     }
-    int result = writer_process(writer, slice_of(""), STREAM_QUIET);
+    int result = process_rest(writer, STREAM_QUIET);
     if (result < 0)
-        writer_wait_until(writer, now + RETRY_DELAY);
+        wait_until(writer, now + RETRY_DELAY);
     return result;
 }
 
-static void drop_reminded(struct reminder *reminder)
+static void release_timed(struct timeout *timeout)
 {
-    writer_release(CONTAINER_OF(reminder, struct writer, reminder));
+    writer_release(CONTAINER_OF(timeout, struct writer, timeout));
 }
 
-static int remind(struct reminder *reminder, enum occasion occasion)
+static int time_out(struct timeout *timeout, enum occasion occasion)
 {
-    int result = stop_waiting(CONTAINER_OF(reminder, struct writer, reminder), occasion);
-    drop_reminded(reminder);
+    int result = stop_waiting(CONTAINER_OF(timeout, struct writer, timeout), occasion);
+    release_timed(timeout);
     return result;
 }
 
@@ -83,7 +555,7 @@ struct writers *writers_new(struct routes *routes)
                                 .database = parts->database,
                                 .ledger = parts->ledger,
                                 .clock = parts->clock,
-                                .reminders = reminders_new(parts->clock),
+                                .timeouts = timeouts_new(parts->clock),
                                 .unfinished =
                                     allowance_new("bytes of unfinished records",
                                                   UNFINISHED_FOR_A_USER, UNFINISHED_FOR_THE_MOUNT)};
@@ -92,32 +564,32 @@ struct writers *writers_new(struct routes *routes)
 
 void writers_free(struct writers *writers)
 {
-    reminders_free(writers->reminders, drop_reminded);
+    timeouts_free(writers->timeouts, release_timed);
     allowance_free(writers->unfinished);
     free(writers);
 }
 
 int writers_flush(struct writers *writers, enum occasion occasion)
 {
-    return reminders_flush(writers->reminders, occasion);
+    return timeouts_flush(writers->timeouts, occasion);
 }
 
-struct writer *writer_allocate(struct writers *writers, const struct origin *origin,
+static struct writer *allocate(struct writers *writers, const struct origin *origin,
                                uint64_t number)
 {
     struct writer *writer = NEW(struct writer);
     *writer = (struct writer){.writers = writers,
                               .number = number,
                               .references = 1,
-                              .reminder.due = remind,
-                              .courier = courier_new(writers->routes, origin, number)};
+                              .timeout.due = time_out,
+                              .batcher = batcher_new(writers->routes, origin, number)};
     mutex_init(&writer->lock);
     return writer;
 }
 
 struct writer *writer_new(struct writers *writers, const struct origin *origin)
 {
-    return writer_allocate(writers, origin, routes_new_number(writers->routes));
+    return allocate(writers, origin, routes_new_number(writers->routes));
 }
 
 uint64_t writer_number(const struct writer *writer)
@@ -128,35 +600,34 @@ uint64_t writer_number(const struct writer *writer)
 int writer_write(struct writer *writer, struct slice bytes, struct change *change)
 {
     GUARD(&writer->lock);
-    ASSERT(!writer->closed && !writer->backlog);
+    ASSERT(!writer->closed && !writer->input);
     tally_note((struct tally){.bytes = (int64_t)bytes.size}, change);
-    return writer_process_with(writer, bytes, STREAM_OPEN, clock_now(writer->writers->clock),
-                               change);
+    return process(writer, bytes, STREAM_OPEN, clock_now(writer->writers->clock), change);
 }
 
 int writer_store(struct writer *writer)
 {
     GUARD(&writer->lock);
-    return writer_store_pending(writer);
+    return store_pending(writer);
 }
 
 int writer_set_owner(struct writer *writer, struct owner owner)
 {
     GUARD(&writer->lock);
-    if (owner_equals(courier_origin(writer->courier).owner, owner))
+    if (owner_equals(batcher_origin(writer->batcher).owner, owner))
         return 0;
-    int result = courier_set_owner(writer->courier, owner);
-    int noted = writer_save_origin(writer);
+    int result = batcher_set_owner(writer->batcher, owner);
+    int noted = save_origin(writer);
     return MIN(result, noted);
 }
 
 void writer_set_attributes(struct writer *writer, struct slice attributes)
 {
     GUARD(&writer->lock);
-    if (slice_equals(courier_origin(writer->courier).attributes, attributes))
+    if (slice_equals(batcher_origin(writer->batcher).attributes, attributes))
         return;
-    courier_set_attributes(writer->courier, attributes);
-    (void)writer_save_origin(writer); /* the next record saves the row again */
+    batcher_set_attributes(writer->batcher, attributes);
+    (void)save_origin(writer); /* the next record saves the row again */
 }
 
 void writer_cut_short(struct writer *writer)
@@ -172,4 +643,187 @@ void writer_close(struct writer *writer)
     (void)finish(writer); /* which logs, and retries */
     mutex_unlock(&writer->lock);
     writer_release(writer);
+}
+
+/* --- Writers with an input --- */
+
+void writer_set_header(struct writer *writer, struct slice header, bool is_sure)
+{
+    batcher_restore_header(writer->batcher, header, !is_sure);
+}
+
+struct origin writer_origin(const struct writer *writer)
+{
+    return batcher_origin(writer->batcher);
+}
+
+struct input *writer_input(const struct writer *writer)
+{
+    return writer->input;
+}
+
+static void set_input(struct writer *writer, struct input *input)
+{
+    writer->input = input;
+    if (input_accepts_late(input))
+        batcher_accept_late(writer->batcher);
+}
+
+struct input_start {
+    struct writer *writer;
+    int (*also)(void *context);
+    void *context;
+};
+
+static int save_first_row(void *context)
+{
+    const struct input_start *start = context;
+    int result = start->also ? start->also(start->context) : 0;
+    return result < 0 ? result : rewrite_row(start->writer);
+}
+
+int writer_start_input(struct writer *writer, struct input *input, int (*also)(void *context),
+                       void *context)
+{
+    GUARD(&writer->lock);
+    set_input(writer, input);
+    /* A complete one is not the writer's before the commit, and is noted with its first block. */
+    if (input_grows(input))
+        note_all(writer);
+    return database_transact(writer->writers->database, save_first_row,
+                             &(struct input_start){writer, also, context});
+}
+
+struct input_progress writer_progress(struct writer *writer)
+{
+    GUARD(&writer->lock);
+    const struct input *input = writer->input;
+    return (struct input_progress){
+        .routed = input->position,
+        .seen = input_grows(input) ? input->seen : input->position + (int64_t)writer->pending.size,
+        .place_count = batcher_spread(writer->batcher),
+        .is_done = input->is_routed};
+}
+
+int writer_route_input(struct writer *writer, const struct arrival *arrival)
+{
+    batcher_await_room(writer->batcher);
+    GUARD(&writer->lock);
+    return arrival
+               ? process_input(writer, arrival->end, STREAM_OPEN, arrival->time)
+               : process_input(writer, INT64_MAX, STREAM_OPEN, clock_now(writer->writers->clock));
+}
+
+int writer_finish_input(struct writer *writer)
+{
+    GUARD(&writer->lock);
+    return process_rest(writer, STREAM_CLOSED);
+}
+
+int writer_remove_input(struct writer *writer, int64_t size)
+{
+    GUARD(&writer->lock);
+    return input_remove(writer->input, size);
+}
+
+static int delete_row(void *context)
+{
+    const struct writer *writer = context;
+    return held_row_delete(writer->writers->database, (int64_t)writer->number);
+}
+
+int writer_end_input(struct writer *writer)
+{
+    GUARD(&writer->lock);
+    return database_transact(writer->writers->database, delete_row, writer);
+}
+
+/* --- Writers that an earlier mount or server left --- */
+
+static void restore_cutting(struct writer *writer, uint64_t flags)
+{
+    writer->splitter.oversized = (flags & HELD_OVERSIZED) != 0;
+    writer->splitter.mid_line = (flags & HELD_MID_LINE) != 0;
+    writer->splitter.in_array = (flags & HELD_IN_ARRAY) != 0;
+}
+
+struct writer *writer_recover(struct writers *writers, const struct held_row *row,
+                              struct slice bytes)
+{
+    const struct origin origin = {.path = row->path,
+                                  .user = row->writer,
+                                  .owner = row->owner,
+                                  .appends = (row->flags & HELD_JOURNAL) != 0,
+                                  .attributes = row->attributes};
+    struct writer *writer = allocate(writers, &origin, (uint64_t)row->id);
+    batcher_restore_header(writer->batcher, row->header, (row->flags & HELD_HEADER_UNUSED) != 0);
+    const struct stored_input input = {row->input, row->input_size,
+                                       (row->flags & HELD_JOURNAL) != 0, row->position,
+                                       row->position};
+    set_input(writer, input_restore(routes_parts(writers->routes), input));
+    writer->cut_short = !writer->input;
+    restore_cutting(writer, row->flags);
+    buffer_add(&writer->pending, bytes.data, bytes.size);
+    writer->stored = bytes.size;
+    /* Of a journal, it matters only that the next record starts with durable bytes. */
+    writer->durable = input_grows(writer->input) ? (row->flags & HELD_DURABLE) != 0 : bytes.size;
+    note_all(writer);
+    return writer;
+}
+
+/* To know what it waits for. The wait itself began under the last server. */
+static void resume_waiting(struct writer *writer)
+{
+    int64_t since = writer->progress.held_since;
+    if (process_rest(writer, STREAM_OPEN) < 0 || since == 0)
+        return;
+    await_rest(writer, since, false);
+    writer->progress.held_since = since;
+    note_all(writer);
+}
+
+struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_row)
+{
+    struct writer_note own;
+    struct note note;
+    LEDGER_READ(writers->ledger, note_of(NOTE_WRITER, number), &own, &note);
+    const struct origin origin = {note.texts[0].data, own.user,      owner_of_note(own.owner),
+                                  own.appends,        note.texts[1], own.file};
+    struct writer *writer = allocate(writers, &origin, number);
+    const struct progress_note *progress = &writer->progress;
+    LEDGER_READ(writers->ledger, note_of(NOTE_PROGRESS, number), &writer->progress, NULL);
+    batcher_restore_header(writer->batcher, note.texts[2],
+                           (progress->flags & HELD_HEADER_UNUSED) != 0);
+    const struct stored_input input = {note.texts[3].data, own.input_size,
+                                       (progress->flags & HELD_JOURNAL) != 0, progress->position,
+                                       progress->seen};
+    set_input(writer, input_restore(routes_parts(writers->routes), input));
+    pending_read(&progress->pieces, number, writers->ledger, &writer->pending);
+    writer->stored = progress->stored;
+    writer->durable = progress->durable;
+    restore_cutting(writer, progress->flags);
+    GUARD(&writer->lock);
+    /* Both matter only if the keeper dies too, and the next write mends both. */
+    if (has_row || writer->stored > 0 || writer->input)
+        (void)database_transact(writers->database, rewrite_row, writer);
+    if (writer->pending.size > 0 || (writer->splitter.oversized && !writer->input))
+        resume_waiting(writer);
+    return writer;
+}
+
+void writer_resume_journal(struct writer *writer, struct journal_file *file, bool power_was_cut)
+{
+    GUARD(&writer->lock);
+    struct input *input = writer->input;
+    input->journal = file;
+    input->owes_sync = true;
+    writer->cut_short = power_was_cut;
+    if (power_was_cut && file->routed > input->position) {
+        input->position = input->seen = file->routed;
+        (void)save_origin(writer);                    /* the next record saves the row again */
+    } else if (file->routed > input->position) {      /* its block has been taken back */
+        (void)input_set_mark(input, input->position); /* the next block sets it again */
+    }
+    if (input->seen > input->position || writer->splitter.oversized)
+        resume_waiting(writer);
 }

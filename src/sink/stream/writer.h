@@ -1,22 +1,12 @@
 /* One open sink file whose bytes are cut into records. Any thread may call. */
 #pragma once
 
-#include "sink/route/routes.h"
-#include "sink/stream/journal_file.h"
-#include "sink/stream/reminders.h"
-#include "sink/stream/unpacker.h"
+#include "sink/stream/input.h"
+#include "sink/stream/timeouts.h"
 
 /* What the writers of a mount share. */
 struct writers;
 struct writer;
-
-/* Borrowed from its writer. */
-struct writer_backlog {
-    struct origin origin;
-    const char *name; /* NULL if there is none */
-    int64_t size;
-    bool is_journal; /* then `size` is where it started, or negative if that was in mid-stream */
-};
 
 NEVER_NULL struct writers *writers_new(struct routes *routes);
 /* Stop the clock first. */
@@ -25,12 +15,15 @@ void writers_free(struct writers *writers);
 int writers_flush(struct writers *writers, enum occasion occasion);
 
 NEVER_NULL struct writer *writer_new(struct writers *writers, const struct origin *origin);
-/* One with what a crash left, to be closed or to have its backlog routed. */
+/* One with what a crash left, to be closed or to have its input routed. */
 NEVER_NULL struct writer *writer_recover(struct writers *writers, const struct held_row *row,
                                          struct slice bytes);
 /* One that the ledger has. `has_row` says that the database has it too. */
 NEVER_NULL struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_row);
 uint64_t writer_number(const struct writer *writer);
+/* Both are borrowed. The second is NULL if it has none. */
+struct origin writer_origin(const struct writer *writer);
+struct input *writer_input(const struct writer *writer);
 /* Gives it up with no more writing. */
 void writer_release(struct writer *writer);
 
@@ -49,33 +42,37 @@ void writer_close(struct writer *writer);
 /* For a new writer: the header of the rows to come. Unless it `is_sure`, the first may replace it.
  */
 void writer_set_header(struct writer *writer, struct slice header, bool is_sure);
-/* Inside a transaction: makes a file a new writer's backlog. See backlog_file.h. */
-int writer_adopt_backlog(struct writer *writer, const char *name, int64_t size);
-struct writer_backlog writer_backlog(const struct writer *writer);
-/* Routes the next block of that file, which is durable. `done` says that it was the last. */
-int writer_route_backlog(struct writer *writer, struct unpacker *file, bool *done);
-bool writer_has_begun_backlog(struct writer *writer);
-/* Once that file is gone: deletes the row. */
-int writer_end_backlog(struct writer *writer);
 
-/* A writer with a journal takes no writes and holds no bytes: its unfinished record stays in the
- * journal. It is ended by the last of these calls, and not closed. */
+/* A writer with an input takes no writes. It goes through the calls below in their order, and is
+ * then released and not closed. */
 
-/* Takes over `file` if it succeeds. `is_first` says that nothing was written to the name before. */
-int writer_start_journal(struct writer *writer, struct journal_file *file, bool is_first);
-/* For a writer that was recovered or resumed. Takes over `file`. */
+/* Gives a new writer `input`, also on failure, and commits its row. `also` may be NULL, and runs in
+ * the same transaction. */
+int writer_start_input(struct writer *writer, struct input *input, int (*also)(void *context),
+                       void *context);
+/* Instead, for a writer that was recovered or resumed with a journal. Takes over `file`. */
 void writer_resume_journal(struct writer *writer, struct journal_file *file, bool power_was_cut);
 
-struct journal_progress {
-    int64_t routed; /* the end of the last record that is in its file */
-    int64_t seen;   /* what is between the two is an unfinished record */
-    size_t places;  /* that the last block went to */
+/* The bytes before `end`, and after those of the arrival before, had been written by `time`. */
+struct arrival {
+    int64_t end, time;
 };
 
-struct journal_progress writer_journal_progress(struct writer *writer);
-/* Routes the records that end before `until`, as having arrived at that time. */
-int writer_route_journal(struct writer *writer, int64_t until, int64_t arrived);
-/* Routes the unfinished record too. May be repeated. */
-int writer_finish_journal(struct writer *writer);
-/* Removes the journal, which is `size` bytes long and no longer needed, and then the row. */
-int writer_end_journal(struct writer *writer, int64_t size);
+/* Routes the records of a growing input that an arrival completes; or with NULL, the next block of
+ * a complete one, which is open. */
+int writer_route_input(struct writer *writer, const struct arrival *arrival);
+/* A growing input has ended, so its unfinished record is routed too. May be repeated. */
+int writer_finish_input(struct writer *writer);
+/* As input_remove. */
+int writer_remove_input(struct writer *writer, int64_t size);
+/* Once the file is gone: deletes the row. */
+int writer_end_input(struct writer *writer);
+
+struct input_progress {
+    int64_t routed;     /* the end of the last record that is in its file */
+    int64_t seen;       /* what is between the two is an unfinished record */
+    size_t place_count; /* that the last block went to */
+    bool is_done;
+};
+
+struct input_progress writer_progress(struct writer *writer);

@@ -1,13 +1,243 @@
-/* Names in the sink, opening and closing them, and the area's table. */
 #include "vfs/sink/operations.h"
 
-#include "vfs/sink/private.h"
-
+#include "fuse/caller.h"
+#include "fuse/loop.h"
 #include "sink/namespace/entry.h"
+#include "util/attributes.h"
+#include "util/text.h"
+#include "vfs/common/locks.h"
 #include "vfs/common/lookup.h"
 #include "vfs/common/open.h"
 #include "vfs/common/status.h"
+#include "vfs/common/xattrs.h"
 #include "vfs/sink/journaling.h"
+
+static struct entry *sink_entry_of(fuse_req_t request, fuse_ino_t id)
+{
+    return node_entry(node_of(vfs_of(request), id));
+}
+
+/* --- Listings --- */
+
+static struct stat sink_status_of(struct entry *entry)
+{
+    entry_observe_journals(entry);
+    struct stat status = entry_stat(entry);
+    status.st_ino |= SINK_INODE_BITS;
+    return status;
+}
+
+struct listed {
+    uint64_t inode;
+    mode_t mode;
+    char *name;
+};
+
+struct snapshot {
+    ARRAY(struct listed) entries;
+    uint64_t after;
+};
+
+static void note_entry(const char *name, const struct stat *status, void *context)
+{
+    struct snapshot *snapshot = context;
+    if (status->st_ino + 2 > snapshot->after)
+        ARRAY_PUSH(&snapshot->entries,
+                   (struct listed){status->st_ino, status->st_mode, xstrdup(name)});
+}
+
+static int by_inode(const void *a, const void *b)
+{
+    return ORDER_OF(((const struct listed *)a)->inode, ((const struct listed *)b)->inode);
+}
+
+/* Inode numbers only grow, so they serve as positions, behind those of . and .. */
+static void read_directory(fuse_req_t request, fuse_ino_t id, size_t room, off_t position,
+                           bool plus)
+{
+    struct snapshot snapshot = {.after = (uint64_t)position};
+    for (off_t dot = position; dot < 2; dot++)
+        ARRAY_PUSH(&snapshot.entries, (struct listed){0, S_IFDIR, xstrdup(dot == 0 ? "." : "..")});
+    size_t dots = snapshot.entries.count;
+    entry_list(sink_entry_of(request, id), note_entry, &snapshot);
+    if (snapshot.entries.count > dots)
+        qsort(snapshot.entries.items + dots, snapshot.entries.count - dots, sizeof(struct listed),
+              by_inode);
+    struct page page = {.request = request,
+                        .bytes = loop_scratch(),
+                        .room = MIN(room, LARGEST_TRANSFER),
+                        .plus = plus};
+    bool has_room = true;
+    for (size_t i = 0; i < snapshot.entries.count; i++) {
+        const struct listed *listed = &snapshot.entries.items[i];
+        const struct fuse_entry_param entry = {
+            .attr = {.st_ino = i < dots ? sink_status_of(sink_entry_of(request, id)).st_ino
+                                        : listed->inode | SINK_INODE_BITS,
+                     .st_mode = listed->mode}};
+        off_t next = i < dots ? position + (off_t)i + 1 : (off_t)listed->inode + 2;
+        has_room = has_room && page_add(&page, listed->name, &entry, next);
+        free(listed->name);
+    }
+    free(snapshot.entries.items);
+    reply_bytes(request, page.bytes, (ssize_t)page.size);
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                       struct fuse_file_info *info UNUSED)
+{
+    read_directory(request, id, size, offset, false);
+}
+
+static void on_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                           struct fuse_file_info *info UNUSED)
+{
+    read_directory(request, id, size, offset, true);
+}
+
+static void on_opendir(fuse_req_t request, fuse_ino_t id UNUSED, struct fuse_file_info *info)
+{
+    (void)reply_open(request, info, 0);
+}
+
+static void on_releasedir(fuse_req_t request, fuse_ino_t id UNUSED,
+                          struct fuse_file_info *info UNUSED)
+{
+    reply_result(request, 0);
+}
+
+/* --- Extended attributes --- */
+
+static bool is_record_attribute(const char *name)
+{
+    return text_starts_with(name, "user.") && !text_starts_with(name, COMPLETION_PREFIX) &&
+           !text_equals(name, CONTROL_ATTRIBUTE);
+}
+
+static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t size)
+{
+    AUTO_BUFFER struct buffer packed = {0};
+    entry_get_attributes(sink_entry_of(request, id), &packed);
+    struct slice value = attributes_get(buffer_slice(&packed), name);
+    reply_value(request, size, value.data ? 0 : -ENODATA, value);
+}
+
+static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
+{
+    AUTO_BUFFER struct buffer packed = {0};
+    AUTO_BUFFER struct buffer names = {0};
+    entry_get_attributes(sink_entry_of(request, id), &packed);
+    const char *name = NULL;
+    for (struct slice rest = buffer_slice(&packed), value; attributes_next(&rest, &name, &value);)
+        buffer_add(&names, name, strlen(name) + 1);
+    reply_value(request, size, 0, buffer_slice(&names));
+}
+
+static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, const char *value,
+                        size_t size, int flags)
+{
+    int result = is_record_attribute(name)
+                     ? await_journals(request, sink_entry_of(request, id), false)
+                     : -EOPNOTSUPP;
+    if (result < 0) {
+        reply_result(request, result);
+        return;
+    }
+    AUTO_BUFFER struct buffer packed = {0};
+    entry_get_attributes(sink_entry_of(request, id), &packed);
+    bool existed = request_first_saw(attributes_get(buffer_slice(&packed), name).data != NULL);
+    result =
+        entry_set_attribute(sink_entry_of(request, id), name, (struct slice){value, size}, flags);
+    reply_result(request, attribute_result(result, existed, !value));
+}
+
+static void on_removexattr(fuse_req_t request, fuse_ino_t id, const char *name)
+{
+    on_setxattr(request, id, name, NULL, 0, 0);
+}
+
+/* --- Reads and writes --- */
+
+static void on_read(fuse_req_t request, fuse_ino_t id UNUSED, size_t size, off_t offset,
+                    struct fuse_file_info *info)
+{
+    reply_bytes(request, loop_scratch(),
+                entry_read(handle_of(request, info)->stream, loop_scratch(),
+                           MIN(size, LARGEST_TRANSFER), offset));
+}
+
+static int await_room(struct vfs *vfs, const struct handle *handle)
+{
+    struct waiter *waiter = request_waiter();
+    return waiter && sink_await_room(vfs->sink, handle->slot->file, waiter) ? request_park() : 0;
+}
+
+static ssize_t sink_write_bytes(fuse_req_t request, const struct fuse_file_info *info,
+                                const char *bytes, size_t size, off_t offset)
+{
+    const struct handle *handle = handle_of(request, info);
+    struct entry_handle *stream = handle->stream;
+    credentials_resume(); /* after a write to the mirror */
+    if (await_room(vfs_of(request), handle) == PARKED ||
+        ((info->flags & O_DSYNC) && request_await_slow_turn() == PARKED))
+        return PARKED;
+    int result = entry_write(stream, info->lock_owner, (struct slice){bytes, size}, offset,
+                             (info->flags & O_APPEND) != 0, request_unique());
+    if (result == 0 && (info->flags & O_DSYNC))
+        result = entry_sync(stream);
+    return result < 0 ? result : (ssize_t)size;
+}
+
+static void on_write(fuse_req_t request, fuse_ino_t id UNUSED, const char *bytes, size_t size,
+                     off_t offset, struct fuse_file_info *info)
+{
+    reply_written(request, sink_write_bytes(request, info, bytes, size, offset));
+}
+
+static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    const struct handle *handle = handle_of(request, info);
+    struct closer_status closer = {0};
+    int result = await_journals(request, sink_entry_of(request, id), false);
+    if (result == 0 && entry_is_whole(handle->stream))
+        result = caller_find_closer(request, &closer);
+    if (result < 0) {
+        reply_result(request, result);
+        return;
+    }
+    locks_drop_owner(vfs_of(request)->locks, handle, info->lock_owner);
+    entry_note_close(handle->stream,
+                     (struct closing_process){info->lock_owner, fuse_req_ctx(request)->pid,
+                                              closer.process, closer.killed});
+    reply_result(request, 0);
+}
+
+static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only UNUSED,
+                     struct fuse_file_info *info)
+{
+    int result = await_journals(request, sink_entry_of(request, id), true);
+    reply_result(request, result < 0 ? result : entry_sync(handle_of(request, info)->stream));
+}
+
+static void on_fsyncdir(fuse_req_t request, fuse_ino_t id UNUSED, int data_only UNUSED,
+                        struct fuse_file_info *info UNUSED)
+{
+    reply_result(request, sink_sync_names(vfs_of(request)->sink));
+}
+
+static void on_fallocate(fuse_req_t request, fuse_ino_t id UNUSED, int mode UNUSED,
+                         off_t offset UNUSED, off_t length UNUSED,
+                         struct fuse_file_info *info UNUSED)
+{
+    reply_result(request, -EOPNOTSUPP);
+}
+
+static void on_lseek(fuse_req_t request, fuse_ino_t id UNUSED, off_t offset UNUSED,
+                     int whence UNUSED, struct fuse_file_info *info UNUSED)
+{
+    reply_result(request, -EINVAL);
+}
+
+/* --- Names, opening and closing --- */
 
 /* Takes over a reference, as a lookup. A file's name is seldom cached, since it goes away by
  * itself. */
@@ -226,22 +456,22 @@ static const struct fuse_lowlevel_ops operations = {
     .rename = on_rename,
     .open = on_open,
     .create = on_create,
-    .read = sink_on_read,
-    .write = sink_on_write,
-    .flush = sink_on_flush,
+    .read = on_read,
+    .write = on_write,
+    .flush = on_flush,
     .release = on_release,
-    .fsync = sink_on_fsync,
-    .fallocate = sink_on_fallocate,
-    .lseek = sink_on_lseek,
-    .opendir = sink_on_opendir,
-    .readdir = sink_on_readdir,
-    .readdirplus = sink_on_readdirplus,
-    .releasedir = sink_on_releasedir,
-    .fsyncdir = sink_on_fsyncdir,
-    .getxattr = sink_on_getxattr,
-    .listxattr = sink_on_listxattr,
-    .setxattr = sink_on_setxattr,
-    .removexattr = sink_on_removexattr,
+    .fsync = on_fsync,
+    .fallocate = on_fallocate,
+    .lseek = on_lseek,
+    .opendir = on_opendir,
+    .readdir = on_readdir,
+    .readdirplus = on_readdirplus,
+    .releasedir = on_releasedir,
+    .fsyncdir = on_fsyncdir,
+    .getxattr = on_getxattr,
+    .listxattr = on_listxattr,
+    .setxattr = on_setxattr,
+    .removexattr = on_removexattr,
 };
 
 struct area sink_area(const char *name)

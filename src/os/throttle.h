@@ -4,9 +4,9 @@
  * lock held. That write stores nothing. If this process dies, the lock is free at once. */
 #pragma once
 
-struct brake;
+struct throttle;
 
 /* Takes over `fd`, which is open for writing and not for appending. Needs CAP_SYS_PTRACE. */
-int brake_apply(int fd, struct brake **brake);
+int throttle_apply(int fd, struct throttle **throttle);
 /* Frees it too, and does not wait. */
-void brake_release(struct brake *brake);
+void throttle_release(struct throttle *throttle);

@@ -1,0 +1,70 @@
+#include "sink/stream/timeouts.h"
+
+#include "os/thread.h"
+#include "time/chore.h"
+
+struct timeouts {
+    struct clock *clock;
+    struct chore *chore;
+    pthread_mutex_t running; /* so that a flush waits for those that have just fallen due */
+    pthread_mutex_t lock;    /* taken after a writer's */
+    struct heap deadlines;
+};
+
+static int run_until(struct timeouts *timeouts, int64_t until, enum occasion occasion)
+{
+    ARRAY(struct timeout *) due = {0};
+    GUARD(&timeouts->running);
+    mutex_lock(&timeouts->lock);
+    for (struct deadline *next; (next = heap_pop_due(&timeouts->deadlines, until));)
+        ARRAY_PUSH(&due, CONTAINER_OF(next, struct timeout, deadline));
+    chore_run_by(timeouts->chore, heap_earliest(&timeouts->deadlines));
+    mutex_unlock(&timeouts->lock);
+    int failure = 0;
+    for (size_t i = 0; i < due.count; i++) {
+        int result = due.items[i]->due(due.items[i], occasion);
+        failure = MIN(failure, result);
+    }
+    free(due.items);
+    return failure;
+}
+
+static void run_due(void *context)
+{
+    struct timeouts *timeouts = context;
+    /* Each logs, and retries. */
+    (void)run_until(timeouts, clock_now(timeouts->clock), OCCASION_TIME_UP);
+}
+
+struct timeouts *timeouts_new(struct clock *clock)
+{
+    struct timeouts *timeouts = NEW(struct timeouts);
+    timeouts->clock = clock;
+    timeouts->chore = chore_new(clock, "timeout", run_due, timeouts);
+    mutex_init(&timeouts->running);
+    mutex_init(&timeouts->lock);
+    return timeouts;
+}
+
+void timeouts_free(struct timeouts *timeouts, void (*drop)(struct timeout *timeout))
+{
+    chore_free(timeouts->chore);
+    for (struct deadline *next; (next = heap_pop_due(&timeouts->deadlines, NEVER));)
+        drop(CONTAINER_OF(next, struct timeout, deadline));
+    heap_free(&timeouts->deadlines);
+    free(timeouts);
+}
+
+bool timeouts_set(struct timeouts *timeouts, struct timeout *timeout, int64_t when)
+{
+    GUARD(&timeouts->lock);
+    bool was_set = timeout->deadline.position != 0;
+    heap_set(&timeouts->deadlines, &timeout->deadline, when);
+    chore_run_by(timeouts->chore, when);
+    return was_set;
+}
+
+int timeouts_flush(struct timeouts *timeouts, enum occasion occasion)
+{
+    return run_until(timeouts, NEVER, occasion);
+}

@@ -8,6 +8,7 @@
 
 #include "sink/output/outputs.h"
 #include "sink/output/torn.h"
+#include "sink/stream/input.h"
 
 static struct rig {
     char folder[32];
@@ -271,6 +272,37 @@ TEST(where_a_file_is_torn)
     }
 }
 
+static void an_input_keeps_its_stored_form(void **state UNUSED)
+{
+    static const struct {
+        struct stored_input stored;
+        enum input_kind kind;
+        bool starts_file;
+    } rows[] = {
+        {{"_tmp_1_a.log", 900, false, 300, 0}, INPUT_STAGED, false},
+        {{"replay/00000000000000ff/errors/a.log", 900, false, 300, 0}, INPUT_REPLAY, false},
+        {{"instance-7", 0, true, 300, 320}, INPUT_JOURNAL, true},
+        {{"instance-8", 200, true, 300, 320}, INPUT_JOURNAL, true},
+        {{"instance-9", -1, true, 300, 320}, INPUT_JOURNAL, false},
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        const struct stored_input *stored = &rows[i].stored;
+        struct input *input = input_restore(NULL, *stored);
+        assert_int_equal(input->kind, rows[i].kind);
+        assert_int_equal(input->starts_file, rows[i].starts_file);
+        assert_int_equal(input_grows(input), stored->is_journal);
+        assert_int_equal(input_accepts_late(input), rows[i].kind == INPUT_REPLAY);
+        const struct stored_input again = input_store(input);
+        assert_string_equal(again.name, stored->name);
+        assert_int_equal(again.size, stored->size);
+        assert_int_equal(again.is_journal, stored->is_journal);
+        assert_int_equal(again.position, stored->position);
+        assert_int_equal(again.seen, stored->seen);
+        input_free(input);
+    }
+    assert_null(input_restore(NULL, input_store(NULL)));
+}
+
 #define WITH_RIG(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -286,6 +318,7 @@ int main(void)
         WITH_RIG(a_torn_end_is_dropped_after_a_crash_and_set_aside_after_a_power_cut),
         WITH_RIG(a_stray_is_closed),
         cmocka_unit_test(where_a_file_is_torn),
+        cmocka_unit_test(an_input_keeps_its_stored_form),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -470,8 +470,9 @@ static int process_rest(struct writer *writer, enum stream_end end)
 {
     AUTO_CHANGE struct change change = {0};
     int64_t now = clock_now(writer->writers->clock);
-    return input_grows(writer->input) ? process_input(writer, writer->input->seen, end, now)
-                                      : process(writer, slice_of(""), end, now, &change);
+    const struct input *input = writer->input;
+    return input && input_grows(input) ? process_input(writer, input->seen, end, now)
+                                       : process(writer, slice_of(""), end, now, &change);
 }
 
 /* --- From the first write to the close --- */

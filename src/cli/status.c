@@ -66,6 +66,24 @@ static void print_retention(const json_t *retention)
                    failure ? failure : "");
 }
 
+static void print_source(const json_t *unreadable, const json_t *digests)
+{
+    const json_t *entries = json_object_get(unreadable, "entries");
+    int64_t more = json_get_integer(unreadable, "count") - (int64_t)json_array_size(entries);
+    for (size_t i = 0; i < json_array_size(entries); i++)
+        print_line("unreadable", "/%.200s: %s",
+                   json_get_text(json_array_get(entries, i), "path", ""),
+                   json_get_text(json_array_get(entries, i), "error", ""));
+    if (more > 0)
+        print_line("unreadable", "and %" PRId64 " more", more);
+    if (json_get_integer(digests, "waiting_files") > 0)
+        print_line("digests", "%" PRId64 " files (%s) wait to be read",
+                   json_get_integer(digests, "waiting_files"),
+                   readable_size(json_get_integer(digests, "waiting_bytes")).text);
+    if (json_get_text(digests, "error", NULL))
+        print_line("failing", "%s", json_get_text(digests, "error", ""));
+}
+
 static void print_open_files(const json_t *files, int64_t now)
 {
     struct table table = {.headings = {"OPEN FILE", ">RECORDS", ">SIZE", "CLOSES"}};
@@ -191,6 +209,7 @@ static void print_summary(const json_t *status)
     print_markers(json_object_get(status, "waiting_markers"));
     print_commands(json_object_get(status, "commands"));
     print_retention(json_object_get(status, "retention"));
+    print_source(json_object_get(status, "unreadable"), json_object_get(status, "digests"));
     print_consumers(json_object_get(status, "consumers"));
     print_writers(json_object_get(status, "open_writers"));
     print_open_files(json_object_get(status, "open_files"), now);

@@ -4,6 +4,7 @@
 
 #include "completion/mark_set.h"
 #include "completion/watched_source.h"
+#include "os/log.h"
 #include "util/hash.h"
 #include "util/list.h"
 
@@ -40,6 +41,7 @@ struct file {
     struct timer *timer;
     roster_mark mark; /* for the version last found completed */
     uint8_t depends_on, scan;
+    uint8_t activity; /* since it was last judged */
     bool touched;
     char name[];
 };
@@ -50,19 +52,35 @@ struct timer {
     struct file *file;
 };
 
+/* An entry that cannot be looked at. What is known of it, and of all below it, is kept. */
+struct unreadable {
+    struct named path;
+    int error;
+    uint8_t scan;
+};
+
+/* The first half of a rename, until the next event. */
+struct departure {
+    uint32_t cookie; /* 0 if there is none */
+    enum activity activity;
+    char *directory; /* its path, if it is one */
+};
+
 struct watched_source {
     struct watched_source_options with;
     const struct source_observer *observer;
     struct roster *roster;
     int inotify;
-    struct hash directories, watches;
+    struct hash directories, watches, unreadable;
+    struct departure departure;
     struct heap dues;
     struct strings queued, unscanned; /* paths of directories */
     struct directory *scanning;
     uint64_t listing;
     size_t awake, blind; /* counts of directories */
     uint8_t scan;
-    bool everything, rescan, rescanning, failed, warned;
+    bool everything, rescan, rescanning, warned;
+    struct log_limit complaints;
     bool has_news; /* this pass has judged or lost something */
 };
 
@@ -92,11 +110,15 @@ void watched_free_directory(struct watched_source *watched, struct directory *di
 void watched_lose_subtree(struct watched_source *watched, const char *path);
 struct directory *watched_directory_of(const struct watched_source *watched, int watch);
 
+void watched_note_unreadable(struct watched_source *watched, const char *path, int error);
+/* Of those at and below `path`. */
+void watched_forget_unreadable(struct watched_source *watched, const char *path);
+
 /* watched_verdicts.c */
 void watched_judge(struct watched_source *watched, struct directory *directory, struct file *file,
-                   const struct source_file *source);
+                   const struct source_file *source, enum activity activity);
 
 /* watched_scan.c */
 void watched_scan(struct watched_source *watched, const char *path);
-/* False if it could not see all. What it missed is then not taken for gone. */
+/* False if it was cut short. What it missed is then not taken for gone. */
 bool watched_rescan(struct watched_source *watched);

@@ -44,6 +44,10 @@ static bool enters(const char *path, void *context)
     struct watched_source *watched = context;
     struct directory *directory = hash_find_name(&watched->directories, path);
     bool is_known = directory != NULL;
+    if (strlen(path) > LONGEST_WATCHED_PATH) {
+        watched_note_unreadable(watched, path, -ENAMETOOLONG);
+        return false;
+    }
     if (!is_known) {
         AUTO_FREE char *above = path_directory(path);
         struct directory *parent = hash_find_name(&watched->directories, above);
@@ -73,8 +77,10 @@ static bool scan_file(const char *path, int directory, const struct file_status 
     struct watched_source *watched = context;
     const struct source_file source = {
         .path = path, .directory = directory, .fd = -1, .status = *status};
-    watched_judge(watched, watched->scanning,
-                  watched_file(watched, watched->scanning, path_name(path)), &source);
+    struct file *file = watched_file(watched, watched->scanning, path_name(path));
+    /* Events may have been lost, so only a write is to be believed. */
+    watched_judge(watched, watched->scanning, file, &source,
+                  file->activity == ACTIVITY_WRITE ? ACTIVITY_WRITE : ACTIVITY_UNKNOWN);
     return !*watched->with.stopping;
 }
 
@@ -83,20 +89,53 @@ static bool enters_unless_stopping(const char *path, void *context)
     return !*((const struct watched_source *)context)->with.stopping && enters(path, context);
 }
 
+static void note_failure(const char *path, int error, void *watched)
+{
+    watched_note_unreadable(watched, path, error);
+}
+
 void watched_scan(struct watched_source *watched, const char *path)
 {
     const struct walker walker = {.enters = enters_unless_stopping,
                                   .directory = scan_directory,
                                   .file = scan_file,
+                                  .failed = note_failure,
                                   .context = watched};
-    watched->failed |= walk_tree(watched->with.source, path, &walker) < 0;
+    (void)walk_tree(watched->with.source, path, &walker); /* each failure is noted */
     end_directory(watched);
+}
+
+static bool is_out_of_sight(const struct watched_source *watched, const struct directory *directory)
+{
+    for (; directory && watched->unreadable.count > 0; directory = directory->parent)
+        if (hash_find_name(&watched->unreadable, directory->path.name))
+            return true;
+    return false;
+}
+
+/* Drops the entries that this scan could look at, and keeps what is known of the other files. */
+static void sweep_unreadable(struct watched_source *watched)
+{
+    HASH_EACH (struct unreadable, entry, &watched->unreadable) {
+        AUTO_FREE char *above = path_directory(entry->path.name);
+        struct directory *directory = hash_find_name(&watched->directories, above);
+        if (entry->scan != watched->scan) {
+            hash_remove_name(&watched->unreadable, &entry->path);
+            free(entry);
+        } else if (directory_is_awake(directory) &&
+                   !hash_find_name(&watched->directories, entry->path.name)) {
+            watched_file(watched, directory, path_name(entry->path.name))->scan = watched->scan;
+        }
+    }
 }
 
 static void sweep(struct watched_source *watched)
 {
     AUTO_STRINGS struct strings gone = {0};
+    sweep_unreadable(watched);
     HASH_EACH (struct directory, directory, &watched->directories) {
+        if (is_out_of_sight(watched, directory))
+            continue;
         if (directory->scan != watched->scan) {
             strings_add(&gone, directory->path.name);
             continue;
@@ -115,7 +154,7 @@ bool watched_rescan(struct watched_source *watched)
 {
     AUTO_STRINGS struct strings tops = {0};
     uint8_t before = watched->scan++;
-    watched->rescan = watched->failed = false;
+    watched->rescan = false;
     HASH_EACH (struct directory, directory, &watched->directories)
         watched_doze(watched, directory);
     HASH_EACH (struct directory, directory, &watched->directories) {
@@ -131,7 +170,7 @@ bool watched_rescan(struct watched_source *watched)
     }
     for (size_t i = 0; i < tops.count && !watched->everything; i++)
         watched_scan(watched, tops.items[i]);
-    bool saw_all = !watched->failed && !*watched->with.stopping;
+    bool saw_all = !*watched->with.stopping;
     if (saw_all)
         sweep(watched);
     watched->rescanning = false;

@@ -19,9 +19,55 @@ static void touch(struct watched_source *watched, struct directory *directory, s
     queue(watched, directory);
 }
 
+/* What was renamed to where nothing is watched is gone. */
+static void end_departure(struct watched_source *watched)
+{
+    if (watched->departure.directory && watched->observer)
+        watched->observer->lost_directory(watched->observer->context, watched->departure.directory);
+    free(watched->departure.directory);
+    watched->departure = (struct departure){0};
+}
+
+static void handle_file_event(struct watched_source *watched, struct directory *directory,
+                              const struct inotify_event *event, bool ends_rename)
+{
+    struct file *file = watched_file(watched, directory, event->name);
+    enum activity activity = ends_rename ? watched->departure.activity
+                             : event->mask & (IN_ATTRIB | IN_MOVED_FROM) ? ACTIVITY_NO_WRITE
+                                                                         : ACTIVITY_WRITE;
+    file->activity = (uint8_t)MAX(file->activity, (uint8_t)activity);
+    touch(watched, directory, file);
+    if (event->mask & IN_MOVED_FROM) /* the observer hears of no write to a temporary file */
+        watched->departure = (struct departure){
+            event->cookie, is_temporary(event->name) ? ACTIVITY_WRITE : file->activity, NULL};
+}
+
+static void handle_directory_event(struct watched_source *watched, const char *path,
+                                   const struct inotify_event *event, bool ends_rename)
+{
+    const struct source_observer *observer = watched->observer;
+    /* A rename may have replaced an empty one. */
+    if (event->mask & (IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE))
+        watched_lose_subtree(watched, path);
+    if (event->mask & (IN_CREATE | IN_MOVED_TO | IN_ATTRIB))
+        strings_add(&watched->unscanned, path);
+    if (event->mask & IN_MOVED_FROM)
+        watched->departure = (struct departure){event->cookie, ACTIVITY_UNKNOWN, xstrdup(path)};
+    else if (observer && ends_rename && watched->departure.directory)
+        observer->moved_directory(observer->context, watched->departure.directory, path);
+    else if (observer && (event->mask & (IN_MOVED_TO | IN_DELETE)))
+        observer->lost_directory(observer->context, path);
+    if (ends_rename)
+        replace_string(&watched->departure.directory, NULL);
+}
+
 static void handle_event(struct watched_source *watched, const struct inotify_event *event)
 {
     struct directory *directory = watched_directory_of(watched, event->wd);
+    bool ends_rename = (event->mask & IN_MOVED_TO) && event->cookie == watched->departure.cookie;
+    /* A write to another file can come between the two halves. */
+    if (!ends_rename && (event->mask & (IN_MOVED_FROM | IN_MOVED_TO)))
+        end_departure(watched);
     watched->rescan |= (event->mask & (IN_Q_OVERFLOW | IN_UNMOUNT)) != 0;
     if (directory && (event->mask & IN_IGNORED))
         watched_forget_watch(watched, directory);
@@ -30,16 +76,16 @@ static void handle_event(struct watched_source *watched, const struct inotify_ev
     directory->happened |=
         event->mask & NAME_EVENTS ? SETTLEFS_NAMES_BESIDE : SETTLEFS_WRITES_BESIDE;
     queue(watched, directory);
-    if (!(event->mask & IN_ISDIR)) {
-        touch(watched, directory, watched_file(watched, directory, event->name));
-        return;
-    }
-    AUTO_FREE char *path = path_join(directory->path.name, event->name);
-    /* A rename may have replaced an empty one. */
-    if (event->mask & (IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE))
-        watched_lose_subtree(watched, path);
-    if (event->mask & (IN_CREATE | IN_MOVED_TO | IN_ATTRIB))
-        strings_add(&watched->unscanned, path);
+    AUTO_FREE char *path = watched->unreadable.count > 0 || (event->mask & IN_ISDIR)
+                               ? path_join(directory->path.name, event->name)
+                               : NULL;
+    if (path && (hash_find_name(&watched->unreadable, path) ||
+                 (event->mask & (IN_MOVED_FROM | IN_ISDIR)) == (IN_MOVED_FROM | IN_ISDIR)))
+        watched_forget_unreadable(watched, path); /* it is looked at anew, or is gone */
+    if (event->mask & IN_ISDIR)
+        handle_directory_event(watched, path, event, ends_rename);
+    else
+        handle_file_event(watched, directory, event, ends_rename);
 }
 
 static void read_events(struct watched_source *watched)
@@ -86,7 +132,7 @@ void watched_source_wake(struct watched_source *watched, const char *path, struc
 {
     /* It may have been renamed since it was looked up, and would be announced as a new one. */
     AUTO_CLOSE int fd = open_beneath(watched->with.source, path, O_PATH | O_DIRECTORY);
-    if (is_not_there(fd))
+    if (is_not_there(fd) || strlen(path) > LONGEST_WATCHED_PATH)
         return;
     struct directory *directory = directory_at(watched, path);
     if (directory_is_awake(directory))
@@ -122,13 +168,20 @@ static void update_directory(struct watched_source *watched, struct directory *d
         AUTO_FREE char *path = path_join(directory->path.name, names.items[i]);
         struct source_file source = {.path = path, .directory = fd, .fd = -1};
         int result = fd < 0 ? fd : file_status_at(fd, names.items[i], &source.status);
+        enum activity activity = file->activity;
         file->touched = false;
-        if (result == 0 && S_ISREG(source.status.stat.st_mode))
-            watched_judge(watched, directory, file, &source);
-        else if (result == 0 || is_not_there(result) || result == -EACCES)
+        file->activity = ACTIVITY_UNKNOWN;
+        if (result == 0 && S_ISREG(source.status.stat.st_mode)) {
+            watched_judge(watched, directory, file, &source,
+                          directory->blind && activity == ACTIVITY_NO_WRITE ? ACTIVITY_UNKNOWN
+                                                                            : activity);
+        } else if (result == 0 || is_not_there(result)) {
+            if (watched->observer)
+                watched->observer->lost(watched->observer->context, path);
             watched_lose_file(watched, directory, file);
-        else
-            watched->failed = true;
+        } else {
+            watched_note_unreadable(watched, fd < 0 ? directory->path.name : path, result);
+        }
     }
 }
 
@@ -159,6 +212,7 @@ bool watched_source_update(struct watched_source *watched, int64_t now)
 {
     begin_pass(watched, false);
     read_events(watched);
+    end_departure(watched);
     bool whole = watched->rescan;
     if (whole) {
         begin_pass(watched, true);
@@ -204,6 +258,7 @@ void watched_source_free(struct watched_source *watched)
     roster_close(watched->roster);
     hash_free(&watched->directories);
     hash_free(&watched->watches);
+    hash_free_named(&watched->unreadable);
     heap_free(&watched->dues);
     strings_free(&watched->queued);
     strings_free(&watched->unscanned);
@@ -223,7 +278,53 @@ int watched_source_fd(const struct watched_source *watched)
 
 bool watched_source_is_blind(const struct watched_source *watched)
 {
-    return watched->blind > 0 || watched->failed;
+    return watched->blind > 0;
+}
+
+/* inotify tells of a change of permissions, and of a shorter name. */
+static bool may_pass_unseen(const struct unreadable *entry)
+{
+    return entry->error != -EACCES && entry->error != -ENAMETOOLONG;
+}
+
+static bool is_still_unreadable(int source, const char *path)
+{
+    struct file_status status;
+    AUTO_CLOSEDIR DIR *listing = NULL;
+    AUTO_CLOSE int fd = open_beneath(source, path, O_PATH);
+    int result = fd < 0 ? fd : file_status_at(fd, "", &status);
+    if (result == 0 && S_ISDIR(status.stat.st_mode))
+        result = open_listing(fd, "", &listing);
+    for (struct dirent *entry = NULL;
+         listing && (result = read_entry(listing, &entry)) == 0 && entry;)
+        continue;
+    return result < 0 && !is_not_there(result);
+}
+
+void watched_source_retry(struct watched_source *watched)
+{
+    HASH_EACH (struct unreadable, entry, &watched->unreadable)
+        watched->rescan |=
+            may_pass_unseen(entry) && !is_still_unreadable(watched->with.source, entry->path.name);
+}
+
+bool watched_source_needs_retry(const struct watched_source *watched)
+{
+    bool needs = false;
+    HASH_EACH (struct unreadable, entry, &watched->unreadable)
+        needs |= may_pass_unseen(entry);
+    return needs;
+}
+
+json_t *watched_source_describe_unreadable(const struct watched_source *watched)
+{
+    enum { MOST_SHOWN = 10 };
+    json_t *some = json_array();
+    HASH_EACH (struct unreadable, entry, &watched->unreadable)
+        if (json_array_size(some) < MOST_SHOWN)
+            json_push(some, json_pack("{so so}", "path", json_text(entry->path.name), "error",
+                                      json_text(error_text(entry->error))));
+    return json_pack("{sI so}", "count", (json_int_t)watched->unreadable.count, "entries", some);
 }
 
 int64_t watched_source_next_due(const struct watched_source *watched)

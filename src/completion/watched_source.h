@@ -7,6 +7,10 @@
 
 #include "completion/hooks.h"
 #include "completion/observer.h"
+#include "util/json.h"
+
+/* Below the source. A longer one counts as an entry that cannot be looked at. */
+enum { LONGEST_WATCHED_PATH = 4095 };
 
 struct watched_source;
 
@@ -42,12 +46,17 @@ int watched_source_fd(const struct watched_source *watched);
 bool watched_source_is_awake(const struct watched_source *watched);
 /* Whether inotify could miss a change, so that only rescans can find it. */
 bool watched_source_is_blind(const struct watched_source *watched);
+/* Whether an entry that cannot be looked at may mend with no event. */
+bool watched_source_needs_retry(const struct watched_source *watched);
+json_t *watched_source_describe_unreadable(const struct watched_source *watched);
 int64_t watched_source_next_due(const struct watched_source *watched);
 
 /* Each of these notes work for watched_source_update. */
 
 void watched_source_touch(struct watched_source *watched, const char *path);
 void watched_source_touch_all(struct watched_source *watched);
+/* Asks for a rescan if such an entry has mended. */
+void watched_source_retry(struct watched_source *watched);
 /* What has completed there `since` is announced. */
 void watched_source_wake(struct watched_source *watched, const char *path, struct moment since);
 /* `observer` may be NULL, and else needs `everything`. */

@@ -61,8 +61,6 @@ void watched_lose_file(struct watched_source *watched, struct directory *directo
 {
     AUTO_FREE char *path = path_join(directory->path.name, file->name);
     watched->has_news = true;
-    if (watched->observer && !watched->rescanning)
-        watched->observer->lost(watched->observer->context, path);
     if (file->mark)
         watched_publish(watched, EVENT_UNCOMPLETED, path);
     watched_drop_file(watched, directory, file);
@@ -182,4 +180,29 @@ struct directory *watched_directory_of(const struct watched_source *watched, int
 {
     struct hash_link *link = watch < 0 ? NULL : hash_first(&watched->watches, (uint64_t)watch);
     return link ? CONTAINER_OF(link, struct directory, by_watch) : NULL;
+}
+
+void watched_note_unreadable(struct watched_source *watched, const char *path, int error)
+{
+    struct unreadable *entry = hash_find_name(&watched->unreadable, path);
+    if (!entry) {
+        entry = NEW(struct unreadable);
+        hash_insert_name(&watched->unreadable, &entry->path, path);
+        watched->has_news = true;
+        if (watched->everything)
+            log_limited(&watched->complaints, "cannot look at /%.200s, and goes on without it: %s",
+                        path, error_text(error));
+    }
+    entry->error = error;
+    entry->scan = watched->scan;
+}
+
+void watched_forget_unreadable(struct watched_source *watched, const char *path)
+{
+    HASH_EACH (struct unreadable, entry, &watched->unreadable) {
+        if (path_below(path, entry->path.name)) {
+            hash_remove_name(&watched->unreadable, &entry->path);
+            free(entry);
+        }
+    }
 }

@@ -15,22 +15,31 @@ static bool is_news(const struct watched_source *watched, const struct directory
 }
 
 void watched_judge(struct watched_source *watched, struct directory *directory, struct file *file,
-                   const struct source_file *source)
+                   const struct source_file *source, enum activity activity)
 {
     struct judgement judgement;
     watched->has_news = true;
+    if (strlen(source->path) > LONGEST_WATCHED_PATH) {
+        watched_note_unreadable(watched, source->path, -ENAMETOOLONG);
+        watched_drop_file(watched, directory, file);
+        return;
+    }
     completion_judge(watched->with.completion, source, watched->listing, &judgement);
     const struct settlefs_verdict *verdict = &judgement.verdict;
     uint64_t version =
         verdict->state == SETTLEFS_COMPLETED ? source_file_version(&source->status) : 0;
     const struct source_observer *observer = watched->observer;
-    uint64_t id = observer ? observer->saw(observer->context, source, &judgement) : 0;
+    const struct sighting sighting =
+        observer ? observer->saw(observer->context, source, &judgement, activity)
+                 : (struct sighting){0};
     uint64_t announced = roster_get(watched->roster, file->mark);
-    if (version && version != announced && is_news(watched, directory, file, source, verdict))
+    bool announces =
+        version && version != announced && is_news(watched, directory, file, source, verdict);
+    if (announces && !sighting.is_undecided)
         bus_publish(watched->with.bus, &(struct event){.kind = EVENT_COMPLETED,
                                                        .path = source->path,
                                                        .size = source->status.stat.st_size,
-                                                       .id = id ? id : version});
+                                                       .id = sighting.id ? sighting.id : version});
     if (!version && announced)
         watched_publish(watched, EVENT_UNCOMPLETED, source->path);
     if (judgement_owes_command(&judgement, source))
@@ -40,16 +49,18 @@ void watched_judge(struct watched_source *watched, struct directory *directory, 
         catalog_set_handled(completion_catalog(watched->with.completion), source, 0);
     bool waits = !version && judgement.awaited != NEVER && judgement.awaited > judgement.now;
     watched_set_timer(watched, directory, file, waits ? judgement.awaited : NEVER);
-    roster_set(watched->roster, &file->mark, source->path, version);
+    roster_set(watched->roster, &file->mark, source->path,
+               announces && sighting.is_undecided ? announced : version);
     file->depends_on = (uint8_t)verdict->depends_on;
     directory->needs |= verdict->depends_on;
     file->scan = watched->scan;
-    /* A name is needed to tell that a file is gone, where inotify gives none: when its directory
-     * goes, which only the observer minds, or in a rescan. */
-    if (waits || file->depends_on || (version && (observer || directory->blind)))
+    /* A name is needed to tell that a file is gone, where inotify gives none: in a rescan. */
+    if (waits || file->depends_on || (version && directory->blind))
         return;
-    if (version)
+    if (version && file->mark)
         mark_set_add(&directory->nameless, watched->roster, file->mark, watched->scan);
+    else
+        roster_set(watched->roster, &file->mark, "", 0);
     file->mark = 0;
     watched_drop_file(watched, directory, file);
 }

@@ -8,6 +8,7 @@ enum {
      * before it stops counting the writer. */
     GATHER_MS = 20,
     BLIND_RESCAN_MS = 2000,
+    RETRY_MS = 5000, /* for entries that cannot be looked at */
     LONGEST_REST_MS = 500,
     CHEAP_REST_MS = 100, /* a rescan that earns no more is not worth saving */
     REST_FACTOR = 4,     /* rests this many times as long as it worked */
@@ -40,6 +41,7 @@ struct watcher {
     pthread_cond_t changed;
     struct requests requests;
     uint64_t settled;
+    json_t *unreadable;
     unsigned followers;
     bool active;
     atomic_bool stopping;
@@ -129,7 +131,10 @@ static void update(struct watcher *watcher, const struct requests *requests, boo
 
 static void report_progress(struct watcher *watcher, uint64_t settles)
 {
+    json_t *unreadable = watched_source_describe_unreadable(watcher->watched);
     GUARD(&watcher->lock);
+    json_decref(watcher->unreadable);
+    watcher->unreadable = unreadable;
     watcher->settled = settles;
     watcher->active =
         watched_source_is_awake(watcher->watched) || watcher->requests.lookups.count > 0;
@@ -154,6 +159,7 @@ static void *run(void *argument)
 {
     struct watcher *watcher = argument;
     int64_t not_before = 0;
+    int64_t retry_at = NEVER;
     struct rescans rescans = {NEVER, NEVER};
     struct requests requests = {0};
     for (bool everything = false; take_requests(watcher, not_before, &requests, &everything);) {
@@ -161,6 +167,8 @@ static void *run(void *argument)
         bool rescan = wants_rescan(&rescans, &requests, started);
         if (rescan)
             watched_source_touch_all(watcher->watched);
+        else if (started >= retry_at)
+            watched_source_retry(watcher->watched);
         update(watcher, &requests, everything);
         int64_t ended = monotonic_ms();
         int64_t rest = (ended - started) * REST_FACTOR;
@@ -172,9 +180,12 @@ static void *run(void *argument)
         else if (rescan || rescans.due == NEVER)
             rescans = (struct rescans){ended + MAX(rest, BLIND_RESCAN_MS),
                                        rest > CHEAP_REST_MS ? ended + rest : ended};
+        if (retry_at == NEVER || started >= retry_at)
+            retry_at =
+                watched_source_needs_retry(watcher->watched) ? ended + MAX(rest, RETRY_MS) : NEVER;
         struct pollfd watches[] = {{.fd = watcher->wakeup, .events = POLLIN},
                                    {.fd = watched_source_fd(watcher->watched), .events = POLLIN}};
-        poll_until(watches, COUNT_OF(watches), rescans.due);
+        poll_until(watches, COUNT_OF(watches), MIN(rescans.due, retry_at));
         wakeup_clear(watcher->wakeup);
         int64_t rested = ended + MIN(rest, LONGEST_REST_MS);
         not_before = MAX(monotonic_ms() + GATHER_MS, rested);
@@ -194,6 +205,7 @@ struct watcher *watcher_new(struct completion *completion, struct clock *clock, 
                                 .alarm.ring = ring};
     watcher->watched = watched_source_new(&(struct watched_source_options){
         completion, watcher->hooks, bus, audience, &watcher->stopping, source});
+    watcher->unreadable = watched_source_describe_unreadable(watcher->watched);
     mutex_init(&watcher->lock);
     condition_init(&watcher->changed);
     bus_subscribe(bus, EVENT_LOOKED_UP, note_lookup, watcher);
@@ -241,18 +253,20 @@ void watcher_free(struct watcher *watcher)
     watched_source_free(watcher->watched);
     end_requests(&watcher->requests);
     close_fd(&watcher->wakeup);
+    json_decref(watcher->unreadable);
     free(watcher);
 }
 
-static void catch_up(struct watcher *watcher, unsigned new_followers)
+static void catch_up(struct watcher *watcher, unsigned new_followers, int64_t deadline)
 {
     GUARD(&watcher->lock);
     watcher->followers += new_followers;
     watcher->requests.insists = true;
     uint64_t ticket = ++watcher->requests.settles;
     wake(watcher);
-    while (watcher->settled < ticket && !watcher->stopping)
-        condition_wait(&watcher->changed, &watcher->lock);
+    while (watcher->settled < ticket && !watcher->stopping &&
+           condition_wait_until(&watcher->changed, &watcher->lock, deadline))
+        continue;
 }
 
 bool watcher_await(struct watcher *watcher, struct waiter *waiter)
@@ -268,7 +282,7 @@ bool watcher_await(struct watcher *watcher, struct waiter *waiter)
 
 void watcher_follow(struct watcher *watcher)
 {
-    catch_up(watcher, 1);
+    catch_up(watcher, 1, NEVER);
 }
 
 void watcher_add_follower(struct watcher *watcher)
@@ -299,11 +313,22 @@ void watcher_refresh(struct watcher *watcher)
 
 void watcher_settle(struct watcher *watcher, int64_t patience)
 {
-    catch_up(watcher, 0);
+    catch_up(watcher, 0, NEVER);
     hooks_settle(watcher->hooks, patience);
 }
 
 json_t *watcher_describe_hooks(struct watcher *watcher)
 {
     return hooks_describe(watcher->hooks);
+}
+
+void watcher_catch_up(struct watcher *watcher, int64_t patience)
+{
+    catch_up(watcher, 0, monotonic_ms() + patience);
+}
+
+json_t *watcher_describe_unreadable(struct watcher *watcher)
+{
+    GUARD(&watcher->lock);
+    return json_deep_copy(watcher->unreadable);
 }

@@ -36,3 +36,7 @@ void watcher_settle(struct watcher *watcher, int64_t patience);
 /* Waits until the observer has been told of all that has happened so far. See util/waiter.h. */
 bool watcher_await(struct watcher *watcher, struct waiter *waiter);
 json_t *watcher_describe_hooks(struct watcher *watcher);
+/* Returns once all that has happened so far is announced, or after `patience`. */
+void watcher_catch_up(struct watcher *watcher, int64_t patience);
+/* The entries of the source that cannot be looked at. */
+json_t *watcher_describe_unreadable(struct watcher *watcher);

@@ -1,8 +1,10 @@
 /* The book's beginning and end, its consumers, and what retention asks of it. */
 #include "consumers/book_private.h"
 
+#include "consumers/content.h"
 #include "os/estate.h"
 #include "util/text.h"
+#include "util/units.h"
 
 struct known {
     struct book *book;
@@ -34,7 +36,7 @@ static void read_account(struct row *row, void *context)
 static int close_account(struct book *book, struct account account)
 {
     int result = database_run(
-        book->database, "UPDATE offers SET owed = owed & ~?1, stamp = 0 WHERE owed AND owed & ?1",
+        book->database, "UPDATE files SET owed = owed & ~?1, stamp = 0 WHERE owed AND owed & ?1",
         PARAMETERS(INTEGER(account.bit)));
     return result < 0
                ? result
@@ -83,7 +85,9 @@ static int put_in_force(struct book *book, struct error *error)
     ASSERT_HELD(&book->lock);
     AUTO_FREE char *path = path_join(book->options.state_path, "consumers.db");
     book->usable = book->is_completing = book->is_complete = false;
-    if (!book->database && book->terms->consumers.count == 0 && !book->terms->retention)
+    if (!book->is_needed)
+        digester_cancel(book->digester, 0);
+    if (!book->database && !book->is_needed)
         return 0;
     int result = book->database
                      ? 0
@@ -116,6 +120,7 @@ int book_set_terms(struct book *book, struct terms *terms, struct error *error)
     terms_release(book->terms);
     book->terms = terms;
     book->has_consumers = terms->consumers.count > 0;
+    book->is_needed = book->has_consumers || terms->retention;
     return put_in_force(book, error);
 }
 
@@ -137,6 +142,7 @@ struct book *book_new(const struct book_options *options)
     book->options = *options;
     book->observer = passes_observer(book);
     book->retry = chore_new(options->clock, "book", retry, book);
+    book->digester = digester_new(options->source, options->bus);
     mutex_init(&book->lock);
     bus_subscribe(options->bus, EVENT_REPLAYED, note_replay, book);
     return book;
@@ -144,8 +150,10 @@ struct book *book_new(const struct book_options *options)
 
 void book_stop(struct book *book)
 {
-    if (book)
-        chore_stop(book->retry);
+    if (!book)
+        return;
+    chore_stop(book->retry);
+    digester_stop(book->digester);
 }
 
 void book_free(struct book *book)
@@ -157,7 +165,8 @@ void book_free(struct book *book)
     terms_release(book->terms);
     free(book->listeners.items);
     free(book->markers.items);
-    hash_free_items(&book->sightings);
+    strings_free(&book->unswept);
+    digester_free(book->digester);
     hash_free_items(&book->replayed);
     free(book);
 }
@@ -184,6 +193,32 @@ bool book_has_consumers(const struct book *book)
     return book->has_consumers;
 }
 
+bool book_is_needed(const struct book *book)
+{
+    return book->is_needed;
+}
+
+void book_await_digests(struct book *book, int64_t deadline)
+{
+    digester_await(book->digester, deadline);
+}
+
+json_t *book_describe_digests(struct book *book)
+{
+    return digester_describe(book->digester);
+}
+
+bool book_digest_of(struct book *book, const struct source_file *file, struct digest *digest)
+{
+    AUTO_OFFER struct offer offer = {0};
+    GUARD(&book->lock);
+    bool is_known = book->usable && book->is_needed &&
+                    offer_at(book->database, file->path, &offer) == 0 &&
+                    match_is_version(&offer, &file->status) && offer.trust != TRUST_NONE;
+    *digest = offer.content.digest;
+    return is_known && digest_is_known(digest);
+}
+
 struct database *book_database(struct book *book)
 {
     GUARD(&book->lock);
@@ -196,21 +231,78 @@ int64_t book_completed_bytes(struct book *book)
     return book->completed_bytes;
 }
 
-static bool is_cleared(struct book *book, const struct source_file *file, struct offer *offer)
+static enum clearance clearance_of(struct book *book, const struct source_file *file,
+                                   struct offer *offer)
 {
     int64_t debts = 0;
+    int64_t receipts = 0;
     GUARD(&book->lock);
-    return book->is_complete && offer_at(book->database, file->path, offer) == 0 &&
-           offer_is_file(offer, &file->status) && offer->state == OFFER_COMPLETED &&
-           offer->stamp == book->terms->stamp && !offer->owed &&
-           query_value(book->database,
-                       "SELECT count(*) AS value FROM offers INDEXED BY by_id WHERE id = ? AND kin "
-                       "AND owed",
-                       PARAMETERS(INTEGER(offer->id)), &debts) == 0 &&
-           debts == 0;
+    if (!book->is_complete || offer_at(book->database, file->path, offer) < 0 ||
+        !match_is_version(offer, &file->status) || offer->state != OFFER_COMPLETED ||
+        offer->stamp != terms_stamp(book->terms, offer->path) || offer->owed ||
+        (offer->unread && book->has_consumers) ||
+        query_value(book->database,
+                    "SELECT count(*) AS value FROM files INDEXED BY by_id WHERE id = ? AND "
+                    "has_copy AND owed",
+                    PARAMETERS(INTEGER(offer->id)), &debts) < 0 ||
+        debts > 0 ||
+        query_value(book->database, "SELECT count(*) AS value FROM receipts WHERE id = ?",
+                    PARAMETERS(INTEGER(offer->id)), &receipts) < 0)
+        return CLEARANCE_REFUSED;
+    return receipts == 0 ? CLEARANCE_GIVEN : CLEARANCE_IF_UNCHANGED;
+}
+
+enum clearance book_clearance(struct book *book, const struct source_file *file,
+                              struct offer *offer)
+{
+    struct file_status now;
+    enum clearance clearance = clearance_of(book, file, offer);
+    if (clearance == CLEARANCE_REFUSED || database_sync(book->database) < 0 ||
+        file_status_at(file->fd, "", &now) < 0)
+        return CLEARANCE_REFUSED;
+    return match_trust(offer, &now, ACTIVITY_UNKNOWN) == TRUST_EXACT ? CLEARANCE_GIVEN : clearance;
 }
 
 bool book_is_cleared(struct book *book, const struct source_file *file, struct offer *offer)
 {
-    return is_cleared(book, file, offer) && database_sync(book->database) == 0;
+    return book_clearance(book, file, offer) == CLEARANCE_GIVEN;
+}
+
+static int save_trust(struct book *book, const struct offer *offer, int64_t changed_ns,
+                      enum trust trust)
+{
+    GUARD(&book->lock);
+    int result = book_change(book);
+    if (result == 0)
+        result =
+            database_run(book->database,
+                         "UPDATE files SET changed = ?, trust = ? WHERE serial = ? AND changed = ?",
+                         PARAMETERS(INTEGER(changed_ns), INTEGER(trust), INTEGER(offer->serial),
+                                    INTEGER(offer->changed_ns)));
+    return book_check(book, result < 0 ? result : book_commit(book));
+}
+
+int book_check_bytes(struct book *book, const struct source_file *file, const struct offer *offer,
+                     const atomic_bool *stopping)
+{
+    const int64_t changed = trusted_ctime(&file->status);
+    struct content content = {0};
+    if (!changed)
+        return -EAGAIN;
+    AUTO_CLOSE int fd = source_file_open(file);
+    if (fd < 0)
+        return fd;
+    AUTO_CONTENT_READER struct content_reader *reader =
+        content_reader_new(fd, offer->size, 0, false);
+    int result = 0;
+    while (result == 0)
+        result = *stopping ? -ECANCELED : content_reader_step(reader, &(int64_t){MIB}, &content);
+    if (result < 0)
+        return result;
+    bool is_same = digest_equals(&content.stored_digest, &offer->content.stored_digest);
+    result = save_trust(book, offer, changed, is_same ? TRUST_EXACT : TRUST_NONE);
+    if (!is_same)
+        bus_publish(book->options.bus,
+                    &(struct event){.kind = EVENT_CHANGED, .path = file->path, .fd = -1});
+    return result < 0 || is_same ? result : -EBUSY;
 }

@@ -43,6 +43,15 @@ NEVER_NULL const struct source_observer *book_observer(struct book *book);
  * acknowledgement, so it must be quick and not call back. */
 void book_subscribe(struct book *book, void (*listener)(void *context), void *context);
 
+/* Whether there are consumers or retention. */
+bool book_is_needed(const struct book *book);
+/* False if it is not known. */
+bool book_digest_of(struct book *book, const struct source_file *file, struct digest *digest);
+/* Waits until every large file has had a try at being read, or until `deadline`, which is
+ * monotonic. They are offered with the watcher's next pass. */
+void book_await_digests(struct book *book, int64_t deadline);
+json_t *book_describe_digests(struct book *book);
+
 /* Outboxes. */
 
 bool book_has_consumers(const struct book *book);
@@ -59,15 +68,29 @@ int book_find_file(struct book *book, int consumer, const struct source_file *fi
  * acknowledge the name that it opened, so as not to get the copy too. The latest opens are
  * remembered. */
 void book_note_open(struct book *book, int consumer, const struct offer *offer);
-/* For such a name: the file that is gone, and its copy. Else ENOENT. */
+/* For such a name: the file that is gone, and its copy. EINPROGRESS while a file is being read
+ * that may be the copy, and else ENOENT. */
 int book_find_replaced(struct book *book, int consumer, const char *shown_path, struct offer *gone,
                        struct offer *copy);
 /* Up to `most` with a serial above `after`, in that order: in one directory, or with NULL in any.
- * The second gives EAGAIN until a whole pass has ended, since no one judges those files again. */
+ */
 int book_list(struct book *book, int consumer, const char *directory, int64_t after, size_t most,
               struct offers *offers);
+struct owners {
+    uid_t *items; /* the caller's to free */
+    size_t count, capacity;
+};
+/* The owners of files that are owed, perhaps to others only. */
+int book_list_owners(struct book *book, int consumer, struct owners *owners);
+/* As book_list, for one owner's files in any directory. Gives EAGAIN until a whole pass has ended,
+ * since no one judges those files again. */
+int book_list_of(struct book *book, int consumer, uid_t owner, int64_t after, size_t most,
+                 struct offers *offers);
 /* Has committed when it returns. `unlinked` says that the kernel knows that the name is gone. */
 int book_acknowledge(struct book *book, int consumer, const struct offer *offer, bool unlinked);
+/* The same for a destination, which has the file at `place`. */
+int book_acknowledge_at(struct book *book, int consumer, const struct offer *offer,
+                        const char *place);
 /* Durably notes where a file is about to be sent. Gives the path and size of an earlier attempt, if
  * that had another path; then notes nothing unless `anew`. */
 int book_note_attempt(struct book *book, int consumer, const struct offer *offer, bool anew,
@@ -86,6 +109,18 @@ void book_describe(struct book *book, json_t *object);
 struct database *book_database(struct book *book);
 /* Of all completed files. */
 int64_t book_completed_bytes(struct book *book);
+enum clearance {
+    CLEARANCE_REFUSED,
+    CLEARANCE_IF_UNCHANGED, /* it may have other bytes than were acknowledged */
+    CLEARANCE_GIVEN,
+};
+
 /* Whether the book has the file as it is, completed, and no consumer is owed it or a copy of it.
- * If so, that is durable, and its row is in `offer`. */
+ * If so, that is durable, and its row is in `offer`. `file` has a descriptor. */
+enum clearance book_clearance(struct book *book, const struct source_file *file,
+                              struct offer *offer);
 bool book_is_cleared(struct book *book, const struct source_file *file, struct offer *offer);
+/* For CLEARANCE_IF_UNCHANGED: reads the file. EBUSY if it differs, and is to be offered again, and
+ * EAGAIN if it has changed too lately to tell. */
+int book_check_bytes(struct book *book, const struct source_file *file, const struct offer *offer,
+                     const atomic_bool *stopping);

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "consumers/book.h"
+#include "consumers/digester.h"
+#include "consumers/matcher.h"
 #include "os/log.h"
 #include "os/thread.h"
 #include "time/chore.h"
@@ -22,12 +24,6 @@ struct opening {
     int64_t serial;
 };
 
-/* A file with content that the book did not know. */
-struct sighting {
-    struct hash_link link; /* by its row's `file` */
-    int64_t size;
-};
-
 struct listener {
     void (*call)(void *context);
     void *context;
@@ -37,6 +33,7 @@ struct book {
     struct book_options options;
     struct source_observer observer;
     struct chore *retry;
+    struct digester *digester;
     struct log_limit failures, misses;
     pthread_mutex_t lock; /* for what follows, but the last */
     ARRAY(struct listener) listeners;
@@ -48,16 +45,20 @@ struct book {
     struct opening opens[OPENS_REMEMBERED];
     size_t open_count, uncommitted;
     ARRAY(int64_t) markers; /* seen in this pass; they are offered at its end, after their files */
-    struct hash sightings;  /* since the last pass in which nothing vanished */
-    struct hash replayed;   /* files that no one will miss, by their lasting hash */
-    bool usable;            /* the database has `accounts` */
-    bool has_packed;        /* or has had such a row */
-    bool named;             /* a name has been given since the last sync */
+    struct strings unswept; /* directories that have lost their names in this pass */
+    int64_t reading_budget, serial_before_pass;
+    struct hash replayed;          /* files that no one will miss, by their lasting hash */
+    bool usable;                   /* the database has `accounts` */
+    bool has_packed, has_old_rows; /* or has had such a row; see match_is_old */
+    bool is_renaming, has_more_to_forget;
+    bool awaits_copies;  /* before it counts what has vanished as missed */
+    bool named;          /* a name has been given since `named_mark` */
+    uint64_t named_mark; /* of the database */
     /* A whole pass has begun under these terms and lost nothing; and it has ended. */
     bool is_completing, is_complete;
     bool has_failed;                 /* since the last whole pass */
     bool has_vanished, had_vanished; /* in this pass, and in the one before */
-    atomic_bool has_consumers;
+    atomic_bool has_consumers, is_needed;
 };
 
 /* session.c. Changes gather in one transaction, which whoever needs them to last commits. */
@@ -71,7 +72,9 @@ int book_check(struct book *book, int result);
 void book_notify(const struct book *book);
 /* Its index in the terms; negative if it has none. */
 int book_slot_of(const struct book *book, int consumer);
-bool offer_is_file(const struct offer *offer, const struct file_status *status);
+int64_t book_now(const struct book *book);
+/* After a failure, the rest of a pass is left to the next whole one. */
+bool book_takes_news(const struct book *book);
 
 /* debts.c */
 /* Saves a row that was `before`, which may be blank, with what its consumers are owed now; and
@@ -81,14 +84,18 @@ int debts_settle(struct book *book, const struct offer *before, struct offer *of
 int debts_hold_back(struct book *book, const struct offer *offer, uint64_t bit);
 /* Takes its name in outboxes away, and frees that for another if no one can have seen it. */
 int debts_drop_name(struct book *book, struct offer *offer);
-struct offer offer_copy(const struct offer *offer);
+/* For a row with such a name, whose directory has been renamed. */
+int debts_move_name(struct book *book, const struct offer *before);
 
 /* passes.c */
 struct source_observer passes_observer(struct book *book);
 
 /* intake.c */
-int64_t book_now(const struct book *book);
 /* With `lives_on`, its content is still there, and no one misses it. */
 int intake_retire(struct book *book, const struct offer *before, bool lives_on);
-bool path_is_beside(const char *path, const char *other);
-int intake_take(struct book *book, const struct source_file *file, bool completed, uint64_t *id);
+void intake_stop_reading(struct book *book, struct offer *offer);
+/* 1 if a file of the same log waits for its digest, else 0. */
+int intake_is_reading_beside(struct book *book, const char *path);
+/* May let go of the lock meanwhile. */
+int intake_take(struct book *book, const struct source_file *file, bool completed,
+                enum activity activity, struct sighting *sighting);

@@ -5,15 +5,6 @@
 #include "time/calendar.h"
 #include "util/text.h"
 
-struct offer offer_copy(const struct offer *offer)
-{
-    struct offer copy = *offer;
-    copy.path = copy.shown = NULL;
-    replace_string(&copy.path, offer->path);
-    replace_string(&copy.shown, offer->shown);
-    return copy;
-}
-
 static int64_t modified_ms(const struct offer *offer)
 {
     return floor_div(offer->modified_ns, NS_PER_MS);
@@ -36,24 +27,33 @@ int debts_drop_name(struct book *book, struct offer *offer)
     return result;
 }
 
-/* A name is one id's for good. */
+/* 1 if its name is its own now, and 0 if another id has had it. */
+static int claim_name(struct book *book, const struct offer *offer)
+{
+    int64_t owner = (int64_t)offer->id;
+    uint64_t place = shown_place(offer);
+    int result = query_value(book->database, "SELECT id AS value FROM names WHERE place = ?",
+                             PARAMETERS(INTEGER(place)), &owner);
+    if (result < 0 || (uint64_t)owner != offer->id)
+        return result;
+    book->named = true;
+    result =
+        database_run(book->database,
+                     "INSERT OR REPLACE INTO names (place, id, serial, used) VALUES (?, ?, ?, ?)",
+                     PARAMETERS(INTEGER(place), INTEGER(offer->id), INTEGER(offer->serial),
+                                INTEGER(book_now(book))));
+    return result < 0 ? result : 1;
+}
+
 static int give_name(struct book *book, struct offer *offer)
 {
-    for (unsigned try = 0;; try++) {
-        int64_t owner = (int64_t)offer->id;
+    int result = 0;
+    for (unsigned try = 0; result == 0; try++) {
         free(offer->shown);
         offer->shown = shown_name(path_name(offer->path), modified_ms(offer), try);
-        uint64_t place = shown_place(offer);
-        int result = query_value(book->database, "SELECT id AS value FROM names WHERE place = ?",
-                                 PARAMETERS(INTEGER(place)), &owner);
-        if (result < 0)
-            return result;
-        if ((uint64_t)owner != offer->id)
-            continue;
-        book->named = true;
-        return database_run(book->database, "INSERT OR REPLACE INTO names VALUES (?, ?, ?)",
-                            PARAMETERS(INTEGER(place), INTEGER(offer->id), INTEGER(offer->serial)));
+        result = claim_name(book, offer);
     }
+    return MIN(result, 0);
 }
 
 int debts_hold_back(struct book *book, const struct offer *offer, uint64_t bit)
@@ -63,9 +63,9 @@ int debts_hold_back(struct book *book, const struct offer *offer, uint64_t bit)
         return 0;
     AUTO_FREE char *directory = path_directory(offer->path);
     int result = query_value(book->database,
-                             "SELECT 1 AS value FROM offers INDEXED BY debts_by_folder "
-                             "WHERE folder = ? AND owed AND owed & ? AND NOT marker LIMIT 1",
-                             PARAMETERS(INTEGER(place_of(directory)), INTEGER(bit)), &found);
+                             "SELECT 1 AS value FROM files INDEXED BY debts_by_folder "
+ "WHERE folder = " FOLDER(?) " AND owed AND owed & ? AND NOT marker LIMIT 1",
+                             PARAMETERS(TEXT(directory), INTEGER(bit)), &found);
     return result < 0 ? result : (int)found;
 }
 
@@ -90,8 +90,8 @@ static int offer_markers(struct book *book, const struct offer *last, size_t slo
     uint64_t bit = book->accounts[slot].bit;
     int result = offers_find(
         book->database,
-        SELECT_OFFERS "INDEXED BY owed_markers WHERE folder = ? AND marker AND owed AND owed & ?",
-        PARAMETERS(INTEGER(place_of(directory)), INTEGER(bit)), &markers);
+        SELECT_OFFERS "INDEXED BY owed_markers WHERE folder = " FOLDER(?) " AND marker AND owed AND owed & ?",
+        PARAMETERS(TEXT(directory), INTEGER(bit)), &markers);
     for (size_t i = 0; result == 0 && i < markers.count; i++)
         if ((result = debts_hold_back(book, &markers.items[i], bit)) == 0)
             tell(book, EVENT_OFFERED, &markers.items[i], slot);
@@ -100,7 +100,7 @@ static int offer_markers(struct book *book, const struct offer *last, size_t slo
 
 static uint64_t bits_shown(const struct offer *offer)
 {
-    return offer->state == OFFER_COMPLETED ? offer->owed : 0;
+    return offer->state == OFFER_COMPLETED && !offer->unread ? offer->owed : 0;
 }
 
 static int tell_one(struct book *book, const struct offer *before, const struct offer *offer,
@@ -109,16 +109,29 @@ static int tell_one(struct book *book, const struct offer *before, const struct 
     uint64_t bit = book->accounts[slot].bit;
     bool was = bits_shown(before) & bit;
     bool is = bits_shown(offer) & bit;
-    if (was == is && (!is || shown_place(before) == shown_place(offer)))
-        return 0;
-    int held = debts_hold_back(book, offer, bit);
-    if (held != 0)
-        return MIN(held, 0);
-    if (was && !silent)
+    bool is_unchanged = was == is && (!is || shown_place(before) == shown_place(offer));
+    int held = is_unchanged ? 1 : debts_hold_back(book, offer, bit);
+    if (held == 0 && was && !silent)
         tell(book, EVENT_WITHDRAWN, before, slot);
-    if (is)
+    if (held == 0 && is)
         tell(book, EVENT_OFFERED, offer, slot);
-    return was && !before->marker ? offer_markers(book, before, slot) : 0;
+    bool has_left = (before->owed & bit) && !before->marker &&
+                    (!(offer->owed & bit) || !path_is_beside(before->path, offer->path));
+    return held >= 0 && has_left ? offer_markers(book, before, slot) : MIN(held, 0);
+}
+
+int debts_move_name(struct book *book, const struct offer *before)
+{
+    AUTO_OFFER struct offer offer = offer_copy(before);
+    int result = bits_shown(before) ? claim_name(book, before) : 0;
+    if (result == 0) {
+        replace_string(&offer.shown, NULL);
+        result = bits_shown(before) ? give_name(book, &offer) : 0;
+        result = result < 0 ? result : offer_save(book->database, before, &offer);
+    }
+    for (size_t slot = 0; result >= 0 && slot < book->terms->consumers.count; slot++)
+        result = tell_one(book, &(struct offer){0}, &offer, slot, false);
+    return MIN(result, 0);
 }
 
 static int64_t completed_size(const struct offer *offer)
@@ -129,7 +142,7 @@ static int64_t completed_size(const struct offer *offer)
 static int store(struct book *book, const struct offer *before, struct offer *offer, int silent)
 {
     int result = bits_shown(offer) && !offer->shown ? give_name(book, offer) : 0;
-    if (result < 0 || (result = offer_save(book->database, offer)) < 0)
+    if (result < 0 || (result = offer_save(book->database, before, offer)) < 0)
         return result;
     book->completed_bytes += completed_size(offer) - completed_size(before);
     for (size_t slot = 0; result == 0 && slot < book->terms->consumers.count; slot++)
@@ -161,8 +174,8 @@ static int claim_of(const struct book *book, const struct offer *offer, size_t s
     if (offer->state != OFFER_COMPLETED || !offer->stamp || !(covers || is_in_debt))
         return 0;
     bool has_it = offer->owed & book->accounts[slot].bit;
-    return 2 + has_it + 2 * !offer->packed + 4 * (has_it && offer->serial <= book->looked) +
-           8 * covers;
+    return 2 + has_it + 2 * !offer->content.packing +
+           4 * (has_it && offer->serial <= book->looked) + 8 * covers;
 }
 
 static bool has_debt(const struct offers *family, const struct account *account)
@@ -199,15 +212,13 @@ int debts_settle(struct book *book, const struct offer *before, struct offer *of
     AUTO_OFFERS struct offers family = {0};
     AUTO_OFFERS struct offers earlier = {0};
     struct receipts receipts = {book, 0};
-    if (!offer->serial)
-        offer->serial = ++book->last_serial;
     ARRAY_PUSH(&family, offer_copy(offer));
-    int result =
-        offer->kin
-            ? offers_find(book->database,
-                          SELECT_OFFERS "INDEXED BY by_id WHERE id = ? AND kin AND serial <> ?",
-                          PARAMETERS(INTEGER(offer->id), INTEGER(offer->serial)), &family)
-            : 0;
+    int result = offer->has_copy
+                     ? offers_find(book->database,
+                                   SELECT_OFFERS
+                                   "INDEXED BY by_id WHERE id = ? AND has_copy AND serial <> ?",
+                                   PARAMETERS(INTEGER(offer->id), INTEGER(offer->serial)), &family)
+                     : 0;
     if (result == 0)
         result = database_query(book->database, "SELECT consumer FROM receipts WHERE id = ?",
                                 PARAMETERS(INTEGER(offer->id)), add_receipt, &receipts);

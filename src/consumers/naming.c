@@ -28,9 +28,16 @@ char *shown_name(const char *name, int64_t modified, unsigned try)
     return xasprintf("%.*s%s%s", (int)utf8_fit(stem, room), name, mark, rest);
 }
 
-bool is_same_series(const char *name, const char *other)
+char *log_name(const char *name)
 {
-    AUTO_FREE char *first = rotation_live_name(name, rotation_of(name));
-    AUTO_FREE char *second = rotation_live_name(other, rotation_of(other));
+    /* As if it were compressed, since app-1.log counts as rotated only then. */
+    AUTO_FREE char *packed = xasprintf("%.*s.gz", (int)rotation_of(name).plain, name);
+    return rotation_live_name(packed, rotation_of(packed));
+}
+
+bool is_same_log(const char *name, const char *other)
+{
+    AUTO_FREE char *first = log_name(name);
+    AUTO_FREE char *second = log_name(other);
     return text_equals(first, second);
 }

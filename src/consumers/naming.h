@@ -9,5 +9,6 @@
 /* Try 0 is the file's own name, with a rotation number giving way to its time. Each later try is
  * for when the one before has been another file's. */
 NEVER_NULL char *shown_name(const char *name, int64_t modified, unsigned try);
-/* Whether rotation and compression could have made one of these names from the other. */
-bool is_same_series(const char *name, const char *other);
+/* The name less all that rotation and compression could have added. */
+NEVER_NULL char *log_name(const char *name);
+bool is_same_log(const char *name, const char *other);

@@ -22,24 +22,36 @@ bool book_user_of(struct book *book, int consumer, uid_t *user)
     return book->terms->consumers.items[slot].has_user;
 }
 
-/* Before a consumer learns of a name: not even a power cut may then give it to another file. */
-static int prepare_look(struct book *book, int consumer, uint64_t *bit)
+/* Takes the lock, for a query whose names a consumer is to learn. `end_look` follows whatever this
+ * returns. */
+static int begin_look(struct book *book, int consumer, uint64_t *bit)
 {
+    mutex_lock(&book->lock);
     int slot = book_slot_of(book, consumer);
     if (slot < 0)
         return -ENOENT;
     *bit = book->accounts[slot].bit;
     int result = book->named ? book_check(book, book_commit(book)) : 0;
-    if (result < 0 || (book->named && (result = database_sync(book->database)) < 0))
+    if (result < 0)
         return result;
+    if (book->named)
+        book->named_mark = database_mark(book->database);
     book->named = false;
     book->looked = book->last_serial;
     return 0;
 }
 
+/* Not even a power cut may give those names to other files. */
+static int end_look(struct book *book, int result)
+{
+    uint64_t mark = book->named_mark;
+    mutex_unlock(&book->lock);
+    return result < 0 ? result : database_sync_to(book->database, mark);
+}
+
 static int check_owed(struct book *book, const struct offer *offer, uint64_t bit)
 {
-    if (offer->state != OFFER_COMPLETED || !(offer->owed & bit))
+    if (offer->state != OFFER_COMPLETED || offer->unread || !(offer->owed & bit))
         return -ENOENT;
     int held = debts_hold_back(book, offer, bit);
     return held > 0 ? -ENOENT : held;
@@ -59,11 +71,10 @@ static int find_named(struct book *book, const char *shown_path, struct offer *o
 int book_find_shown(struct book *book, int consumer, const char *shown_path, struct offer *offer)
 {
     uint64_t bit = 0;
-    GUARD(&book->lock);
-    int result = prepare_look(book, consumer, &bit);
-    if (result < 0 || (result = find_named(book, shown_path, offer)) < 0)
-        return result;
-    return check_owed(book, offer, bit);
+    int result = begin_look(book, consumer, &bit);
+    if (result == 0)
+        result = find_named(book, shown_path, offer);
+    return end_look(book, result < 0 ? result : check_owed(book, offer, bit));
 }
 
 void book_note_open(struct book *book, int consumer, const struct offer *offer)
@@ -87,12 +98,16 @@ int book_find_replaced(struct book *book, int consumer, const char *shown_path, 
     int result = book_slot_of(book, consumer) < 0 ? -ENOENT : find_named(book, shown_path, gone);
     if (result < 0)
         return result;
-    if (gone->state <= OFFER_COMPLETED || !gone->kin || !has_opened(book, consumer, gone->serial))
+    if (gone->state <= OFFER_COMPLETED || !has_opened(book, consumer, gone->serial))
         return -ENOENT;
+    if (!gone->has_copy) {
+        result = gone->state == OFFER_VANISHED ? intake_is_reading_beside(book, gone->path) : 0;
+        return result < 0 ? result : result ? -EINPROGRESS : -ENOENT;
+    }
     result =
         offer_find(book->database,
                    SELECT_OFFERS
-                   "INDEXED BY by_id WHERE id = ?1 AND kin AND +state < 2 AND "
+                   "INDEXED BY by_id WHERE id = ?1 AND has_copy AND +state < 2 AND "
                    "NOT EXISTS (SELECT 1 FROM receipts WHERE receipts.id = ?1 AND consumer = ?2)",
                    PARAMETERS(INTEGER(gone->id), INTEGER(consumer)), copy);
     return result == 0 && !copy->serial ? -ENOENT : result;
@@ -102,40 +117,71 @@ int book_find_file(struct book *book, int consumer, const struct source_file *fi
                    struct offer *offer)
 {
     uint64_t bit = 0;
-    GUARD(&book->lock);
-    int result = prepare_look(book, consumer, &bit);
-    if (result < 0 || (result = offer_at(book->database, file->path, offer)) < 0)
-        return result;
-    return offer_is_file(offer, &file->status) ? check_owed(book, offer, bit) : -ENOENT;
+    int result = begin_look(book, consumer, &bit);
+    if (result == 0)
+        result = offer_at(book->database, file->path, offer);
+    if (result == 0)
+        result = match_is_version(offer, &file->status) ? check_owed(book, offer, bit) : -ENOENT;
+    return end_look(book, result);
 }
 
-#define OWED                                                                                       \
-    "serial > ?1 AND owed AND owed & ?2 AND +state = 1 AND (NOT marker OR NOT EXISTS (SELECT 1 "   \
-    "FROM offers AS other "                                                                        \
-    "INDEXED BY debts_by_folder WHERE other.folder = offers.folder AND other.owed AND other.owed " \
-    "& ?2 AND NOT other.marker)) "                                                                 \
-    "ORDER BY serial LIMIT ?3"
+/* What an outbox shows to the consumer whose bit is ?2. */
+#define IS_SHOWN                                                                                   \
+    "owed AND owed & ?2 AND +state = 1 AND NOT unread AND (NOT marker OR NOT EXISTS (SELECT 1 "    \
+    "FROM files AS other INDEXED BY debts_by_folder WHERE other.folder = files.folder AND "        \
+    "other.owed AND other.owed & ?2 AND NOT other.marker))"
+#define NEXT_SHOWN "serial > ?1 AND " IS_SHOWN " ORDER BY serial LIMIT ?3"
 
 int book_list(struct book *book, int consumer, const char *directory, int64_t after, size_t most,
               struct offers *offers)
 {
     uint64_t bit = 0;
-    GUARD(&book->lock);
-    int result = prepare_look(book, consumer, &bit);
-    if (result < 0)
-        return result;
-    if (!directory && !book->is_complete)
-        return -EAGAIN;
-    if (!directory)
-        return offers_find(book->database, SELECT_OFFERS "INDEXED BY debts WHERE " OWED,
-                           PARAMETERS(INTEGER(after), INTEGER(bit), INTEGER(most)), offers);
-    return offers_find(
-        book->database, SELECT_OFFERS "INDEXED BY debts_by_folder WHERE folder = ?4 AND " OWED,
-        PARAMETERS(INTEGER(after), INTEGER(bit), INTEGER(most), INTEGER(place_of(directory))),
-        offers);
+    int result = begin_look(book, consumer, &bit);
+    if (result == 0 && !directory)
+        result = !book->is_complete
+                     ? -EAGAIN
+                     : offers_find(book->database, SELECT_OFFERS "WHERE " NEXT_SHOWN,
+                                   PARAMETERS(INTEGER(after), INTEGER(bit), INTEGER(most)), offers);
+    else if (result == 0)
+        result = offers_find(
+            book->database, SELECT_OFFERS "INDEXED BY debts_by_folder WHERE folder = " FOLDER(?4) " AND " NEXT_SHOWN,
+            PARAMETERS(INTEGER(after), INTEGER(bit), INTEGER(most), TEXT(directory)), offers);
+    return end_look(book, result);
 }
 
-int book_acknowledge(struct book *book, int consumer, const struct offer *offer, bool unlinked)
+int book_list_owners(struct book *book, int consumer, struct owners *owners)
+{
+    GUARD(&book->lock);
+    int result = book_slot_of(book, consumer) < 0 ? -ENOENT : 0;
+    for (int64_t owner = -1; result == 0;) {
+        const int64_t last = owner;
+        result = query_value(book->database,
+                             "SELECT owner AS value FROM files INDEXED BY debts WHERE owed AND "
+                             "owner > ? ORDER BY owner LIMIT 1",
+                             PARAMETERS(INTEGER(last)), &owner);
+        if (owner == last)
+            break;
+        ARRAY_PUSH(owners, (uid_t)owner);
+    }
+    return result;
+}
+
+int book_list_of(struct book *book, int consumer, uid_t owner, int64_t after, size_t most,
+                 struct offers *offers)
+{
+    uint64_t bit = 0;
+    int result = begin_look(book, consumer, &bit);
+    if (result == 0 && (!book->is_complete || book->is_renaming))
+        result = -EAGAIN;
+    if (result == 0)
+        result = offers_find(
+            book->database, SELECT_OFFERS "INDEXED BY debts WHERE owner = ?4 AND " NEXT_SHOWN,
+            PARAMETERS(INTEGER(after), INTEGER(bit), INTEGER(most), INTEGER(owner)), offers);
+    return end_look(book, result);
+}
+
+static int acknowledge(struct book *book, int consumer, const struct offer *offer,
+                       const char *place, bool unlinked)
 {
     AUTO_OFFER struct offer before = {0};
     int64_t had = 0;
@@ -150,7 +196,9 @@ int book_acknowledge(struct book *book, int consumer, const struct offer *offer,
                              "SELECT 1 AS value FROM receipts WHERE id = ? AND consumer = ?", keys,
                              &had);
     if (result == 0)
-        result = database_run(book->database, "INSERT OR IGNORE INTO receipts VALUES (?, ?)", keys);
+        result = database_run(
+            book->database, "INSERT OR IGNORE INTO receipts (id, consumer, place) VALUES (?, ?, ?)",
+            PARAMETERS(INTEGER(offer->id), INTEGER(consumer), TEXT(place)));
     if (result == 0)
         result = database_run(book->database, "DELETE FROM attempts WHERE id = ? AND consumer = ?",
                               keys);
@@ -175,6 +223,18 @@ int book_acknowledge(struct book *book, int consumer, const struct offer *offer,
                                     .consumer = book->terms->consumers.items[slot].name});
     book_notify(book);
     return 0;
+}
+
+int book_acknowledge(struct book *book, int consumer, const struct offer *offer, bool unlinked)
+{
+    AUTO_FREE char *place = offer_shown_path(offer);
+    return acknowledge(book, consumer, offer, place, unlinked);
+}
+
+int book_acknowledge_at(struct book *book, int consumer, const struct offer *offer,
+                        const char *place)
+{
+    return acknowledge(book, consumer, offer, place, false);
 }
 
 struct attempt {
@@ -229,70 +289,55 @@ void book_list_owed(struct book *book, const struct source_file *file, struct st
     const struct terms *terms = book->terms;
     bool is_known = terms->consumers.count > 0 && book->usable &&
                     offer_at(book->database, file->path, &offer) == 0 &&
-                    offer_is_file(&offer, &file->status) && offer.state == OFFER_COMPLETED &&
-                    offer.stamp == terms->stamp;
+                    match_is_version(&offer, &file->status) && offer.state == OFFER_COMPLETED &&
+                    offer.stamp == terms_stamp(terms, file->path);
     for (size_t i = 0; i < terms->consumers.count; i++)
         if (is_known ? (offer.owed & book->accounts[i].bit) != 0
                      : consumer_covers(&terms->consumers.items[i], file->path))
             strings_add(names, terms->consumers.items[i].name);
 }
 
-struct backlog {
-    int64_t files, bytes, since;
-};
-
-struct backlogs {
-    const struct book *book;
-    struct backlog of[MOST_CONSUMERS];
-};
-
-static void add_backlog(struct row *row, void *context)
+static void add_debts(struct row *row, void *context)
 {
-    struct backlogs *backlogs = context;
-    uint64_t owed = (uint64_t)column_integer(row, "owed");
-    for (size_t i = 0; i < backlogs->book->terms->consumers.count; i++) {
-        struct backlog *backlog = &backlogs->of[i];
-        if (!(owed & backlogs->book->accounts[i].bit))
-            continue;
-        int64_t since = column_integer(row, "since");
-        backlog->since = backlog->files > 0 ? MIN(backlog->since, since) : since;
-        backlog->files++;
-        backlog->bytes += column_integer(row, "size");
-    }
+    json_t *member = context;
+    json_put(member, "owed_files", json_integer(column_integer(row, "files")));
+    json_put(member, "owed_bytes", json_integer(column_integer(row, "bytes")));
+    json_put(member, "oldest_age_seconds",
+             json_integer(MAX(0, column_integer(row, "age")) / SECOND));
+    json_put(member, "oldest_timestamp", json_integer(column_integer(row, "since") / SECOND));
 }
 
-static void add_counts(struct row *row, void *object)
+static void add_counts(struct row *row, void *member)
 {
-    json_put(object, "acknowledged", json_integer(column_integer(row, "acknowledged")));
-    json_put(object, "missed", json_integer(column_integer(row, "missed")));
+    json_put(member, "acknowledged", json_integer(column_integer(row, "acknowledged")));
+    json_put(member, "missed", json_integer(column_integer(row, "missed")));
+}
+
+static int count_debts(struct book *book, const struct account *account, json_t *member)
+{
+    int result = database_query(
+        book->database,
+        "SELECT count(*) AS files, total(size) AS bytes, ?1 - min(since) AS age, "
+        "min(since) AS since FROM files INDEXED BY debts WHERE " IS_SHOWN,
+        PARAMETERS(INTEGER(book_now(book)), INTEGER(account->bit)), add_debts, member);
+    return result < 0
+               ? result
+               : database_query(book->database,
+                                "SELECT acknowledged, missed FROM consumers WHERE number = ?",
+                                PARAMETERS(INTEGER(account->number)), add_counts, member);
 }
 
 void book_describe(struct book *book, json_t *object)
 {
     static const char *const kinds[] = {"outbox", "command", "destination"};
-    struct backlogs backlogs = {.book = book};
     GUARD(&book->lock);
-    bool is_read =
-        book->usable && book->terms->consumers.count > 0 &&
-        database_query(
-            book->database,
-            "SELECT owed, since, size FROM offers INDEXED BY debts WHERE owed AND +state = 1", NULL,
-            add_backlog, &backlogs) == 0;
-    int64_t now = clock_now(book->options.clock);
     for (size_t i = 0; i < book->terms->consumers.count; i++) {
         const struct consumer *consumer = &book->terms->consumers.items[i];
-        const struct backlog *backlog = &backlogs.of[i];
-        json_t *member = json_pack(
-            "{ss sI sI sI sI si si sn sn}", "kind", kinds[consumer->kind], "owed_files",
-            (json_int_t)backlog->files, "owed_bytes", (json_int_t)backlog->bytes,
-            "oldest_age_seconds",
-            (json_int_t)(backlog->files > 0 ? MAX(0, now - backlog->since) / SECOND : 0),
-            "oldest_timestamp", (json_int_t)(backlog->files > 0 ? backlog->since / SECOND : 0),
-            "acknowledged", 0, "missed", 0, "last_error", "last_error_time");
-        if (!is_read || book->has_failed ||
-            database_query(book->database,
-                           "SELECT acknowledged, missed FROM consumers WHERE number = ?",
-                           PARAMETERS(INTEGER(book->accounts[i].number)), add_counts, member) < 0)
+        json_t *member =
+            json_pack("{ss si si si si si si sn sn}", "kind", kinds[consumer->kind], "owed_files",
+                      0, "owed_bytes", 0, "oldest_age_seconds", 0, "oldest_timestamp", 0,
+                      "acknowledged", 0, "missed", 0, "last_error", "last_error_time");
+        if (!book->usable || count_debts(book, &book->accounts[i], member) < 0 || book->has_failed)
             json_put(member, "last_error",
                      json_text("consumers.db cannot be kept up to date; see the log"));
         json_put(object, consumer->name, member);

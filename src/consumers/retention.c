@@ -3,8 +3,8 @@
 
 #include "consumers/retention_take.h"
 #include "consumers/retention_terms.h"
+#include "os/jobs.h"
 #include "os/log.h"
-#include "os/work_queue.h"
 #include "util/hash.h"
 
 #define FIRST_RETRY (5 * SECOND)
@@ -21,8 +21,8 @@ struct passed {
 
 struct retention {
     struct taker taker;
-    struct work_queue *queue;
-    struct work work;
+    struct jobs *jobs;
+    struct job job;
     struct alarm alarm;
     atomic_bool is_on, is_queued;
     _Atomic int64_t rest; /* before the next sweep */
@@ -131,6 +131,41 @@ static void note_taken(struct retention *retention, const struct offer *offer)
     retention->totals->bytes += offer->size;
 }
 
+static void sweep_soon(void *context)
+{
+    struct retention *retention = context;
+    if (retention->is_on && !atomic_exchange(&retention->is_queued, true))
+        jobs_add(retention->jobs, &retention->job, retention->rest);
+}
+
+/* For a file that was refused: 0 if that was only because its bytes had to be read first. */
+static int check_bytes(struct retention *retention, const char *path, struct error *error)
+{
+    const struct retention_options *options = &retention->taker.options;
+    AUTO_OFFER struct offer offer = {0};
+    AUTO_SOURCE_FILE struct source_file file;
+    if (source_file_find(options->paths.source, path, &file) < 0 ||
+        book_clearance(options->book, &file, &offer) != CLEARANCE_IF_UNCHANGED)
+        return -EBUSY;
+    int result = book_check_bytes(options->book, &file, &offer, &retention->taker.stopping);
+    if (result == -EAGAIN)
+        sweep_soon(retention);
+    if (result == -EAGAIN || result == -ESTALE)
+        return -EBUSY;
+    return result < 0 ? FAIL_CODE(error, result, "cannot read %s", path) : 0;
+}
+
+static int check_and_take(struct sweep *sweep, const struct offer *offer, struct error *error)
+{
+    struct taker *taker = &sweep->retention->taker;
+    if (taker->stopping)
+        return -ECANCELED;
+    int result = taker_take(taker, sweep->terms, sweep->epoch, offer, error);
+    if (result == -EBUSY && (result = check_bytes(sweep->retention, offer->path, error)) == 0)
+        result = taker_take(taker, sweep->terms, sweep->epoch, offer, error);
+    return result;
+}
+
 /* A busy file needs no alarm: whatever frees it changes the book. */
 static int take(struct sweep *sweep, const struct offer *offer)
 {
@@ -142,9 +177,7 @@ static int take(struct sweep *sweep, const struct offer *offer)
         return 0;
     }
     int64_t began = monotonic_ms();
-    int result = retention->taker.stopping
-                     ? -ECANCELED
-                     : taker_take(&retention->taker, sweep->terms, sweep->epoch, offer, &error);
+    int result = check_and_take(sweep, offer, &error);
     if (result == -ECANCELED || result == -EBUSY)
         return result == -EBUSY ? 0 : result;
     sweep->useful_ms += monotonic_ms() - began;
@@ -206,7 +239,7 @@ static void set_alarm(struct sweep *sweep, int result)
     if (result == 0)
         result =
             query_value(sweep->database,
-                        "SELECT expires AS value FROM offers INDEXED BY cleared_by_expiry "
+                        "SELECT expires AS value FROM files INDEXED BY cleared_by_expiry "
                         "WHERE state = 1 AND owed = 0 AND expires > ? ORDER BY expires LIMIT 1",
                         PARAMETERS(INTEGER(sweep->now)), &next);
     if (result < 0 && result != -ECANCELED) {
@@ -251,18 +284,12 @@ void retention_sweep(struct retention *retention)
         MAX(SHORTEST_REST_MS, (monotonic_ms() - began - sweep.useful_ms) * REST_PER_WASTE);
 }
 
-static void run_queued(struct work *work)
+static enum job_result run_queued(struct job *job)
 {
-    struct retention *retention = CONTAINER_OF(work, struct retention, work);
+    struct retention *retention = CONTAINER_OF(job, struct retention, job);
     retention->is_queued = false;
     retention_sweep(retention);
-}
-
-static void sweep_soon(void *context)
-{
-    struct retention *retention = context;
-    if (retention->is_on && !atomic_exchange(&retention->is_queued, true))
-        work_queue_add(retention->queue, &retention->work, retention->rest);
+    return JOB_DONE;
 }
 
 static void ring(struct alarm *alarm)
@@ -275,8 +302,8 @@ struct retention *retention_new(const struct retention_options *options)
     struct retention *retention = NEW(struct retention);
     *retention = (struct retention){
         .taker = {.options = *options, .targets = places_new_unmarked(options->paths)},
-        .queue = work_queue_new("retention", 1),
-        .work.run = run_queued,
+        .jobs = jobs_new((struct jobs_options){.name = "retention", .threads = 1}),
+        .job.run = run_queued,
         .alarm.ring = ring,
         .rest = SHORTEST_REST_MS,
         .retry_at = NEVER};
@@ -296,7 +323,7 @@ void retention_stop(struct retention *retention)
     if (!retention)
         return;
     retention->taker.stopping = true;
-    work_queue_stop(retention->queue);
+    jobs_stop(retention->jobs);
 }
 
 void retention_free(struct retention *retention)
@@ -304,7 +331,7 @@ void retention_free(struct retention *retention)
     if (!retention)
         return;
     retention_stop(retention);
-    work_queue_free(retention->queue);
+    jobs_free(retention->jobs);
     forget_passed(retention, true);
     hash_free(&retention->passed);
     places_free(retention->taker.targets);

@@ -1,8 +1,6 @@
 /* The book's transaction, and what happens when it fails. */
 #include "consumers/book_private.h"
 
-#include "util/hash.h"
-
 #define RETRY_DELAY (5 * SECOND)
 
 /* Each commit writes every index page that was touched, so few large ones cost far less. */
@@ -17,21 +15,26 @@ int book_set_cache(struct book *book, bool for_scan)
                         NULL);
 }
 
+static void read_totals(struct row *row, void *context)
+{
+    struct book *book = context;
+    book->completed_bytes = column_integer(row, "bytes");
+    book->has_packed = column_integer(row, "packing") != 0;
+    book->has_old_rows = column_integer(row, "old") != 0;
+}
+
 int book_load_totals(struct book *book)
 {
     int64_t last = 0;
     int result =
         query_value(book->database, "SELECT seq AS value FROM sqlite_sequence", NULL, &last);
     book->looked = book->last_serial = MAX(book->last_serial, last);
-    int64_t packed = 0;
-    if (result == 0)
-        result = query_value(book->database, "SELECT 1 AS value FROM offers WHERE packed LIMIT 1",
-                             NULL, &packed);
-    book->has_packed = packed != 0;
     return result < 0 ? result
-                      : query_value(book->database,
-                                    "SELECT total(size) AS value FROM offers WHERE state = 1", NULL,
-                                    &book->completed_bytes);
+                      : database_query(
+                            book->database,
+                            "SELECT total(size * (state = 1)) AS bytes, max(packing) AS packing, "
+                            "max(key AND NOT unread AND digest IS NULL) AS old FROM files",
+                            NULL, read_totals, book);
 }
 
 int book_commit(struct book *book)
@@ -54,13 +57,14 @@ int book_check(struct book *book, int result)
 {
     if (result >= 0 || result == -ENOENT)
         return result;
-    log_limited(&book->failures, "cannot keep the consumers' book, and will try again: %s",
+    log_limited(&book->failures, "cannot keep consumers.db up to date, and will try again: %s",
                 error_text(result));
     if (book->database && database_is_in_transaction(book->database))
         (void)database_run(book->database, "ROLLBACK", NULL); /* else the next commit fails too */
     book->is_completing = book->is_complete = false;
     book->has_failed = true;
     book->markers.count = 0;
+    digester_cancel(book->digester, 0); /* their rows may be gone */
     chore_run_by(book->retry, clock_now(book->options.clock) + RETRY_DELAY);
     return result;
 }
@@ -79,9 +83,12 @@ int book_slot_of(const struct book *book, int consumer)
     return -1;
 }
 
-bool offer_is_file(const struct offer *offer, const struct file_status *status)
+int64_t book_now(const struct book *book)
 {
-    return offer->serial && offer->file == file_id_lasting_hash(status->id) &&
-           offer->size == status->stat.st_size &&
-           offer->modified_ns == timespec_ns(status->stat.st_mtim);
+    return clock_now(book->options.clock);
+}
+
+bool book_takes_news(const struct book *book)
+{
+    return book->usable && book->is_completing;
 }

@@ -95,6 +95,7 @@ static uint64_t stamp_of(const struct terms *terms)
         const struct consumer *consumer = &terms->consumers.items[i];
         stamp = stamp_list(stamp_text(stamp, consumer->name), &consumer->match);
     }
+    stamp = hash_mix(stamp, terms->retention && terms->retention->max_size > 0);
     for (size_t i = 0; terms->retention && i < terms->retention->rules.count; i++) {
         const struct retention_rule *rule = &terms->retention->rules.items[i];
         stamp = hash_mix(stamp_list(stamp, &rule->match), (uint64_t)rule->keep);
@@ -180,6 +181,23 @@ int64_t terms_expiry(const struct terms *terms, const char *path, int64_t modifi
 {
     int64_t keep = terms->retention ? retention_rule_of(terms->retention, path)->keep : 0;
     return keep == 0 || modified > NEVER - keep ? NEVER : modified + keep;
+}
+
+bool terms_concern(const struct terms *terms, const char *path)
+{
+    for (size_t i = 0; i < terms->consumers.count; i++)
+        if (consumer_covers(&terms->consumers.items[i], path))
+            return true;
+    return terms->retention &&
+           (terms->retention->max_size > 0 || retention_rule_of(terms->retention, path)->keep > 0);
+}
+
+uint64_t terms_stamp(const struct terms *terms, const char *path)
+{
+    uint64_t covering = 0;
+    for (size_t i = 0; i < terms->consumers.count; i++)
+        covering = covering << 1 | consumer_covers(&terms->consumers.items[i], path);
+    return hash_mix(hash_mix(terms->stamp, covering), (uint64_t)terms_expiry(terms, path, 0)) | 1;
 }
 
 int64_t terms_shown_expiry(const struct terms *terms, const char *path, const struct stat *status)

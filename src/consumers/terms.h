@@ -45,5 +45,9 @@ bool consumer_covers(const struct consumer *consumer, const char *path);
 uint64_t consumer_scope(const struct consumer *consumer);
 /* When retention.keep lets a file go that was last modified then; NEVER if it does not. */
 int64_t terms_expiry(const struct terms *terms, const char *path, int64_t modified);
-/* The same as people see it: in whole seconds, and never too early. */
+/* Whether a consumer or retention could want a file at this path. */
+bool terms_concern(const struct terms *terms, const char *path);
+/* Differs if what a file there is owed to, or when it expires, could. Never 0. */
+uint64_t terms_stamp(const struct terms *terms, const char *path);
+/* The expiry as people see it: in whole seconds, and never too early. */
 int64_t terms_shown_expiry(const struct terms *terms, const char *path, const struct stat *status);

@@ -66,6 +66,8 @@ json_t *daemon_describe(struct daemon *daemon)
              json_integer(count_failing(json_object_get(object, "open_files")) +
                           count_failing(json_object_get(object, "open_writers"))));
     json_put(object, "consumers", describe_consumers(daemon));
+    json_put(object, "digests", book_describe_digests(daemon->book));
+    json_put(object, "unreadable", watcher_describe_unreadable(daemon->watcher));
     json_put(object, "retention", retention_describe(daemon->retention));
     json_put(object, "uploads", delivery_describe(daemon->delivery));
     return object;

@@ -283,5 +283,5 @@ int64_t trusted_ctime(const struct file_status *status)
 {
     int64_t changed = timespec_ns(status->stat.st_ctim);
     int64_t tick = status->stat.st_ctim.tv_nsec == 0 ? 2 * SECOND : 20;
-    return real_ns() - changed > tick * NS_PER_MS ? changed : 0;
+    return llabs(real_ns() - changed) > tick * NS_PER_MS ? changed : 0;
 }

@@ -76,3 +76,9 @@ bool is_temporary(const char *path)
 {
     return text_starts_with(path_name(path), TEMPORARY_PREFIX);
 }
+
+bool path_is_beside(const char *path, const char *other)
+{
+    size_t length = (size_t)(path_name(path) - path);
+    return length == (size_t)(path_name(other) - other) && memcmp(path, other, length) == 0;
+}

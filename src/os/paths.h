@@ -19,6 +19,8 @@ NEVER_NULL char *path_directory(const char *path);
 const char *path_extension(const char *name);
 /* The part of `path` below `directory`, empty for the directory itself; NULL if outside. */
 const char *path_below(const char *directory, const char *path);
+/* Whether two paths have one directory. */
+bool path_is_beside(const char *path, const char *other);
 /* An absolute path with no link or dot in the part of it that exists. */
 int path_resolve(const char *path, char **resolved);
 bool is_dot_name(const char *name);

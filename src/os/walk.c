@@ -1,7 +1,9 @@
 #include "os/walk.h"
 
-static int unless_expected(int result)
+static int unless_expected(const struct walker *walker, const char *path, int result)
 {
+    if (result < 0 && !is_not_there(result) && walker->failed)
+        walker->failed(path, result, walker->context);
     return is_not_there(result) || result == -EACCES ? 0 : result;
 }
 
@@ -17,7 +19,7 @@ static int visit(int root, const char *path, const struct walker *walker, struct
     AUTO_CLOSEDIR DIR *listing = NULL;
     int result = open_listing(root, path, &listing);
     if (result < 0)
-        return unless_expected(result);
+        return unless_expected(walker, path, result);
     if (walker->directory)
         walker->directory(path, dirfd(listing), walker->context);
     int failure = 0;
@@ -26,14 +28,14 @@ static int visit(int root, const char *path, const struct walker *walker, struct
         AUTO_FREE char *child = path_join(path, entry->d_name);
         result = file_status_at(dirfd(listing), entry->d_name, &status);
         if (result < 0)
-            failure = MIN(failure, unless_expected(result));
+            failure = MIN(failure, unless_expected(walker, child, result));
         else if (S_ISDIR(status.stat.st_mode))
             add_directory(child, walker, waiting);
         else if (S_ISREG(status.stat.st_mode) &&
                  !walker->file(child, dirfd(listing), &status, walker->context))
             return -ECANCELED;
     }
-    return MIN(failure, unless_expected(result));
+    return MIN(failure, unless_expected(walker, path, result));
 }
 
 int walk_tree(int root, const char *path, const struct walker *walker)

@@ -10,6 +10,8 @@ struct walker {
     void (*directory)(const char *path, int fd, void *context);
     /* For each regular file. False ends the walk with ECANCELED. */
     bool (*file)(const char *path, int directory, const struct file_status *status, void *context);
+    /* Optional; for an entry or a directory that cannot be looked at, also if it is forbidden. */
+    void (*failed)(const char *path, int error, void *context);
     void *context;
 };
 

@@ -71,8 +71,23 @@ int database_inspect(struct database *database, int *format, struct error *error
     return 0;
 }
 
+/* For the steps of a schema, since SQL's own functions misread what is not UTF-8. */
+static void split_path(sqlite3_context *context, int count UNUSED, sqlite3_value **values)
+{
+    AUTO_FREE char *path =
+        xmemdup(sqlite3_value_blob(values[0]), (size_t)sqlite3_value_bytes(values[0]));
+    AUTO_FREE char *part =
+        sqlite3_user_data(context) ? xstrdup(path_name(path)) : path_directory(path);
+    sqlite3_result_blob64(context, part, strlen(part), SQLITE_TRANSIENT);
+}
+
 static int migrate(struct database *database, int version, struct error *error)
 {
+    if (sqlite3_create_function(database->handle, "directory_of", 1, SQLITE_UTF8, NULL, split_path,
+                                NULL, NULL) != SQLITE_OK ||
+        sqlite3_create_function(database->handle, "name_of", 1, SQLITE_UTF8, database, split_path,
+                                NULL, NULL) != SQLITE_OK)
+        return database_refuse(database, error);
     AUTO_BUFFER struct buffer script = {0};
     buffer_add_text(
         &script,

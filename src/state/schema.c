@@ -83,6 +83,44 @@ static const char *const book_steps[] = {
 
     /* Format 2. */
     "ALTER TABLE consumers ADD scope INTEGER;",
+
+    /* Format 3. A row from before it has no digest, and its old hash as its key. */
+    "CREATE TABLE folders (number INTEGER PRIMARY KEY, path BLOB UNIQUE,"
+    " is_renamed INTEGER DEFAULT 0);"
+    "CREATE TABLE files (serial INTEGER PRIMARY KEY AUTOINCREMENT, folder INTEGER, name BLOB,"
+    " shown BLOB, id INTEGER, file INTEGER, inode INTEGER, owner INTEGER DEFAULT 0, size INTEGER,"
+    " modified INTEGER, changed INTEGER DEFAULT 0, digest BLOB, stored_digest BLOB,"
+    " packing INTEGER, unpacked_size INTEGER, lines INTEGER, first_time INTEGER,"
+    " last_time INTEGER, key INTEGER, trust INTEGER DEFAULT 0, state INTEGER,"
+    " unread INTEGER DEFAULT 0, marker INTEGER, has_copy INTEGER, owed INTEGER, stamp INTEGER,"
+    " since INTEGER, expires INTEGER);"
+    "INSERT OR IGNORE INTO folders (path) SELECT directory_of(path) FROM offers;"
+    "INSERT INTO files (serial, folder, name, shown, id, file, inode, size, modified, packing, key,"
+    " state, marker, has_copy, owed, stamp, since, expires) SELECT serial,"
+    " (SELECT number FROM folders WHERE path = directory_of(offers.path)), name_of(path), shown,"
+    " id, file, inode, size, modified, packed, likeness, state, marker, kin, owed, stamp, since,"
+    " expires FROM offers;"
+    "DELETE FROM sqlite_sequence WHERE name = 'files';"
+    "UPDATE sqlite_sequence SET name = 'files' WHERE name = 'offers';"
+    "DROP TABLE offers;"
+    "CREATE INDEX by_name ON files (folder, name, state);"
+    "CREATE INDEX by_inode ON files (inode, file, changed);"
+    "CREATE INDEX by_key ON files (key, modified) WHERE key;"
+    "CREATE INDEX by_id ON files (id) WHERE has_copy;"
+    "CREATE INDEX debts ON files (owner, serial) WHERE owed;"
+    "CREATE INDEX debts_by_folder ON files (folder, serial) WHERE owed;"
+    "CREATE INDEX owed_markers ON files (folder) WHERE marker AND owed;"
+    "CREATE INDEX vanished ON files (folder) WHERE state = 2;"
+    "CREATE INDEX gone ON files (since) WHERE state = 3;"
+    "CREATE INDEX cleared_by_expiry ON files (expires) WHERE state = 1 AND owed = 0;"
+    "CREATE INDEX cleared_by_age ON files (modified) WHERE state = 1 AND owed = 0;"
+    "CREATE INDEX renamed ON folders (number) WHERE is_renamed;"
+
+    /* When a name was given, or last found in use; 0 if that is not known. */
+    "ALTER TABLE names ADD used INTEGER DEFAULT 0;"
+    "CREATE INDEX names_by_use ON names (used);"
+    /* The path at which the consumer has the file. */
+    "ALTER TABLE receipts ADD place BLOB;",
 };
 /* clang-format on */
 

@@ -165,3 +165,50 @@ int record_time_parse(struct slice text, const char *pattern, zone_t zone, int64
             ? "is a number with two readings; set sink.time.format, to epoch or to a pattern"
             : "is not recognised; set sink.time.format (day and month order is never guessed)");
 }
+
+static bool is_time_of_day(const char *text)
+{
+    return is_digit(text[0]) && text[1] == ':' && is_digit(text[2]) && is_digit(text[3]) &&
+           text[4] == ':' && is_digit(text[5]) && is_digit(text[6]);
+}
+
+static bool is_in_word(char c)
+{
+    return is_digit(c) || is_letter(c);
+}
+
+static bool ends_word(struct slice line, size_t at)
+{
+    return is_in_word(line.data[at - 1]) && (at == line.size || !is_in_word(line.data[at]));
+}
+
+/* Tries whole words around the time of day at `from`: the most that make a time. */
+static bool read_around(struct reading *reading, struct slice line, size_t from, size_t to)
+{
+    enum { MOST_BEFORE = 24, MOST_AFTER = 22 };
+    for (size_t start = from - MIN(from, (size_t)MOST_BEFORE); start < from; start++) {
+        if (!is_in_word(line.data[start]) || (start > 0 && is_in_word(line.data[start - 1])))
+            continue;
+        for (size_t end = MIN(line.size, to + MOST_AFTER); end >= to; end--) {
+            int numbers = 0;
+            if (ends_word(line, end) &&
+                recognise(reading, (struct slice){line.data + start, end - start}, &numbers) ==
+                    ZONE_KNOWN)
+                return true;
+        }
+    }
+    return false;
+}
+
+bool record_time_find(struct slice line, zone_t zone, int64_t now, int64_t *instant)
+{
+    const size_t length = strlen("0:00:00");
+    struct reading reading = {zone, now, 0};
+    size_t at = 0;
+    while (at + length <= line.size && !is_time_of_day(line.data + at))
+        at++;
+    if (at + length > line.size || !read_around(&reading, line, at, at + length))
+        return false;
+    *instant = reading.instant;
+    return true;
+}

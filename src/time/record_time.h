@@ -10,3 +10,5 @@ enum { LONGEST_TIME = 100 }; /* bytes */
  * worded to follow "its time". */
 int record_time_parse(struct slice text, const char *pattern, zone_t zone, int64_t now,
                       int64_t *instant, struct error *error);
+/* The first such time in a line, of those that have hours, minutes and seconds. */
+bool record_time_find(struct slice line, zone_t zone, int64_t now, int64_t *instant);

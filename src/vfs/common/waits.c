@@ -24,7 +24,7 @@ static void pass_on(struct waiter *waiter)
 
 int await_book(struct vfs *vfs, const char *directory)
 {
-    int result = book_has_consumers(vfs->book) ? request_await_closes(CLOSES_ANYWHERE, NULL) : 1;
+    int result = book_is_needed(vfs->book) ? request_await_closes(CLOSES_ANYWHERE, NULL) : 1;
     struct waiter *waiter = result == 0 ? request_waiter() : NULL;
     if (!waiter)
         return MIN(result, 0);

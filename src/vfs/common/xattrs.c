@@ -43,6 +43,19 @@ static int get_owed(struct vfs *vfs, const struct source_file *file,
     return result;
 }
 
+static int get_digest(struct vfs *vfs, const struct source_file *file,
+                      const struct judgement *judgement, struct buffer *value)
+{
+    struct digest digest;
+    AUTO_FREE char *directory = path_directory(file->path);
+    int result =
+        judgement->verdict.state == SETTLEFS_COMPLETED ? await_book(vfs, directory) : -ENODATA;
+    if (result < 0 || !book_digest_of(vfs->book, file, &digest))
+        return result < 0 ? result : -ENODATA;
+    buffer_add_text(value, digest_format(&digest).text);
+    return 0;
+}
+
 static int64_t expiry_of(struct vfs *vfs, const struct source_file *file,
                          const struct judgement *judgement)
 {
@@ -64,6 +77,8 @@ static int get_completion(struct vfs *vfs, struct node *node, const char *name,
         return result;
     if (text_equals(name, "owed"))
         return get_owed(vfs, &located.file, &judgement, value);
+    if (text_equals(name, "sha256"))
+        return get_digest(vfs, &located.file, &judgement, value);
     const struct settlefs_verdict *verdict = &judgement.verdict;
     enum override override = judgement.progress.override;
     AUTO_FREE char *reason = text_equals(name, "reason") ? text_printable(verdict->reason) : NULL;

@@ -6,11 +6,29 @@
 
 #include "fuse/loop.h"
 #include "time/timespec.h"
+#include "util/duration.h"
 #include "util/text.h"
 #include "vfs/common/operations.h"
 #include "vfs/common/waits.h"
 
+/* For the digest of the copy that has taken the place of a file which a consumer has open. */
+#define COPY_PATIENCE MINUTE
+
 enum { OFFERS_AT_A_TIME = 512 };
+
+/* The book does not hear of a writer that has only opened a file, and is told here. It does hear of
+ * the files beside one, if they matter: a rotated log is not live again because the next is gone.
+ */
+static bool has_turned_pending(struct vfs *vfs, const struct source_file *file,
+                               const struct judgement *judgement)
+{
+    if (judgement->verdict.state == SETTLEFS_COMPLETED)
+        return false;
+    if (judgement->verdict.depends_on && text_equals(judgement->strategy, "rotated"))
+        return false;
+    completion_note_change(vfs->completion, file->path);
+    return true;
+}
 
 static int shows(struct vfs *vfs, const struct area *area, const struct source_file *file,
                  uint64_t listing, bool *lasting)
@@ -23,7 +41,7 @@ static int shows(struct vfs *vfs, const struct area *area, const struct source_f
     int result = book_find_file(vfs->book, area->consumer, file, &offer);
     if (result < 0 || (result = judge_file(vfs, file, listing, &judgement)) < 0)
         return result;
-    return judgement.verdict.state == SETTLEFS_COMPLETED ? 0 : -ENOENT;
+    return has_turned_pending(vfs, file, &judgement) ? -ENOENT : 0;
 }
 
 static char *find_in_source(struct vfs *vfs, const struct area *area, const char *path)
@@ -139,7 +157,10 @@ static int find_owed(struct vfs *vfs, const struct node *parent, const char *nam
         return PARKED;
     owed_file_close(owed);
     *owed = OWED_FILE_NONE;
-    return find_replaced(vfs, area, path, owed);
+    result = find_replaced(vfs, area, path, owed);
+    if (result == -EINPROGRESS)
+        result = request_is_interrupted() ? -EINTR : request_retry(COPY_PATIENCE, NULL);
+    return result == -ETIMEDOUT ? -ENOENT : result;
 }
 
 static int look_up(struct vfs *vfs, struct node *parent, const char *name,
@@ -172,14 +193,13 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
     reply_entry(request, look_up(vfs, node_of(vfs, parent), name, &entry), &entry);
 }
 
-/* The book does not hear of a writer that has only opened a file. */
-static bool has_turned_pending(struct vfs *vfs, int directory, const char *path, uint64_t listing)
+static bool is_withdrawn(struct vfs *vfs, int directory, const char *path, uint64_t listing)
 {
     struct source_file file = {.path = path, .directory = directory, .fd = -1};
     struct judgement judgement;
     return directory >= 0 && file_status_at(directory, path_name(path), &file.status) == 0 &&
            S_ISREG(file.status.stat.st_mode) && judge_file(vfs, &file, listing, &judgement) == 0 &&
-           judgement.verdict.state != SETTLEFS_COMPLETED;
+           has_turned_pending(vfs, &file, &judgement);
 }
 
 static int list_files(struct vfs *vfs, const struct area *area, const char *directory,
@@ -194,7 +214,7 @@ static int list_files(struct vfs *vfs, const struct area *area, const char *dire
         for (size_t i = 0; result == 0 && i < offers.count; i++) {
             const struct offer *offer = &offers.items[i];
             after = offer->serial;
-            if (!has_turned_pending(vfs, fd, offer->path, listing) &&
+            if (!is_withdrawn(vfs, fd, offer->path, listing) &&
                 !add(context, offer->shown, offer->inode, after))
                 return 0;
         }

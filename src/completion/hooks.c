@@ -1,28 +1,24 @@
 #include "completion/hooks.h"
 
 #include "catalog/notes.h"
+#include "os/jobs.h"
 #include "os/log.h"
 #include "os/process.h"
 #include "os/thread.h"
 #include "os/wakeup.h"
 #include "util/hash.h"
 
-enum { MOST_RUNNING = 8, MOST_SHOWN = 10, GRACE_MS = 1000 };
+enum { MOST_RUNNING = 8, MOST_SHOWN = 10 };
 
-struct job {
+/* A file whose command is owed. */
+struct hook {
     struct named path;
-    struct deadline start; /* monotonic */
+    struct job job;
+    struct hooks *hooks;
+    uint64_t command; /* a hash of the one last tried */
     unsigned failures;
-    char *failure;    /* the last of those */
     bool added_again; /* while it ran */
-};
-
-/* Only the thread touches these. */
-struct run {
-    struct job *job; /* NULL: the slot is free */
-    struct source_file file;
-    struct process process;
-    int64_t deadline;
+    char *failure;    /* the last */
 };
 
 struct hooks {
@@ -31,205 +27,165 @@ struct hooks {
     struct bus *bus;
     int source;
     char *mountpoint;
-    int wakeup;
-    pthread_t thread;
-    struct run runs[MOST_RUNNING];
+    int stop;
+    struct jobs *jobs;
     struct log_limit failures;
-    pthread_mutex_t lock; /* for what follows */
-    pthread_cond_t progressed;
-    struct hash jobs;
-    struct heap waiting;
-    size_t untried;
-    int64_t stop_at;
+    pthread_mutex_t lock; /* for the table, and what changes in a hook */
+    struct hash by_path;
 };
 
-void hooks_add(struct hooks *hooks, const char *path)
-{
-    GUARD(&hooks->lock);
-    struct job *job = hash_find_name(&hooks->jobs, path);
-    if (job) {
-        job->added_again = true;
-        return;
-    }
-    job = NEW(struct job);
-    hash_insert_name(&hooks->jobs, &job->path, path);
-    heap_set(&hooks->waiting, &job->start, monotonic_ms());
-    hooks->untried++;
-    wakeup_send(hooks->wakeup);
-}
+/* What the rules in force have for a path. */
+struct setting {
+    struct strings command;
+    uint64_t hash; /* of that */
+    int64_t timeout;
+};
 
-static void end_try(struct hooks *hooks, struct run *run, const char *failure)
+static struct setting setting_for(const struct hooks *hooks, const char *path)
 {
-    struct job *job = run->job;
-    run->job = NULL;
-    source_file_close(&run->file);
-    if (failure)
-        log_limited(&hooks->failures, "on.completed failed for %s, and will be tried again: %s",
-                    job->path.name, failure);
-    GUARD(&hooks->lock);
-    hooks->untried -= job->failures == 0;
-    if (failure)
-        ledger_add(hooks->ledger, COUNTER_COMMANDS_FAILED, 1);
-    job->failures = failure ? job->failures + 1 : 0;
-    replace_string(&job->failure, failure);
-    if (failure || job->added_again) {
-        hooks->untried += !failure;
-        heap_set(&hooks->waiting, &job->start,
-                 monotonic_ms() + (failure ? backoff_ms(job->failures, SECOND, 5 * MINUTE) : 0));
-    } else {
-        hash_remove_name(&hooks->jobs, &job->path);
-        free(job);
-    }
-    condition_broadcast(&hooks->progressed);
-}
-
-/* Succeeds without starting one if none is owed. */
-static int start_command(struct hooks *hooks, struct run *run, bool *started, struct error *error)
-{
-    const char *path = run->job->path.name;
-    int result = source_file_find(hooks->source, path, &run->file);
-    if (result < 0)
-        return is_not_there(result) ? 0 : FAIL_CODE(error, result, "cannot look at it");
-    struct judgement judgement;
-    completion_judge(hooks->completion, &run->file, 0, &judgement);
-    if (!judgement_owes_command(&judgement, &run->file))
-        return 0;
-
     struct rules *rules = completion_rules(hooks->completion);
     const struct rule *rule = rules_find(rules, path);
-    AUTO_STRINGS struct strings command = strings_copy(&rule->command);
-    run->deadline = rule->command_timeout ? monotonic_ms() + rule->command_timeout : NEVER;
+    struct setting setting = {strings_copy(&rule->command), 0, rule->command_timeout};
     rules_release(rules);
-    if (command.count == 0)
-        return 0;
-    AUTO_FREE char *argument = path_join(hooks->mountpoint, path);
-    log_debug("on.completed: starting for %s", path);
-    result = process_start_command(&command, argument, &run->process, error);
-    *started = result == 0;
-    return result;
+    for (size_t i = 0; i < setting.command.count; i++)
+        setting.hash = hash_mix(setting.hash, hash_text(setting.command.items[i]));
+    return setting;
 }
 
-static struct job *next_job(struct hooks *hooks)
+static int64_t timeout_of(void *context)
 {
-    GUARD(&hooks->lock);
-    struct deadline *due =
-        hooks->stop_at == NEVER ? heap_pop_due(&hooks->waiting, monotonic_ms()) : NULL;
-    struct job *job = due ? CONTAINER_OF(due, struct job, start) : NULL;
-    if (job)
-        job->added_again = false;
-    return job;
+    const struct hook *hook = context;
+    struct setting setting = setting_for(hook->hooks, hook->path.name);
+    strings_free(&setting.command);
+    return setting.hash == hook->command ? setting.timeout : -1;
 }
 
 /* By descriptor, since the command may have moved the file. But if a rotation has put another at
  * its path, the command may have had that one. */
-static bool has_handled(const struct hooks *hooks, const struct run *run)
+static bool has_handled(const struct hooks *hooks, const struct source_file *file)
 {
     struct stat now;
     AUTO_SOURCE_FILE struct source_file there;
-    bool is_replaced = source_file_find(hooks->source, run->job->path.name, &there) == 0 &&
-                       !file_id_equals(there.status.id, run->file.status.id);
-    return !is_replaced && fstat(run->file.fd, &now) == 0 && now.st_nlink > 0;
+    bool is_replaced = source_file_find(hooks->source, file->path, &there) == 0 &&
+                       !file_id_equals(there.status.id, file->status.id);
+    return !is_replaced && fstat(file->fd, &now) == 0 && now.st_nlink > 0;
 }
 
-static void finish_command(struct hooks *hooks, struct run *run)
+/* Succeeds without starting one if none is owed. */
+static int run_command(struct hook *hook, const struct strings *command, struct error *error)
 {
-    struct error error;
-    int result = process_finish(&run->process, &error);
-    if (result == 0 && has_handled(hooks, run)) {
-        catalog_set_handled(completion_catalog(hooks->completion), &run->file,
-                            source_file_version(&run->file.status));
+    struct hooks *hooks = hook->hooks;
+    const char *path = hook->path.name;
+    AUTO_SOURCE_FILE struct source_file file;
+    int result = source_file_find(hooks->source, path, &file);
+    if (result < 0)
+        return is_not_there(result) ? 0 : FAIL_CODE(error, result, "cannot look at it");
+    struct judgement judgement;
+    completion_judge(hooks->completion, &file, 0, &judgement);
+    if (!judgement_owes_command(&judgement, &file) || command->count == 0)
+        return 0;
+    AUTO_FREE char *argument = path_join(hooks->mountpoint, path);
+    log_debug("on.completed: starting for %s", path);
+    result = process_run_command(
+        &(struct user_command){command, argument, hooks->stop, timeout_of, hook}, error);
+    if (result < 0)
+        return result;
+    if (has_handled(hooks, &file)) {
+        catalog_set_handled(completion_catalog(hooks->completion), &file,
+                            source_file_version(&file.status));
         /* Retention may be waiting for this. */
-        bus_publish(hooks->bus,
-                    &(struct event){.kind = EVENT_CHANGED, .path = run->job->path.name, .fd = -1});
+        bus_publish(hooks->bus, &(struct event){.kind = EVENT_CHANGED, .path = path, .fd = -1});
     }
-    if (result == 0)
-        ledger_add(hooks->ledger, COUNTER_COMMANDS_SUCCEEDED, 1);
-    end_try(hooks, run, result < 0 ? error.message : NULL);
+    ledger_add(hooks->ledger, COUNTER_COMMANDS_SUCCEEDED, 1);
+    return 0;
 }
 
-static void tend(struct hooks *hooks, struct run *run, int64_t stop_at)
+static enum job_result run_hook(struct job *job)
 {
-    if (run->job && process_has_ended(&run->process, 0)) {
-        finish_command(hooks, run);
-    } else if (run->job && monotonic_ms() >= MIN(run->deadline, stop_at)) {
-        process_kill(&run->process);
-        end_try(hooks, run,
-                stop_at == NEVER ? "it ran past on.completed.timeout"
-                                 : "it was still running when the server stopped");
+    struct hook *hook = CONTAINER_OF(job, struct hook, job);
+    struct hooks *hooks = hook->hooks;
+    struct setting setting = setting_for(hooks, hook->path.name);
+    mutex_lock(&hooks->lock);
+    hook->added_again = false;
+    hook->command = setting.hash;
+    mutex_unlock(&hooks->lock);
+    struct error error;
+    int result = run_command(hook, &setting.command, &error);
+    strings_free(&setting.command);
+    if (result < 0)
+        log_limited(&hooks->failures, "on.completed failed for %s, and will be tried again: %s",
+                    hook->path.name, error.message);
+    GUARD(&hooks->lock);
+    hook->failures = result < 0 ? hook->failures + 1 : 0;
+    replace_string(&hook->failure, result < 0 ? error.message : NULL);
+    if (result < 0) {
+        ledger_add(hooks->ledger, COUNTER_COMMANDS_FAILED, 1);
+        return result == -ECANCELED ? JOB_AGAIN : JOB_FAILED;
     }
-    while (!run->job && (run->job = next_job(hooks))) {
-        struct error error;
-        bool started = false;
-        int result = start_command(hooks, run, &started, &error);
-        if (!started)
-            end_try(hooks, run, result < 0 ? error.message : NULL);
-    }
+    if (hook->added_again)
+        return JOB_AGAIN;
+    hash_remove_name(&hooks->by_path, &hook->path);
+    free(hook);
+    return JOB_DONE;
 }
 
-static void *run_hooks(void *argument)
+static uid_t owner_of(const struct hooks *hooks, const char *path)
 {
-    struct hooks *hooks = argument;
-    for (;;) {
-        wakeup_clear(hooks->wakeup);
-        mutex_lock(&hooks->lock);
-        int64_t stop_at = hooks->stop_at;
-        mutex_unlock(&hooks->lock);
+    AUTO_SOURCE_FILE struct source_file file;
+    return source_file_find(hooks->source, path, &file) == 0 ? file.status.stat.st_uid : 0;
+}
 
-        struct pollfd watches[MOST_RUNNING + 1] = {{.fd = hooks->wakeup, .events = POLLIN}};
-        size_t running = 0;
-        int64_t until = stop_at;
-        for (struct run *run = hooks->runs; run < hooks->runs + MOST_RUNNING; run++) {
-            tend(hooks, run, stop_at);
-            if (run->job) {
-                watches[++running] = (struct pollfd){.fd = run->process.exited, .events = POLLIN};
-                until = MIN(until, run->deadline);
-            }
-        }
-        if (stop_at != NEVER && running == 0)
-            return NULL;
-        mutex_lock(&hooks->lock);
-        if (running < MOST_RUNNING && stop_at == NEVER)
-            until = MIN(until, heap_earliest(&hooks->waiting));
-        mutex_unlock(&hooks->lock);
-        poll_until(watches, running + 1, until);
+void hooks_add(struct hooks *hooks, const char *path)
+{
+    const uid_t owner = owner_of(hooks, path);
+    struct setting setting = setting_for(hooks, path);
+    strings_free(&setting.command);
+    GUARD(&hooks->lock);
+    struct hook *hook = hash_find_name(&hooks->by_path, path);
+    if (hook) {
+        hook->added_again = true;
+        if (hook->command != setting.hash) /* it was another command that failed */
+            jobs_hurry_one(hooks->jobs, &hook->job);
+        return;
     }
+    hook = NEW(struct hook);
+    *hook = (struct hook){.job = {.run = run_hook, .owner = owner}, .hooks = hooks};
+    hash_insert_name(&hooks->by_path, &hook->path, path);
+    jobs_add(hooks->jobs, &hook->job, 0);
 }
 
 struct hooks *hooks_new(struct completion *completion, struct bus *bus, int source,
                         const char *mountpoint)
 {
     struct hooks *hooks = NEW(struct hooks);
-    *hooks = (struct hooks){.completion = completion,
-                            .ledger = catalog_ledger(completion_catalog(completion)),
-                            .bus = bus,
-                            .source = source,
-                            .mountpoint = xstrdup(mountpoint),
-                            .wakeup = wakeup_new(),
-                            .stop_at = NEVER};
+    *hooks =
+        (struct hooks){.completion = completion,
+                       .ledger = catalog_ledger(completion_catalog(completion)),
+                       .bus = bus,
+                       .source = source,
+                       .mountpoint = xstrdup(mountpoint),
+                       .stop = wakeup_new(),
+                       .jobs = jobs_new((struct jobs_options){
+                           .name = "hooks", .threads = MOST_RUNNING, .longest_retry = 5 * MINUTE})};
     mutex_init(&hooks->lock);
-    condition_init(&hooks->progressed);
-    thread_start(&hooks->thread, "hooks", run_hooks, hooks);
     return hooks;
 }
 
 void hooks_settle(struct hooks *hooks, int64_t patience)
 {
-    int64_t until = monotonic_ms() + patience;
-    GUARD(&hooks->lock);
-    while (hooks->untried > 0 && condition_wait_until(&hooks->progressed, &hooks->lock, until))
-        continue;
+    (void)jobs_await_tried(hooks->jobs, monotonic_ms() + patience);
 }
 
 json_t *hooks_describe(struct hooks *hooks)
 {
     json_t *failing = json_array();
     GUARD(&hooks->lock);
-    HASH_EACH (struct job, job, &hooks->jobs)
-        if (job->failure && json_array_size(failing) < MOST_SHOWN)
+    HASH_EACH (struct hook, hook, &hooks->by_path)
+        if (hook->failure && json_array_size(failing) < MOST_SHOWN)
             json_push(failing,
-                      json_pack("{so sI so}", "path", json_text(job->path.name), "tries",
-                                (json_int_t)job->failures, "error", json_text(job->failure)));
-    return json_pack("{sI sI sI so}", "waiting", (json_int_t)hooks->jobs.count, "succeeded",
+                      json_pack("{so sI so}", "path", json_text(hook->path.name), "tries",
+                                (json_int_t)hook->failures, "error", json_text(hook->failure)));
+    return json_pack("{sI sI sI so}", "waiting", (json_int_t)hooks->by_path.count, "succeeded",
                      (json_int_t)ledger_count(hooks->ledger, COUNTER_COMMANDS_SUCCEEDED),
                      "failures", (json_int_t)ledger_count(hooks->ledger, COUNTER_COMMANDS_FAILED),
                      "failing", failing);
@@ -237,11 +193,9 @@ json_t *hooks_describe(struct hooks *hooks)
 
 void hooks_stop(struct hooks *hooks)
 {
-    mutex_lock(&hooks->lock);
-    hooks->stop_at = monotonic_ms() + GRACE_MS;
-    mutex_unlock(&hooks->lock);
-    wakeup_send(hooks->wakeup);
-    thread_join(hooks->thread);
+    jobs_cancel(hooks->jobs);
+    wakeup_send(hooks->stop);
+    jobs_stop(hooks->jobs);
 }
 
 void hooks_free(struct hooks *hooks)
@@ -249,14 +203,14 @@ void hooks_free(struct hooks *hooks)
     if (!hooks)
         return;
     hooks_stop(hooks);
-    HASH_EACH (struct job, job, &hooks->jobs) {
-        free(job->path.name);
-        free(job->failure);
-        free(job);
+    jobs_free(hooks->jobs);
+    HASH_EACH (struct hook, hook, &hooks->by_path) {
+        free(hook->path.name);
+        free(hook->failure);
+        free(hook);
     }
-    hash_free(&hooks->jobs);
-    heap_free(&hooks->waiting);
-    close_fd(&hooks->wakeup);
+    hash_free(&hooks->by_path);
+    close_fd(&hooks->stop);
     free(hooks->mountpoint);
     free(hooks);
 }

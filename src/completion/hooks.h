@@ -1,4 +1,4 @@
-/* Runs on.completed commands on a thread of its own. Nothing is queued on disk: a file's row says
+/* Runs on.completed commands in the background. Nothing is queued on disk: a file's row says
  * which completion a command has succeeded for, and the next mount runs whatever is still owed. */
 #pragma once
 
@@ -10,7 +10,7 @@ struct hooks;
 /* Commands get paths below `mountpoint`. */
 struct hooks *hooks_new(struct completion *completion, struct bus *bus, int source,
                         const char *mountpoint);
-/* Gives running commands a moment, then kills them. Call one or the other. */
+/* Gives running commands a moment, then kills them. The second does so too. */
 void hooks_stop(struct hooks *hooks);
 void hooks_free(struct hooks *hooks);
 

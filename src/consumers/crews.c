@@ -1,11 +1,11 @@
 #include "consumers/crews.h"
 
-#include "consumers/crew.h"
+#include "consumers/workers.h"
 #include "os/thread.h"
 #include "util/text.h"
 
-struct crew_list {
-    struct crew **items;
+struct workers_list {
+    struct workers **items;
     size_t count, capacity;
 };
 
@@ -13,29 +13,26 @@ struct crews {
     struct book *book;
     int source;
     char *outboxes;
-    atomic_bool has_news;
-    pthread_mutex_t lock; /* taken after the book's, and before a crew's */
-    struct crew_list list;
+    pthread_mutex_t lock; /* taken after the book's, and before the workers' */
+    struct workers_list list;
 };
 
-static void alert_all(struct crews *crews, bool hurry)
+static void note_offer(const struct event *event, void *context)
 {
+    struct crews *crews = context;
     GUARD(&crews->lock);
     for (size_t i = 0; i < crews->list.count; i++)
-        crew_alert(crews->list.items[i], hurry);
-}
-
-static void note_offer(const struct event *event UNUSED, void *crews)
-{
-    ((struct crews *)crews)->has_news = true;
+        if (text_equals(workers_consumer(crews->list.items[i])->name, event->consumer))
+            workers_note_offer(crews->list.items[i], event->path);
 }
 
 /* Not before the end of a pass, when rotated files have found their rows. */
 static void pass_on_news(void *context)
 {
     struct crews *crews = context;
-    if (atomic_exchange(&crews->has_news, false))
-        alert_all(crews, false);
+    GUARD(&crews->lock);
+    for (size_t i = 0; i < crews->list.count; i++)
+        workers_wake(crews->list.items[i]);
 }
 
 struct crews *crews_new(struct book *book, struct bus *bus, int source, const char *outboxes)
@@ -51,7 +48,7 @@ struct crews *crews_new(struct book *book, struct bus *bus, int source, const ch
 static bool does_the_same(const struct consumer *a, const struct consumer *b)
 {
     if (!text_equals(a->name, b->name) || a->kind != b->kind ||
-        a->command.count != b->command.count || a->command_timeout != b->command_timeout)
+        a->command.count != b->command.count)
         return false;
     for (size_t i = 0; i < a->command.count; i++)
         if (!text_equals(a->command.items[i], b->command.items[i]))
@@ -59,63 +56,65 @@ static bool does_the_same(const struct consumer *a, const struct consumer *b)
     return a->kind != CONSUMER_DESTINATION || text_equals(a->destination, b->destination);
 }
 
-/* Takes a crew out of `old` that can go on. */
-static struct crew *keep(struct crew_list *old, const struct consumer *consumer)
+/* Takes the workers out of `old` that can go on. */
+static struct workers *keep(struct workers_list *old, const struct consumer *consumer)
 {
     for (size_t i = 0; i < old->count; i++) {
-        struct crew *crew = old->items[i];
-        if (does_the_same(crew_consumer(crew), consumer)) {
+        struct workers *workers = old->items[i];
+        if (does_the_same(workers_consumer(workers), consumer)) {
             old->items[i] = old->items[--old->count];
-            return crew;
+            return workers;
         }
     }
     return NULL;
 }
 
-static struct crew_list take_list(struct crews *crews)
+static struct workers_list take_list(struct crews *crews)
 {
     GUARD(&crews->lock);
-    struct crew_list list = crews->list;
-    crews->list = (struct crew_list){0};
+    struct workers_list list = crews->list;
+    crews->list = (struct workers_list){0};
     return list;
 }
 
-static void dismiss(struct crew_list *list)
+static void dismiss(struct workers_list *list)
 {
     for (size_t i = 0; i < list->count; i++)
-        crew_stop(list->items[i]);
+        workers_stop(list->items[i]);
     for (size_t i = 0; i < list->count; i++)
-        crew_free(list->items[i]);
+        workers_free(list->items[i]);
     free(list->items);
 }
 
 void crews_renew(struct crews *crews)
 {
     struct terms *terms = book_terms(crews->book);
-    struct crew_list old = take_list(crews);
-    struct crew_list list = {0};
+    struct workers_list old = take_list(crews);
+    struct workers_list list = {0};
     for (size_t i = 0; i < terms->consumers.count; i++) {
         const struct consumer *consumer = &terms->consumers.items[i];
         if (consumer->kind == CONSUMER_OUTBOX)
             continue;
-        struct crew *crew = keep(&old, consumer);
-        const struct crew_options options = {crews->book, terms, consumer, crews->source,
-                                             crews->outboxes};
-        ARRAY_PUSH(&list, crew ? crew : crew_new(&options));
+        struct workers *workers = keep(&old, consumer);
+        const struct workers_options options = {crews->book, terms, consumer, crews->source,
+                                                crews->outboxes};
+        if (workers)
+            workers_set_limits(workers, terms, consumer);
+        ARRAY_PUSH(&list, workers ? workers : workers_new(&options));
     }
     terms_release(terms);
     dismiss(&old);
     mutex_lock(&crews->lock);
     crews->list = list;
     mutex_unlock(&crews->lock);
-    alert_all(crews, true);
+    crews_hurry(crews);
 }
 
 void crews_stop(struct crews *crews)
 {
     if (!crews)
         return;
-    struct crew_list list = take_list(crews);
+    struct workers_list list = take_list(crews);
     dismiss(&list);
 }
 
@@ -129,22 +128,24 @@ void crews_free(struct crews *crews)
 
 void crews_hurry(struct crews *crews)
 {
-    alert_all(crews, true);
+    GUARD(&crews->lock);
+    for (size_t i = 0; i < crews->list.count; i++)
+        workers_hurry(crews->list.items[i]);
 }
 
 void crews_settle(struct crews *crews, int64_t patience)
 {
     int64_t deadline = monotonic_ms() + patience;
     for (size_t i = 0; i < crews->list.count; i++)
-        crew_settle(crews->list.items[i], deadline);
+        workers_settle(crews->list.items[i], deadline);
 }
 
 void crews_describe(struct crews *crews, json_t *consumers)
 {
     GUARD(&crews->lock);
     for (size_t i = 0; i < crews->list.count; i++) {
-        json_t *object = json_object_get(consumers, crew_consumer(crews->list.items[i])->name);
+        json_t *object = json_object_get(consumers, workers_consumer(crews->list.items[i])->name);
         if (object)
-            crew_describe(crews->list.items[i], object);
+            workers_describe(crews->list.items[i], object);
     }
 }

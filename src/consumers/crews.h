@@ -1,4 +1,4 @@
-/* A crew for each consumer that has a command or a destination. Any thread may call. */
+/* The workers of each consumer that has a command or a destination. Any thread may call. */
 #pragma once
 
 #include "consumers/book.h"

@@ -5,9 +5,9 @@
 
 #include "catalog/removal.h"
 #include "consumers/naming.h"
-#include "consumers/retention_copy.h"
 #include "consumers/retention_intent.h"
 #include "consumers/retention_terms.h"
+#include "os/copy.h"
 #include "os/host.h"
 #include "os/log.h"
 #include "time/timespec.h"
@@ -80,6 +80,22 @@ static int delete_file(struct taking *taking)
     /* A full disk needs this removal more than the note. */
     (void)intent_write(taking->taker->options.state_path, &taking->intent);
     return removal_unlink(taking->file, &taking->lease);
+}
+
+/* 1 if so, else 0. */
+static int copy_is_there(const struct source_file *file, int directory, const char *name,
+                         const atomic_bool *stopping)
+{
+    const struct stat *own = &file->status.stat;
+    struct source_file other = {.path = name, .directory = directory, .fd = -1};
+    int result = file_status_at(directory, name, &other.status);
+    const struct stat *status = &other.status.stat;
+    if (result < 0 || !S_ISREG(status->st_mode) || status->st_size != own->st_size ||
+        status->st_mtim.tv_sec != own->st_mtim.tv_sec)
+        return result;
+    AUTO_CLOSE int a = source_file_open(file);
+    AUTO_CLOSE int b = a < 0 ? a : source_file_open(&other);
+    return b < 0 ? b : copy_is_same(a, b, stopping);
 }
 
 /* 1 if the name holds a copy already, which a move that was cut short has left. */
@@ -166,20 +182,27 @@ static int move_by_renaming(struct taking *taking)
     return result;
 }
 
+static int hold_copy_back(const struct copy *copy)
+{
+    return hold_back(copy->context, copy->temporary);
+}
+
 static int place_copy(struct taking *taking)
 {
     struct taker *taker = taking->taker;
     AUTO_FREE char *temporary = name_of_copy(taking->file->status.id);
     int result = intent_write(taker->options.state_path, &taking->intent);
-    if (result == 0)
-        result = copy_make(taking->file, taking->directory, temporary, &taker->stopping);
-    if (result == 0)
-        result = hold_back(taking, temporary);
-    if (result == 0)
-        result = rename_exclusive(taking->directory, temporary, taking->directory, taking->name);
-    if (result < 0)
-        (void)unlinkat(taking->directory, temporary, 0); /* or else the next try does */
-    return result;
+    AUTO_CLOSE int from = result < 0 ? result : source_file_open(taking->file);
+    if (from < 0)
+        return from;
+    return copy_into_place(&(struct copy){.from = from,
+                                          .status = &taking->file->status.stat,
+                                          .directory = taking->directory,
+                                          .temporary = temporary,
+                                          .name = taking->name,
+                                          .stopping = &taker->stopping,
+                                          .prepare = hold_copy_back,
+                                          .context = taking});
 }
 
 /* No writer is kept waiting during the copy. One that has come meanwhile calls the move off. */

@@ -2,6 +2,7 @@
 
 #include "delivery/destination.h"
 #include "os/files.h"
+#include "os/jobs.h"
 #include "os/lease.h"
 #include "os/now.h"
 #include "os/thread.h"
@@ -11,64 +12,97 @@
 #include "util/text.h"
 
 #define IDLE_LIFE MINUTE
+#define REFUSED_LIFE MINUTE
 
-struct loan {
-    struct contact contact;
+struct remote_ref {
+    struct remote_store store;
     struct list_link link;
-    unsigned borrowers;
+    unsigned users;
+    int64_t worked_at; /* when it started, or a task last succeeded */
 };
 
-struct carrier {
+struct remote_pool {
     char *destination;
     atomic_bool stopping;
+    struct jobs *timer;
+    struct job retirement;
     pthread_mutex_t lock; /* for what follows */
     pthread_cond_t opened;
-    struct list loans;
-    struct loan *current; /* the others are only waiting for their borrowers */
+    struct list refs;
+    struct remote_ref *current; /* the others are only waiting for their users */
     bool opening;
     unsigned refusals; /* a count of the openings that failed, and the last one's cause */
     struct error refusal;
-    int64_t idle_since;
+    int64_t patience, idle_since;
+    bool is_timer_set;
 };
 
-struct carrier *carrier_new(const char *destination)
+void remote_pool_stop(struct remote_pool *pool)
 {
-    struct carrier *carrier = NEW(struct carrier);
-    carrier->destination = xstrdup(destination);
-    mutex_init(&carrier->lock);
-    condition_init(&carrier->opened);
-    return carrier;
+    GUARD(&pool->lock);
+    pool->stopping = true;
+    LIST_EACH (struct remote_ref, ref, &pool->refs, link)
+        rclone_interrupt(ref->store.rclone);
 }
 
-void carrier_stop(struct carrier *carrier)
+static void drop_ref(struct remote_pool *pool, struct remote_ref *ref)
 {
-    GUARD(&carrier->lock);
-    carrier->stopping = true;
-    LIST_EACH (struct loan, loan, &carrier->loans, link)
-        rclone_interrupt(loan->contact.rclone);
-}
-
-static void end_loan(struct carrier *carrier, struct loan *loan)
-{
-    if (carrier->current == loan)
-        carrier->current = NULL;
-    if (loan->borrowers > 0)
+    if (pool->current == ref)
+        pool->current = NULL;
+    if (ref->users > 0)
         return;
-    list_remove(&carrier->loans, &loan->link);
-    rclone_free(loan->contact.rclone);
-    free(loan->contact.remote);
-    free(loan->contact.checksum);
-    free(loan->contact.directory);
-    free(loan);
+    list_remove(&pool->refs, &ref->link);
+    rclone_free(ref->store.rclone);
+    free(ref->store.remote);
+    free(ref->store.checksum);
+    free(ref->store.directory);
+    free(ref);
 }
 
-void carrier_free(struct carrier *carrier)
+static enum job_result retire_if_idle(struct job *job)
 {
-    if (carrier->current)
-        end_loan(carrier, carrier->current);
-    ASSERT(carrier->loans.count == 0);
-    free(carrier->destination);
-    free(carrier);
+    struct remote_pool *pool = CONTAINER_OF(job, struct remote_pool, retirement);
+    GUARD(&pool->lock);
+    bool is_idle = pool->current && pool->current->users == 0;
+    int64_t left = pool->idle_since + IDLE_LIFE - monotonic_ms();
+    pool->is_timer_set = is_idle && left > 0;
+    if (pool->is_timer_set)
+        jobs_add(pool->timer, job, left);
+    else if (is_idle)
+        drop_ref(pool, pool->current);
+    return JOB_DONE;
+}
+
+struct remote_pool *remote_pool_new(const char *destination, int64_t patience)
+{
+    struct remote_pool *pool = NEW(struct remote_pool);
+    pool->destination = xstrdup(destination);
+    pool->patience = patience;
+    pool->timer = jobs_new((struct jobs_options){.name = "rclone", .threads = 1});
+    pool->retirement.run = retire_if_idle;
+    mutex_init(&pool->lock);
+    condition_init(&pool->opened);
+    return pool;
+}
+
+void remote_pool_set_patience(struct remote_pool *pool, int64_t patience)
+{
+    GUARD(&pool->lock);
+    pool->patience = patience;
+    LIST_EACH (struct remote_ref, ref, &pool->refs, link)
+        rclone_set_patience(ref->store.rclone, patience);
+}
+
+void remote_pool_free(struct remote_pool *pool)
+{
+    if (!pool)
+        return;
+    jobs_free(pool->timer);
+    if (pool->current)
+        drop_ref(pool, pool->current);
+    ASSERT(pool->refs.count == 0);
+    free(pool->destination);
+    free(pool);
 }
 
 /* A file server can hang, and this mount would wait for itself. rclone can be killed meanwhile. */
@@ -78,20 +112,20 @@ static bool is_on_own_disk(const char *directory)
     return fd >= 0 && !has_unseen_writers(fd);
 }
 
-static int survey(struct contact *contact, struct error *error)
+static int survey(struct remote_store *store, struct error *error)
 {
     json_auto_t *answer = NULL;
-    int result = rclone_call(contact->rclone, "operations/fsinfo",
-                             json_pack("{so}", "fs", json_text(contact->remote)), &answer, error);
+    int result = rclone_call(store->rclone, "operations/fsinfo",
+                             json_pack("{so}", "fs", json_text(store->remote)), &answer, error);
     const json_t *features = json_object_get(answer, "Features");
     const char *root = json_get_text(answer, "Root", "");
-    contact->renames = json_is_true(json_object_get(features, "Move"));
-    replace_string(&contact->checksum,
+    store->renames = json_is_true(json_object_get(features, "Move"));
+    replace_string(&store->checksum,
                    json_string_value(json_array_get(json_object_get(answer, "Hashes"), 0)));
     if (json_is_true(json_object_get(features, "IsLocal")) && *root == '/')
-        contact->directory = xstrdup(root);
-    contact->calls =
-        contact->directory && is_on_own_disk(root) ? &disk_store_calls : &rclone_store_calls;
+        store->directory = xstrdup(root);
+    store->calls =
+        store->directory && is_on_own_disk(root) ? &disk_store_calls : &rclone_store_calls;
     return result;
 }
 
@@ -103,78 +137,96 @@ static char *as_directory(const char *remote)
 }
 
 /* Lets go of the lock meanwhile. */
-static int open_loan(struct carrier *carrier, int64_t patience, struct error *error)
+static int open_ref(struct remote_pool *pool, struct error *error)
 {
     AUTO_REMOTE struct remote remote = {0};
     struct rclone *rclone = NULL;
-    mutex_unlock(&carrier->lock);
-    int result = destination_remote(carrier->destination, &remote, error);
+    mutex_unlock(&pool->lock);
+    int result = destination_remote(pool->destination, &remote, error);
     if (result == 0)
         result = rclone_start(remote.text, &rclone, error);
-    mutex_lock(&carrier->lock);
+    mutex_lock(&pool->lock);
     if (result < 0)
         return result;
-    struct loan *loan = NEW(struct loan);
-    loan->contact = (struct contact){
-        .rclone = rclone, .remote = as_directory(remote.text), .stopping = &carrier->stopping};
-    mutex_init(&loan->contact.lock);
+    struct remote_ref *ref = NEW(struct remote_ref);
+    ref->store = (struct remote_store){
+        .rclone = rclone, .remote = as_directory(remote.text), .stopping = &pool->stopping};
+    mutex_init(&ref->store.lock);
     for (size_t i = 0; i < DIRECTORIES_REMEMBERED; i++)
-        shared_sync_init(&loan->contact.known[i].names);
-    list_append(&carrier->loans, &loan->link);
-    rclone_set_patience(rclone, patience);
-    if (carrier->stopping)
+        shared_sync_init(&ref->store.known[i].names);
+    list_append(&pool->refs, &ref->link);
+    ref->worked_at = monotonic_ms();
+    rclone_set_patience(rclone, pool->patience);
+    if (pool->stopping)
         rclone_interrupt(rclone);
-    mutex_unlock(&carrier->lock);
-    result = survey(&loan->contact, error);
-    mutex_lock(&carrier->lock);
-    carrier->current = loan;
+    mutex_unlock(&pool->lock);
+    result = survey(&ref->store, error);
+    mutex_lock(&pool->lock);
+    pool->current = ref;
     if (result < 0)
-        end_loan(carrier, loan);
+        drop_ref(pool, ref);
     return result;
 }
 
-int carrier_borrow(struct carrier *carrier, int64_t patience, struct contact **contact,
-                   struct error *error)
+static int take_ref(struct remote_pool *pool, struct remote_ref **ref, struct error *error)
 {
-    GUARD(&carrier->lock);
-    const unsigned refusals = carrier->refusals;
-    while (carrier->opening)
-        condition_wait(&carrier->opened, &carrier->lock);
-    if (carrier->stopping)
+    GUARD(&pool->lock);
+    const unsigned refusals = pool->refusals;
+    while (pool->opening)
+        condition_wait(&pool->opened, &pool->lock);
+    if (pool->stopping)
         return FAIL(error, -ECANCELED, "unmounting");
-    if (carrier->current && !rclone_is_running(carrier->current->contact.rclone))
-        end_loan(carrier, carrier->current);
-    if (!carrier->current && carrier->refusals == refusals) {
-        carrier->opening = true;
-        carrier->refusals += open_loan(carrier, patience, &carrier->refusal) < 0;
-        carrier->opening = false;
-        condition_broadcast(&carrier->opened);
+    if (pool->current && !rclone_is_running(pool->current->store.rclone))
+        drop_ref(pool, pool->current);
+    if (!pool->current && pool->refusals == refusals) {
+        pool->opening = true;
+        pool->refusals += open_ref(pool, &pool->refusal) < 0;
+        pool->opening = false;
+        condition_broadcast(&pool->opened);
     }
-    if (!carrier->current)
-        return FAIL(error, -EIO, "%s", carrier->refusal.message);
-    carrier->current->borrowers++;
-    *contact = &carrier->current->contact;
-    rclone_set_patience((*contact)->rclone, patience);
+    if (!pool->current)
+        return FAIL(error, -EIO, "%s", pool->refusal.message);
+    pool->current->users++;
+    *ref = pool->current;
     return 0;
 }
 
-void carrier_return(struct carrier *carrier, struct contact *contact, bool failed)
+static void release_ref(struct remote_pool *pool, struct remote_ref *ref, bool worked, bool is_down)
 {
-    struct loan *loan = CONTAINER_OF(contact, struct loan, contact);
-    GUARD(&carrier->lock);
-    loan->borrowers--;
-    carrier->idle_since = monotonic_ms();
-    if (failed || loan != carrier->current)
-        end_loan(carrier, loan);
+    GUARD(&pool->lock);
+    ref->users--;
+    pool->idle_since = monotonic_ms();
+    if (worked)
+        ref->worked_at = pool->idle_since;
+    if (is_down || ref != pool->current || pool->idle_since > ref->worked_at + REFUSED_LIFE) {
+        drop_ref(pool, ref);
+    } else if (!pool->is_timer_set) {
+        pool->is_timer_set = true;
+        jobs_add(pool->timer, &pool->retirement, IDLE_LIFE);
+    }
 }
 
-int64_t carrier_retire(struct carrier *carrier)
+static bool answers(struct remote_store *store)
 {
-    GUARD(&carrier->lock);
-    if (!carrier->current || carrier->current->borrowers > 0)
-        return NEVER;
-    if (monotonic_ms() < carrier->idle_since + IDLE_LIFE)
-        return carrier->idle_since + IDLE_LIFE;
-    end_loan(carrier, carrier->current);
-    return NEVER;
+    struct finding finding = {0};
+    AUTO_FREE char *path = contact_probe_path("");
+    AUTO_FREE char *unused = xasprintf("%s_none", path);
+    return rclone_is_running(store->rclone) &&
+           store->calls->look(store, unused, NAME_IS_SHARED, &finding, &(struct error){0}) == 0;
+}
+
+int remote_pool_run(struct remote_pool *pool, remote_task *task, void *context, bool *is_down,
+                    struct error *error)
+{
+    struct remote_ref *ref = NULL;
+    bool down = true;
+    int result = take_ref(pool, &ref, error);
+    if (result == 0) {
+        result = task(&ref->store, context, error);
+        down = result < 0 && (!is_down || result == -ETIMEDOUT || !answers(&ref->store));
+        release_ref(pool, ref, result >= 0, down);
+    }
+    if (is_down)
+        *is_down = down;
+    return result;
 }

@@ -1,22 +1,24 @@
-/* One destination's own rclone. It starts when needed, and ends after a minute without work. After
- * any failure a new one starts, which reads passwords, tickets and addresses again. Any thread may
- * call. */
+/* One destination's own rclone. It starts when needed, and ends after a minute without work. A new
+ * one, which reads passwords, tickets and addresses again, starts when the store is down or has
+ * refused everything for a minute. Any thread may call. */
 #pragma once
 
-#include "delivery/contact.h"
+#include "delivery/remote_store.h"
 
-struct carrier;
+struct remote_pool;
 
-NEVER_NULL struct carrier *carrier_new(const char *destination);
+/* `patience` is as for rclone_set_patience. */
+NEVER_NULL struct remote_pool *remote_pool_new(const char *destination, int64_t patience);
 /* Makes all that is under way fail, and all that follows. */
-void carrier_stop(struct carrier *carrier);
-/* Nothing may be borrowed. */
-void carrier_free(struct carrier *carrier);
+void remote_pool_stop(struct remote_pool *pool);
+/* Nothing may be under way. Takes NULL. */
+void remote_pool_free(struct remote_pool *pool);
+void remote_pool_set_patience(struct remote_pool *pool, int64_t patience);
 
-/* `patience` is as for rclone_set_patience. The calling thread must outlive every use of the
- * carrier. */
-int carrier_borrow(struct carrier *carrier, int64_t patience, struct contact **contact,
-                   struct error *error);
-void carrier_return(struct carrier *carrier, struct contact *contact, bool failed);
-/* Ends an idle rclone. Returns when to call again, which is monotonic or NEVER. */
-int64_t carrier_retire(struct carrier *carrier);
+typedef int remote_task(struct remote_store *store, void *context, struct error *error);
+
+/* Gives the task's result. After a failure the store is asked about a name of no file, and
+ * *is_down says that it could not answer that either. With NULL, any failure counts as that. The
+ * calling thread must outlive every use of the pool. */
+int remote_pool_run(struct remote_pool *pool, remote_task *task, void *context, bool *is_down,
+                    struct error *error);

@@ -4,10 +4,9 @@
 
 #include "delivery/carrier.h"
 #include "delivery/destination.h"
-
-#include "delivery/turns.h"
 #include "delivery/upload.h"
 #include "os/files.h"
+#include "os/jobs.h"
 #include "os/log.h"
 #include "os/thread.h"
 #include "time/clock.h"
@@ -16,104 +15,114 @@
 #include "util/list.h"
 #include "util/text.h"
 
-#define LONGEST_BACKOFF MINUTE
-
-enum { ROWS_AT_A_TIME = 128 };
+/* The rows of delivered files are deleted together, since that takes a sync. */
+enum { CLEANUP_DELAY_MS = 100 };
 
 struct destination {
     struct named name;
     struct delivery *delivery;
-    struct carrier *carrier;
-    ARRAY(pthread_t) workers;
-    pthread_cond_t work;
-    unsigned failures; /* in a row; while there are any, one file at a time tries its luck */
-    int64_t retry_at;
-    size_t queued, running;
-    struct turns turns;
+    struct remote_pool *pool;
+    struct jobs *jobs;
+    struct hash directories;
+    size_t queued;
     char *error; /* of the last try, if that failed */
 };
 
-struct item {
-    struct list_link in_queue;
-    struct turn turn;
-    struct output_row row; /* its worker's while it is sent */
-    struct destination *destination;
-    uint64_t ticket, saved; /* the second is a mark of the database */
-    int64_t size, queued_at;
-    unsigned failures;
-    bool resumed;
+/* Exists while it has files in the queue. */
+struct directory {
+    struct named path;
+    struct list items;
 };
 
-/* Those of delivered files. */
-struct spent_rows {
-    int64_t ids[ROWS_AT_A_TIME];
-    size_t count;
+/* Files of one name follow each other. A marker, or its removal, is given to the runner only when
+ * the earlier files of its directory have arrived. */
+struct item {
+    struct job job;
+    struct list_link in_queue, in_directory;
+    struct output_row row; /* its job's while that runs */
+    struct destination *destination;
+    struct directory *directory;
+    uint64_t ticket, saved; /* the second is a mark of the database */
+    int64_t size, queued_at;
+    bool resumed, tried, refused;
+};
+
+struct row_ids {
+    int64_t *items;
+    size_t count, capacity;
 };
 
 struct delivery {
     struct delivery_options options;
     struct log_limit failures;
-    pthread_mutex_t lock;
+    struct jobs *cleaner;
+    struct job cleanup;
+    pthread_mutex_t lock; /* for what follows, and the destinations */
     pthread_cond_t progressed;
     struct hash destinations;
     struct list queue;
-    struct spent_rows spent;
+    struct row_ids spent;
     size_t transfers;
-    _Atomic int64_t patience;
-    bool stopping;
+    int64_t patience;
+    bool stopping, is_cleanup_due;
     uint64_t tickets;
     int64_t queued_bytes, last_error_at;
     char *last_error;
 };
 
-static int64_t ready_at(const struct destination *destination)
+static int note_begun(const struct upload *upload, const char *name, struct error *error)
 {
-    size_t most = destination->failures > 0 ? 1 : destination->delivery->transfers;
-    return destination->running >= most
-               ? NEVER
-               : MAX(turns_ready_at(&destination->turns), destination->retry_at);
+    struct item *item = upload->context;
+    struct output_row *row = &item->row;
+    struct database *database = item->destination->delivery->options.database;
+    /* With only a unique name, the row itself says as much. */
+    if (text_equals(row->name, row->other_name) ||
+        (row->claimed_name && text_equals(row->claimed_name, name)))
+        return 0;
+    replace_string(&row->claimed_name, name);
+    int result = output_row_save(database, row);
+    if (result == 0)
+        result = database_sync(database);
+    if (result < 0)
+        replace_string(&row->claimed_name, NULL);
+    return result < 0 ? FAIL_CODE(error, result, "cannot write the state") : 0;
 }
 
-/* NULL when it is time to stop. */
-static struct item *take_item(struct destination *destination)
+static int run_upload(struct remote_store *store, void *upload, struct error *error)
 {
-    struct delivery *delivery = destination->delivery;
-    ASSERT_HELD(&delivery->lock);
-    while (!delivery->stopping) {
-        int64_t now = monotonic_ms();
-        int64_t wake = ready_at(destination);
-        if (wake <= now) {
-            destination->running++;
-            return CONTAINER_OF(turns_take(&destination->turns, now), struct item, turn);
-        }
-        condition_wait_until(&destination->work, &delivery->lock,
-                             MIN(wake, carrier_retire(destination->carrier)));
-    }
-    return NULL;
+    return upload_run(store, upload, error);
 }
 
 static int send_item(struct delivery *delivery, struct item *item, int fd, char **path,
-                     struct error *error)
+                     bool *is_down, struct error *error)
 {
-    struct carrier *carrier = item->destination->carrier;
-    struct upload upload = {.database = delivery->options.database,
-                            .row = &item->row,
-                            .cargo = {.fd = fd, .is_spooled = true},
-                            .fresh = !item->resumed && item->failures == 0};
-    if (fstat(fd, &upload.cargo.status) < 0)
+    const struct output_row *row = &item->row;
+    AUTO_FREE char *begun =
+        row->claimed_name ? path_join(row->final_directory, row->claimed_name) : NULL;
+    struct upload upload = {.kind = row->stage == STAGE_QUEUED   ? UPLOAD_FILE
+                                    : row->stage == STAGE_MARKER ? UPLOAD_MARKER
+                                                                 : UPLOAD_NO_MARKER,
+                            .source = {.fd = fd, .is_spooled = true},
+                            .directory = row->final_directory,
+                            .name = row->name,
+                            .unique_name = row->other_name,
+                            .begun = begun,
+                            .is_first_try = !item->resumed && !item->tried,
+                            .note_begun = note_begun,
+                            .context = item};
+    item->tried = true;
+    if (fstat(fd, &upload.source.status) < 0)
         return FAIL_CODE(error, last_error(), "cannot look at the file in the spool");
     /* After a power cut, the row must still say that an upload may have begun. */
-    int result = database_sync_to(upload.database, item->saved);
+    int result = database_sync_to(delivery->options.database, item->saved);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot sync the state");
-    if ((result = carrier_borrow(carrier, delivery->patience, &upload.contact, error)) < 0)
-        return result;
-    result = upload_run(&upload, path, error);
-    carrier_return(carrier, upload.contact, result < 0);
+    result = remote_pool_run(item->destination->pool, run_upload, &upload, is_down, error);
+    *path = upload.place;
     return result;
 }
 
-static int deliver(struct delivery *delivery, struct item *item, struct error *error)
+static int deliver(struct delivery *delivery, struct item *item, bool *is_down, struct error *error)
 {
     const struct delivery_options *options = &delivery->options;
     const struct output_row *row = &item->row;
@@ -128,7 +137,7 @@ static int deliver(struct delivery *delivery, struct item *item, struct error *e
         log_error("%s was removed from the spool, so %s cannot be delivered", row->temporary,
                   row->name);
     if (fd >= 0) {
-        int result = send_item(delivery, item, fd, &path, error);
+        int result = send_item(delivery, item, fd, &path, is_down, error);
         if (result < 0)
             return result;
         if (unlinkat(spool, row->temporary, 0) < 0)
@@ -150,98 +159,111 @@ static void free_item(struct item *item)
     free(item);
 }
 
-static void note_failure(struct delivery *delivery, struct item *item, const char *message)
+static void set_refused(struct delivery *delivery, struct item *item, bool refused)
 {
-    struct destination *destination = item->destination;
-    int64_t now = monotonic_ms();
-    /* A file that fails by itself backs off further than its store, and so holds no other up. */
-    if (destination->retry_at <= now)
-        destination->retry_at =
-            now + backoff_ms(++destination->failures, SECOND / 4, LONGEST_BACKOFF / 2);
-    turns_retry(&destination->turns, &item->turn,
-                now + backoff_ms(++item->failures, SECOND / 2, LONGEST_BACKOFF));
+    if (item->refused != refused)
+        spool_note_refusal(delivery->options.spool, item->job.owner,
+                           refused ? item->size : -item->size);
+    item->refused = refused;
+}
+
+static void note_failure(struct delivery *delivery, struct item *item, bool is_down,
+                         const char *message)
+{
+    GUARD(&delivery->lock);
     if (delivery->stopping)
         return;
+    if (is_down)
+        spool_note_outage(delivery->options.spool);
+    else
+        set_refused(delivery, item, true);
     delivery->options.totals->failed++;
     delivery->last_error_at = real_ms();
     replace_string(&delivery->last_error, message);
+    replace_string(&item->destination->error, message);
     log_limited(&delivery->failures, "cannot deliver %s to %s, and will try again: %s",
                 item->row.name, item->row.destination, message);
 }
 
-static void note_result(struct delivery *delivery, struct item *item, const char *failure)
+static void leave_directory(struct item *item)
 {
-    struct destination *destination = item->destination;
-    ASSERT_HELD(&delivery->lock);
-    destination->running--;
-    replace_string(&destination->error, failure);
-    spool_note_delivery(delivery->options.spool, failure ? -1 : item->size);
-    if (failure || destination->failures > 0)
-        condition_broadcast(&destination->work);
-    else
-        condition_signal(&destination->work);
-    condition_broadcast(&delivery->progressed);
-    if (failure) {
-        note_failure(delivery, item, failure);
-        return;
+    struct directory *directory = item->directory;
+    const bool was_first = !item->in_directory.previous;
+    list_remove(&directory->items, &item->in_directory);
+    struct item *first = LIST_FIRST(&directory->items, struct item, in_directory);
+    if (!first) {
+        hash_remove_name(&item->destination->directories, &directory->path);
+        free(directory);
+    } else if (was_first && first->row.stage != STAGE_QUEUED) {
+        jobs_add(first->destination->jobs, &first->job, 0);
     }
+}
+
+/* Frees the item. True if it was the last. */
+static bool note_success(struct delivery *delivery, struct item *item)
+{
+    GUARD(&delivery->lock);
     log_debug("delivery: %s has reached %s", item->row.name, item->row.destination);
-    turns_finish(&destination->turns, &item->turn);
-    destination->failures = 0;
-    destination->retry_at = 0;
+    set_refused(delivery, item, false);
+    spool_note_delivery(delivery->options.spool, item->job.owner, item->size);
+    replace_string(&item->destination->error, NULL);
+    leave_directory(item);
     delivery->options.totals->delivered++;
     delivery->queued_bytes -= item->size;
-    destination->queued--;
-    delivery->spent.ids[delivery->spent.count++] = item->row.id;
+    item->destination->queued--;
+    ARRAY_PUSH(&delivery->spent, item->row.id);
     list_remove(&delivery->queue, &item->in_queue);
     free_item(item);
+    if (delivery->queue.count > 0 && !delivery->is_cleanup_due) {
+        delivery->is_cleanup_due = true;
+        jobs_add(delivery->cleaner, &delivery->cleanup, CLEANUP_DELAY_MS);
+    }
+    condition_broadcast(&delivery->progressed);
+    return delivery->queue.count == 0;
 }
 
 /* Only once their files are gone for good: one that outlived its row would be taken for a stray.
- * What fails here is left to the next mount. Lets go of the lock meanwhile. */
+ * What fails here is left to the next mount. */
 static void delete_spent_rows(struct delivery *delivery)
 {
     const struct delivery_options *options = &delivery->options;
-    const struct spent_rows spent = delivery->spent;
-    delivery->spent.count = 0;
+    mutex_lock(&delivery->lock);
+    const struct row_ids spent = delivery->spent;
+    delivery->spent = (struct row_ids){0};
     mutex_unlock(&delivery->lock);
-    AUTO_CLOSE int spool = spool_open(options->spool);
+    AUTO_CLOSE int spool = spent.count > 0 ? spool_open(options->spool) : -1;
     if (spool >= 0 && spool_sync_names(options->spool, spool, monotonic_ns()) == 0) {
         int result = database_begin(options->database);
         for (size_t i = 0; result == 0 && i < spent.count; i++)
-            result = output_row_delete(options->database, spent.ids[i]);
+            result = output_row_delete(options->database, spent.items[i]);
         (void)database_end(options->database, result);
     }
+    free(spent.items);
+}
+
+static enum job_result run_cleanup(struct job *job)
+{
+    struct delivery *delivery = CONTAINER_OF(job, struct delivery, cleanup);
     mutex_lock(&delivery->lock);
+    delivery->is_cleanup_due = false;
+    mutex_unlock(&delivery->lock);
+    delete_spent_rows(delivery);
+    return JOB_DONE;
 }
 
-static void *run_worker(void *argument)
+static enum job_result run_item(struct job *job)
 {
-    struct destination *destination = argument;
-    struct delivery *delivery = destination->delivery;
-    GUARD(&delivery->lock);
-    for (struct item *item; (item = take_item(destination));) {
-        struct error error;
-        mutex_unlock(&delivery->lock);
-        int result = deliver(delivery, item, &error);
-        mutex_lock(&delivery->lock);
-        note_result(delivery, item, result < 0 ? error.message : NULL);
-        size_t spent = delivery->spent.count;
-        if (spent == ROWS_AT_A_TIME ||
-            (spent > 0 && (ready_at(destination) > monotonic_ms() || delivery->stopping)))
-            delete_spent_rows(delivery);
+    struct item *item = CONTAINER_OF(job, struct item, job);
+    struct delivery *delivery = item->destination->delivery;
+    struct error error;
+    bool is_down = false;
+    if (deliver(delivery, item, &is_down, &error) < 0) {
+        note_failure(delivery, item, is_down, error.message);
+        return is_down ? JOB_TARGET_DOWN : JOB_FAILED;
     }
-    return NULL;
-}
-
-static void hire(struct destination *destination)
-{
-    while (destination->workers.count <
-           MIN(destination->delivery->transfers, destination->queued)) {
-        pthread_t worker;
-        thread_start(&worker, "deliver", run_worker, destination);
-        ARRAY_PUSH(&destination->workers, worker);
-    }
+    if (note_success(delivery, item))
+        delete_spent_rows(delivery);
+    return JOB_DONE;
 }
 
 static struct destination *destination_named(struct delivery *delivery, const char *name)
@@ -251,19 +273,18 @@ static struct destination *destination_named(struct delivery *delivery, const ch
         return destination;
     destination = NEW(struct destination);
     destination->delivery = delivery;
-    destination->carrier = carrier_new(name);
-    condition_init(&destination->work);
+    destination->pool = remote_pool_new(name, delivery->patience);
+    destination->jobs = jobs_new((struct jobs_options){
+        .name = "deliver", .threads = delivery->transfers, .first_retry = SECOND / 2});
     hash_insert_name(&delivery->destinations, &destination->name, name);
     return destination;
 }
 
 static void free_destination(struct destination *destination)
 {
-    for (size_t i = 0; i < destination->workers.count; i++)
-        thread_join(destination->workers.items[i]);
-    carrier_free(destination->carrier);
-    turns_free(&destination->turns);
-    free(destination->workers.items);
+    jobs_free(destination->jobs);
+    remote_pool_free(destination->pool);
+    hash_free_named(&destination->directories);
     free(destination->name.name);
     free(destination->error);
     free(destination);
@@ -273,10 +294,12 @@ struct delivery *delivery_new(struct delivery_options options)
 {
     struct delivery *delivery = NEW(struct delivery);
     delivery->options = options;
+    delivery->cleaner = jobs_new((struct jobs_options){.name = "deliver", .threads = 1});
+    delivery->cleanup.run = run_cleanup;
     delivery->transfers = 1;
+    delivery->patience = MINUTE;
     delivery->last_error_at = NEVER;
     mutex_init(&delivery->lock);
-    delivery->patience = MINUTE;
     condition_init(&delivery->progressed);
     return delivery;
 }
@@ -288,18 +311,19 @@ void delivery_free(struct delivery *delivery)
     mutex_lock(&delivery->lock);
     delivery->stopping = true;
     HASH_EACH (struct destination, destination, &delivery->destinations) {
-        carrier_stop(destination->carrier);
-        condition_broadcast(&destination->work);
+        jobs_cancel(destination->jobs);
+        remote_pool_stop(destination->pool);
     }
     mutex_unlock(&delivery->lock);
     HASH_EACH (struct destination, destination, &delivery->destinations)
         free_destination(destination);
+    jobs_free(delivery->cleaner);
+    delete_spent_rows(delivery);
     if (delivery->queue.count > 0)
         log_notice("files still to be delivered, at the next mount: %zu", delivery->queue.count);
     LIST_EACH (struct item, item, &delivery->queue, in_queue)
         free_item(item);
     hash_free(&delivery->destinations);
-
     free(delivery->last_error);
     free(delivery);
 }
@@ -310,9 +334,22 @@ void delivery_set_limits(struct delivery *delivery, size_t transfers, int64_t pa
     delivery->transfers = transfers;
     delivery->patience = patience;
     HASH_EACH (struct destination, destination, &delivery->destinations) {
-        hire(destination);
-        condition_broadcast(&destination->work);
+        jobs_set_threads(destination->jobs, transfers);
+        remote_pool_set_patience(destination->pool, patience);
     }
+}
+
+static void enter_directory(struct item *item)
+{
+    struct hash *directories = &item->destination->directories;
+    item->directory = hash_find_name(directories, item->row.final_directory);
+    if (!item->directory) {
+        item->directory = NEW(struct directory);
+        hash_insert_name(directories, &item->directory->path, item->row.final_directory);
+    }
+    list_append(&item->directory->items, &item->in_directory);
+    if (item->row.stage == STAGE_QUEUED || !item->in_directory.previous)
+        jobs_add(item->destination->jobs, &item->job, 0);
 }
 
 void delivery_add(struct delivery *delivery, struct output_row *row, const struct stat *status,
@@ -320,11 +357,14 @@ void delivery_add(struct delivery *delivery, struct output_row *row, const struc
 {
     struct item *item = NEW(struct item);
     *item =
-        (struct item){.row = *row,
+        (struct item){.job = {.run = run_item, .owner = status->st_uid},
+                      .row = *row,
                       .size = status->st_size,
                       .queued_at = resumed ? timespec_ns(status->st_ctim) / NS_PER_MS : real_ms(),
                       .saved = database_mark(delivery->options.database),
                       .resumed = resumed};
+    if (!text_equals(row->name, row->other_name))
+        item->job.key = hash_mix(hash_text(row->final_directory), hash_text(row->name)) | 1;
     *row = (struct output_row){0};
     GUARD(&delivery->lock);
     item->destination = destination_named(delivery, item->row.destination);
@@ -332,11 +372,7 @@ void delivery_add(struct delivery *delivery, struct output_row *row, const struc
     item->ticket = ++delivery->tickets;
     delivery->queued_bytes += item->size;
     list_append(&delivery->queue, &item->in_queue);
-    bool is_unique = text_equals(item->row.name, item->row.other_name);
-    turns_add(&item->destination->turns, &item->turn, item->row.final_directory,
-              is_unique ? NULL : item->row.name, item->row.stage != STAGE_QUEUED);
-    hire(item->destination);
-    condition_signal(&item->destination->work);
+    enter_directory(item);
 }
 
 bool delivery_has_directory(struct delivery *delivery, const char *destination,
@@ -344,17 +380,14 @@ bool delivery_has_directory(struct delivery *delivery, const char *destination,
 {
     GUARD(&delivery->lock);
     const struct destination *found = hash_find_name(&delivery->destinations, destination);
-    return found && turns_has_directory(&found->turns, directory);
+    return found && hash_find_name(&found->directories, directory);
 }
 
 uint64_t delivery_hurry(struct delivery *delivery)
 {
     GUARD(&delivery->lock);
-    HASH_EACH (struct destination, destination, &delivery->destinations) {
-        destination->retry_at = 0;
-        turns_hurry(&destination->turns);
-        condition_broadcast(&destination->work);
-    }
+    HASH_EACH (struct destination, destination, &delivery->destinations)
+        jobs_hurry(destination->jobs);
     return delivery->tickets;
 }
 
@@ -373,12 +406,15 @@ bool delivery_await(struct delivery *delivery, uint64_t ticket, int64_t deadline
 
 void delivery_drain(struct delivery *delivery, int64_t deadline)
 {
+    ARRAY(struct jobs *) runners = {0};
     delivery_hurry(delivery);
-    GUARD(&delivery->lock);
-    for (int64_t failed = delivery->options.totals->failed;
-         delivery->queue.count > 0 && delivery->options.totals->failed == failed;)
-        if (!condition_wait_until(&delivery->progressed, &delivery->lock, deadline))
-            return;
+    mutex_lock(&delivery->lock);
+    HASH_EACH (struct destination, destination, &delivery->destinations)
+        ARRAY_PUSH(&runners, destination->jobs);
+    mutex_unlock(&delivery->lock);
+    for (size_t i = 0; i < runners.count; i++)
+        (void)jobs_await_tried(runners.items[i], deadline);
+    free(runners.items);
 }
 
 json_t *delivery_describe(struct delivery *delivery)

@@ -29,7 +29,8 @@ void delivery_free(struct delivery *delivery);
 /* `transfers` is for each destination, and `patience` as for rclone_set_patience. */
 void delivery_set_limits(struct delivery *delivery, size_t transfers, int64_t patience);
 
-/* Takes over a row that is saved as queued. `resumed` says that it is from an earlier mount. */
+/* Takes over a row that is saved as queued. `resumed` says that it is from an earlier mount. The
+ * spool has counted its size for the user in `status`. */
 void delivery_add(struct delivery *delivery, struct output_row *row, const struct stat *status,
                   bool resumed);
 
@@ -41,6 +42,6 @@ bool delivery_has_directory(struct delivery *delivery, const char *destination,
 uint64_t delivery_hurry(struct delivery *delivery);
 /* Waits until those files are delivered or until `deadline`, which is monotonic. */
 bool delivery_await(struct delivery *delivery, uint64_t ticket, int64_t deadline);
-/* Waits while files keep arriving: until none is left, one fails, or `deadline`. */
+/* Waits while files keep arriving: until each has had a try or its store is down, or `deadline`. */
 void delivery_drain(struct delivery *delivery, int64_t deadline);
 json_t *delivery_describe(struct delivery *delivery);

@@ -13,6 +13,4 @@ struct login {
     int file;             /* in memory, in the form of htpasswd */
 };
 
-/* Loads libcrypto. Must have succeeded before login_make; one caller at a time. */
-int login_load(struct error *error);
 int login_make(struct login *login);

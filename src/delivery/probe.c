@@ -39,41 +39,41 @@ int probe_programs(const struct strings *destinations, struct error *error)
     return rclone_load_libraries(error);
 }
 
-static int try_contact(struct contact *contact, const char *directory, char **left,
-                       struct error *error)
+struct trial {
+    const char *directory;
+    char **left;
+};
+
+static int try_store(struct remote_store *store, void *context, struct error *error)
 {
+    const struct trial *trial = context;
     static const char text[] = "settlefs check --probe wrote this, and it may be removed.\n";
     AUTO_CLOSE int fd = checked_fd(memfd_create("probe", MFD_CLOEXEC));
-    struct cargo cargo = {.fd = fd};
+    struct upload_source source = {.fd = fd};
     int result = fd < 0 ? fd : write_all(fd, text, strlen(text));
-    if (result < 0 || (result = checked(fstat(fd, &cargo.status))) < 0)
+    if (result < 0 || (result = checked(fstat(fd, &source.status))) < 0)
         return FAIL_CODE(error, result, "cannot make a file to send");
-    AUTO_FREE char *path = contact_probe_path(directory);
+    AUTO_FREE char *path = contact_probe_path(trial->directory);
     AUTO_FREE char *temporary = xasprintf("%s_0", path);
     struct finding finding = {0};
-    if ((result = contact->calls->look(contact, path, NAME_IS_OURS, &finding, error)) < 0)
+    if ((result = store->calls->look(store, path, NAME_IS_OURS, &finding, error)) < 0)
         return result;
-    const struct consignment consignment = {
+    const struct put_request request = {
         path, temporary, finding.found == FOUND_FILE ? NAME_IS_TORN : NAME_IS_OURS, false};
-    if ((result = contact->calls->put(contact, &cargo, &consignment, error)) < 0)
+    if ((result = store->calls->put(store, &source, &request, error)) < 0)
         return result;
-    result = contact->calls->holds(contact, path, &cargo, error);
-    if (contact->calls->remove(contact, path, &(struct error){0}) < 0)
-        *left = xstrdup(path);
+    result = store->calls->holds(store, path, &source, error);
+    if (store->calls->remove(store, path, &(struct error){0}) < 0)
+        *trial->left = xstrdup(path);
     return result == 0 ? FAIL(error, -EIO, "what was written came back changed") : MIN(result, 0);
 }
 
 int probe_destination(const char *destination, const char *directory, int64_t patience, char **left,
                       struct error *error)
 {
-    struct carrier *carrier = carrier_new(destination);
-    struct contact *contact = NULL;
+    struct remote_pool *pool = remote_pool_new(destination, patience);
     AUTO_FREE char *valid = text_valid_utf8(directory + strspn(directory, "/"), ESCAPE_PERCENT);
-    int result = carrier_borrow(carrier, patience, &contact, error);
-    if (result == 0) {
-        result = try_contact(contact, valid, left, error);
-        carrier_return(carrier, contact, result < 0);
-    }
-    carrier_free(carrier);
+    int result = remote_pool_run(pool, try_store, &(struct trial){valid, left}, NULL, error);
+    remote_pool_free(pool);
     return result;
 }

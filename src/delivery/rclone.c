@@ -53,9 +53,6 @@ int rclone_load_libraries(struct error *error)
         return 0;
     if (http_load(error) < 0)
         return FAIL(error, -ELIBACC, "sink.destination needs libcurl: %s", error->message);
-    if (login_load(error) < 0)
-        return FAIL(error, -ELIBACC, "sink.destination needs OpenSSL's libcrypto: %s",
-                    error->message);
     loaded = true;
     return 0;
 }
@@ -222,7 +219,8 @@ struct exchange {
     struct rclone *rclone;
     struct buffer answer;
     const char *transfer; /* its name in rclone's statistics; or NULL */
-    int64_t patience, moved_at, looked_at;
+    int64_t allowance;    /* beyond rclone's patience */
+    int64_t moved_at, looked_at;
     int64_t sent, written;
     bool (*take)(void *context, struct slice bytes);
     void *context;
@@ -241,7 +239,7 @@ static bool collect(struct http_call *call, struct slice bytes)
 static bool is_in_time(struct http_call *call)
 {
     const struct exchange *exchange = CONTAINER_OF(call, struct exchange, call);
-    return monotonic_ms() - exchange->moved_at <= exchange->patience;
+    return monotonic_ms() - exchange->moved_at <= exchange->rclone->patience + exchange->allowance;
 }
 
 static struct exchange exchange_of(struct rclone *rclone, const char *path, const char *json)
@@ -249,7 +247,6 @@ static struct exchange exchange_of(struct rclone *rclone, const char *path, cons
     int64_t now = monotonic_ms();
     return (struct exchange){.call = {path, json, collect, is_in_time, 0},
                              .rclone = rclone,
-                             .patience = rclone->patience,
                              .moved_at = now,
                              .looked_at = now};
 }
@@ -327,7 +324,7 @@ int rclone_call_on_bytes(struct rclone *rclone, const char *method, json_t *para
     json_put(own, "_group", json_text("settlefs"));
     AUTO_FREE char *request = json_line(own);
     struct exchange exchange = exchange_of(rclone, method, request);
-    exchange.patience += size / BYTES_SUMMED_IN_A_MS;
+    exchange.allowance = size / BYTES_SUMMED_IN_A_MS;
     exchange.transfer = json_get_text(own, "srcRemote", NULL);
     if (exchange.transfer)
         exchange.call.goes_on = is_transfer_in_time;

@@ -21,7 +21,8 @@ void rclone_interrupt(struct rclone *rclone);
 /* No call may be under way. */
 void rclone_free(struct rclone *rclone);
 
-/* A call that makes no progress for this long ends the process, and fails with ETIMEDOUT. */
+/* A call that makes no progress for this long ends the process, and fails with ETIMEDOUT. It
+ * holds for calls under way too. */
 void rclone_set_patience(struct rclone *rclone, int64_t patience);
 
 /* The rest is for several threads at once. */

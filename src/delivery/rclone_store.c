@@ -1,5 +1,5 @@
 /* A store that only rclone reaches. */
-#include "delivery/contact.h"
+#include "delivery/remote_store.h"
 
 #include <inttypes.h>
 #include <sys/mman.h>
@@ -42,68 +42,68 @@ static json_t *name_move(const char *from_remote, const char *from, const char *
 }
 
 /* rclone compares sizes after the copy, and with `sums` also checksums where the store has them. */
-static int copy(struct contact *contact, const struct cargo *cargo, json_t *parameters, bool sums,
-                struct error *error)
+static int copy(struct remote_store *store, const struct upload_source *source, json_t *parameters,
+                bool sums, struct error *error)
 {
     json_put(json_object_get(parameters, "_config"), "IgnoreChecksum", json_boolean(!sums));
-    return rclone_call_on_bytes(contact->rclone, "operations/copyfile", parameters,
-                                cargo->status.st_size, NULL, error);
+    return rclone_call_on_bytes(store->rclone, "operations/copyfile", parameters,
+                                source->status.st_size, NULL, error);
 }
 
-static int send_to(struct contact *contact, const struct cargo *cargo, const char *path,
+static int send_to(struct remote_store *store, const struct upload_source *source, const char *path,
                    bool replaces, struct error *error)
 {
-    const struct address from = address_of(cargo->fd);
-    json_t *parameters = name_move(from.remote, from.path, contact->remote, path, replaces);
-    if (contact->directory) {
+    const struct address from = address_of(source->fd);
+    json_t *parameters = name_move(from.remote, from.path, store->remote, path, replaces);
+    if (store->directory) {
         /* The mode and not the owner, which a file server may refuse. */
-        AUTO_FREE char *mode = xasprintf("%o", cargo->status.st_mode & 0777);
+        AUTO_FREE char *mode = xasprintf("%o", source->status.st_mode & 0777);
         json_t *settings = json_object_get(parameters, "_config");
         json_put(settings, "Metadata", json_true());
         json_put(settings, "MetadataSet",
                  json_pack("{ss ss ss}", "mode", mode, "uid", "", "gid", ""));
     }
-    return copy(contact, cargo, parameters, !contact->renames, error);
+    return copy(store, source, parameters, !store->renames, error);
 }
 
-int contact_copy_here(struct contact *contact, const struct cargo *cargo, int to,
-                      struct error *error)
+int remote_store_copy_here(struct remote_store *store, const struct upload_source *source, int to,
+                           struct error *error)
 {
-    const struct address from = address_of(cargo->fd);
+    const struct address from = address_of(source->fd);
     const struct address target = address_of(to);
-    return copy(contact, cargo,
-                name_move(from.remote, from.path, target.remote, target.path, false), false, error);
+    return copy(store, source, name_move(from.remote, from.path, target.remote, target.path, false),
+                false, error);
 }
 
 /* *item is NULL if there is no such file. It has its checksum if `size`, which is about its own, is
  * not 0. */
-static int describe(struct contact *contact, const char *remote, const char *path, int64_t size,
+static int describe(struct remote_store *store, const char *remote, const char *path, int64_t size,
                     json_t **item, struct error *error)
 {
     json_auto_t *answer = NULL;
     json_t *parameters = name_file(remote, path);
     json_t *options =
         json_pack("{sb sb sb}", "filesOnly", true, "noMimeType", true, "noModTime", true);
-    if (size > 0 && contact->checksum) {
+    if (size > 0 && store->checksum) {
         json_put(options, "showHash", json_true());
-        json_put(options, "hashTypes", json_pack("[s]", contact->checksum));
+        json_put(options, "hashTypes", json_pack("[s]", store->checksum));
     }
     json_put(parameters, "opt", options);
     int result =
-        rclone_call_on_bytes(contact->rclone, "operations/stat", parameters, size, &answer, error);
+        rclone_call_on_bytes(store->rclone, "operations/stat", parameters, size, &answer, error);
     json_t *found = json_object_get(answer, "item");
     *item = json_is_object(found) ? json_incref(found) : NULL;
     return result;
 }
 
-static int look_for_file(struct contact *contact, const char *path, struct finding *finding,
+static int look_for_file(struct remote_store *store, const char *path, struct finding *finding,
                          struct error *error)
 {
     json_auto_t *item = NULL;
-    int result = describe(contact, contact->remote, path, 0, &item, error);
+    int result = describe(store, store->remote, path, 0, &item, error);
     /* S3 says this of a missing object to whoever may not list its bucket. */
     bool is_refused =
-        result == -EIO && !contact->renames &&
+        result == -EIO && !store->renames &&
         regex_matches_once("(?i).*status ?code: 403.*", slice_of(error->message), NULL);
     *finding = (struct finding){is_refused ? FOUND_UNKNOWN
                                 : item     ? FOUND_FILE
@@ -112,19 +112,19 @@ static int look_for_file(struct contact *contact, const char *path, struct findi
     return is_refused ? 0 : result;
 }
 
-static int list(struct contact *contact, const char *directory, json_t **answer,
+static int list(struct remote_store *store, const char *directory, json_t **answer,
                 struct error *error)
 {
-    json_t *parameters = name_file(contact->remote, directory);
+    json_t *parameters = name_file(store->remote, directory);
     json_put(parameters, "opt", json_pack("{sb sb}", "noMimeType", true, "noModTime", true));
-    return rclone_call(contact->rclone, "operations/list", parameters, answer, error);
+    return rclone_call(store->rclone, "operations/list", parameters, answer, error);
 }
 
-int contact_list(struct contact *contact, const char *directory, struct strings *names,
-                 struct error *error)
+int remote_store_list(struct remote_store *store, const char *directory, struct strings *names,
+                      struct error *error)
 {
     json_auto_t *answer = NULL;
-    int result = list(contact, directory, &answer, error);
+    int result = list(store, directory, &answer, error);
     const json_t *items = json_object_get(answer, "list");
     for (size_t i = 0; i < json_array_size(items); i++)
         strings_add(names, json_get_text(json_array_get(items, i), "Name", ""));
@@ -132,34 +132,35 @@ int contact_list(struct contact *contact, const char *directory, struct strings 
 }
 
 /* By listing it: asked outright, rclone would list the directory above, however large. */
-static int look_for_directory(struct contact *contact, const char *path, struct finding *finding,
+static int look_for_directory(struct remote_store *store, const char *path, struct finding *finding,
                               struct error *error)
 {
     json_auto_t *answer = NULL;
-    int result = list(contact, path, &answer, error);
+    int result = list(store, path, &answer, error);
     bool has_names = result == -E2BIG || json_array_size(json_object_get(answer, "list")) > 0;
-    if (has_names || (result == 0 && contact->renames))
+    if (has_names || (result == 0 && store->renames))
         finding->found = FOUND_DIRECTORY;
     /* Not every user may list. The upload will show any other trouble. */
-    return result == -E2BIG || result == -ENOENT || (result == -EIO && !contact->renames) ? 0
-                                                                                          : result;
+    return result == -E2BIG || result == -ENOENT || (result == -EIO && !store->renames) ? 0
+                                                                                        : result;
 }
 
-static int put_empty(struct contact *contact, const char *path, struct error *error)
+static int put_empty(struct remote_store *store, const char *path, struct error *error)
 {
     AUTO_CLOSE int fd = checked_fd(memfd_create("empty", MFD_CLOEXEC));
     if (fd < 0)
         return FAIL_CODE(error, fd, "cannot make an empty file");
-    return send_to(contact, &(struct cargo){.fd = fd, .status.st_mode = 0644}, path, false, error);
+    return send_to(store, &(struct upload_source){.fd = fd, .status.st_mode = 0644}, path, false,
+                   error);
 }
 
-static int remove_file(struct contact *contact, const char *path, struct error *error)
+static int remove_file(struct remote_store *store, const char *path, struct error *error)
 {
     struct finding finding = {0};
-    int result = look_for_file(contact, path, &finding, error);
+    int result = look_for_file(store, path, &finding, error);
     if (result < 0 || finding.found != FOUND_FILE)
         return result;
-    result = rclone_call(contact->rclone, "operations/deletefile", name_file(contact->remote, path),
+    result = rclone_call(store->rclone, "operations/deletefile", name_file(store->remote, path),
                          NULL, error);
     return result == -ENOENT ? 0 : result;
 }
@@ -173,59 +174,58 @@ char *contact_probe_path(const char *directory)
 
 /* A refusal means that the file is missing only if, just before, one that is there could be seen.
  */
-static int look_with_witness(struct contact *contact, const char *path, struct finding *finding,
+static int look_with_witness(struct remote_store *store, const char *path, struct finding *finding,
                              struct error *error)
 {
     struct finding seen = {0};
     AUTO_FREE char *witness = contact_probe_path("");
-    GUARD(&contact->lock);
-    int result = put_empty(contact, witness, error);
-    if (result < 0 || (result = look_for_file(contact, witness, &seen, error)) < 0)
+    GUARD(&store->lock);
+    int result = put_empty(store, witness, error);
+    if (result < 0 || (result = look_for_file(store, witness, &seen, error)) < 0)
         return result;
-    if (seen.found == FOUND_FILE && (result = look_for_file(contact, path, finding, error)) == 0 &&
+    if (seen.found == FOUND_FILE && (result = look_for_file(store, path, finding, error)) == 0 &&
         finding->found == FOUND_UNKNOWN)
         finding->found = FOUND_NOTHING;
-    (void)remove_file(contact, witness, &(struct error){0}); /* without that right, one stays */
+    (void)remove_file(store, witness, &(struct error){0}); /* without that right, one stays */
     return result;
 }
 
-static int look(struct contact *contact, const char *path, enum claim_kind claim,
+static int look(struct remote_store *store, const char *path, enum claim_kind claim,
                 struct finding *finding, struct error *error)
 {
-    int result = look_for_file(contact, path, finding, error);
+    int result = look_for_file(store, path, finding, error);
     if (result < 0 || finding->found == FOUND_FILE || claim != NAME_IS_SHARED)
         return result;
-    return finding->found == FOUND_UNKNOWN ? look_with_witness(contact, path, finding, error)
-                                           : look_for_directory(contact, path, finding, error);
+    return finding->found == FOUND_UNKNOWN ? look_with_witness(store, path, finding, error)
+                                           : look_for_directory(store, path, finding, error);
 }
 
 enum likeness { DIFFERENT, SAME, SAME_SIZE };
 
-static const char *checksum_of(const struct contact *contact, const json_t *item)
+static const char *checksum_of(const struct remote_store *store, const json_t *item)
 {
-    return contact->checksum ? json_get_text(json_object_get(item, "Hashes"), contact->checksum, "")
-                             : "";
+    return store->checksum ? json_get_text(json_object_get(item, "Hashes"), store->checksum, "")
+                           : "";
 }
 
 /* Gives an enum likeness. */
-static int compare(struct contact *contact, const char *path, const struct cargo *cargo,
+static int compare(struct remote_store *store, const char *path, const struct upload_source *source,
                    struct error *error)
 {
-    const struct address own = address_of(cargo->fd);
-    const int64_t size = cargo->status.st_size;
+    const struct address own = address_of(source->fd);
+    const int64_t size = source->status.st_size;
     json_auto_t *theirs = NULL;
     json_auto_t *ours = NULL;
-    int result = describe(contact, contact->remote, path, size, &theirs, error);
+    int result = describe(store, store->remote, path, size, &theirs, error);
     if (result < 0 || !theirs || json_get_integer(theirs, "Size") != size)
         return MIN(result, DIFFERENT);
-    if (!*checksum_of(contact, theirs))
+    if (!*checksum_of(store, theirs))
         return size == 0 ? SAME : SAME_SIZE;
-    result = describe(contact, own.remote, own.path, size, &ours, error);
-    if (result < 0 || !*checksum_of(contact, ours))
+    result = describe(store, own.remote, own.path, size, &ours, error);
+    if (result < 0 || !*checksum_of(store, ours))
         return result < 0 ? result : SAME_SIZE;
-    return text_equals_any_case(checksum_of(contact, theirs), checksum_of(contact, ours))
-               ? SAME
-               : DIFFERENT;
+    return text_equals_any_case(checksum_of(store, theirs), checksum_of(store, ours)) ? SAME
+                                                                                      : DIFFERENT;
 }
 
 struct reading {
@@ -244,65 +244,69 @@ static bool compare_piece(void *context, struct slice bytes)
     return reading->result > 0;
 }
 
-static int holds(struct contact *contact, const char *path, const struct cargo *cargo,
+static int holds(struct remote_store *store, const char *path, const struct upload_source *source,
                  struct error *error)
 {
-    struct reading reading = {.fd = cargo->fd, .result = 1};
-    int result = compare(contact, path, cargo, error);
+    struct reading reading = {.fd = source->fd, .result = 1};
+    int result = compare(store, path, source, error);
     if (result != SAME_SIZE ||
-        (result = rclone_read(contact->rclone, path, compare_piece, &reading, error)) < 0)
+        (result = rclone_read(store->rclone, path, compare_piece, &reading, error)) < 0)
         return result;
-    if (reading.result > 0 && reading.matched != cargo->status.st_size)
+    if (reading.result > 0 && reading.matched != source->status.st_size)
         return FAIL(error, -EIO, "cannot read all of %s back", path);
     return reading.result < 0 ? FAIL_CODE(error, reading.result, "cannot read the file")
                               : reading.result;
 }
 
-static int check_copy(struct contact *contact, const char *path, const struct cargo *cargo,
-                      struct error *error)
+static int read_back(struct remote_store *store, const char *path,
+                     bool (*take)(void *context, struct slice bytes), void *context,
+                     struct error *error)
 {
-    int result = compare(contact, path, cargo, error);
+    return rclone_read(store->rclone, path, take, context, error);
+}
+
+static int check_copy(struct remote_store *store, const char *path,
+                      const struct upload_source *source, struct error *error)
+{
+    int result = compare(store, path, source, error);
     if (result == DIFFERENT)
         return FAIL(error, -EIO, "%s does not hold the %" PRId64 " bytes that were sent", path,
-                    (int64_t)cargo->status.st_size);
+                    (int64_t)source->status.st_size);
     return MIN(result, 0);
 }
 
-static int rename_into_place(struct contact *contact, const struct consignment *consignment,
+static int rename_into_place(struct remote_store *store, const struct put_request *request,
                              struct error *error)
 {
     struct finding finding = {0};
-    int result = consignment->claim == NAME_IS_SHARED
-                     ? look_for_file(contact, consignment->path, &finding, error)
-                     : 0;
+    int result =
+        request->claim == NAME_IS_SHARED ? look_for_file(store, request->path, &finding, error) : 0;
     if (result < 0)
         return result;
     if (finding.found != FOUND_NOTHING)
-        return FAIL(error, -EEXIST, "%s appeared during its upload", consignment->path);
-    return rclone_call(contact->rclone, "operations/movefile",
-                       name_move(contact->remote, consignment->temporary, contact->remote,
-                                 consignment->path, consignment->claim == NAME_IS_TORN),
+        return FAIL(error, -EEXIST, "%s appeared during its upload", request->path);
+    return rclone_call(store->rclone, "operations/movefile",
+                       name_move(store->remote, request->temporary, store->remote, request->path,
+                                 request->claim == NAME_IS_TORN),
                        NULL, error);
 }
 
-static int put(struct contact *contact, const struct cargo *cargo,
-               const struct consignment *consignment, struct error *error)
+static int put(struct remote_store *store, const struct upload_source *source,
+               const struct put_request *request, struct error *error)
 {
-    if (!contact->renames)
-        return send_to(contact, cargo, consignment->path, consignment->claim == NAME_IS_TORN,
-                       error);
+    if (!store->renames)
+        return send_to(store, source, request->path, request->claim == NAME_IS_TORN, error);
     /* The store may still be writing an earlier try, and must not write into this one. */
-    bool lingers =
-        !consignment->is_first_try && remove_file(contact, consignment->temporary, error) < 0;
-    int result = send_to(contact, cargo, consignment->temporary, lingers, error);
-    if (result < 0 || (result = check_copy(contact, consignment->temporary, cargo, error)) < 0 ||
-        (result = rename_into_place(contact, consignment, error)) < 0)
+    bool lingers = !request->is_first_try && remove_file(store, request->temporary, error) < 0;
+    int result = send_to(store, source, request->temporary, lingers, error);
+    if (result < 0 || (result = check_copy(store, request->temporary, source, error)) < 0 ||
+        (result = rename_into_place(store, request, error)) < 0)
         return result;
     struct finding finding = {0};
-    result = look_for_file(contact, consignment->path, &finding, error);
-    if (result == 0 && (finding.found != FOUND_FILE || finding.size != cargo->status.st_size))
-        return FAIL(error, -EIO, "%s is not there after its rename", consignment->path);
+    result = look_for_file(store, request->path, &finding, error);
+    if (result == 0 && (finding.found != FOUND_FILE || finding.size != source->status.st_size))
+        return FAIL(error, -EIO, "%s is not there after its rename", request->path);
     return result;
 }
 
-const struct store_calls rclone_store_calls = {look, holds, put, put_empty, remove_file};
+const struct store_calls rclone_store_calls = {look, holds, read_back, put, put_empty, remove_file};

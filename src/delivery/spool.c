@@ -1,29 +1,43 @@
 #include "delivery/spool.h"
 
+#include <unistd.h>
+
 #include "os/files.h"
 #include "os/log.h"
 #include "os/now.h"
 #include "os/shared_sync.h"
 #include "os/thread.h"
 #include "util/duration.h"
+#include "util/hash.h"
 
 #define PATIENCE (10 * SECOND)
 
+/* Of one user, or of all. */
+struct usage {
+    struct hash_link link; /* by uid */
+    int64_t used, refused;
+    int64_t freed_at; /* monotonic */
+    bool is_stuck;
+};
+
 struct spool {
     char *path;
-    _Atomic int64_t used, limit;
+    uid_t own_user;
+    _Atomic int64_t limit;
     struct log_limit refusals;
     struct shared_sync names;
     pthread_mutex_t lock; /* for what follows */
     pthread_cond_t progressed;
-    int64_t freed_at; /* monotonic */
-    bool is_stuck;
+    struct usage all;
+    struct hash users;
+    bool has_outage;
 };
 
 struct spool *spool_new(const char *state_path)
 {
     struct spool *spool = NEW(struct spool);
     spool->path = path_join(state_path, SPOOL_NAME);
+    spool->own_user = geteuid();
     shared_sync_init(&spool->names);
     mutex_init(&spool->lock);
     condition_init(&spool->progressed);
@@ -34,6 +48,7 @@ void spool_free(struct spool *spool)
 {
     if (!spool)
         return;
+    hash_free_items(&spool->users);
     free(spool->path);
     free(spool);
 }
@@ -58,19 +73,53 @@ void spool_set_limit(struct spool *spool, int64_t limit)
     spool->limit = limit;
 }
 
-bool spool_reserve(struct spool *spool, int64_t growth)
+static struct usage *usage_of(struct spool *spool, uid_t user)
 {
-    int64_t used = spool->used;
-    do {
-        if (growth > 0 && spool->limit > 0 && used + growth > spool->limit)
-            return false;
-    } while (!atomic_compare_exchange_weak(&spool->used, &used, used + growth));
+    ASSERT_HELD(&spool->lock);
+    struct usage *usage = hash_first(&spool->users, user);
+    if (!usage) {
+        usage = NEW(struct usage);
+        hash_insert(&spool->users, &usage->link, user);
+    }
+    return usage;
+}
+
+/* The usage that leaves no room for `size` more bytes, with its bound in *most; or NULL. */
+static struct usage *find_full(struct spool *spool, uid_t user, int64_t size, int64_t *most)
+{
+    const int64_t limit = spool->limit;
+    struct usage *own = usage_of(spool, user);
+    if (limit == 0 || size <= 0)
+        return NULL;
+    *most = own->refused > 0 ? limit / 2 : user == spool->own_user ? limit : limit - limit / 10;
+    if (own->used + size > *most)
+        return own;
+    *most = limit;
+    return spool->all.used + size > limit ? &spool->all : NULL;
+}
+
+static void count(struct spool *spool, uid_t user, int64_t growth)
+{
+    usage_of(spool, user)->used += growth;
+    spool->all.used += growth;
+}
+
+bool spool_take(struct spool *spool, uid_t user, int64_t growth)
+{
+    int64_t most = 0;
+    GUARD(&spool->lock);
+    if (find_full(spool, user, growth, &most))
+        return false;
+    count(spool, user, growth);
     return true;
 }
 
-void spool_adjust(struct spool *spool, int64_t growth)
+void spool_count(struct spool *spool, uid_t user, int64_t growth)
 {
-    spool->used += growth;
+    GUARD(&spool->lock);
+    count(spool, user, growth);
+    if (growth < 0)
+        condition_broadcast(&spool->progressed);
 }
 
 int64_t spool_share_of_open_files(const struct spool *spool)
@@ -79,31 +128,68 @@ int64_t spool_share_of_open_files(const struct spool *spool)
     return limit > 0 ? limit / 2 : INT64_MAX;
 }
 
-void spool_note_delivery(struct spool *spool, int64_t size)
+void spool_note_delivery(struct spool *spool, uid_t user, int64_t size)
 {
     GUARD(&spool->lock);
-    spool->is_stuck = size < 0;
-    if (size >= 0) {
-        spool->used -= size;
-        spool->freed_at = monotonic_ms();
-    }
+    struct usage *own = usage_of(spool, user);
+    count(spool, user, -size);
+    own->freed_at = spool->all.freed_at = monotonic_ms();
+    own->is_stuck = spool->all.is_stuck = spool->has_outage = false;
     condition_broadcast(&spool->progressed);
+}
+
+void spool_note_refusal(struct spool *spool, uid_t user, int64_t growth)
+{
+    GUARD(&spool->lock);
+    usage_of(spool, user)->refused += growth;
+    spool->all.refused += growth;
+    condition_broadcast(&spool->progressed);
+}
+
+void spool_note_outage(struct spool *spool)
+{
+    GUARD(&spool->lock);
+    spool->has_outage = true;
+    condition_broadcast(&spool->progressed);
+}
+
+bool spool_await_share(struct spool *spool, uid_t user, int64_t size)
+{
+    const int64_t began = monotonic_ms();
+    int64_t most = 0;
+    GUARD(&spool->lock);
+    for (struct usage *full; (full = find_full(spool, user, size, &most));) {
+        int64_t deadline = MAX(began, full->freed_at) + PATIENCE;
+        full->is_stuck |= monotonic_ms() >= deadline;
+        if (!full->is_stuck && !spool->has_outage && full->refused + size <= most) {
+            (void)condition_wait_until(&spool->progressed, &spool->lock, deadline);
+            continue;
+        }
+        if (most < spool->limit)
+            log_limited(&spool->refusals,
+                        "user %u has reached a user's share of sink.spool.max.size, and gets "
+                        "ENOSPC until more of that is delivered",
+                        user);
+        else
+            log_limited(&spool->refusals,
+                        "the spool has reached sink.spool.max.size, so writers get "
+                        "ENOSPC until more is delivered");
+        return false;
+    }
+    return true;
+}
+
+bool spool_reserve(struct spool *spool, int64_t growth)
+{
+    return spool_take(spool, spool->own_user, growth);
+}
+
+void spool_adjust(struct spool *spool, int64_t growth)
+{
+    spool_count(spool, spool->own_user, growth);
 }
 
 bool spool_await_room(struct spool *spool, int64_t size)
 {
-    const int64_t began = monotonic_ms();
-    GUARD(&spool->lock);
-    for (int64_t limit; (limit = spool->limit) > 0 && spool->used + size > limit;) {
-        int64_t deadline = MAX(began, spool->freed_at) + PATIENCE;
-        spool->is_stuck |= monotonic_ms() >= deadline;
-        if (spool->is_stuck || size > limit) {
-            log_limited(&spool->refusals,
-                        "the spool has reached sink.spool.max.size, so writers get "
-                        "ENOSPC until more is delivered");
-            return false;
-        }
-        (void)condition_wait_until(&spool->progressed, &spool->lock, deadline);
-    }
-    return true;
+    return spool_await_share(spool, spool->own_user, size);
 }

@@ -17,7 +17,7 @@
 
 #define RUN_TIMEOUT (30 * SECOND)
 
-enum { EXEC_FAILED = 127 };
+enum { EXEC_FAILED = 127, GRACE_MS = 1000, REVIEW_MS = 500 };
 
 static pthread_rwlock_t forks = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
@@ -136,18 +136,6 @@ int process_start(const struct process_options *options, struct process *process
     return result;
 }
 
-int process_start_command(const struct strings *command, const char *path, struct process *process,
-                          struct error *error)
-{
-    AUTO_STRINGS struct strings words = strings_copy(command);
-    strings_add(&words, path);
-    ARRAY_PUSH(&words, NULL);
-    return process_start(&(struct process_options){.arguments = (const char *const *)words.items,
-                                                   .output = -1,
-                                                   .ends_with_thread = true},
-                         process, error);
-}
-
 bool process_has_ended(const struct process *process, int timeout)
 {
     struct pollfd watch = {.fd = process->exited, .events = POLLIN};
@@ -222,4 +210,40 @@ int process_run(struct process_options options, struct buffer *output, struct er
          monotonic_ms() < deadline && poll(&rest, 1, 0) > 0 && collect(reader, output);)
         continue;
     return result;
+}
+
+static int end_soon(struct process *process, const char *cause, struct error *error)
+{
+    int result = process_wait(process, monotonic_ms() + GRACE_MS, -1, error);
+    return result == -ETIMEDOUT ? FAIL(error, -ECANCELED, "%s", cause) : result;
+}
+
+int process_run_command(const struct user_command *command, struct error *error)
+{
+    AUTO_STRINGS struct strings words = strings_copy(command->words);
+    strings_add(&words, command->path);
+    ARRAY_PUSH(&words, NULL);
+    struct process process;
+    int result = process_start(
+        &(struct process_options){
+            .arguments = (const char *const *)words.items, .output = -1, .ends_with_thread = true},
+        &process, error);
+    if (result < 0)
+        return result;
+    for (const int64_t began = monotonic_ms();;) {
+        const int64_t timeout = command->timeout(command->context);
+        if (timeout < 0)
+            return end_soon(&process, "it was ended, since a reload has changed the command",
+                            error);
+        const int64_t deadline = timeout > 0 ? began + timeout : NEVER;
+        struct pollfd watches[] = {{.fd = process.exited, .events = POLLIN},
+                                   {.fd = command->stop, .events = POLLIN}};
+        poll_until(watches, COUNT_OF(watches), MIN(deadline, monotonic_ms() + REVIEW_MS));
+        if (watches[1].revents)
+            return end_soon(&process, "it was still running when the server stopped", error);
+        if (watches[0].revents || monotonic_ms() >= deadline)
+            break;
+    }
+    result = process_wait(&process, 0, -1, error);
+    return result == -ETIMEDOUT ? FAIL(error, result, "it ran past on.completed.timeout") : result;
 }

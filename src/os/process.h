@@ -24,10 +24,6 @@ struct process {
 char *process_find(const char *program);
 int process_start(const struct process_options *options, struct process *process,
                   struct error *error);
-/* A user's command, with `path` as its last argument. It ends with the calling thread, or it could
- * run beside the one that the next server starts. */
-int process_start_command(const struct strings *command, const char *path, struct process *process,
-                          struct error *error);
 /* Waits up to `timeout`, and leaves the process to be reaped. */
 bool process_has_ended(const struct process *process, int timeout);
 /* Waits for its end and reaps it: 0 if it succeeded. At `deadline`, which is monotonic or NEVER, it
@@ -40,6 +36,21 @@ int process_finish(struct process *process, struct error *error);
 void process_kill(struct process *process);
 /* Runs a short command and collects what it prints. It is killed after half a minute. */
 int process_run(struct process_options options, struct buffer *output, struct error *error);
+
+/* A user's command, with `path` as its last argument. */
+struct user_command {
+    const struct strings *words;
+    const char *path;
+    int stop; /* once this is readable, it has a second to end */
+    /* Asked now and then, so that a reload reaches it: how long it may run in all, 0 for no limit,
+     * or a negative number if it is no longer wanted. */
+    int64_t (*timeout)(void *context);
+    void *context;
+};
+
+/* 0 if it succeeded. It ends with the calling thread, or it could run beside the one that the next
+ * server starts. */
+int process_run_command(const struct user_command *command, struct error *error);
 
 /* Between these two, no child is started. For memory that has been given to vmsplice and is still
  * to be changed: after a fork the change would go to a copy. */

@@ -1,7 +1,7 @@
 #include "sink/muster.h"
 
 #include "delivery/carrier.h"
-#include "delivery/roll.h"
+#include "delivery/host_progress.h"
 #include "os/log.h"
 #include "os/thread.h"
 #include "time/timestamp.h"
@@ -13,7 +13,7 @@ struct post {
     const struct profile *profile;
     const struct marker_gate *gate;
     char *area, *folder;
-    struct carrier *carrier;
+    struct remote_pool *pool;
     pthread_t thread;
     /* Under the muster's lock. */
     bool is_alerted, is_relieved;
@@ -61,28 +61,29 @@ static int64_t deadline_after(const struct profile *profile, int64_t time)
            profile->output.late_limit;
 }
 
-static int call_roll(struct post *post, struct roll *roll, struct error *error)
+static int exchange_progress(struct post *post, struct host_progress *progress, struct error *error)
 {
     const struct profile *profile = post->profile;
     struct muster *muster = post->muster;
     int64_t done = markers_done_until(muster->markers, post->gate);
-    int result = roll_read(roll, error);
-    if (result == 0 &&
-        deadline_after(profile, roll_time_of(roll, profile->host)) != deadline_after(profile, done))
-        result = roll_sign(roll, profile->host, done, error);
+    int result = host_progress_read(progress, error);
+    if (result == 0 && deadline_after(profile, host_progress_time_of(progress, profile->host)) !=
+                           deadline_after(profile, done))
+        result = host_progress_write(progress, profile->host, done, error);
     if (result < 0)
         return result;
     int64_t agreed = NEVER;
     for (size_t i = 0; i < profile->hosts.count; i++)
         if (!text_equals(profile->hosts.items[i], profile->host))
-            agreed = MIN(agreed, roll_time_of(roll, profile->hosts.items[i]));
+            agreed = MIN(agreed, host_progress_time_of(progress, profile->hosts.items[i]));
     int64_t waiting = markers_let_through(muster->markers, post->gate, agreed);
     GUARD(&muster->lock);
     post->waiting = waiting;
     strings_free(&post->awaited);
     for (size_t i = 0; waiting != NEVER && i < profile->hosts.count; i++) {
         const char *host = profile->hosts.items[i];
-        if ((text_equals(host, profile->host) ? done : roll_time_of(roll, host)) < waiting)
+        if ((text_equals(host, profile->host) ? done : host_progress_time_of(progress, host)) <
+            waiting)
             strings_add(&post->awaited, host);
     }
     /* Whether the others have yet to hear of all that is done here. */
@@ -90,18 +91,12 @@ static int call_roll(struct post *post, struct roll *roll, struct error *error)
 }
 
 /* 1 if it should be made again soon, else 0. */
-static int make_round(struct post *post, int64_t patience, struct error *error)
+static int make_round(struct remote_store *store, void *context, struct error *error)
 {
-    struct muster *muster = post->muster;
-    struct roll roll = {.folder = post->folder};
-    clock_ring_by(muster->clock, &muster->alarm,
-                  deadline_after(post->profile, clock_now(muster->clock)));
-    int result = carrier_borrow(post->carrier, patience, &roll.contact, error);
-    if (result < 0)
-        return result;
-    result = call_roll(post, &roll, error);
-    carrier_return(post->carrier, roll.contact, result < 0);
-    strings_free(&roll.names);
+    struct post *post = context;
+    struct host_progress progress = {.store = store, .folder = post->folder};
+    int result = exchange_progress(post, &progress, error);
+    strings_free(&progress.names);
     return result;
 }
 
@@ -113,16 +108,16 @@ static void *keep_gate(void *argument)
     GUARD(&muster->lock);
     for (int64_t next = NEVER; !post->is_relieved;) {
         if (!muster->has_started || (!post->is_alerted && monotonic_ms() < next)) {
-            condition_wait_until(&muster->changed, &muster->lock,
-                                 MIN(next, carrier_retire(post->carrier)));
+            condition_wait_until(&muster->changed, &muster->lock, next);
             continue;
         }
         struct error error;
-        int64_t patience = muster->watch.profiles->stall_timeout;
         rounds = post->is_alerted ? 1 : rounds + 1;
         post->is_alerted = false;
         mutex_unlock(&muster->lock);
-        int result = make_round(post, patience, &error);
+        clock_ring_by(muster->clock, &muster->alarm,
+                      deadline_after(post->profile, clock_now(muster->clock)));
+        int result = remote_pool_run(post->pool, make_round, post, NULL, &error);
         mutex_lock(&muster->lock);
         replace_string(&post->error, result < 0 ? error.message : NULL);
         if (result < 0 && !post->is_relieved)
@@ -152,15 +147,15 @@ static struct watch plan_watch(struct muster *muster, struct profiles *profiles)
         AUTO_FREE char *folder = path_join(area, name);
         watch.gates[watch.count] =
             (struct marker_gate){profile->output.destination, area, profile->output.marker};
-        watch.posts[watch.count] =
-            (struct post){.muster = muster,
-                          .profile = profile,
-                          .gate = &watch.gates[watch.count],
-                          .area = area,
-                          .folder = text_valid_utf8(folder, ESCAPE_PERCENT),
-                          .carrier = carrier_new(profile->output.destination),
-                          .is_alerted = true,
-                          .waiting = NEVER};
+        watch.posts[watch.count] = (struct post){
+            .muster = muster,
+            .profile = profile,
+            .gate = &watch.gates[watch.count],
+            .area = area,
+            .folder = text_valid_utf8(folder, ESCAPE_PERCENT),
+            .pool = remote_pool_new(profile->output.destination, profiles->stall_timeout),
+            .is_alerted = true,
+            .waiting = NEVER};
         watch.count++;
     }
     return watch;
@@ -170,7 +165,7 @@ static void free_watch(struct watch *watch)
 {
     for (size_t i = 0; i < watch->count; i++) {
         struct post *post = &watch->posts[i];
-        carrier_free(post->carrier);
+        remote_pool_free(post->pool);
         strings_free(&post->awaited);
         free(post->error);
         free(post->area);
@@ -187,7 +182,7 @@ void muster_stop(struct muster *muster)
     mutex_lock(&muster->lock);
     for (size_t i = 0; i < watch->count; i++) {
         watch->posts[i].is_relieved = true;
-        carrier_stop(watch->posts[i].carrier);
+        remote_pool_stop(watch->posts[i].pool);
     }
     condition_broadcast(&muster->changed);
     mutex_unlock(&muster->lock);

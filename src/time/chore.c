@@ -2,23 +2,24 @@
 
 #include <stdatomic.h>
 
-#include "os/work_queue.h"
+#include "os/jobs.h"
 
 struct chore {
     struct clock *clock;
     struct alarm alarm;
-    struct work_queue *queue;
-    struct work work;
+    struct jobs *runner;
+    struct job job;
     atomic_bool queued;
     void (*run)(void *context);
     void *context;
 };
 
-static void run_queued(struct work *work)
+static enum job_result run_queued(struct job *job)
 {
-    struct chore *chore = CONTAINER_OF(work, struct chore, work);
+    struct chore *chore = CONTAINER_OF(job, struct chore, job);
     chore->queued = false;
     chore->run(chore->context);
+    return JOB_DONE;
 }
 
 static void ring(struct alarm *alarm)
@@ -27,7 +28,7 @@ static void ring(struct alarm *alarm)
     if (clock_is_rehearsal(chore->clock))
         chore->run(chore->context);
     else if (!atomic_exchange(&chore->queued, true))
-        work_queue_add(chore->queue, &chore->work, 0);
+        jobs_add(chore->runner, &chore->job, 0);
 }
 
 struct chore *chore_new(struct clock *clock, const char *name, void (*run)(void *context),
@@ -36,8 +37,8 @@ struct chore *chore_new(struct clock *clock, const char *name, void (*run)(void 
     struct chore *chore = NEW(struct chore);
     *chore = (struct chore){.clock = clock,
                             .alarm.ring = ring,
-                            .queue = work_queue_new(name, 1),
-                            .work.run = run_queued,
+                            .runner = jobs_new((struct jobs_options){.name = name, .threads = 1}),
+                            .job.run = run_queued,
                             .run = run,
                             .context = context};
     return chore;
@@ -45,13 +46,12 @@ struct chore *chore_new(struct clock *clock, const char *name, void (*run)(void 
 
 void chore_stop(struct chore *chore)
 {
-    work_queue_stop(chore->queue);
+    jobs_stop(chore->runner);
 }
 
 void chore_free(struct chore *chore)
 {
-    chore_stop(chore);
-    work_queue_free(chore->queue);
+    jobs_free(chore->runner);
     free(chore);
 }
 

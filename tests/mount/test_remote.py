@@ -237,8 +237,8 @@ def test_proxy_variables_do_not_reach_the_connection_to_rclone(fs):
     assert list(remote.files().values()) == [b"a line\n"]
 
 
-@pytest.mark.parametrize("library", ["libcurl.so.4", "libcrypto.so.3"])
-def test_only_a_remote_destination_needs_the_libraries(fs, library):
+def test_only_a_remote_destination_needs_libcurl(fs):
+    library = "libcurl.so.4"
     (fs.base / library).write_text("not a library")
     env = {"LD_LIBRARY_PATH": fs.base}
     config = {"sink.destination": f"rclone::local:{fs.base}/store"}

@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "os/credentials.h"
+#include "os/copy.h"
 #include "os/log.h"
 #include "sink/output/compress.h"
 #include "sink/output/labelling.h"
@@ -21,25 +21,28 @@ static const char *home_of(const struct store *store, const struct output_row *r
     return row->destination ? spool_path(store->spool) : row->final_directory;
 }
 
+static int compress_copy(const struct copy *copy, int to)
+{
+    const struct output_row *row = copy->context;
+    return compress_file(copy->from, to, (enum compression)row->compression);
+}
+
 static int write_copy(struct output *output, int from, int directory, const char *name)
 {
-    struct stat original;
-    if (fstat(from, &original) < 0 || (unlinkat(directory, name, 0) < 0 && errno != ENOENT))
+    struct output_row *row = output_row(output);
+    struct stat status;
+    if (fstat(from, &status) < 0)
         return last_error();
-    const struct owner owner = {original.st_uid, original.st_gid, original.st_mode};
-    AUTO_CLOSE int to = temporary_create_named(directory, name, output_spender(output), owner);
-    if (to < 0)
-        return to;
-    int result = credentials_spend_as(output_spender(output), owner.gid);
-    if (result == 0)
-        result = compress_file(from, to, (enum compression)output_row(output)->compression);
-    credentials_resume();
-    if (result == 0 && (futimens(to, (struct timespec[]){original.st_atim, original.st_mtim}) < 0 ||
-                        fsync(to) < 0))
-        result = last_error();
-    if (result < 0)
-        (void)unlinkat(directory, name, 0); /* to give the space back; the next try replaces it */
-    return result;
+    status.st_mode |= S_IRUSR | S_IWUSR; /* until it has its final name */
+    /* After a failed sync, bytes that are only in memory may pass for a hole. */
+    bool reads_all = row->compression != COMPRESSION_NONE || output_is_suspect(output);
+    return copy_into_place(&(struct copy){.from = from,
+                                          .status = &status,
+                                          .directory = directory,
+                                          .temporary = name,
+                                          .spender = output_spender(output),
+                                          .fill = reads_all ? compress_copy : NULL,
+                                          .context = row});
 }
 
 static int give_up(struct output *output, struct publication *publication)
@@ -135,7 +138,9 @@ static int hand_to_delivery(struct output *output, const char *name)
     replace_string(&row->temporary, temporary);
     row->stage = STAGE_QUEUED;
     /* In one step, so that no writer finds room that is not there. */
-    spool_adjust(store->spool, status.stat.st_size - output_take_reserve(output));
+    spool_count(store->spool, output_spender(output),
+                status.stat.st_size - output_take_reserve(output));
+    status.stat.st_uid = output_spender(output); /* whose share and turns it takes */
     output_close_descriptor(output);
     delivery_add(store->delivery, row, &status.stat, false);
     output_enter(output, OUTPUT_DONE);

@@ -17,7 +17,7 @@ struct known_directory {
     struct shared_sync names;
 };
 
-struct contact {
+struct remote_store {
     struct rclone *rclone;
     const struct store_calls *calls;
     char *remote;
@@ -30,7 +30,7 @@ struct contact {
 };
 
 /* The file that is sent. */
-struct cargo {
+struct upload_source {
     int fd; /* open for reading */
     struct stat status;
     bool is_spooled; /* it is synced, never changes, and is removed afterwards */
@@ -50,7 +50,7 @@ enum claim_kind {
     NAME_IS_TORN,   /* no one else gives it, and it holds an upload that went wrong */
 };
 
-struct consignment {
+struct put_request {
     const char *path, *temporary;
     enum claim_kind claim;
     bool is_first_try;
@@ -58,27 +58,31 @@ struct consignment {
 
 struct store_calls {
     /* With NAME_IS_OURS, it saves telling a directory or a refusal from nothing. */
-    int (*look)(struct contact *contact, const char *path, enum claim_kind claim,
+    int (*look)(struct remote_store *store, const char *path, enum claim_kind claim,
                 struct finding *finding, struct error *error);
-    /* 1 if that file has the cargo's bytes, as safely as after `put`; else 0. */
-    int (*holds)(struct contact *contact, const char *path, const struct cargo *cargo,
+    /* 1 if that file has the source's bytes, as safely as after `put`; else 0. */
+    int (*holds)(struct remote_store *store, const char *path, const struct upload_source *source,
                  struct error *error);
-    /* The path gets all of the cargo, checked, or nothing. */
-    int (*put)(struct contact *contact, const struct cargo *cargo,
-               const struct consignment *consignment, struct error *error);
-    int (*put_empty)(struct contact *contact, const char *path, struct error *error);
+    /* Hands its bytes to `take`, until that returns false. They are as safe as after `put`. */
+    int (*read)(struct remote_store *store, const char *path,
+                bool (*take)(void *context, struct slice bytes), void *context,
+                struct error *error);
+    /* The path gets all of the source, checked, or nothing. */
+    int (*put)(struct remote_store *store, const struct upload_source *source,
+               const struct put_request *request, struct error *error);
+    int (*put_empty)(struct remote_store *store, const char *path, struct error *error);
     /* Succeeds if there is no such file. */
-    int (*remove)(struct contact *contact, const char *path, struct error *error);
+    int (*remove)(struct remote_store *store, const char *path, struct error *error);
 };
 
 /* For a directory on one of this machine's disks, and for every other store. */
 extern const struct store_calls disk_store_calls, rclone_store_calls;
 
 /* Has rclone copy one open file to another, at the bandwidth that it is allowed. */
-int contact_copy_here(struct contact *contact, const struct cargo *cargo, int to,
-                      struct error *error);
+int remote_store_copy_here(struct remote_store *store, const struct upload_source *source, int to,
+                           struct error *error);
 /* The names of the files in a directory, which need not exist. */
-int contact_list(struct contact *contact, const char *directory, struct strings *names,
-                 struct error *error);
+int remote_store_list(struct remote_store *store, const char *directory, struct strings *names,
+                      struct error *error);
 /* The empty file with which this host finds out what it may do in a directory. */
 NEVER_NULL char *contact_probe_path(const char *directory);

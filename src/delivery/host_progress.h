@@ -3,15 +3,16 @@
  * whose deadline is TIME, in milliseconds, or earlier. */
 #pragma once
 
-#include "delivery/contact.h"
+#include "delivery/remote_store.h"
 
-struct roll {
-    struct contact *contact;
+struct host_progress {
+    struct remote_store *store;
     const char *folder;
     struct strings names; /* the caller's to free */
 };
 
-int roll_read(struct roll *roll, struct error *error);
+int host_progress_read(struct host_progress *progress, struct error *error);
 /* As of that reading; 0 if the host has never signed. */
-int64_t roll_time_of(const struct roll *roll, const char *host);
-int roll_sign(const struct roll *roll, const char *host, int64_t time, struct error *error);
+int64_t host_progress_time_of(const struct host_progress *progress, const char *host);
+int host_progress_write(const struct host_progress *progress, const char *host, int64_t time,
+                        struct error *error);

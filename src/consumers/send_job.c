@@ -1,0 +1,107 @@
+#include "consumers/send_job.h"
+
+#include "delivery/upload.h"
+
+struct sending {
+    const struct send_job *job;
+    struct upload upload;
+};
+
+static int find_file(const struct send_job *job, struct source_file *file, struct error *error)
+{
+    AUTO_OFFER struct offer now = {0};
+    int result = source_file_find(job->source, job->offer->path, file);
+    if (result == 0)
+        result = book_find_file(job->book, job->consumer, file, &now);
+    if (is_not_there(result) || (result == 0 && now.id != job->offer->id))
+        return -ESTALE;
+    return result < 0 ? FAIL_CODE(error, result, "cannot look at it") : 0;
+}
+
+static int explain_state(int result, struct error *error)
+{
+    return result < 0 ? FAIL_CODE(error, result, "cannot write the state") : 0;
+}
+
+int send_by_command(const struct send_job *job, const char *outbox, struct user_command command,
+                    struct error *error)
+{
+    AUTO_SOURCE_FILE struct source_file file;
+    int result = find_file(job, &file, error);
+    if (result < 0)
+        return result;
+    AUTO_FREE char *shown = offer_shown_path(job->offer);
+    AUTO_FREE char *argument = path_join(outbox, shown);
+    command.path = argument;
+    if ((result = process_run_command(&command, error)) < 0)
+        return result;
+    return explain_state(book_acknowledge(job->book, job->consumer, job->offer, false), error);
+}
+
+/* One note stands for all of a file's names, and is there already unless it was of another path. */
+static int note_begun(const struct upload *upload, const char *name UNUSED, struct error *error)
+{
+    const struct send_job *job = upload->context;
+    AUTO_FREE char *earlier = NULL;
+    int64_t size = 0;
+    return upload->begun ? explain_state(book_note_attempt(job->book, job->consumer, job->offer,
+                                                           true, &earlier, &size),
+                                         error)
+                         : 0;
+}
+
+/* By descriptor, since a file that was rotated or removed meanwhile has still been sent. */
+static int check_unchanged(const struct sending *sending, const atomic_bool *stopping UNUSED,
+                           struct error *error)
+{
+    const struct offer *offer = sending->job->offer;
+    struct stat now;
+    if (fstat(sending->upload.source.fd, &now) < 0)
+        return FAIL_CODE(error, last_error(), "cannot look at it");
+    return now.st_size != offer->size || timespec_ns(now.st_mtim) != offer->modified_ns ? -ESTALE
+                                                                                        : 0;
+}
+
+static int run_upload(struct remote_store *store, void *context, struct error *error)
+{
+    struct sending *sending = context;
+    const struct send_job *job = sending->job;
+    AUTO_FREE char *earlier = NULL;
+    int result = book_note_attempt(job->book, job->consumer, job->offer, false, &earlier,
+                                   &sending->upload.begun_size);
+    if (result < 0)
+        return explain_state(result, error);
+    sending->upload.begun = earlier;
+    result = upload_run(store, &sending->upload, error);
+    sending->upload.begun = NULL;
+    return result < 0 ? result : check_unchanged(sending, store->stopping, error);
+}
+
+int send_to_destination(const struct send_job *job, struct remote_pool *pool, bool *is_down,
+                        struct error *error)
+{
+    const struct offer *offer = job->offer;
+    struct send_job context = *job;
+    AUTO_SOURCE_FILE struct source_file file;
+    int result = find_file(job, &file, error);
+    if (result < 0)
+        return result;
+    AUTO_CLOSE int fd = source_file_open(&file);
+    if (fd < 0)
+        return FAIL_CODE(error, fd, "cannot open it");
+    AUTO_FREE char *directory = path_directory(offer->path);
+    struct sending sending = {
+        job,
+        {.kind = offer->marker && offer->size == 0 ? UPLOAD_MARKER : UPLOAD_FILE,
+         .source = {fd, file.status.stat, false},
+         .directory = directory,
+         .name = offer->shown,
+         .id = offer->id,
+         .note_begun = note_begun,
+         .context = &context}};
+    result = remote_pool_run(pool, run_upload, &sending, is_down, error);
+    AUTO_FREE char *place = sending.upload.place;
+    if (result < 0)
+        return result;
+    return explain_state(book_acknowledge(job->book, job->consumer, offer, false), error);
+}

@@ -79,27 +79,6 @@ struct workers {
     int64_t last_error_at;
 };
 
-/* The book does not tell owners apart yet, so all files take one turn. */
-#define OWNER_OF(offer) ((void)(offer), (uid_t)0)
-
-struct uids {
-    uid_t *items;
-    size_t count, capacity;
-};
-
-static int book_list_of(struct book *book, int number, uid_t uid UNUSED, int64_t after, size_t most,
-                        struct offers *offers)
-{
-    return book_list(book, number, NULL, after, most, offers);
-}
-
-static int book_list_owners(struct book *book, int number, struct uids *uids)
-{
-    AUTO_OFFERS struct offers offers = {0};
-    ARRAY_PUSH(uids, 0);
-    return book_list_of(book, number, 0, 0, 1, &offers);
-}
-
 static int64_t longest_retry(const struct workers *workers)
 {
     return workers->pool ? MINUTE : 5 * MINUTE;
@@ -256,7 +235,7 @@ static struct owner_queue *queue_of(struct workers *workers, uid_t uid)
 static void add_job(struct workers *workers, const struct offer *offer, enum origin origin)
 {
     ASSERT_HELD(&workers->lock);
-    struct owner_queue *owner = queue_of(workers, OWNER_OF(offer));
+    struct owner_queue *owner = queue_of(workers, offer->owner);
     if (hash_first(&workers->files, offer->id))
         return;
     struct file_job *file = NEW(struct file_job);
@@ -277,7 +256,7 @@ static void add_job(struct workers *workers, const struct offer *offer, enum ori
 static int begin_scans(struct workers *workers, int number)
 {
     const bool hurries = workers->wants_hurry;
-    struct uids uids = {0};
+    struct owners uids = {0};
     workers->wants_scans = workers->wants_hurry = false;
     mutex_unlock(&workers->lock);
     int result = book_list_owners(workers->options.book, number, &uids);
@@ -308,7 +287,7 @@ static int read_news(struct workers *workers, int number)
         mutex_unlock(&workers->lock);
         int result = book_find_shown(workers->options.book, number, news.items[i], &offer);
         mutex_lock(&workers->lock);
-        if (result == 0 && queue_of(workers, OWNER_OF(&offer))->news < MOST_NEWS) {
+        if (result == 0 && queue_of(workers, offer.owner)->news < MOST_NEWS) {
             add_job(workers, &offer, FROM_NEWS);
             continue;
         }
@@ -352,7 +331,7 @@ static int sweep_on(struct workers *workers, int number)
         return result;
     for (size_t i = 0; i < offers.count; i++) {
         const struct offer *offer = &offers.items[i];
-        const struct owner_queue *owner = queue_of(workers, OWNER_OF(offer));
+        const struct owner_queue *owner = queue_of(workers, offer->owner);
         if (!owner->is_scanning || offer->serial <= owner->cursor)
             add_job(workers, offer, FROM_SWEEP);
         sweep->cursor = offer->serial;

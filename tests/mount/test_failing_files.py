@@ -86,7 +86,7 @@ def with_command(way, script, **more):
 WAYS = pytest.mark.parametrize("way", ["consumer", "hook"])
 
 
-@pytest.mark.parametrize("way", ["hook"])
+@WAYS
 def test_owners_take_turns(fs, way):
     need_root()
     log, gate = fs.base / "log", fs.base / "gate"

@@ -50,16 +50,27 @@ static int note_begun(const struct upload *upload, const char *name UNUSED, stru
                          : 0;
 }
 
-/* By descriptor, since a file that was rotated or removed meanwhile has still been sent. */
-static int check_unchanged(const struct sending *sending, const atomic_bool *stopping UNUSED,
-                           struct error *error)
+/* ESTALE unless the open file has the bytes that were offered. They are read only if its change
+ * time is not `*changed_ns`, which becomes the present one: a rewrite can keep the size and the
+ * time of modification. A file that was rotated or removed meanwhile has still been sent. */
+static int check_unchanged(const struct sending *sending, int64_t *changed_ns,
+                           const atomic_bool *stopping, struct error *error)
 {
     const struct offer *offer = sending->job->offer;
+    const int fd = sending->upload.source.fd;
     struct stat now;
-    if (fstat(sending->upload.source.fd, &now) < 0)
+    if (fstat(fd, &now) < 0)
         return FAIL_CODE(error, last_error(), "cannot look at it");
-    return now.st_size != offer->size || timespec_ns(now.st_mtim) != offer->modified_ns ? -ESTALE
-                                                                                        : 0;
+    if (now.st_size != offer->size || timespec_ns(now.st_mtim) != offer->modified_ns)
+        return -ESTALE;
+    if (timespec_ns(now.st_ctim) == *changed_ns)
+        return 0;
+    *changed_ns = timespec_ns(now.st_ctim);
+    struct digest digest;
+    int result = upload_digest(fd, stopping, &digest);
+    if (result < 0)
+        return FAIL_CODE(error, result, "cannot read it");
+    return digest_equals(&digest, &offer->content.stored_digest) ? 0 : -ESTALE;
 }
 
 static int run_upload(struct remote_store *store, void *context, struct error *error)
@@ -67,14 +78,21 @@ static int run_upload(struct remote_store *store, void *context, struct error *e
     struct sending *sending = context;
     const struct send_job *job = sending->job;
     AUTO_FREE char *earlier = NULL;
-    int result = book_note_attempt(job->book, job->consumer, job->offer, false, &earlier,
-                                   &sending->upload.begun_size);
+    /* Without a digest, all that can be told is that it stays as it is. */
+    int64_t changed_ns = digest_is_known(&job->offer->content.stored_digest)
+                             ? job->offer->changed_ns
+                             : timespec_ns(sending->upload.source.status.st_ctim);
+    int result = check_unchanged(sending, &changed_ns, store->stopping, error);
+    if (result < 0)
+        return result;
+    result = book_note_attempt(job->book, job->consumer, job->offer, false, &earlier,
+                               &sending->upload.begun_size);
     if (result < 0)
         return explain_state(result, error);
     sending->upload.begun = earlier;
     result = upload_run(store, &sending->upload, error);
     sending->upload.begun = NULL;
-    return result < 0 ? result : check_unchanged(sending, store->stopping, error);
+    return result < 0 ? result : check_unchanged(sending, &changed_ns, store->stopping, error);
 }
 
 int send_to_destination(const struct send_job *job, struct remote_pool *pool, bool *is_down,
@@ -103,5 +121,5 @@ int send_to_destination(const struct send_job *job, struct remote_pool *pool, bo
     AUTO_FREE char *place = sending.upload.place;
     if (result < 0)
         return result;
-    return explain_state(book_acknowledge(job->book, job->consumer, offer, false), error);
+    return explain_state(book_acknowledge_at(job->book, job->consumer, offer, place), error);
 }

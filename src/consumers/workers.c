@@ -32,10 +32,10 @@ enum origin { FROM_NEWS, FROM_SCAN, FROM_SWEEP };
 
 struct owner_queue {
     struct hash_link link; /* by uid */
-    struct list_link in_scans;
+    struct list_link in_scans, in_sweep;
     uid_t uid;
     size_t news, scanned, failing; /* counts of jobs */
-    int64_t cursor;                /* the last serial that its scan has read */
+    int64_t cursor, sweep_cursor;  /* the last serials that the two have read */
     bool is_scanning;
 };
 
@@ -51,11 +51,12 @@ struct file_job {
 
 struct sweep {
     struct job timer;
-    bool is_wanted, is_timer_set, is_reading, is_under_way;
-    bool has_failures; /* some have been let go since the last began */
-    unsigned failures; /* such sweeps in a row */
+    bool is_wanted, is_timer_set, is_due, is_under_way;
+    struct list owners; /* whose files it has yet to read */
+    bool has_failures;  /* some have been let go since the last began */
+    unsigned failures;  /* such sweeps in a row */
     size_t jobs;
-    int64_t cursor, rest_us;
+    int64_t rest_us;
 };
 
 struct workers {
@@ -96,9 +97,15 @@ static void wake_reader(struct workers *workers)
 static void begin_sweep(struct workers *workers)
 {
     struct sweep *sweep = &workers->sweep;
-    sweep->is_wanted = sweep->has_failures = false;
-    sweep->is_reading = sweep->is_under_way = true;
-    sweep->cursor = sweep->rest_us = 0;
+    sweep->is_due = sweep->is_wanted = sweep->has_failures = false;
+    sweep->is_under_way = true;
+    sweep->rest_us = 0;
+    LIST_EACH (struct owner_queue, owner, &sweep->owners, in_sweep)
+        list_remove(&sweep->owners, &owner->in_sweep);
+    HASH_EACH (struct owner_queue, owner, &workers->owners) {
+        owner->sweep_cursor = 0;
+        list_append(&sweep->owners, &owner->in_sweep);
+    }
 }
 
 static enum job_result ring_sweep(struct job *job)
@@ -107,7 +114,7 @@ static enum job_result ring_sweep(struct job *job)
     GUARD(&workers->lock);
     workers->sweep.is_timer_set = false;
     if (workers->sweep.is_wanted && !workers->sweep.is_under_way) {
-        begin_sweep(workers);
+        workers->sweep.is_due = workers->wants_scans = true; /* there may be new owners */
         wake_reader(workers);
     }
     return JOB_DONE;
@@ -116,11 +123,11 @@ static enum job_result ring_sweep(struct job *job)
 static void plan_sweep(struct workers *workers)
 {
     struct sweep *sweep = &workers->sweep;
-    if (sweep->is_under_way && !sweep->is_reading && sweep->jobs == 0) {
+    if (sweep->is_under_way && sweep->owners.count == 0 && sweep->jobs == 0) {
         sweep->is_under_way = false;
         sweep->failures = sweep->has_failures ? sweep->failures + 1 : 0;
     }
-    if (!sweep->is_wanted || sweep->is_under_way || sweep->is_timer_set)
+    if (!sweep->is_wanted || sweep->is_due || sweep->is_under_way || sweep->is_timer_set)
         return;
     sweep->is_timer_set = true;
     jobs_add(workers->reader, &sweep->timer,
@@ -142,7 +149,7 @@ static void move_to_count(struct file_job *file, size_t *count)
     if (count)
         (*count)++;
     if ((file->owner->is_scanning && has_room(workers, file->owner->scanned)) ||
-        (workers->sweep.is_reading && has_room(workers, workers->sweep.jobs)))
+        (workers->sweep.owners.count > 0 && has_room(workers, workers->sweep.jobs)))
         wake_reader(workers);
     plan_sweep(workers);
 }
@@ -251,6 +258,14 @@ static void add_job(struct workers *workers, const struct offer *offer, enum ori
     jobs_add(workers->senders, &file->job, 0);
 }
 
+/* EAGAIN until every file has been judged by the settings in force. */
+static int list_owners(struct book *book, int number, struct owners *owners)
+{
+    AUTO_OFFERS struct offers none = {0};
+    int result = book_list_of(book, number, 0, INT64_MAX, 1, &none);
+    return result < 0 ? result : book_list_owners(book, number, owners);
+}
+
 /* The next four are called with the lock, and let go of it while they ask the book. */
 
 static int begin_scans(struct workers *workers, int number)
@@ -259,7 +274,7 @@ static int begin_scans(struct workers *workers, int number)
     struct owners uids = {0};
     workers->wants_scans = workers->wants_hurry = false;
     mutex_unlock(&workers->lock);
-    int result = book_list_owners(workers->options.book, number, &uids);
+    int result = list_owners(workers->options.book, number, &uids);
     mutex_lock(&workers->lock);
     for (size_t i = 0; result == 0 && i < uids.count; i++) {
         struct owner_queue *owner = queue_of(workers, uids.items[i]);
@@ -271,11 +286,13 @@ static int begin_scans(struct workers *workers, int number)
     if (result < 0) {
         workers->wants_scans = true;
         workers->wants_hurry |= hurries;
-    } else if (hurries) { /* only now, when every file has been judged by the settings in force */
-        begin_sweep(workers);
-        jobs_hurry(workers->senders);
+        return result;
     }
-    return result;
+    if (hurries || workers->sweep.is_due)
+        begin_sweep(workers);
+    if (hurries)
+        jobs_hurry(workers->senders);
+    return 0;
 }
 
 static int read_news(struct workers *workers, int number)
@@ -322,22 +339,25 @@ static int scan(struct workers *workers, int number, struct owner_queue *owner)
 static int sweep_on(struct workers *workers, int number)
 {
     struct sweep *sweep = &workers->sweep;
+    struct owner_queue *owner = LIST_FIRST(&sweep->owners, struct owner_queue, in_sweep);
     AUTO_OFFERS struct offers offers = {0};
     mutex_unlock(&workers->lock);
-    int result =
-        book_list(workers->options.book, number, NULL, sweep->cursor, workers->read_ahead, &offers);
+    int result = book_list_of(workers->options.book, number, owner->uid, owner->sweep_cursor,
+                              workers->read_ahead, &offers);
     mutex_lock(&workers->lock);
     if (result < 0)
         return result;
-    for (size_t i = 0; i < offers.count; i++) {
-        const struct offer *offer = &offers.items[i];
-        const struct owner_queue *owner = queue_of(workers, offer->owner);
-        if (!owner->is_scanning || offer->serial <= owner->cursor)
-            add_job(workers, offer, FROM_SWEEP);
-        sweep->cursor = offer->serial;
+    bool goes_on = offers.count > 0;
+    for (size_t i = 0; goes_on && i < offers.count; i++) {
+        owner->sweep_cursor = offers.items[i].serial;
+        goes_on = !owner->is_scanning || owner->sweep_cursor <= owner->cursor;
+        if (goes_on)
+            add_job(workers, &offers.items[i], FROM_SWEEP);
         sweep->rest_us += REST_FOR_A_ROW_US;
     }
-    sweep->is_reading = offers.count > 0;
+    list_remove(&sweep->owners, &owner->in_sweep);
+    if (goes_on)
+        list_append(&sweep->owners, &owner->in_sweep);
     return 0;
 }
 
@@ -365,7 +385,7 @@ static enum job_result read_book(struct job *job)
         result = read_news(workers, number);
     else if (owner)
         result = scan(workers, number, owner);
-    else if (workers->sweep.is_reading && has_room(workers, workers->sweep.jobs))
+    else if (workers->sweep.owners.count > 0 && has_room(workers, workers->sweep.jobs))
         result = sweep_on(workers, number);
     else
         workers->is_reading_due = false;

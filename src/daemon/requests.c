@@ -7,7 +7,13 @@
 #include "time/timestamp.h"
 #include "util/text.h"
 
-enum { HANGUP_CHECK_MS = 250, COMMAND_PATIENCE_MS = 2000, DELIVERY_PATIENCE_MS = 30000 };
+enum {
+    HANGUP_CHECK_MS = 250,
+    STATUS_PATIENCE_MS = 1000,
+    DIGEST_PATIENCE_MS = 30000,
+    COMMAND_PATIENCE_MS = 2000,
+    DELIVERY_PATIENCE_MS = 30000
+};
 
 static json_t *failure(const char *message)
 {
@@ -17,7 +23,7 @@ static json_t *failure(const char *message)
 static json_t *status(struct daemon *daemon, const json_t *request)
 {
     if (book_has_consumers(daemon->book) && book_database(daemon->book)) /* not for a first scan */
-        watcher_settle(daemon->watcher, 0);
+        watcher_catch_up(daemon->watcher, STATUS_PATIENCE_MS);
     json_t *object = daemon_describe(daemon);
     if (json_is_true(json_object_get(request, "files")))
         json_put(object, "files", stocktake_describe(daemon->stocktake, &(bool){false}));
@@ -31,14 +37,25 @@ static bool has_hung_up(const struct channel *channel)
     return watch.revents != 0;
 }
 
+/* Has the files that are completed by now offered, though they were still to be read. */
+static void await_offers(struct daemon *daemon)
+{
+    if (!book_is_needed(daemon->book))
+        return;
+    watcher_settle(daemon->watcher, 0);
+    book_await_digests(daemon->book, monotonic_ms() + DIGEST_PATIENCE_MS);
+    watcher_settle(daemon->watcher, 0);
+}
+
 static json_t *flush(struct daemon *daemon, const struct channel *channel)
 {
     struct error error;
     if (sink_flush(daemon->sink, &error) < 0)
         return failure(error.message);
     struct delivery *delivery = daemon->delivery;
-    crews_hurry(daemon->crews);
     uint64_t ticket = delivery_hurry(delivery);
+    await_offers(daemon);
+    crews_hurry(daemon->crews);
     while (!delivery_await(delivery, ticket, monotonic_ms() + HANGUP_CHECK_MS))
         if (has_hung_up(channel))
             return failure("the flush was given up");
@@ -64,6 +81,7 @@ static json_t *move_clock(struct daemon *daemon, const char *time)
     if (backwards)
         watcher_refresh(daemon->watcher);
     watcher_settle(daemon->watcher, COMMAND_PATIENCE_MS);
+    await_offers(daemon);
     GUARD(&daemon->changing);
     if (!daemon->stopping)
         crews_settle(daemon->crews, COMMAND_PATIENCE_MS);

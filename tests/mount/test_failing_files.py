@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import STRATEGY, TEMPLATE, need_program, need_root, tree, wait_for
+from stores import Proxy, WebDav
 from test_remote import children_of_daemon, uploads
 
 OLD = 1e9
@@ -224,3 +225,18 @@ def test_an_upload_from_before_compression_counts_only_by_its_bytes(fs, store, t
     wait_for(lambda: state(fs)["acknowledged"] == 1)
     assert list(tree(store)) == ["bad/a.log"] + ["bad/a.log.gz"] * (there != b"web1 001\n")
     assert tree(store)["bad/a.log"] == there
+
+
+def test_a_file_that_is_rewritten_during_its_upload_is_not_acknowledged_by_it(fs, new_fs):
+    proxy = Proxy(fs, store := WebDav(new_fs()))
+    file = fs.put("a", b"before\n", OLD)
+
+    def rewrite(request):
+        if request.command == "MOVE" and file.read_bytes() == b"before\n":
+            fs.put("a", b"after!\n", OLD)
+
+    proxy.tamper = rewrite
+    fs.mount(consumer(destination=store.destination("x")), env=store.env)
+    wait_for(lambda: b"after!\n" in store.files("x").values() and not state(fs)["owed_files"])
+    assert sorted(store.files("x").values()) == [b"after!\n", b"before\n"]
+    assert state(fs)["acknowledged"] == 1

@@ -140,14 +140,10 @@ static bool has_room(const struct workers *workers, size_t count)
     return count <= workers->read_ahead / 2;
 }
 
-/* `count` is NULL for none. */
-static void move_to_count(struct file_job *file, size_t *count)
+static void leave_count(struct file_job *file)
 {
     struct workers *workers = file->workers;
     (*file->count)--;
-    file->count = count;
-    if (count)
-        (*count)++;
     if ((file->owner->is_scanning && has_room(workers, file->owner->scanned)) ||
         (workers->sweep.owners.count > 0 && has_room(workers, workers->sweep.jobs)))
         wake_reader(workers);
@@ -156,7 +152,7 @@ static void move_to_count(struct file_job *file, size_t *count)
 
 static enum job_result drop_job(struct file_job *file)
 {
-    move_to_count(file, NULL);
+    leave_count(file);
     hash_remove(&file->workers->files, &file->link);
     free(file->shown_path);
     free(file);
@@ -167,7 +163,9 @@ static enum job_result put_off(struct file_job *file)
 {
     struct owner_queue *owner = file->owner;
     if (file->count == &owner->failing || owner->failing < MOST_FAILING) {
-        move_to_count(file, &owner->failing);
+        leave_count(file);
+        file->count = &owner->failing;
+        owner->failing++;
         return JOB_FAILED;
     }
     file->workers->sweep.is_wanted = file->workers->sweep.has_failures = true;
@@ -228,7 +226,7 @@ static enum job_result run_file_job(struct job *job)
     return is_down ? JOB_TARGET_DOWN : put_off(file);
 }
 
-static struct owner_queue *queue_of(struct workers *workers, uid_t uid)
+NEVER_NULL static struct owner_queue *queue_of(struct workers *workers, uid_t uid)
 {
     struct owner_queue *owner = hash_first(&workers->owners, uid);
     if (!owner) {
@@ -245,15 +243,16 @@ static void add_job(struct workers *workers, const struct offer *offer, enum ori
     struct owner_queue *owner = queue_of(workers, offer->owner);
     if (hash_first(&workers->files, offer->id))
         return;
+    size_t *count = origin == FROM_NEWS   ? &owner->news
+                    : origin == FROM_SCAN ? &owner->scanned
+                                          : &workers->sweep.jobs;
     struct file_job *file = NEW(struct file_job);
     *file = (struct file_job){.job = {.run = run_file_job, .owner = owner->uid, .order = origin},
                               .workers = workers,
                               .owner = owner,
-                              .count = origin == FROM_NEWS   ? &owner->news
-                                       : origin == FROM_SCAN ? &owner->scanned
-                                                             : &workers->sweep.jobs,
+                              .count = count,
                               .shown_path = offer_shown_path(offer)};
-    (*file->count)++;
+    (*count)++;
     hash_insert(&workers->files, &file->link, offer->id);
     jobs_add(workers->senders, &file->job, 0);
 }
@@ -336,10 +335,9 @@ static int scan(struct workers *workers, int number, struct owner_queue *owner)
     return 0;
 }
 
-static int sweep_on(struct workers *workers, int number)
+static int sweep_on(struct workers *workers, int number, struct owner_queue *owner)
 {
     struct sweep *sweep = &workers->sweep;
-    struct owner_queue *owner = LIST_FIRST(&sweep->owners, struct owner_queue, in_sweep);
     AUTO_OFFERS struct offers offers = {0};
     mutex_unlock(&workers->lock);
     int result = book_list_of(workers->options.book, number, owner->uid, owner->sweep_cursor,
@@ -378,6 +376,7 @@ static enum job_result read_book(struct job *job)
         return JOB_FAILED;
     GUARD(&workers->lock);
     struct owner_queue *owner = next_scan(workers);
+    struct owner_queue *swept = LIST_FIRST(&workers->sweep.owners, struct owner_queue, in_sweep);
     int result = 0;
     if (workers->wants_scans)
         result = begin_scans(workers, number);
@@ -385,8 +384,8 @@ static enum job_result read_book(struct job *job)
         result = read_news(workers, number);
     else if (owner)
         result = scan(workers, number, owner);
-    else if (workers->sweep.owners.count > 0 && has_room(workers, workers->sweep.jobs))
-        result = sweep_on(workers, number);
+    else if (swept && has_room(workers, workers->sweep.jobs))
+        result = sweep_on(workers, number, swept);
     else
         workers->is_reading_due = false;
     plan_sweep(workers);

@@ -16,6 +16,7 @@ struct addition {
     const char *stretch;
     size_t gathered_at, size;
     bool created, full, written, unusable, lacks_room;
+    uid_t spender; /* of its output, which a roll-back may free */
 };
 
 struct appender {
@@ -267,6 +268,7 @@ static int write_to(const struct appender *appender, struct addition *addition, 
         return -ESTALE;
     int result = output_reserve(addition->output, addition->extent.size);
     addition->lacks_room = result < 0;
+    addition->spender = output_spender(addition->output);
     if (result < 0)
         return result;
     const char *bytes =
@@ -430,14 +432,16 @@ static void commit(const struct appender *appender)
     }
 }
 
-/* The bytes that the spool has refused, if that is why the batch has failed; else 0. */
-static int64_t room_lacking(const struct appender *appender)
+/* The bytes that the spool has refused `user`, if that is why the batch has failed; else 0. */
+static int64_t room_lacking(const struct appender *appender, uid_t *user)
 {
     int64_t size = 0;
     bool lacks_room = false;
     for (size_t i = 0; i < appender->additions.count; i++) {
         size += (int64_t)appender->additions.items[i].size;
         lacks_room |= appender->additions.items[i].lacks_room;
+        if (appender->additions.items[i].lacks_room)
+            *user = appender->additions.items[i].spender;
     }
     return lacks_room ? size : 0;
 }
@@ -457,10 +461,11 @@ int append_batch(struct appender *appender, const struct append *append)
             roll_back(appender, &appender->additions.items[i]);
         partitions_release(appender->parts.partitions, appender->claims.items,
                            appender->claims.count);
-        int64_t lacking = result == -ENOSPC ? room_lacking(appender) : 0;
+        uid_t user = 0;
+        int64_t lacking = result == -ENOSPC ? room_lacking(appender, &user) : 0;
         if (result == -ESTALE)
             tries++;
-        else if (lacking == 0 || !partitions_make_room(appender->parts.partitions, lacking))
+        else if (lacking == 0 || !partitions_make_room(appender->parts.partitions, user, lacking))
             return result;
     }
     return -EIO;

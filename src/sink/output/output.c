@@ -149,7 +149,7 @@ void output_release(struct output *output)
     if (--output->references > 0)
         return;
     output_close_descriptor(output);
-    spool_adjust(output->store->spool, -output->reserved);
+    spool_count(output->store->spool, output->spender, -output->reserved);
     output_row_free(&output->row);
     free(output);
 }
@@ -279,7 +279,7 @@ int output_reserve(struct output *output, int64_t size)
 {
     if (!output->row.destination)
         return 0;
-    if (!spool_reserve(output->store->spool, size - output->reserved))
+    if (!spool_take(output->store->spool, output->spender, size - output->reserved))
         return -ENOSPC;
     output->reserved = size;
     return 0;

@@ -131,7 +131,8 @@ int outputs_reserve(struct outputs *outputs, struct output *output, int64_t size
 {
     int result = 0;
     while ((result = output_reserve(output, size)) < 0 &&
-           partitions_make_room(outputs->parts.partitions, size - output_reserved(output)))
+           partitions_make_room(outputs->parts.partitions, output_spender(output),
+                                size - output_reserved(output)))
         continue;
     return result;
 }

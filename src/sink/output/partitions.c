@@ -248,12 +248,12 @@ static void close_spooled(struct partitions *partitions, int64_t size)
     }
 }
 
-bool partitions_make_room(struct partitions *partitions, int64_t size)
+bool partitions_make_room(struct partitions *partitions, uid_t user, int64_t size)
 {
     mutex_lock(&partitions->lock);
     close_spooled(partitions, 0);
     mutex_unlock(&partitions->lock);
-    return spool_await_room(partitions->store->spool, size);
+    return spool_await_share(partitions->store->spool, user, size);
 }
 
 void partitions_release(struct partitions *partitions, const struct claim *claims, size_t count)

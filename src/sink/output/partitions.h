@@ -47,6 +47,6 @@ bool partitions_resume(struct partitions *partitions, struct output *output);
 
 /* Adds an object to `array` for each output that is closing or open. */
 void partitions_describe(struct partitions *partitions, json_t *array);
-/* For a full spool: closes the outputs that are in it, and then is as spool_await_room. The caller
+/* For a full spool: closes the outputs that are in it, and then is as spool_await_share. The caller
  * has no claim. */
-bool partitions_make_room(struct partitions *partitions, int64_t size);
+bool partitions_make_room(struct partitions *partitions, uid_t user, int64_t size);

@@ -239,7 +239,7 @@ static void requeue(const struct store *store, struct output_row *row)
     AUTO_FREE char *path = path_join(spool_path(store->spool), row->temporary);
     if (lstat(path, &status) < 0)
         status = (struct stat){0}; /* delivery looks again, and reports it */
-    spool_adjust(store->spool, status.st_size);
+    spool_count(store->spool, status.st_uid, status.st_size);
     delivery_add(store->delivery, row, &status, true);
 }
 

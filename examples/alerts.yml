@@ -63,6 +63,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.mount }}: retention cannot take some files"
+      - alert: SettlefsSourceUnreadable
+        expr: settlefs_unreadable_entries + settlefs_digest_failing_files > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.mount }}: a part of the source cannot be read, and is not shipped"
       - alert: SettlefsReloadFailed
         expr: settlefs_reload_failing + settlefs_restart_failing > 0
         for: 10m

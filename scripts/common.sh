@@ -49,7 +49,8 @@ install_packages() {
 install_build_packages() {
     install_packages build-essential autoconf automake pkg-config fuse3 libfuse3-dev libpcre2-dev \
         libjansson-dev libsqlite3-dev zlib1g-dev libzstd-dev libcap-dev libcurl4-openssl-dev \
-        libssl-dev liblzma-dev libbz2-dev liblz4-dev libexpat1-dev libcmocka-dev attr tzdata
+        libssl-dev liblzma-dev libbz2-dev liblz4-dev libexpat1-dev libcmocka-dev attr tzdata \
+        bzip2 lz4 xz-utils zstd
 }
 
 # unpack_packages NAME PACKAGE...: unpacks Debian's packages into $tools/NAME, unless it is there.
@@ -116,7 +117,7 @@ install_test_packages() {
     install_build_packages
     install_packages python3-pytest python3-pytest-xdist python3-pytest-timeout python3-jsonschema \
         acl bash-completion bindfs btrfs-progs curl e2fsprogs fio inotify-tools iproute2 \
-        logrotate rclone rsync strace systemd xfsprogs bzip2 lz4 xz-utils zstd
+        logrotate rclone rsync strace systemd xfsprogs
     unpack_servers
 }
 

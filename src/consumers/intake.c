@@ -192,12 +192,12 @@ static int find_candidates(struct book *book, const struct arrival *arrival, str
     const int64_t second = floor_div(row->modified_ns, NS_PER_SECOND) * NS_PER_SECOND;
     const uint64_t keys[] = {row->key, row->content.old_hash};
     int result = 0;
+    if (arrival->at.serial)
+        ARRAY_PUSH(found, offer_copy(&arrival->at));
     if (arrival->latest.serial)
         result = offers_find(book->database,
                              OF_INODE "key AND NOT unread ORDER BY changed DESC, state LIMIT 1",
                              PARAMETERS(INTEGER(row->inode), INTEGER(row->file)), found);
-    if (arrival->at.serial && arrival->at.file != row->file)
-        ARRAY_PUSH(found, offer_copy(&arrival->at));
     book->has_packed |= row->content.packing != PACKING_NONE;
     if (row->content.size == 0 && !book->has_packed)
         return result;

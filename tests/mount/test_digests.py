@@ -18,7 +18,8 @@ def bytes_read(fs):
 
 
 def names(fs, directory=""):
-    fs.flush()
+    os.listdir(outbox(fs))
+    wait_for(lambda: fs.status()["digests"]["waiting_files"] == 0)
     return sorted(os.listdir(outbox(fs) / directory))
 
 

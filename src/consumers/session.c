@@ -47,7 +47,10 @@ int book_commit(struct book *book)
 
 int book_change(struct book *book)
 {
-    int result = ++book->uncommitted > CHANGES_IN_A_COMMIT ? book_commit(book) : 0;
+    bool is_full = ++book->uncommitted > CHANGES_IN_A_COMMIT;
+    int result = is_full ? book_commit(book) : 0;
+    if (is_full && result == 0)
+        database_await_room(book->database);
     if (result < 0 || database_is_in_transaction(book->database))
         return result;
     return database_run(book->database, "BEGIN IMMEDIATE", NULL);

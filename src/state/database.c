@@ -125,6 +125,12 @@ int database_sync(struct database *database)
     return database_sync_to(database, UINT64_MAX);
 }
 
+void database_await_room(struct database *database)
+{
+    if (!database->is_stand_in)
+        wal_await_room(database->wal);
+}
+
 /* Where a query has the column. Readers mostly ask in order, so the search starts after the last.
  */
 static int position_of(struct row *row, const char *column)

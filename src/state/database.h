@@ -72,6 +72,10 @@ int database_sync(struct database *database);
 uint64_t database_mark(const struct database *database);
 int database_sync_to(struct database *database, uint64_t mark);
 
+/* For a writer that begins each transaction as soon as the last has ended, under which the log
+ * could never start over. */
+void database_await_room(struct database *database);
+
 /* The query must have a column of that name. */
 int64_t column_integer(struct row *row, const char *column);
 struct slice column_bytes(struct row *row, const char *column);

@@ -3,7 +3,12 @@
 #include "os/log.h"
 #include "os/thread.h"
 
-enum { PAGES_PER_CHECKPOINT = 1000, MOST_PAGES = 4000, BUSY_PATIENCE_MS = 5000 };
+enum {
+    PAGES_PER_CHECKPOINT = 1000,
+    MOST_PAGES = 4000,
+    MOST_PAGES_IN_BULK = 8000,
+    BUSY_PATIENCE_MS = 5000
+};
 
 struct wal {
     sqlite3 *syncer, *checkpointer;
@@ -80,7 +85,7 @@ static int note_commit(void *context, sqlite3 *writer UNUSED, const char *name U
         wal->pages_before = 0; /* the log has started over */
     wal->pages = pages;
     if (is_checkpoint_due(wal))
-        condition_signal(&wal->changed);
+        condition_broadcast(&wal->changed);
     return SQLITE_OK;
 }
 
@@ -113,8 +118,16 @@ static void *run_checkpoints(void *argument)
         if (wal->pages >= MOST_PAGES)
             checkpoint(wal);
         wal->pages_before = wal->pages;
+        condition_broadcast(&wal->changed);
     }
     return NULL;
+}
+
+void wal_await_room(struct wal *wal)
+{
+    GUARD(wal->commit_lock);
+    while (wal->pages >= MOST_PAGES_IN_BULK && is_checkpoint_due(wal))
+        condition_wait(&wal->changed, wal->commit_lock);
 }
 
 /* It is a connection's first read that opens the log. */

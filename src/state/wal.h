@@ -20,6 +20,8 @@ int wal_open(const char *path, struct wal **wal, struct error *error);
 void wal_follow(struct wal *wal, sqlite3 *writer, pthread_mutex_t *commit_lock);
 /* Makes the first `wanted` commits durable. Any thread may call, with or without `commit_lock`. */
 int wal_sync(struct wal *wal, uint64_t wanted);
+/* Waits for a checkpoint if the log is long. Without `commit_lock`, and between transactions. */
+void wal_await_room(struct wal *wal);
 /* For `wanted`: how many there have been. */
 uint64_t wal_commits(const struct wal *wal);
 /* After the last commit, and before the writer is closed. */

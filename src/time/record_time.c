@@ -182,14 +182,37 @@ static bool ends_word(struct slice line, size_t at)
     return is_in_word(line.data[at - 1]) && (at == line.size || !is_in_word(line.data[at]));
 }
 
+/* Each try costs many patterns, so only what could be a date is tried before a time of day. */
+static size_t earliest_start(struct slice line, size_t from)
+{
+    enum { MOST_BEFORE = 24 };
+    size_t start = from;
+    while (start > 0 && from - start < MOST_BEFORE &&
+           (is_in_word(line.data[start - 1]) || memchr(" ,-./:", line.data[start - 1], 6)))
+        start--;
+    return start;
+}
+
+/* And after it only a fraction, a zone, a year, and AM or PM. */
+static size_t latest_end(struct slice line, size_t to)
+{
+    enum { MOST_AFTER = 22 };
+    size_t end = to;
+    for (; end < line.size && end - to < MOST_AFTER; end++) {
+        char c = line.data[end];
+        if (!is_digit(c) && (c < 'A' || c > 'Z') && !memchr(" +,-.:", c, 6))
+            break;
+    }
+    return end;
+}
+
 /* Tries whole words around the time of day at `from`: the most that make a time. */
 static bool read_around(struct reading *reading, struct slice line, size_t from, size_t to)
 {
-    enum { MOST_BEFORE = 24, MOST_AFTER = 22 };
-    for (size_t start = from - MIN(from, (size_t)MOST_BEFORE); start < from; start++) {
+    for (size_t start = earliest_start(line, from); start < from; start++) {
         if (!is_in_word(line.data[start]) || (start > 0 && is_in_word(line.data[start - 1])))
             continue;
-        for (size_t end = MIN(line.size, to + MOST_AFTER); end >= to; end--) {
+        for (size_t end = latest_end(line, to); end >= to; end--) {
             int numbers = 0;
             if (ends_word(line, end) &&
                 recognise(reading, (struct slice){line.data + start, end - start}, &numbers) ==

@@ -392,7 +392,7 @@ static void begin(void *context, bool whole)
 
 static bool is_needed(void *context)
 {
-    return book_is_needed(context);
+    return ((const struct book *)context)->is_needed;
 }
 
 struct source_observer passes_observer(struct book *book)

@@ -130,8 +130,16 @@ int database_connect(struct database *database, struct error *error)
     return migrate(database, version, error);
 }
 
+/* SQLite would take one lock of the whole process for each allocation, to keep statistics. */
+static void configure_sqlite(void)
+{
+    (void)sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0); /* too late if a plug-in has used it */
+}
+
 struct database *database_new(const char *path)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    (void)pthread_once(&once, configure_sqlite);
     struct database *made = NEW(struct database);
     made->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     made->schema = &state_schema;

@@ -146,6 +146,29 @@ void watched_source_touch_all(struct watched_source *watched)
     watched->rescan = true;
 }
 
+/* `fd` is the directory, or why that cannot be opened. */
+static void update_file(struct watched_source *watched, struct directory *directory, int fd,
+                        const char *name)
+{
+    struct file *file = watched_file(watched, directory, name);
+    AUTO_FREE char *path = path_join(directory->path.name, name);
+    struct source_file source = {.path = path, .directory = fd, .fd = -1};
+    int result = fd < 0 ? fd : file_status_at(fd, name, &source.status);
+    enum activity activity =
+        directory->blind && file->activity == ACTIVITY_NO_WRITE ? ACTIVITY_UNKNOWN : file->activity;
+    file->touched = false;
+    file->activity = ACTIVITY_UNKNOWN;
+    if (result == 0 && S_ISREG(source.status.stat.st_mode)) {
+        watched_judge(watched, directory, file, &source, activity);
+    } else if (result == 0 || is_not_there(result)) {
+        if (watched->observer)
+            watched->observer->lost(watched->observer->context, path);
+        watched_lose_file(watched, directory, file);
+    } else {
+        watched_note_unreadable(watched, fd < 0 ? directory->path.name : path, result);
+    }
+}
+
 static void update_directory(struct watched_source *watched, struct directory *directory)
 {
     watched_doze(watched, directory);
@@ -163,26 +186,8 @@ static void update_directory(struct watched_source *watched, struct directory *d
     watched->listing = completion_new_listing(watched->with.completion);
     AUTO_CLOSE int fd =
         open_beneath(watched->with.source, directory->path.name, O_PATH | O_DIRECTORY);
-    for (size_t i = 0; i < names.count && !*watched->with.stopping; i++) {
-        struct file *file = watched_file(watched, directory, names.items[i]);
-        AUTO_FREE char *path = path_join(directory->path.name, names.items[i]);
-        struct source_file source = {.path = path, .directory = fd, .fd = -1};
-        int result = fd < 0 ? fd : file_status_at(fd, names.items[i], &source.status);
-        enum activity activity = file->activity;
-        file->touched = false;
-        file->activity = ACTIVITY_UNKNOWN;
-        if (result == 0 && S_ISREG(source.status.stat.st_mode)) {
-            watched_judge(watched, directory, file, &source,
-                          directory->blind && activity == ACTIVITY_NO_WRITE ? ACTIVITY_UNKNOWN
-                                                                            : activity);
-        } else if (result == 0 || is_not_there(result)) {
-            if (watched->observer)
-                watched->observer->lost(watched->observer->context, path);
-            watched_lose_file(watched, directory, file);
-        } else {
-            watched_note_unreadable(watched, fd < 0 ? directory->path.name : path, result);
-        }
-    }
+    for (size_t i = 0; i < names.count && !*watched->with.stopping; i++)
+        update_file(watched, directory, fd, names.items[i]);
 }
 
 void watched_source_serve(struct watched_source *watched, bool everything,

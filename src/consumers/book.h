@@ -72,7 +72,7 @@ void book_note_open(struct book *book, int consumer, const struct offer *offer);
  * that may be the copy, and else ENOENT. */
 int book_find_replaced(struct book *book, int consumer, const char *shown_path, struct offer *gone,
                        struct offer *copy);
-/* Up to `most` with a serial above `after`, in that order: in one directory, or with NULL in any.
+/* Up to `most` with a serial above `after`, in that order, in one directory.
  */
 int book_list(struct book *book, int consumer, const char *directory, int64_t after, size_t most,
               struct offers *offers);

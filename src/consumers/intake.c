@@ -258,20 +258,20 @@ static int find_origin(struct book *book, struct arrival *arrival)
  * acknowledged, so nothing is risked by going on its size. */
 static int excuse_unread_original(struct book *book, struct arrival *arrival)
 {
-    struct offer *row = &arrival->row;
+    struct offer *copy = &arrival->row;
     AUTO_OFFERS struct offers found = {0};
     int result = offers_find(
         book->database,
         SELECT_OFFERS
         "INDEXED BY by_key WHERE key = ? AND key AND unread AND +state = 2 AND size = ?",
-        PARAMETERS(INTEGER(match_key(row->path, &(struct digest){{0}})),
-                   INTEGER(row->content.size)),
+        PARAMETERS(INTEGER(match_key(copy->path, &(struct digest){{0}})),
+                   INTEGER(copy->content.size)),
         &found);
     for (size_t i = 0; result == 0 && i < found.count; i++) {
         const struct offer *original = &found.items[i];
-        if (match_origin(row, original, facts_of(book, arrival, original)).relation ==
+        if (match_origin(copy, original, facts_of(book, arrival, original)).relation ==
             RELATION_COPY) {
-            row->owed |= original->owed;
+            copy->owed |= original->owed;
             return intake_retire(book, original, true);
         }
     }

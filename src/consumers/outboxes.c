@@ -137,12 +137,7 @@ int book_list(struct book *book, int consumer, const char *directory, int64_t af
 {
     uint64_t bit = 0;
     int result = begin_look(book, consumer, &bit);
-    if (result == 0 && !directory)
-        result = !book->is_complete
-                     ? -EAGAIN
-                     : offers_find(book->database, SELECT_OFFERS "WHERE " NEXT_SHOWN,
-                                   PARAMETERS(INTEGER(after), INTEGER(bit), INTEGER(most)), offers);
-    else if (result == 0)
+    if (result == 0)
         result = offers_find(
             book->database, SELECT_OFFERS "INDEXED BY debts_by_folder WHERE folder = " FOLDER(?4) " AND " NEXT_SHOWN,
             PARAMETERS(INTEGER(after), INTEGER(bit), INTEGER(most), TEXT(directory)), offers);

@@ -21,6 +21,7 @@
     "touch -r ../time $1; }; "
 
 static struct {
+    struct docket docket;
     char path[32];
     int lines; /* of a file; with many, it is left to the digester */
     int source;
@@ -28,7 +29,6 @@ static struct {
     struct bus *bus;
     struct database *database;
     struct catalog *catalog;
-    struct docket docket;
     struct completion *completion;
     struct book *book;
     struct retention_totals totals;

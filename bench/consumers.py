@@ -1,4 +1,4 @@
-"""A million files owed to three consumers, and an outbox beside .completed/."""
+"""A million files owed to three consumers, an outbox beside .completed/, and digests."""
 
 import os
 import statistics
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mirror import SCHEDULED, make_files
 from report import compare, limit, measure
-from rig import Mount, Rig, require, scratch, timed, wake_ups
+from rig import Mount, Rig, require, run, scratch, timed, wait_for, wake_ups
 
 NAMES = ["one", "two", "three"]
 CONFIG: dict[str, object] = {**SCHEDULED, "consumers": {name: {} for name in NAMES}}
@@ -57,11 +57,19 @@ def few_owed(rig: Rig, count: int, owed: int) -> None:
             compare(measure(title, 1, places, rig.rounds, work), "outbox", ".completed/", 1.0)
 
 
+def make_small_files(rig: Rig, directory: Path, count: int) -> None:
+    """Of one real line each."""
+    lines = rig.lines.splitlines(True)
+    directory.mkdir(parents=True)
+    for number in range(count):
+        (directory / f"app{number}-2020-01-01.log").write_bytes(lines[number % len(lines)])
+
+
 def at_scale(rig: Rig, count: int) -> None:
     print("\nthree consumers: mounting, and listing one outbox")
     with scratch() as source:
         for number in range(1000):
-            make_files(source / str(number // 100) / str(number), count // 1000)
+            make_small_files(rig, source / str(number // 100) / str(number), count // 1000)
         os.sync()
         # Half of the tenths come before the whole and half after, since machines drift.
         tenths = [offer_all(rig, source / str(n), count // 10) for n in range(5)]
@@ -73,3 +81,26 @@ def at_scale(rig: Rig, count: int) -> None:
 
 def consumers(rig: Rig) -> None:
     at_scale(rig, 1_000_000)
+
+
+def digest(rig: Rig) -> None:
+    with scratch() as source:
+        file = rig.sample(source / "app-2020-01-01.log", 2 * 10**9)
+        digests = set()
+
+        def work(subject: str) -> float:
+            started = time.perf_counter()
+            if subject == "openssl dgst":
+                digests.add(run("openssl", "dgst", "-sha256", "-r", file).split()[0])
+                return time.perf_counter() - started
+            with rig.settlefs(source, CONFIG) as mount:
+                wait_for(lambda: os.listdir(mount.path / ".outbox/one"))
+                seconds = time.perf_counter() - started
+                digests.add(os.getxattr(mount.path / file.name, "user.completion.sha256").decode())
+            return seconds
+
+        title = "the digest of 2 GB, from mounting until it is offered, MB/s"
+        subjects = ["openssl dgst", "settlefs"]
+        times = measure(title, file.stat().st_size / 1e6, subjects, rig.rounds, work)
+        require(len(digests) == 1, "the digest")
+        compare(times, "settlefs", "openssl dgst", 0.8)

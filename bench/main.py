@@ -34,6 +34,7 @@ WORKLOADS = {
     "idle": scale.idle,
     "million": mirror.million,
     "consumers": consumers.consumers,
+    "digest": consumers.digest,
     "partitions": scale.partitions,
     "writers": scale.writers,
     "stream": scale.stream,

@@ -13,7 +13,7 @@ from rig import TIMEOUT, Mount, Rig, files_in, require, run, scratch
 
 TARGET_MS = 5
 LINE = b"an unrelated line\n"
-CONFIG = {
+CONFIG: dict[str, object] = {
     "sinks": {
         "probe": {"sink.directory.template": "probe/"},
         "keyed": {"sink.directory.template": "keyed/${record:value('/k')}/"},
@@ -94,7 +94,26 @@ def second_mounts(mount: Mount, source: Path) -> Disturbance:
     return disturb
 
 
+def digesting_an_archive(mount: Mount, source: Path) -> Disturbance:
+    text = base64.encodebytes(os.urandom(100_000)) * 200
+    frame = subprocess.run(["zstd"], input=text, stdout=subprocess.PIPE, check=True).stdout
+    (source / "archive.tmp").write_bytes(frame * 200)
+    os.sync()
+
+    def disturb() -> None:
+        (source / "archive.tmp").rename(source / "archive.zst")
+        while "archive.zst" not in os.listdir(mount.path / ".outbox/one"):
+            time.sleep(0.1)
+
+    return disturb
+
+
+DIGESTING = {
+    "fs.completion.strategy.class": "closed",
+    "consumers": {"one": {"match": "/*.zst"}},
+}
 TROUBLES = {
+    "an archive of 5 GB is digested": digesting_an_archive,
     "a large staged file is closed": closing_a_staged_file,
     "90 listings wait for compression": listings_that_wait,
     "another sink's outputs fail": failing_outputs,
@@ -119,7 +138,8 @@ def probe(path: Path, is_over: Callable[[], bool]) -> list[float]:
 def stalls(rig: Rig) -> None:
     print("\nan unrelated open, one-line write and close, while")
     for what, trouble in TROUBLES.items():
-        with scratch() as source, rig.settlefs(source, CONFIG) as mount:
+        config = {**CONFIG, **(DIGESTING if trouble is digesting_an_archive else {})}
+        with scratch() as source, rig.settlefs(source, config) as mount:
             paths = {"mirror": mount.path / "probe.log", "sink": mount.path / "sink/probe/a.log"}
             for path in paths.values():
                 probe(path, lambda: True)

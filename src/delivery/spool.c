@@ -178,18 +178,3 @@ bool spool_await_share(struct spool *spool, uid_t user, int64_t size)
     }
     return true;
 }
-
-bool spool_reserve(struct spool *spool, int64_t growth)
-{
-    return spool_take(spool, spool->own_user, growth);
-}
-
-void spool_adjust(struct spool *spool, int64_t growth)
-{
-    spool_count(spool, spool->own_user, growth);
-}
-
-bool spool_await_room(struct spool *spool, int64_t size)
-{
-    return spool_await_share(spool, spool->own_user, size);
-}

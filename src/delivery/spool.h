@@ -42,8 +42,3 @@ void spool_note_outage(struct spool *spool);
 /* Waits until the user has room for `size` more bytes. False at once during an outage or if refused
  * files take that room, and when delivery has made none for ten seconds. */
 bool spool_await_share(struct spool *spool, uid_t user, int64_t size);
-
-/* The same three for the mount's own user. */
-bool spool_reserve(struct spool *spool, int64_t growth);
-void spool_adjust(struct spool *spool, int64_t growth);
-bool spool_await_room(struct spool *spool, int64_t size);

@@ -240,3 +240,13 @@ def test_a_file_that_is_rewritten_during_its_upload_is_not_acknowledged_by_it(fs
     wait_for(lambda: b"after!\n" in store.files("x").values() and not state(fs)["owed_files"])
     assert sorted(store.files("x").values()) == [b"after!\n", b"before\n"]
     assert state(fs)["acknowledged"] == 1
+
+
+def test_one_users_refused_files_leave_room_in_the_spool(fs, store):
+    need_root()
+    fs.mount(two_sinks(store, **{"sink.spool.max.size": "10000B"}))
+    fs.shell("chmod 777 sink/bad sink/good")
+    fill = "for n in $(seq 20); do head -c 800 /dev/zero > sink/bad/$n.bin; done"
+    assert "No space left" in fs.shell(fill, user="nobody", status=1).stderr
+    fs.shell("for n in 1 2 3; do head -c 900 /dev/zero > sink/good/$n.bin; done", user="daemon")
+    wait_for(lambda: len(list(store.glob("good/*/[123].bin"))) == 3)

@@ -2,10 +2,10 @@
 
 #include <getopt.h>
 
-#include "os/log.h"
-#include "time/clock.h"
-#include "time/timestamp.h"
-#include "util/units.h"
+#include "base/os/log.h"
+#include "base/time/clock.h"
+#include "base/time/timestamp.h"
+#include "base/units.h"
 
 /* getopt's value for a long option is its bit, above any letter. */
 #define LONG(bit) ((bit) << 8)

@@ -1,14 +1,14 @@
 #include <stdio.h>
 
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
 #include "cli/command.h"
 #include "cli/table.h"
-#include "consumers/retention_terms.h"
 #include "daemon/idle_commands.h"
 #include "daemon/metrics_file.h"
-#include "delivery/rclone.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "ship/delivery/rclone.h"
+#include "ship/retention_config.h"
 
 static json_t *value_json(const struct value *value, enum key key)
 {
@@ -76,13 +76,13 @@ static struct strings describe_retention(const struct setup *setup)
     const struct config *config = setup->config;
     struct strings lines = {0};
     AUTO_STRINGS struct strings names = {0};
-    if (!setup->terms->retention)
+    if (!setup->consumer_config->retention)
         return lines;
     for (size_t i = 0; i < config->rules.count; i++)
         ARRAY_PUSH(&lines, describe_rule(config, config->rules.items[i]));
     ARRAY_PUSH(&lines, describe_rule(config, config->top));
-    for (size_t i = 0; i < setup->terms->consumers.count; i++)
-        strings_add(&names, setup->terms->consumers.items[i].name);
+    for (size_t i = 0; i < setup->consumer_config->consumers.count; i++)
+        strings_add(&names, setup->consumer_config->consumers.items[i].name);
     AUTO_FREE char *consumers = strings_join(&names, " or ");
     ARRAY_PUSH(
         &lines,
@@ -102,7 +102,7 @@ static bool check_targets(const struct setup *setup, const struct mount_options 
                                        .completed_name = options->completed_name,
                                        .sink_name = options->sink_name,
                                        .outbox_name = options->outbox_name};
-    retention_terms_prepare(setup->terms->retention, &paths, &report);
+    retention_config_prepare(setup->consumer_config->retention, &paths, &report);
     return report_finish(&report);
 }
 
@@ -114,7 +114,7 @@ static void check_surroundings(const struct setup *setup, const char *source, st
     setup_check_programs(setup, report);
     metrics_file_check(setup->config, &paths, report);
     if (real)
-        terms_check_destinations(setup->terms, &paths, report);
+        consumer_config_check_destinations(setup->consumer_config, &paths, report);
 }
 
 static void print_probes(const json_t *probes)

@@ -5,8 +5,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "os/mounts.h"
-#include "vfs/filesystem.h"
+#include "base/os/mounts.h"
+#include "mount/filesystem.h"
 
 char *client_attribute(const char *path, const char *name)
 {

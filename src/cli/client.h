@@ -1,8 +1,8 @@
 /* Finding a mount from a path, and talking to its daemon. */
 #pragma once
 
+#include "base/error.h"
 #include "daemon/channel.h"
-#include "util/error.h"
 
 struct mount_info {
     int64_t now; /* by the mount's clock */

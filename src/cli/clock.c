@@ -1,7 +1,7 @@
+#include "base/os/log.h"
+#include "base/time/timestamp.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "os/log.h"
-#include "time/timestamp.h"
 
 enum exit_status run_clock(struct arguments *arguments)
 {

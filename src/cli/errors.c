@@ -1,15 +1,15 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/attributes.h"
+#include "base/os/log.h"
+#include "base/os/walk.h"
+#include "base/text.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/table.h"
-#include "os/log.h"
-#include "os/walk.h"
 #include "sink/output/labelling.h"
 #include "sink/stream/unpacker.h"
-#include "util/attributes.h"
-#include "util/text.h"
 
 enum { PIECE = 65536 };
 

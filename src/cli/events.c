@@ -1,9 +1,9 @@
 #include <stdio.h>
 
+#include "base/heap.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/table.h"
-#include "util/heap.h"
 
 /* Once it has begun, the connection outlives a server. */
 static int print_events(struct channel *channel, void *context UNUSED, struct error *error)

@@ -1,10 +1,10 @@
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/time/calendar.h"
+#include "base/time/clock.h"
+#include "base/time/timestamp.h"
 #include "cli/command.h"
 #include "cli/table.h"
-#include "os/log.h"
-#include "time/calendar.h"
-#include "time/clock.h"
-#include "time/timestamp.h"
-#include "util/text.h"
 
 /* A name that does not exist stands for an empty file modified now. */
 static int find_file(const char *name, int64_t now, struct source_file *file)
@@ -28,12 +28,12 @@ static int find_file(const char *name, int64_t now, struct source_file *file)
 }
 
 /* NULL if there are none. */
-static char *consumers_of(const struct terms *terms, const char *path)
+static char *consumers_of(const struct consumer_config *consumer_config, const char *path)
 {
     AUTO_STRINGS struct strings names = {0};
-    for (size_t i = 0; i < terms->consumers.count; i++)
-        if (consumer_covers(&terms->consumers.items[i], path))
-            strings_add(&names, terms->consumers.items[i].name);
+    for (size_t i = 0; i < consumer_config->consumers.count; i++)
+        if (consumer_covers(&consumer_config->consumers.items[i], path))
+            strings_add(&names, consumer_config->consumers.items[i].name);
     return names.count > 0 ? strings_join(&names, ",") : NULL;
 }
 
@@ -46,13 +46,14 @@ static char *describe_time(int64_t instant, int64_t now)
 }
 
 /* With no table, as JSON. */
-static void show(const char *name, const struct source_file *file, const struct terms *terms,
-                 const struct judgement *judgement, struct table *table)
+static void show(const char *name, const struct source_file *file,
+                 const struct consumer_config *consumer_config, const struct judgement *judgement,
+                 struct table *table)
 {
     const struct settlefs_verdict *verdict = &judgement->verdict;
     int64_t due = round_up_to_second(verdict->due);
-    int64_t expires = terms_shown_expiry(terms, file->path, &file->status.stat);
-    AUTO_FREE char *owed = consumers_of(terms, file->path);
+    int64_t expires = consumer_config_shown_expiry(consumer_config, file->path, &file->status.stat);
+    AUTO_FREE char *owed = consumers_of(consumer_config, file->path);
     if (!table) {
         print_json(json_pack("{so ss so so so so so}", "path", json_text(name), "state",
                              state_name(verdict->state), "strategy", json_text(judgement->strategy),
@@ -89,7 +90,7 @@ enum exit_status run_explain(struct arguments *arguments)
         rules_judge(setup.rules,
                     &(struct question){.file = &file, .progress = PROGRESS_NONE, .now = now},
                     &judgement);
-        show(name, &file, setup.terms, &judgement, arguments->json ? NULL : &table);
+        show(name, &file, setup.consumer_config, &judgement, arguments->json ? NULL : &table);
     }
     table_finish(&table);
     return status;

@@ -2,11 +2,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/text.h"
+#include "base/time/clock.h"
+#include "base/units.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "time/clock.h"
-#include "util/text.h"
-#include "util/units.h"
 
 /* On a terminal one line is rewritten; elsewhere a line is added now and then. */
 enum { TERMINAL_INTERVAL_MS = 500, LOG_INTERVAL_MS = 10000, TERMINAL_WIDTH = 79 };

@@ -1,10 +1,10 @@
+#include "base/os/files.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/table.h"
-#include "os/files.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "util/units.h"
 
 struct lister {
     const struct arguments *arguments;

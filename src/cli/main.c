@@ -2,10 +2,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "cli/command.h"
 #include "daemon/successor.h"
-#include "util/text.h"
-#include "vfs/inotify/notify_helper.h"
+#include "mount/inotify/notify_helper.h"
 
 static enum exit_status run_mount(struct arguments *arguments)
 {
@@ -84,7 +84,7 @@ static const struct command *find_command(const char *word)
 }
 
 /* `words` start with SUCCESSOR_OPTION. */
-static enum exit_status offer_to_take_over(int count, char **words)
+static enum exit_status row_to_take_over(int count, char **words)
 {
     struct arguments arguments = {0};
     enum exit_status status = STATUS_FAILED;
@@ -103,7 +103,7 @@ static enum exit_status run(int count, char **words)
         return STATUS_DONE;
     }
     if (text_starts_with(first, SUCCESSOR_OPTION))
-        return offer_to_take_over(count - 1, words + 1);
+        return row_to_take_over(count - 1, words + 1);
     if (count == 4 && text_equals(first, NOTIFY_HELPER_OPTION))
         return (enum exit_status)notify_helper_run(words[2], words[3]);
     const struct command *command = find_command(first);

@@ -1,13 +1,13 @@
 #include <unistd.h>
 
+#include "base/duration.h"
+#include "base/os/log.h"
+#include "base/text.h"
 #include "cli/command.h"
-#include "consumers/retention_terms.h"
-#include "delivery/carrier.h"
-#include "delivery/destination.h"
-#include "delivery/probe.h"
-#include "os/log.h"
-#include "util/duration.h"
-#include "util/text.h"
+#include "ship/delivery/destination.h"
+#include "ship/delivery/probe.h"
+#include "ship/delivery/remote_pool.h"
+#include "ship/retention_config.h"
 
 /* Somebody is waiting for the answer. */
 #define LONGEST_PATIENCE (15 * SECOND)
@@ -56,7 +56,7 @@ static void try_remote(struct prober *prober, const char *destination, const cha
 /* Makes no directory: one that is missing could be made if a file can be, in the nearest above. */
 static int write_near(const char *directory)
 {
-    AUTO_FREE char *name = contact_probe_path("");
+    AUTO_FREE char *name = remote_store_probe_path("");
     AUTO_CLOSE int nearest = open_nearest(directory);
     AUTO_CLOSE int fd =
         nearest < 0
@@ -110,13 +110,14 @@ bool probe_places(const struct setup *setup, const char *source, json_t *results
         try_template(&prober, destination, profile->late_directory, true);
         try_template(&prober, destination, profile->error_directory, true);
     }
-    const struct terms *terms = setup->terms;
-    for (size_t i = 0; i < terms->consumers.count; i++)
-        if (terms->consumers.items[i].destination)
-            try_remote(&prober, terms->consumers.items[i].destination, "");
-    for (size_t i = 0; terms->retention && i < terms->retention->rules.count; i++)
-        if (terms->retention->rules.items[i].move_to)
-            try_template(&prober, NULL, terms->retention->rules.items[i].move_to, true);
+    const struct consumer_config *consumer_config = setup->consumer_config;
+    for (size_t i = 0; i < consumer_config->consumers.count; i++)
+        if (consumer_config->consumers.items[i].destination)
+            try_remote(&prober, consumer_config->consumers.items[i].destination, "");
+    for (size_t i = 0; consumer_config->retention && i < consumer_config->retention->rules.count;
+         i++)
+        if (consumer_config->retention->rules.items[i].move_to)
+            try_template(&prober, NULL, consumer_config->retention->rules.items[i].move_to, true);
     strings_free(&prober.tried);
     strings_free(&prober.failed);
     return prober.works;

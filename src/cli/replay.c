@@ -1,12 +1,12 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "base/os/files.h"
+#include "base/os/log.h"
+#include "base/os/mounts.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/table.h"
-#include "os/files.h"
-#include "os/log.h"
-#include "os/mounts.h"
 
 static bool is_at_home(const char *mount, const char *path)
 {
@@ -66,10 +66,10 @@ static int ask(const struct arguments *arguments, const char *file, json_t **ans
     return result;
 }
 
-static void show_places(const char *file, const json_t *places, bool as_json, struct table *table)
+static void show_places(const char *file, const json_t *dirs, bool as_json, struct table *table)
 {
-    for (size_t i = 0; i < json_array_size(places); i++) {
-        json_t *place = json_array_get(places, i);
+    for (size_t i = 0; i < json_array_size(dirs); i++) {
+        json_t *place = json_array_get(dirs, i);
         AUTO_FREE char *records = xasprintf("%" PRId64, json_get_integer(place, "records"));
         json_put(place, "file", json_text(file));
         if (as_json)

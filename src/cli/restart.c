@@ -3,11 +3,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/heap.h"
+#include "base/os/log.h"
+#include "base/os/mounts.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "os/log.h"
-#include "os/mounts.h"
-#include "util/heap.h"
 
 enum { RELOAD_TRIES = 3, PATIENCE_SECONDS = 60 };
 

@@ -3,13 +3,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/os/files.h"
+#include "base/os/host.h"
+#include "base/time/timestamp.h"
 #include "cli/command.h"
 #include "cli/table.h"
-#include "os/files.h"
-#include "os/host.h"
 #include "sink/stream/contents.h"
 #include "sink/stream/dry_run.h"
-#include "time/timestamp.h"
 
 enum { READ_SIZE = 65536 };
 

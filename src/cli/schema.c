@@ -1,7 +1,7 @@
 #include <stdio.h>
 
+#include "base/text.h"
 #include "cli/command.h"
-#include "util/text.h"
 
 /* JSON Schema has no flag for letter case. */
 static json_t *any_case_pattern(const char *const *choices)

@@ -1,13 +1,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/text.h"
+#include "base/time/timestamp.h"
+#include "base/units.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/table.h"
 #include "daemon/metrics.h"
-#include "time/timestamp.h"
-#include "util/text.h"
-#include "util/units.h"
 
 PRINTF_LIKE(2, 3) static void print_line(const char *label, const char *format, ...)
 {

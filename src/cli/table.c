@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "time/timestamp.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/text.h"
+#include "base/time/timestamp.h"
+#include "base/units.h"
 
 /* Rows are held back to be aligned, but not without end. */
 enum { MOST_CELLS_HELD = 50000 };

@@ -1,8 +1,8 @@
 /* A command's rows: an aligned table for people, or with --json one object a line. */
 #pragma once
 
-#include "util/buffer.h"
-#include "util/json.h"
+#include "base/buffer.h"
+#include "base/json.h"
 
 enum { TABLE_MAX_COLUMNS = 8 };
 

@@ -1,9 +1,9 @@
+#include "base/os/files.h"
+#include "base/os/thread.h"
+#include "base/text.h"
+#include "base/time/clock.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "os/files.h"
-#include "os/thread.h"
-#include "time/clock.h"
-#include "util/text.h"
 
 /* Those who may not follow events ask again and again. Those who may still look now and then, for
  * a change that inotify does not report. */

@@ -1,8 +1,8 @@
 #include "config/config.h"
 
+#include "base/os/files.h"
+#include "base/text.h"
 #include "config/document.h"
-#include "os/files.h"
-#include "util/text.h"
 
 enum { MOST_SECTIONS = 1000, MOST_IGNORED_NAMED = 20 };
 

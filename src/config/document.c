@@ -1,9 +1,9 @@
 #include "config/document.h"
 
+#include "base/os/files.h"
+#include "base/text.h"
 #include "config/keys.h"
 #include "config/properties.h"
-#include "os/files.h"
-#include "util/text.h"
 
 static void report_syntax(const char *name, const json_error_t *error, struct report *report)
 {

@@ -1,8 +1,8 @@
 /* A configuration file as a JSON object, whichever form it was written in. */
 #pragma once
 
+#include "base/json.h"
 #include "config/report.h"
-#include "util/json.h"
 
 enum { DOCUMENT_MAX_SIZE = 1024 * 1024 };
 

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "util/text.h"
+#include "base/text.h"
 
 #define RULE_KEY (IN_TOP | IN_RULE)
 #define SINK_KEY (IN_TOP | IN_SINK)

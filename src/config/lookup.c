@@ -2,8 +2,8 @@
 
 #include <pwd.h>
 
-#include "os/process.h"
-#include "util/text.h"
+#include "base/os/process.h"
+#include "base/text.h"
 
 uid_t config_user(const struct config *config, const struct settings *settings, enum key key,
                   const char *name, struct report *report)

@@ -1,7 +1,7 @@
 #include "config/properties.h"
 
-#include "util/regex.h"
-#include "util/text.h"
+#include "base/regex.h"
+#include "base/text.h"
 
 struct reader {
     struct slice rest;

@@ -1,6 +1,6 @@
 #include "config/report.h"
 
-#include "os/log.h"
+#include "base/os/log.h"
 
 enum { MOST_LINES = 200 };
 

@@ -1,7 +1,7 @@
 /* What is wrong with a configuration, collected so that one run tells all of it. */
 #pragma once
 
-#include "util/buffer.h"
+#include "base/buffer.h"
 
 struct report {
     struct strings errors, warnings, notices;

@@ -1,6 +1,6 @@
 #include "config/settings.h"
 
-#include "os/log.h"
+#include "base/os/log.h"
 
 struct settings *settings_new(const struct settings *parent, const char *place)
 {

@@ -1,6 +1,6 @@
 #include "config/templates.h"
 
-#include "util/text.h"
+#include "base/text.h"
 
 static const char *find_parameter(const void *context, const char *name)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
-#include "template/template.h"
+#include "config/template/template.h"
 
 /* Reports what is wrong with it, and gives an empty one then. `setting` needs no parameters. */
 NEVER_NULL struct template *settings_template(const struct settings *settings, enum key key,

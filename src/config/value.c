@@ -1,10 +1,10 @@
 #include "config/value.h"
 
-#include "time/date_pattern.h"
-#include "util/glob.h"
-#include "util/regex.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/glob.h"
+#include "base/regex.h"
+#include "base/text.h"
+#include "base/time/date_pattern.h"
+#include "base/units.h"
 
 char *value_text_of(const json_t *json)
 {

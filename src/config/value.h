@@ -1,10 +1,10 @@
 /* One key's value, checked against the key's type. */
 #pragma once
 
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/json.h"
 #include "config/keys.h"
-#include "util/buffer.h"
-#include "util/error.h"
-#include "util/json.h"
 
 struct value {
     char *text;          /* NULL if the key is not set; a choice in its own spelling */

@@ -5,11 +5,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "os/files.h"
-#include "os/wakeup.h"
-#include "time/clock.h"
-#include "util/hash.h"
-#include "util/text.h"
+#include "base/hash.h"
+#include "base/os/files.h"
+#include "base/os/wakeup.h"
+#include "base/text.h"
+#include "base/time/clock.h"
 
 enum { READ_SIZE = 65536, LARGEST_MESSAGE = 512 * 1024 * 1024 };
 

@@ -4,8 +4,8 @@
 
 #include <sys/types.h>
 
-#include "util/buffer.h"
-#include "util/json.h"
+#include "base/buffer.h"
+#include "base/json.h"
 
 struct channel {
     int fd;

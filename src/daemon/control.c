@@ -3,12 +3,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "os/files.h"
-#include "os/log.h"
-#include "os/thread.h"
-#include "os/wakeup.h"
-#include "time/clock.h"
-#include "util/list.h"
+#include "base/list.h"
+#include "base/os/files.h"
+#include "base/os/log.h"
+#include "base/os/thread.h"
+#include "base/os/wakeup.h"
+#include "base/time/clock.h"
 
 enum { GRACE_MS = 500, REQUEST_PATIENCE_MS = 10000, ACCEPT_RETRY_MS = 100 };
 
@@ -89,27 +89,27 @@ static void *accept_connections(void *argument)
     }
 }
 
-static int start_listening(int state, const char *state_path, struct control_legacy *legacy)
+static int start_listening(int state, const char *state_path, struct shared_control *shared)
 {
     int listener = state < 0 ? -ENOSPC : channel_listen(state);
-    legacy->is_spare = listener == -ENOSPC || listener == -EDQUOT;
-    if (legacy->is_spare)
+    shared->is_spare = listener == -ENOSPC || listener == -EDQUOT;
+    if (shared->is_spare)
         listener = channel_listen_spare(state_path);
     if (listener < 0)
         return listener;
-    legacy->listener = listener;
+    shared->listener = listener;
     return 0;
 }
 
-int control_new(int state, const char *state_path, struct control_legacy *legacy,
+int control_new(int state, const char *state_path, struct shared_control *shared,
                 request_handler *handle, void *context, struct control **control)
 {
-    int result = legacy->listener ? 0 : start_listening(state, state_path, legacy);
+    int result = shared->listener ? 0 : start_listening(state, state_path, shared);
     if (result < 0)
         return result;
     *control = NEW(struct control);
-    **control = (struct control){.state = legacy->is_spare ? -1 : state,
-                                 .listener = legacy->listener,
+    **control = (struct control){.state = shared->is_spare ? -1 : state,
+                                 .listener = shared->listener,
                                  .stop = wakeup_new(),
                                  .handle = handle,
                                  .context = context};

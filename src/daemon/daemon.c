@@ -4,16 +4,16 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "consumers/retention_terms.h"
+#include "base/os/mounts.h"
+#include "base/os/thread.h"
+#include "base/os/wakeup.h"
+#include "base/text.h"
+#include "base/time/timestamp.h"
 #include "daemon/idle_commands.h"
-#include "keeper/keeper.h"
-#include "os/mounts.h"
-#include "os/thread.h"
-#include "os/wakeup.h"
+#include "daemon/keeper/keeper.h"
+#include "ship/retention_config.h"
 #include "sink/route/routes.h"
 #include "state/schema.h"
-#include "time/timestamp.h"
-#include "util/text.h"
 
 enum { DRAIN_PATIENCE_MS = 3000 };
 
@@ -34,19 +34,22 @@ static void refresh_watcher(void *watcher)
     watcher_refresh(watcher);
 }
 
-static int open_book(struct daemon *daemon, struct terms *terms, struct error *error)
+static int open_index(struct daemon *daemon, struct consumer_config *consumer_config,
+                      struct error *error)
 {
     AUTO_FREE char *outboxes = path_join(daemon->mountpoint, daemon->paths.outbox_name);
-    daemon->book =
-        book_new(&(struct book_options){daemon->state->path, daemon->paths.source, daemon->clock,
-                                        daemon->bus, refresh_watcher, daemon->watcher});
-    daemon->crews = crews_new(daemon->book, daemon->bus, daemon->paths.source, outboxes);
-    watcher_set_observer(daemon->watcher, book_observer(daemon->book));
+    daemon->index =
+        index_new(&(struct index_options){daemon->state->path, daemon->paths.source, daemon->clock,
+                                          daemon->bus, refresh_watcher, daemon->watcher});
+    daemon->consumer_workers =
+        consumer_workers_new(daemon->index, daemon->bus, daemon->paths.source, outboxes);
+    watcher_set_observer(daemon->watcher, index_observer(daemon->index));
     if (daemon->filesystem)
-        filesystem_set_book(daemon->filesystem, daemon->book, daemon->watcher);
-    int result = book_set_terms(daemon->book, terms_hold(terms), error);
-    /* The mirror is how room is made, and loggers are not to wait for the book. */
-    return result == -ENOSPC || estate_is_inherited() ? 0 : result;
+        filesystem_set_index(daemon->filesystem, daemon->index, daemon->watcher);
+    int result =
+        index_set_consumer_config(daemon->index, consumer_config_hold(consumer_config), error);
+    /* The mirror is how room is made, and loggers are not to wait for the index. */
+    return result == -ENOSPC || shared_state_is_inherited() ? 0 : result;
 }
 
 static json_t *describe(void *daemon)
@@ -56,54 +59,59 @@ static json_t *describe(void *daemon)
 
 static int start(struct daemon *daemon, const struct setup *setup, struct error *error)
 {
-    struct legacy *legacy = daemon->legacy;
-    if (legacy->state_format != state_schema.version)
-        server_forgo_fallback(daemon->pact);
-    legacy->state_format = state_schema.version;
+    struct server_state *server_state = daemon->server_state;
+    if (server_state->state_format != state_schema.version)
+        server_forgo_fallback(daemon->keeper_state);
+    server_state->state_format = state_schema.version;
     int result = state_open(daemon->state_path, daemon->source_path, daemon->mountpoint,
-                            &legacy->state, &daemon->state, error);
+                            &server_state->state, &daemon->state, error);
     if (result < 0)
         return result;
     log_debug("the state folder %s is open", daemon->state_path);
     result = prepare_process(daemon, error);
     if (result < 0)
         return result;
-    daemon->clock = clock_new(legacy->rehearsal);
+    daemon->clock = clock_new(server_state->rehearsal);
     daemon->bus = bus_new();
-    daemon->herald = herald_new(daemon->bus);
+    daemon->notifier = notifier_new(daemon->bus);
     result = catalog_new(daemon->state->database, daemon->paths.source, daemon->bus,
                          &daemon->catalog, error);
     if (result < 0)
         return result;
     daemon->followers =
-        followers_new(daemon->clock, daemon->paths.source, daemon->bus, &legacy->followers);
-    if (daemon->pact->server_quit)
-        docket_blame_all(&legacy->docket);
+        followers_new(daemon->clock, daemon->paths.source, daemon->bus, &server_state->followers);
+    if (daemon->keeper_state->server_quit)
+        in_flight_blame_all(&server_state->in_flight);
     daemon->completion = completion_new(rules_hold(setup->rules), daemon->catalog, daemon->clock,
-                                        daemon->bus, &legacy->docket);
-    if (daemon->pact->upgrade == UPGRADE_TRIAL)
+                                        daemon->bus, &server_state->in_flight);
+    if (daemon->keeper_state->upgrade == UPGRADE_TRIAL)
         completion_pardon(daemon->completion);
     daemon->watcher =
         watcher_new(daemon->completion, daemon->clock, daemon->paths.source, daemon->mountpoint,
-                    daemon->bus, (struct audience){daemon->herald, herald_knows});
-    daemon->stocktake = stocktake_new(daemon->completion, daemon->paths.source);
+                    daemon->bus, (struct audience){daemon->notifier, notifier_knows});
+    daemon->state_counts = state_counts_new(daemon->completion, daemon->paths.source);
     daemon->metrics = metrics_file_new(&(struct metrics_file_options){
-        daemon->bus, daemon->watcher, daemon->stocktake, describe, daemon});
+        daemon->bus, daemon->watcher, daemon->state_counts, describe, daemon});
     metrics_file_configure(daemon->metrics, setup->config);
-    if ((result = open_book(daemon, setup->terms, error)) < 0)
+    if ((result = open_index(daemon, setup->consumer_config, error)) < 0)
         return result;
     daemon->spool = spool_new(daemon->state->path);
     daemon->delivery = delivery_new((struct delivery_options){
-        daemon->state->database, daemon->spool, daemon->bus, &legacy->deliveries});
-    const struct sink_options sink = {daemon->state, daemon->clock,    daemon->paths,  daemon->bus,
-                                      daemon->spool, daemon->delivery, &legacy->scores};
+        daemon->state->database, daemon->spool, daemon->bus, &server_state->deliveries});
+    const struct sink_options sink = {daemon->state,
+                                      daemon->clock,
+                                      daemon->paths,
+                                      daemon->bus,
+                                      daemon->spool,
+                                      daemon->delivery,
+                                      &server_state->record_counts};
     result = sink_new(&sink, profiles_hold(setup->profiles), &daemon->sink, error);
     if (result < 0)
         return result;
     daemon->retention = retention_new(&(struct retention_options){
-        daemon->paths, daemon->state->path, daemon->book, daemon->completion,
-        sink_places(daemon->sink), daemon->clock, daemon->bus, &legacy->retained});
-    result = control_new(daemon->state->directory, daemon->state_path, &legacy->control,
+        daemon->paths, daemon->state->path, daemon->index, daemon->completion,
+        sink_output_dirs(daemon->sink), daemon->clock, daemon->bus, &server_state->retained});
+    result = control_new(daemon->state->directory, daemon->state_path, &server_state->control,
                          daemon_handle_request, daemon, &daemon->control);
     if (result < 0)
         return FAIL_CODE(error, result, "cannot make the control socket in %s", daemon->state_path);
@@ -113,11 +121,11 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
         return 0;
     }
     /* Waiting requests run at once, and a crash in one of them is no failure to start. */
-    daemon->pact->serving = daemon->pact->upgrade != UPGRADE_TRIAL;
+    daemon->keeper_state->serving = daemon->keeper_state->upgrade != UPGRADE_TRIAL;
     result = filesystem_mount(daemon->filesystem, daemon->state->database, daemon->clock,
-                              daemon->completion, daemon->sink, daemon->herald, error);
+                              daemon->completion, daemon->sink, daemon->notifier, error);
     if (result < 0)
-        daemon->pact->serving = false;
+        daemon->keeper_state->serving = false;
     return result;
 }
 
@@ -134,46 +142,46 @@ static unsigned await_signal(const struct daemon *daemon)
         if (!watches[1].revents ||
             read(daemon->signals, &received, sizeof received) != sizeof received)
             continue;
-        /* The keeper has asked in the pact already, and its signal only wakes this thread. */
+        /* The keeper has asked in shared memory already, and its signal only wakes this thread. */
         if (received.ssi_signo == SIGHUP && (pid_t)received.ssi_pid != getppid())
-            daemon->pact->reload_asked = true;
+            daemon->keeper_state->reload_asked = true;
         return received.ssi_signo;
     }
 }
 
 static void serve(struct daemon *daemon)
 {
-    struct pact *pact = daemon->pact;
-    server_tell(pact, NEWS_SERVING);
+    struct keeper_state *keeper_state = daemon->keeper_state;
+    server_tell(keeper_state, NEWS_SERVING);
     watcher_start(daemon->watcher);
-    crews_renew(daemon->crews);
+    consumer_workers_renew(daemon->consumer_workers);
     control_start(daemon->control);
     metrics_file_start(daemon->metrics);
-    while (!pact->ending) {
+    while (!keeper_state->ending) {
         AUTO_REPORT struct report report = {0};
         /* One that reached the last server too late counts as well. */
-        if (atomic_exchange(&pact->reload_asked, false))
+        if (atomic_exchange(&keeper_state->reload_asked, false))
             (void)daemon_reload(daemon, &report);
         unsigned number = await_signal(daemon);
         if (number == 0)
-            pact->ending = true;
-        if (number != SIGHUP && !pact->ending)
+            keeper_state->ending = true;
+        if (number != SIGHUP && !keeper_state->ending)
             daemon_hand_over(daemon, number == SIGTERM ? "the server was sent SIGTERM"
                                                        : "the server was sent SIGINT");
     }
-    server_tell(pact, NEWS_STOPPING);
+    server_tell(keeper_state, NEWS_STOPPING);
     GUARD(&daemon->changing);
     daemon->stopping = true;
 }
 
 static enum exit_status stop(struct daemon *daemon, enum exit_status status)
 {
-    struct pact *pact = daemon->pact;
+    struct keeper_state *keeper_state = daemon->keeper_state;
     bool served = status == STATUS_DONE;
     if (served)
-        pact->phase = PHASE_UNMOUNTING;
+        keeper_state->phase = PHASE_UNMOUNTING;
     metrics_file_stop(daemon->metrics);
-    crews_stop(daemon->crews);
+    consumer_workers_stop(daemon->consumer_workers);
     retention_stop(daemon->retention);
     bool writers_gone = daemon->filesystem && filesystem_unmount(daemon->filesystem);
     if (daemon->clock)
@@ -184,24 +192,24 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
         delivery_drain(daemon->delivery, monotonic_ms() + DRAIN_PATIENCE_MS);
     if (daemon->followers)
         followers_end(daemon->followers);
-    pact->status = status;
-    if (served) /* from here on, descriptors that the estate names are closed */
-        pact->phase = PHASE_FINISHED;
+    keeper_state->status = status;
+    if (served) /* from here on, descriptors that the shared state names are closed */
+        keeper_state->phase = PHASE_FINISHED;
     control_free(daemon->control);
-    book_stop(daemon->book);
+    index_stop(daemon->index);
     watcher_stop(daemon->watcher);
     filesystem_free(daemon->filesystem);
     sink_free(daemon->sink);
     delivery_free(daemon->delivery);
     spool_free(daemon->spool);
     watcher_free(daemon->watcher);
-    crews_free(daemon->crews);
+    consumer_workers_free(daemon->consumer_workers);
     retention_free(daemon->retention);
-    book_free(daemon->book);
-    stocktake_free(daemon->stocktake);
+    index_free(daemon->index);
+    state_counts_free(daemon->state_counts);
     completion_free(daemon->completion);
     catalog_free(daemon->catalog);
-    herald_free(daemon->herald);
+    notifier_free(daemon->notifier);
     metrics_file_free(daemon->metrics);
     bus_free(daemon->bus);
     followers_free(daemon->followers);
@@ -217,22 +225,22 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
 static enum exit_status configure(struct daemon *daemon, struct setup *setup)
 {
     const struct mount_options *options = daemon->options;
-    struct legacy *legacy = daemon->legacy;
+    struct server_state *server_state = daemon->server_state;
     struct report report = {0};
     struct error error;
     *setup = setup_load(options->config, &options->overrides, &report);
     setup_apply_zone(setup, &report);
-    text_format(legacy->zone, sizeof legacy->zone, "%s", setup_zone(setup));
+    text_format(server_state->zone, sizeof server_state->zone, "%s", setup_zone(setup));
     /* Its own name is not resolved, so that a reload follows a link that has been changed. */
     AUTO_FREE char *path =
         options->config ? config_path(setup->config, path_name(options->config)) : xstrdup("");
-    text_format(legacy->config_path, sizeof legacy->config_path, "%s", path);
-    legacy_stage_config(legacy, setup->config);
-    legacy_enforce_staged(legacy);
+    text_format(server_state->config_path, sizeof server_state->config_path, "%s", path);
+    server_state_stage_config(server_state, setup->config);
+    server_state_enforce_staged(server_state);
     int64_t rehearsal = NEVER;
     if (options->clock && timestamp_parse_argument(options->clock, &rehearsal, &error) < 0)
         report_add(&report.errors, "-o clock: %s", error.message);
-    legacy->rehearsal = rehearsal;
+    server_state->rehearsal = rehearsal;
     return report_finish(&report) ? STATUS_DONE : STATUS_USAGE;
 }
 
@@ -253,7 +261,7 @@ static enum exit_status prepare(struct daemon *daemon, struct setup *setup)
     struct error error;
     setup_check_programs(setup, &report);
     routes_prepare_profiles(setup->profiles, &daemon->paths, &report);
-    daemon_prepare_terms(daemon, setup->terms, &report);
+    daemon_prepare_consumer_config(daemon, setup->consumer_config, &report);
     metrics_file_check(setup->config, &daemon->paths, &report);
     warn_of_idle_commands(setup, &daemon->paths, &report);
     if (make_filesystem(daemon, &error) < 0)
@@ -282,22 +290,22 @@ static enum exit_status mount_anew(struct daemon *daemon)
         log_error("%s", error.message);
         return STATUS_FAILED;
     }
-    daemon->pact->phase = PHASE_MOUNTED;
+    daemon->keeper_state->phase = PHASE_MOUNTED;
     return STATUS_DONE;
 }
 
 static int inherit_descriptors(const struct daemon *daemon)
 {
-    const struct legacy *legacy = daemon->legacy;
-    server_claim_descriptors(daemon->pact);
-    estate_claim(legacy->source);
-    estate_claim(legacy->control.listener);
+    const struct server_state *server_state = daemon->server_state;
+    server_claim_descriptors(daemon->keeper_state);
+    shared_state_claim(server_state->source);
+    shared_state_claim(server_state->control.listener);
     for (size_t i = 0; i < MOST_CONNECTIONS; i++)
-        estate_claim(legacy->followers.seats[i].fd);
-    state_claim_descriptors(&legacy->state);
-    if (daemon->pact->phase == PHASE_MOUNTED)
+        shared_state_claim(server_state->followers.slots[i].fd);
+    state_claim_descriptors(&server_state->state);
+    if (daemon->keeper_state->phase == PHASE_MOUNTED)
         filesystem_claim_descriptors();
-    return estate_close_unclaimed();
+    return shared_state_close_unclaimed();
 }
 
 /* The last server died while it unmounted, and closing its device has done half of the rest. */
@@ -316,42 +324,42 @@ static int take_over(struct daemon *daemon, struct error *error)
         return FAIL_CODE(error, result, "cannot list the open files");
     daemon->ended = wakeup_new();
     daemon_recall_paths(daemon);
-    bool on_trial = daemon->pact->upgrade == UPGRADE_TRIAL;
+    bool on_trial = daemon->keeper_state->upgrade == UPGRADE_TRIAL;
     AUTO_REPORT struct report report = {0};
-    AUTO_SETUP struct setup setup = legacy_setup(daemon->legacy, on_trial, daemon->mountpoint,
-                                                 &daemon->options->overrides, &report);
+    AUTO_SETUP struct setup setup = server_state_setup(
+        daemon->server_state, on_trial, daemon->mountpoint, &daemon->options->overrides, &report);
     setup_apply_zone(&setup, &report);
     if (report.errors.count == 0) /* with no second look for rclone */
         routes_prepare_profiles(setup.profiles, &daemon->paths, &report);
-    retention_terms_prepare(setup.terms->retention, &daemon->paths, &report);
+    retention_config_prepare(setup.consumer_config->retention, &daemon->paths, &report);
     if (report.errors.count > 0)
         return FAIL(error, -EINVAL, "%s", report.errors.items[0]);
-    if (daemon->pact->phase == PHASE_UNMOUNTING)
+    if (daemon->keeper_state->phase == PHASE_UNMOUNTING)
         finish_unmounting(daemon);
     else if ((result = make_filesystem(daemon, error)) < 0)
         return result;
     result = start(daemon, &setup, error);
     if (result == 0 && on_trial) {
-        daemon->pact->upgrade = UPGRADE_NONE;
+        daemon->keeper_state->upgrade = UPGRADE_NONE;
         daemon_note_reload(daemon, "");
-        legacy_enforce_staged(daemon->legacy);
+        server_state_enforce_staged(daemon->server_state);
     }
     return result;
 }
 
-static int run_server(struct pact *pact, void *context)
+static int run_server(struct keeper_state *keeper_state, void *context)
 {
     struct daemon *daemon = context;
     struct error error;
-    daemon->pact = pact;
-    daemon->legacy = legacy_map();
+    daemon->keeper_state = keeper_state;
+    daemon->server_state = server_state_map();
     mutex_init(&daemon->changing);
     mutex_init(&daemon->noting);
     enum exit_status status = STATUS_DONE;
-    if (!estate_is_inherited())
+    if (!shared_state_is_inherited())
         status = mount_anew(daemon);
     else if (take_over(daemon, &error) < 0)
-        server_leave(pact, error.message);
+        server_leave(keeper_state, error.message);
     if (status == STATUS_DONE && daemon->filesystem)
         serve(daemon);
     return (int)stop(daemon, status);

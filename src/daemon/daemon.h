@@ -1,21 +1,21 @@
-/* The server of one mount, from its command line or the last server's legacy to its end. */
+/* The server of one mount, from its command line or what the last server left to its end. */
 #pragma once
 
-#include "completion/watcher.h"
-#include "consumers/crews.h"
-#include "consumers/retention.h"
-#include "daemon/legacy.h"
+#include "daemon/keeper/server.h"
 #include "daemon/metrics_file.h"
 #include "daemon/mount_options.h"
-#include "keeper/server.h"
-#include "vfs/filesystem.h"
+#include "daemon/server_state.h"
+#include "files/watcher/watcher.h"
+#include "mount/filesystem.h"
+#include "ship/consumer_workers.h"
+#include "ship/retention.h"
 
 struct daemon {
     struct mount_options *options;
     char **words; /* the whole command line */
     const char *source_operand, *mountpoint_operand;
-    struct pact *pact;
-    struct legacy *legacy;
+    struct keeper_state *keeper_state;
+    struct server_state *server_state;
     char *source_path, *mountpoint, *state_path;
     struct layout_paths paths;
     int signals, ended;
@@ -25,19 +25,19 @@ struct daemon {
     struct catalog *catalog;
     struct completion *completion;
     struct watcher *watcher;
-    struct book *book;
-    struct crews *crews;
+    struct index *index;
+    struct consumer_workers *consumer_workers;
     struct retention *retention;
-    struct herald *herald;
+    struct notifier *notifier;
     struct bus *bus;
     struct spool *spool;
     struct delivery *delivery;
     struct sink *sink;
     struct filesystem *filesystem;
     struct control *control;
-    struct stocktake *stocktake;
+    struct state_counts *state_counts;
     struct metrics_file *metrics;
-    pthread_mutex_t noting;   /* for the legacy's reload_failure, and the pact's upgrade_failure */
+    pthread_mutex_t noting;   /* for reload_failure and upgrade_failure */
     pthread_mutex_t changing; /* held by a reload or a restart, and from the end of serving on */
     bool stopping;
 };
@@ -62,7 +62,8 @@ enum exit_status daemon_find_paths(struct daemon *daemon, const char *source,
                                    const char *mountpoint);
 
 /* Checks consumers and retention against those paths. */
-void daemon_prepare_terms(const struct daemon *daemon, struct terms *terms, struct report *report);
+void daemon_prepare_consumer_config(const struct daemon *daemon,
+                                    struct consumer_config *consumer_config, struct report *report);
 
 /* The same as the first server left them, with no look at any of them. */
 void daemon_recall_paths(struct daemon *daemon);

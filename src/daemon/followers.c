@@ -2,12 +2,12 @@
 
 #include <inttypes.h>
 
-#include "catalog/source_file.h"
-#include "os/estate.h"
-#include "os/files.h"
-#include "os/thread.h"
-#include "os/wakeup.h"
-#include "time/timestamp.h"
+#include "base/os/files.h"
+#include "base/os/thread.h"
+#include "base/os/wakeup.h"
+#include "base/time/timestamp.h"
+#include "files/catalog/source_file.h"
+#include "state/shared_state.h"
 
 enum {
     LARGEST_BACKLOG = EVENT_RING_SIZE / 2,
@@ -26,7 +26,7 @@ struct followers {
     const struct clock *clock;
     int source;
     pthread_mutex_t lock;
-    struct followers_legacy *legacy;
+    struct shared_followers *shared;
     struct follower all[MOST_CONNECTIONS];
     size_t count;
     uint64_t discarded; /* the ring's memory before this position is given back */
@@ -60,11 +60,11 @@ static json_t *id_of(const struct followers *followers, const struct event *even
 static void announce(const struct event *event, void *context)
 {
     struct followers *followers = context;
-    struct followers_legacy *legacy = followers->legacy;
+    struct shared_followers *shared = followers->shared;
     GUARD(&followers->lock);
     if (followers->count == 0)
         return;
-    uint64_t start = legacy->end;
+    uint64_t start = shared->end;
     json_auto_t *object = json_object();
     json_put(object, "event", json_text(event_names[event->kind]));
     json_put(object, "path", json_text(event->path));
@@ -77,23 +77,23 @@ static void announce(const struct event *event, void *context)
     AUTO_FREE char *line = json_line(object);
     uint64_t end = start;
     for (const char *c = line; *c; c++)
-        legacy->ring[end++ % EVENT_RING_SIZE] = *c;
-    legacy->end = end;
+        shared->ring[end++ % EVENT_RING_SIZE] = *c;
+    shared->end = end;
     for (size_t i = 0; i < MOST_CONNECTIONS; i++)
-        if (followers->all[i].wakeup >= 0 && legacy->seats[i].position == start)
+        if (followers->all[i].wakeup >= 0 && shared->slots[i].position == start)
             wakeup_send(followers->all[i].wakeup);
 }
 
 struct followers *followers_new(const struct clock *clock, int source, struct bus *bus,
-                                struct followers_legacy *legacy)
+                                struct shared_followers *shared)
 {
     struct followers *followers = NEW(struct followers);
     followers->clock = clock;
     followers->source = source;
-    followers->legacy = legacy;
+    followers->shared = shared;
     for (size_t i = 0; i < MOST_CONNECTIONS; i++) {
-        followers->all[i] = (struct follower){.slot = &legacy->seats[i], .wakeup = -1};
-        followers->count += legacy->seats[i].fd != 0;
+        followers->all[i] = (struct follower){.slot = &shared->slots[i], .wakeup = -1};
+        followers->count += shared->slots[i].fd != 0;
     }
     mutex_init(&followers->lock);
     for (enum event_kind kind = 0; kind < EVENT_KIND_COUNT; kind++)
@@ -117,7 +117,7 @@ struct follower *followers_add(struct followers *followers, const struct channel
     if (!follower) {
         follower = find(followers, 0);
         ASSERT(follower); /* there is a slot for every connection */
-        follower->slot->position = followers->legacy->end;
+        follower->slot->position = followers->shared->end;
         follower->slot->fd = channel->fd;
         followers->count++;
     }
@@ -127,31 +127,31 @@ struct follower *followers_add(struct followers *followers, const struct channel
 
 static void discard_sent(struct followers *followers)
 {
-    struct followers_legacy *legacy = followers->legacy;
-    uint64_t needed = legacy->end;
+    struct shared_followers *shared = followers->shared;
+    uint64_t needed = shared->end;
     if (needed - followers->discarded < DISCARD_STEP)
         return;
     /* What is further back shares its memory with what is newer. */
     uint64_t oldest = needed - MIN(needed, EVENT_RING_SIZE - DISCARD_STEP);
     followers->discarded = MAX(followers->discarded, oldest / DISCARD_STEP * DISCARD_STEP);
     for (size_t i = 0; i < MOST_CONNECTIONS; i++)
-        if (legacy->seats[i].fd)
-            needed = MIN(needed, legacy->seats[i].position);
+        if (shared->slots[i].fd)
+            needed = MIN(needed, shared->slots[i].position);
     for (; followers->discarded + DISCARD_STEP <= needed; followers->discarded += DISCARD_STEP)
-        estate_discard(&legacy->ring[followers->discarded % EVENT_RING_SIZE], DISCARD_STEP);
+        shared_state_discard(&shared->ring[followers->discarded % EVENT_RING_SIZE], DISCARD_STEP);
 }
 
 /* Passes over the lines that are in `lines`, and gives the next. False if these are its last. */
 static bool take_lines(struct followers *followers, struct follower *follower, struct buffer *lines)
 {
-    const struct followers_legacy *legacy = followers->legacy;
+    const struct shared_followers *shared = followers->shared;
     follower->slot->position += lines->size;
     lines->size = 0;
     GUARD(&followers->lock);
     wakeup_clear(follower->wakeup);
     follower->sending = true;
     discard_sent(followers);
-    uint64_t end = legacy->end;
+    uint64_t end = shared->end;
     uint64_t at = follower->slot->position;
     if (end - at > LARGEST_BACKLOG) {
         buffer_add_text(lines,
@@ -164,7 +164,7 @@ static bool take_lines(struct followers *followers, struct follower *follower, s
     }
     size_t whole = 0;
     for (; at < end && (whole == 0 || lines->size < LARGEST_SEND); at++) {
-        char byte = legacy->ring[at % EVENT_RING_SIZE];
+        char byte = shared->ring[at % EVENT_RING_SIZE];
         buffer_add_byte(lines, byte);
         whole = byte == '\n' ? lines->size : whole;
     }

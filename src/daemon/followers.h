@@ -4,17 +4,17 @@
  */
 #pragma once
 
+#include "base/bus.h"
+#include "base/time/clock.h"
 #include "daemon/channel.h"
 #include "daemon/control.h"
-#include "events/bus.h"
 #include "state/shared_layouts.h"
-#include "time/clock.h"
 
 struct followers;
 struct follower;
 
 struct followers *followers_new(const struct clock *clock, int source, struct bus *bus,
-                                struct followers_legacy *legacy);
+                                struct shared_followers *shared);
 void followers_free(struct followers *followers);
 
 /* From here on, events are kept for it, unless they were for the last server already. */

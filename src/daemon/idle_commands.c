@@ -1,7 +1,7 @@
 #include "daemon/idle_commands.h"
 
-#include "os/files.h"
-#include "util/text.h"
+#include "base/os/files.h"
+#include "base/text.h"
 
 /* The directories that a glob or a template starts with, before anything that can vary. */
 static char *fixed_directory(const char *text, size_t fixed)

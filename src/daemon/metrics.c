@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "util/text.h"
+#include "base/text.h"
 
 static const struct metric {
     /* In the status. A step *LABEL goes to every member, whose name is that label's value. An array

@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
+#include "base/os/log.h"
+#include "base/os/now.h"
+#include "base/os/thread.h"
+#include "base/text.h"
 #include "daemon/metrics.h"
-#include "os/log.h"
-#include "os/now.h"
-#include "os/thread.h"
-#include "util/text.h"
 
 enum {
     GATHER_MS = 200,
@@ -83,7 +83,7 @@ static bool write_metrics(struct metrics_file *metrics)
     AUTO_BUFFER struct buffer text = {0};
     bool is_old = false;
     json_auto_t *status = metrics->with.describe(metrics->with.context);
-    json_put(status, "files", stocktake_describe(metrics->with.stocktake, &is_old));
+    json_put(status, "files", state_counts_describe(metrics->with.state_counts, &is_old));
     metrics_format(status, &text);
     int result = replace_file(metrics->written, buffer_slice(&text));
     if (result < 0)
@@ -184,7 +184,7 @@ void metrics_file_stop(struct metrics_file *metrics)
     metrics->stopping = true;
     condition_signal(&metrics->changed);
     mutex_unlock(&metrics->lock);
-    stocktake_stop(metrics->with.stocktake);
+    state_counts_stop(metrics->with.state_counts);
     thread_join(metrics->thread);
 }
 

@@ -1,16 +1,16 @@
 /* metrics.file: rewritten on a thread of its own, which sleeps while nothing happens. */
 #pragma once
 
-#include "completion/stocktake.h"
-#include "completion/watcher.h"
 #include "config/config.h"
+#include "files/completion/state_counts.h"
+#include "files/watcher/watcher.h"
 #include "sink/layout.h"
 
 /* Borrowed. */
 struct metrics_file_options {
     struct bus *bus;
     struct watcher *watcher;
-    struct stocktake *stocktake;
+    struct state_counts *state_counts;
     json_t *(*describe)(void *context); /* the status */
     void *context;
 };

@@ -1,9 +1,9 @@
 #include "daemon/mount_options.h"
 
+#include "base/os/files.h"
+#include "base/regex.h"
+#include "base/text.h"
 #include "config/keys.h"
-#include "os/files.h"
-#include "util/regex.h"
-#include "util/text.h"
 
 enum { DEFAULT_THREADS = 64, MOST_THREADS = 1024 };
 

@@ -1,8 +1,8 @@
 #include "daemon/daemon.h"
 
-#include "consumers/retention_terms.h"
-#include "os/mounts.h"
-#include "util/text.h"
+#include "base/os/mounts.h"
+#include "base/text.h"
+#include "ship/retention_config.h"
 
 #define REFUSE(status, ...) (log_error(__VA_ARGS__), (status))
 
@@ -117,22 +117,23 @@ enum exit_status daemon_find_paths(struct daemon *daemon, const char *source,
                       "the state folder %s is inside the source or the mount point; choose one "
                       "outside with -o state=DIR",
                       daemon->state_path);
-    struct legacy *legacy = daemon->legacy;
-    legacy->source = daemon->paths.source;
-    text_format(legacy->source_path, PATH_MAX, "%s", daemon->source_path);
-    text_format(legacy->state_path, PATH_MAX, "%s", daemon->state_path);
-    text_format(daemon->pact->mountpoint, PATH_MAX, "%s", daemon->mountpoint);
+    struct server_state *server_state = daemon->server_state;
+    server_state->source = daemon->paths.source;
+    text_format(server_state->source_path, PATH_MAX, "%s", daemon->source_path);
+    text_format(server_state->state_path, PATH_MAX, "%s", daemon->state_path);
+    text_format(daemon->keeper_state->mountpoint, PATH_MAX, "%s", daemon->mountpoint);
     return STATUS_DONE;
 }
 
-void daemon_prepare_terms(const struct daemon *daemon, struct terms *terms, struct report *report)
+void daemon_prepare_consumer_config(const struct daemon *daemon,
+                                    struct consumer_config *consumer_config, struct report *report)
 {
     const struct layout_paths *paths = &daemon->paths;
     struct error error;
-    retention_terms_prepare(terms->retention, paths, report);
-    if (terms->consumers.count == 0)
+    retention_config_prepare(consumer_config->retention, paths, report);
+    if (consumer_config->consumers.count == 0)
         return;
-    terms_check_destinations(terms, paths, report);
+    consumer_config_check_destinations(consumer_config, paths, report);
     if (text_equals(paths->outbox_name, paths->sink_name) ||
         text_equals(paths->outbox_name, paths->completed_name))
         report_add(&report->errors, "-o outbox_name: %s is taken; give another name",
@@ -143,10 +144,10 @@ void daemon_prepare_terms(const struct daemon *daemon, struct terms *terms, stru
 
 void daemon_recall_paths(struct daemon *daemon)
 {
-    daemon->source_path = xstrdup(daemon->legacy->source_path);
-    daemon->state_path = xstrdup(daemon->legacy->state_path);
-    daemon->mountpoint = xstrdup(daemon->pact->mountpoint);
-    set_layout(daemon, daemon->legacy->source);
+    daemon->source_path = xstrdup(daemon->server_state->source_path);
+    daemon->state_path = xstrdup(daemon->server_state->state_path);
+    daemon->mountpoint = xstrdup(daemon->keeper_state->mountpoint);
+    set_layout(daemon, daemon->server_state->source);
 }
 
 void daemon_forget_paths(struct daemon *daemon)

@@ -1,11 +1,11 @@
 /* What the commands ask of a running mount. */
 #include "daemon/daemon.h"
 
+#include "base/os/thread.h"
+#include "base/os/wakeup.h"
+#include "base/text.h"
+#include "base/time/timestamp.h"
 #include "daemon/successor.h"
-#include "os/thread.h"
-#include "os/wakeup.h"
-#include "time/timestamp.h"
-#include "util/text.h"
 
 enum {
     HANGUP_CHECK_MS = 250,
@@ -22,11 +22,12 @@ static json_t *failure(const char *message)
 
 static json_t *status(struct daemon *daemon, const json_t *request)
 {
-    if (book_has_consumers(daemon->book) && book_database(daemon->book)) /* not for a first scan */
+    if (index_has_consumers(daemon->index) &&
+        index_database(daemon->index)) /* not for a first scan */
         watcher_catch_up(daemon->watcher, STATUS_PATIENCE_MS);
     json_t *object = daemon_describe(daemon);
     if (json_is_true(json_object_get(request, "files")))
-        json_put(object, "files", stocktake_describe(daemon->stocktake, &(bool){false}));
+        json_put(object, "files", state_counts_describe(daemon->state_counts, &(bool){false}));
     return object;
 }
 
@@ -40,10 +41,10 @@ static bool has_hung_up(const struct channel *channel)
 /* Has the files that are completed by now offered, though they were still to be read. */
 static void await_offers(struct daemon *daemon)
 {
-    if (!book_is_needed(daemon->book))
+    if (!index_is_needed(daemon->index))
         return;
     watcher_settle(daemon->watcher, 0);
-    book_await_digests(daemon->book, monotonic_ms() + DIGEST_PATIENCE_MS);
+    index_await_digests(daemon->index, monotonic_ms() + DIGEST_PATIENCE_MS);
     watcher_settle(daemon->watcher, 0);
 }
 
@@ -55,7 +56,7 @@ static json_t *flush(struct daemon *daemon, const struct channel *channel)
     struct delivery *delivery = daemon->delivery;
     uint64_t ticket = delivery_hurry(delivery);
     await_offers(daemon);
-    crews_hurry(daemon->crews);
+    consumer_workers_hurry(daemon->consumer_workers);
     while (!delivery_await(delivery, ticket, monotonic_ms() + HANGUP_CHECK_MS))
         if (has_hung_up(channel))
             return failure("the flush was given up");
@@ -74,7 +75,7 @@ static json_t *move_clock(struct daemon *daemon, const char *time)
     sink_settle(daemon->sink);
     watcher_settle(daemon->watcher, 0);
     bool backwards = target < clock_now(daemon->clock);
-    daemon->legacy->rehearsal = target;
+    daemon->server_state->rehearsal = target;
     clock_move(daemon->clock, target);
     sink_settle(daemon->sink);
     delivery_drain(daemon->delivery, monotonic_ms() + DELIVERY_PATIENCE_MS);
@@ -84,7 +85,7 @@ static json_t *move_clock(struct daemon *daemon, const char *time)
     await_offers(daemon);
     GUARD(&daemon->changing);
     if (!daemon->stopping)
-        crews_settle(daemon->crews, COMMAND_PATIENCE_MS);
+        consumer_workers_settle(daemon->consumer_workers, COMMAND_PATIENCE_MS);
     retention_sweep(daemon->retention);
     return json_object();
 }
@@ -109,7 +110,7 @@ static void go_on_following(const struct channel *channel, const json_t *request
 void daemon_adopt_followers(struct daemon *daemon)
 {
     for (size_t i = 0; i < MOST_CONNECTIONS; i++) {
-        int fd = daemon->legacy->followers.seats[i].fd;
+        int fd = daemon->server_state->followers.slots[i].fd;
         if (!fd)
             continue;
         watcher_add_follower(daemon->watcher);
@@ -145,10 +146,10 @@ static json_t *replay(struct daemon *daemon, const json_t *request)
     const struct replay_wish wish = {buffer_text(&path), json_get_text(request, "name", NULL),
                                      json_is_true(json_object_get(request, "dry"))};
     struct error error;
-    json_auto_t *places = json_array();
-    int result = sink_replay(daemon->sink, &wish, places, &error);
+    json_auto_t *dirs = json_array();
+    int result = sink_replay(daemon->sink, &wish, dirs, &error);
     return result < 0 && result != -ENOENT ? failure(error.message)
-                                           : json_pack("{sO}", "places", places);
+                                           : json_pack("{sO}", "places", dirs);
 }
 
 /* Returns only if this server goes on. */
@@ -164,9 +165,9 @@ static json_t *restart(struct daemon *daemon, const struct channel *channel)
         return failure(error.message);
     }
     watcher_stop_commands(daemon->watcher);
-    crews_stop(daemon->crews);
-    log_notice("restarting with %s", daemon->pact->program);
-    daemon->pact->upgrade = UPGRADE_ASKED;
+    consumer_workers_stop(daemon->consumer_workers);
+    log_notice("restarting with %s", daemon->keeper_state->program);
+    daemon->keeper_state->upgrade = UPGRADE_ASKED;
     (void)channel_send(channel, json_object()); /* the command may have given up */
     daemon_hand_over(daemon, "settlefs restart");
 }

@@ -1,13 +1,13 @@
 #include "daemon/setup.h"
 
-#include "delivery/probe.h"
+#include "ship/delivery/probe.h"
 
 struct setup setup_of(struct config *config, struct report *report)
 {
     struct setup setup = {.config = config};
     setup.rules = rules_new(setup.config, report);
     setup.profiles = profiles_new(setup.config, report);
-    setup.terms = terms_new(setup.config, report);
+    setup.consumer_config = consumer_config_new(setup.config, report);
     return setup;
 }
 
@@ -22,9 +22,9 @@ struct strings setup_destinations(const struct setup *setup)
     for (size_t i = 0; i < setup->profiles->list.count; i++)
         if (setup->profiles->list.items[i]->output.destination)
             strings_intern(&destinations, setup->profiles->list.items[i]->output.destination);
-    for (size_t i = 0; i < setup->terms->consumers.count; i++)
-        if (setup->terms->consumers.items[i].destination)
-            strings_intern(&destinations, setup->terms->consumers.items[i].destination);
+    for (size_t i = 0; i < setup->consumer_config->consumers.count; i++)
+        if (setup->consumer_config->consumers.items[i].destination)
+            strings_intern(&destinations, setup->consumer_config->consumers.items[i].destination);
     return destinations;
 }
 
@@ -53,7 +53,7 @@ void setup_apply_zone(const struct setup *setup, struct report *report)
 
 void setup_free(struct setup *setup)
 {
-    terms_release(setup->terms);
+    consumer_config_release(setup->consumer_config);
     profiles_release(setup->profiles);
     rules_release(setup->rules);
     config_free(setup->config);

@@ -1,8 +1,8 @@
 /* A configuration with everything built from it, which is the only way to know that it is valid. */
 #pragma once
 
-#include "completion/rules.h"
-#include "consumers/terms.h"
+#include "files/completion/rules.h"
+#include "ship/consumer_config.h"
 #include "sink/route/profile.h"
 
 enum exit_status { STATUS_DONE, STATUS_FAILED, STATUS_USAGE };
@@ -11,7 +11,7 @@ struct setup {
     struct config *config;
     struct rules *rules;
     struct profiles *profiles;
-    struct terms *terms;
+    struct consumer_config *consumer_config;
 };
 
 /* `path` may be NULL. Usable only if nothing was reported as an error. */

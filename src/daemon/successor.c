@@ -3,27 +3,27 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "os/process.h"
+#include "base/os/process.h"
+#include "base/text.h"
 #include "state/schema.h"
-#include "util/text.h"
 
 #define CONSENT "settlefs can take over\n"
 #define LOG_PREFIX "settlefs: "
 
-enum { ESTATE_FD = STDERR_FILENO + 1, SOURCE_FD };
+enum { SHARED_STATE_FD = STDERR_FILENO + 1, SOURCE_FD };
 
 static int run(const struct daemon *daemon, struct buffer *said, struct error *error)
 {
     AUTO_STRINGS struct strings words = {0};
-    strings_add(&words, daemon->pact->program);
-    ARRAY_PUSH(&words, xasprintf(SUCCESSOR_OPTION "%d", ESTATE_VERSION));
+    strings_add(&words, daemon->keeper_state->program);
+    ARRAY_PUSH(&words, xasprintf(SUCCESSOR_OPTION "%d", SHARED_STATE_VERSION));
     for (char **word = daemon->words + 1; *word; word++)
         strings_add(&words, *word);
     ARRAY_PUSH(&words, NULL);
     return process_run(
         (struct process_options){.arguments = (const char *const *)words.items,
                                  .ends_with_thread = true,
-                                 .passed = {daemon->pact->estate, daemon->paths.source}},
+                                 .passed = {daemon->keeper_state->shared_fd, daemon->paths.source}},
         said, error);
 }
 
@@ -40,7 +40,7 @@ static char *on_one_line(const char *said)
 
 int successor_ask(const struct daemon *daemon, struct error *error)
 {
-    const char *program = daemon->pact->program;
+    const char *program = daemon->keeper_state->program;
     AUTO_FREE char *resolved = realpath(program, NULL);
     if (resolved && path_below(daemon->mountpoint, resolved))
         return FAIL(error, -EDEADLK, "%s cannot take over, since it is inside the mount", program);
@@ -56,23 +56,24 @@ int successor_ask(const struct daemon *daemon, struct error *error)
 
 bool successor_knows_version(const char *version)
 {
-    if (strtol(version, NULL, 10) == ESTATE_VERSION)
+    if (strtol(version, NULL, 10) == SHARED_STATE_VERSION)
         return true;
     log_error("it takes over from version %d of what a server leaves, and this mount has version "
               "%s; unmount and mount again",
-              ESTATE_VERSION, version);
+              SHARED_STATE_VERSION, version);
     return false;
 }
 
 enum exit_status successor_answer(struct mount_options *options)
 {
-    estate_use(ESTATE_FD, false);
+    shared_state_use(SHARED_STATE_FD, false);
     struct daemon daemon = {.options = options,
-                            .pact = estate_map(REGION_KEEPER, sizeof(struct pact)),
-                            .legacy = legacy_map()};
-    if (daemon.legacy->state_format > state_schema.version) {
+                            .keeper_state =
+                                shared_state_map(REGION_KEEPER, sizeof(struct keeper_state)),
+                            .server_state = server_state_map()};
+    if (daemon.server_state->state_format > state_schema.version) {
         log_error("it knows format %d of the state, and this mount has format %d",
-                  state_schema.version, daemon.legacy->state_format);
+                  state_schema.version, daemon.server_state->state_format);
         return STATUS_FAILED;
     }
     daemon_recall_paths(&daemon);
@@ -84,7 +85,7 @@ enum exit_status successor_answer(struct mount_options *options)
     strings_free(&report.warnings);
     if (!report_finish(&report))
         return STATUS_USAGE;
-    legacy_stage_config(daemon.legacy, setup.config);
+    server_state_stage_config(daemon.server_state, setup.config);
     printf(CONSENT);
     return STATUS_DONE;
 }

@@ -4,7 +4,7 @@
 
 #include "daemon/daemon.h"
 
-/* Comes first, with ESTATE_VERSION, and is followed by the mount's own arguments. */
+/* Comes first, with SHARED_STATE_VERSION, and is followed by the mount's own arguments. */
 #define SUCCESSOR_OPTION "--can-take-over="
 
 /* In the server. On success, the configuration that the program has read is staged. */

@@ -2,14 +2,14 @@
 
 #include <unistd.h>
 
-#include "os/thread.h"
+#include "base/attributes.h"
+#include "base/os/thread.h"
+#include "base/regex.h"
+#include "base/text.h"
 #include "sink/namespace/entry.h"
 #include "sink/route/label.h"
 #include "sink/stream/dry_run.h"
 #include "sink/stream/streams.h"
-#include "util/attributes.h"
-#include "util/regex.h"
-#include "util/text.h"
 
 /* Beyond so many, a dry run only counts. */
 enum { MOST_LINES = 10000 };
@@ -41,7 +41,8 @@ static void replay_free(struct replay *replay)
 static int open_file(struct replay *replay, struct error *error)
 {
     AUTO_FREE char *parent = path_directory(replay->path);
-    AUTO_CLOSE int directory = places_open(routes_parts(replay->streams->routes)->places, parent);
+    AUTO_CLOSE int directory =
+        output_dirs_open(routes_parts(replay->streams->routes)->dirs, parent);
     replay->fd = directory < 0
                      ? directory
                      : open_beneath(directory, path_name(replay->path), O_RDONLY | O_NONBLOCK);
@@ -179,7 +180,7 @@ static int start(struct replay *replay, struct input *input)
 int replay_file(const struct streams *streams, struct entry *root, const struct replay_wish *wish,
                 json_t *summary, struct error *error)
 {
-    AUTO_FREE char *path = places_locate(routes_parts(streams->routes)->places, wish->path);
+    AUTO_FREE char *path = output_dirs_locate(routes_parts(streams->routes)->dirs, wish->path);
     __attribute__((cleanup(replay_free))) struct replay replay = {
         .streams = streams, .path = path, .fd = -1, .summary = summary, .by_key = json_object()};
     int result = open_file(&replay, error);

@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-#include "util/error.h"
+#include "base/error.h"
 
 struct entry;
 struct streams;

@@ -2,10 +2,10 @@
  * hold up all behind it, so it is tried again without one. */
 #pragma once
 
-#include "os/jobs.h"
-#include "os/latch.h"
-#include "os/now.h"
-#include "util/duration.h"
+#include "base/duration.h"
+#include "base/os/jobs.h"
+#include "base/os/latch.h"
+#include "base/os/now.h"
 
 #define FIRST_RETRY (SECOND / 4)
 

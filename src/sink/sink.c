@@ -1,18 +1,18 @@
 #include "sink/sink.h"
 
-#include "os/latch.h"
-#include "os/log.h"
+#include "base/os/latch.h"
+#include "base/os/log.h"
+#include "sink/host_barrier.h"
 #include "sink/journal/journals.h"
-#include "sink/muster.h"
 #include "sink/namespace/entry.h"
 #include "sink/stream/streams.h"
 
 struct sink {
     struct sink_options options;
-    struct ledger *ledger;
-    struct places *places;
+    struct shared_store *shared_store;
+    struct output_dirs *dirs;
     struct outputs *outputs;
-    struct muster *muster;
+    struct host_barrier *host_barrier;
     struct routes *routes;
     struct streams streams;
     struct journals *journals;
@@ -34,7 +34,7 @@ void sink_set_profiles(struct sink *sink, struct profiles *profiles)
 {
     journals_settle(sink->journals, (struct journal_choice){0});
     apply_profiles(sink, profiles);
-    muster_set_profiles(sink->muster, profiles);
+    host_barrier_set_profiles(sink->host_barrier, profiles);
     routes_set_profiles(sink->routes, profiles);
     journals_find_areas(sink->journals);
 }
@@ -69,26 +69,26 @@ static int build(struct sink *sink, struct profiles *profiles)
     if (fstat(options->paths.source, &source) < 0)
         return last_error();
     int result =
-        outputs_new(&(struct store){database, sink->ledger, options->clock, options->bus,
-                                    options->spool, options->delivery, .places = sink->places},
+        outputs_new(&(struct store){database, sink->shared_store, options->clock, options->bus,
+                                    options->spool, options->delivery, .dirs = sink->dirs},
                     &sink->outputs);
     if (result < 0)
         return result;
-    sink->muster = muster_new(outputs_markers(sink->outputs), options->clock);
-    muster_set_profiles(sink->muster, profiles);
-    sink->routes = routes_new(&(struct routes_options){sink->outputs, sink->places, database,
-                                                       sink->ledger, options->clock,
-                                                       options->state->instance, options->scores,
-                                                       options->bus, spool_path(options->spool)},
-                              profiles_hold(profiles));
+    sink->host_barrier = host_barrier_new(outputs_markers(sink->outputs), options->clock);
+    host_barrier_set_profiles(sink->host_barrier, profiles);
+    sink->routes = routes_new(
+        &(struct routes_options){sink->outputs, sink->dirs, database, sink->shared_store,
+                                 options->clock, options->state->instance, options->record_counts,
+                                 options->bus, spool_path(options->spool)},
+        profiles_hold(profiles));
     sink->streams = streams_make(sink->routes);
     sink->journals = journals_new(&sink->streams, options->state->directory, options->paths.source);
-    if (estate_is_inherited() && (result = outputs_resume(sink->outputs)) < 0)
+    if (shared_state_is_inherited() && (result = outputs_resume(sink->outputs)) < 0)
         return result;
     result = entries_new(&(struct entries_options){&sink->streams,
                                                    sink->journals,
                                                    database,
-                                                   sink->ledger,
+                                                   sink->shared_store,
                                                    options->clock,
                                                    {source.st_uid, source.st_gid, source.st_mode}},
                          &sink->entries);
@@ -131,7 +131,7 @@ static int recover(struct sink *sink)
     /* What cannot be finished now is logged and tried again. */
     (void)flush(sink, OCCASION_MOUNT, &ignored);
     result = outputs_open(sink->outputs);
-    muster_start(sink->muster);
+    host_barrier_start(sink->host_barrier);
     if (result == 0)
         result = state_mark_recovered(state);
     return result == -ENOSPC ? 0 : result; /* the mirror is how room is made */
@@ -147,12 +147,12 @@ void sink_free(struct sink *sink)
     if (sink->routes) {
         streams_destroy(&sink->streams);
         routes_free(sink->routes);
-        muster_stop(sink->muster);
+        host_barrier_stop(sink->host_barrier);
         outputs_free(sink->outputs);
-        muster_free(sink->muster);
+        host_barrier_free(sink->host_barrier);
     }
-    places_free(sink->places);
-    ledger_close(sink->ledger);
+    output_dirs_free(sink->dirs);
+    shared_store_close(sink->shared_store);
     free(sink);
 }
 
@@ -161,14 +161,14 @@ int sink_new(const struct sink_options *options, struct profiles *profiles, stru
 {
     struct sink *made = NEW(struct sink);
     *made = (struct sink){.options = *options,
-                          .ledger = ledger_open(REGION_SINK),
-                          .places = places_new_announced(options->paths, options->bus)};
+                          .shared_store = shared_store_open(REGION_SINK),
+                          .dirs = output_dirs_new_announced(options->paths, options->bus)};
     int result = build(made, profiles);
     profiles_release(profiles);
-    /* Tidying up would strike from the ledger what the next server needs. */
-    if (result < 0 && estate_is_inherited())
+    /* Tidying up would strike from the shared store what the next server needs. */
+    if (result < 0 && shared_state_is_inherited())
         return FAIL_CODE(error, result, "cannot take over the sink");
-    if (result < 0 || (!estate_is_inherited() && (result = recover(made)) < 0)) {
+    if (result < 0 || (!shared_state_is_inherited() && (result = recover(made)) < 0)) {
         clock_stop(options->clock); /* its alarms are about to be freed */
         sink_free(made);
         return FAIL_CODE(error, result, "cannot load the sink's state from %s",
@@ -205,12 +205,12 @@ void sink_end_resumption(struct sink *sink)
     journals_start(sink->journals);
     /* So that the horizon holds back the markers of what they have. */
     outputs_end_resumption(sink->outputs);
-    muster_start(sink->muster);
+    host_barrier_start(sink->host_barrier);
 }
 
-struct places *sink_places(struct sink *sink)
+struct output_dirs *sink_output_dirs(struct sink *sink)
 {
-    return sink->places;
+    return sink->dirs;
 }
 
 struct entry *sink_root(struct sink *sink)
@@ -340,6 +340,6 @@ void sink_describe(struct sink *sink, json_t *object)
     json_put(object, "open_files", files);
     json_put(object, "open_writers", writers);
     json_t *markers = json_array();
-    muster_describe(sink->muster, markers);
+    host_barrier_describe(sink->host_barrier, markers);
     json_put(object, "waiting_markers", markers);
 }

@@ -1,16 +1,16 @@
 /* The sink of one mount. Any thread may call. */
 #pragma once
 
-#include "delivery/delivery.h"
-#include "os/files.h"
-#include "os/log.h"
+#include "base/os/files.h"
+#include "base/os/log.h"
+#include "base/time/clock.h"
+#include "base/waiter.h"
+#include "ship/delivery/delivery.h"
 #include "sink/layout.h"
 #include "sink/replay.h"
 #include "sink/route/profile.h"
-#include "sink/route/scores.h"
+#include "sink/route/record_counts.h"
 #include "state/state.h"
-#include "time/clock.h"
-#include "util/waiter.h"
 
 struct sink;
 
@@ -21,7 +21,7 @@ struct sink_options {
     struct bus *bus;
     struct spool *spool;
     struct delivery *delivery;
-    struct scores *scores;
+    struct record_counts *record_counts;
 };
 
 /* Takes over the reference to `profiles`, also on failure, and finishes what the last mount left.
@@ -36,14 +36,14 @@ void sink_free(struct sink *sink);
 /* Takes over the reference. Open outputs keep their names and deadlines. */
 void sink_set_profiles(struct sink *sink, struct profiles *profiles);
 
-/* With an inherited estate, sink_new goes on where the last server stopped. Find its entries and
- * handles again (namespace/entry.h), and then call the second, before any request is served. A
+/* With an inherited shared state, sink_new goes on where the last server stopped. Find its entries
+ * and handles again (namespace/entry.h), and then call the second, before any request is served. A
  * server that is being replaced, or whose takeover fails, just exits: sink_finish and sink_free are
  * for the end of the mount. */
 struct entries *sink_entries(struct sink *sink);
 void sink_end_resumption(struct sink *sink);
 
-struct places *sink_places(struct sink *sink);
+struct output_dirs *sink_output_dirs(struct sink *sink);
 struct entry *sink_root(struct sink *sink);
 /* Returns once every output is final or queued for delivery. */
 int sink_flush(struct sink *sink, struct error *error);
@@ -55,17 +55,17 @@ void sink_describe_aside(struct sink *sink, json_t *array);
 /* Makes its directories durable, and the renames of whole files made so far. */
 int sink_sync_names(struct sink *sink);
 /* Waits for the records and final names that are on their way to a directory of the source: those
- * that could be called `name`, or with NULL any. See util/waiter.h. */
+ * that could be called `name`, or with NULL any. See base/waiter.h. */
 bool sink_await_names(struct sink *sink, const char *directory, const char *name,
                       struct waiter *waiter);
 /* The same for every directory, on the calling thread. */
 void sink_settle(struct sink *sink);
 bool sink_has_journals(const struct sink *sink);
 /* Waits until what is now in the journals of the file with this inode number, or with 0 in any, has
- * been routed. With `retry`, also for those that are failing. See util/waiter.h. */
+ * been routed. With `retry`, also for those that are failing. See base/waiter.h. */
 bool sink_await_journals(struct sink *sink, uint64_t file, bool retry, struct waiter *waiter);
 /* Before a write to the file with this inode number: waits while too many of its outputs are
- * closing, so that memory stays flat. See util/waiter.h. */
+ * closing, so that memory stays flat. See base/waiter.h. */
 bool sink_await_room(struct sink *sink, uint64_t file, struct waiter *waiter);
 /* Whether sink_await_names could have anything to wait for. */
 bool sink_is_closing(const struct sink *sink);

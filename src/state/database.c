@@ -1,8 +1,8 @@
 /* Queries and transactions. */
 #include "state/database_private.h"
 
-#include "os/thread.h"
-#include "util/text.h"
+#include "base/os/thread.h"
+#include "base/text.h"
 
 struct row {
     sqlite3_stmt *statement;

@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-#include "util/buffer.h"
-#include "util/error.h"
+#include "base/buffer.h"
+#include "base/error.h"
 
 struct database;
 
@@ -14,8 +14,8 @@ int database_open(const char *path, struct database **database, struct error *er
 /* The same for one that the last server had open, with no check of its pages and no sync. */
 int database_reopen(const char *path, struct database **database, struct error *error);
 /* The same two for consumers.db. */
-int database_open_book(const char *path, bool is_trusted, struct database **database,
-                       struct error *error);
+int database_open_index(const char *path, bool is_trusted, struct database **database,
+                        struct error *error);
 /* For when database_open gave ENOSPC: a copy in memory, in today's format. It can be read, and
  * every write fails with ENOSPC, so nothing is taken that could be lost. */
 int database_open_stand_in(const char *path, struct database **database, struct error *error);

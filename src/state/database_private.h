@@ -2,7 +2,7 @@
  * opening.c, database.c. */
 #pragma once
 
-#include "os/log.h"
+#include "base/os/log.h"
 #include "state/database.h"
 #include "state/wal.h"
 

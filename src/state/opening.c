@@ -1,9 +1,9 @@
 /* Opening a database: checking it, and bringing it to the present format. */
 #include "state/database_private.h"
 
-#include "os/files.h"
+#include "base/os/files.h"
+#include "base/text.h"
 #include "state/schema.h"
-#include "util/text.h"
 
 static int keep_first_cell(void *context, int count, char **cells, char **names UNUSED)
 {
@@ -178,8 +178,8 @@ int database_reopen(const char *path, struct database **database, struct error *
     return open_file(path, &state_schema, true, database, error);
 }
 
-int database_open_book(const char *path, bool is_trusted, struct database **database,
-                       struct error *error)
+int database_open_index(const char *path, bool is_trusted, struct database **database,
+                        struct error *error)
 {
-    return open_file(path, &book_schema, is_trusted, database, error);
+    return open_file(path, &index_schema, is_trusted, database, error);
 }

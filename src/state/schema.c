@@ -1,6 +1,6 @@
 #include "state/schema.h"
 
-#include "util/memory.h"
+#include "base/memory.h"
 
 /* The columns are explained beside the structs that hold them, in this folder's headers. */
 /* clang-format off */
@@ -56,8 +56,8 @@ static const char *const state_steps[] = {
     "ALTER TABLE held ADD block_end INTEGER;",
 };
 
-static const char *const book_steps[] = {
-    /* Format 1. The numbers of `state` are those of enum offer_state. */
+static const char *const index_steps[] = {
+    /* Format 1. The numbers of `state` are those of enum file_row_state. */
     "CREATE TABLE consumers (number INTEGER PRIMARY KEY, name BLOB UNIQUE, bit INTEGER,"
     " acknowledged INTEGER DEFAULT 0, missed INTEGER DEFAULT 0);"
 
@@ -125,4 +125,4 @@ static const char *const book_steps[] = {
 /* clang-format on */
 
 const struct schema state_schema = {state_steps, (int)COUNT_OF(state_steps)};
-const struct schema book_schema = {book_steps, (int)COUNT_OF(book_steps)};
+const struct schema index_schema = {index_steps, (int)COUNT_OF(index_steps)};

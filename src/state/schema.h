@@ -7,6 +7,6 @@ struct schema {
 };
 
 /* Of state.db, and of consumers.db. */
-extern const struct schema state_schema, book_schema;
+extern const struct schema state_schema, index_schema;
 
 enum { SCHEMA_APPLICATION_ID = 0x53544c46 }; /* "STLF" */

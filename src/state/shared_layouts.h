@@ -3,8 +3,8 @@
  * offsets are asserted below it.
  *
  * A number here never changes its meaning, and a list only grows at its end. So does a struct that
- * is alone in its region or is a note, if zero is right for the new member. For any other change,
- * raise ESTATE_VERSION: running mounts then have to be unmounted. */
+ * is alone in its region or is a record of a shared store, if zero is right for the new member. For
+ * any other change, raise SHARED_STATE_VERSION: running mounts then have to be unmounted. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,6 +14,26 @@
 #define SIZE_IS(type, size) (sizeof(struct type) == (size))
 #define AT(type, member, offset) (offsetof(struct type, member) == (offset))
 #define ASSERT_LAYOUT(condition) _Static_assert(condition, "a running mount would be misread")
+
+/* Raised when a server could misread what one of the last version left. */
+enum { SHARED_STATE_VERSION = 1 };
+
+/* Each starts at a multiple of REGION_SPACING. */
+#define REGION_SPACING (INT64_C(64) << 30)
+enum region {
+    REGION_KEEPER,
+    REGION_DAEMON,
+    REGION_CONNECTION,
+    REGION_REQUESTS,
+    REGION_NODES,
+    REGION_NAMES,
+    REGION_HANDLES,
+    REGION_LOCKS,
+    REGION_SINK,
+    REGION_CATALOG,
+    REGION_ANNOUNCED,
+    REGION_NOTIFICATIONS,
+};
 
 enum { SHARED_PATH_SIZE = 4096 };
 
@@ -32,13 +52,13 @@ enum upgrade {
     UPGRADE_TRIAL, /* it has, and no server of that program has served yet */
 };
 
-struct pact {
+struct keeper_state {
     _Atomic int32_t phase, upgrade, status;
     _Atomic bool ending;       /* the mount is to end */
     _Atomic bool reload_asked; /* and no server has begun to */
     _Atomic bool serving;      /* the present server is, or has been */
     bool in_background;
-    int32_t estate, keeper;
+    int32_t shared_fd, keeper;
     int32_t old_program; /* to go back to from a trial; or -1 */
     int32_t oom_score;   /* the adjustment that the mount was started with */
     int64_t restarts, restart_time;
@@ -50,14 +70,16 @@ struct pact {
     char mountpoint[SHARED_PATH_SIZE];
     bool server_quit; /* the last one exited, and did not say why */
 };
-ASSERT_LAYOUT(SIZE_IS(pact, 11832) && AT(pact, upgrade, 4) && AT(pact, status, 8) &&
-              AT(pact, ending, 12) && AT(pact, reload_asked, 13) && AT(pact, serving, 14) &&
-              AT(pact, in_background, 15) && AT(pact, estate, 16) && AT(pact, keeper, 20) &&
-              AT(pact, old_program, 24) && AT(pact, oom_score, 28) && AT(pact, restarts, 32) &&
-              AT(pact, restart_time, 40) && AT(pact, restart_cause, 48) &&
-              AT(pact, upgrade_failed, 1328) && AT(pact, upgrade_failure, 1329) &&
-              AT(pact, failure, 2609) && AT(pact, program, 3633) && AT(pact, mountpoint, 7729) &&
-              AT(pact, server_quit, 11825));
+ASSERT_LAYOUT(SIZE_IS(keeper_state, 11832) && AT(keeper_state, upgrade, 4) &&
+              AT(keeper_state, status, 8) && AT(keeper_state, ending, 12) &&
+              AT(keeper_state, reload_asked, 13) && AT(keeper_state, serving, 14) &&
+              AT(keeper_state, in_background, 15) && AT(keeper_state, shared_fd, 16) &&
+              AT(keeper_state, keeper, 20) && AT(keeper_state, old_program, 24) &&
+              AT(keeper_state, oom_score, 28) && AT(keeper_state, restarts, 32) &&
+              AT(keeper_state, restart_time, 40) && AT(keeper_state, restart_cause, 48) &&
+              AT(keeper_state, upgrade_failed, 1328) && AT(keeper_state, upgrade_failure, 1329) &&
+              AT(keeper_state, failure, 2609) && AT(keeper_state, program, 3633) &&
+              AT(keeper_state, mountpoint, 7729) && AT(keeper_state, server_quit, 11825));
 
 /* REGION_DAEMON: what the server's wiring leaves to the next. */
 
@@ -72,24 +94,24 @@ struct in_flight_file {
 ASSERT_LAYOUT(SIZE_IS(in_flight_file, 64) && AT(in_flight_file, file, 8) &&
               AT(in_flight_file, crashes, 16));
 
-struct docket {
+struct in_flight {
     struct in_flight_file files[MOST_IN_FLIGHT];
 };
-ASSERT_LAYOUT(SIZE_IS(docket, 131072));
+ASSERT_LAYOUT(SIZE_IS(in_flight, 131072));
 
 /* A descriptor is 0 until there is one. */
-struct state_legacy {
+struct shared_state_folder {
     _Atomic int32_t directory, lock;
     _Atomic int32_t facts_saved;
 };
-ASSERT_LAYOUT(SIZE_IS(state_legacy, 12) && AT(state_legacy, lock, 4) &&
-              AT(state_legacy, facts_saved, 8));
+ASSERT_LAYOUT(SIZE_IS(shared_state_folder, 12) && AT(shared_state_folder, lock, 4) &&
+              AT(shared_state_folder, facts_saved, 8));
 
-struct control_legacy {
+struct shared_control {
     int32_t is_spare;
     _Atomic int32_t listener; /* 0 until there is one */
 };
-ASSERT_LAYOUT(SIZE_IS(control_legacy, 8) && AT(control_legacy, listener, 4));
+ASSERT_LAYOUT(SIZE_IS(shared_control, 8) && AT(shared_control, listener, 4));
 
 enum { MOST_CONNECTIONS = 128, EVENT_RING_SIZE = 32 * 1024 * 1024 };
 
@@ -100,13 +122,13 @@ struct follower_slot {
 ASSERT_LAYOUT(SIZE_IS(follower_slot, 16) && AT(follower_slot, position, 8));
 
 /* Positions count the bytes ever written to the ring. */
-struct followers_legacy {
-    struct follower_slot seats[MOST_CONNECTIONS];
+struct shared_followers {
+    struct follower_slot slots[MOST_CONNECTIONS];
     _Atomic uint64_t end;
     char ring[EVENT_RING_SIZE];
 };
-ASSERT_LAYOUT(SIZE_IS(followers_legacy, 33556488) && AT(followers_legacy, end, 2048) &&
-              AT(followers_legacy, ring, 2056));
+ASSERT_LAYOUT(SIZE_IS(shared_followers, 33556488) && AT(shared_followers, end, 2048) &&
+              AT(shared_followers, ring, 2056));
 
 /* As JSON on one line, a file grows by six times at most. */
 enum { KEPT_DOCUMENT_SIZE = 8 * 1024 * 1024 };
@@ -116,6 +138,65 @@ struct kept_config {
     char document[KEPT_DOCUMENT_SIZE];
 };
 ASSERT_LAYOUT(SIZE_IS(kept_config, 8392704) && AT(kept_config, document, 4096));
+
+struct delivery_totals {
+    int64_t delivered, failed;
+};
+ASSERT_LAYOUT(SIZE_IS(delivery_totals, 16) && AT(delivery_totals, failed, 8));
+
+struct retention_totals {
+    int64_t files, bytes, failures;
+};
+ASSERT_LAYOUT(SIZE_IS(retention_totals, 24) && AT(retention_totals, bytes, 8) &&
+              AT(retention_totals, failures, 16));
+
+enum { MOST_RECORD_COUNTS = 4096, LONGEST_SINK_NAME = 256, LONGEST_CAUSE = 200 };
+
+/* What each sink has taken, and set aside for which cause. */
+struct record_count {
+    char sink[LONGEST_SINK_NAME]; /* empty for the top level */
+    char cause[LONGEST_CAUSE];    /* empty for the sink as a whole */
+    _Atomic int64_t records, late;
+};
+ASSERT_LAYOUT(SIZE_IS(record_count, 472) && AT(record_count, cause, 256) &&
+              AT(record_count, records, 456) && AT(record_count, late, 464));
+
+/* Starts zeroed. */
+struct record_counts {
+    _Atomic uint32_t count;
+    struct record_count items[MOST_RECORD_COUNTS];
+};
+ASSERT_LAYOUT(SIZE_IS(record_counts, 1933320) && AT(record_counts, items, 8));
+
+struct server_state {
+    struct in_flight in_flight;
+    int32_t source, state_format;
+    char source_path[SHARED_PATH_SIZE], state_path[SHARED_PATH_SIZE];
+    char config_path[SHARED_PATH_SIZE]; /* empty if there is no file */
+    char zone[SHARED_PATH_SIZE];
+    _Atomic int64_t rehearsal; /* the clock's time, or NEVER */
+    _Atomic int64_t reloads, failed_reloads;
+    struct shared_state_folder state;
+    struct shared_control control;
+    struct delivery_totals deliveries;
+    struct shared_followers followers;
+    /* One is in force, and the other is where the next is written. */
+    _Atomic uint32_t in_force;
+    struct kept_config configs[2];
+    char reload_failure[1024]; /* the first mistake; empty after a good reload */
+    struct record_counts record_counts;
+    struct retention_totals retained;
+};
+ASSERT_LAYOUT(SIZE_IS(server_state, 52423808) && AT(server_state, source, 131072) &&
+              AT(server_state, state_format, 131076) && AT(server_state, source_path, 131080) &&
+              AT(server_state, state_path, 135176) && AT(server_state, config_path, 139272) &&
+              AT(server_state, zone, 143368) && AT(server_state, rehearsal, 147464) &&
+              AT(server_state, reloads, 147472) && AT(server_state, failed_reloads, 147480) &&
+              AT(server_state, state, 147488) && AT(server_state, control, 147500) &&
+              AT(server_state, deliveries, 147512) && AT(server_state, followers, 147528) &&
+              AT(server_state, in_force, 33704016) && AT(server_state, configs, 33704020) &&
+              AT(server_state, reload_failure, 50489428) &&
+              AT(server_state, record_counts, 50490456) && AT(server_state, retained, 52423776));
 
 /* REGION_CONNECTION: the link to the kernel. */
 
@@ -269,16 +350,250 @@ ASSERT_LAYOUT(SIZE_IS(holder_slot, 48) && AT(holder_slot, pid, 4) && AT(holder_s
               AT(holder_slot, handle, 16) && AT(holder_slot, file, 24) && AT(holder_slot, fd, 32) &&
               AT(holder_slot, uid, 36) && AT(holder_slot, writes, 40));
 
-/* REGION_CATALOG: a ledger. */
+/* A region that is a shared store holds a head, and then blocks. */
 
-enum catalog_note {
-    NOTE_UNSAVED_ROW,      /* by the file's inode number, and a hash of the rest of its id */
-    NOTE_FILE_CRASHES = 3, /* by a hash of the file's id */
+enum { SHARED_STORE_HEAD_SIZE = 4096, SHARED_STORE_COUNTERS = 16 };
+/* In place of the size of a piece that is absent. */
+#define NO_DATA UINT32_MAX
+
+struct shared_key {
+    uint64_t kind, id, part;
+};
+ASSERT_LAYOUT(SIZE_IS(shared_key, 24) && AT(shared_key, id, 8) && AT(shared_key, part, 16));
+
+struct shared_store_balance {
+    uint64_t serial; /* of the last block committed */
+    int64_t counters[SHARED_STORE_COUNTERS];
+};
+ASSERT_LAYOUT(SIZE_IS(shared_store_balance, 136) && AT(shared_store_balance, counters, 8));
+
+struct shared_store_head {
+    _Atomic uint64_t used;    /* bytes of blocks */
+    _Atomic uint64_t current; /* which balance */
+    struct shared_store_balance balances[2];
+};
+ASSERT_LAYOUT(SIZE_IS(shared_store_head, 288) && AT(shared_store_head, current, 8) &&
+              AT(shared_store_head, balances, 16));
+
+enum step_action { STEP_PUT, STEP_DELETE, STEP_COUNT };
+
+/* Followed by `size` bytes: pieces, each a 32-bit size, its bytes and a NUL. The first is fixed. */
+struct shared_store_step {
+    struct shared_key key;
+    uint32_t action, size;
+};
+ASSERT_LAYOUT(SIZE_IS(shared_store_step, 32) && AT(shared_store_step, action, 24) &&
+              AT(shared_store_step, size, 28));
+
+struct shared_store_block {
+    _Atomic uint64_t serial; /* 0 while it is free */
+    uint64_t order;          /* of its size */
+    struct shared_store_step step;
+};
+ASSERT_LAYOUT(SIZE_IS(shared_store_block, 48) && AT(shared_store_block, order, 8) &&
+              AT(shared_store_block, step, 16));
+
+/* REGION_SINK: a shared store, from which the next server goes on where this one died. Where it and
+ * the disk differ, it is right: a write counts once its transaction is committed. */
+
+/* With the id of its key, its fixed part, and its texts. One with no fixed part has one zero byte.
+ */
+enum sink_record_kind {
+    SHARED_OUTPUT = 1,    /* an output; shared_output. From before its row until after it */
+    SHARED_EXTENT = 2,    /* an output; shared_extent */
+    SHARED_PARTITION = 3, /* an open output; shared_partition; its key. A whole file has neither */
+    SHARED_AIM = 4,       /* a whole file that has been sent; shared_aim; as that says */
+    SHARED_CONTRIBUTION = 5, /* a contributor, with an output as its part; shared_contribution */
+    SHARED_WRITER = 6,   /* a writer; shared_writer; path, attributes, header, name of its input */
+    SHARED_PROGRESS = 7, /* a writer; shared_progress */
+    SHARED_PENDING = 8,  /* a writer, with a piece's index as its part; none; that piece */
+    SHARED_WHOLE = 9,    /* a whole file; shared_whole; the cause for setting it aside */
+    SHARED_NAME = 10,    /* an entry; shared_name; its name */
+    SHARED_ATTRIBUTES = 11, /* an entry; none; its attributes, packed */
+    SHARED_CONTENT = 12,    /* an entry; shared_content */
+    SHARED_HANDLE = 13,     /* a handle; shared_handle; its path */
+    SHARED_JOURNAL_END =
+        14, /* a writer; shared_journal_end; the cause for setting the rest aside */
+};
+
+enum sink_counter {
+    COUNT_RECORDS = 0,
+    COUNT_BYTES = 1,
+    COUNT_LATE = 2,
+    COUNT_ERRORS = 3,
+    COUNT_PUBLISHED = 4,
+    COUNT_LOST = 5,
+    COUNT_CLOSED_EARLY = 6,
+    COUNT_STRANDED = 7,
+    COUNT_NUMBERS = 8, /* the highest that may have been given out */
+    COUNT_SKIPPED = 9,
+};
+
+struct shared_owner {
+    uint32_t uid, gid, mode;
+};
+ASSERT_LAYOUT(SIZE_IS(shared_owner, 12) && AT(shared_owner, gid, 4) && AT(shared_owner, mode, 8));
+
+struct shared_output {
+    struct shared_owner owner;
+    uint32_t spender;
+};
+ASSERT_LAYOUT(SIZE_IS(shared_output, 16) && AT(shared_output, spender, 12));
+
+/* An output's committed bytes. */
+struct shared_extent {
+    int64_t size, records;
+    uint8_t mid_line;
+    int64_t deadline, closes; /* while it is open; for a whole file, the first is when it began */
+};
+ASSERT_LAYOUT(SIZE_IS(shared_extent, 40) && AT(shared_extent, records, 8) &&
+              AT(shared_extent, mid_line, 16) && AT(shared_extent, deadline, 24) &&
+              AT(shared_extent, closes, 32));
+
+struct shared_partition {
+    uint64_t hash;
+    struct shared_owner owner;
+};
+ASSERT_LAYOUT(SIZE_IS(shared_partition, 24) && AT(shared_partition, owner, 8));
+
+enum aim_compression { AIM_PLAIN = 0, AIM_GZIP = 1, AIM_ZSTD = 2 };
+
+/* With its destination, final directory, name, other name and label. */
+struct shared_aim {
+    int32_t compression;
+};
+ASSERT_LAYOUT(SIZE_IS(shared_aim, 4));
+
+struct shared_contribution {
+    uint32_t of_writer;
+    uint32_t writers_ever; /* of its output, then */
+};
+ASSERT_LAYOUT(SIZE_IS(shared_contribution, 8) && AT(shared_contribution, writers_ever, 4));
+
+struct shared_writer {
+    uint64_t file;
+    int64_t input_size; /* as in struct stored_input */
+    struct shared_owner owner;
+    uint32_t user;
+    uint8_t appends;
+};
+ASSERT_LAYOUT(SIZE_IS(shared_writer, 40) && AT(shared_writer, input_size, 8) &&
+              AT(shared_writer, owner, 16) && AT(shared_writer, user, 28) &&
+              AT(shared_writer, appends, 32));
+
+/* Of a writer's unfinished record. */
+struct pending_pieces {
+    uint64_t count, last_start, size;
+};
+ASSERT_LAYOUT(SIZE_IS(pending_pieces, 24) && AT(pending_pieces, last_start, 8) &&
+              AT(pending_pieces, size, 16));
+
+/* The same as the flags of a held row. */
+enum progress_flags {
+    PROGRESS_DURABLE = 1,
+    PROGRESS_OVERSIZED = 2,
+    PROGRESS_MID_LINE = 4,
+    PROGRESS_HEADER_UNUSED = 8,
+    PROGRESS_JOURNAL = 16,
+    PROGRESS_IN_ARRAY = 32,
+};
+
+struct shared_progress {
+    struct pending_pieces pieces;
+    uint64_t stored, durable;
+    int64_t position; /* in its input */
+    uint64_t flags;
+    int64_t held_since; /* the last write, while it holds whole lines */
+    int64_t seen;
+};
+ASSERT_LAYOUT(SIZE_IS(shared_progress, 72) && AT(shared_progress, stored, 24) &&
+              AT(shared_progress, durable, 32) && AT(shared_progress, position, 40) &&
+              AT(shared_progress, flags, 48) && AT(shared_progress, held_since, 56) &&
+              AT(shared_progress, seen, 64));
+
+struct shared_whole {
+    int64_t failed_at;
+    uint8_t staged;
+};
+ASSERT_LAYOUT(SIZE_IS(shared_whole, 16) && AT(shared_whole, staged, 8));
+
+struct shared_name {
+    uint64_t parent; /* 0 for the root, and once removed */
+    uint64_t made_by;
+    struct shared_owner owner;
+    uint32_t maker, last_writer;
+    uint32_t concealed;
+    uint8_t removed;
+};
+ASSERT_LAYOUT(SIZE_IS(shared_name, 48) && AT(shared_name, made_by, 8) &&
+              AT(shared_name, owner, 16) && AT(shared_name, maker, 28) &&
+              AT(shared_name, last_writer, 32) && AT(shared_name, concealed, 36) &&
+              AT(shared_name, removed, 40));
+
+struct last_write {
+    uint64_t request, handle;
+};
+ASSERT_LAYOUT(SIZE_IS(last_write, 16) && AT(last_write, handle, 8));
+
+/* What an entry's own lock guards. */
+struct shared_content {
+    int64_t size, accessed_ns, modified_ns, changed_ns;
+    uint64_t whole; /* the key of its whole file, or 0 */
+    struct last_write last_write;
+    int64_t expires; /* INT64_MAX while it is open */
+    uint8_t streaming;
+};
+ASSERT_LAYOUT(SIZE_IS(shared_content, 72) && AT(shared_content, accessed_ns, 8) &&
+              AT(shared_content, modified_ns, 16) && AT(shared_content, changed_ns, 24) &&
+              AT(shared_content, whole, 32) && AT(shared_content, last_write, 40) &&
+              AT(shared_content, expires, 56) && AT(shared_content, streaming, 64));
+
+enum { MOST_PROCESSES_NOTED = 16 };
+
+struct shared_handle {
+    uint64_t entry, writer, whole; /* their numbers, or 0; filled in before it is committed */
+    int64_t position;              /* with a journal: how much of that the entry's size has */
+    uint64_t written_by;           /* its last request, once another handle has written since */
+    uint64_t processes[MOST_PROCESSES_NOTED]; /* the latest that wrote through it */
+    uint32_t next_process;
+    uint32_t user;
+    int32_t opener;
+    uint8_t writes, appends;
+    uint8_t fresh;          /* it made or emptied the file, and nothing has been written since */
+    uint8_t closed;         /* the last thing it saw was a close */
+    uint8_t unknown_writer; /* a write came from no process in particular */
+    uint8_t opener_killed;  /* and nothing has been written since */
+    uint8_t writer_killed;  /* with a journal: it is a whole file, and will be set aside */
+    uint8_t unused[5];      /* so that two can be compared as bytes */
+    /* For each of `processes`, its id if it has closed a descriptor since it last wrote. */
+    int32_t closed_as[MOST_PROCESSES_NOTED];
+};
+ASSERT_LAYOUT(SIZE_IS(shared_handle, 256) && AT(shared_handle, writer, 8) &&
+              AT(shared_handle, whole, 16) && AT(shared_handle, position, 24) &&
+              AT(shared_handle, written_by, 32) && AT(shared_handle, processes, 40) &&
+              AT(shared_handle, next_process, 168) && AT(shared_handle, user, 172) &&
+              AT(shared_handle, opener, 176) && AT(shared_handle, writes, 180) &&
+              AT(shared_handle, appends, 181) && AT(shared_handle, fresh, 182) &&
+              AT(shared_handle, closed, 183) && AT(shared_handle, unknown_writer, 184) &&
+              AT(shared_handle, opener_killed, 185) && AT(shared_handle, writer_killed, 186) &&
+              AT(shared_handle, unused, 187) && AT(shared_handle, closed_as, 192));
+
+/* From a journal's close on, since its handle's record goes then. */
+struct shared_journal_end {
+    uint64_t copy; /* the key of the whole file that gets its rest, or 0 */
+};
+ASSERT_LAYOUT(SIZE_IS(shared_journal_end, 8));
+
+/* REGION_CATALOG: a shared store. */
+
+enum catalog_record_kind {
+    SHARED_UNSAVED_ROW,      /* by the file's inode number, and a hash of the rest of its id */
+    SHARED_FILE_CRASHES = 3, /* by a hash of the file's id */
 };
 
 enum catalog_counter { COUNTER_COMMANDS_SUCCEEDED, COUNTER_COMMANDS_FAILED };
 
-/* A row of state/file_rows.h that the database does not have yet. */
+/* A row of state/catalog_rows.h that the database does not have yet. */
 struct unsaved_row {
     uint64_t gone;
     uint64_t device, inode;
@@ -308,25 +623,25 @@ struct file_crashes {
 ASSERT_LAYOUT(SIZE_IS(file_crashes, 24) && AT(file_crashes, version, 8) &&
               AT(file_crashes, crashed_at, 16));
 
-/* REGION_ROSTER: an array of what the watcher has last said of each path. */
+/* REGION_ANNOUNCED: an array of what the watcher has last said of each path. */
 
 /* Free while its value is 0. The first has the highest index so far as its value. */
-struct roster_slot {
+struct announced_slot {
     _Atomic uint64_t key, value;
 };
-ASSERT_LAYOUT(SIZE_IS(roster_slot, 16) && AT(roster_slot, value, 8));
+ASSERT_LAYOUT(SIZE_IS(announced_slot, 16) && AT(announced_slot, value, 8));
 
-/* REGION_NOTIFICATIONS: a ledger of the inotify events that are yet to be raised. */
+/* REGION_NOTIFICATIONS: a shared store of the inotify events that are yet to be raised. */
 
-/* The kinds of its notes, whose ids count up. Directories go first. */
+/* The kinds of its records, whose ids count up. Directories go first. */
 enum { NOTIFY_DIRECTORIES, NOTIFY_FILES, NOTIFY_QUEUES };
 
 enum notify_scope { IN_THE_MIRROR, IN_COMPLETED, IN_AN_OUTBOX, IN_EVERY_VIEW };
 
 /* Its texts are the path and the consumer. */
-struct notification_note {
+struct shared_notification {
     int64_t due;
     uint32_t scope, departs;
 };
-ASSERT_LAYOUT(SIZE_IS(notification_note, 16) && AT(notification_note, scope, 8) &&
-              AT(notification_note, departs, 12));
+ASSERT_LAYOUT(SIZE_IS(shared_notification, 16) && AT(shared_notification, scope, 8) &&
+              AT(shared_notification, departs, 12));

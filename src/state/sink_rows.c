@@ -42,7 +42,7 @@ static void read_output(struct row *row, void *context)
     const struct loader *loader = context;
     struct output_row output = {
         .id = column_integer(row, "id"),
-        .stage = (enum output_stage)column_integer(row, "stage"),
+        .stage = (enum output_phase)column_integer(row, "stage"),
         .directory = column_text(row, "directory"),
         .temporary = column_text(row, "temporary"),
         .identity = (uint64_t)column_integer(row, "identity"),

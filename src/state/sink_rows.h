@@ -16,12 +16,12 @@ static inline bool owner_equals(struct owner a, struct owner b)
     return a.uid == b.uid && a.gid == b.gid && (a.mode & 0777) == (b.mode & 0777);
 }
 
-enum output_stage {
-    STAGE_OPEN,
-    STAGE_COPIED, /* its compressed or rescued copy is whole and synced, and replaces it */
-    STAGE_QUEUED, /* waits for delivery */
-    STAGE_MARKER, /* the same, for a success marker, which goes last */
-    STAGE_UNMARK, /* the same, for the removal of a marker whose directory is open again */
+enum output_phase {
+    PHASE_OPEN,
+    PHASE_COPIED, /* its compressed or rescued copy is whole and synced, and replaces it */
+    PHASE_QUEUED, /* waits for delivery */
+    PHASE_MARKER, /* the same, for a success marker, which goes last */
+    PHASE_UNMARK, /* the same, for the removal of a marker whose directory is open again */
 };
 
 /* What recovery does with the bytes past an output's `kept`. */
@@ -34,7 +34,7 @@ enum output_tail {
 /* An output file, from before it is made until it is final. The row owns its strings. */
 struct output_row {
     int64_t id; /* the serial of its UUID */
-    enum output_stage stage;
+    enum output_phase stage;
     char *directory;   /* where it is: below the source, or absolute; the spool if it is remote */
     char *temporary;   /* its name there */
     uint64_t identity; /* a hash of its inode number and birth time; 0 until it exists */
@@ -110,7 +110,7 @@ int held_row_bytes(struct database *database, int64_t id, struct buffer *bytes);
 struct directory_row {
     const char *path; /* in the sink; empty for the sink itself */
     struct owner owner;
-    struct slice attributes; /* as util/attributes.h packs them */
+    struct slice attributes; /* as base/attributes.h packs them */
 };
 
 int directory_row_save(struct database *database, const struct directory_row *row);

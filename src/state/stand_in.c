@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "os/thread.h"
+#include "base/os/thread.h"
 #include "state/schema.h"
 
 /* Needs no room: the index of a log stays in memory, and with no log none is made. */

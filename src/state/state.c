@@ -6,15 +6,15 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "os/estate.h"
-#include "os/files.h"
-#include "os/log.h"
-#include "os/mounts.h"
-#include "os/now.h"
-#include "os/thread.h"
-#include "time/uuid.h"
-#include "util/hash.h"
-#include "util/text.h"
+#include "base/hash.h"
+#include "base/os/files.h"
+#include "base/os/log.h"
+#include "base/os/mounts.h"
+#include "base/os/now.h"
+#include "base/os/thread.h"
+#include "base/text.h"
+#include "base/time/uuid.h"
+#include "state/shared_state.h"
 
 #define HANDOVER_PATIENCE MINUTE
 #define SILENT_PATIENCE SECOND
@@ -25,7 +25,7 @@ enum { RETRY_MS = 100, REST_FACTOR = 10 };
 /* The writes that opening takes. On a full disk a thread tries them until they succeed. */
 struct state_writer {
     char *source, *mountpoint;
-    struct state_legacy *legacy;
+    struct shared_state_folder *shared;
     int lock;
     bool locked;
     pthread_t thread;
@@ -129,7 +129,7 @@ static int take_lock(const struct state *state, int directory, struct error *err
     int result = await_lock(state, writer->lock, error);
     writer->locked = result == 0;
     if (writer->locked)
-        writer->legacy->lock = writer->lock;
+        writer->shared->lock = writer->lock;
     return result;
 }
 
@@ -174,7 +174,7 @@ static int load_facts(struct state *state, const char *source, struct error *err
         return FAIL(error, -EIO, "cannot use the state database in %s", state->path);
     state->machine_restarted = !text_equals(last_boot, state->boot);
     /* A source that has been moved is no longer at its old path. */
-    if (unfinished && !estate_is_inherited() && !text_equals(last_source, source) &&
+    if (unfinished && !shared_state_is_inherited() && !text_equals(last_source, source) &&
         access(last_source, F_OK) == 0)
         return FAIL(error, -EBUSY,
                     "the state folder %s holds unfinished sink files of %s; mount that with it "
@@ -205,9 +205,9 @@ static int write_facts(struct state *state)
 
 static int save_facts(struct state *state, struct error *error)
 {
-    struct state_legacy *legacy = state->writer->legacy;
-    int result = legacy->facts_saved ? 0 : write_facts(state);
-    legacy->facts_saved = result == 0;
+    struct shared_state_folder *shared = state->writer->shared;
+    int result = shared->facts_saved ? 0 : write_facts(state);
+    shared->facts_saved = result == 0;
     return result < 0 ? FAIL_CODE(error, result, "cannot write the state folder %s", state->path)
                       : 0;
 }
@@ -253,16 +253,16 @@ static void *await_room(void *argument)
 static int hold_folder(struct state *state, struct error *error)
 {
     struct state_writer *writer = state->writer;
-    struct state_legacy *legacy = writer->legacy;
+    struct shared_state_folder *shared = writer->shared;
     int result = 0;
-    if (legacy->directory)
-        state->directory = legacy->directory;
+    if (shared->directory)
+        state->directory = shared->directory;
     else if ((result = open_folder(state, &state->directory, error)) < 0)
         return result;
-    legacy->directory = state->directory;
-    if (!legacy->lock)
+    shared->directory = state->directory;
+    if (!shared->lock)
         return take_lock(state, state->directory, error);
-    writer->lock = legacy->lock;
+    writer->lock = shared->lock;
     writer->locked = true;
     return 0;
 }
@@ -273,7 +273,7 @@ static int open_state(struct state *state, struct error *error)
     AUTO_FREE char *database = path_join(state->path, "state.db");
     int result = hold_folder(state, error);
     if (result == 0)
-        result = (writer->legacy->facts_saved ? database_reopen
+        result = (writer->shared->facts_saved ? database_reopen
                                               : database_open)(database, &state->database, error);
     bool full = is_full(result);
     if (full)
@@ -295,7 +295,7 @@ static int open_state(struct state *state, struct error *error)
 }
 
 int state_open(const char *path, const char *source, const char *mountpoint,
-               struct state_legacy *legacy, struct state **state, struct error *error)
+               struct shared_state_folder *shared, struct state **state, struct error *error)
 {
     struct state *made = NEW(struct state);
     *made =
@@ -303,9 +303,9 @@ int state_open(const char *path, const char *source, const char *mountpoint,
     made->writer->source = xstrdup(source);
     made->writer->mountpoint = xstrdup(mountpoint);
     made->writer->lock = -1;
-    made->writer->legacy = legacy;
+    made->writer->shared = shared;
     int result = open_state(made, error);
-    if (result < 0 && estate_is_inherited()) /* they stay open for the next try */
+    if (result < 0 && shared_state_is_inherited()) /* they stay open for the next try */
         made->directory = made->writer->lock = -1;
     if (result < 0)
         state_close(made);
@@ -314,10 +314,10 @@ int state_open(const char *path, const char *source, const char *mountpoint,
     return result;
 }
 
-void state_claim_descriptors(const struct state_legacy *legacy)
+void state_claim_descriptors(const struct shared_state_folder *shared)
 {
-    estate_claim(legacy->directory);
-    estate_claim(legacy->lock);
+    shared_state_claim(shared->directory);
+    shared_state_claim(shared->lock);
 }
 
 int state_mark_recovered(struct state *state)

@@ -20,9 +20,9 @@ int state_default_path(const char *source, char **path, struct error *error);
 /* Waits a while for an earlier daemon that is unmounted but still closing its files.
  * On a full disk it succeeds, with a database that refuses writes until there is room. */
 int state_open(const char *path, const char *source, const char *mountpoint,
-               struct state_legacy *legacy, struct state **state, struct error *error);
-/* Before estate_close_unclaimed. */
-void state_claim_descriptors(const struct state_legacy *legacy);
+               struct shared_state_folder *shared, struct state **state, struct error *error);
+/* Before shared_state_close_unclaimed. */
+void state_claim_descriptors(const struct shared_state_folder *shared);
 /* Notes that what the last mount left has been dealt with. */
 int state_mark_recovered(struct state *state);
 void state_close(struct state *state);

@@ -1,7 +1,7 @@
 #include "state/wal.h"
 
-#include "os/log.h"
-#include "os/thread.h"
+#include "base/os/log.h"
+#include "base/os/thread.h"
 
 enum {
     PAGES_PER_CHECKPOINT = 1000,

@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#include "util/error.h"
+#include "base/error.h"
 
 struct wal;
 

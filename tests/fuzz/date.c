@@ -2,9 +2,9 @@
 #include "fuzz.h"
 
 #include "../tools/properties.h"
-#include "time/date_pattern.h"
-#include "time/record_time.h"
-#include "time/timestamp.h"
+#include "base/time/date_pattern.h"
+#include "base/time/record_time.h"
+#include "base/time/timestamp.h"
 
 static void read_and_round_trip(struct slice text, const char *pattern)
 {

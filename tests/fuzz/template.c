@@ -1,7 +1,7 @@
 /* A template on the first line, and then a value, which must not lead out of the tree. */
 #include "fuzz.h"
 
-#include "template/template.h"
+#include "config/template/template.h"
 
 static size_t count_of(const char *text, const char *part)
 {

@@ -13,10 +13,17 @@ def calling(name, other):
 @pytest.mark.parametrize(
     "files, complaint",
     [
-        ({"os/a.c": calling("a", "b"), "util/b.c": calling("b", "sync")}, ""),
-        ({"os/a.c": calling("a", "b"), "os/b.c": calling("b", "a")}, "circle: os/a.c -> os/b.c"),
-        ({"util/a.c": calling("a", "b"), "os/b.c": calling("b", "sync")}, "upward: util/a.c"),
-        ({"util/a.h": '#include "os/b.h"', "os/b.h": ""}, "upward: util/a.h"),
+        ({"state/a.c": calling("a", "b"), "base/b.c": calling("b", "sync")}, ""),
+        (
+            {"state/a.c": calling("a", "b"), "state/b.c": calling("b", "a")},
+            "circle: state/a.c -> state/b.c",
+        ),
+        ({"base/a.c": calling("a", "b"), "state/b.c": calling("b", "sync")}, "upward: base/a.c"),
+        ({"base/a.h": '#include "state/b.h"', "state/b.h": ""}, "upward: base/a.h"),
+        ({"sink/a.h": '#include "ship/delivery/b.h"', "ship/delivery/b.h": ""}, ""),
+        ({"sink/route/a.h": '#include "ship/b.h"', "ship/b.h": ""}, "upward: sink/route/a.h"),
+        ({"base/a.h": '#include "base/os/b.h"', "base/os/b.h": ""}, "upward: base/a.h"),
+        ({"mount/fuse/a.h": "#include <fuse_lowlevel.h>"}, ""),
         ({"sink/a.h": "#include <fuse_lowlevel.h>"}, "sink/a.h knows FUSE"),
         ({"other/a.h": ""}, "other/ has no place"),
     ],

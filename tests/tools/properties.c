@@ -5,10 +5,10 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "base/text.h"
+#include "base/time/record_time.h"
 #include "sink/route/json_vector.h"
 #include "sink/route/router.h"
-#include "time/record_time.h"
-#include "util/text.h"
 
 /* Notes each record's size, kind and outcome. Returns the bytes cut off. */
 static size_t cut_all(const struct profile *profile, struct slice data, size_t piece,

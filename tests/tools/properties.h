@@ -1,8 +1,8 @@
 /* What must hold for any input. The unit tests try seeded inputs, and the fuzzers their own. */
 #pragma once
 
+#include "base/time/timestamp.h"
 #include "sink/route/profile.h"
-#include "time/timestamp.h"
 
 /* Whether the records are the same when `data` comes in pieces as when it comes at once, and
  * together are `data`. */

@@ -1,7 +1,7 @@
 #include "support.h"
 
+#include "base/hash.h"
 #include "config/document.h"
-#include "util/hash.h"
 
 void assert_contains(const char *text, const char *part)
 {

@@ -8,8 +8,8 @@
 
 #include <cmocka.h>
 
+#include "base/time/timestamp.h"
 #include "daemon/setup.h"
-#include "time/timestamp.h"
 
 #define TEST(name) static void name(void **state UNUSED)
 

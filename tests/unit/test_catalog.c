@@ -5,10 +5,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "catalog/catalog.h"
-#include "os/now.h"
-#include "os/process.h"
-#include "os/thread.h"
+#include "base/os/now.h"
+#include "base/os/process.h"
+#include "base/os/thread.h"
+#include "files/catalog/catalog.h"
 
 static struct {
     char path[32];

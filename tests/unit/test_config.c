@@ -1,8 +1,8 @@
 /* The forms that a configuration comes in, and what is said about wrong ones. */
 #include "support.h"
 
-#include "time/clock.h"
-#include "util/text.h"
+#include "base/text.h"
+#include "base/time/clock.h"
 
 TEST(every_form_gives_the_same_settings)
 {

@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "consumers/content.h"
-#include "os/process.h"
-#include "time/record_time.h"
+#include "base/os/process.h"
+#include "base/time/record_time.h"
+#include "files/matching/content.h"
 
 #define SEQ "seq 100000"
 #define SEQ_DIGEST "b2bc7d3f8b652d2ec96865b68ad8f80e22cca174abe1aed7889e242a747d590f"

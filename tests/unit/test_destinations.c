@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "delivery/destination.h"
-#include "delivery/rclone_environment.h"
-#include "os/files.h"
+#include "base/os/files.h"
+#include "ship/delivery/destination.h"
+#include "ship/delivery/rclone_environment.h"
 
 static void check(const char *destination, const char *expected)
 {

@@ -1,6 +1,6 @@
 #include "support.h"
 
-#include "fuse/handles.h"
+#include "mount/fuse/handles.h"
 
 static int closed_sum;
 

@@ -1,7 +1,7 @@
 /* The hash table. */
 #include "support.h"
 
-#include "util/hash.h"
+#include "base/hash.h"
 
 enum { COUNT = 10000 };
 

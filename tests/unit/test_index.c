@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "consumers/retention.h"
-#include "os/process.h"
-#include "os/thread.h"
-#include "os/walk.h"
-#include "util/text.h"
+#include "base/os/process.h"
+#include "base/os/thread.h"
+#include "base/os/walk.h"
+#include "base/text.h"
+#include "ship/retention.h"
 
 #define ONE_CONSUMER "\"consumers\": {\"a\": {}}"
 #define OF_LOGS "\"consumers\": {\"a\": {\"match\": \"*.log\"}}"
@@ -21,7 +21,7 @@
     "touch -r ../time $1; }; "
 
 static struct {
-    struct docket docket;
+    struct in_flight in_flight;
     char path[32];
     int lines; /* of a file; with many, it is left to the digester */
     int source;
@@ -30,9 +30,9 @@ static struct {
     struct database *database;
     struct catalog *catalog;
     struct completion *completion;
-    struct book *book;
+    struct index *index;
     struct retention_totals totals;
-    struct places *places;
+    struct output_dirs *dirs;
     struct retention *retention;
 } rig;
 
@@ -57,7 +57,7 @@ static struct setup setup_with(const char *settings)
         xasprintf("{\"fs.completion.strategy.class\": \"closed\", %s}", settings);
     AUTO_REPORT struct report report = {0};
     struct setup setup = setup_from("c.json", text, NULL);
-    setup.terms = terms_new(setup.config, &report);
+    setup.consumer_config = consumer_config_new(setup.config, &report);
     assert_int_equal(report.errors.count, 0);
     return setup;
 }
@@ -66,7 +66,9 @@ static void configure(const char *settings)
 {
     struct error error;
     AUTO_SETUP struct setup setup = setup_with(settings);
-    assert_int_equal(book_set_terms(rig.book, terms_hold(setup.terms), &error), 0);
+    assert_int_equal(
+        index_set_consumer_config(rig.index, consumer_config_hold(setup.consumer_config), &error),
+        0);
 }
 
 /* With `rehearsal`, the clock stands there. */
@@ -81,21 +83,21 @@ static void begin(const char *settings, int lines, int64_t rehearsal)
     rig.source = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
     rig.clock = clock_new(rehearsal);
     rig.bus = bus_new();
-    rig.book = book_new(
-        &(struct book_options){rig.path, rig.source, rig.clock, rig.bus, do_nothing, NULL});
+    rig.index = index_new(
+        &(struct index_options){rig.path, rig.source, rig.clock, rig.bus, do_nothing, NULL});
     configure(settings);
     AUTO_SETUP struct setup setup = setup_with(settings);
     assert_int_equal(database_open("../state.db", &rig.database, &error), 0);
     assert_int_equal(catalog_new(rig.database, rig.source, rig.bus, &rig.catalog, &error), 0);
     rig.completion =
-        completion_new(rules_hold(setup.rules), rig.catalog, rig.clock, rig.bus, &rig.docket);
+        completion_new(rules_hold(setup.rules), rig.catalog, rig.clock, rig.bus, &rig.in_flight);
 }
 
 static void end(void)
 {
     clock_stop(rig.clock);
-    book_stop(rig.book);
-    book_free(rig.book);
+    index_stop(rig.index);
+    index_free(rig.index);
     completion_free(rig.completion);
     catalog_free(rig.catalog);
     database_close(rig.database);
@@ -107,7 +109,7 @@ static void end(void)
 
 static bool see(const char *path, int directory, const struct file_status *status, void *activity)
 {
-    const struct source_observer *observer = book_observer(rig.book);
+    const struct source_observer *observer = index_observer(rig.index);
     const struct source_file file = {
         .path = path, .directory = directory, .fd = -1, .status = *status};
     observer->saw(observer->context, &file,
@@ -118,7 +120,7 @@ static bool see(const char *path, int directory, const struct file_status *statu
 
 static bool pass(enum activity activity)
 {
-    const struct source_observer *observer = book_observer(rig.book);
+    const struct source_observer *observer = index_observer(rig.index);
     observer->begin(observer->context, true);
     assert_int_equal(walk_tree(rig.source, "", &(struct walker){.file = see, .context = &activity}),
                      0);
@@ -127,16 +129,16 @@ static bool pass(enum activity activity)
 
 static int64_t unread(void)
 {
-    json_auto_t *digests = book_describe_digests(rig.book);
+    json_auto_t *digests = index_describe_digests(rig.index);
     return json_get_integer(digests, "waiting_files");
 }
 
-/* Runs a script, and lets the book see all that it has done. */
-static void change(const char *script)
+/* Runs a script, and lets the index see all that it has done. */
+static void transaction(const char *script)
 {
     shell(script);
     while (pass(ACTIVITY_UNKNOWN) || unread() > 0)
-        book_await_digests(rig.book, NEVER);
+        index_await_digests(rig.index, NEVER);
 }
 
 static int by_text(const void *a, const void *b)
@@ -153,54 +155,56 @@ static void assert_names(struct strings *names, const char *expected, const char
         fail_msg("%s (%d lines): \"%s\", and not \"%s\"", context, rig.lines, joined, expected);
 }
 
-static struct offers owed(void)
+static struct file_rows owed(void)
 {
-    struct offers offers = {0};
+    struct file_rows rows = {0};
     assert_int_equal(
-        book_list_of(rig.book, book_number_of(rig.book, "a"), geteuid(), 0, 100, &offers), 0);
-    return offers;
+        index_list_of(rig.index, index_number_of(rig.index, "a"), geteuid(), 0, 100, &rows), 0);
+    return rows;
 }
 
 /* By their paths in the source. */
 static void assert_owed(const char *expected, const char *context)
 {
-    AUTO_OFFERS struct offers offers = owed();
+    AUTO_FILE_ROWS struct file_rows rows = owed();
     AUTO_STRINGS struct strings names = {0};
-    for (size_t i = 0; i < offers.count; i++)
-        strings_add(&names, offers.items[i].path);
+    for (size_t i = 0; i < rows.count; i++)
+        strings_add(&names, rows.items[i].path);
     assert_names(&names, expected, context);
 }
 
 static void assert_shown_as(const char *expected)
 {
-    AUTO_OFFERS struct offers offers = owed();
-    assert_int_equal(offers.count, 1);
-    AUTO_FREE char *shown = offer_shown_path(&offers.items[0]);
-    AUTO_OFFER struct offer found = {0};
+    AUTO_FILE_ROWS struct file_rows rows = owed();
+    assert_int_equal(rows.count, 1);
+    AUTO_FREE char *shown = file_row_shown_path(&rows.items[0]);
+    AUTO_FILE_ROW struct file_row found = {0};
     assert_string_equal(shown, expected);
-    assert_int_equal(book_find_shown(rig.book, book_number_of(rig.book, "a"), shown, &found), 0);
+    assert_int_equal(index_find_shown(rig.index, index_number_of(rig.index, "a"), shown, &found),
+                     0);
 }
 
 static void acknowledge_all(void)
 {
-    AUTO_OFFERS struct offers offers = owed();
-    for (size_t i = 0; i < offers.count; i++)
+    AUTO_FILE_ROWS struct file_rows rows = owed();
+    for (size_t i = 0; i < rows.count; i++)
         assert_int_equal(
-            book_acknowledge(rig.book, book_number_of(rig.book, "a"), &offers.items[i], false), 0);
+            index_acknowledge(rig.index, index_number_of(rig.index, "a"), &rows.items[i], false),
+            0);
 }
 
 static int64_t count_of(const char *field)
 {
     json_auto_t *consumers = json_object();
-    book_describe(rig.book, consumers);
+    index_describe(rig.index, consumers);
     return json_get_integer(json_object_get(consumers, "a"), field);
 }
 
 enum { SMALL = 20000, LARGE = 1300000 };
 
 static const struct scenario {
-    const char *change; /* to app.log.1 of March 11 */
-    const char *owed;   /* afterwards, if that was acknowledged */
+    const char *transaction; /* to app.log.1 of March 11 */
+    const char *owed;        /* afterwards, if that was acknowledged */
     bool also_large;
 } scenarios[] = {
     {"mv app.log.1 app.log.2", "", true},
@@ -236,11 +240,11 @@ TEST(a_file_is_owed_again_only_if_it_is_another)
     EACH (scenario, scenarios) {
         for (int large = 0; large <= scenario->also_large; large++) {
             begin(ONE_CONSUMER, large ? LARGE : SMALL, NEVER);
-            change("put app.log.1 11");
-            assert_owed("app.log.1", scenario->change);
+            transaction("put app.log.1 11");
+            assert_owed("app.log.1", scenario->transaction);
             acknowledge_all();
-            change(scenario->change);
-            assert_owed(scenario->owed, scenario->change);
+            transaction(scenario->transaction);
+            assert_owed(scenario->owed, scenario->transaction);
             assert_int_equal(count_of("missed"), 0);
             end();
         }
@@ -261,10 +265,10 @@ TEST(a_debt_is_owed_once_whatever_becomes_of_its_file)
     EACH (row, rows) {
         for (int large = 0; large <= row->also_large; large++) {
             begin(OF_LOGS, large ? LARGE : SMALL, NEVER);
-            change("put a.log 11");
-            assert_owed("a.log", row->change);
-            change(row->change);
-            assert_owed(row->owed, row->change);
+            transaction("put a.log 11");
+            assert_owed("a.log", row->transaction);
+            transaction(row->transaction);
+            assert_owed(row->owed, row->transaction);
             assert_int_equal(count_of("missed"), !*row->owed);
             assert_int_equal(count_of("owed_files"), *row->owed != '\0');
             end();
@@ -279,7 +283,7 @@ TEST(a_large_file_waits_for_its_digest_and_holds_its_marker_back)
     pass(ACTIVITY_UNKNOWN);
     assert_owed("", "unread");
     assert_int_equal(count_of("owed_files"), 0);
-    change("zstd -q --rm big");
+    transaction("zstd -q --rm big");
     assert_owed("big.zst", "compressed before it was offered");
     assert_int_equal(count_of("missed"), 0);
     acknowledge_all();
@@ -290,7 +294,7 @@ TEST(a_large_file_waits_for_its_digest_and_holds_its_marker_back)
 TEST(a_rename_costs_no_reading)
 {
     begin(ONE_CONSUMER, LARGE, NEVER);
-    change("put a.log.1 11");
+    transaction("put a.log.1 11");
     shell("mv a.log.1 a.log.2; chmod 600 a.log.2");
     pass(ACTIVITY_NO_WRITE);
     assert_int_equal(unread(), 0);
@@ -300,7 +304,7 @@ TEST(a_rename_costs_no_reading)
 
 static void move_directory(const char *from, const char *to)
 {
-    const struct source_observer *observer = book_observer(rig.book);
+    const struct source_observer *observer = index_observer(rig.index);
     assert_int_equal(rename(from, to), 0);
     observer->begin(observer->context, false);
     observer->moved_directory(observer->context, from, to);
@@ -311,7 +315,7 @@ static int64_t rows_in_all(void)
 {
     int64_t count = -1;
     assert_int_equal(
-        query_value(book_database(rig.book),
+        query_value(index_database(rig.index),
                     "SELECT (SELECT count(*) FROM files) + (SELECT count(*) FROM names) + "
                     "(SELECT count(*) FROM folders) + (SELECT count(*) FROM receipts) AS value",
                     NULL, &count),
@@ -323,18 +327,18 @@ TEST(a_name_is_one_files_until_it_is_long_forgotten)
 {
     const int64_t start = instant("2026-03-12T00:00:00Z");
     begin(ONE_CONSUMER, 1, start);
-    change("put a/b/report 11; put a-b/report 11");
+    transaction("put a/b/report 11; put a-b/report 11");
     acknowledge_all();
-    change("rm -r a a-b");
+    transaction("rm -r a a-b");
     clock_move(rig.clock, start + 40 * DAY);
-    change("put new/b/report 12");
+    transaction("put new/b/report 12");
     assert_shown_as("new/b/report");
     move_directory("new", "a");
     assert_shown_as("a/b/report-20260312T000000Z");
     acknowledge_all();
-    change("rm -r a");
+    transaction("rm -r a");
     clock_move(rig.clock, start + 500 * DAY);
-    change("");
+    transaction("");
     assert_int_equal(rows_in_all(), 0);
     end();
 }
@@ -351,9 +355,9 @@ static void assert_kept(const char *expected)
     const struct layout_paths paths = {rig.source,   "/source", "/mount",
                                        ".completed", "sink",    ".outbox"};
     AUTO_STRINGS struct strings names = {0};
-    struct places *places = places_new(paths);
+    struct output_dirs *dirs = output_dirs_new(paths);
     struct retention *retention = retention_new(&(struct retention_options){
-        paths, rig.path, rig.book, rig.completion, places, rig.clock, rig.bus, &rig.totals});
+        paths, rig.path, rig.index, rig.completion, dirs, rig.clock, rig.bus, &rig.totals});
     sleep_ms(25); /* a change time is not trusted before */
     retention_sweep(retention);
     retention_stop(retention);
@@ -361,27 +365,27 @@ static void assert_kept(const char *expected)
         walk_tree(rig.source, "", &(struct walker){.file = add_path, .context = &names}), 0);
     assert_names(&names, expected, "kept");
     rig.retention = retention;
-    rig.places = places;
+    rig.dirs = dirs;
 }
 
 static void end_with_retention(void)
 {
     clock_stop(rig.clock);
     retention_free(rig.retention);
-    places_free(rig.places);
+    output_dirs_free(rig.dirs);
     end();
 }
 
 TEST(retention_takes_only_the_bytes_that_were_acknowledged)
 {
     begin(ONE_CONSUMER ", \"retention.keep\": \"1s\"", SMALL, NEVER);
-    change("put same 11; put fixed 11; put renamed 11; put linked 11; ln linked ../link");
+    transaction("put same 11; put fixed 11; put renamed 11; put linked 11; ln linked ../link");
     acknowledge_all();
-    change("put owed 11");
+    transaction("put owed 11");
     shell("fix fixed; fix ../link; mv renamed moved");
     pass(ACTIVITY_NO_WRITE); /* as if the write had not been heard of */
     assert_kept("fixed linked owed");
-    change("");
+    transaction("");
     assert_owed("fixed linked owed", "after retention's check");
     end_with_retention();
 }
@@ -389,7 +393,7 @@ TEST(retention_takes_only_the_bytes_that_were_acknowledged)
 TEST(retention_takes_the_oldest_that_no_one_is_owed_nor_a_copy_of)
 {
     begin(OF_LOGS ", \"retention.max.size\": \"300KiB\"", SMALL, NEVER);
-    change("put a.log 01; ln a.log link; put old 02; put young 03; seq 9 > new");
+    transaction("put a.log 01; ln a.log link; put old 02; put young 03; seq 9 > new");
     assert_kept("a.log link new");
     end_with_retention();
 }

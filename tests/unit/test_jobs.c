@@ -3,10 +3,10 @@
 
 #include <semaphore.h>
 
-#include "os/jobs.h"
-#include "os/now.h"
-#include "os/thread.h"
-#include "util/duration.h"
+#include "base/duration.h"
+#include "base/os/jobs.h"
+#include "base/os/now.h"
+#include "base/os/thread.h"
 
 /* Each run notes its letter, and gives the next result of its script: Again, Failed, or down (X).
  */

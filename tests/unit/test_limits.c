@@ -3,9 +3,9 @@
 
 #include <unistd.h>
 
-#include "os/allowance.h"
-#include "time/clock.h"
-#include "vfs/view/opens.h"
+#include "base/os/allowance.h"
+#include "base/time/clock.h"
+#include "mount/view/opens.h"
 
 static int64_t take_all(struct allowance *allowance, uid_t uid)
 {

@@ -1,37 +1,38 @@
 #include "support.h"
 
-#include "completion/mark_set.h"
-#include "util/text.h"
+#include "base/text.h"
+#include "files/watcher/mark_set.h"
 
 enum { PATHS = 500, STEPS = 20000 };
 
 static void a_set_agrees_with_a_plain_array(void **state UNUSED)
 {
-    struct roster *roster = roster_open();
+    struct announced *announced = announced_open();
     struct mark_set set = {0};
-    roster_mark marks[PATHS] = {0};
+    announced_mark marks[PATHS] = {0};
     unsigned stamps[PATHS] = {0};
     unsigned seed = 1;
     for (unsigned step = 1; step <= STEPS; step++) {
         unsigned stamp = step / 1000;
         int number = rand_r(&seed) % PATHS;
         AUTO_FREE char *path = xasprintf("logs/%d", number);
-        assert_int_equal(mark_set_take(&set, roster, path), marks[number]);
-        roster_set(roster, &marks[number], path, rand_r(&seed) % 3 ? step : 0);
+        assert_int_equal(mark_set_take(&set, announced, path), marks[number]);
+        announced_set(announced, &marks[number], path, rand_r(&seed) % 3 ? step : 0);
         if (marks[number])
-            mark_set_add(&set, roster, marks[number], stamps[number] = stamp);
+            mark_set_add(&set, announced, marks[number], stamps[number] = stamp);
         if (step % 1000 != 500)
             continue;
-        mark_set_keep_stamped(&set, roster, stamp);
+        mark_set_keep_stamped(&set, announced, stamp);
         for (int i = 0; i < PATHS; i++) {
-            assert_int_equal(roster_get(roster, marks[i]) != 0, marks[i] && stamps[i] == stamp);
+            assert_int_equal(announced_get(announced, marks[i]) != 0,
+                             marks[i] && stamps[i] == stamp);
             marks[i] = stamps[i] == stamp ? marks[i] : 0;
         }
     }
-    mark_set_clear(&set, roster);
+    mark_set_clear(&set, announced);
     for (int i = 0; i < PATHS; i++)
-        assert_int_equal(roster_get(roster, marks[i]), 0);
-    roster_close(roster);
+        assert_int_equal(announced_get(announced, marks[i]), 0);
+    announced_close(announced);
 }
 
 int main(void)

@@ -1,6 +1,6 @@
 #include "support.h"
 
-#include "fuse/nodes.h"
+#include "mount/fuse/nodes.h"
 
 #define STATUS(type, number)                                                                       \
     (&(struct file_status){.stat = {.st_mode = (type)}, .id = {.inode = (number)}})
@@ -122,8 +122,8 @@ static int make_backing(void *context UNUSED)
 
 TEST(the_next_server_has_the_nodes_and_drops_what_is_unused)
 {
-    AUTO_CLOSE int estate = estate_create();
-    estate_use(estate, false);
+    AUTO_CLOSE int shared_state = shared_state_create();
+    shared_state_use(shared_state, false);
     int entry = 0;
     struct nodes *nodes = nodes_new();
     struct node *root = nodes_add_root(nodes, AREA_MIRROR, STATUS(S_IFDIR, 1));
@@ -156,7 +156,7 @@ TEST(the_next_server_has_the_nodes_and_drops_what_is_unused)
     assert_int_equal(nodes_forget(nodes, nodes_find(nodes, ids[3]), 1), 0);
     assert_int_equal(nodes_forget(nodes, nodes_find(nodes, ids[3]), 1), 1);
     nodes_free(nodes);
-    estate_use(-1, false);
+    shared_state_use(-1, false);
 }
 
 int main(void)

@@ -21,7 +21,7 @@ static struct rig {
 
 static void start(bool machine_restarted)
 {
-    rig.parts.ledger = ledger_open(REGION_SINK);
+    rig.parts.shared_store = shared_store_open(REGION_SINK);
     rig.parts.clock = clock_new(instant("2026-03-12T12:00:00Z"));
     assert_int_equal(outputs_new(&rig.parts, &rig.outputs), 0);
     struct stray_root root = {(char[]){"a"}, (char[]){"errors"}, NULL, COMPRESSION_NONE};
@@ -37,7 +37,7 @@ static void stop(void)
     appender_free(rig.appender);
     outputs_free(rig.outputs);
     clock_free(rig.parts.clock);
-    ledger_close(rig.parts.ledger);
+    shared_store_close(rig.parts.shared_store);
 }
 
 static int set_up(void **state UNUSED)
@@ -49,7 +49,7 @@ static int set_up(void **state UNUSED)
     assert_int_equal(database_open("state.db", &rig.parts.database, &error), 0);
     rig.parts.bus = bus_new();
     rig.parts.spool = spool_new(rig.folder);
-    rig.parts.places = places_new(
+    rig.parts.dirs = output_dirs_new(
         (struct layout_paths){AT_FDCWD, rig.folder, "/mount", ".completed", "sink", ".outbox"});
     start(false);
     return 0;
@@ -64,7 +64,7 @@ static int remove_one(const char *path, const struct stat *status UNUSED, int ki
 static int tear_down(void **state UNUSED)
 {
     stop();
-    places_free(rig.parts.places);
+    output_dirs_free(rig.parts.dirs);
     spool_free(rig.parts.spool);
     bus_free(rig.parts.bus);
     database_close(rig.parts.database);
@@ -74,8 +74,8 @@ static int tear_down(void **state UNUSED)
 /* And frees it. */
 static int send_batch(struct batch *batch, struct commit_hooks hooks)
 {
-    AUTO_CHANGE struct change change = {0};
-    hooks.change = &change;
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    hooks.transaction = &transaction;
     int result = append_batch(rig.appender, &(struct append){.batch = batch,
                                                              .policy = &rig.policy,
                                                              .owner = {getuid(), getgid(), 0644},

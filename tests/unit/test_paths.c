@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "completion/rotation.h"
-#include "util/glob.h"
+#include "base/glob.h"
+#include "files/completion/rotation.h"
 
 TEST(globs_are_gitignores)
 {

@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "../tools/properties.h"
+#include "base/text.h"
 #include "sink/route/json_vector.h"
 #include "sink/route/router.h"
 #include "sink/stream/splitter.h"
-#include "util/text.h"
 
 #define BY_K "sink.directory.template=${record:value('/k')}\nsink.error.directory.template=E\n"
 #define DELIMITED BY_K "sink.data.format=delimited"
@@ -148,8 +148,8 @@ static void assert_scans_alike(char *page, struct slice record, size_t shift)
 {
     size_t size = (size_t)getpagesize();
     assert_true(record.size + shift <= size);
-    const size_t places[] = {0, shift, size - record.size};
-    EACH (place, places) {
+    const size_t dirs[] = {0, shift, size - record.size};
+    EACH (place, dirs) {
         memcpy(page + *place, record.data, record.size);
         if (!scans_alike_with_vectors((struct slice){page + *place, record.size}))
             fail_msg("at %zu: %.*s", *place, (int)record.size, record.data);

@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "os/files.h"
-#include "time/clock.h"
-#include "util/json.h"
+#include "base/json.h"
+#include "base/os/files.h"
+#include "base/time/clock.h"
 
 enum { ZONE, PERIOD, TIME, PATTERN, FORMAT, WEEK_START, NAME, MODIFIED, DUE, COLUMNS };
 

@@ -3,10 +3,10 @@
 
 #include <sys/mman.h>
 
-#include "catalog/fingerprint.h"
-#include "os/files.h"
-#include "time/uuid.h"
-#include "util/hash.h"
+#include "base/hash.h"
+#include "base/os/files.h"
+#include "base/time/uuid.h"
+#include "files/catalog/fingerprint.h"
 
 enum { FILE_SIZE = 1000000 };
 

@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include "completion/strategies/builtin.h"
-#include "completion/strategies/survey.h"
-#include "os/files.h"
-#include "util/duration.h"
+#include "base/duration.h"
+#include "base/os/files.h"
+#include "files/strategies/builtin.h"
+#include "files/strategies/survey.h"
 
 enum { DAYS = 28 };
 

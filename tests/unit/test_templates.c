@@ -1,9 +1,9 @@
 /* Templates: what they give, what they refuse, and for how long they give the same. */
 #include "support.h"
 
-#include "template/template.h"
-#include "time/clock.h"
-#include "util/text.h"
+#include "base/text.h"
+#include "base/time/clock.h"
+#include "config/template/template.h"
 
 struct parsed {
     struct template *template;

@@ -4,14 +4,14 @@
 #include <time.h>
 
 #include "../tools/properties.h"
-#include "os/files.h"
-#include "time/calendar.h"
-#include "time/clock.h"
-#include "time/date_format.h"
-#include "time/date_pattern.h"
-#include "time/record_time.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/os/files.h"
+#include "base/text.h"
+#include "base/time/calendar.h"
+#include "base/time/clock.h"
+#include "base/time/date_format.h"
+#include "base/time/date_pattern.h"
+#include "base/time/record_time.h"
+#include "base/units.h"
 
 static const char *read_time(const char *text, const char *pattern, struct timestamp *shown)
 {

@@ -6,10 +6,10 @@
 #include <unistd.h>
 #include <zstd.h>
 
-#include "delivery/spool.h"
-#include "delivery/upload.h"
-#include "os/copy.h"
-#include "util/text.h"
+#include "base/os/copy.h"
+#include "base/text.h"
+#include "ship/delivery/spool.h"
+#include "ship/delivery/upload.h"
 
 #define ID "_0000000000000007"
 

@@ -5,10 +5,10 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "os/log.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
 #include "sink/output/torn.h"
-#include "util/text.h"
-#include "util/units.h"
 
 /* A journal fails a write that only partly fits by storing that part, and needs room to be routed.
  */

@@ -9,25 +9,25 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#include "os/allowance.h"
-#include "os/jobs.h"
-#include "os/latch.h"
-#include "os/log.h"
-#include "os/thread.h"
-#include "os/throttle.h"
-#include "os/wakeup.h"
+#include "base/os/allowance.h"
+#include "base/os/jobs.h"
+#include "base/os/latch.h"
+#include "base/os/log.h"
+#include "base/os/thread.h"
+#include "base/os/throttle.h"
+#include "base/os/wakeup.h"
+#include "base/text.h"
+#include "base/time/calendar.h"
+#include "base/time/timespec.h"
+#include "base/units.h"
+#include "base/wait_group.h"
 #include "sink/stream/contents.h"
-#include "time/calendar.h"
-#include "time/timespec.h"
-#include "util/text.h"
-#include "util/units.h"
-#include "util/vigil.h"
 
 #define JOURNAL_BLOCK_SIZE MIB
 
 /* Someone waits until a journal is routed this far. */
 struct route_wait {
-    struct vigil *vigil;
+    struct wait_group *wait_group;
     int64_t until;
 };
 
@@ -235,24 +235,25 @@ static void journals_renew_horizon(struct journals *journals)
 
 /* --- The end of a journal --- */
 
-static struct note_key key_of(const struct writer *writer)
+static struct shared_key key_of(const struct writer *writer)
 {
-    return note_of(NOTE_JOURNAL_END, writer_number(writer));
+    return shared_key_of(SHARED_JOURNAL_END, writer_number(writer));
 }
 
-static void commit_end(const struct journal *journal, struct change *change)
+static void commit_end(const struct journal *journal, struct transaction *transaction)
 {
-    CHANGE_PUT_WITH(change, key_of(journal->writer),
-                    (&(struct journal_end_note){journal->copy ? whole_file_key(journal->copy) : 0}),
-                    text_or_none(journal->cause));
-    ledger_commit(journal->journals->parts->ledger, change);
+    TRANSACTION_PUT_WITH(
+        transaction, key_of(journal->writer),
+        (&(struct shared_journal_end){journal->copy ? whole_file_key(journal->copy) : 0}),
+        text_or_none(journal->cause));
+    shared_store_commit(journal->journals->parts->shared_store, transaction);
 }
 
 static void ending_begin(struct journal *journal, const char *cause)
 {
-    AUTO_CHANGE struct change change = {0};
+    AUTO_TRANSACTION struct transaction transaction = {0};
     replace_string(&journal->cause, cause);
-    commit_end(journal, &change);
+    commit_end(journal, &transaction);
     journal->closed = true;
 }
 
@@ -260,11 +261,11 @@ static void ending_begin(struct journal *journal, const char *cause)
 static void read_end(const struct journals *journals, const struct writer *writer, char **cause,
                      struct whole_file **copy)
 {
-    struct journal_end_note own;
-    struct note note;
-    if (!LEDGER_READ(journals->parts->ledger, key_of(writer), &own, &note))
+    struct shared_journal_end own;
+    struct shared_record shared;
+    if (!SHARED_STORE_READ(journals->parts->shared_store, key_of(writer), &own, &shared))
         return;
-    replace_string(cause, note.texts[0].data);
+    replace_string(cause, shared.texts[0].data);
     const struct origin origin = writer_origin(writer);
     *copy = own.copy ? whole_file_resume(journals->streams->routes, &origin, own.copy) : NULL;
 }
@@ -292,7 +293,7 @@ static void ending_resume_without_file(const struct journals *journals, const st
     struct whole_file *copy = NULL;
     read_end(journals, writer, &cause, &copy);
     send_copy(journals, copy, writer, was_removed ? cause : "its journal could not be read");
-    ledger_delete(journals->parts->ledger, key_of(writer));
+    shared_store_delete(journals->parts->shared_store, key_of(writer));
 }
 
 /* Goes on where an earlier try failed. */
@@ -303,7 +304,7 @@ static int copy_rest(struct journal *journal, int64_t from, int64_t size)
                                : whole_file_new(journal->journals->streams->routes, &origin, false,
                                                 &journal->copy);
     while (result == 0 && from + journal->copy->size < size) {
-        AUTO_CHANGE struct change change = {0};
+        AUTO_TRANSACTION struct transaction transaction = {0};
         AUTO_JOURNAL_BYTES struct journal_bytes block = {0};
         int64_t done = journal->copy->size;
         result = journal_file_read(journal->file, from + done,
@@ -311,9 +312,9 @@ static int copy_rest(struct journal *journal, int64_t from, int64_t size)
         if (result == 0)
             result = whole_file_write(journal->copy, origin.user, block.bytes, done);
         if (result == 0)
-            tally_note((struct tally){.bytes = (int64_t)block.bytes.size}, &change);
-        whole_file_note(journal->copy, &change);
-        commit_end(journal, &change);
+            tally_note((struct tally){.bytes = (int64_t)block.bytes.size}, &transaction);
+        whole_file_note(journal->copy, &transaction);
+        commit_end(journal, &transaction);
     }
     return result < 0 ? result : whole_file_sync(journal->copy);
 }
@@ -340,7 +341,7 @@ static void ending_forget(struct journal *journal)
 {
     send_copy(journal->journals, journal->copy, journal->writer,
               "the mount ended while it was copied from its journal");
-    ledger_delete(journal->journals->parts->ledger, key_of(journal->writer));
+    shared_store_delete(journal->journals->parts->shared_store, key_of(journal->writer));
     free(journal->cause);
 }
 
@@ -385,7 +386,7 @@ static void end_waits(struct journal *journal, bool all)
         if (!all && wait.until > journal->seen)
             journal->waits.items[kept++] = wait;
         else
-            vigil_leave(wait.vigil);
+            wait_group_leave(wait.wait_group);
     }
     journal->waits.count = kept;
 }
@@ -867,7 +868,7 @@ static bool is_chosen(const struct journal *journal, struct journal_choice choic
 
 bool journals_await(struct journals *journals, struct journal_choice choice, struct waiter *waiter)
 {
-    struct vigil *vigil = NULL;
+    struct wait_group *wait_group = NULL;
     GUARD(&journals->lock);
     LIST_EACH (struct journal, journal, &journals->list, link) {
         if (!journals->running || !is_chosen(journal, choice))
@@ -876,11 +877,12 @@ bool journals_await(struct journals *journals, struct journal_choice choice, str
         poll_and_alert(journal);
         if (journal->arrivals.count == 0 && !journal->closed)
             continue;
-        vigil = vigil_join(vigil, waiter);
-        ARRAY_PUSH(&journal->waits,
-                   (struct route_wait){vigil, journal->closed ? INT64_MAX : journal_goal(journal)});
+        wait_group = wait_group_join(wait_group, waiter);
+        ARRAY_PUSH(
+            &journal->waits,
+            (struct route_wait){wait_group, journal->closed ? INT64_MAX : journal_goal(journal)});
     }
-    return vigil != NULL;
+    return wait_group != NULL;
 }
 
 void journals_settle(struct journals *journals, struct journal_choice choice)

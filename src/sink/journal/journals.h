@@ -56,7 +56,7 @@ struct journal_choice {
 };
 
 bool journals_exist(const struct journals *journals);
-/* Waits until all that they hold now is routed, or has failed. See util/waiter.h. */
+/* Waits until all that they hold now is routed, or has failed. See base/waiter.h. */
 bool journals_await(struct journals *journals, struct journal_choice choice, struct waiter *waiter);
 /* The same on the calling thread. */
 void journals_settle(struct journals *journals, struct journal_choice choice);

@@ -1,8 +1,8 @@
 /* One entry: its name, its life, what it passes on to its output, and a directory's row. */
 #include "sink/namespace/private.h"
 
-#include "os/thread.h"
-#include "time/timespec.h"
+#include "base/os/thread.h"
+#include "base/time/timespec.h"
 
 enum { BLOCK_SIZE = 65536, ENTRY_COST = 512 };
 
@@ -112,26 +112,26 @@ struct entry *entry_add(struct entries *entries, struct entry *directory, const 
 void entry_note_name(const struct entry *entry)
 {
     ASSERT_HELD(&entry->entries->lock);
-    AUTO_CHANGE struct change change = {0};
-    const struct name_note note = {entry->parent ? entry->parent->status.st_ino : 0,
-                                   entry->made_by,
-                                   owner_to_note(entry_owner(entry)),
-                                   entry->maker,
-                                   entry->last_writer,
-                                   entry->concealed,
-                                   entry->removed};
-    CHANGE_PUT_WITH(&change, note_of(NOTE_NAME, entry->status.st_ino), &note,
-                    text_or_none(entry->name.name));
-    ledger_commit(entry->entries->options.ledger, &change);
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    const struct shared_name shared = {entry->parent ? entry->parent->status.st_ino : 0,
+                                       entry->made_by,
+                                       owner_to_shared(entry_owner(entry)),
+                                       entry->maker,
+                                       entry->last_writer,
+                                       entry->concealed,
+                                       entry->removed};
+    TRANSACTION_PUT_WITH(&transaction, shared_key_of(SHARED_NAME, entry->status.st_ino), &shared,
+                         text_or_none(entry->name.name));
+    shared_store_commit(entry->entries->options.shared_store, &transaction);
 }
 
 void entry_note_attributes(const struct entry *entry)
 {
     ASSERT_HELD(&entry->entries->lock);
-    AUTO_CHANGE struct change change = {0};
-    CHANGE_PUT_WITH(&change, note_of(NOTE_ATTRIBUTES, entry->status.st_ino), &(char){0},
-                    buffer_slice(&entry->attributes));
-    ledger_commit(entry->entries->options.ledger, &change);
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    TRANSACTION_PUT_WITH(&transaction, shared_key_of(SHARED_ATTRIBUTES, entry->status.st_ino),
+                         &(char){0}, buffer_slice(&entry->attributes));
+    shared_store_commit(entry->entries->options.shared_store, &transaction);
 }
 
 void entry_free(struct entry *entry)
@@ -142,7 +142,7 @@ void entry_free(struct entry *entry)
     heap_set(&entries->expiries, &entry->expiry, NEVER);
     outputs_end_contributor(routes_parts(entries->options.streams->routes)->outputs,
                             entry->status.st_ino, false);
-    change_free(&entry->change);
+    transaction_free(&entry->transaction);
     hash_free(&entry->children);
     buffer_free(&entry->attributes);
     close_fd(&entry->lock_anchor);
@@ -162,12 +162,12 @@ void entry_release(struct entry *entry, uint64_t references)
     entry->references -= references;
     if (entry->references > 0)
         return;
-    struct ledger *ledger = entry->entries->options.ledger;
-    AUTO_CHANGE struct change change = {0};
-    for (enum note_kind kind = NOTE_NAME; kind <= NOTE_CONTENT; kind++)
-        change_delete(&change, note_of(kind, entry->status.st_ino));
+    struct shared_store *shared_store = entry->entries->options.shared_store;
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    for (enum sink_record_kind kind = SHARED_NAME; kind <= SHARED_CONTENT; kind++)
+        transaction_delete(&transaction, shared_key_of(kind, entry->status.st_ino));
     entry_free(entry);
-    ledger_commit(ledger, &change);
+    shared_store_commit(shared_store, &transaction);
 }
 
 char *entry_path(const struct entry *entry)
@@ -188,7 +188,7 @@ void entry_expire_in(struct entry *entry, int64_t linger)
     struct clock *clock = entries->options.clock;
     int64_t when = linger == NEVER || entry->removed ? NEVER : clock_now(clock) + linger;
     heap_set(&entries->expiries, &entry->expiry, when);
-    chore_run_by(entries->expiry, when);
+    timed_job_run_by(entries->expiry, when);
 }
 
 struct stat entry_stat(struct entry *entry)

@@ -4,8 +4,8 @@
 
 #include <sys/stat.h>
 
+#include "base/json.h"
 #include "state/sink_rows.h"
-#include "util/json.h"
 
 struct clock;
 struct streams;
@@ -19,12 +19,12 @@ struct entries_options {
     const struct streams *streams;
     struct journals *journals;
     struct database *database;
-    struct ledger *ledger;
+    struct shared_store *shared_store;
     struct clock *clock;
     struct owner source; /* of the source's root */
 };
 
-/* With the entries and handles of the last server, if the estate is inherited. */
+/* With the entries and handles of the last server, if the shared state is inherited. */
 int entries_new(const struct entries_options *options, struct entries **entries);
 /* Stop the clock first. */
 void entries_free(struct entries *entries);

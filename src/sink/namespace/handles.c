@@ -2,36 +2,36 @@
  * file, or past the server to a journal. All is under its entry's own lock. */
 #include "sink/namespace/private.h"
 
-#include "os/thread.h"
+#include "base/os/thread.h"
+#include "base/time/timespec.h"
 #include "sink/stream/contents.h"
-#include "time/timespec.h"
 
-/* --- What the ledger has of it --- */
+/* --- What the shared store has of it --- */
 
-static void handle_note(struct entry_handle *handle, const struct handle_note *own,
-                        struct change *change)
+static void handle_note(struct entry_handle *handle, const struct shared_handle *own,
+                        struct transaction *transaction)
 {
-    struct handle_note note = *own;
-    note.writer = handle->writer ? writer_number(handle->writer) : 0;
-    note.whole = handle->whole ? whole_file_key(handle->whole) : 0;
-    if (memcmp(&note, &handle->noted, sizeof note) != 0)
-        CHANGE_PUT_WITH(change, note_of(NOTE_HANDLE, handle->number), &note,
-                        slice_of(handle->path));
-    handle->noted = note;
+    struct shared_handle shared = *own;
+    shared.writer = handle->writer ? writer_number(handle->writer) : 0;
+    shared.whole = handle->whole ? whole_file_key(handle->whole) : 0;
+    if (memcmp(&shared, &handle->noted, sizeof shared) != 0)
+        TRANSACTION_PUT_WITH(transaction, shared_key_of(SHARED_HANDLE, handle->number), &shared,
+                             slice_of(handle->path));
+    handle->noted = shared;
 }
 
 static void entry_put_content(struct entry *entry, const struct stat *status,
                               struct last_write last_write, int64_t expires)
 {
-    const struct content_note note = {status->st_size,
-                                      timespec_ns(status->st_atim),
-                                      timespec_ns(status->st_mtim),
-                                      timespec_ns(status->st_ctim),
-                                      entry->whole ? whole_file_key(entry->whole) : 0,
-                                      last_write,
-                                      expires,
-                                      entry->streaming};
-    CHANGE_PUT(&entry->change, note_of(NOTE_CONTENT, status->st_ino), &note);
+    const struct shared_content shared = {status->st_size,
+                                          timespec_ns(status->st_atim),
+                                          timespec_ns(status->st_mtim),
+                                          timespec_ns(status->st_ctim),
+                                          entry->whole ? whole_file_key(entry->whole) : 0,
+                                          last_write,
+                                          expires,
+                                          entry->streaming};
+    TRANSACTION_PUT(&entry->transaction, shared_key_of(SHARED_CONTENT, status->st_ino), &shared);
 }
 
 static int64_t expiry_of(struct entry *entry)
@@ -46,12 +46,12 @@ void entry_note_content(struct entry *entry, struct entry_handle *handle)
     const struct stat status = entry_stat(entry);
     entry_put_content(entry, &status, entry->last_write, expiry_of(entry));
     if (entry->whole)
-        whole_file_note(entry->whole, &entry->change);
+        whole_file_note(entry->whole, &entry->transaction);
     if (handle && handle->whole && handle->whole != entry->whole)
-        whole_file_note(handle->whole, &entry->change);
+        whole_file_note(handle->whole, &entry->transaction);
     if (handle)
-        handle_note(handle, &handle->own, &entry->change);
-    ledger_commit(entry->entries->options.ledger, &entry->change);
+        handle_note(handle, &handle->own, &entry->transaction);
+    shared_store_commit(entry->entries->options.shared_store, &entry->transaction);
 }
 
 static void entry_set_size(struct entry *entry, int64_t size)
@@ -183,7 +183,7 @@ static int write_whole(struct entry_handle *handle, struct slice bytes, int64_t 
     if (result == 0 && handle->whole == entry->whole)
         entry_set_size(entry, whole->size);
     if (result == 0) {
-        tally_note((struct tally){.bytes = (int64_t)bytes.size}, &entry->change);
+        tally_note((struct tally){.bytes = (int64_t)bytes.size}, &entry->transaction);
         entry->last_write = (struct last_write){request, handle->number};
     }
     entry_note_content(entry, handle);
@@ -225,21 +225,21 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
     if (result < 0)
         return result;
     /* All that the write changes here is committed with its records. */
-    struct handle_note own = handle->own;
+    struct shared_handle own = handle->own;
     int64_t end = (appends ? size : offset) + (int64_t)bytes.size;
     own.position = appends ? own.position : end;
     status.st_size = MAX(size, end);
     status.st_mtim = status.st_ctim = timespec_of_ns(real_ns());
     entry_put_content(entry, &status, (struct last_write){request, handle->number}, NEVER);
-    handle_note(handle, &own, &entry->change);
-    result = writer_write(handle->writer, bytes, &entry->change);
+    handle_note(handle, &own, &entry->transaction);
+    result = writer_write(handle->writer, bytes, &entry->transaction);
     if (result < 0) {
-        entry->change.steps.size = 0;
-        handle->noted = (struct handle_note){0};
+        entry->transaction.steps.size = 0;
+        handle->noted = (struct shared_handle){0};
         return result;
     }
-    if (entry->change.steps.capacity > KEPT_CHANGE)
-        change_free(&entry->change);
+    if (entry->transaction.steps.capacity > KEPT_CHANGE)
+        transaction_free(&entry->transaction);
     handle->own = own;
     handle->written += (int64_t)bytes.size;
     entry->last_write = (struct last_write){request, handle->number};
@@ -558,9 +558,9 @@ void entry_close(struct entry_handle *handle)
         writer_close(handle->writer); /* it keeps what it could not write, and retries */
     entry->streaming &= !last_writer;
     entry_linger(entry);
-    change_delete(&entry->change, note_of(NOTE_HANDLE, handle->number));
+    transaction_delete(&entry->transaction, shared_key_of(SHARED_HANDLE, handle->number));
     entry_note_content(entry, NULL);
-    change_free(&entry->change);
+    transaction_free(&entry->transaction);
     if (entry->handles.count == 0) {
         GUARD(&entry->entries->lock);
         close_fd(&entry->lock_anchor);

@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 #include <sys/xattr.h>
 
-#include "os/thread.h"
-#include "util/attributes.h"
-#include "util/units.h"
+#include "base/attributes.h"
+#include "base/os/thread.h"
+#include "base/units.h"
 
 /* --- Owners, times and attributes --- */
 
@@ -279,7 +279,7 @@ static struct entry *next_expired(struct entries *entries)
     if (entry)
         entry->references++;
     else
-        chore_run_by(entries->expiry, heap_earliest(&entries->expiries));
+        timed_job_run_by(entries->expiry, heap_earliest(&entries->expiries));
     return entry;
 }
 
@@ -306,7 +306,7 @@ static void expire(void *context)
 
 void entries_free(struct entries *entries)
 {
-    chore_free(entries->expiry);
+    timed_job_free(entries->expiry);
     LIST_EACH (struct entry, entry, &entries->all, everywhere)
         entry_free(entry);
     heap_free(&entries->expiries);
@@ -327,13 +327,13 @@ int entries_new(const struct entries_options *options, struct entries **entries)
 {
     struct entries *made = NEW(struct entries);
     made->options = *options;
-    made->expiry = chore_new(options->clock, "expire", expire, made);
+    made->expiry = timed_job_new(options->clock, "expire", expire, made);
     mutex_init(&made->lock);
     made->open_files =
         allowance_new("open files in the sink", HANDLES_FOR_A_USER, HANDLES_FOR_THE_MOUNT);
     made->memory =
         allowance_new("bytes for names in the sink", MEMORY_FOR_A_USER, MEMORY_FOR_THE_MOUNT);
-    int result = estate_is_inherited() ? entries_resume(made) : load(made);
+    int result = shared_state_is_inherited() ? entries_resume(made) : load(made);
     if (result < 0)
         entries_free(made);
     else
@@ -344,7 +344,7 @@ int entries_new(const struct entries_options *options, struct entries **entries)
 void entries_close_all(struct entries *entries, bool writers_gone)
 {
     ARRAY(struct entry *) all = {0};
-    chore_stop(entries->expiry);
+    timed_job_stop(entries->expiry);
     mutex_lock(&entries->lock);
     LIST_EACH (struct entry, entry, &entries->all, everywhere) {
         entry->references++;

@@ -2,11 +2,11 @@
  * resumption.c, handles.c, entry.c. */
 #pragma once
 
-#include "os/allowance.h"
-#include "os/log.h"
+#include "base/os/allowance.h"
+#include "base/os/log.h"
+#include "base/time/timed_job.h"
 #include "sink/journal/journals.h"
 #include "sink/namespace/entry.h"
-#include "time/chore.h"
 
 #define KILLED "its writer was killed"
 
@@ -15,7 +15,7 @@ struct entry_handle {
     struct list_link link;
     struct entry *entry;
     uint64_t number;
-    struct handle_note own, noted;
+    struct shared_handle own, noted;
     uid_t user; /* these two as in `own`, for reading without its lock */
     pid_t opener;
     char *path; /* when it was opened: a logger's rotation does not change where records go */
@@ -59,12 +59,12 @@ struct entry {
     atomic_uint journals;
     atomic_uint brief_opens;   /* in a row */
     _Atomic int64_t closed_at; /* monotonic */
-    struct change change;
+    struct transaction transaction;
 };
 
 struct entries {
     struct entries_options options;
-    struct chore *expiry;
+    struct timed_job *expiry;
     struct log_limit refusals;
     _Atomic uint64_t attributes_version;
     atomic_size_t handles;
@@ -93,7 +93,7 @@ NEVER_NULL struct entry *entry_add(struct entries *entries, struct entry *direct
 /* The same with no directory yet, under a number that it has. */
 NEVER_NULL struct entry *entry_allocate(struct entries *entries, uint64_t number,
                                         struct owner owner);
-/* Commit to the ledger what this lock guards. */
+/* Commit to the shared store what this lock guards. */
 void entry_note_name(const struct entry *entry);
 void entry_note_attributes(const struct entry *entry);
 void entry_free(struct entry *entry);
@@ -117,7 +117,7 @@ int directories_load(struct entries *entries);
 void entry_finish_whole(struct entry *entry, const struct origin *origin, const char *cause);
 int entry_pass_on_owner(struct entry *entry);
 
-/* Commits to the ledger what the entry's own lock guards, and one of its handles if given. */
+/* Commits to the shared store what the entry's own lock guards, and one of its handles if given. */
 void entry_note_content(struct entry *entry, struct entry_handle *handle);
 /* Sets the time after which it goes away, from what it has open or waiting. */
 void entry_linger(struct entry *entry);

@@ -1,43 +1,44 @@
-/* Takes over the entries and handles of the last server, as its ledger has them. */
+/* Takes over the entries and handles of the last server, as its shared store has them. */
 #include "sink/namespace/private.h"
 
-#include "os/thread.h"
-#include "time/timespec.h"
+#include "base/os/thread.h"
+#include "base/time/timespec.h"
 
 static void resume_entry(struct entries *entries, uint64_t number)
 {
-    struct ledger *ledger = entries->options.ledger;
-    struct name_note own;
-    struct note note;
-    LEDGER_READ(ledger, note_of(NOTE_NAME, number), &own, &note);
-    struct entry *entry = entry_allocate(entries, number, owner_of_note(own.owner));
-    replace_string(&entry->name.name, note.texts[0].data);
+    struct shared_store *shared_store = entries->options.shared_store;
+    struct shared_name own;
+    struct shared_record shared;
+    SHARED_STORE_READ(shared_store, shared_key_of(SHARED_NAME, number), &own, &shared);
+    struct entry *entry = entry_allocate(entries, number, owner_of_shared(own.owner));
+    replace_string(&entry->name.name, shared.texts[0].data);
     entry->made_by = own.made_by;
     entry->maker = own.maker;
     entry->last_writer = own.last_writer;
     entry->concealed = own.concealed;
     entry->removed = own.removed;
     entry->references += !own.removed;
-    if (LEDGER_READ(ledger, note_of(NOTE_ATTRIBUTES, number), &(char){0}, &note))
-        buffer_add(&entry->attributes, note.texts[0].data, note.texts[0].size);
+    if (SHARED_STORE_READ(shared_store, shared_key_of(SHARED_ATTRIBUTES, number), &(char){0},
+                          &shared))
+        buffer_add(&entry->attributes, shared.texts[0].data, shared.texts[0].size);
     (void)entry_charge(entry); /* what is there stays, paid for or not */
     if (!own.parent && !own.removed)
         entries->root = entry;
     hash_put(&entries->resumed_entries, number, entry);
 }
 
-static void resume_names(struct entries *entries, const struct note_keys *names)
+static void resume_names(struct entries *entries, const struct shared_keys *names)
 {
     GUARD(&entries->lock);
     for (size_t i = 0; i < names->count; i++)
         resume_entry(entries, names->items[i].id);
     for (size_t i = 0; i < names->count; i++) {
-        struct name_note own;
-        struct note note;
-        LEDGER_READ(entries->options.ledger, names->items[i], &own, &note);
+        struct shared_name own;
+        struct shared_record shared;
+        SHARED_STORE_READ(entries->options.shared_store, names->items[i], &own, &shared);
         if (own.parent)
             entry_attach(hash_get(&entries->resumed_entries, names->items[i].id),
-                         hash_get(&entries->resumed_entries, own.parent), note.texts[0].data);
+                         hash_get(&entries->resumed_entries, own.parent), shared.texts[0].data);
     }
 }
 
@@ -56,34 +57,34 @@ static struct whole_file *resume_whole(struct entry *entry, uint64_t key, struct
 
 static void resume_content(struct entry *entry, struct hash *whole_files)
 {
-    struct content_note note;
-    if (!LEDGER_READ(entry->entries->options.ledger, note_of(NOTE_CONTENT, entry->status.st_ino),
-                     &note, NULL))
+    struct shared_content shared;
+    if (!SHARED_STORE_READ(entry->entries->options.shared_store,
+                           shared_key_of(SHARED_CONTENT, entry->status.st_ino), &shared, NULL))
         return;
-    entry->status.st_size = note.size;
-    entry->status.st_atim = timespec_of_ns(note.accessed_ns);
-    entry->status.st_mtim = timespec_of_ns(note.modified_ns);
-    entry->status.st_ctim = timespec_of_ns(note.changed_ns);
+    entry->status.st_size = shared.size;
+    entry->status.st_atim = timespec_of_ns(shared.accessed_ns);
+    entry->status.st_mtim = timespec_of_ns(shared.modified_ns);
+    entry->status.st_ctim = timespec_of_ns(shared.changed_ns);
 
-    entry->last_write = note.last_write;
-    entry->streaming = note.streaming;
-    entry->whole = resume_whole(entry, note.whole, whole_files);
+    entry->last_write = shared.last_write;
+    entry->streaming = shared.streaming;
+    entry->whole = resume_whole(entry, shared.whole, whole_files);
     /* Not one whose file was finished at the last moment, and lingers for less now. */
     GUARD(&entry->entries->lock);
-    if (entry->whole || !note.whole)
-        heap_set(&entry->entries->expiries, &entry->expiry, note.expires);
+    if (entry->whole || !shared.whole)
+        heap_set(&entry->entries->expiries, &entry->expiry, shared.expires);
 }
 
-static void resume_handle(struct entries *entries, struct note_key key, struct hash *writers,
+static void resume_handle(struct entries *entries, struct shared_key key, struct hash *writers,
                           struct hash *whole_files)
 {
     struct entry_handle *handle = NEW(struct entry_handle);
-    struct note note;
-    LEDGER_READ(entries->options.ledger, key, &handle->own, &note);
+    struct shared_record shared;
+    SHARED_STORE_READ(entries->options.shared_store, key, &handle->own, &shared);
     struct entry *entry = handle->entry = hash_get(&entries->resumed_entries, handle->own.entry);
     ASSERT(entry);
     handle->number = key.id;
-    handle->path = xstrdup(note.texts[0].data);
+    handle->path = xstrdup(shared.texts[0].data);
     handle->attributes_version = UINT64_MAX; /* so that its next write looks again */
     handle->writer = hash_take(writers, handle->own.writer);
     if (!handle->writer && handle->own.writer)
@@ -114,8 +115,10 @@ int entries_resume(struct entries *entries)
     if (result < 0)
         return result;
     journals_recover(entries->options.journals, &journaled, false);
-    AUTO_NOTE_KEYS struct note_keys names = ledger_list(entries->options.ledger, NOTE_NAME);
-    AUTO_NOTE_KEYS struct note_keys handles = ledger_list(entries->options.ledger, NOTE_HANDLE);
+    AUTO_SHARED_KEYS struct shared_keys names =
+        shared_store_list(entries->options.shared_store, SHARED_NAME);
+    AUTO_SHARED_KEYS struct shared_keys handles =
+        shared_store_list(entries->options.shared_store, SHARED_HANDLE);
     resume_names(entries, &names);
     ASSERT(entries->root);
     HASH_EACH (struct hash_pointer, resumed, &entries->resumed_entries)
@@ -169,5 +172,5 @@ void entries_end_resumption(struct entries *entries)
     hash_free_items(&entries->resumed_entries);
     entries_inform_journals(entries);
     GUARD(&entries->lock);
-    chore_run_by(entries->expiry, heap_earliest(&entries->expiries));
+    timed_job_run_by(entries->expiry, heap_earliest(&entries->expiries));
 }

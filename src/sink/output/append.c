@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
+#include "base/assert.h"
+#include "base/hash.h"
 #include "sink/output/links.h"
-#include "util/assert.h"
-#include "util/hash.h"
 
 /* What one batch adds to one output. */
 struct addition {
@@ -103,8 +103,8 @@ static void claim_partitions(struct appender *appender)
 
 static bool is_directory(const struct store *store, const char *path)
 {
-    AUTO_FREE char *located = places_locate(store->places, path);
-    AUTO_CLOSE int fd = places_open(store->places, located);
+    AUTO_FREE char *located = output_dirs_locate(store->dirs, path);
+    AUTO_CLOSE int fd = output_dirs_open(store->dirs, located);
     return fd >= 0;
 }
 
@@ -137,7 +137,7 @@ static int create_file(const struct appender *appender, const struct group *grou
         buffer_add(&row->label, group_label(append->batch, group).data, placement->label.size);
     replace_string(&row->start_pattern, policy->start_pattern);
     const char *link = policy->has_link && !placement->diverted ? place_link(place) : "";
-    row->link = *link ? places_locate(appender->parts.store->places, link) : NULL;
+    row->link = *link ? output_dirs_locate(appender->parts.store->dirs, link) : NULL;
     replace_string(&row->directory, row->destination ? NULL : row->final_directory);
     return output_create(output, row->framed && !row->destination ? aim.prefix : NULL, aim.suffix);
 }
@@ -379,7 +379,7 @@ static void roll_back(const struct appender *appender, const struct addition *ad
     else
         row->tail = TAIL_LINES;
     /* While its saved row has the mark, recovery would cut off whatever came next. */
-    if (overlong || addition->unusable || output_is_suspect(output) ||
+    if (overlong || addition->unusable || output_sync_has_failed(output) ||
         (was_marked && output_row_save(appender->parts.store->database, row) < 0))
         close_claimed(appender, addition->claim);
 }
@@ -388,12 +388,12 @@ static void note_addition(const struct appender *appender, const struct addition
 {
     const struct append *append = appender->append;
     const struct placement *placement = &addition->group->placement;
-    struct change *change = append->hooks.change;
+    struct transaction *transaction = append->hooks.transaction;
     struct claim *claim = addition->claim;
     ASSERT(addition->created ? !claim->output : claim->output == addition->output);
     if (addition->size > 0)
         contributions_note_write(appender->parts.contributions, addition->output, append->writer,
-                                 append->file, change);
+                                 append->file, transaction);
     claim->output = addition->output;
     claim->extent = addition->extent;
     if (addition->created)
@@ -404,10 +404,10 @@ static void note_addition(const struct appender *appender, const struct addition
     bool idles = append->policy->idle_timeout && !placement->oversized;
     claim->closes =
         MIN(claim->deadline, idles ? append->now + append->policy->idle_timeout : NEVER);
-    claim_note(claim, addition->created && !addition->full, change);
+    claim_note(claim, addition->created && !addition->full, transaction);
     if (!addition->full)
         return;
-    change_delete(change, note_of(NOTE_PARTITION, output_key(addition->output)));
+    transaction_delete(transaction, shared_key_of(SHARED_PARTITION, output_key(addition->output)));
     claim->output = NULL;
 }
 
@@ -416,12 +416,12 @@ static bool is_over(const struct append *append, const struct placement *placeme
     return placement->extends && placement->deadline - append->policy->late_limit < append->now;
 }
 
-/* The ledger first: once the closer has a file, the write can no longer be undone. */
+/* The shared store first: once the closer has a file, the write can no longer be undone. */
 static void commit(const struct appender *appender)
 {
     for (size_t i = 0; i < appender->additions.count; i++)
         note_addition(appender, &appender->additions.items[i]);
-    ledger_commit(appender->parts.store->ledger, appender->append->hooks.change);
+    shared_store_commit(appender->parts.store->shared_store, appender->append->hooks.transaction);
     for (size_t i = 0; i < appender->additions.count; i++) {
         const struct addition *addition = &appender->additions.items[i];
         if (addition->created)

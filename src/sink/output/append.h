@@ -5,12 +5,12 @@
 #include "sink/output/partitions.h"
 #include "sink/output/policy.h"
 
-/* More to be committed together with the records: to the database, and to the ledger. */
+/* More to be committed together with the records: to the database, and to the shared store. */
 struct commit_hooks {
     int (*commit)(void *context); /* or NULL */
     void *context;
     bool durable; /* that commit lets go of a durable copy of the records */
-    struct change *change;
+    struct transaction *transaction;
     /* Unless NULL. The first is committed with the marks of the outputs, and the second is called
      * at the last moment before the records are written. */
     int (*begin)(void *announcer);

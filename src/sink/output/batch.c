@@ -1,6 +1,6 @@
 #include "sink/output/batch.h"
 
-#include "util/hash.h"
+#include "base/hash.h"
 
 void batch_clear(struct batch *batch)
 {

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "util/buffer.h"
+#include "base/buffer.h"
 
 enum { BATCH_BUCKETS = 256, NO_INDEX = -1 };
 

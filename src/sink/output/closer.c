@@ -1,11 +1,11 @@
 #include "sink/output/closer.h"
 
-#include "os/latch.h"
-#include "os/log.h"
+#include "base/hash.h"
+#include "base/os/latch.h"
+#include "base/os/log.h"
+#include "base/time/timestamp.h"
 #include "sink/output/publish.h"
 #include "sink/retry.h"
-#include "time/timestamp.h"
-#include "util/hash.h"
 
 enum {
     MOST_CLOSING = 1024,
@@ -152,12 +152,12 @@ static enum job_result note_failure(struct closing *closing, const struct jobs *
 static void note_done(struct closing *closing)
 {
     struct closer *closer = closing->closer;
-    AUTO_CHANGE struct change change = {0};
-    change_count(&change, COUNT_LOST, closing->publication.lost);
-    change_count(&change, COUNT_PUBLISHED, closing->publication.path != NULL);
-    contributions_forget_output(closer->contributions, closing->output, &change);
-    output_forget(&change, output_key(closing->output));
-    ledger_commit(closer->store->ledger, &change);
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    transaction_count(&transaction, COUNT_LOST, closing->publication.lost);
+    transaction_count(&transaction, COUNT_PUBLISHED, closing->publication.path != NULL);
+    contributions_forget_output(closer->contributions, closing->output, &transaction);
+    output_forget(&transaction, output_key(closing->output));
+    shared_store_commit(closer->store->shared_store, &transaction);
     output_leave_marker(closing->output, true);
     mutex_lock(&closer->lock);
     hash_remove(&closer->closings, &closing->link);
@@ -217,7 +217,8 @@ void closer_add(struct closer *closer, struct output *output, struct extent exte
                          .extent = extent,
                          .publication.records = extent.records,
                          .whole = !row->framed};
-    ledger_delete(closer->store->ledger, note_of(NOTE_PARTITION, output_key(output)));
+    shared_store_delete(closer->store->shared_store,
+                        shared_key_of(SHARED_PARTITION, output_key(output)));
     GUARD(&closer->lock);
     if (output_state(output) == OUTPUT_OPEN)
         output_enter(output, OUTPUT_SYNCING);

@@ -1,18 +1,18 @@
 /* Takes outputs from open to final, on threads of its own. Any thread may call. */
 #pragma once
 
+#include "base/json.h"
+#include "base/waiter.h"
 #include "sink/output/contributions.h"
-#include "util/json.h"
-#include "util/waiter.h"
 
 struct extent {
     int64_t size, records;
     bool mid_line; /* its last record has no line end */
 };
 
-static inline struct extent extent_of_note(const struct extent_note *note)
+static inline struct extent extent_of_shared(const struct shared_extent *shared)
 {
-    return (struct extent){note->size, note->records, note->mid_line};
+    return (struct extent){shared->size, shared->records, shared->mid_line};
 }
 
 struct closer;

@@ -5,8 +5,8 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include "os/files.h"
-#include "util/magic.h"
+#include "base/magic.h"
+#include "base/os/files.h"
 
 enum { BLOCK_SIZE = 32 * 1024 };
 

@@ -1,7 +1,7 @@
 #include "sink/output/contributions.h"
 
-#include "os/thread.h"
-#include "util/hash.h"
+#include "base/hash.h"
+#include "base/os/thread.h"
 
 enum { MANY = 16 };
 
@@ -47,10 +47,10 @@ static void drop_if_unused(struct hash *table, struct end *end)
     free(end);
 }
 
-static struct note_key key_of(const struct contribution *contribution)
+static struct shared_key key_of(const struct contribution *contribution)
 {
-    return (struct note_key){NOTE_CONTRIBUTION, contribution->contributor->link.hash,
-                             contribution->of_output->link.hash};
+    return (struct shared_key){SHARED_CONTRIBUTION, contribution->contributor->link.hash,
+                               contribution->of_output->link.hash};
 }
 
 static void drop(struct contributions *contributions, struct contribution *contribution)
@@ -108,35 +108,36 @@ static struct contribution *add_contribution(struct contributions *contributions
     return contribution;
 }
 
-static void note_contribution(const struct contribution *contribution, struct change *change)
+static void note_contribution(const struct contribution *contribution,
+                              struct transaction *transaction)
 {
     if (contribution)
-        CHANGE_PUT(change, key_of(contribution),
-                   (&(struct contribution_note){contribution->of_writer,
-                                                contribution->of_output->writers_ever}));
+        TRANSACTION_PUT(transaction, key_of(contribution),
+                        (&(struct shared_contribution){contribution->of_writer,
+                                                       contribution->of_output->writers_ever}));
 }
 
-void contributions_resume(struct contributions *contributions, struct ledger *ledger,
-                          struct note_key key, struct output *output)
+void contributions_resume(struct contributions *contributions, struct shared_store *shared_store,
+                          struct shared_key key, struct output *output)
 {
-    struct contribution_note note;
-    LEDGER_READ(ledger, key, &note, NULL);
+    struct shared_contribution shared;
+    SHARED_STORE_READ(shared_store, key, &shared, NULL);
     GUARD(&contributions->lock);
     const struct contribution *contribution =
-        add_contribution(contributions, key.id, output, note.of_writer);
+        add_contribution(contributions, key.id, output, shared.of_writer);
     if (contribution)
         contribution->of_output->writers_ever =
-            MAX(contribution->of_output->writers_ever, note.writers_ever);
+            MAX(contribution->of_output->writers_ever, shared.writers_ever);
 }
 
 void contributions_note_write(struct contributions *contributions, struct output *output,
-                              uint64_t writer, uint64_t file, struct change *change)
+                              uint64_t writer, uint64_t file, struct transaction *transaction)
 {
     GUARD(&contributions->lock);
     if (writer)
-        note_contribution(add_contribution(contributions, writer, output, true), change);
+        note_contribution(add_contribution(contributions, writer, output, true), transaction);
     if (file)
-        note_contribution(add_contribution(contributions, file, output, false), change);
+        note_contribution(add_contribution(contributions, file, output, false), transaction);
 }
 
 static const struct list *items_of(const struct hash *table, uint64_t key)
@@ -177,7 +178,7 @@ bool contributions_has_one_writer(struct contributions *contributions, const str
 }
 
 struct output_list contributions_end(struct contributions *contributions, uint64_t contributor,
-                                     struct change *change)
+                                     struct transaction *transaction)
 {
     struct output_list deserted = {0};
     GUARD(&contributions->lock);
@@ -185,21 +186,21 @@ struct output_list contributions_end(struct contributions *contributions, uint64
                items_of(&contributions->contributors, contributor), in_contributor) {
         if (contribution->of_writer && contribution->of_output->writers == 1)
             ARRAY_PUSH(&deserted, output_hold(contribution->output));
-        change_delete(change, key_of(contribution));
+        transaction_delete(transaction, key_of(contribution));
         drop(contributions, contribution);
     }
     return deserted;
 }
 
 void contributions_forget_output(struct contributions *contributions, const struct output *output,
-                                 struct change *change)
+                                 struct transaction *transaction)
 {
     GUARD(&contributions->lock);
     struct end *end = hash_first(&contributions->outputs, output_key(output));
     if (!end)
         return;
     LIST_EACH (struct contribution, contribution, &end->items, in_output) {
-        change_delete(change, key_of(contribution));
+        transaction_delete(transaction, key_of(contribution));
         drop(contributions, contribution);
     }
     drop_if_unused(&contributions->outputs, end);

@@ -19,13 +19,13 @@ struct contributions;
 NEVER_NULL struct contributions *contributions_new(void);
 void contributions_free(struct contributions *contributions);
 
-/* Each that changes something adds that to `change`. */
+/* Each that changes something adds that to `transaction`. */
 void contributions_note_write(struct contributions *contributions, struct output *output,
-                              uint64_t writer, uint64_t file, struct change *change);
+                              uint64_t writer, uint64_t file, struct transaction *transaction);
 /* Brings back a contribution that the last server noted under this key, whose part is the output's
  * key. */
-void contributions_resume(struct contributions *contributions, struct ledger *ledger,
-                          struct note_key key, struct output *output);
+void contributions_resume(struct contributions *contributions, struct shared_store *shared_store,
+                          struct shared_key key, struct output *output);
 struct output_list contributions_list(struct contributions *contributions, uint64_t contributor);
 enum contributor_condition { CONTRIBUTOR_EMPTY, CONTRIBUTOR_FEW_CLOSING, CONTRIBUTOR_MANY_CLOSING };
 enum contributor_condition contributions_condition(struct contributions *contributions,
@@ -34,6 +34,6 @@ enum contributor_condition contributions_condition(struct contributions *contrib
 bool contributions_has_one_writer(struct contributions *contributions, const struct output *output);
 /* Gives the outputs that this has left with no writer. */
 struct output_list contributions_end(struct contributions *contributions, uint64_t contributor,
-                                     struct change *change);
+                                     struct transaction *transaction);
 void contributions_forget_output(struct contributions *contributions, const struct output *output,
-                                 struct change *change);
+                                 struct transaction *transaction);

@@ -1,7 +1,7 @@
 #include "sink/output/descriptors.h"
 
-#include "os/files.h"
-#include "os/thread.h"
+#include "base/os/files.h"
+#include "base/os/thread.h"
 
 enum { MOST = 16384 };
 

@@ -2,7 +2,7 @@
  * call. */
 #pragma once
 
-#include "util/list.h"
+#include "base/list.h"
 
 /* One file's. It is this module's to change. */
 struct descriptor {

@@ -4,10 +4,10 @@
 #include <linux/limits.h>
 #include <sys/xattr.h>
 
-#include "os/files.h"
-#include "os/log.h"
-#include "util/attributes.h"
-#include "util/text.h"
+#include "base/attributes.h"
+#include "base/os/files.h"
+#include "base/os/log.h"
+#include "base/text.h"
 
 static void set_one(int fd, const char *name, struct slice value)
 {

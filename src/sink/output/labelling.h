@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "util/buffer.h"
+#include "base/buffer.h"
 
 #define LABEL_PREFIX "user.sink."
 #define LABEL_ORIGIN LABEL_PREFIX "origin"

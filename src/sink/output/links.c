@@ -3,9 +3,9 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "os/log.h"
-#include "os/thread.h"
-#include "util/text.h"
+#include "base/os/log.h"
+#include "base/os/thread.h"
+#include "base/text.h"
 
 #define NEW_LINK TEMPORARY_PREFIX "link"
 
@@ -17,7 +17,7 @@ static char *target_of(const struct store *store, const struct output_row *row, 
 {
     AUTO_FREE char *path = path_join(row->final_directory, name);
     if (*path == '/' || *row->link == '/')
-        return places_absolute(store->places, path);
+        return output_dirs_absolute(store->dirs, path);
     struct buffer target = {0};
     for (const char *c = row->link; (c = strchr(c, '/')); c++)
         buffer_add_text(&target, "../");
@@ -66,9 +66,9 @@ void link_take(const struct store *store, const struct output_row *row, bool is_
     const char *name = path_name(row->link);
     AUTO_FREE char *target = target_of(store, row, row->temporary);
     AUTO_FREE char *parent = path_directory(row->link);
-    AUTO_CLOSE int directory = places_is_reserved(store->places, row->link)
+    AUTO_CLOSE int directory = output_dirs_is_reserved(store->dirs, row->link)
                                    ? -EPERM
-                                   : places_make(store->places, parent, 0);
+                                   : output_dirs_make(store->dirs, parent, 0);
     GUARD(&lock);
     int result = directory < 0 ? directory : read_link(directory, name, old);
     if (directory >= 0 && result == -ENOENT)
@@ -89,7 +89,7 @@ void link_hand_on(const struct store *store, const struct output_row *row, const
     AUTO_FREE char *own = target_of(store, row, from);
     AUTO_FREE char *target = to ? target_of(store, row, to) : NULL;
     AUTO_FREE char *parent = path_directory(row->link);
-    AUTO_CLOSE int directory = places_open(store->places, parent);
+    AUTO_CLOSE int directory = output_dirs_open(store->dirs, parent);
     GUARD(&lock);
     if (directory >= 0 && read_link(directory, name, old) == 0 && text_equals(old, own))
         report(row, target ? replace_link(directory, name, target)

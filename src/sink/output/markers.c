@@ -2,12 +2,12 @@
 
 #include <unistd.h>
 
-#include "os/log.h"
-#include "os/thread.h"
+#include "base/hash.h"
+#include "base/os/log.h"
+#include "base/os/thread.h"
+#include "base/text.h"
+#include "base/time/timed_job.h"
 #include "sink/output/temporary.h"
-#include "time/chore.h"
-#include "util/hash.h"
-#include "util/text.h"
 
 struct marker {
     struct named key;
@@ -21,7 +21,7 @@ struct marker {
 
 struct markers {
     const struct store *store;
-    struct chore *chore;
+    struct timed_job *timed_job;
     struct log_limit failures;
     pthread_mutex_t lock;
     pthread_cond_t made;
@@ -69,7 +69,7 @@ static void drop(struct markers *markers, struct marker *marker)
 static int make_local(const struct store *store, const struct marker *marker)
 {
     struct stat parent;
-    AUTO_CLOSE int directory = places_open(store->places, marker->directory);
+    AUTO_CLOSE int directory = output_dirs_open(store->dirs, marker->directory);
     if (directory < 0 || fstat(directory, &parent) < 0)
         return directory == -ENOENT ? 0 : directory < 0 ? directory : last_error();
     AUTO_CLOSE int fd =
@@ -83,11 +83,11 @@ static int make_local(const struct store *store, const struct marker *marker)
     AUTO_FREE char *path = path_join(marker->directory, marker->name);
     bus_publish(store->bus,
                 &(struct event){.kind = EVENT_PUBLISHED, .path = path, .size = 0, .fd = -1});
-    return result < 0 ? result : places_sync(store->places, marker->directory);
+    return result < 0 ? result : output_dirs_sync(store->dirs, marker->directory);
 }
 
 static int queue_remote(const struct store *store, const struct marker *marker,
-                        enum output_stage stage)
+                        enum output_phase stage)
 {
     struct output_row row = temporary_new_row(store);
     row.stage = stage;
@@ -96,7 +96,7 @@ static int queue_remote(const struct store *store, const struct marker *marker,
     (void)temporary_aim(store, &row, marker->destination, marker->directory); /* never reserved */
     AUTO_CLOSE int fd =
         temporary_create(store, &row, 0, (struct owner){geteuid(), getegid(), 0600}, NULL, NULL);
-    int result = fd < 0 ? fd : places_sync(store->places, row.directory);
+    int result = fd < 0 ? fd : output_dirs_sync(store->dirs, row.directory);
     if (result == 0)
         delivery_add(store->delivery, &row, &(struct stat){0}, false);
     output_row_free(&row);
@@ -111,7 +111,7 @@ static void make(struct markers *markers, struct marker *marker)
     ASSERT(marker->holders == 0 && !marker->making);
     marker->making = true;
     mutex_unlock(&markers->lock);
-    int result = *marker->destination ? queue_remote(store, marker, STAGE_MARKER)
+    int result = *marker->destination ? queue_remote(store, marker, PHASE_MARKER)
                                       : make_local(store, marker);
     if (result == 0)
         result = marker_row_delete(store->database, &row);
@@ -125,7 +125,7 @@ static void make(struct markers *markers, struct marker *marker)
     log_limited(&markers->failures, "cannot make %s/%s, and will try again: %s", marker->directory,
                 marker->name, error_text(result));
     heap_set(&markers->timers, &marker->timer, clock_now(store->clock) + MINUTE);
-    chore_run_by(markers->chore, marker->timer.when);
+    timed_job_run_by(markers->timed_job, marker->timer.when);
 }
 
 static bool is_behind(const struct marker *marker, const struct marker_gate *gate)
@@ -159,7 +159,8 @@ static void make_due(void *context)
     GUARD(&markers->lock);
     for (struct deadline *due; (due = heap_pop_due(&markers->timers, store_time(markers->store)));)
         fall_due(markers, CONTAINER_OF(due, struct marker, timer));
-    chore_run_by(markers->chore, store_next_look(markers->store, heap_earliest(&markers->timers)));
+    timed_job_run_by(markers->timed_job,
+                     store_next_look(markers->store, heap_earliest(&markers->timers)));
 }
 
 static void take_row(const struct marker_row *row, void *markers)
@@ -169,7 +170,7 @@ static void take_row(const struct marker_row *row, void *markers)
 
 void markers_free(struct markers *markers)
 {
-    chore_free(markers->chore);
+    timed_job_free(markers->timed_job);
     HASH_EACH (struct marker, marker, &markers->table)
         drop(markers, marker);
     hash_free(&markers->table);
@@ -181,7 +182,7 @@ int markers_new(const struct store *store, struct markers **markers)
 {
     struct markers *made = NEW(struct markers);
     made->store = store;
-    made->chore = chore_new(store->clock, "markers", make_due, made);
+    made->timed_job = timed_job_new(store->clock, "markers", make_due, made);
     mutex_init(&made->lock);
     condition_init(&made->made);
     int result = marker_rows_load(store->database, take_row, made);
@@ -224,7 +225,7 @@ static struct marker *hold(struct markers *markers, const struct output_row *row
 static int remove_local(const struct store *store, const struct marker *marker)
 {
     struct file_status status;
-    AUTO_CLOSE int directory = places_open(store->places, marker->directory);
+    AUTO_CLOSE int directory = output_dirs_open(store->dirs, marker->directory);
     if (directory < 0 || file_status_at(directory, marker->name, &status) < 0 ||
         !S_ISREG(status.stat.st_mode) || status.stat.st_size > 0)
         return 0;
@@ -245,7 +246,7 @@ static int take_down(struct markers *markers, struct marker *marker)
     marker->making = true;
     mutex_unlock(&markers->lock);
     int result =
-        is_remote ? queue_remote(store, marker, STAGE_UNMARK) : remove_local(store, marker);
+        is_remote ? queue_remote(store, marker, PHASE_UNMARK) : remove_local(store, marker);
     mutex_lock(&markers->lock);
     marker->making = false;
     marker->earned |= is_remote || result != 0;
@@ -297,7 +298,7 @@ static void let_go(struct markers *markers, struct marker **slot, bool earned)
         fall_due(markers, marker);
     } else {
         heap_set(&markers->timers, &marker->timer, marker->deadline);
-        chore_run_by(markers->chore, marker->deadline);
+        timed_job_run_by(markers->timed_job, marker->deadline);
     }
 }
 
@@ -323,7 +324,7 @@ void markers_set_gates(struct markers *markers, const struct marker_gate *gates,
     if (!had_gates)
         return;
     set_timers(markers); /* of those that were waiting */
-    chore_run_by(markers->chore, heap_earliest(&markers->timers));
+    timed_job_run_by(markers->timed_job, heap_earliest(&markers->timers));
 }
 
 static bool is_done_here(const struct markers *markers, const struct marker *marker, int64_t now)

@@ -2,9 +2,9 @@
 
 #include <limits.h>
 
-#include "os/files.h"
-#include "time/uuid.h"
-#include "util/text.h"
+#include "base/os/files.h"
+#include "base/text.h"
+#include "base/time/uuid.h"
 
 enum { LONGEST_SUFFIX = 64 };
 

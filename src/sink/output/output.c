@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "os/credentials.h"
-#include "os/log.h"
-#include "os/thread.h"
+#include "base/os/credentials.h"
+#include "base/os/log.h"
+#include "base/os/thread.h"
 #include "sink/output/labelling.h"
 #include "sink/output/names.h"
 #include "sink/output/temporary.h"
@@ -70,44 +70,45 @@ static struct output *allocate(const struct store *store, struct markers *marker
 
 static void note_output(const struct output *output)
 {
-    AUTO_CHANGE struct change change = {0};
-    CHANGE_PUT(&change, note_of(NOTE_OUTPUT, output->key),
-               (&(struct output_note){owner_to_note(output->owner), output->spender}));
-    ledger_commit(output->store->ledger, &change);
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    TRANSACTION_PUT(&transaction, shared_key_of(SHARED_OUTPUT, output->key),
+                    (&(struct shared_output){owner_to_shared(output->owner), output->spender}));
+    shared_store_commit(output->store->shared_store, &transaction);
 }
 
-void output_forget(struct change *change, uint64_t key)
+void output_forget(struct transaction *transaction, uint64_t key)
 {
-    for (enum note_kind kind = NOTE_OUTPUT; kind <= NOTE_AIM; kind++)
-        change_delete(change, note_of(kind, key));
+    for (enum sink_record_kind kind = SHARED_OUTPUT; kind <= SHARED_AIM; kind++)
+        transaction_delete(transaction, shared_key_of(kind, key));
 }
 
 static void forget_now(const struct output *output)
 {
-    AUTO_CHANGE struct change change = {0};
-    output_forget(&change, output->key);
-    ledger_commit(output->store->ledger, &change);
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    output_forget(&transaction, output->key);
+    shared_store_commit(output->store->shared_store, &transaction);
 }
 
-void output_note_aim(const struct output *output, struct change *change)
+void output_note_aim(const struct output *output, struct transaction *transaction)
 {
     const struct output_row *row = &output->row;
-    CHANGE_PUT_WITH(change, note_of(NOTE_AIM, output->key), (&(struct aim_note){row->compression}),
-                    text_or_none(row->destination), slice_of(row->final_directory),
-                    slice_of(row->name), slice_of(row->other_name), buffer_slice(&row->label));
+    TRANSACTION_PUT_WITH(transaction, shared_key_of(SHARED_AIM, output->key),
+                         (&(struct shared_aim){row->compression}), text_or_none(row->destination),
+                         slice_of(row->final_directory), slice_of(row->name),
+                         slice_of(row->other_name), buffer_slice(&row->label));
 }
 
 static void recall(struct output *output)
 {
-    struct ledger *ledger = output->store->ledger;
+    struct shared_store *shared_store = output->store->shared_store;
     struct output_row *row = &output->row;
-    struct output_note own;
-    struct note aim;
-    struct aim_note noted;
-    LEDGER_READ(ledger, note_of(NOTE_OUTPUT, output->key), &own, NULL);
-    output->owner = owner_of_note(own.owner);
+    struct shared_output own;
+    struct shared_record aim;
+    struct shared_aim noted;
+    SHARED_STORE_READ(shared_store, shared_key_of(SHARED_OUTPUT, output->key), &own, NULL);
+    output->owner = owner_of_shared(own.owner);
     output->spender = own.spender;
-    if (!LEDGER_READ(ledger, note_of(NOTE_AIM, output->key), &noted, &aim))
+    if (!SHARED_STORE_READ(shared_store, shared_key_of(SHARED_AIM, output->key), &noted, &aim))
         return;
     row->compression = noted.compression;
     replace_string(&row->destination, aim.texts[0].data);
@@ -352,7 +353,7 @@ int output_sync(struct output *output)
     int result = sync_content(output, fdatasync);
     if (result < 0 || output->name_synced)
         return result;
-    result = places_sync(output->store->places, output->row.directory);
+    result = output_dirs_sync(output->store->dirs, output->row.directory);
     output->name_synced = result == 0;
     return result;
 }
@@ -368,7 +369,7 @@ int output_sync_last(struct output *output)
     return output->suspect ? 0 : sync_content(output, fsync);
 }
 
-bool output_is_suspect(const struct output *output)
+bool output_sync_has_failed(const struct output *output)
 {
     return output->suspect;
 }

@@ -3,8 +3,8 @@
  * state. */
 #pragma once
 
+#include "base/os/thread.h"
 #include "config/keys.h"
-#include "os/thread.h"
 #include "sink/output/markers.h"
 
 enum output_state {
@@ -57,9 +57,9 @@ int output_final_mode(const struct output *output, const struct stat *status);
 /* May be repeated. A marker that it held before is let go, unless the new aim keeps it. */
 int output_aim(struct output *output, const struct aim *aim, bool keep_marker);
 /* For one whose row has another aim so far. */
-void output_note_aim(const struct output *output, struct change *change);
-/* Deletes every note of the output with this key. */
-void output_forget(struct change *change, uint64_t key);
+void output_note_aim(const struct output *output, struct transaction *transaction);
+/* Deletes every shared record of the output with this key. */
+void output_forget(struct transaction *transaction, uint64_t key);
 /* As temporary_create. */
 int output_create(struct output *output, const char *prefix, const char *suffix);
 /* Removes the file and its row. */
@@ -89,4 +89,4 @@ int output_sync(struct output *output);
 pthread_mutex_t *output_sync_lock(struct output *output);
 int output_sync_last(struct output *output);
 /* Whether a sync has failed, after which a later one proves nothing. */
-bool output_is_suspect(const struct output *output);
+bool output_sync_has_failed(const struct output *output);

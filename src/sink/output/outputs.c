@@ -1,6 +1,6 @@
 #include "sink/output/outputs.h"
 
-#include "os/latch.h"
+#include "base/os/latch.h"
 #include "sink/output/recovery.h"
 #include "sink/output/resumption.h"
 
@@ -67,7 +67,7 @@ int outputs_recover(struct outputs *outputs, const struct stray_roots *roots,
 {
     struct latch latch;
     int result = recover_outputs(&outputs->parts, roots, machine_restarted, &outputs->stranded);
-    ledger_add(outputs->store.ledger, COUNT_STRANDED, (int64_t)outputs->stranded);
+    shared_store_add(outputs->store.shared_store, COUNT_STRANDED, (int64_t)outputs->stranded);
     if (closer_await(outputs->parts.closer, NULL, latch_arm(&latch)))
         latch_wait(&latch);
     return result;
@@ -75,7 +75,7 @@ int outputs_recover(struct outputs *outputs, const struct stray_roots *roots,
 
 int outputs_resume(struct outputs *outputs)
 {
-    outputs->stranded = (size_t)ledger_count(outputs->store.ledger, COUNT_STRANDED);
+    outputs->stranded = (size_t)shared_store_count(outputs->store.shared_store, COUNT_STRANDED);
     return resume_outputs(&outputs->parts, &outputs->resumed);
 }
 
@@ -118,12 +118,12 @@ struct output *outputs_new_output(struct outputs *outputs, struct owner owner, u
 }
 
 void outputs_close_output(struct outputs *outputs, struct output *output, int64_t size,
-                          uint64_t file, struct change *change)
+                          uint64_t file, struct transaction *transaction)
 {
-    contributions_note_write(outputs->parts.contributions, output, 0, file, change);
-    output_note_aim(output, change);
-    change_delete(change, note_of(NOTE_PARTITION, output_key(output)));
-    ledger_commit(outputs->store.ledger, change);
+    contributions_note_write(outputs->parts.contributions, output, 0, file, transaction);
+    output_note_aim(output, transaction);
+    transaction_delete(transaction, shared_key_of(SHARED_PARTITION, output_key(output)));
+    shared_store_commit(outputs->store.shared_store, transaction);
     closer_add(outputs->parts.closer, output, (struct extent){.size = size, .records = 1});
 }
 
@@ -146,7 +146,7 @@ int outputs_sync_contributor(struct outputs *outputs, uint64_t contributor)
         int result = output_sync(output);
         if (result == -EINPROGRESS)
             result = closer_await_durable(outputs->parts.closer, output);
-        else if (output_is_suspect(output))
+        else if (output_sync_has_failed(output))
             partitions_close(outputs->parts.partitions, output);
         if (result < 0)
             return result;
@@ -167,10 +167,10 @@ static int set_owner(struct outputs *outputs, struct output *output, struct owne
     int result = 0;
     if (contributions_has_one_writer(outputs->parts.contributions, output)) {
         result = output_set_owner(output, owner);
-        AUTO_CHANGE struct change change = {0};
+        AUTO_TRANSACTION struct transaction transaction = {0};
         claim.owner = owner;
-        claim_note(&claim, true, &change);
-        ledger_commit(outputs->store.ledger, &change);
+        claim_note(&claim, true, &transaction);
+        shared_store_commit(outputs->store.shared_store, &transaction);
     }
     if (result < 0)
         partitions_close(outputs->parts.partitions, output);
@@ -192,13 +192,13 @@ int outputs_set_owner(struct outputs *outputs, uint64_t writer, struct owner own
 
 void outputs_end_contributor(struct outputs *outputs, uint64_t contributor, bool close)
 {
-    AUTO_CHANGE struct change change = {0};
+    AUTO_TRANSACTION struct transaction transaction = {0};
     AUTO_OUTPUT_LIST struct output_list deserted =
-        contributions_end(outputs->parts.contributions, contributor, &change);
+        contributions_end(outputs->parts.contributions, contributor, &transaction);
     for (size_t i = 0; close && i < deserted.count; i++)
         partitions_close(outputs->parts.partitions, deserted.items[i]);
-    ledger_commit(outputs->store.ledger,
-                  &change); /* last, so that the next server would close them */
+    shared_store_commit(outputs->store.shared_store,
+                        &transaction); /* last, so that the next server would close them */
 }
 
 int outputs_flush(struct outputs *outputs, struct error *error)
@@ -219,10 +219,11 @@ struct closer *outputs_closer(const struct outputs *outputs)
 
 void outputs_describe(struct outputs *outputs, json_t *object, json_t *files)
 {
-    struct ledger *ledger = outputs->store.ledger;
+    struct shared_store *shared_store = outputs->store.shared_store;
     partitions_describe(outputs->parts.partitions, files);
-    json_put(object, "published", json_integer(ledger_count(ledger, COUNT_PUBLISHED)));
-    json_put(object, "closed_early", json_integer(ledger_count(ledger, COUNT_CLOSED_EARLY)));
-    json_put(object, "lost", json_integer(ledger_count(ledger, COUNT_LOST)));
+    json_put(object, "published", json_integer(shared_store_count(shared_store, COUNT_PUBLISHED)));
+    json_put(object, "closed_early",
+             json_integer(shared_store_count(shared_store, COUNT_CLOSED_EARLY)));
+    json_put(object, "lost", json_integer(shared_store_count(shared_store, COUNT_LOST)));
     json_put(object, "stranded", json_integer((json_int_t)outputs->stranded));
 }

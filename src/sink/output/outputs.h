@@ -33,11 +33,11 @@ void outputs_close(struct outputs *outputs);
 
 NEVER_NULL struct appender *outputs_new_appender(struct outputs *outputs);
 /* For a file that belongs to no partition, and for closing that, which takes over the reference and
- * commits `change`. */
+ * commits `transaction`. */
 NEVER_NULL struct output *outputs_new_output(struct outputs *outputs, struct owner owner,
                                              uid_t spender);
 void outputs_close_output(struct outputs *outputs, struct output *output, int64_t size,
-                          uint64_t file, struct change *change);
+                          uint64_t file, struct transaction *transaction);
 
 /* As output_reserve, for such a file, waiting while delivery makes room. */
 int outputs_reserve(struct outputs *outputs, struct output *output, int64_t size);

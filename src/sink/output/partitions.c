@@ -1,7 +1,7 @@
 #include "sink/output/partitions.h"
 
-#include "os/thread.h"
-#include "util/hash.h"
+#include "base/hash.h"
+#include "base/os/thread.h"
 
 /* Exists while it has an output, or is claimed. */
 struct partition {
@@ -231,7 +231,8 @@ static void close_surplus(struct partitions *partitions)
     LIST_EACH (struct partition, oldest, &partitions->open, by_use) {
         if (surplus-- <= 0)
             return;
-        ledger_add(partitions->store->ledger, COUNT_CLOSED_EARLY, oldest->use != CLAIMED_AND_DUE);
+        shared_store_add(partitions->store->shared_store, COUNT_CLOSED_EARLY,
+                         oldest->use != CLAIMED_AND_DUE);
         close_partition(partitions, oldest);
     }
 }
@@ -242,8 +243,8 @@ static void close_spooled(struct partitions *partitions, int64_t size)
     LIST_EACH (struct partition, partition, &partitions->open, by_use) {
         if (!partition->is_spooled || partition->extent.size < size)
             continue;
-        ledger_add(partitions->store->ledger, COUNT_CLOSED_EARLY,
-                   partition->use != CLAIMED_AND_DUE);
+        shared_store_add(partitions->store->shared_store, COUNT_CLOSED_EARLY,
+                         partition->use != CLAIMED_AND_DUE);
         close_partition(partitions, partition);
     }
 }
@@ -292,35 +293,37 @@ void partitions_close_all(struct partitions *partitions)
         condition_wait(&partitions->released, &partitions->lock);
 }
 
-void claim_note(const struct claim *claim, bool with_key, struct change *change)
+void claim_note(const struct claim *claim, bool with_key, struct transaction *transaction)
 {
     uint64_t key = output_key(claim->output);
     const struct partition *partition = claim->partition;
-    CHANGE_PUT(change, note_of(NOTE_EXTENT, key),
-               (&(struct extent_note){claim->extent.size, claim->extent.records,
-                                      claim->extent.mid_line, claim->deadline, claim->closes}));
+    TRANSACTION_PUT(
+        transaction, shared_key_of(SHARED_EXTENT, key),
+        (&(struct shared_extent){claim->extent.size, claim->extent.records, claim->extent.mid_line,
+                                 claim->deadline, claim->closes}));
     if (with_key)
-        CHANGE_PUT_WITH(
-            change, note_of(NOTE_PARTITION, key),
-            (&(struct partition_note){partition->link.hash, owner_to_note(claim->owner)}),
+        TRANSACTION_PUT_WITH(
+            transaction, shared_key_of(SHARED_PARTITION, key),
+            (&(struct shared_partition){partition->link.hash, owner_to_shared(claim->owner)}),
             buffer_slice(&partition->key));
 }
 
 bool partitions_resume(struct partitions *partitions, struct output *output)
 {
-    struct partition_note own;
-    struct extent_note bytes;
-    struct note note;
-    LEDGER_READ(partitions->store->ledger, note_of(NOTE_PARTITION, output_key(output)), &own,
-                &note);
-    if (!note.texts[0].data)
+    struct shared_partition own;
+    struct shared_extent bytes;
+    struct shared_record shared;
+    SHARED_STORE_READ(partitions->store->shared_store,
+                      shared_key_of(SHARED_PARTITION, output_key(output)), &own, &shared);
+    if (!shared.texts[0].data)
         return false;
-    LEDGER_READ(partitions->store->ledger, note_of(NOTE_EXTENT, output_key(output)), &bytes, NULL);
-    struct claim claim = {.key = note.texts[0],
-                          .owner = owner_of_note(own.owner),
+    SHARED_STORE_READ(partitions->store->shared_store,
+                      shared_key_of(SHARED_EXTENT, output_key(output)), &bytes, NULL);
+    struct claim claim = {.key = shared.texts[0],
+                          .owner = owner_of_shared(own.owner),
                           .hash = own.hash,
                           .output = output,
-                          .extent = extent_of_note(&bytes),
+                          .extent = extent_of_shared(&bytes),
                           .deadline = bytes.deadline,
                           .closes = bytes.closes};
     GUARD(&partitions->lock);

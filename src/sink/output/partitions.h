@@ -38,9 +38,9 @@ void partitions_close(struct partitions *partitions, const struct output *output
 /* Returns once the closer has them all. */
 void partitions_close_all(struct partitions *partitions);
 
-/* Adds what a claimant is about to release to `change`: of an output that is new, or has changed
- * hands, `with_key`. */
-void claim_note(const struct claim *claim, bool with_key, struct change *change);
+/* Adds what a claimant is about to release to `transaction`: of an output that is new, or has
+ * changed hands, `with_key`. */
+void claim_note(const struct claim *claim, bool with_key, struct transaction *transaction);
 /* Opens an output again as the last server noted it, and takes over the reference. False if it was
  * in no partition. */
 bool partitions_resume(struct partitions *partitions, struct output *output);

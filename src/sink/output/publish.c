@@ -3,15 +3,15 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "os/copy.h"
-#include "os/log.h"
+#include "base/assert.h"
+#include "base/os/copy.h"
+#include "base/os/log.h"
+#include "base/text.h"
 #include "sink/output/compress.h"
 #include "sink/output/labelling.h"
 #include "sink/output/links.h"
 #include "sink/output/names.h"
 #include "sink/output/temporary.h"
-#include "util/assert.h"
-#include "util/text.h"
 
 static struct log_limit failures;
 
@@ -35,7 +35,7 @@ static int write_copy(struct output *output, int from, int directory, const char
         return last_error();
     status.st_mode |= S_IRUSR | S_IWUSR; /* until it has its final name */
     /* After a failed sync, bytes that are only in memory may pass for a hole. */
-    bool reads_all = row->compression != COMPRESSION_NONE || output_is_suspect(output);
+    bool reads_all = row->compression != COMPRESSION_NONE || output_sync_has_failed(output);
     return copy_into_place(&(struct copy){.from = from,
                                           .status = &status,
                                           .directory = directory,
@@ -63,8 +63,8 @@ static int copy(struct output *output, struct publication *publication)
     const struct store *store = output_store(output);
     struct output_row *row = output_row(output);
     AUTO_FREE char *name = name_of_copy(row);
-    PIN_PLACE(store->places, home_of(store, row));
-    AUTO_CLOSE int directory = places_make(store->places, home_of(store, row), 0);
+    PIN_OUTPUT_DIR(store->dirs, home_of(store, row));
+    AUTO_CLOSE int directory = output_dirs_make(store->dirs, home_of(store, row), 0);
     int from = directory < 0 ? directory : output_pin(output);
     if (from < 0)
         return from == -ESTALE ? give_up(output, publication) : from;
@@ -72,15 +72,15 @@ static int copy(struct output *output, struct publication *publication)
     output_unpin(output);
     if (result < 0)
         return result;
-    result = places_sync(store->places, home_of(store, row));
+    result = output_dirs_sync(store->dirs, home_of(store, row));
     if (result < 0)
         return result;
     struct output_row copied = *row;
-    copied.stage = STAGE_COPIED;
+    copied.stage = PHASE_COPIED;
     result = output_row_save(store->database, &copied);
     if (result < 0)
         return result;
-    row->stage = STAGE_COPIED;
+    row->stage = PHASE_COPIED;
     output_enter(output, OUTPUT_COPIED);
     return 0;
 }
@@ -92,7 +92,7 @@ static void remove_moved(const struct store *store, const struct output_row *row
     if (!fd_target(fd, path) || !is_temporary(path))
         return;
     AUTO_FREE char *parent = path_directory(path);
-    AUTO_FREE char *directory = places_locate(store->places, parent);
+    AUTO_FREE char *directory = output_dirs_locate(store->dirs, parent);
     int result = temporary_remove(store, directory, path_name(path), row);
     if (result < 0)
         log_limited(&failures, "cannot remove %s: %s", path, error_text(result));
@@ -102,7 +102,7 @@ static int remove_original(struct output *output)
 {
     const struct store *store = output_store(output);
     struct output_row *row = output_row(output);
-    if (row->stage != STAGE_COPIED || !row->identity)
+    if (row->stage != PHASE_COPIED || !row->identity)
         return 0;
     int result = temporary_remove(store, row->directory, row->temporary, row);
     if (result < 0)
@@ -122,21 +122,21 @@ static int hand_to_delivery(struct output *output, const char *name)
     const struct store *store = output_store(output);
     struct output_row *row = output_row(output);
     struct file_status status;
-    AUTO_CLOSE int directory = places_open(store->places, spool_path(store->spool));
+    AUTO_CLOSE int directory = output_dirs_open(store->dirs, spool_path(store->spool));
     int result = directory < 0 ? directory : file_status_at(directory, name, &status);
     if (result < 0)
         return result;
     struct output_row queued = *row;
     AUTO_FREE char *temporary = xstrdup(name);
-    queued.stage = STAGE_QUEUED;
+    queued.stage = PHASE_QUEUED;
     queued.temporary = temporary;
     if ((result = remove_original(output)) < 0 ||
         (result = spool_sync_names(store->spool, directory, output_named_at(output))) < 0 ||
-        (result = places_sync_way(store->places, spool_path(store->spool))) < 0 ||
+        (result = output_dirs_sync_way(store->dirs, spool_path(store->spool))) < 0 ||
         (result = output_row_save(store->database, &queued)) < 0)
         return result;
     replace_string(&row->temporary, temporary);
-    row->stage = STAGE_QUEUED;
+    row->stage = PHASE_QUEUED;
     /* In one step, so that no writer finds room that is not there. */
     spool_count(store->spool, output_spender(output),
                 status.stat.st_size - output_take_reserve(output));
@@ -153,9 +153,9 @@ static int give_final_name(struct output *output, const char *directory, const c
     const struct store *store = output_store(output);
     const struct output_row *row = output_row(output);
     struct file_status status;
-    PIN_PLACE(store->places, row->final_directory);
-    AUTO_CLOSE int to = places_make(store->places, row->final_directory, 0);
-    AUTO_CLOSE int from = to < 0 ? to : places_open(store->places, directory);
+    PIN_OUTPUT_DIR(store->dirs, row->final_directory);
+    AUTO_CLOSE int to = output_dirs_make(store->dirs, row->final_directory, 0);
+    AUTO_CLOSE int from = to < 0 ? to : output_dirs_open(store->dirs, directory);
     AUTO_CLOSE int fd = from < 0 ? from : open_beneath(from, temporary, O_PATH);
     int result = fd < 0 ? fd : file_status_at(fd, "", &status);
     if (result < 0)
@@ -168,7 +168,7 @@ static int give_final_name(struct output *output, const char *directory, const c
         bus_publish(store->bus, &(struct event){.kind = EVENT_SEALED, .fd = fd});
     const char *name = row->name;
     /* A follower would print a copy's bytes again. */
-    link_hand_on(store, row, row->temporary, row->stage == STAGE_COPIED ? NULL : name);
+    link_hand_on(store, row, row->temporary, row->stage == PHASE_COPIED ? NULL : name);
     result = rename_exclusive(from, temporary, to, name);
     if (result == -EEXIST && !text_equals(name, row->other_name)) {
         name = row->other_name;
@@ -187,7 +187,7 @@ static int finish_locally(struct output *output, const struct publication *publi
 {
     const struct store *store = output_store(output);
     const struct output_row *row = output_row(output);
-    int result = places_sync(store->places, row->final_directory);
+    int result = output_dirs_sync(store->dirs, row->final_directory);
     if (result < 0 || (result = remove_original(output)) < 0)
         return result;
     output_close_descriptor(output);
@@ -214,7 +214,7 @@ static int finish_copy(struct output *output, struct publication *publication)
                               : give_final_name(output, row->final_directory, name, publication);
     if (result != -ENOENT || !row->identity)
         return result;
-    row->stage = STAGE_OPEN; /* someone has removed the copy */
+    row->stage = PHASE_OPEN; /* someone has removed the copy */
     output_enter(output, OUTPUT_COPYING);
     return 0;
 }
@@ -228,7 +228,8 @@ static int make_durable(struct output *output)
     int result = row->tail == TAIL_LINES ? 0 : output_truncate(output, row->kept);
     if (result < 0 || (result = output_sync_last(output)) < 0)
         return result;
-    if (!row->framed && !output_is_suspect(output) && (result = output_row_save(database, row)) < 0)
+    if (!row->framed && !output_sync_has_failed(output) &&
+        (result = output_row_save(database, row)) < 0)
         return result;
     /* After a power cut, the database must know of every record that has a final name. Delivery
      * sees to that itself. */
@@ -249,7 +250,7 @@ static int finish_original(struct output *output, struct publication *publicatio
     if (result < 0)
         log_limited(&failures, "%s/%s was removed or moved underneath; its records are rescued",
                     row->directory, row->temporary);
-    if (result < 0 || output_is_suspect(output)) {
+    if (result < 0 || output_sync_has_failed(output)) {
         output_enter(output, OUTPUT_RESCUING);
         return 0;
     }
@@ -262,7 +263,7 @@ static int finish_original(struct output *output, struct publication *publicatio
         return hand_to_delivery(output, row->temporary);
     }
     /* So that a writer's fsync need not wait for the copy. */
-    result = places_sync(store->places, row->directory);
+    result = output_dirs_sync(store->dirs, row->directory);
     if (result == 0)
         output_enter(output, OUTPUT_COPYING);
     return result;

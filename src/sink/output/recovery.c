@@ -3,11 +3,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "os/log.h"
+#include "base/os/log.h"
+#include "base/text.h"
 #include "sink/output/names.h"
 #include "sink/output/temporary.h"
 #include "sink/output/torn.h"
-#include "util/text.h"
 
 /* A held record that was never synced. A power cut may have kept both it and its later write. */
 struct doubt {
@@ -131,7 +131,7 @@ static int set_tail_aside(struct recovery *recovery, const struct output_row *ro
 static bool was_renamed(const struct store *store, const struct output_row *row)
 {
     AUTO_CLOSE int directory =
-        row->destination ? -1 : places_open(store->places, row->final_directory);
+        row->destination ? -1 : output_dirs_open(store->dirs, row->final_directory);
     const char *names[] = {row->name, row->other_name};
     for (size_t i = 0; directory >= 0 && i < COUNT_OF(names); i++) {
         struct file_status status;
@@ -142,13 +142,13 @@ static bool was_renamed(const struct store *store, const struct output_row *row)
         if (row->final_directory[0] != '/')
             bus_publish(store->bus, &(struct event){.kind = EVENT_SEALED, .fd = fd});
         AUTO_FREE char *path = path_join(row->final_directory, names[i]);
-        (void)places_sync(store->places,
-                          row->final_directory); /* else a power cut makes it a stray */
+        (void)output_dirs_sync(store->dirs,
+                               row->final_directory); /* else a power cut makes it a stray */
         bus_publish(store->bus, &(struct event){.kind = EVENT_PUBLISHED,
                                                 .path = path,
                                                 .size = status.stat.st_size,
                                                 .fd = -1});
-        ledger_add(store->ledger, COUNT_PUBLISHED, 1);
+        shared_store_add(store->shared_store, COUNT_PUBLISHED, 1);
         return true;
     }
     return false;
@@ -195,11 +195,12 @@ static int64_t mend(struct recovery *recovery, struct output_row *row)
     if (was_renamed(recovery->store, row))
         return -ENOENT;
     AUTO_CLOSE int fd = temporary_open(recovery->store, row, &status);
-    if (fd == -ENOENT && LEDGER_READ(recovery->store->ledger,
-                                     note_of(NOTE_EXTENT, (uint64_t)row->id), &(char){0}, NULL)) {
+    if (fd == -ENOENT &&
+        SHARED_STORE_READ(recovery->store->shared_store,
+                          shared_key_of(SHARED_EXTENT, (uint64_t)row->id), &(char){0}, NULL)) {
         log_error("%s/%s was removed or moved underneath, and cannot be finished", row->directory,
                   row->temporary);
-        ledger_add(recovery->store->ledger, COUNT_LOST, 1);
+        shared_store_add(recovery->store->shared_store, COUNT_LOST, 1);
     }
     if (fd < 0)
         return fd;
@@ -223,7 +224,7 @@ static int resume_copy(const struct store *store, struct output *output)
     struct file_status status;
     AUTO_FREE char *name = name_of_copy(row);
     AUTO_CLOSE int directory =
-        row->destination ? -1 : places_open(store->places, row->final_directory);
+        row->destination ? -1 : output_dirs_open(store->dirs, row->final_directory);
     int result = directory < 0 ? directory : file_status_at(directory, name, &status);
     if (!row->destination && result < 0 && result != -ENOENT)
         return result;
@@ -246,7 +247,7 @@ static void requeue(const struct store *store, struct output_row *row)
 /* `superseded` says that a later row has the same temporary name, so the file there is not ours. */
 static void recover(struct recovery *recovery, struct output_row *row, bool superseded)
 {
-    if (row->stage >= STAGE_QUEUED) {
+    if (row->stage >= PHASE_QUEUED) {
         requeue(recovery->store, row);
         return;
     }
@@ -255,7 +256,7 @@ static void recover(struct recovery *recovery, struct output_row *row, bool supe
     if (superseded)
         row->identity = 0;
     int64_t size = -ENOENT;
-    if (row->stage == STAGE_COPIED)
+    if (row->stage == PHASE_COPIED)
         size = resume_copy(recovery->store, output);
     else if (!superseded)
         size = mend(recovery, row);

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "os/log.h"
+#include "base/os/log.h"
 #include "sink/output/recovery.h"
 #include "sink/output/temporary.h"
 
@@ -14,7 +14,7 @@ struct resumed {
 
 struct resumption {
     const struct append_parts *parts;
-    struct ledger *ledger;
+    struct shared_store *shared_store;
     ARRAY(struct output_row) rows;
     ARRAY(struct output_row) others; /* that are not open, or are not where they were */
     struct hash outputs;
@@ -30,7 +30,7 @@ static void take_row(struct output_row *row, void *context)
 static int64_t size_of(const struct store *store, const struct output_row *row)
 {
     struct file_status status;
-    AUTO_CLOSE int directory = places_open(store->places, row->directory);
+    AUTO_CLOSE int directory = output_dirs_open(store->dirs, row->directory);
     int result = directory < 0 ? directory : file_status_at(directory, row->temporary, &status);
     if (result < 0)
         return result;
@@ -55,12 +55,13 @@ static void resume(struct resumption *resumption, struct output_row *row)
 {
     const struct append_parts *parts = resumption->parts;
     uint64_t key = (uint64_t)row->id;
-    struct extent_note bytes;
+    struct shared_extent bytes;
     char nothing = 0;
-    bool committed = LEDGER_READ(resumption->ledger, note_of(NOTE_EXTENT, key), &bytes, NULL);
-    bool noted =
-        committed || LEDGER_READ(resumption->ledger, note_of(NOTE_OUTPUT, key), &nothing, NULL);
-    int64_t size = noted && row->stage == STAGE_OPEN ? size_of(parts->store, row) : -ENOENT;
+    bool committed = SHARED_STORE_READ(resumption->shared_store, shared_key_of(SHARED_EXTENT, key),
+                                       &bytes, NULL);
+    bool noted = committed || SHARED_STORE_READ(resumption->shared_store,
+                                                shared_key_of(SHARED_OUTPUT, key), &nothing, NULL);
+    int64_t size = noted && row->stage == PHASE_OPEN ? size_of(parts->store, row) : -ENOENT;
     if (size < 0) {
         ARRAY_PUSH(&resumption->others, *row);
         return;
@@ -78,34 +79,35 @@ static void resume(struct resumption *resumption, struct output_row *row)
                     error_text(result));
         row->tail = TAIL_UNCONFIRMED;
         row->kept = bytes.size;
-        ledger_delete(resumption->ledger, note_of(NOTE_PARTITION, key));
+        shared_store_delete(resumption->shared_store, shared_key_of(SHARED_PARTITION, key));
     }
     (void)output_reserve(output, bytes.size); /* the spool has no limit yet */
     struct resumed *resumed = NEW(struct resumed);
-    *resumed = (struct resumed){.output = output, .extent = extent_of_note(&bytes)};
+    *resumed = (struct resumed){.output = output, .extent = extent_of_shared(&bytes)};
     hash_insert(&resumption->outputs, &resumed->link, key);
 }
 
 static void resume_contributions(const struct resumption *resumption)
 {
-    AUTO_NOTE_KEYS struct note_keys contributions =
-        ledger_list(resumption->ledger, NOTE_CONTRIBUTION);
+    AUTO_SHARED_KEYS struct shared_keys contributions =
+        shared_store_list(resumption->shared_store, SHARED_CONTRIBUTION);
     for (size_t i = 0; i < contributions.count; i++) {
         const struct resumed *resumed =
             hash_first(&resumption->outputs, contributions.items[i].part);
         if (resumed)
-            contributions_resume(resumption->parts->contributions, resumption->ledger,
+            contributions_resume(resumption->parts->contributions, resumption->shared_store,
                                  contributions.items[i], resumed->output);
         else
-            ledger_delete(resumption->ledger, contributions.items[i]);
+            shared_store_delete(resumption->shared_store, contributions.items[i]);
     }
 }
 
 /* Those of outputs that have no row any more, or never got one. */
-static void forget_stale_notes(const struct resumption *resumption)
+static void forget_stale_shared_records(const struct resumption *resumption)
 {
-    AUTO_NOTE_KEYS struct note_keys noted = ledger_list(resumption->ledger, NOTE_OUTPUT);
-    AUTO_CHANGE struct change change = {0};
+    AUTO_SHARED_KEYS struct shared_keys noted =
+        shared_store_list(resumption->shared_store, SHARED_OUTPUT);
+    AUTO_TRANSACTION struct transaction transaction = {0};
     size_t row = 0;
     for (size_t i = 0; i < noted.count; i++) {
         uint64_t key = noted.items[i].id;
@@ -113,11 +115,11 @@ static void forget_stale_notes(const struct resumption *resumption)
             row++;
         const struct output_row *other =
             row < resumption->others.count ? &resumption->others.items[row] : NULL;
-        bool goes_on = other && (uint64_t)other->id == key && other->stage <= STAGE_COPIED;
+        bool goes_on = other && (uint64_t)other->id == key && other->stage <= PHASE_COPIED;
         if (!goes_on && !hash_first(&resumption->outputs, key))
-            output_forget(&change, key);
+            output_forget(&transaction, key);
     }
-    ledger_commit(resumption->ledger, &change);
+    shared_store_commit(resumption->shared_store, &transaction);
 }
 
 static void put_back(const struct resumption *resumption, const struct resumed *resumed,
@@ -125,7 +127,8 @@ static void put_back(const struct resumption *resumption, const struct resumed *
 {
     uint64_t key = output_key(resumed->output);
     char nothing = 0;
-    if (!LEDGER_READ(resumption->ledger, note_of(NOTE_PARTITION, key), &nothing, NULL)) {
+    if (!SHARED_STORE_READ(resumption->shared_store, shared_key_of(SHARED_PARTITION, key), &nothing,
+                           NULL)) {
         closer_add(resumption->parts->closer, resumed->output, resumed->extent);
     } else if (!partitions_resume(resumption->parts->partitions, resumed->output)) {
         hash_put(whole_files, key, resumed->output);
@@ -134,7 +137,7 @@ static void put_back(const struct resumption *resumption, const struct resumed *
 
 int resume_outputs(const struct append_parts *parts, struct hash *whole_files)
 {
-    struct resumption resumption = {.parts = parts, .ledger = parts->store->ledger};
+    struct resumption resumption = {.parts = parts, .shared_store = parts->store->shared_store};
     int result = output_rows_load(parts->store->database, take_row, &resumption);
     AUTO_FREE uint64_t *keys = xcalloc(resumption.rows.count, sizeof *keys);
     for (size_t i = 0; i < resumption.rows.count; i++) {
@@ -146,7 +149,7 @@ int resume_outputs(const struct append_parts *parts, struct hash *whole_files)
     }
     if (result == 0) {
         resume_contributions(&resumption);
-        forget_stale_notes(&resumption);
+        forget_stale_shared_records(&resumption);
     }
     for (size_t i = 0; i < resumption.others.count; i++) {
         recover_output(parts, &resumption.others.items[i]);

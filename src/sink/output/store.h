@@ -1,20 +1,20 @@
 /* What every output file of a mount relies on. All of it is borrowed. */
 #pragma once
 
-#include "delivery/delivery.h"
-#include "sink/noting.h"
+#include "base/time/clock.h"
+#include "ship/delivery/delivery.h"
 #include "sink/output/descriptors.h"
-#include "sink/output/places.h"
-#include "time/clock.h"
+#include "sink/output/output_dirs.h"
+#include "sink/shared_records.h"
 
 struct store {
     struct database *database;
-    struct ledger *ledger;
+    struct shared_store *shared_store;
     struct clock *clock;
     struct bus *bus;
     struct spool *spool;
     struct delivery *delivery;
-    struct places *places;
+    struct output_dirs *dirs;
     struct descriptors *descriptors;
     _Atomic int64_t *last_id; /* of an output */
     _Atomic int64_t *horizon; /* see outputs_set_horizon */

@@ -1,11 +1,11 @@
 #include "sink/output/strays.h"
 
-#include "os/lease.h"
-#include "os/log.h"
+#include "base/os/lease.h"
+#include "base/os/log.h"
+#include "base/regex.h"
+#include "base/text.h"
 #include "sink/output/names.h"
 #include "sink/output/temporary.h"
-#include "util/regex.h"
-#include "util/text.h"
 
 #define UUID_PATTERN "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}"
 /* The names of names.h: a file of records, a whole file, and a copy. */
@@ -51,7 +51,7 @@ static int list_directory(struct search *search, const struct stray_root *root, 
                           struct strings *waiting)
 {
     AUTO_CLOSEDIR DIR *listing = NULL;
-    AUTO_CLOSE int fd = places_open(search->wanted.store->places, path);
+    AUTO_CLOSE int fd = output_dirs_open(search->wanted.store->dirs, path);
     int result = fd < 0 ? fd : open_listing(fd, "", &listing);
     if (result < 0)
         return result;
@@ -76,7 +76,7 @@ static void search_root(struct search *search, const struct stray_root *root)
     strings_add(&waiting, root->directory);
     while (waiting.count > 0) {
         AUTO_FREE char *path = waiting.items[--waiting.count];
-        if (root_of(search, path) != root || places_is_root(search->wanted.store->places, path))
+        if (root_of(search, path) != root || output_dirs_is_root(search->wanted.store->dirs, path))
             continue;
         int result = list_directory(search, root, path, &waiting);
         if (result < 0 && !is_not_there(result) && result != -EACCES) {
@@ -123,7 +123,7 @@ static const char *give_row(const struct search *search, const struct stray *str
     struct file_status status;
     if (regex_match(search->names, slice_of(stray->name), groups) != REGEX_MATCH)
         return "the sink gives no such name";
-    AUTO_CLOSE int directory = places_open(search->wanted.store->places, stray->directory);
+    AUTO_CLOSE int directory = output_dirs_open(search->wanted.store->dirs, stray->directory);
     AUTO_CLOSE int handle =
         directory < 0 ? directory : open_beneath(directory, stray->name, O_PATH);
     int result = handle < 0 ? handle : file_status_at(handle, "", &status);

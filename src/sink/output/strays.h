@@ -1,8 +1,8 @@
 /* Finds strays: temporary files of the sink that the database does not know. */
 #pragma once
 
+#include "base/hash.h"
 #include "sink/output/append.h"
-#include "util/hash.h"
 
 /* A directory that all of one template's results lie in. */
 struct stray_root {

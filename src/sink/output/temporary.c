@@ -3,10 +3,10 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "os/credentials.h"
+#include "base/hash.h"
+#include "base/os/credentials.h"
+#include "base/time/uuid.h"
 #include "sink/output/names.h"
-#include "time/uuid.h"
-#include "util/hash.h"
 
 /* After so many taken names, a number that no other file has saves trying them all. */
 enum { MOST_NAMES_PROBED = 16 };
@@ -27,8 +27,8 @@ int temporary_aim(const struct store *store, struct output_row *row, const char 
     replace_string(&row->destination, destination);
     free(row->final_directory);
     row->final_directory = destination ? xstrdup(directory + strspn(directory, "/"))
-                                       : places_locate(store->places, directory);
-    return !destination && places_is_reserved(store->places, row->final_directory) ? -EPERM : 0;
+                                       : output_dirs_locate(store->dirs, directory);
+    return !destination && output_dirs_is_reserved(store->dirs, row->final_directory) ? -EPERM : 0;
 }
 
 uint64_t temporary_identity(const struct file_status *status)
@@ -53,14 +53,14 @@ static int check_in(int directory, const char *name, const struct output_row *ro
 int temporary_check(const struct store *store, const char *directory, const char *name,
                     const struct output_row *row)
 {
-    AUTO_CLOSE int fd = places_open(store->places, directory);
+    AUTO_CLOSE int fd = output_dirs_open(store->dirs, directory);
     return check_in(fd, name, row);
 }
 
 int temporary_remove(const struct store *store, const char *directory, const char *name,
                      const struct output_row *row)
 {
-    AUTO_CLOSE int fd = places_open(store->places, directory);
+    AUTO_CLOSE int fd = output_dirs_open(store->dirs, directory);
     int result = check_in(fd, name, row);
     if (result < 0)
         return result == -ENOENT ? 0 : result;
@@ -76,7 +76,7 @@ int temporary_discard(const struct store *store, const struct output_row *row)
 int temporary_open(const struct store *store, const struct output_row *row,
                    struct file_status *status)
 {
-    AUTO_CLOSE int directory = places_open(store->places, row->directory);
+    AUTO_CLOSE int directory = output_dirs_open(store->dirs, row->directory);
     AUTO_CLOSE int handle =
         directory < 0 ? directory : open_beneath(directory, row->temporary, O_PATH);
     int result = handle < 0 ? handle : file_status_at(handle, "", status);
@@ -143,8 +143,8 @@ int temporary_create(const struct store *store, struct output_row *row, uid_t sp
     static atomic_uint unused_number = MOST_NAMES_PROBED;
     if (!row->directory)
         row->directory = xstrdup(spool_path(store->spool));
-    PIN_PLACE(store->places, row->directory);
-    AUTO_CLOSE int directory = places_make(store->places, row->directory, spender);
+    PIN_OUTPUT_DIR(store->dirs, row->directory);
+    AUTO_CLOSE int directory = output_dirs_make(store->dirs, row->directory, spender);
     if (directory < 0)
         return directory;
     for (unsigned tries = 0;; tries++) {

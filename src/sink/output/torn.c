@@ -1,7 +1,7 @@
 #include "sink/output/torn.h"
 
-#include "util/regex.h"
-#include "util/text.h"
+#include "base/regex.h"
+#include "base/text.h"
 
 size_t first_hole(struct slice content)
 {

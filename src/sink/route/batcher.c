@@ -1,10 +1,10 @@
 #include "sink/route/batcher.h"
 
-#include "os/latch.h"
-#include "os/log.h"
+#include "base/attributes.h"
+#include "base/hash.h"
+#include "base/os/latch.h"
+#include "base/os/log.h"
 #include "sink/route/label.h"
-#include "util/attributes.h"
-#include "util/hash.h"
 
 enum { LONGEST_REMEMBERED_HEADER = 65536 };
 
@@ -42,7 +42,7 @@ static bool configure(struct batcher *batcher)
     batcher->append.error_directory = batcher->error_directory;
     batcher->append.policy = &router->profile->output;
     batcher->counted =
-        record_counts_find(batcher->parts->scores, router->profile->name, (struct slice){0});
+        record_counts_find(batcher->parts->record_counts, router->profile->name, (struct slice){0});
     return true;
 }
 
@@ -292,7 +292,7 @@ static int append(struct batcher *batcher)
         router_set_aside(&batcher->router, cause, batcher->append.now);
         follow_route(batcher, 0);
         tally_note((struct tally){.errors = batch_move(batch, group)},
-                   batcher->append.hooks.change);
+                   batcher->append.hooks.transaction);
     }
     return 0;
 }
@@ -321,7 +321,7 @@ int batcher_send(struct batcher *batcher, struct commit_hooks hooks)
      * sync. */
     batcher->append.file = hooks.durable ? 0 : batcher->file;
     batcher->spread = batcher->batch.groups.count;
-    tally_note(batcher->tally, hooks.change);
+    tally_note(batcher->tally, hooks.transaction);
     if (batcher->batch.groups.count > 0)
         result = append(batcher);
     else if (hooks.commit)
@@ -330,7 +330,7 @@ int batcher_send(struct batcher *batcher, struct commit_hooks hooks)
     if (result < 0)
         return result;
     batcher->header_was_unused = batcher->header_unused;
-    ledger_commit(batcher->parts->ledger, hooks.change); /* unless appending has */
+    shared_store_commit(batcher->parts->shared_store, hooks.transaction); /* unless appending has */
     count_batch(batcher);
     return 0;
 }

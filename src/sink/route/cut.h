@@ -1,7 +1,7 @@
 /* A piece of a stream, as it is handed over to be routed. */
 #pragma once
 
-#include "util/buffer.h"
+#include "base/buffer.h"
 
 enum { RECORD_MAX_SIZE = 16 * 1024 * 1024 };
 

@@ -1,6 +1,6 @@
 #include "sink/route/delimited.h"
 
-#include "util/text.h"
+#include "base/text.h"
 
 static const char delimiters[] = ",;\t";
 

@@ -1,7 +1,7 @@
 /* Rows of RFC 4180, separated by commas, semicolons, tabs or bars. */
 #pragma once
 
-#include "util/buffer.h"
+#include "base/buffer.h"
 
 #define NO_COLUMN ((size_t)-1)
 

@@ -2,8 +2,8 @@
 
 #include <strings.h>
 
-#include "util/hash.h"
-#include "util/text.h"
+#include "base/hash.h"
+#include "base/text.h"
 
 /* Returns a bit for each field that has a column. */
 static uint32_t find_columns(const struct profile *profile, const struct strings *names,

@@ -2,9 +2,9 @@
 
 #include <endian.h>
 
+#include "base/text.h"
 #include "sink/route/json_string.h"
 #include "sink/route/json_vector.h"
-#include "util/text.h"
 
 struct scanner {
     const char *at, *end;

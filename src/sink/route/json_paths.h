@@ -1,7 +1,7 @@
 /* The places in a JSON record from which fields are taken. */
 #pragma once
 
-#include "template/template.h"
+#include "config/template/template.h"
 
 enum { JSON_MAX_DEPTH = 256 };
 

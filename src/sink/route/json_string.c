@@ -1,6 +1,6 @@
 #include "sink/route/json_string.h"
 
-#include "util/text.h"
+#include "base/text.h"
 
 static size_t read_escape(struct slice text, uint32_t *code_point)
 {

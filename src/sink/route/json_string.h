@@ -1,7 +1,7 @@
 /* What stands between the quotes of a JSON string. */
 #pragma once
 
-#include "util/buffer.h"
+#include "base/buffer.h"
 
 /* The length of the character or escape that `text` starts with; 0 if it is not valid. */
 size_t json_character_length(struct slice text);

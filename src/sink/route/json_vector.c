@@ -4,9 +4,9 @@
 
 #include <immintrin.h>
 
+#include "base/short_bytes.h"
+#include "base/text.h"
 #include "sink/route/json_string.h"
-#include "util/short_bytes.h"
-#include "util/text.h"
 
 /* The scanner is written once, and compiled whole into the function for each instruction set. */
 #define INLINE static inline __attribute__((always_inline))

@@ -1,6 +1,6 @@
 #include "sink/route/known_places.h"
 
-#include "util/short_bytes.h"
+#include "base/short_bytes.h"
 
 /* A key may be in any slot of one set, so that a few that share a hash do not evict each other. */
 enum { SET_BITS = 6, SET_SIZE = 4, SLOTS = SET_SIZE << SET_BITS, LONGEST_KEY = UINT8_MAX - 1 };

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "util/buffer.h"
+#include "base/buffer.h"
 
 struct place_key {
     int64_t period;

@@ -1,7 +1,7 @@
 #include "sink/route/label.h"
 
-#include "util/attributes.h"
-#include "util/text.h"
+#include "base/attributes.h"
+#include "base/text.h"
 
 #define AT_COLUMN " at column "
 

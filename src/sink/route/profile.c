@@ -2,13 +2,13 @@
 
 #include <strings.h>
 
+#include "base/os/files.h"
+#include "base/os/host.h"
+#include "base/text.h"
+#include "base/unpack.h"
 #include "config/templates.h"
-#include "delivery/destination.h"
-#include "os/files.h"
-#include "os/host.h"
+#include "ship/delivery/destination.h"
 #include "sink/route/delimited.h"
-#include "util/text.h"
-#include "util/unpack.h"
 
 struct builder {
     struct profile *profile;

@@ -3,11 +3,11 @@
 
 #include <stdatomic.h>
 
+#include "base/regex.h"
 #include "config/config.h"
+#include "config/template/template.h"
 #include "sink/output/policy.h"
 #include "sink/route/json_fields.h"
-#include "template/template.h"
-#include "util/regex.h"
 
 struct profile {
     char *name;                 /* NULL for the top level */

@@ -1,11 +1,11 @@
 #include "sink/route/router.h"
 
-#include "time/calendar.h"
-#include "time/clock.h"
-#include "time/record_time.h"
-#include "util/attributes.h"
-#include "util/hash.h"
-#include "util/text.h"
+#include "base/attributes.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "base/time/calendar.h"
+#include "base/time/clock.h"
+#include "base/time/record_time.h"
 
 static void forget_places(struct router *router)
 {

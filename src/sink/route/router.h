@@ -2,10 +2,10 @@
  * mount and `settlefs route` share it. */
 #pragma once
 
+#include "base/time/timestamp.h"
 #include "sink/route/cut.h"
 #include "sink/route/fields.h"
 #include "sink/route/known_places.h"
-#include "time/timestamp.h"
 
 #define NOT_TEXT                                                                                   \
     "it holds NUL bytes, as binary files and UTF-16 with no BOM do, so it has no fields"

@@ -1,8 +1,8 @@
 #include "sink/route/routes.h"
 
-#include "os/host.h"
-#include "os/thread.h"
-#include "time/uuid.h"
+#include "base/os/host.h"
+#include "base/os/thread.h"
+#include "base/time/uuid.h"
 
 struct routes {
     struct routes_options parts;
@@ -13,17 +13,17 @@ struct routes {
 };
 
 static void prepare_template(struct template *template, enum key key,
-                             const struct layout_paths *paths, const struct places *places,
+                             const struct layout_paths *paths, const struct output_dirs *dirs,
                              struct report *report)
 {
     struct error error;
     AUTO_FREE char *text = xstrdup(template_start(template));
-    if (*text == '/' && places_resolve_start(places, &text, &error) < 0)
+    if (*text == '/' && output_dirs_resolve_start(dirs, &text, &error) < 0)
         report_add(&report->errors, "%s: %s", key_table[key].name, error.message);
     else if (*text == '/')
         template_set_start(template, text);
-    AUTO_FREE char *start = places_locate(places, template_start(template));
-    if ((strchr(start, '/') || template_is_fixed(template)) && places_is_reserved(places, start))
+    AUTO_FREE char *start = output_dirs_locate(dirs, template_start(template));
+    if ((strchr(start, '/') || template_is_fixed(template)) && output_dirs_is_reserved(dirs, start))
         report_add(&report->errors,
                    "%s: it leads into the mount's own %s or %s; choose another directory",
                    key_table[key].name, paths->sink_name, paths->completed_name);
@@ -31,7 +31,7 @@ static void prepare_template(struct template *template, enum key key,
 
 /* Only the way to it is resolved: the link itself may be there already. */
 static void prepare_link(struct template *link, const struct layout_paths *paths,
-                         const struct places *places, struct report *report)
+                         const struct output_dirs *dirs, struct report *report)
 {
     const char *start = template_start(link);
     AUTO_FREE char *name = xstrdup(path_name(start));
@@ -39,7 +39,7 @@ static void prepare_link(struct template *link, const struct layout_paths *paths
     if (!*way)
         return;
     template_set_start(link, way);
-    prepare_template(link, KEY_CURRENT_LINK, paths, places, report);
+    prepare_template(link, KEY_CURRENT_LINK, paths, dirs, report);
     AUTO_FREE char *whole = xasprintf("%s/%s", template_start(link), name);
     template_set_start(link, whole);
 }
@@ -47,18 +47,18 @@ static void prepare_link(struct template *link, const struct layout_paths *paths
 void routes_prepare_profiles(struct profiles *profiles, const struct layout_paths *paths,
                              struct report *report)
 {
-    struct places *places = places_new(*paths);
+    struct output_dirs *dirs = output_dirs_new(*paths);
     for (size_t i = 0; i < profiles->list.count; i++) {
         for (struct profile *profile = profiles->list.items[i];
              profile && !profile->output.destination; profile = profile->for_tables) {
-            prepare_template(profile->directory, KEY_DIRECTORY_TEMPLATE, paths, places, report);
-            prepare_template(profile->late_directory, KEY_LATE_TEMPLATE, paths, places, report);
-            prepare_template(profile->error_directory, KEY_ERROR_TEMPLATE, paths, places, report);
+            prepare_template(profile->directory, KEY_DIRECTORY_TEMPLATE, paths, dirs, report);
+            prepare_template(profile->late_directory, KEY_LATE_TEMPLATE, paths, dirs, report);
+            prepare_template(profile->error_directory, KEY_ERROR_TEMPLATE, paths, dirs, report);
             if (profile->link)
-                prepare_link(profile->link, paths, places, report);
+                prepare_link(profile->link, paths, dirs, report);
         }
     }
-    places_free(places);
+    output_dirs_free(dirs);
 }
 
 void routes_set_profiles(struct routes *routes, struct profiles *profiles)
@@ -75,9 +75,9 @@ struct routes *routes_new(const struct routes_options *options, struct profiles 
     struct routes *routes = NEW(struct routes);
     routes->parts = *options;
     /* From the time, to be above those of the last mount. */
-    if (ledger_count(options->ledger, COUNT_NUMBERS) == 0)
-        ledger_add(options->ledger, COUNT_NUMBERS, uuid_next_serial(0));
-    routes->number = ledger_count(options->ledger, COUNT_NUMBERS);
+    if (shared_store_count(options->shared_store, COUNT_NUMBERS) == 0)
+        shared_store_add(options->shared_store, COUNT_NUMBERS, uuid_next_serial(0));
+    routes->number = shared_store_count(options->shared_store, COUNT_NUMBERS);
     routes->host = host_name();
     mutex_init(&routes->lock);
     routes_set_profiles(routes, profiles);
@@ -130,7 +130,7 @@ enum data_format routes_format_of(struct routes *routes, const char *path)
 static char *area_of(const struct routes *routes, const struct template *template)
 {
     AUTO_FREE char *start = path_directory(template_start(template));
-    return places_locate(routes->parts.places, start);
+    return output_dirs_locate(routes->parts.dirs, start);
 }
 
 bool routes_areas_of(struct routes *routes, const char *path, struct strings *areas)
@@ -143,7 +143,8 @@ bool routes_areas_of(struct routes *routes, const char *path, struct strings *ar
         ARRAY_PUSH(areas, area_of(routes, profile->error_directory));
     }
     profiles_release(profiles);
-    AUTO_CLOSE int own = areas->count > 0 ? places_open(routes->parts.places, areas->items[0]) : -1;
+    AUTO_CLOSE int own =
+        areas->count > 0 ? output_dirs_open(routes->parts.dirs, areas->items[0]) : -1;
     return own >= 0;
 }
 
@@ -159,7 +160,7 @@ void routes_describe_aside(struct routes *routes, json_t *array)
         for (size_t kind = 0; !profile->output.destination && kind < COUNT_OF(templates); kind++) {
             AUTO_FREE char *area =
                 kind > 0 && template_is_fixed(templates[kind])
-                    ? places_locate(routes->parts.places, template_start(templates[kind]))
+                    ? output_dirs_locate(routes->parts.dirs, template_start(templates[kind]))
                     : area_of(routes, templates[kind]);
             strings_intern(kind > 0 ? &aside : &own, area);
         }
@@ -184,7 +185,8 @@ bool areas_reach(const struct strings *areas, const char *spot, bool ancestors)
     return false;
 }
 
-static int journal_device(const struct places *places, const struct profile *profile, dev_t *device)
+static int journal_device(const struct output_dirs *dirs, const struct profile *profile,
+                          dev_t *device)
 {
     if (profile->journal == JOURNAL_NEVER || profile->format == FORMAT_WHOLE_FILE)
         return -EOPNOTSUPP;
@@ -194,8 +196,8 @@ static int journal_device(const struct places *places, const struct profile *pro
                                           profile->error_directory};
     for (size_t i = 0; i < COUNT_OF(templates); i++) {
         dev_t found = 0;
-        AUTO_FREE char *start = places_locate(places, template_start(templates[i]));
-        int result = places_device(places, start, &found);
+        AUTO_FREE char *start = output_dirs_locate(dirs, template_start(templates[i]));
+        int result = output_dirs_device(dirs, start, &found);
         if (result < 0)
             return result;
         if (i > 0 && found != *device)
@@ -208,7 +210,7 @@ static int journal_device(const struct places *places, const struct profile *pro
 int routes_journal_device(struct routes *routes, const char *path, dev_t *device)
 {
     struct profiles *profiles = routes_hold_profiles(routes);
-    int result = journal_device(routes->parts.places, profiles_find(profiles, path, &path), device);
+    int result = journal_device(routes->parts.dirs, profiles_find(profiles, path, &path), device);
     profiles_release(profiles);
     return result;
 }
@@ -254,17 +256,17 @@ int routes_recover(struct routes *routes, bool machine_restarted)
 uint64_t routes_new_number(struct routes *routes)
 {
     GUARD(&routes->lock);
-    ledger_add(routes->parts.ledger, COUNT_NUMBERS, 1);
+    shared_store_add(routes->parts.shared_store, COUNT_NUMBERS, 1);
     return (uint64_t)++routes->number;
 }
 
-void tally_note(struct tally tally, struct change *change)
+void tally_note(struct tally tally, struct transaction *transaction)
 {
-    change_count(change, COUNT_RECORDS, tally.records);
-    change_count(change, COUNT_BYTES, tally.bytes);
-    change_count(change, COUNT_LATE, tally.late);
-    change_count(change, COUNT_ERRORS, tally.errors);
-    change_count(change, COUNT_SKIPPED, tally.skipped);
+    transaction_count(transaction, COUNT_RECORDS, tally.records);
+    transaction_count(transaction, COUNT_BYTES, tally.bytes);
+    transaction_count(transaction, COUNT_LATE, tally.late);
+    transaction_count(transaction, COUNT_ERRORS, tally.errors);
+    transaction_count(transaction, COUNT_SKIPPED, tally.skipped);
 }
 
 void routes_count(struct routes *routes, struct record_count *counted, struct tally tally)
@@ -279,17 +281,17 @@ void routes_count(struct routes *routes, struct record_count *counted, struct ta
 void routes_count_aside(struct routes *routes, const char *sink, struct slice cause,
                         int64_t records)
 {
-    routes_count(routes, record_counts_find(routes->parts.scores, sink, cause),
+    routes_count(routes, record_counts_find(routes->parts.record_counts, sink, cause),
                  (struct tally){.records = records});
 }
 
 void routes_describe(const struct routes *routes, json_t *object)
 {
-    struct ledger *ledger = routes->parts.ledger;
-    json_put(object, "records", json_integer(ledger_count(ledger, COUNT_RECORDS)));
-    json_put(object, "bytes", json_integer(ledger_count(ledger, COUNT_BYTES)));
-    json_put(object, "late", json_integer(ledger_count(ledger, COUNT_LATE)));
-    json_put(object, "sinks", record_counts_describe(routes->parts.scores));
-    json_put(object, "skipped", json_integer(ledger_count(ledger, COUNT_SKIPPED)));
-    json_put(object, "errors", json_integer(ledger_count(ledger, COUNT_ERRORS)));
+    struct shared_store *shared_store = routes->parts.shared_store;
+    json_put(object, "records", json_integer(shared_store_count(shared_store, COUNT_RECORDS)));
+    json_put(object, "bytes", json_integer(shared_store_count(shared_store, COUNT_BYTES)));
+    json_put(object, "late", json_integer(shared_store_count(shared_store, COUNT_LATE)));
+    json_put(object, "sinks", record_counts_describe(routes->parts.record_counts));
+    json_put(object, "skipped", json_integer(shared_store_count(shared_store, COUNT_SKIPPED)));
+    json_put(object, "errors", json_integer(shared_store_count(shared_store, COUNT_ERRORS)));
 }

@@ -4,8 +4,8 @@
 
 #include "sink/output/outputs.h"
 #include "sink/route/origin.h"
+#include "sink/route/record_counts.h"
 #include "sink/route/router.h"
-#include "sink/route/scores.h"
 
 struct tally {
     int64_t records, bytes, late, errors, skipped;
@@ -14,12 +14,12 @@ struct tally {
 /* Borrowed. */
 struct routes_options {
     struct outputs *outputs;
-    struct places *places;
+    struct output_dirs *dirs;
     struct database *database;
-    struct ledger *ledger;
+    struct shared_store *shared_store;
     struct clock *clock;
     const char *instance;
-    struct scores *scores;
+    struct record_counts *record_counts;
     struct bus *bus;
     const char *spool; /* its path */
 };
@@ -61,7 +61,7 @@ int routes_recover(struct routes *routes, bool machine_restarted);
 /* One that nothing else in this state folder has had. */
 uint64_t routes_new_number(struct routes *routes);
 
-void tally_note(struct tally tally, struct change *change);
+void tally_note(struct tally tally, struct transaction *transaction);
 /* Adds what has been committed to a sink's count, which may be NULL. */
 void routes_count(struct routes *routes, struct record_count *counted, struct tally tally);
 /* The same for records that a sink has set aside for this kind of cause. */

@@ -3,15 +3,15 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "os/latch.h"
-#include "os/log.h"
+#include "base/hash.h"
+#include "base/os/latch.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/wait_group.h"
 #include "sink/output/labelling.h"
 #include "sink/retry.h"
 #include "sink/stream/contents.h"
 #include "sink/stream/whole_file.h"
-#include "util/hash.h"
-#include "util/text.h"
-#include "util/vigil.h"
 
 enum { LARGE_FILE = 1024 * 1024, THREADS = 2, CROWD = 256 };
 
@@ -27,7 +27,7 @@ struct queued_input {
     struct strings areas;
     bool holds_ancestors; /* those who look at the way to its areas wait too */
     /* Under the lock. */
-    ARRAY(struct vigil *) vigils;
+    ARRAY(struct wait_group *) vigils;
     int failure; /* of the last try, until someone waits for the next */
 };
 
@@ -143,7 +143,7 @@ static enum job_result run(struct job *job)
                     error_text(result));
     GUARD(&backlog->lock);
     for (size_t i = 0; i < queued->vigils.count; i++)
-        vigil_leave(queued->vigils.items[i]);
+        wait_group_leave(queued->vigils.items[i]);
     queued->vigils.count = 0;
     while (backlog->pacing.count > 0) {
         struct waiter *waiter = backlog->pacing.items[--backlog->pacing.count];
@@ -216,16 +216,16 @@ bool backlog_is_busy(const struct backlog *backlog)
 
 bool backlog_await(struct backlog *backlog, const char *path, struct waiter *waiter)
 {
-    struct vigil *vigil = NULL;
+    struct wait_group *wait_group = NULL;
     GUARD(&backlog->lock);
     LIST_EACH (struct queued_input, queued, &backlog->list, link) {
         if (queued->failure ||
             (path && !areas_reach(&queued->areas, path, queued->holds_ancestors)))
             continue;
-        vigil = vigil_join(vigil, waiter);
-        ARRAY_PUSH(&queued->vigils, vigil);
+        wait_group = wait_group_join(wait_group, waiter);
+        ARRAY_PUSH(&queued->vigils, wait_group);
     }
-    return vigil != NULL;
+    return wait_group != NULL;
 }
 
 bool backlog_is_crowded(const struct backlog *backlog)

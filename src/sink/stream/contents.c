@@ -1,11 +1,11 @@
 #include "sink/stream/contents.h"
 
-#include "os/files.h"
+#include "base/magic.h"
+#include "base/os/files.h"
+#include "base/text.h"
+#include "base/unpack.h"
 #include "sink/route/router.h"
 #include "sink/stream/unpacker.h"
-#include "util/magic.h"
-#include "util/text.h"
-#include "util/unpack.h"
 
 #define XZ_START "\3757zXZ"
 #define LZ4_START "\x04\x22\x4d\x18"

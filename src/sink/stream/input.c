@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "base/text.h"
+#include "base/units.h"
 #include "sink/output/temporary.h"
 #include "sink/stream/unpacker.h"
-#include "util/text.h"
-#include "util/units.h"
 
 #define COMPLETE_BLOCK_SIZE (4 * MIB) /* large, since each costs several syncs */
 
@@ -126,7 +126,7 @@ static int open_directory(const struct input *input, uint64_t *identity)
     char *rest = NULL;
     *identity = strtoull(input->name + strlen(REPLAY_PREFIX), &rest, 16);
     AUTO_FREE char *directory = path_directory(rest + 1);
-    return places_open(input->parts->places, directory);
+    return output_dirs_open(input->parts->dirs, directory);
 }
 
 static int open_and_sync(struct input *input)

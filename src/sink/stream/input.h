@@ -59,7 +59,7 @@ bool input_grows(const struct input *input);
 bool input_is_complete(const struct input *input);
 bool input_accepts_late(const struct input *input);
 
-/* An input as rows and notes have it. All zeros stand for none. */
+/* An input as rows and shared records have it. All zeros stand for none. */
 struct stored_input {
     const char *name;
     int64_t size;

@@ -5,8 +5,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "os/lease.h"
-#include "util/units.h"
+#include "base/os/lease.h"
+#include "base/units.h"
 
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22

@@ -6,7 +6,7 @@
  * is a file of its own because a throttle keeps the journal locked. */
 #pragma once
 
-#include "os/files.h"
+#include "base/os/files.h"
 #include "state/sink_rows.h"
 
 #define ROUTED_SUFFIX ".routed"

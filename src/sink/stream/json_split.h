@@ -2,7 +2,7 @@
  * nothing. */
 #pragma once
 
-#include "util/buffer.h"
+#include "base/buffer.h"
 
 /* How far a value has been looked at. Starts zeroed. */
 struct json_scan {

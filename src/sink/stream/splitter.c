@@ -1,7 +1,7 @@
 #include "sink/stream/splitter.h"
 
+#include "base/text.h"
 #include "sink/stream/titles.h"
-#include "util/text.h"
 
 static bool cut_off(struct splitter *splitter, struct slice data, size_t size, enum cut_kind kind,
                     struct cut *cut)

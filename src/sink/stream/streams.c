@@ -14,7 +14,7 @@ void streams_destroy(const struct streams *streams)
 struct recovery {
     const struct streams *streams;
     struct writer_list writers;
-    ARRAY(uint64_t) noted; /* the rows of writers that the ledger has, in order */
+    ARRAY(uint64_t) noted; /* the rows of writers that the shared store has, in order */
     int failure;
 };
 
@@ -23,7 +23,8 @@ static void take_row(const struct held_row *row, void *context)
     struct recovery *recovery = context;
     const struct routes_options *parts = routes_parts(recovery->streams->routes);
     AUTO_BUFFER struct buffer bytes = {0};
-    if (LEDGER_READ(parts->ledger, note_of(NOTE_WRITER, (uint64_t)row->id), &(char){0}, NULL)) {
+    if (SHARED_STORE_READ(parts->shared_store, shared_key_of(SHARED_WRITER, (uint64_t)row->id),
+                          &(char){0}, NULL)) {
         ARRAY_PUSH(&recovery->noted, (uint64_t)row->id);
         return;
     }
@@ -65,7 +66,8 @@ int streams_recover(const struct streams *streams, struct writer_list *journaled
                     struct hash *writers)
 {
     const struct routes_options *parts = routes_parts(streams->routes);
-    AUTO_NOTE_KEYS struct note_keys noted = ledger_list(parts->ledger, NOTE_WRITER);
+    AUTO_SHARED_KEYS struct shared_keys noted =
+        shared_store_list(parts->shared_store, SHARED_WRITER);
     struct recovery recovery = {.streams = streams};
     int result = held_rows_load(parts->database, take_row, &recovery);
     for (size_t i = 0, row = 0; result == 0 && i < noted.count; i++) {

@@ -1,9 +1,9 @@
 /* A mount's writers and its backlog, through which bytes become records. Any thread may call. */
 #pragma once
 
+#include "base/hash.h"
 #include "sink/stream/backlog.h"
 #include "sink/stream/whole_file.h"
-#include "util/hash.h"
 
 /* Read-only once made. */
 struct streams {

@@ -1,11 +1,11 @@
 #include "sink/stream/timeouts.h"
 
-#include "os/thread.h"
-#include "time/chore.h"
+#include "base/os/thread.h"
+#include "base/time/timed_job.h"
 
 struct timeouts {
     struct clock *clock;
-    struct chore *chore;
+    struct timed_job *timed_job;
     pthread_mutex_t running; /* so that a flush waits for those that have just fallen due */
     pthread_mutex_t lock;    /* taken after a writer's */
     struct heap deadlines;
@@ -18,7 +18,7 @@ static int run_until(struct timeouts *timeouts, int64_t until, enum occasion occ
     mutex_lock(&timeouts->lock);
     for (struct deadline *next; (next = heap_pop_due(&timeouts->deadlines, until));)
         ARRAY_PUSH(&due, CONTAINER_OF(next, struct timeout, deadline));
-    chore_run_by(timeouts->chore, heap_earliest(&timeouts->deadlines));
+    timed_job_run_by(timeouts->timed_job, heap_earliest(&timeouts->deadlines));
     mutex_unlock(&timeouts->lock);
     int failure = 0;
     for (size_t i = 0; i < due.count; i++) {
@@ -40,7 +40,7 @@ struct timeouts *timeouts_new(struct clock *clock)
 {
     struct timeouts *timeouts = NEW(struct timeouts);
     timeouts->clock = clock;
-    timeouts->chore = chore_new(clock, "timeout", run_due, timeouts);
+    timeouts->timed_job = timed_job_new(clock, "timeout", run_due, timeouts);
     mutex_init(&timeouts->running);
     mutex_init(&timeouts->lock);
     return timeouts;
@@ -48,7 +48,7 @@ struct timeouts *timeouts_new(struct clock *clock)
 
 void timeouts_free(struct timeouts *timeouts, void (*drop)(struct timeout *timeout))
 {
-    chore_free(timeouts->chore);
+    timed_job_free(timeouts->timed_job);
     for (struct deadline *next; (next = heap_pop_due(&timeouts->deadlines, NEVER));)
         drop(CONTAINER_OF(next, struct timeout, deadline));
     heap_free(&timeouts->deadlines);
@@ -60,7 +60,7 @@ bool timeouts_set(struct timeouts *timeouts, struct timeout *timeout, int64_t wh
     GUARD(&timeouts->lock);
     bool was_set = timeout->deadline.position != 0;
     heap_set(&timeouts->deadlines, &timeout->deadline, when);
-    chore_run_by(timeouts->chore, when);
+    timed_job_run_by(timeouts->timed_job, when);
     return was_set;
 }
 

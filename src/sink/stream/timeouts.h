@@ -1,7 +1,7 @@
 /* The timeouts of writers that hold lines back. Any thread may call. */
 #pragma once
 
-#include "time/clock.h"
+#include "base/time/clock.h"
 
 enum occasion {
     OCCASION_TIME_UP,

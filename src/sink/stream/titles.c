@@ -1,8 +1,8 @@
 #include "sink/stream/titles.h"
 
+#include "base/text.h"
 #include "sink/route/cut.h"
 #include "sink/route/fields.h"
-#include "util/text.h"
 
 enum { MOST_LINES = 20, LONGEST_TITLE = 8192, MOST_CELLS = 4 };
 

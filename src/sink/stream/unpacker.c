@@ -2,11 +2,11 @@
 
 #include <iconv.h>
 
-#include "os/files.h"
-#include "util/assert.h"
-#include "util/magic.h"
-#include "util/text.h"
-#include "util/unpack.h"
+#include "base/assert.h"
+#include "base/magic.h"
+#include "base/os/files.h"
+#include "base/text.h"
+#include "base/unpack.h"
 
 enum { PIECE = 65536 };
 

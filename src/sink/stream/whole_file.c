@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include "os/log.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/unpack.h"
 #include "sink/route/label.h"
 #include "sink/stream/contents.h"
-#include "util/text.h"
-#include "util/unpack.h"
 
 /* A router that is set up for one file. */
 struct planner {
@@ -72,7 +72,7 @@ static int aim_at_own_directory(struct whole_file *file, struct planner *planner
     int result = follow_route(file, planner, false);
     if (result == 0 && !row->destination) {
         AUTO_CLOSE int directory =
-            places_make(routes_parts(file->routes)->places, row->final_directory, spender);
+            output_dirs_make(routes_parts(file->routes)->dirs, row->final_directory, spender);
         result = MIN(directory, 0);
     }
     return result < 0
@@ -103,15 +103,16 @@ uint64_t whole_file_key(const struct whole_file *file)
     return output_key(file->output);
 }
 
-void whole_file_note(const struct whole_file *file, struct change *change)
+void whole_file_note(const struct whole_file *file, struct transaction *transaction)
 {
     uint64_t key = whole_file_key(file);
-    CHANGE_PUT_WITH(change, note_of(NOTE_WHOLE, key),
-                    (&(struct whole_note){.failed_at = file->failed_at, .staged = file->staged}),
-                    text_or_none(file->cause));
-    CHANGE_PUT(change, note_of(NOTE_EXTENT, key),
-               (&(struct extent_note){.size = file->size, .deadline = file->began}));
-    CHANGE_PUT(change, note_of(NOTE_PARTITION, key), &(char){0});
+    TRANSACTION_PUT_WITH(
+        transaction, shared_key_of(SHARED_WHOLE, key),
+        (&(struct shared_whole){.failed_at = file->failed_at, .staged = file->staged}),
+        text_or_none(file->cause));
+    TRANSACTION_PUT(transaction, shared_key_of(SHARED_EXTENT, key),
+                    (&(struct shared_extent){.size = file->size, .deadline = file->began}));
+    TRANSACTION_PUT(transaction, shared_key_of(SHARED_PARTITION, key), &(char){0});
 }
 
 struct whole_file *whole_file_resume(struct routes *routes, const struct origin *origin,
@@ -120,14 +121,14 @@ struct whole_file *whole_file_resume(struct routes *routes, const struct origin 
     const struct routes_options *parts = routes_parts(routes);
     struct output *output = outputs_take_resumed(parts->outputs, key);
     if (!output) {
-        ledger_delete(parts->ledger, note_of(NOTE_WHOLE, key));
+        shared_store_delete(parts->shared_store, shared_key_of(SHARED_WHOLE, key));
         return NULL;
     }
-    struct whole_note own;
-    struct extent_note bytes;
-    struct note note;
-    LEDGER_READ(parts->ledger, note_of(NOTE_WHOLE, key), &own, &note);
-    LEDGER_READ(parts->ledger, note_of(NOTE_EXTENT, key), &bytes, NULL);
+    struct shared_whole own;
+    struct shared_extent bytes;
+    struct shared_record shared;
+    SHARED_STORE_READ(parts->shared_store, shared_key_of(SHARED_WHOLE, key), &own, &shared);
+    SHARED_STORE_READ(parts->shared_store, shared_key_of(SHARED_EXTENT, key), &bytes, NULL);
     struct whole_file *file = NEW(struct whole_file);
     *file = (struct whole_file){.routes = routes,
                                 .output = output,
@@ -135,7 +136,7 @@ struct whole_file *whole_file_resume(struct routes *routes, const struct origin 
                                 .began = bytes.deadline,
                                 .staged = own.staged,
                                 .failed_at = own.failed_at};
-    replace_string(&file->cause, note.texts[0].data);
+    replace_string(&file->cause, shared.texts[0].data);
     /* To hold its directory's marker back again. Sending aims it anew, and reports failures. */
     AUTO_PLANNER struct planner planner = plan(file, origin);
     if (!file->staged && planner.router.profile->output.marker) {
@@ -147,7 +148,8 @@ struct whole_file *whole_file_resume(struct routes *routes, const struct origin 
 
 static void forget_and_free(struct whole_file *file)
 {
-    ledger_delete(routes_parts(file->routes)->ledger, note_of(NOTE_WHOLE, whole_file_key(file)));
+    shared_store_delete(routes_parts(file->routes)->shared_store,
+                        shared_key_of(SHARED_WHOLE, whole_file_key(file)));
     output_release(file->output);
     free(file->cause);
     free(file);
@@ -155,9 +157,9 @@ static void forget_and_free(struct whole_file *file)
 
 void whole_file_hand_over(struct whole_file *file)
 {
-    AUTO_CHANGE struct change change = {0};
-    output_forget(&change, whole_file_key(file));
-    ledger_commit(routes_parts(file->routes)->ledger, &change);
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    output_forget(&transaction, whole_file_key(file));
+    shared_store_commit(routes_parts(file->routes)->shared_store, &transaction);
     output_leave_marker(file->output, false);
     forget_and_free(file);
 }
@@ -306,15 +308,16 @@ void whole_file_send(struct whole_file *file, const struct origin *origin)
         log_limited(&refusals, "cannot set the owner of %s: %s", origin->path, error_text(result));
     const struct tally tally = {
         .records = 1, .late = route->outcome == OUTCOME_LATE, .errors = cause != NULL};
-    AUTO_CHANGE struct change change = {0};
-    change_delete(&change, note_of(NOTE_WHOLE, whole_file_key(file)));
-    tally_note(tally, &change);
-    outputs_close_output(parts->outputs, file->output, file->size, origin->file, &change);
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    transaction_delete(&transaction, shared_key_of(SHARED_WHOLE, whole_file_key(file)));
+    tally_note(tally, &transaction);
+    outputs_close_output(parts->outputs, file->output, file->size, origin->file, &transaction);
     const char *sink = planner.router.profile->name;
     AUTO_FREE char *kind = cause ? cause_kind(route->cause.message) : NULL;
     if (kind)
         routes_count_aside(file->routes, sink, slice_of(kind), 1);
-    routes_count(file->routes, record_counts_find(parts->scores, sink, (struct slice){0}), tally);
+    routes_count(file->routes, record_counts_find(parts->record_counts, sink, (struct slice){0}),
+                 tally);
     free(file->cause);
     free(file);
 }

@@ -30,9 +30,10 @@ int whole_file_new(struct routes *routes, const struct origin *origin, bool stag
 struct whole_file *whole_file_resume(struct routes *routes, const struct origin *origin,
                                      uint64_t key);
 uint64_t whole_file_key(const struct whole_file *file);
-/* Adds what whole_file_resume needs to `change`. Each change of the file must be followed by this.
+/* Adds what whole_file_resume needs to `transaction`. Each change of the file must be followed by
+ * this.
  */
-void whole_file_note(const struct whole_file *file, struct change *change);
+void whole_file_note(const struct whole_file *file, struct transaction *transaction);
 
 int whole_file_write(struct whole_file *file, uid_t user, struct slice bytes, int64_t offset);
 ssize_t whole_file_read(struct whole_file *file, char *bytes, size_t size, int64_t offset);

@@ -1,23 +1,23 @@
 /* A writer cuts what has come into records, sends them as one batch, and keeps the rest. What it
- * keeps is committed with the records: to the ledger for the next server, and as far as it must
- * outlast a crash, to the database for the next mount. The static functions need the writer's lock,
- * once another thread can know of it. */
+ * keeps is committed with the records: to the shared store for the next server, and as far as it
+ * must outlast a crash, to the database for the next mount. The static functions need the writer's
+ * lock, once another thread can know of it. */
 #include "sink/stream/writer.h"
 
 #include <sched.h>
 
-#include "os/allowance.h"
-#include "os/thread.h"
+#include "base/os/allowance.h"
+#include "base/os/thread.h"
+#include "base/units.h"
 #include "sink/route/batcher.h"
 #include "sink/stream/splitter.h"
-#include "util/units.h"
 
 #define QUOTED_CELL_PATIENCE MINUTE
 
 struct writers {
     struct routes *routes;
     struct database *database;
-    struct ledger *ledger;
+    struct shared_store *shared_store;
     struct clock *clock;
     struct timeouts *timeouts;
     struct allowance *unfinished;
@@ -40,8 +40,8 @@ struct writer {
     size_t durable;         /* how many of those bytes must outlast a power cut */
     struct input *input;    /* or NULL. With one, the database has none of `pending` */
     int64_t charged, spare; /* bytes of memory: that it cannot do without, and that it can */
-    /* What the ledger has. */
-    struct progress_note progress;
+    /* What the shared store has. */
+    struct shared_progress progress;
     uint64_t noted_header;
     bool noted;
 };
@@ -62,22 +62,22 @@ _Static_assert((int)HELD_DURABLE == PROGRESS_DURABLE && (int)HELD_OVERSIZED == P
                    (int)HELD_JOURNAL == PROGRESS_JOURNAL && (int)HELD_IN_ARRAY == PROGRESS_IN_ARRAY,
                "a note has the flags of a row");
 
-/* --- What a writer holds, in the ledger and the database --- */
+/* --- What a writer holds, in the shared store and the database --- */
 
 /* A piece is written again with what follows it, until it is this long. */
 enum { SMALL_PIECE = 2048 };
 
-/* The ledger has an unfinished record in pieces, so that a long one is not copied again with every
- * write. This makes them `bytes`; `grown` says that those start with what they hold. */
+/* The shared store has an unfinished record in pieces, so that a long one is not copied again with
+ * every write. This makes them `bytes`; `grown` says that those start with what they hold. */
 static void pending_note(struct pending_pieces *pieces, uint64_t writer, struct slice bytes,
-                         bool grown, struct change *change)
+                         bool grown, struct transaction *transaction)
 {
     if (grown && bytes.size == pieces->size)
         return;
     if (!grown) {
         /* The first is about to be replaced, if there is anything to keep. */
         for (uint64_t piece = bytes.size > 0; piece < pieces->count; piece++)
-            change_delete(change, (struct note_key){NOTE_PENDING, writer, piece});
+            transaction_delete(transaction, (struct shared_key){SHARED_PENDING, writer, piece});
         *pieces = (struct pending_pieces){0};
     }
     if (bytes.size == 0)
@@ -87,17 +87,18 @@ static void pending_note(struct pending_pieces *pieces, uint64_t writer, struct 
         pieces->last_start = pieces->size;
     }
     pieces->size = bytes.size;
-    const struct note_key key = {NOTE_PENDING, writer, pieces->count - 1};
-    CHANGE_PUT_WITH(change, key, &(char){0}, slice_from(bytes, pieces->last_start));
+    const struct shared_key key = {SHARED_PENDING, writer, pieces->count - 1};
+    TRANSACTION_PUT_WITH(transaction, key, &(char){0}, slice_from(bytes, pieces->last_start));
 }
 
 static void pending_read(const struct pending_pieces *pieces, uint64_t writer,
-                         struct ledger *ledger, struct buffer *bytes)
+                         struct shared_store *shared_store, struct buffer *bytes)
 {
     for (uint64_t piece = 0; piece < pieces->count; piece++) {
-        struct note note;
-        LEDGER_READ(ledger, ((struct note_key){NOTE_PENDING, writer, piece}), &(char){0}, &note);
-        buffer_add(bytes, note.texts[0].data, note.texts[0].size);
+        struct shared_record shared;
+        SHARED_STORE_READ(shared_store, ((struct shared_key){SHARED_PENDING, writer, piece}),
+                          &(char){0}, &shared);
+        buffer_add(bytes, shared.texts[0].data, shared.texts[0].size);
     }
 }
 
@@ -111,36 +112,37 @@ static unsigned held_flags_of(const struct held_update *update)
            (batcher_header_is_unused(update->writer->batcher) ? HELD_HEADER_UNUSED : 0U);
 }
 
-static void note_origin(const struct writer *writer, struct change *change)
+static void note_origin(const struct writer *writer, struct transaction *transaction)
 {
     const struct origin origin = batcher_origin(writer->batcher);
     const struct stored_input input = input_store(writer->input);
-    const struct writer_note note = {.file = origin.file,
-                                     .input_size = input.size,
-                                     .owner = owner_to_note(origin.owner),
-                                     .user = origin.user,
-                                     .appends = origin.appends};
-    CHANGE_PUT_WITH(change, note_of(NOTE_WRITER, writer->number), &note, slice_of(origin.path),
-                    origin.attributes, batcher_header(writer->batcher), text_or_none(input.name));
+    const struct shared_writer shared = {.file = origin.file,
+                                         .input_size = input.size,
+                                         .owner = owner_to_shared(origin.owner),
+                                         .user = origin.user,
+                                         .appends = origin.appends};
+    TRANSACTION_PUT_WITH(transaction, shared_key_of(SHARED_WRITER, writer->number), &shared,
+                         slice_of(origin.path), origin.attributes, batcher_header(writer->batcher),
+                         text_or_none(input.name));
 }
 
 /* Between writes. */
 static void note_all(struct writer *writer)
 {
-    AUTO_CHANGE struct change change = {0};
-    struct progress_note *progress = &writer->progress;
-    note_origin(writer, &change);
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    struct shared_progress *progress = &writer->progress;
+    note_origin(writer, &transaction);
     if (!writer->input)
         pending_note(&progress->pieces, writer->number, buffer_slice(&writer->pending), true,
-                     &change);
+                     &transaction);
     progress->stored = writer->stored;
     progress->durable = writer->durable;
     progress->position = input_store(writer->input).position;
     progress->seen = input_store(writer->input).seen;
     progress->flags =
         held_flags_of(&(struct held_update){.writer = writer, .splitter = &writer->splitter});
-    CHANGE_PUT(&change, note_of(NOTE_PROGRESS, writer->number), progress);
-    ledger_commit(writer->writers->ledger, &change);
+    TRANSACTION_PUT(&transaction, shared_key_of(SHARED_PROGRESS, writer->number), progress);
+    shared_store_commit(writer->writers->shared_store, &transaction);
     writer->noted = true;
     writer->noted_header = batcher_header_hash(writer->batcher);
 }
@@ -170,7 +172,7 @@ static int save_held(void *context)
                          slice_from(update->bytes, update->stored));
 }
 
-/* The database may be a write ahead of the ledger. */
+/* The database may be a write ahead of the shared store. */
 static int rewrite_row(void *context)
 {
     const struct writer *writer = context;
@@ -354,7 +356,7 @@ static int send_growing(struct writer *writer, int64_t routed, struct commit_hoo
 
 /* Sends the records, and in the same commit what is held now that `used` bytes have gone. */
 static int send_records(struct writer *writer, const struct splitter *splitter, struct slice rest,
-                        size_t used, int64_t now, struct change *change)
+                        size_t used, int64_t now, struct transaction *transaction)
 {
     size_t still_stored = writer->stored - MIN(writer->stored, used);
     struct held_update update = {
@@ -367,7 +369,7 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
     };
     bool changes = input_is_complete(writer->input) || (input_grows(writer->input) && used > 0) ||
                    update.stored != writer->stored || update.bytes.size != writer->stored;
-    struct progress_note progress = {
+    struct shared_progress progress = {
         writer->progress.pieces,
         update.bytes.size,
         writer->durable - MIN(writer->durable, used),
@@ -377,16 +379,16 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
         input_grows(writer->input) ? update.position + (int64_t)rest.size : 0};
     uint64_t header = batcher_header_hash(writer->batcher);
     if (header != writer->noted_header)
-        note_origin(writer, change);
+        note_origin(writer, transaction);
     if (!writer->input)
-        pending_note(&progress.pieces, writer->number, rest, used == 0, change);
+        pending_note(&progress.pieces, writer->number, rest, used == 0, transaction);
     if (memcmp(&progress, &writer->progress, sizeof progress) != 0)
-        CHANGE_PUT(change, note_of(NOTE_PROGRESS, writer->number), &progress);
+        TRANSACTION_PUT(transaction, shared_key_of(SHARED_PROGRESS, writer->number), &progress);
     const struct commit_hooks hooks = {.commit = changes ? save_held : NULL,
                                        .context = &update,
                                        .durable =
                                            input_is_complete(writer->input) || writer->durable > 0,
-                                       .change = change};
+                                       .transaction = transaction};
     int result = input_grows(writer->input) ? send_growing(writer, update.position, hooks)
                                             : batcher_send(writer->batcher, hooks);
     if (result < 0)
@@ -404,7 +406,7 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
 }
 
 static int process(struct writer *writer, struct slice bytes, enum stream_end end, int64_t now,
-                   struct change *change)
+                   struct transaction *transaction)
 {
     ASSERT_HELD(&writer->lock);
     struct buffer *pending = &writer->pending;
@@ -428,7 +430,7 @@ static int process(struct writer *writer, struct slice bytes, enum stream_end en
     size_t used = input.size - rest.size;
 
     result = charge(writer, rest.size)
-                 ? send_records(writer, &splitter, rest, used, rules.now, change)
+                 ? send_records(writer, &splitter, rest, used, rules.now, transaction)
                  : -ENOMEM;
     if (result < 0) {
         pending->size = pending_before;
@@ -447,17 +449,17 @@ static int process(struct writer *writer, struct slice bytes, enum stream_end en
 static int process_input(struct writer *writer, int64_t until, enum stream_end end, int64_t now)
 {
     struct input *input = writer->input;
-    AUTO_CHANGE struct change change = {0};
+    AUTO_TRANSACTION struct transaction transaction = {0};
     AUTO_INPUT_BLOCK struct input_block block = {0};
     int result = input_read(input, input->position + (int64_t)writer->pending.size, until, &block);
     if (result < 0)
         return result;
     if (input_grows(input)) /* the bytes of any other were counted when they were written */
-        tally_note((struct tally){.bytes = until - input->seen}, &change);
+        tally_note((struct tally){.bytes = until - input->seen}, &transaction);
     else
         writer->cut_short = block.is_cut_short;
     end = block.is_last ? STREAM_CLOSED : end;
-    result = process(writer, block.content.bytes, end, now, &change);
+    result = process(writer, block.content.bytes, end, now, &transaction);
     if (result == 0 && end == STREAM_CLOSED) {
         input->is_routed = true;
         batcher_leave(writer->batcher);
@@ -468,11 +470,11 @@ static int process_input(struct writer *writer, int64_t until, enum stream_end e
 /* Looks again at what it has, with no new bytes. */
 static int process_rest(struct writer *writer, enum stream_end end)
 {
-    AUTO_CHANGE struct change change = {0};
+    AUTO_TRANSACTION struct transaction transaction = {0};
     int64_t now = clock_now(writer->writers->clock);
     const struct input *input = writer->input;
     return input && input_grows(input) ? process_input(writer, input->seen, end, now)
-                                       : process(writer, slice_of(""), end, now, &change);
+                                       : process(writer, slice_of(""), end, now, &transaction);
 }
 
 /* --- From the first write to the close --- */
@@ -490,11 +492,11 @@ void writer_release(struct writer *writer)
                         writer->charged);
     writer->writers->spare_memory -= writer->spare;
     batcher_free(writer->batcher);
-    AUTO_CHANGE struct change change = {0};
-    pending_note(&writer->progress.pieces, writer->number, (struct slice){0}, false, &change);
-    change_delete(&change, note_of(NOTE_PROGRESS, writer->number));
-    change_delete(&change, note_of(NOTE_WRITER, writer->number));
-    ledger_commit(writer->writers->ledger, &change);
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    pending_note(&writer->progress.pieces, writer->number, (struct slice){0}, false, &transaction);
+    transaction_delete(&transaction, shared_key_of(SHARED_PROGRESS, writer->number));
+    transaction_delete(&transaction, shared_key_of(SHARED_WRITER, writer->number));
+    shared_store_commit(writer->writers->shared_store, &transaction);
     buffer_free(&writer->pending);
     input_free(writer->input);
     free(writer);
@@ -554,7 +556,7 @@ struct writers *writers_new(struct routes *routes)
     struct writers *writers = NEW(struct writers);
     *writers = (struct writers){.routes = routes,
                                 .database = parts->database,
-                                .ledger = parts->ledger,
+                                .shared_store = parts->shared_store,
                                 .clock = parts->clock,
                                 .timeouts = timeouts_new(parts->clock),
                                 .unfinished =
@@ -598,12 +600,12 @@ uint64_t writer_number(const struct writer *writer)
     return writer->number;
 }
 
-int writer_write(struct writer *writer, struct slice bytes, struct change *change)
+int writer_write(struct writer *writer, struct slice bytes, struct transaction *transaction)
 {
     GUARD(&writer->lock);
     ASSERT(!writer->closed && !writer->input);
-    tally_note((struct tally){.bytes = (int64_t)bytes.size}, change);
-    return process(writer, bytes, STREAM_OPEN, clock_now(writer->writers->clock), change);
+    tally_note((struct tally){.bytes = (int64_t)bytes.size}, transaction);
+    return process(writer, bytes, STREAM_OPEN, clock_now(writer->writers->clock), transaction);
 }
 
 int writer_store(struct writer *writer)
@@ -785,21 +787,22 @@ static void resume_waiting(struct writer *writer)
 
 struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_row)
 {
-    struct writer_note own;
-    struct note note;
-    LEDGER_READ(writers->ledger, note_of(NOTE_WRITER, number), &own, &note);
-    const struct origin origin = {note.texts[0].data, own.user,      owner_of_note(own.owner),
-                                  own.appends,        note.texts[1], own.file};
+    struct shared_writer own;
+    struct shared_record shared;
+    SHARED_STORE_READ(writers->shared_store, shared_key_of(SHARED_WRITER, number), &own, &shared);
+    const struct origin origin = {shared.texts[0].data, own.user,        owner_of_shared(own.owner),
+                                  own.appends,          shared.texts[1], own.file};
     struct writer *writer = allocate(writers, &origin, number);
-    const struct progress_note *progress = &writer->progress;
-    LEDGER_READ(writers->ledger, note_of(NOTE_PROGRESS, number), &writer->progress, NULL);
-    batcher_restore_header(writer->batcher, note.texts[2],
+    const struct shared_progress *progress = &writer->progress;
+    SHARED_STORE_READ(writers->shared_store, shared_key_of(SHARED_PROGRESS, number),
+                      &writer->progress, NULL);
+    batcher_restore_header(writer->batcher, shared.texts[2],
                            (progress->flags & HELD_HEADER_UNUSED) != 0);
-    const struct stored_input input = {note.texts[3].data, own.input_size,
+    const struct stored_input input = {shared.texts[3].data, own.input_size,
                                        (progress->flags & HELD_JOURNAL) != 0, progress->position,
                                        progress->seen};
     set_input(writer, input_restore(routes_parts(writers->routes), input));
-    pending_read(&progress->pieces, number, writers->ledger, &writer->pending);
+    pending_read(&progress->pieces, number, writers->shared_store, &writer->pending);
     writer->stored = progress->stored;
     writer->durable = progress->durable;
     restore_cutting(writer, progress->flags);

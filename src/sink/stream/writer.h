@@ -18,7 +18,7 @@ NEVER_NULL struct writer *writer_new(struct writers *writers, const struct origi
 /* One with what a crash left, to be closed or to have its input routed. */
 NEVER_NULL struct writer *writer_recover(struct writers *writers, const struct held_row *row,
                                          struct slice bytes);
-/* One that the ledger has. `has_row` says that the database has it too. */
+/* One that the shared store has. `has_row` says that the database has it too. */
 NEVER_NULL struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_row);
 uint64_t writer_number(const struct writer *writer);
 /* Both are borrowed. The second is NULL if it has none. */
@@ -27,9 +27,9 @@ struct input *writer_input(const struct writer *writer);
 /* Gives it up with no more writing. */
 void writer_release(struct writer *writer);
 
-/* Accepts all of `bytes`, or none. Every record they complete is in its file on return. `change`
- * is committed with them, and is of no use after a failure. */
-int writer_write(struct writer *writer, struct slice bytes, struct change *change);
+/* Accepts all of `bytes`, or none. Every record they complete is in its file on return.
+ * `transaction` is committed with them, and is of no use after a failure. */
+int writer_write(struct writer *writer, struct slice bytes, struct transaction *transaction);
 /* Commits what it holds, to be made durable with its outputs. */
 int writer_store(struct writer *writer);
 int writer_set_owner(struct writer *writer, struct owner owner);

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "state/shared_layouts.h"

@@ -1,0 +1,139 @@
+#include "files/completion/completion.h"
+
+#include <stdatomic.h>
+
+#include "base/os/thread.h"
+
+struct completion {
+    struct catalog *catalog;
+    struct clock *clock;
+    struct bus *bus;
+    pthread_mutex_t lock; /* for `rules` */
+    struct rules *rules;
+    _Atomic uint64_t listings;
+    struct crash_guard guard;
+};
+
+struct completion *completion_new(struct rules *rules, struct catalog *catalog, struct clock *clock,
+                                  struct bus *bus, struct in_flight *in_flight)
+{
+    struct completion *completion = NEW(struct completion);
+    *completion =
+        (struct completion){.catalog = catalog, .clock = clock, .bus = bus, .rules = rules};
+    mutex_init(&completion->lock);
+    crash_guard_init(&completion->guard, in_flight, catalog_shared_store(catalog));
+    return completion;
+}
+
+void completion_free(struct completion *completion)
+{
+    if (!completion)
+        return;
+    rules_release(completion->rules);
+    free(completion);
+}
+
+void completion_pardon(struct completion *completion)
+{
+    crash_guard_reset(&completion->guard);
+}
+
+void completion_set_rules(struct completion *completion, struct rules *rules)
+{
+    mutex_lock(&completion->lock);
+    struct rules *old = completion->rules;
+    completion->rules = rules;
+    mutex_unlock(&completion->lock);
+    rules_release(old);
+    completion_pardon(completion);
+}
+
+struct rules *completion_rules(struct completion *completion)
+{
+    GUARD(&completion->lock);
+    return rules_hold(completion->rules);
+}
+
+struct catalog *completion_catalog(struct completion *completion)
+{
+    return completion->catalog;
+}
+
+uint64_t completion_new_listing(struct completion *completion)
+{
+    return ++completion->listings;
+}
+
+static void ask(struct completion *completion, struct question *question,
+                struct judgement *judgement)
+{
+    question->progress =
+        catalog_look_listed(completion->catalog, question->file, question->listing);
+    question->now = clock_now(completion->clock);
+    struct rules *rules = completion_rules(completion);
+    const struct file_status *status = &question->file->status;
+    int64_t retry_in = NEVER;
+    question->crashes = crash_guard_bars(&completion->guard, status, &retry_in);
+    struct crash_mark mark;
+    struct in_flight_file *judged = crash_guard_enter(&completion->guard, status, &mark);
+    rules_judge(rules, question, judgement);
+    crash_guard_leave(judged, &mark);
+    if (judgement->crashed && retry_in != NEVER)
+        judgement->verdict.due = question->now + retry_in;
+    rules_release(rules);
+}
+
+void completion_judge(struct completion *completion, const struct source_file *file,
+                      uint64_t listing, struct judgement *judgement)
+{
+    ask(completion, &(struct question){.file = file, .listing = listing}, judgement);
+}
+
+bool completion_should_read(struct completion *completion, const struct source_file *file)
+{
+    struct judgement judgement;
+    ask(completion, &(struct question){.file = file, .wants_should_read = true}, &judgement);
+    return judgement.should_read;
+}
+
+bool completion_counts_reader(struct completion *completion, const char *path, uid_t reader)
+{
+    struct rules *rules = completion_rules(completion);
+    bool counts = rule_counts_reader(rules_find(rules, path), reader);
+    rules_release(rules);
+    return counts;
+}
+
+bool completion_note_read(struct completion *completion, const struct source_file *file,
+                          int64_t from, const char *bytes, int64_t size)
+{
+    return catalog_note_read(completion->catalog, file, from, bytes, size,
+                             clock_now(completion->clock));
+}
+
+void completion_note_change(struct completion *completion, const char *path)
+{
+    bus_publish(completion->bus, &(struct event){.kind = EVENT_CHANGED, .path = path});
+}
+
+struct prefilter prefilter_begin(struct completion *completion, int directory, uint64_t listing)
+{
+    struct rules *rules = completion_rules(completion);
+    if (rules_know_paths(rules) && !completion->guard.any &&
+        catalog_can_prefilter(directory, listing))
+        return (struct prefilter){completion, rules, directory, clock_now(completion->clock)};
+    rules_release(rules);
+    return (struct prefilter){0};
+}
+
+enum hint prefilter_judge(const struct prefilter *prefilter, const char *path, uint64_t inode)
+{
+    if (!prefilter->rules || catalog_may_overrule(prefilter->completion->catalog, path, inode))
+        return HINT_NONE;
+    return rules_judge_path(prefilter->rules, prefilter->directory, path, prefilter->now);
+}
+
+void prefilter_end(struct prefilter *prefilter)
+{
+    rules_release(prefilter->rules);
+}

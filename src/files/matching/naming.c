@@ -1,0 +1,43 @@
+#include "files/matching/naming.h"
+
+#include <limits.h>
+#include <time.h>
+
+#include "base/duration.h"
+#include "base/text.h"
+#include "base/time/calendar.h"
+#include "files/completion/rotation.h"
+
+char *shown_name(const char *name, int64_t modified, unsigned try)
+{
+    const struct rotation rotation = rotation_of(name);
+    bool numbered = rotation.kind == ROTATION_NUMBER;
+    if (!numbered && try == 0)
+        return xstrdup(name);
+    char mark[64] = "-";
+    const time_t seconds = floor_div(modified, SECOND);
+    struct tm utc;
+    size_t length =
+        gmtime_r(&seconds, &utc) ? strftime(mark, sizeof mark, "-%Y%m%dT%H%M%SZ", &utc) : 0;
+    unsigned turn = try + numbered;
+    if (turn > 1)
+        text_format(mark + length, sizeof mark - length, "-%u", turn);
+    const char *rest = name + (numbered ? rotation.end : rotation.plain);
+    const struct slice stem = {name, numbered ? rotation.start : rotation.plain};
+    size_t room = NAME_MAX - MIN(strlen(mark) + strlen(rest), (size_t)NAME_MAX);
+    return xasprintf("%.*s%s%s", (int)utf8_fit(stem, room), name, mark, rest);
+}
+
+char *log_name(const char *name)
+{
+    /* As if it were compressed, since app-1.log counts as rotated only then. */
+    AUTO_FREE char *packed = xasprintf("%.*s.gz", (int)rotation_of(name).plain, name);
+    return rotation_live_name(packed, rotation_of(packed));
+}
+
+bool is_same_log(const char *name, const char *other)
+{
+    AUTO_FREE char *first = log_name(name);
+    AUTO_FREE char *second = log_name(other);
+    return text_equals(first, second);
+}

@@ -1,0 +1,14 @@
+/* The names under which consumers get files. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/memory.h"
+
+/* Try 0 is the file's own name, with a rotation number giving way to its time. Each later try is
+ * for when the one before has been another file's. */
+NEVER_NULL char *shown_name(const char *name, int64_t modified, unsigned try);
+/* The name less all that rotation and compression could have added. */
+NEVER_NULL char *log_name(const char *name);
+bool is_same_log(const char *name, const char *other);

@@ -1,0 +1,216 @@
+#include "ship/consumer_config.h"
+
+#include "base/duration.h"
+#include "base/glob.h"
+#include "base/hash.h"
+#include "base/heap.h"
+#include "base/os/files.h"
+#include "base/text.h"
+#include "base/time/calendar.h"
+#include "base/time/timespec.h"
+#include "config/lookup.h"
+#include "ship/delivery/destination.h"
+#include "ship/retention_config.h"
+
+enum { LONGEST_NAME = 64 };
+
+/* It names a directory, and stands in lists with commas and in the labels of metrics. */
+static bool is_consumer_name(const char *name)
+{
+    for (const char *c = name; *c; c++)
+        if (!is_letter(*c) && !is_digit(*c) && *c != '_' && (c == name || !strchr(".-", *c)))
+            return false;
+    return *name && strlen(name) <= LONGEST_NAME;
+}
+
+static void load_destination(struct consumer *consumer, const struct settings *settings,
+                             struct report *report)
+{
+    const char *destination = settings->values[KEY_CONSUMER_DESTINATION].text;
+    AUTO_REMOTE struct remote remote = {0};
+    struct error error;
+    consumer->kind = CONSUMER_DESTINATION;
+    consumer->destination = xstrdup(destination);
+    if (settings->values[KEY_CONSUMER_COMMAND].text)
+        report_add(&report->errors,
+                   "%sit has both consumer.command and consumer.destination; keep one, or make "
+                   "two consumers",
+                   settings->place);
+    else if (destination[0] == '/' || text_equals_any_case(destination, "local"))
+        settings_complain(settings, KEY_CONSUMER_DESTINATION, &report->errors,
+                          "for a local directory, write rclone::local:/PATH");
+    else if (destination_remote(destination, &remote, &error) < 0)
+        settings_complain(settings, KEY_CONSUMER_DESTINATION, &report->errors, "%s", error.message);
+}
+
+static struct consumer load_consumer(const struct config *config, const struct settings *settings,
+                                     struct report *report)
+{
+    const char *user = settings->values[KEY_CONSUMER_USER].text;
+    struct consumer consumer = {
+        .name = xstrdup(settings->name),
+        .match = strings_copy(&settings->values[KEY_MATCH].list),
+        .command = config_command(config, settings, KEY_CONSUMER_COMMAND, report),
+        .command_timeout = settings_number(settings, KEY_ON_COMPLETED_TIMEOUT),
+        .has_user = user != NULL,
+        .user = user ? config_user(config, settings, KEY_CONSUMER_USER, user, report) : (uid_t)-1,
+    };
+    consumer.kind = consumer.command.count > 0 ? CONSUMER_COMMAND : CONSUMER_OUTBOX;
+    const struct value *command = &settings->values[KEY_CONSUMER_COMMAND];
+    if (command->text && command->list.count == 0)
+        settings_complain(settings, KEY_CONSUMER_COMMAND, &report->errors,
+                          "it is empty; write [\"program\", \"argument\"]");
+    if (settings->values[KEY_CONSUMER_DESTINATION].text)
+        load_destination(&consumer, settings, report);
+    if (!is_consumer_name(consumer.name))
+        report_add(&report->errors,
+                   "%sa consumer's name has up to %d letters, digits, dots, hyphens and "
+                   "underscores, and does not start with a dot or a hyphen",
+                   settings->place, LONGEST_NAME);
+    return consumer;
+}
+
+static void add_marker(struct consumer_config *consumer_config, const char *name)
+{
+    if (name)
+        strings_intern(&consumer_config->markers, name);
+}
+
+static uint64_t stamp_text(uint64_t stamp, const char *text)
+{
+    return hash_mix(stamp, hash_text(text));
+}
+
+static uint64_t stamp_list(uint64_t stamp, const struct strings *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        stamp = stamp_text(stamp, list->items[i]);
+    return hash_mix(stamp, list->count);
+}
+
+static uint64_t stamp_of(const struct consumer_config *consumer_config)
+{
+    uint64_t stamp = stamp_list(consumer_config->consumers.count, &consumer_config->markers);
+    for (size_t i = 0; i < consumer_config->consumers.count; i++) {
+        const struct consumer *consumer = &consumer_config->consumers.items[i];
+        stamp = stamp_list(stamp_text(stamp, consumer->name), &consumer->match);
+    }
+    stamp = hash_mix(stamp, consumer_config->retention && consumer_config->retention->max_size > 0);
+    for (size_t i = 0; consumer_config->retention && i < consumer_config->retention->rules.count;
+         i++) {
+        const struct retention_rule *rule = &consumer_config->retention->rules.items[i];
+        stamp = hash_mix(stamp_list(stamp, &rule->match), (uint64_t)rule->keep);
+    }
+    return stamp;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const struct consumer *)a)->name, ((const struct consumer *)b)->name);
+}
+
+struct consumer_config *consumer_config_new(const struct config *config, struct report *report)
+{
+    struct consumer_config *consumer_config = NEW(struct consumer_config);
+    consumer_config->references = 1;
+    for (size_t i = 0; i < config->consumers.count; i++)
+        ARRAY_PUSH(&consumer_config->consumers,
+                   load_consumer(config, config->consumers.items[i], report));
+    if (consumer_config->consumers.count > 1)
+        qsort(consumer_config->consumers.items, consumer_config->consumers.count,
+              sizeof(struct consumer), by_name);
+    add_marker(consumer_config, "_SUCCESS");
+    add_marker(consumer_config, settings_text(config->top, KEY_SUCCESS_MARKER));
+    for (size_t i = 0; i < config->sinks.count; i++)
+        add_marker(consumer_config, settings_text(config->sinks.items[i], KEY_SUCCESS_MARKER));
+    consumer_config->transfers = settings_number(config->top, KEY_TRANSFERS);
+    consumer_config->stall_timeout = settings_number(config->top, KEY_STALL_TIMEOUT);
+    consumer_config->retention = retention_config_new(config, report);
+    consumer_config->stamp = stamp_of(consumer_config);
+    return consumer_config;
+}
+
+struct consumer_config *consumer_config_hold(struct consumer_config *consumer_config)
+{
+    consumer_config->references++;
+    return consumer_config;
+}
+
+void consumer_config_release(struct consumer_config *consumer_config)
+{
+    if (!consumer_config || --consumer_config->references > 0)
+        return;
+    for (size_t i = 0; i < consumer_config->consumers.count; i++) {
+        struct consumer *consumer = &consumer_config->consumers.items[i];
+        free(consumer->name);
+        free(consumer->destination);
+        strings_free(&consumer->match);
+        strings_free(&consumer->command);
+    }
+    free(consumer_config->consumers.items);
+    strings_free(&consumer_config->markers);
+    retention_config_free(consumer_config->retention);
+    free(consumer_config);
+}
+
+void consumer_config_check_destinations(const struct consumer_config *consumer_config,
+                                        const struct layout_paths *paths, struct report *report)
+{
+    static const char local[] = "rclone::local:";
+    for (size_t i = 0; i < consumer_config->consumers.count; i++) {
+        const struct consumer *consumer = &consumer_config->consumers.items[i];
+        AUTO_FREE char *real = NULL;
+        if (consumer->destination && text_starts_with(consumer->destination, local) &&
+            path_resolve(consumer->destination + strlen(local), &real) == 0 &&
+            (path_below(paths->source_path, real) || path_below(paths->mountpoint, real)))
+            report_add(consumer->match.count > 0 ? &report->warnings : &report->errors,
+                       "the destination of the consumer %s is in the source, so its copies are "
+                       "delivered again unless its match leaves them out",
+                       consumer->name);
+    }
+}
+
+bool consumer_covers(const struct consumer *consumer, const char *path)
+{
+    return globs_match(&consumer->match, path);
+}
+
+uint64_t consumer_scope(const struct consumer *consumer)
+{
+    return stamp_list(0, &consumer->match);
+}
+
+int64_t consumer_config_expiry(const struct consumer_config *consumer_config, const char *path,
+                               int64_t modified)
+{
+    int64_t keep =
+        consumer_config->retention ? retention_rule_of(consumer_config->retention, path)->keep : 0;
+    return keep == 0 || modified > NEVER - keep ? NEVER : modified + keep;
+}
+
+bool consumer_config_concern(const struct consumer_config *consumer_config, const char *path)
+{
+    for (size_t i = 0; i < consumer_config->consumers.count; i++)
+        if (consumer_covers(&consumer_config->consumers.items[i], path))
+            return true;
+    return consumer_config->retention &&
+           (consumer_config->retention->max_size > 0 ||
+            retention_rule_of(consumer_config->retention, path)->keep > 0);
+}
+
+uint64_t consumer_config_stamp(const struct consumer_config *consumer_config, const char *path)
+{
+    uint64_t covering = 0;
+    for (size_t i = 0; i < consumer_config->consumers.count; i++)
+        covering = covering << 1 | consumer_covers(&consumer_config->consumers.items[i], path);
+    return hash_mix(hash_mix(consumer_config->stamp, covering),
+                    (uint64_t)consumer_config_expiry(consumer_config, path, 0)) |
+           1;
+}
+
+int64_t consumer_config_shown_expiry(const struct consumer_config *consumer_config,
+                                     const char *path, const struct stat *status)
+{
+    return round_up_to_second(
+        consumer_config_expiry(consumer_config, path, timespec_ms(status->st_mtim)));
+}

@@ -1,0 +1,23 @@
+/* The workers of each consumer that has a command or a destination. Any thread may call. */
+#pragma once
+
+#include "ship/index/index.h"
+
+struct consumer_workers;
+
+/* Borrows all but `outboxes`, their directory in the mount. */
+NEVER_NULL struct consumer_workers *consumer_workers_new(struct index *index, struct bus *bus,
+                                                         int source, const char *outboxes);
+/* Once the mount is usable, and after each reload: brings them in line with the index's settings.
+ * One caller at a time, as for the next. */
+void consumer_workers_renew(struct consumer_workers *consumer_workers);
+void consumer_workers_stop(struct consumer_workers *consumer_workers);
+/* Once they have stopped and the index tells of nothing any more. */
+void consumer_workers_free(struct consumer_workers *consumer_workers);
+
+/* Tries the files that have failed again. */
+void consumer_workers_hurry(struct consumer_workers *consumer_workers);
+/* Waits until every file has had a try, or for `patience`. Not beside consumer_workers_renew. */
+void consumer_workers_settle(struct consumer_workers *consumer_workers, int64_t patience);
+/* Adds the last errors to what index_describe gave. */
+void consumer_workers_describe(struct consumer_workers *consumer_workers, json_t *consumers);

@@ -1,0 +1,160 @@
+/* A store that is a directory on one of this machine's disks. rclone syncs nothing and keeps no
+ * permissions, so it is written directly. */
+#include "ship/delivery/remote_store.h"
+
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/os/copy.h"
+#include "base/os/files.h"
+#include "base/os/now.h"
+#include "base/os/thread.h"
+
+static int open_directory(const char *path)
+{
+    return checked_fd(open(*path ? path : "/", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
+static struct known_directory *known_of(struct remote_store *store, const char *path)
+{
+    return &store->known[hash_bytes(path, (size_t)(path_name(path) - path)) %
+                         DIRECTORIES_REMEMBERED];
+}
+
+/* Opens the directory of a file, which is made if need be, and durable. */
+static int reach_directory(struct remote_store *store, const char *path)
+{
+    AUTO_FREE char *below = path_directory(path);
+    AUTO_FREE char *directory = path_join(store->directory, below);
+    const uint64_t hash = hash_text(directory);
+    uint64_t *synced = &known_of(store, path)->hash;
+    GUARD(&store->lock);
+    AUTO_CLOSE int fd = open_directory(directory);
+    if (fd >= 0 && *synced == hash)
+        return take_fd(&fd);
+    *synced = 0;
+    int result = fd == -ENOENT ? make_directories(directory, 0755) : MIN(fd, 0);
+    if (result < 0 || (result = sync_ancestors(directory)) < 0)
+        return result;
+    *synced = hash;
+    return open_directory(directory);
+}
+
+static int explain(const struct remote_store *store, const char *path, int result,
+                   struct error *error)
+{
+    AUTO_FREE char *whole = path_join(store->directory, path);
+    return result < 0 ? FAIL_CODE(error, result, "%s", whole) : result;
+}
+
+static int look(struct remote_store *store, const char *path, enum claim_kind claim UNUSED,
+                struct finding *finding, struct error *error)
+{
+    struct stat status;
+    AUTO_FREE char *whole = path_join(store->directory, path);
+    *finding = (struct finding){FOUND_NOTHING, 0};
+    if (lstat(whole, &status) < 0)
+        return errno == ENOENT ? 0 : explain(store, path, last_error(), error);
+    *finding =
+        (struct finding){S_ISREG(status.st_mode) ? FOUND_FILE : FOUND_DIRECTORY, status.st_size};
+    return 0;
+}
+
+static int holds(struct remote_store *store, const char *path, const struct upload_source *source,
+                 struct error *error)
+{
+    AUTO_CLOSE int directory = reach_directory(store, path);
+    AUTO_CLOSE int fd =
+        directory < 0 ? directory : open_beneath(directory, path_name(path), O_RDONLY | O_NONBLOCK);
+    if (fd == -EACCES && directory >= 0) /* somebody else's */
+        return 0;
+    int result = fd < 0 ? fd : copy_is_same(source->fd, fd, store->stopping);
+    if (result > 0 && (fsync(fd) < 0 || fsync(directory) < 0))
+        result = last_error();
+    return explain(store, path, result, error);
+}
+
+static int read_back(struct remote_store *store, const char *path,
+                     bool (*take)(void *context, struct slice bytes), void *context,
+                     struct error *error)
+{
+    const size_t piece = 65536;
+    AUTO_FREE char *bytes = xreallocarray(NULL, 1, piece);
+    AUTO_CLOSE int directory = reach_directory(store, path);
+    AUTO_CLOSE int fd =
+        directory < 0 ? directory : open_beneath(directory, path_name(path), O_RDONLY | O_NONBLOCK);
+    if (fd == -EACCES && directory >= 0) /* somebody else's */
+        return 0;
+    if (fd < 0 || fsync(fd) < 0 || fsync(directory) < 0)
+        return explain(store, path, fd < 0 ? fd : last_error(), error);
+    for (int64_t offset = 0;; offset += (int64_t)piece) {
+        ssize_t got = *store->stopping ? -ECANCELED : pread_all(fd, bytes, piece, offset);
+        if (got <= 0 || !take(context, (struct slice){bytes, (size_t)got}))
+            return explain(store, path, (int)MIN(got, 0), error);
+    }
+}
+
+/* A copy that rclone makes, to keep to its limit on bandwidth. */
+struct limited_copy {
+    struct remote_store *store;
+    const struct upload_source *source;
+    struct error *error;
+    int result;
+};
+
+static int fill_by_rclone(const struct copy *copy, int to)
+{
+    struct limited_copy *limited = copy->context;
+    limited->result = remote_store_copy_here(limited->store, limited->source, to, limited->error);
+    return limited->result;
+}
+
+static int put(struct remote_store *store, const struct upload_source *source,
+               const struct put_request *request, struct error *error)
+{
+    const char *path = request->path;
+    const bool is_limited = getenv("RCLONE_BWLIMIT") || getenv("RCLONE_BWLIMIT_FILE");
+    struct limited_copy limited = {store, source, error, 0};
+    AUTO_CLOSE int directory = reach_directory(store, path);
+    if (directory < 0)
+        return explain(store, path, directory, error);
+    int result = copy_into_place(&(struct copy){.from = source->fd,
+                                                .status = &source->status,
+                                                .directory = directory,
+                                                .temporary = path_name(request->temporary),
+                                                .name = path_name(path),
+                                                .replaces = request->claim == NAME_IS_TORN,
+                                                .may_link = source->is_spooled && !is_limited,
+                                                .compares = true,
+                                                .stopping = store->stopping,
+                                                .fill = is_limited ? fill_by_rclone : NULL,
+                                                .context = &limited});
+    if (limited.result < 0)
+        return limited.result;
+    if (result == -EBADMSG)
+        return FAIL(error, -EIO, "the copy of %s differs from it", path);
+    if (result == 0)
+        result = shared_sync_run(&known_of(store, path)->names, directory, monotonic_ns());
+    return explain(store, path, result, error);
+}
+
+static int put_empty(struct remote_store *store, const char *path, struct error *error)
+{
+    AUTO_CLOSE int directory = reach_directory(store, path);
+    AUTO_CLOSE int fd = directory < 0
+                            ? directory
+                            : checked_fd(openat(directory, path_name(path),
+                                                O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+    return explain(store, path, fd < 0 && fd != -EEXIST ? fd : checked(fsync(directory)), error);
+}
+
+static int remove_file(struct remote_store *store, const char *path, struct error *error)
+{
+    AUTO_FREE char *whole = path_join(store->directory, path);
+    if (unlink(whole) < 0)
+        return errno == ENOENT ? 0 : explain(store, path, last_error(), error);
+    AUTO_CLOSE int directory = reach_directory(store, path);
+    return explain(store, path, directory < 0 ? directory : checked(fsync(directory)), error);
+}
+
+const struct store_calls disk_store_calls = {look, holds, read_back, put, put_empty, remove_file};

@@ -1,0 +1,37 @@
+/* Brings one file to its final remote name: whole, once, and over nobody's file. It may be repeated
+ * after a failure or a crash. What it finds at the store counts as the file only if its bytes are.
+ *
+ * A file whose name is taken gets another. The sink's have a `unique_name` for that, with a UUID.
+ * Any other gets its id, and if need be its digest too, before its extension. */
+#pragma once
+
+#include "base/sha256.h"
+#include "ship/delivery/remote_store.h"
+
+enum upload_kind { UPLOAD_FILE, UPLOAD_MARKER, UPLOAD_NO_MARKER };
+
+/* Borrows all but `place`. */
+struct upload {
+    enum upload_kind kind;
+    struct upload_source source;
+    const char *directory, *name;
+    /* No one else gives it, so a torn upload there is replaced. It may be `name`, or NULL. With it,
+     * even an equal file under `name` is another's, unless an upload has begun there. */
+    const char *unique_name;
+    uint64_t id; /* without that */
+
+    /* The path under which an upload may have begun, as last noted; or NULL. The file may have been
+     * renamed, compressed or unpacked since, and then `begun_size` is the size that it had. */
+    const char *begun;
+    int64_t begun_size;
+    bool is_first_try; /* by this mount or another; false if that is not known */
+    /* Makes that durable for a name in `directory`, before a byte is sent. */
+    int (*note_begun)(const struct upload *upload, const char *name, struct error *error);
+    void *context;
+
+    char *place; /* after a success, where it is below the destination; the caller's to free */
+};
+
+int upload_run(struct remote_store *store, struct upload *upload, struct error *error);
+/* Of the bytes of an open file, as they are stored. */
+int upload_digest(int fd, const atomic_bool *stopping, struct digest *digest);

@@ -1,0 +1,236 @@
+/* Who is owed a file, under which name, and telling of each change in that. */
+#include "ship/index/index_private.h"
+
+#include "base/text.h"
+#include "base/time/calendar.h"
+#include "files/matching/naming.h"
+
+static int64_t modified_ms(const struct file_row *row)
+{
+    return floor_div(row->modified_ns, NS_PER_MS);
+}
+
+static uint64_t shown_place(const struct file_row *row)
+{
+    AUTO_FREE char *path = file_row_shown_path(row);
+    return place_of(path);
+}
+
+int debts_drop_name(struct index *index, struct file_row *row)
+{
+    int result =
+        row->shown && row->serial > index->looked
+            ? database_run(index->database, "DELETE FROM names WHERE place = ? AND serial = ?",
+                           PARAMETERS(INTEGER(shown_place(row)), INTEGER(row->serial)))
+            : 0;
+    replace_string(&row->shown, NULL);
+    return result;
+}
+
+/* 1 if its name is its own now, and 0 if another id has had it. */
+static int claim_name(struct index *index, const struct file_row *row)
+{
+    int64_t owner = (int64_t)row->id;
+    uint64_t place = shown_place(row);
+    int result = query_value(index->database, "SELECT id AS value FROM names WHERE place = ?",
+                             PARAMETERS(INTEGER(place)), &owner);
+    if (result < 0 || (uint64_t)owner != row->id)
+        return result;
+    index->named = true;
+    result =
+        database_run(index->database,
+                     "INSERT OR REPLACE INTO names (place, id, serial, used) VALUES (?, ?, ?, ?)",
+                     PARAMETERS(INTEGER(place), INTEGER(row->id), INTEGER(row->serial),
+                                INTEGER(index_now(index))));
+    return result < 0 ? result : 1;
+}
+
+static int give_name(struct index *index, struct file_row *row)
+{
+    int result = 0;
+    for (unsigned try = 0; result == 0; try++) {
+        free(row->shown);
+        row->shown = shown_name(path_name(row->path), modified_ms(row), try);
+        result = claim_name(index, row);
+    }
+    return MIN(result, 0);
+}
+
+int debts_hold_back(struct index *index, const struct file_row *row, uint64_t bit)
+{
+    int64_t found = 0;
+    if (!row->marker)
+        return 0;
+    AUTO_FREE char *directory = path_directory(row->path);
+    int result = query_value(index->database,
+                             "SELECT 1 AS value FROM files INDEXED BY debts_by_folder "
+ "WHERE folder = " FOLDER(?) " AND owed AND owed & ? AND NOT marker LIMIT 1",
+                             PARAMETERS(TEXT(directory), INTEGER(bit)), &found);
+    return result < 0 ? result : (int)found;
+}
+
+static void tell(const struct index *index, enum event_kind kind, const struct file_row *row,
+                 size_t slot)
+{
+    AUTO_FREE char *path = file_row_shown_path(row);
+    bus_publish(index->options.bus,
+                &(struct event){.kind = kind,
+                                .path = path,
+                                .size = row->size,
+                                .fd = -1,
+                                .id = row->id,
+                                .consumer = index->consumer_config->consumers.items[slot].name});
+}
+
+/* Once a consumer has the last file of a directory. */
+static int offer_markers(struct index *index, const struct file_row *last, size_t slot)
+{
+    AUTO_FILE_ROWS struct file_rows markers = {0};
+    AUTO_FREE char *directory = path_directory(last->path);
+    uint64_t bit = index->accounts[slot].bit;
+    int result = file_rows_find(
+        index->database,
+        SELECT_FILE_ROWS "INDEXED BY owed_markers WHERE folder = " FOLDER(?) " AND marker AND owed AND owed & ?",
+        PARAMETERS(TEXT(directory), INTEGER(bit)), &markers);
+    for (size_t i = 0; result == 0 && i < markers.count; i++)
+        if ((result = debts_hold_back(index, &markers.items[i], bit)) == 0)
+            tell(index, EVENT_OFFERED, &markers.items[i], slot);
+    return MIN(result, 0);
+}
+
+static uint64_t bits_shown(const struct file_row *row)
+{
+    return row->state == ROW_COMPLETED && !row->unread ? row->owed : 0;
+}
+
+static int tell_one(struct index *index, const struct file_row *before, const struct file_row *row,
+                    size_t slot, bool silent)
+{
+    uint64_t bit = index->accounts[slot].bit;
+    bool was = bits_shown(before) & bit;
+    bool is = bits_shown(row) & bit;
+    bool is_unchanged = was == is && (!is || shown_place(before) == shown_place(row));
+    int held = is_unchanged ? 1 : debts_hold_back(index, row, bit);
+    if (held == 0 && was && !silent)
+        tell(index, EVENT_WITHDRAWN, before, slot);
+    if (held == 0 && is)
+        tell(index, EVENT_OFFERED, row, slot);
+    bool has_left = (before->owed & bit) && !before->marker &&
+                    (!(row->owed & bit) || !path_is_beside(before->path, row->path));
+    return held >= 0 && has_left ? offer_markers(index, before, slot) : MIN(held, 0);
+}
+
+int debts_move_name(struct index *index, const struct file_row *before)
+{
+    AUTO_FILE_ROW struct file_row row = file_row_copy(before);
+    int result = bits_shown(before) ? claim_name(index, before) : 0;
+    if (result == 0) {
+        replace_string(&row.shown, NULL);
+        result = bits_shown(before) ? give_name(index, &row) : 0;
+        result = result < 0 ? result : file_row_save(index->database, before, &row);
+    }
+    for (size_t slot = 0; result >= 0 && slot < index->consumer_config->consumers.count; slot++)
+        result = tell_one(index, &(struct file_row){0}, &row, slot, false);
+    return MIN(result, 0);
+}
+
+static int64_t completed_size(const struct file_row *row)
+{
+    return row->state == ROW_COMPLETED ? row->size : 0;
+}
+
+static int store(struct index *index, const struct file_row *before, struct file_row *row,
+                 int silent)
+{
+    int result = bits_shown(row) && !row->shown ? give_name(index, row) : 0;
+    if (result < 0 || (result = file_row_save(index->database, before, row)) < 0)
+        return result;
+    index->completed_bytes += completed_size(row) - completed_size(before);
+    for (size_t slot = 0; result == 0 && slot < index->consumer_config->consumers.count; slot++)
+        result = tell_one(index, before, row, slot, (int)slot == silent);
+    return result;
+}
+
+struct receipts {
+    const struct index *index;
+    uint64_t bits;
+};
+
+static void add_receipt(struct row *row, void *context)
+{
+    struct receipts *receipts = context;
+    int slot = index_slot_of(receipts->index, (int)column_integer(row, "consumer"));
+    receipts->bits |= slot < 0 ? 0 : receipts->index->accounts[slot].bit;
+}
+
+/* Of the rows with one id, each consumer is owed one: one that it covers, and that which it may
+ * have seen already, or else a plain one. With `is_in_debt`, any will do, since rotation or
+ * compression must not cancel a debt; a pending one keeps it for later. */
+static int claim_of(const struct index *index, const struct file_row *row, size_t slot,
+                    bool is_in_debt)
+{
+    bool covers = consumer_covers(&index->consumer_config->consumers.items[slot], row->path);
+    if (row->state == ROW_PENDING)
+        return is_in_debt && !covers;
+    if (row->state != ROW_COMPLETED || !row->stamp || !(covers || is_in_debt))
+        return 0;
+    bool has_it = row->owed & index->accounts[slot].bit;
+    return 2 + has_it + 2 * !row->content.packing + 4 * (has_it && row->serial <= index->looked) +
+           8 * covers;
+}
+
+static bool has_debt(const struct file_rows *family, const struct account *account)
+{
+    for (size_t i = 0; i < family->count; i++)
+        if (family->items[i].state != ROW_GONE && (family->items[i].owed & account->bit))
+            return !account->has_new_scope;
+    return false;
+}
+
+static void share_out(const struct index *index, struct file_rows *family, size_t slot,
+                      bool is_paid)
+{
+    uint64_t bit = index->accounts[slot].bit;
+    bool is_in_debt = has_debt(family, &index->accounts[slot]);
+    size_t best = family->count;
+    int best_claim = 0;
+    bool lives_on = false;
+    for (size_t i = 0; i < family->count; i++) {
+        int claim = is_paid ? 0 : claim_of(index, &family->items[i], slot, is_in_debt);
+        best = claim > best_claim ? i : best;
+        best_claim = MAX(best_claim, claim);
+        lives_on |= family->items[i].state <= ROW_COMPLETED;
+    }
+    for (size_t i = 0; i < family->count; i++) {
+        struct file_row *row = &family->items[i];
+        /* What has vanished keeps its debts, until they are counted as missed. */
+        bool stays = row->state == ROW_VANISHED && !lives_on && !is_paid;
+        row->owed = i == best ? row->owed | bit : stays ? row->owed : row->owed & ~bit;
+    }
+}
+
+int debts_settle(struct index *index, const struct file_row *before, struct file_row *row,
+                 int silent)
+{
+    AUTO_FILE_ROWS struct file_rows family = {0};
+    AUTO_FILE_ROWS struct file_rows earlier = {0};
+    struct receipts receipts = {index, 0};
+    ARRAY_PUSH(&family, file_row_copy(row));
+    int result = row->has_copy
+                     ? file_rows_find(index->database,
+                                      SELECT_FILE_ROWS
+                                      "INDEXED BY by_id WHERE id = ? AND has_copy AND serial <> ?",
+                                      PARAMETERS(INTEGER(row->id), INTEGER(row->serial)), &family)
+                     : 0;
+    if (result == 0)
+        result = database_query(index->database, "SELECT consumer FROM receipts WHERE id = ?",
+                                PARAMETERS(INTEGER(row->id)), add_receipt, &receipts);
+    for (size_t i = 0; i < family.count; i++)
+        ARRAY_PUSH(&earlier, file_row_copy(i == 0 ? before : &family.items[i]));
+    for (size_t slot = 0; slot < index->consumer_config->consumers.count; slot++)
+        share_out(index, &family, slot, receipts.bits & index->accounts[slot].bit);
+    for (size_t i = 0; result == 0 && i < family.count; i++)
+        if (i == 0 || family.items[i].owed != earlier.items[i].owed)
+            result = store(index, &earlier.items[i], &family.items[i], i == 0 ? silent : -1);
+    return result;
+}

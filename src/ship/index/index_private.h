@@ -1,0 +1,102 @@
+/* The index as its own files see it, and no other. They call in this order: book.c, outboxes.c,
+ * passes.c, intake.c, debts.c, session.c. All of these need its lock. */
+#pragma once
+
+#include "base/hash.h"
+#include "base/os/log.h"
+#include "base/os/thread.h"
+#include "base/time/timed_job.h"
+#include "files/matching/digester.h"
+#include "files/matching/matcher.h"
+#include "ship/index/index.h"
+
+/* A consumer of the settings in force. */
+struct account {
+    int number;
+    uint64_t bit;
+    bool has_new_scope; /* its match has changed since the last whole pass */
+};
+
+enum { OPENS_REMEMBERED = 1024 };
+
+struct opening {
+    int consumer;
+    int64_t serial;
+};
+
+struct listener {
+    void (*call)(void *context);
+    void *context;
+};
+
+struct index {
+    struct index_options options;
+    struct source_observer observer;
+    struct timed_job *retry;
+    struct digester *digester;
+    struct log_limit failures, misses;
+    pthread_mutex_t lock; /* for what follows, but the last */
+    ARRAY(struct listener) listeners;
+    struct consumer_config *consumer_config;
+    struct database *database;
+    struct account accounts[MOST_CONSUMERS]; /* as in the settings */
+    int64_t last_serial, completed_bytes;
+    int64_t looked; /* the rows up to this one may have been seen by a consumer */
+    struct opening opens[OPENS_REMEMBERED];
+    size_t open_count, uncommitted;
+    ARRAY(int64_t) markers; /* seen in this pass; they are offered at its end, after their files */
+    struct strings unswept; /* directories that have lost their names in this pass */
+    int64_t reading_budget, serial_before_pass;
+    struct hash replayed;          /* files that no one will miss, by their lasting hash */
+    bool usable;                   /* the database has `accounts` */
+    bool has_packed, has_old_rows; /* or has had such a row; see match_is_old */
+    bool is_renaming, has_more_to_forget;
+    bool awaits_copies;  /* before it counts what has vanished as missed */
+    bool named;          /* a name has been given since `named_mark` */
+    uint64_t named_mark; /* of the database */
+    /* A whole pass has begun under these settings and lost nothing; and it has ended. */
+    bool is_completing, is_complete;
+    bool has_failed;                 /* since the last whole pass */
+    bool has_vanished, had_vanished; /* in this pass, and in the one before */
+    atomic_bool has_consumers, is_needed;
+};
+
+/* session.c. Changes gather in one transaction, which whoever needs them to last commits. */
+int index_load_totals(struct index *index);
+int index_set_cache(struct index *index, bool for_scan);
+int index_change(struct index *index);
+int index_commit(struct index *index);
+/* After a failure, drops what is not committed and has all looked at again later. Returns `result`.
+ */
+int index_check(struct index *index, int result);
+void index_notify(const struct index *index);
+/* Its index in the settings; negative if it has none. */
+int index_slot_of(const struct index *index, int consumer);
+int64_t index_now(const struct index *index);
+/* After a failure, the rest of a pass is left to the next whole one. */
+bool index_takes_news(const struct index *index);
+
+/* debts.c */
+/* Saves a row that was `before`, which may be blank, with what its consumers are owed now; and
+ * likewise its copies. The consumer in slot `silent`, unless that is negative, is not told. */
+int debts_settle(struct index *index, const struct file_row *before, struct file_row *row,
+                 int silent);
+/* 1 if it is a marker that waits for its directory, else 0. */
+int debts_hold_back(struct index *index, const struct file_row *row, uint64_t bit);
+/* Takes its name in outboxes away, and frees that for another if no one can have seen it. */
+int debts_drop_name(struct index *index, struct file_row *row);
+/* For a row with such a name, whose directory has been renamed. */
+int debts_move_name(struct index *index, const struct file_row *before);
+
+/* passes.c */
+struct source_observer passes_observer(struct index *index);
+
+/* intake.c */
+/* With `lives_on`, its content is still there, and no one misses it. */
+int intake_retire(struct index *index, const struct file_row *before, bool lives_on);
+void intake_stop_reading(struct index *index, struct file_row *row);
+/* 1 if a file of the same log waits for its digest, else 0. */
+int intake_is_reading_beside(struct index *index, const char *path);
+/* May let go of the lock meanwhile. */
+int intake_take(struct index *index, const struct source_file *file, bool completed,
+                enum activity activity, struct sighting *sighting);

@@ -1,0 +1,402 @@
+/* The watcher's passes, as the index takes them: what is left to do at the end of each. */
+#include "ship/index/index_private.h"
+
+#include <sched.h>
+
+#include "base/units.h"
+
+#define GONE_ARE_KEPT (30 * DAY)
+#define NAMES_ARE_KEPT (400 * DAY) /* a yearly report does not get last year's name */
+/* So that a file which is not small mostly shows in outboxes at once, and no one waits for it. */
+#define READ_IN_A_PASS (8 * MIB)
+
+enum { ROWS_AT_A_TIME = 1000 };
+
+static struct sighting saw(void *context, const struct source_file *file,
+                           const struct judgement *judgement, enum activity activity)
+{
+    struct index *index = context;
+    struct sighting sighting = {0};
+    if (is_temporary(file->path))
+        return sighting;
+    GUARD(&index->lock);
+    if (index_takes_news(index))
+        index_check(index, intake_take(index, file, judgement->verdict.state == SETTLEFS_COMPLETED,
+                                       activity, &sighting));
+    return sighting;
+}
+
+static int lose(struct index *index, const struct file_row *row)
+{
+    int result = row->serial && row->state <= ROW_COMPLETED ? index_change(index) : 1;
+    return result != 0 ? MIN(result, 0)
+                       : intake_retire(index, row, hash_take(&index->replayed, row->file) != NULL);
+}
+
+static void lost(void *context, const char *path)
+{
+    struct index *index = context;
+    AUTO_FILE_ROW struct file_row row = {0};
+    GUARD(&index->lock);
+    if (index_takes_news(index) &&
+        index_check(index, file_row_at(index->database, path, &row)) == 0)
+        index_check(index, lose(index, &row));
+    /* This may be the new name of what has vanished, left again for a third. */
+    index->has_vanished |= index->had_vanished;
+}
+
+static void lost_directory(void *context, const char *path)
+{
+    struct index *index = context;
+    GUARD(&index->lock);
+    strings_add(&index->unswept, path);
+}
+
+/* For the directories at and below the path ?1. In ASCII, '0' follows '/'. */
+#define AT_OR_BELOW                                                                                \
+    "(path = ?1 OR (path > CAST(?1 || '/' AS BLOB) AND path < CAST(?1 || '0' AS BLOB)))"
+
+struct numbers {
+    int64_t *items;
+    size_t count, capacity;
+};
+
+static void numbers_free(struct numbers *numbers)
+{
+    free(numbers->items);
+}
+#define AUTO_NUMBERS __attribute__((cleanup(numbers_free)))
+
+static void add_number(struct row *row, void *numbers)
+{
+    ARRAY_PUSH((struct numbers *)numbers, column_integer(row, "value"));
+}
+
+/* Lets others have the lock. False if the pass is of no use any more. */
+static bool pause_for_others(struct index *index)
+{
+    mutex_unlock(&index->lock);
+    (void)sched_yield();
+    mutex_lock(&index->lock);
+    return index_takes_news(index);
+}
+
+/* In the order of the table, so that changing them all writes each of its pages once. */
+static int list_folder(struct index *index, int64_t folder, struct numbers *serials)
+{
+    return database_query(index->database,
+                          "SELECT serial AS value FROM files INDEXED BY by_name WHERE folder = ? "
+                          "AND state < 2 ORDER BY serial",
+                          PARAMETERS(INTEGER(folder)), add_number, serials);
+}
+
+/* Registers the names of a directory's files under its new path, where some may be taken. */
+static int rename_in_outboxes(struct index *index, int64_t folder)
+{
+    AUTO_NUMBERS struct numbers serials = {0};
+    int result = list_folder(index, folder, &serials);
+    for (size_t i = 0; result == 0 && i < serials.count; i++) {
+        AUTO_FILE_ROW struct file_row row = {0};
+        if (i % ROWS_AT_A_TIME == ROWS_AT_A_TIME - 1 && !pause_for_others(index))
+            return 0;
+        if ((result = index_change(index)) == 0 &&
+            (result = file_row_numbered(index->database, serials.items[i], &row)) == 0 && row.shown)
+            result = debts_move_name(index, &row);
+    }
+    if (result < 0 || (result = index_change(index)) < 0)
+        return result;
+    return database_run(index->database, "UPDATE folders SET is_renamed = 0 WHERE number = ?",
+                        PARAMETERS(INTEGER(folder)));
+}
+
+static int finish_renames(struct index *index)
+{
+    AUTO_NUMBERS struct numbers folders = {0};
+    int result = database_query(
+        index->database, "SELECT number AS value FROM folders INDEXED BY renamed WHERE is_renamed",
+        NULL, add_number, &folders);
+    index->is_renaming = true;
+    for (size_t i = 0; result == 0 && i < folders.count && index_takes_news(index); i++)
+        result = rename_in_outboxes(index, folders.items[i]);
+    index->is_renaming = false;
+    return result;
+}
+
+/* A directory whose new path has rows already stays behind, and its files follow one by one. */
+static void moved_directory(void *context, const char *from, const char *to)
+{
+    struct index *index = context;
+    GUARD(&index->lock);
+    strings_add(&index->unswept, from);
+    strings_add(&index->unswept, to);
+    if (!index_takes_news(index))
+        return;
+    int result = index_change(index);
+    if (result == 0)
+        result = database_run(index->database,
+                              "UPDATE OR IGNORE folders SET is_renamed = 1, path = CAST(?2 || "
+                              "substr(path, length(?1) + 1) AS BLOB) WHERE " AT_OR_BELOW,
+                              PARAMETERS(TEXT(from), TEXT(to)));
+    index_check(index, result < 0 ? result : finish_renames(index));
+}
+
+/* What cannot be looked at is not absent. */
+static bool is_absent(int directory, const char *path)
+{
+    struct file_status status;
+    int result = directory < 0 ? directory : file_status_at(directory, path_name(path), &status);
+    return result == 0 ? !S_ISREG(status.stat.st_mode) : is_not_there(result);
+}
+
+/* Lets go of the lock while it looks at the source. */
+static int sweep_some(struct index *index, const int64_t *serials, size_t count)
+{
+    AUTO_FILE_ROWS struct file_rows rows = {0};
+    AUTO_NUMBERS struct numbers absent = {0};
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < count; i++)
+        result = file_rows_find(index->database, SELECT_FILE_ROWS "WHERE serial = ?",
+                                PARAMETERS(INTEGER(serials[i])), &rows);
+    if (result < 0 || rows.count == 0)
+        return result;
+    AUTO_FREE char *path = path_directory(rows.items[0].path);
+    mutex_unlock(&index->lock);
+    AUTO_CLOSE int directory = open_beneath(index->options.source, path, O_PATH | O_DIRECTORY);
+    for (size_t i = 0; i < rows.count; i++)
+        if (is_absent(directory, rows.items[i].path))
+            ARRAY_PUSH(&absent, rows.items[i].serial);
+    mutex_lock(&index->lock);
+    for (size_t i = 0; result == 0 && i < absent.count && index_takes_news(index); i++) {
+        AUTO_FILE_ROW struct file_row row = {0};
+        if ((result = file_row_numbered(index->database, absent.items[i], &row)) == 0)
+            result = lose(index, &row);
+    }
+    return result;
+}
+
+/* Finds the files at or below `path` that went while no one was watching. One that is newer than
+ * `last` has just been seen. */
+static int sweep(struct index *index, const char *path, int64_t last)
+{
+    AUTO_NUMBERS struct numbers folders = {0};
+    int result = *path ? database_query(index->database,
+                                        "SELECT number AS value FROM folders WHERE " AT_OR_BELOW,
+                                        PARAMETERS(TEXT(path)), add_number, &folders)
+                       : database_query(index->database, "SELECT number AS value FROM folders",
+                                        NULL, add_number, &folders);
+    for (size_t i = 0; result == 0 && i < folders.count && index_takes_news(index); i++) {
+        AUTO_NUMBERS struct numbers serials = {0};
+        result = list_folder(index, folders.items[i], &serials);
+        while (serials.count > 0 && serials.items[serials.count - 1] > last)
+            serials.count--;
+        for (size_t at = 0; result == 0 && at < serials.count && index_takes_news(index);
+             at += ROWS_AT_A_TIME)
+            result = sweep_some(index, serials.items + at,
+                                MIN(serials.count - at, (size_t)ROWS_AT_A_TIME));
+    }
+    return result;
+}
+
+static int count_as_missed(struct index *index, const struct file_row *before)
+{
+    AUTO_FILE_ROW struct file_row row = file_row_copy(before);
+    int result = index_change(index);
+    /* A marker goes when its directory is open again. */
+    for (size_t slot = 0;
+         result == 0 && !row.marker && slot < index->consumer_config->consumers.count; slot++) {
+        const char *consumer = index->consumer_config->consumers.items[slot].name;
+        if (!(row.owed & index->accounts[slot].bit))
+            continue;
+        log_limited(&index->misses, "%s is gone, and the consumer %s has missed it", row.path,
+                    consumer);
+        bus_publish(index->options.bus, &(struct event){.kind = EVENT_MISSED,
+                                                        .path = row.path,
+                                                        .size = row.size,
+                                                        .fd = -1,
+                                                        .id = row.id,
+                                                        .consumer = consumer});
+        result = database_run(index->database,
+                              "UPDATE consumers SET missed = missed + 1 WHERE number = ?",
+                              PARAMETERS(INTEGER(index->accounts[slot].number)));
+    }
+    if (row.unread)
+        intake_stop_reading(index, &row);
+    row.state = ROW_GONE;
+    return result < 0 ? result : debts_settle(index, before, &row, -1);
+}
+
+/* But for those whose copy may be among the files that are being read. */
+static int count_missed(struct index *index)
+{
+    AUTO_NUMBERS struct numbers serials = {0};
+    int result = database_query(
+        index->database,
+        "SELECT serial AS value FROM files INDEXED BY vanished WHERE state = 2 ORDER BY +serial",
+        NULL, add_number, &serials);
+    index->awaits_copies = false;
+    for (size_t i = 0; result >= 0 && i < serials.count; i++) {
+        AUTO_FILE_ROW struct file_row row = {0};
+        if (i % ROWS_AT_A_TIME == ROWS_AT_A_TIME - 1 && !pause_for_others(index))
+            break;
+        if ((result = file_row_numbered(index->database, serials.items[i], &row)) < 0)
+            break;
+        result = intake_is_reading_beside(index, row.path);
+        index->awaits_copies |= result > 0;
+        if (result == 0)
+            result = count_as_missed(index, &row);
+    }
+    return MIN(result, 0);
+}
+
+/* Its receipts go with the last row of an id, and a directory with its last file. */
+static int forget(struct index *index, const struct file_row *row)
+{
+    AUTO_FREE char *directory = path_directory(row->path);
+    int64_t copies = 0;
+    int result = index_change(index);
+    if (result == 0)
+        result = database_run(index->database, "DELETE FROM files WHERE serial = ?",
+                              PARAMETERS(INTEGER(row->serial)));
+    if (result == 0)
+        result = database_run(index->database,
+                              "DELETE FROM folders WHERE path = ? AND NOT EXISTS (SELECT 1 FROM "
+                              "files INDEXED BY by_name WHERE folder = number)",
+                              PARAMETERS(TEXT(directory)));
+    if (result == 0)
+        result = query_value(
+            index->database,
+            "SELECT count(*) AS value FROM files INDEXED BY by_id WHERE id = ? AND has_copy",
+            PARAMETERS(INTEGER(row->id)), &copies);
+    if (result < 0 || copies > 0)
+        return result;
+    result = database_run(index->database, "DELETE FROM receipts WHERE id = ?",
+                          PARAMETERS(INTEGER(row->id)));
+    return result < 0 ? result
+                      : database_run(index->database, "DELETE FROM attempts WHERE id = ?",
+                                     PARAMETERS(INTEGER(row->id)));
+}
+
+/* One that is still in use, or of unknown age, gets another term. */
+static int forget_name(struct index *index, int64_t place)
+{
+    int result = index_change(index);
+    if (result == 0)
+        result = database_run(index->database,
+                              "DELETE FROM names WHERE place = ? AND used AND NOT EXISTS (SELECT 1 "
+                              "FROM files WHERE files.serial = names.serial)",
+                              PARAMETERS(INTEGER(place)));
+    return result < 0 ? result
+                      : database_run(index->database, "UPDATE names SET used = ? WHERE place = ?",
+                                     PARAMETERS(INTEGER(index_now(index)), INTEGER(place)));
+}
+
+/* A few at a time, with another pass if there are more. */
+static int forget_old(struct index *index)
+{
+    AUTO_FILE_ROWS struct file_rows rows = {0};
+    AUTO_NUMBERS struct numbers names = {0};
+    int result = file_rows_find(
+        index->database, SELECT_FILE_ROWS "INDEXED BY gone WHERE state = 3 AND since < ? LIMIT ?",
+        PARAMETERS(INTEGER(index_now(index) - GONE_ARE_KEPT), INTEGER(ROWS_AT_A_TIME)), &rows);
+    for (size_t i = 0; result == 0 && i < rows.count; i++)
+        result = forget(index, &rows.items[i]);
+    if (result == 0 && rows.count < ROWS_AT_A_TIME)
+        result = database_query(
+            index->database,
+            "SELECT place AS value FROM names INDEXED BY names_by_use WHERE used < ? LIMIT ?",
+            PARAMETERS(INTEGER(index_now(index) - NAMES_ARE_KEPT), INTEGER(ROWS_AT_A_TIME)),
+            add_number, &names);
+    for (size_t i = 0; result == 0 && i < names.count; i++)
+        result = forget_name(index, names.items[i]);
+    index->has_more_to_forget = MAX(rows.count, names.count) == ROWS_AT_A_TIME;
+    return result;
+}
+
+static int offer_markers(struct index *index)
+{
+    int result = 0;
+    while (result == 0 && index->markers.count > 0) {
+        AUTO_FILE_ROW struct file_row before = {0};
+        result = file_row_numbered(index->database, index->markers.items[--index->markers.count],
+                                   &before);
+        if (result < 0 || !before.serial || (result = index_change(index)) < 0)
+            continue;
+        AUTO_FILE_ROW struct file_row row = file_row_copy(&before);
+        row.stamp = consumer_config_stamp(index->consumer_config, row.path);
+        result = debts_settle(index, &before, &row, -1);
+    }
+    return result;
+}
+
+/* Every file has been held against the consumers' matches now. */
+static int settle_scopes(struct index *index)
+{
+    int result = 0;
+    for (size_t slot = 0; result == 0 && slot < index->consumer_config->consumers.count; slot++) {
+        struct account *account = &index->accounts[slot];
+        if (account->has_new_scope && (result = index_change(index)) == 0)
+            result = database_run(
+                index->database, "UPDATE consumers SET scope = ? WHERE number = ?",
+                PARAMETERS(INTEGER(consumer_scope(&index->consumer_config->consumers.items[slot])),
+                           INTEGER(account->number)));
+        account->has_new_scope = false;
+    }
+    return result;
+}
+
+static int end_pass(struct index *index, bool whole, const struct strings *unswept)
+{
+    int result = whole ? sweep(index, "", index->serial_before_pass) : 0;
+    for (size_t i = 0; result == 0 && i < unswept->count; i++)
+        result = sweep(index, unswept->items[i], INT64_MAX);
+    if (result < 0 || !index_takes_news(index) || (result = offer_markers(index)) < 0)
+        return result;
+    /* A pass may see that a file is gone before it hears of the new name, but the next has. */
+    if (!index->has_vanished && (whole || index->had_vanished || index->awaits_copies) &&
+        ((result = count_missed(index)) < 0 || !index_takes_news(index)))
+        return result;
+    if ((whole && (result = settle_scopes(index)) < 0) || (result = forget_old(index)) < 0 ||
+        (result = index_commit(index)) < 0)
+        return result;
+    index->is_complete |= whole;
+    index->has_failed &= !whole;
+    return whole ? index_set_cache(index, false) : 0;
+}
+
+static bool end(void *context, bool whole)
+{
+    struct index *index = context;
+    GUARD(&index->lock);
+    AUTO_STRINGS struct strings unswept = index->unswept;
+    index->unswept = (struct strings){0};
+    index->has_more_to_forget = false;
+    if (index_takes_news(index))
+        index_check(index, end_pass(index, whole, &unswept));
+    index->had_vanished = index->has_vanished;
+    index->has_vanished = false;
+    index_notify(index);
+    return index->had_vanished || index->has_more_to_forget;
+}
+
+static void begin(void *context, bool whole)
+{
+    struct index *index = context;
+    GUARD(&index->lock);
+    index->reading_budget = READ_IN_A_PASS;
+    index->serial_before_pass = index->last_serial;
+    index->is_completing |= whole && index->usable;
+    /* A crash may have cut a rename short. */
+    if (whole && index->usable && index_check(index, index_set_cache(index, true)) == 0)
+        index_check(index, finish_renames(index));
+}
+
+static bool is_needed(void *context)
+{
+    return ((const struct index *)context)->is_needed;
+}
+
+struct source_observer passes_observer(struct index *index)
+{
+    return (struct source_observer){index, is_needed,      begin,           saw,
+                                    lost,  lost_directory, moved_directory, end};
+}

@@ -1,0 +1,349 @@
+#include "ship/retention_take.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/os/copy.h"
+#include "base/os/host.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/time/timespec.h"
+#include "files/catalog/removal.h"
+#include "files/matching/naming.h"
+#include "ship/retention_config.h"
+#include "ship/retention_intent.h"
+
+enum { MOST_NAMES_TRIED = 1000 };
+
+struct taking {
+    struct taker *taker;
+    uint64_t epoch;
+    const struct source_file *file;
+    struct lease lease;
+    bool is_locked;
+    struct intent intent;
+    int directory; /* the target */
+    char *name;    /* there */
+};
+
+static struct catalog *catalog_of(const struct taker *taker)
+{
+    return completion_catalog(taker->options.completion);
+}
+
+static char *name_of_copy(struct file_id id)
+{
+    return xasprintf(TEMPORARY_PREFIX "moved-%" PRIu64 "-%" PRId64, id.inode, id.birth_ns);
+}
+
+/* ENOLCK if its writers cannot be known, unless that is so of all on its file system. */
+static int keep_writers_out(struct taking *taking)
+{
+    int result = removal_begin(taking->file, &taking->lease);
+    return result == 0 && taking->lease.fd < 0 && !has_unseen_writers(taking->file->fd) ? -ENOLCK
+                                                                                        : result;
+}
+
+/* The last check. It holds until `let_go`, which follows whatever this returns. */
+static int seize(struct taking *taking)
+{
+    struct taker *taker = taking->taker;
+    AUTO_FILE_ROW struct file_row row = {0};
+    struct judgement judgement;
+    mutex_lock(&taker->lock);
+    taking->is_locked = true;
+    if (taker->stopping || taker->epoch != taking->epoch)
+        return -ECANCELED;
+    if (!index_is_cleared(taker->options.index, taking->file, &row))
+        return -EBUSY;
+    completion_judge(taker->options.completion, taking->file, 0, &judgement);
+    taking->intent.override = judgement.progress.override;
+    return judgement.verdict.state == SETTLEFS_COMPLETED &&
+                   !judgement_owes_command(&judgement, taking->file)
+               ? keep_writers_out(taking)
+               : -EBUSY;
+}
+
+static void let_go(struct taking *taking)
+{
+    if (taking->is_locked)
+        mutex_unlock(&taking->taker->lock);
+    taking->is_locked = false;
+    lease_release(&taking->lease);
+}
+
+static int delete_file(struct taking *taking)
+{
+    int result = seize(taking);
+    if (result < 0)
+        return result;
+    /* A full disk needs this removal more than the note. */
+    (void)intent_write(taking->taker->options.state_path, &taking->intent);
+    return removal_unlink(taking->file, &taking->lease);
+}
+
+/* 1 if so, else 0. */
+static int copy_is_there(const struct source_file *file, int directory, const char *name,
+                         const atomic_bool *stopping)
+{
+    const struct stat *own = &file->status.stat;
+    struct source_file other = {.path = name, .directory = directory, .fd = -1};
+    int result = file_status_at(directory, name, &other.status);
+    const struct stat *status = &other.status.stat;
+    if (result < 0 || !S_ISREG(status->st_mode) || status->st_size != own->st_size ||
+        status->st_mtim.tv_sec != own->st_mtim.tv_sec)
+        return result;
+    AUTO_CLOSE int a = source_file_open(file);
+    AUTO_CLOSE int b = a < 0 ? a : source_file_open(&other);
+    return b < 0 ? b : copy_is_same(a, b, stopping);
+}
+
+/* 1 if the name holds a copy already, which a move that was cut short has left. */
+static int choose_name(struct taking *taking, bool takes_copy)
+{
+    const struct source_file *file = taking->file;
+    const char *own = path_name(file->path);
+    for (unsigned try = 0; try < MOST_NAMES_TRIED; try++) {
+        struct file_status there;
+        free(taking->name);
+        taking->name = try == 0 ? xstrdup(own)
+                                : shown_name(own, timespec_ms(file->status.stat.st_mtim), try - 1);
+        int result = file_status_at(taking->directory, taking->name, &there);
+        if (result < 0)
+            return result == -ENOENT ? 0 : result;
+        if (takes_copy && !file_id_equals(there.id, file->status.id) &&
+            (result = copy_is_there(file, taking->directory, taking->name,
+                                    &taking->taker->stopping)) != 0)
+            return result;
+    }
+    return -EEXIST;
+}
+
+static bool stays_in_source(const struct taking *taking)
+{
+    return taking->intent.target[0] != '/';
+}
+
+/* A file that stays in the source is pending for good, so it is neither offered nor taken again. */
+static int hold_back(struct taking *taking, const char *present_name)
+{
+    if (!stays_in_source(taking))
+        return 0;
+    AUTO_FREE char *path = path_join(taking->intent.target, present_name);
+    AUTO_SOURCE_FILE struct source_file file;
+    int result = source_file_find(taking->taker->options.paths.source, path, &file);
+    return result < 0 ? result
+                      : catalog_set_override(catalog_of(taking->taker), &file, OVERRIDE_PENDING);
+}
+
+static void restore_override(struct taker *taker, const struct source_file *file,
+                             enum override override)
+{
+    int result = catalog_set_override(catalog_of(taker), file, override);
+    if (result < 0)
+        log_warning("%s was not moved, and stays pending until its user.completion.override is "
+                    "removed: %s",
+                    file->path, error_text(result));
+}
+
+/* A writer or rotation may have come since the last check. */
+static int rename_unchanged(struct taking *taking)
+{
+    const struct source_file *file = taking->file;
+    const char *name = path_name(file->path);
+    struct file_status moved;
+    int result = rename_exclusive(file->directory, name, taking->directory, taking->name);
+    if (result < 0 || file_status_at(taking->directory, taking->name, &moved) < 0)
+        return result;
+    if (source_file_version(&moved) == source_file_version(&file->status) &&
+        (taking->lease.fd < 0 || lease_confirm(&taking->lease) == 0))
+        return 0;
+    if (rename_exclusive(taking->directory, taking->name, file->directory, name) < 0)
+        log_warning("%s changed as it was moved, and cannot have its name back; it is now %s/%s",
+                    file->path, taking->intent.target, taking->name);
+    return -EBUSY;
+}
+
+static int move_by_renaming(struct taking *taking)
+{
+    struct taker *taker = taking->taker;
+    int result = choose_name(taking, false);
+    if (result < 0 || (result = seize(taking)) < 0)
+        return result;
+    if (!stays_in_source(taking))
+        return rename_unchanged(taking);
+    if ((result = intent_write(taker->options.state_path, &taking->intent)) < 0)
+        return result;
+    result = catalog_set_override(catalog_of(taker), taking->file, OVERRIDE_PENDING);
+    if (result == 0)
+        result = rename_unchanged(taking);
+    if (result < 0)
+        restore_override(taker, taking->file, taking->intent.override);
+    return result;
+}
+
+static int hold_copy_back(const struct copy *copy)
+{
+    return hold_back(copy->context, copy->temporary);
+}
+
+static int place_copy(struct taking *taking)
+{
+    struct taker *taker = taking->taker;
+    AUTO_FREE char *temporary = name_of_copy(taking->file->status.id);
+    int result = intent_write(taker->options.state_path, &taking->intent);
+    AUTO_CLOSE int from = result < 0 ? result : source_file_open(taking->file);
+    if (from < 0)
+        return from;
+    return copy_into_place(&(struct copy){.from = from,
+                                          .status = &taking->file->status.stat,
+                                          .directory = taking->directory,
+                                          .temporary = temporary,
+                                          .name = taking->name,
+                                          .stopping = &taker->stopping,
+                                          .prepare = hold_copy_back,
+                                          .context = taking});
+}
+
+/* No writer is kept waiting during the copy. One that has come meanwhile calls the move off. */
+static int move_by_copying(struct taking *taking)
+{
+    struct taker *taker = taking->taker;
+    int found = choose_name(taking, true);
+    int result = found < 0 ? found : found ? hold_back(taking, taking->name) : place_copy(taking);
+    if (result < 0 || (result = output_dirs_sync(taker->targets, taking->intent.target)) < 0)
+        return result;
+    result = seize(taking);
+    if (result == 0)
+        result = intent_write(taker->options.state_path, &taking->intent);
+    return result < 0 ? result : removal_unlink(taking->file, &taking->lease);
+}
+
+static int move_file(struct taking *taking)
+{
+    struct taker *taker = taking->taker;
+    const char *target = taking->intent.target;
+    struct stat status;
+    int result = seize(taking); /* so that no directory or copy is made in vain */
+    let_go(taking);
+    if (result < 0 ||
+        (result = taking->directory = output_dirs_make(taker->targets, target, 0)) < 0)
+        return result;
+    if (fstat(taking->directory, &status) < 0)
+        return last_error();
+    result = status.st_dev == taking->file->status.stat.st_dev ? move_by_renaming(taking) : -EXDEV;
+    let_go(taking);
+    if (result == -EXDEV)
+        return move_by_copying(taking);
+    /* If it fails, a power cut may put the file back, from where it moves again. */
+    if (result == 0)
+        (void)output_dirs_sync(taker->targets, target);
+    return result;
+}
+
+static int find_target(const struct taker *taker, const struct template *template,
+                       const struct source_file *file, char **target, struct error *error)
+{
+    const struct host_name host = host_name();
+    AUTO_BUFFER struct buffer text = {0};
+    int64_t modified = timespec_ms(file->status.stat.st_mtim);
+    const struct template_values values = {
+        .time = modified, .arrival = modified, .file = file->path, .hostname = host.text};
+    if (template_render(template, &values, &text, error) < 0)
+        return FAIL(error, -EINVAL, "cannot move %s: %s", file->path, error->message);
+    free(*target);
+    *target = output_dirs_locate(taker->targets, buffer_text(&text));
+    AUTO_FREE char *own = path_directory(file->path);
+    if (text_equals(own, *target))
+        return FAIL(error, -EINVAL, "cannot move %s: retention.move.to is where it is", file->path);
+    if (retention_target_is_reserved(taker->targets, &taker->options.paths, *target))
+        return FAIL(error, -EINVAL, "cannot move %s: %s is the mount's own", file->path, *target);
+    return 0;
+}
+
+static int rehearse(struct taking *taking, bool moves)
+{
+    int result = seize(taking);
+    if (result == 0 && moves)
+        log_notice("retention would move %s to %s", taking->file->path, taking->intent.target);
+    else if (result == 0)
+        log_notice("retention would delete %s", taking->file->path);
+    return result;
+}
+
+static void tidy_up(struct taker *taker, const char *path)
+{
+    AUTO_FREE char *directory = path_directory(path);
+    output_dirs_prune(taker->options.sink_output_dirs, directory);
+    intent_clear(taker->options.state_path);
+}
+
+static int explain(int result, const struct intent *intent, struct error *error)
+{
+    if (result == -ENOLCK)
+        return FAIL(error, result, "cannot take %s: only root and its owner can know its writers",
+                    intent->path);
+    return *intent->target
+               ? FAIL_CODE(error, result, "cannot move %s to %s", intent->path, intent->target)
+               : FAIL_CODE(error, result, "cannot delete %s", intent->path);
+}
+
+int taker_take(struct taker *taker, const struct consumer_config *consumer_config, uint64_t epoch,
+               const struct file_row *row, struct error *error)
+{
+    const struct retention_rule *rule = retention_rule_of(consumer_config->retention, row->path);
+    AUTO_FREE char *target = xstrdup("");
+    AUTO_SOURCE_FILE struct source_file file;
+    int result = source_file_find(taker->options.paths.source, row->path, &file);
+    if (result < 0 && !is_not_there(result))
+        return FAIL_CODE(error, result, "cannot look at %s", row->path);
+    if (result < 0 || file.status.id.inode != row->inode || file.status.stat.st_size != row->size ||
+        timespec_ns(file.status.stat.st_mtim) != row->modified_ns)
+        return -ESTALE;
+    if (rule->move_to && (result = find_target(taker, rule->move_to, &file, &target, error)) < 0)
+        return result;
+    struct taking taking = {.taker = taker,
+                            .epoch = epoch,
+                            .file = &file,
+                            .lease = LEASE_NONE,
+                            .intent = {.id = file.status.id, .path = row->path, .target = target},
+                            .directory = -1};
+    bool is_rehearsal = clock_is_rehearsal(taker->options.clock);
+    result = is_rehearsal    ? rehearse(&taking, rule->move_to)
+             : rule->move_to ? move_file(&taking)
+                             : delete_file(&taking);
+    let_go(&taking);
+    close_fd(&taking.directory);
+    free(taking.name);
+    if (!is_rehearsal)
+        tidy_up(taker, row->path);
+    return result < 0 ? explain(result, &taking.intent, error) : 0;
+}
+
+static void undo(struct taker *taker, const struct intent *intent)
+{
+    AUTO_SOURCE_FILE struct source_file file;
+    bool is_there = source_file_find(taker->options.paths.source, intent->path, &file) == 0 &&
+                    file_id_equals(file.status.id, intent->id);
+    if (is_there && *intent->target && intent->target[0] != '/')
+        restore_override(taker, &file, intent->override);
+    file.status.id = intent->id;
+    /* No file has the version 0, so one that was set aside gets its name back. */
+    if (!is_there && file.directory >= 0)
+        (void)removal_finish(&file, 0);
+    AUTO_FREE char *copy = name_of_copy(intent->id);
+    AUTO_CLOSE int target = *intent->target ? output_dirs_open(taker->targets, intent->target) : -1;
+    if (target >= 0 && unlinkat(target, copy, 0) < 0 && errno != ENOENT)
+        log_warning("cannot remove %s/%s: %s", intent->target, copy, error_text(last_error()));
+}
+
+void taker_recover(struct taker *taker)
+{
+    struct intent intent;
+    if (!intent_read(taker->options.state_path, &intent))
+        return;
+    undo(taker, &intent);
+    tidy_up(taker, intent.path);
+    free(intent.path);
+    free(intent.target);
+}

@@ -1,0 +1,23 @@
+/* Taking one file to one consumer, by its command or to its destination, and acknowledging it. */
+#pragma once
+
+#include "base/os/process.h"
+#include "ship/delivery/remote_pool.h"
+#include "ship/index/index.h"
+
+/* Borrows everything. */
+struct send_job {
+    struct index *index;
+    int consumer;
+    const struct file_row *row;
+    int source;
+};
+
+/* Each gives ESTALE if the file is not, or is no longer, what was offered. */
+
+/* The command gets the file's path in `outbox`. */
+int send_by_command(const struct send_job *job, const char *outbox, struct user_command command,
+                    struct error *error);
+/* `is_down` is as for remote_pool_run. */
+int send_to_destination(const struct send_job *job, struct remote_pool *pool, bool *is_down,
+                        struct error *error);

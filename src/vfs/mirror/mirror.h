@@ -1,6 +1,0 @@
-/* The mirror: the source, read-write, with completion attributes. */
-#pragma once
-
-#include "vfs/common/vfs.h"
-
-extern const struct area mirror_area;

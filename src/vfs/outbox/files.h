@@ -1,7 +1,0 @@
-/* The inside of one outbox. */
-#pragma once
-
-#include "vfs/common/vfs.h"
-
-/* The area of the consumer with this number. */
-struct area outbox_area(int consumer);

@@ -1,7 +1,0 @@
-/* The operations below sink/. */
-#pragma once
-
-#include "vfs/common/vfs.h"
-
-/* Borrows `name`. */
-struct area sink_area(const char *name);

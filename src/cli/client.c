@@ -1,11 +1,11 @@
 #include "cli/client.h"
 
 #include <grp.h>
-#include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/os/mounts.h"
+#include "base/os/process.h"
 #include "mount/filesystem.h"
 
 char *client_attribute(const char *path, const char *name)
@@ -35,6 +35,23 @@ int client_inspect(const char *path, struct mount_info *info, struct error *erro
     return 0;
 }
 
+struct inspection {
+    const char *path;
+    struct owner owner;
+    int answer; /* takes the path of the state folder */
+};
+
+static int ask_as_owner(void *argument)
+{
+    const struct inspection *inspection = argument;
+    struct mount_info info;
+    struct error error;
+    return setgroups(0, NULL) < 0 || setgid(inspection->owner.gid) < 0 ||
+           setuid(inspection->owner.uid) < 0 ||
+           client_inspect(inspection->path, &info, &error) < 0 ||
+           write_all(inspection->answer, info.state, strlen(info.state)) < 0;
+}
+
 /* The kernel keeps even root out of an ordinary user's mount, so a child asks as that user. */
 static int inspect_as_owner(const char *path, struct owner owner, struct mount_info *info,
                             struct error *error)
@@ -43,14 +60,11 @@ static int inspect_as_owner(const char *path, struct owner owner, struct mount_i
     if (pipe2(ends, O_CLOEXEC) < 0)
         return FAIL_CODE(error, last_error(), "%s", path);
     AUTO_CLOSE int reader = ends[0];
-    pid_t child = fork();
-    if (child == 0)
-        _exit(setgroups(0, NULL) < 0 || setgid(owner.gid) < 0 || setuid(owner.uid) < 0 ||
-              client_inspect(path, info, error) < 0 ||
-              write_all(ends[1], info->state, strlen(info->state)) < 0);
+    struct process child;
+    int result = process_start_function(ask_as_owner, &(struct inspection){path, owner, ends[1]},
+                                        &child, error);
     close_fd(&ends[1]);
-    int status = 0;
-    ssize_t size = child < 0 || waitpid(child, &status, 0) < 0 || status != 0
+    ssize_t size = result < 0 || process_wait(&child, NEVER, -1, error) < 0
                        ? -1
                        : read(reader, info->state, sizeof info->state - 1);
     if (size <= 0)

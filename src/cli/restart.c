@@ -1,11 +1,12 @@
 /* The commands that change a running mount: reload and restart. */
-#include <signal.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/duration.h"
 #include "base/heap.h"
 #include "base/os/log.h"
 #include "base/os/mounts.h"
+#include "base/os/now.h"
+#include "base/os/process.h"
 #include "cli/client.h"
 #include "cli/command.h"
 
@@ -68,22 +69,24 @@ static enum exit_status restart(const char *mount)
     return STATUS_FAILED;
 }
 
-/* In a child, so that a mount which never answers does not hold up the rest. */
-static bool restart_patiently(const char *mount)
+static int restart_in_child(void *mount)
 {
-    int status = 0;
-    pid_t child = fork();
-    if (child == 0) {
-        alarm(PATIENCE_SECONDS);
-        _exit((int)restart(mount));
-    }
-    if (child < 0 || waitpid(child, &status, 0) < 0) {
-        log_error("%s: %s", mount, error_text(last_error()));
-        return false;
-    }
-    if (WIFSIGNALED(status))
+    return (int)restart(mount);
+}
+
+/* In a child, so that a mount which never answers does not hold up the rest. */
+static bool restart_patiently(char *mount)
+{
+    struct process child;
+    struct error error;
+    int result = process_start_function(restart_in_child, mount, &child, &error);
+    if (result == 0)
+        result = process_wait(&child, monotonic_ms() + PATIENCE_SECONDS * SECOND, -1, &error);
+    if (result == -ETIMEDOUT)
         log_error("%s: no answer within %d seconds", mount, PATIENCE_SECONDS);
-    return status == 0;
+    else if (result < 0 && result != -EIO) /* a child that exits with a failure has said why */
+        log_error("%s: %s", mount, error.message);
+    return result == 0;
 }
 
 enum exit_status run_restart(struct arguments *arguments)

@@ -17,7 +17,7 @@
 
 #define RUN_TIMEOUT (30 * SECOND)
 
-enum { EXEC_FAILED = 127, GRACE_MS = 1000, REVIEW_MS = 500 };
+enum { EXEC_FAILED = 127, LONGEST_OUTPUT = 16 << 20, GRACE_MS = 1000, REVIEW_MS = 500 };
 
 static pthread_rwlock_t forks = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
@@ -111,6 +111,16 @@ _Noreturn static void become(const char *program, const struct process_options *
     _exit(EXEC_FAILED);
 }
 
+static int watch(struct process *process, const char *name, struct error *error)
+{
+    process->exited = checked_fd(syscall(SYS_pidfd_open, process->pid, 0));
+    if (process->exited >= 0)
+        return 0;
+    int result = FAIL_CODE(error, process->exited, "cannot watch %s", name);
+    process_kill(process);
+    return result;
+}
+
 int process_start(const struct process_options *options, struct process *process,
                   struct error *error)
 {
@@ -126,14 +136,18 @@ int process_start(const struct process_options *options, struct process *process
         become(program, options, environment.items);
     int forked = checked(process->pid);
     process_allow_forks();
-    if (forked < 0)
-        return FAIL_CODE(error, forked, "cannot start %s", name);
-    process->exited = checked_fd(syscall(SYS_pidfd_open, process->pid, 0));
-    if (process->exited >= 0)
-        return 0;
-    int result = FAIL_CODE(error, process->exited, "cannot watch %s", name);
-    process_kill(process);
-    return result;
+    return forked < 0 ? FAIL_CODE(error, forked, "cannot start %s", name)
+                      : watch(process, name, error);
+}
+
+int process_start_function(int (*run)(void *argument), void *argument, struct process *process,
+                           struct error *error)
+{
+    process->pid = fork();
+    if (process->pid == 0)
+        _exit(run(argument));
+    return process->pid < 0 ? FAIL_CODE(error, last_error(), "cannot start a process")
+                            : watch(process, "a process", error);
 }
 
 bool process_has_ended(const struct process *process, int timeout)
@@ -186,7 +200,7 @@ static bool collect(int reader, struct buffer *output)
 {
     ssize_t got = TEMP_FAILURE_RETRY(read(reader, buffer_reserve(output, 4096), 4096));
     output->size += (size_t)MAX(got, 0);
-    return got > 0;
+    return got > 0 && output->size < LONGEST_OUTPUT;
 }
 
 int process_run(struct process_options options, struct buffer *output, struct error *error)

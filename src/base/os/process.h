@@ -37,6 +37,9 @@ void process_kill(struct process *process);
 /* Runs a short command and collects what it prints. It is killed after half a minute. */
 int process_run(struct process_options options, struct buffer *output, struct error *error);
 
+/* Calls `run` in a copy of this process, which must have one thread, and exits with its result. */
+int process_start_function(int (*run)(void *argument), void *argument, struct process *process,
+                           struct error *error);
 /* A user's command, with `path` as its last argument. */
 struct user_command {
     const struct strings *words;

@@ -25,7 +25,7 @@ struct control {
     void *context;
     pthread_t thread;
     bool started;
-    pthread_mutex_t lock;
+    struct mutex lock;
     pthread_cond_t closed;
     struct list connections;
 };
@@ -113,7 +113,7 @@ int control_new(int state, const char *state_path, struct shared_control *shared
                                  .stop = wakeup_new(),
                                  .handle = handle,
                                  .context = context};
-    mutex_init(&(*control)->lock);
+    mutex_init(&(*control)->lock, LOCK_CONTROL);
     condition_init(&(*control)->closed);
     return 0;
 }

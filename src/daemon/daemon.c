@@ -353,8 +353,8 @@ static int run_server(struct keeper_state *keeper_state, void *context)
     struct error error;
     daemon->keeper_state = keeper_state;
     daemon->server_state = server_state_map();
-    mutex_init(&daemon->changing);
-    mutex_init(&daemon->noting);
+    mutex_init(&daemon->changing, LOCK_RELOAD);
+    mutex_init(&daemon->noting, LOCK_FAILURE_TEXTS);
     enum exit_status status = STATUS_DONE;
     if (!shared_state_is_inherited())
         status = mount_anew(daemon);

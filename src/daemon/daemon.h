@@ -1,6 +1,7 @@
 /* The server of one mount, from its command line or what the last server left to its end. */
 #pragma once
 
+#include "base/os/thread.h"
 #include "daemon/keeper/server.h"
 #include "daemon/metrics_file.h"
 #include "daemon/mount_options.h"
@@ -37,8 +38,8 @@ struct daemon {
     struct control *control;
     struct state_counts *state_counts;
     struct metrics_file *metrics;
-    pthread_mutex_t noting;   /* for reload_failure and upgrade_failure */
-    pthread_mutex_t changing; /* held by a reload or a restart, and from the end of serving on */
+    struct mutex noting;   /* for reload_failure and upgrade_failure */
+    struct mutex changing; /* held by a reload or a restart, and from the end of serving on */
     bool stopping;
 };
 

@@ -25,7 +25,7 @@ struct follower {
 struct followers {
     const struct clock *clock;
     int source;
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct shared_followers *shared;
     struct follower all[MOST_CONNECTIONS];
     size_t count;
@@ -95,7 +95,7 @@ struct followers *followers_new(const struct clock *clock, int source, struct bu
         followers->all[i] = (struct follower){.slot = &shared->slots[i], .wakeup = -1};
         followers->count += shared->slots[i].fd != 0;
     }
-    mutex_init(&followers->lock);
+    mutex_init(&followers->lock, LOCK_FOLLOWERS);
     for (enum event_kind kind = 0; kind < EVENT_KIND_COUNT; kind++)
         if (event_names[kind])
             bus_subscribe(bus, kind, announce, followers);

@@ -21,7 +21,7 @@ struct metrics_file {
     char *written; /* the thread's own: the path that it keeps up */
     struct log_limit failures;
     atomic_bool is_stale; /* stays set while there is no file, so that events cost nothing */
-    pthread_mutex_t lock; /* for what follows */
+    struct mutex lock;    /* for what follows */
     pthread_cond_t changed;
     char *path;
     bool stopping;
@@ -163,7 +163,7 @@ struct metrics_file *metrics_file_new(const struct metrics_file_options *options
                                             EVENT_ACKNOWLEDGED, EVENT_EXPIRED,   EVENT_MISSED};
     struct metrics_file *metrics = NEW(struct metrics_file);
     *metrics = (struct metrics_file){.with = *options, .is_stale = true};
-    mutex_init(&metrics->lock);
+    mutex_init(&metrics->lock, LOCK_METRICS_FILE);
     condition_init(&metrics->changed);
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         bus_subscribe(options->bus, kinds[i], note_event, metrics);

@@ -54,9 +54,9 @@ int filesystem_new(const struct filesystem_options *options, struct filesystem *
     vfs->source_device = root.id.device;
     vfs->nodes = nodes_new();
     vfs->handles = handles_new();
-    mutex_init(&vfs->renaming);
+    mutex_init(&vfs->renaming, LOCK_RENAMING);
     for (size_t i = 0; i < LEAVING_LOCKS; i++)
-        mutex_init(&vfs->leaving[i]);
+        mutex_init(&vfs->leaving[i], LOCK_LEAVING_VIEW);
     nodes_add_root(vfs->nodes, AREA_MIRROR, &root);
     made->sink = sink_area(options->paths.sink_name);
     ARRAY_PUSH(&vfs->areas, &mirror_area);

@@ -13,7 +13,7 @@ struct consumer_workers {
     struct index *index;
     int source;
     char *outboxes;
-    pthread_mutex_t lock; /* taken after the index's, and before the workers' */
+    struct mutex lock;
     struct workers_list list;
 };
 
@@ -41,7 +41,7 @@ struct consumer_workers *consumer_workers_new(struct index *index, struct bus *b
     struct consumer_workers *consumer_workers = NEW(struct consumer_workers);
     *consumer_workers =
         (struct consumer_workers){.index = index, .source = source, .outboxes = xstrdup(outboxes)};
-    mutex_init(&consumer_workers->lock);
+    mutex_init(&consumer_workers->lock, LOCK_CONSUMER_WORKERS);
     bus_subscribe(bus, EVENT_OFFERED, note_offer, consumer_workers);
     index_subscribe(index, pass_on_news, consumer_workers);
     return consumer_workers;

@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/os/jobs.h"
 #include "base/os/log.h"
+#include "base/os/thread.h"
 #include "ship/retention_config.h"
 #include "ship/retention_take.h"
 
@@ -28,13 +29,13 @@ struct retention {
     _Atomic int64_t rest; /* before the next sweep */
     struct log_limit complaints;
 
-    pthread_mutex_t sweeping;
+    struct mutex sweeping;
     struct hash passed;
     uint64_t epoch; /* of `passed` */
     unsigned failed_rounds;
     int64_t retry_at;
 
-    pthread_mutex_t counting;
+    struct mutex counting;
     struct retention_totals *totals;
     char *last_error;
 };
@@ -308,9 +309,9 @@ struct retention *retention_new(const struct retention_options *options)
         .alarm.ring = ring,
         .rest = SHORTEST_REST_MS,
         .retry_at = NEVER};
-    mutex_init(&retention->taker.lock);
-    mutex_init(&retention->sweeping);
-    mutex_init(&retention->counting);
+    mutex_init(&retention->taker.lock, LOCK_RETENTION_TAKE);
+    mutex_init(&retention->sweeping, LOCK_RETENTION_SWEEP);
+    mutex_init(&retention->counting, LOCK_RETENTION_TOTALS);
     retention->totals = options->totals;
     taker_recover(&retention->taker);
     index_subscribe(options->index, sweep_soon, retention);

@@ -7,8 +7,8 @@
 struct taker {
     struct retention_options options;
     struct output_dirs *targets;
-    pthread_mutex_t lock; /* held from the last check of a file until it has gone */
-    uint64_t epoch;       /* of the settings; with the lock */
+    struct mutex lock; /* held from the last check of a file until it has gone */
+    uint64_t epoch;    /* of the settings; with the lock */
     atomic_bool stopping;
 };
 

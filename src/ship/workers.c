@@ -68,8 +68,8 @@ struct workers {
     _Atomic int64_t command_timeout;
     _Atomic size_t read_ahead;
     struct log_limit failures;
-    pthread_mutex_t lock; /* for what follows; taken after the index's */
-    struct job reading;   /* of the index, to make jobs */
+    struct mutex lock;  /* for what follows */
+    struct job reading; /* of the index, to make jobs */
     uint64_t wakings;
     bool is_reading_due, wants_scans, wants_hurry, has_flood, stopping;
     struct strings offered, news; /* the first become the second at the end of a pass */
@@ -410,7 +410,7 @@ struct workers *workers_new(const struct workers_options *options)
     workers->sweep.timer.run = ring_sweep;
     workers->wants_scans = true;
     consumer_config_hold(options->consumer_config);
-    mutex_init(&workers->lock);
+    mutex_init(&workers->lock, LOCK_WORKERS);
     workers_set_limits(workers, options->consumer_config, consumer);
     return workers;
 }

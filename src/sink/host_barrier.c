@@ -34,7 +34,7 @@ struct host_barrier {
     struct clock *clock;
     struct alarm alarm;
     struct log_limit failures;
-    pthread_mutex_t lock; /* taken after the markers' */
+    struct mutex lock;
     pthread_cond_t changed;
     struct barrier_set set;
     bool has_started;
@@ -195,7 +195,7 @@ struct host_barrier *host_barrier_new(struct markers *markers, struct clock *clo
 {
     struct host_barrier *host_barrier = NEW(struct host_barrier);
     *host_barrier = (struct host_barrier){.markers = markers, .clock = clock, .alarm.ring = ring};
-    mutex_init(&host_barrier->lock);
+    mutex_init(&host_barrier->lock, LOCK_HOST_BARRIER);
     condition_init(&host_barrier->changed);
     return host_barrier;
 }

@@ -150,7 +150,7 @@ static int try_out(struct replay *replay)
 /* Takes over `input`. From the commit on, it is routed whatever happens. */
 static int start(struct replay *replay, struct input *input)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct mutex lock = MUTEX_INITIALIZER(LOCK_REPLAY);
     const struct streams *streams = replay->streams;
     const struct stat *status = &replay->status.stat;
     GUARD(&lock);

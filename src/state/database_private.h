@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/os/log.h"
+#include "base/os/thread.h"
 #include "state/database.h"
 #include "state/wal.h"
 
@@ -12,7 +13,7 @@ struct prepared {
 };
 
 struct database {
-    pthread_mutex_t lock; /* recursive, for transactions */
+    struct mutex lock; /* recursive, for transactions */
     const struct schema *schema;
     sqlite3 *handle;
     char *path;

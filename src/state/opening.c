@@ -141,7 +141,7 @@ struct database *database_new(const char *path)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)pthread_once(&once, configure_sqlite);
     struct database *made = NEW(struct database);
-    made->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    mutex_init_recursive(&made->lock, LOCK_DATABASE);
     made->schema = &state_schema;
     made->path = xstrdup(path);
     return made;

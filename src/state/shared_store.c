@@ -20,7 +20,7 @@ struct index_entry {
 
 struct shared_store {
     struct shared_store_head *head;
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct hash index;
     ARRAY(struct shared_store_block *) free[ORDERS];
     ARRAY(struct shared_store_block *) written;
@@ -192,7 +192,7 @@ struct shared_store *shared_store_open(enum region region)
 {
     struct shared_store *store = NEW(struct shared_store);
     struct shared_store_head *head = store->head = shared_state_map(region, REGION_SIZE);
-    mutex_init(&store->lock);
+    mutex_init(&store->lock, LOCK_SHARED_STORE);
     for (uint64_t at = 0; at < head->used; at += (size_t)1 << block_at(store, at)->order) {
         struct shared_store_block *block = block_at(store, at);
         if (block->serial == 0 || block->serial > head->balances[head->current].serial)

@@ -12,11 +12,11 @@ enum {
 
 struct wal {
     sqlite3 *syncer, *checkpointer;
-    pthread_mutex_t sync_lock; /* for `syncer` and `failure` */
+    struct mutex sync_lock; /* for `syncer` and `failure` */
     _Atomic uint64_t commits, synced, failures;
     int failure; /* of the last sync that failed */
 
-    pthread_mutex_t *commit_lock; /* for what follows */
+    struct mutex *commit_lock; /* for what follows */
     pthread_cond_t changed;
     int pages;        /* in the log */
     int pages_before; /* those of them that were there when the last checkpoint ended */
@@ -149,7 +149,7 @@ int wal_open(const char *path, struct wal **wal, struct error *error)
 {
     struct wal *made = NEW(struct wal);
     made->commits = 1; /* whatever was committed before */
-    mutex_init(&made->sync_lock);
+    mutex_init(&made->sync_lock, LOCK_WAL_SYNC);
     condition_init(&made->changed);
     int result = connect_to(path, &made->syncer, error);
     if (result == 0)
@@ -162,7 +162,7 @@ int wal_open(const char *path, struct wal **wal, struct error *error)
     return 0;
 }
 
-void wal_follow(struct wal *wal, sqlite3 *writer, pthread_mutex_t *commit_lock)
+void wal_follow(struct wal *wal, sqlite3 *writer, struct mutex *commit_lock)
 {
     ASSERT(!wal->commit_lock);
     wal->commit_lock = commit_lock;

@@ -2,12 +2,12 @@
  * that commits go on meanwhile. */
 #pragma once
 
-#include <pthread.h>
 #include <sqlite3.h>
 
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/os/thread.h"
 
 struct wal;
 
@@ -17,7 +17,7 @@ int sqlite_errno(int code, int cause);
 /* For a database that is in WAL mode already. */
 int wal_open(const char *path, struct wal **wal, struct error *error);
 /* From here on, follows the commits of `writer`, which are made with `commit_lock` held. */
-void wal_follow(struct wal *wal, sqlite3 *writer, pthread_mutex_t *commit_lock);
+void wal_follow(struct wal *wal, sqlite3 *writer, struct mutex *commit_lock);
 /* Makes the first `wanted` commits durable. Any thread may call, with or without `commit_lock`. */
 int wal_sync(struct wal *wal, uint64_t wanted);
 /* Waits for a checkpoint if the log is long. Without `commit_lock`, and between transactions. */

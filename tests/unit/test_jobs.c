@@ -17,7 +17,7 @@ struct scripted {
     bool blocks;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct mutex lock = MUTEX_INITIALIZER(LOCK_RELOAD);
 static char ran[64];
 static sem_t started, released;
 

@@ -16,7 +16,7 @@ struct allowance {
     const char *what;
     int64_t per_user, total;
     struct log_limit refusals;
-    pthread_mutex_t lock; /* for what follows */
+    struct mutex lock; /* for what follows */
     struct hash shares;
     int64_t held;
 };
@@ -25,7 +25,7 @@ struct allowance *allowance_new(const char *what, int64_t per_user, int64_t tota
 {
     struct allowance *allowance = NEW(struct allowance);
     *allowance = (struct allowance){.what = what, .per_user = per_user, .total = total};
-    mutex_init(&allowance->lock);
+    mutex_init(&allowance->lock, LOCK_ALLOWANCE);
     return allowance;
 }
 

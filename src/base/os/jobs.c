@@ -29,7 +29,7 @@ struct owner {
 
 struct jobs {
     struct jobs_options options;
-    pthread_mutex_t lock; /* for what follows, and options.threads */
+    struct mutex lock; /* for what follows, and options.threads */
     pthread_cond_t has_work, progressed;
     ARRAY(pthread_t) threads;
     struct hash keys, owners;
@@ -267,7 +267,7 @@ struct jobs *jobs_new(struct jobs_options options)
     jobs->options = options;
     jobs->options.first_retry = options.first_retry ? options.first_retry : SECOND;
     jobs->options.longest_retry = options.longest_retry ? options.longest_retry : MINUTE;
-    mutex_init(&jobs->lock);
+    mutex_init(&jobs->lock, LOCK_JOBS);
     condition_init(&jobs->has_work);
     condition_init(&jobs->progressed);
     return jobs;

@@ -1,6 +1,6 @@
 /* The runner of background work. Its threads start when they are needed, last until it stops, and
  * do not wake while there is nothing to do. Any thread may call, also from within a job. Its lock
- * is taken last, and is not held while a job runs. Deadlines are monotonic.
+ * is not held while a job runs. Deadlines are monotonic.
  *
  * Of the jobs that are ready, owners take turns. Of one owner's, those that have not failed go
  * first, then the smaller `order`, then the one that has waited longer. Retries leave one thread

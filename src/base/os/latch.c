@@ -13,7 +13,7 @@ static void open_latch(struct waiter *waiter)
 struct waiter *latch_arm(struct latch *latch)
 {
     *latch = (struct latch){.waiter.wake = open_latch};
-    mutex_init(&latch->lock);
+    mutex_init(&latch->lock, LOCK_LATCH);
     condition_init(&latch->opened);
     return &latch->waiter;
 }

@@ -6,7 +6,7 @@
 
 struct latch {
     struct waiter waiter;
-    pthread_mutex_t lock;
+    struct mutex lock;
     pthread_cond_t opened;
     bool open;
 };

@@ -9,7 +9,7 @@
 void shared_sync_init(struct shared_sync *sync)
 {
     *sync = (struct shared_sync){0};
-    mutex_init(&sync->lock);
+    mutex_init(&sync->lock, LOCK_SHARED_SYNC);
 }
 
 int shared_sync_run(struct shared_sync *sync, int directory, int64_t changed)

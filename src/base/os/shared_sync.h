@@ -2,12 +2,11 @@
  * loss. Any thread may call. */
 #pragma once
 
-#include <pthread.h>
-
 #include "base/os/files.h"
+#include "base/os/thread.h"
 
 struct shared_sync {
-    pthread_mutex_t lock;
+    struct mutex lock;
     /* Of the last that succeeded. */
     int64_t began; /* in monotonic_ns() */
     struct file_id directory;

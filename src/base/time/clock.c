@@ -8,8 +8,8 @@
 
 struct clock {
     _Atomic int64_t rehearsed; /* NEVER on the real clock */
-    pthread_mutex_t ringing;   /* held while alarms ring; taken before `lock` */
-    pthread_mutex_t lock;
+    struct mutex ringing;      /* held while alarms ring */
+    struct mutex lock;
     pthread_cond_t changed;
     struct heap alarms;
     bool stopping;
@@ -69,8 +69,8 @@ struct clock *clock_new(int64_t start)
 {
     struct clock *clock = NEW(struct clock);
     clock->rehearsed = start;
-    mutex_init(&clock->ringing);
-    mutex_init(&clock->lock);
+    mutex_init(&clock->ringing, LOCK_ALARMS);
+    mutex_init(&clock->lock, LOCK_CLOCK);
     condition_init(&clock->changed);
     thread_start(&clock->thread, "clock", run, clock);
     return clock;

@@ -135,7 +135,7 @@ char *region_path(const char *name)
 
 int region_find(struct slice name)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct mutex lock = MUTEX_INITIALIZER(LOCK_TIME_REGIONS);
     static struct hash by_name;
     if (!is_zone_name(name))
         return -ENOENT;

@@ -24,7 +24,7 @@ struct file_table {
     struct transaction transaction; /* under `lock` */
     int source;
     uint64_t source_device;
-    pthread_mutex_t lock; /* taken after the database's */
+    struct mutex lock;
     pthread_cond_t changed;
     struct hash slots, places;
     file_visitor *on_unknown;
@@ -531,7 +531,7 @@ int file_table_new(struct database *database, struct shared_store *shared_store,
     made->prune_above = made->slots.count > 0 && !shared_state_is_inherited()
                             ? 0
                             : made->slots.count * 2 + PRUNE_SLACK;
-    mutex_init(&made->lock);
+    mutex_init(&made->lock, LOCK_CATALOG);
     condition_init(&made->changed);
     take_unsaved_rows(made);
     thread_start(&made->saver, "offsets", run_saver, made);

@@ -8,7 +8,7 @@ struct completion {
     struct catalog *catalog;
     struct clock *clock;
     struct bus *bus;
-    pthread_mutex_t lock; /* for `rules` */
+    struct mutex lock; /* for `rules` */
     struct rules *rules;
     _Atomic uint64_t listings;
     struct crash_guard guard;
@@ -20,7 +20,7 @@ struct completion *completion_new(struct rules *rules, struct catalog *catalog, 
     struct completion *completion = NEW(struct completion);
     *completion =
         (struct completion){.catalog = catalog, .clock = clock, .bus = bus, .rules = rules};
-    mutex_init(&completion->lock);
+    mutex_init(&completion->lock, LOCK_RULES);
     crash_guard_init(&completion->guard, in_flight, catalog_shared_store(catalog));
     return completion;
 }

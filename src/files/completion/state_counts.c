@@ -17,7 +17,7 @@ struct state_counts {
     struct completion *completion;
     int source;
     atomic_bool stopping;
-    pthread_mutex_t lock; /* for what follows */
+    struct mutex lock; /* for what follows */
     struct counts counts;
     uint64_t listing;
     int64_t rested;
@@ -27,7 +27,7 @@ struct state_counts *state_counts_new(struct completion *completion, int source)
 {
     struct state_counts *state_counts = NEW(struct state_counts);
     *state_counts = (struct state_counts){.completion = completion, .source = source};
-    mutex_init(&state_counts->lock);
+    mutex_init(&state_counts->lock, LOCK_STATE_COUNTS);
     return state_counts;
 }
 

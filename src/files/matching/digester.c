@@ -37,7 +37,7 @@ struct digester {
     struct bus *bus;
     struct jobs *jobs;
     struct log_limit failures;
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct hash tasks;     /* those that are wanted */
     struct hash cancelled; /* but still in the runner */
 };
@@ -144,7 +144,7 @@ struct digester *digester_new(int source, struct bus *bus)
     digester->bus = bus;
     digester->jobs = jobs_new((struct jobs_options){
         .name = "digest", .threads = THREADS, .background = true, .longest_retry = 10 * MINUTE});
-    mutex_init(&digester->lock);
+    mutex_init(&digester->lock, LOCK_DIGESTER);
     return digester;
 }
 

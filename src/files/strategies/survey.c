@@ -49,7 +49,7 @@ struct survey_queue {
 struct surveys {
     const struct regex *pattern;
     bool dated;
-    pthread_mutex_t lock; /* for what follows */
+    struct mutex lock; /* for what follows */
     struct hash by_directory;
     struct survey_queue with_names, without_names;
 };
@@ -75,7 +75,7 @@ struct surveys *surveys_new(const struct regex *pattern)
 {
     struct surveys *surveys = NEW(struct surveys);
     surveys->pattern = pattern;
-    mutex_init(&surveys->lock);
+    mutex_init(&surveys->lock, LOCK_SURVEYS);
     return surveys;
 }
 

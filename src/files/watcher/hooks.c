@@ -30,7 +30,7 @@ struct hooks {
     int stop;
     struct jobs *jobs;
     struct log_limit failures;
-    pthread_mutex_t lock; /* for the table, and what changes in a hook */
+    struct mutex lock; /* for the table, and what changes in a hook */
     struct hash by_path;
 };
 
@@ -167,7 +167,7 @@ struct hooks *hooks_new(struct completion *completion, struct bus *bus, int sour
                        .stop = wakeup_new(),
                        .jobs = jobs_new((struct jobs_options){
                            .name = "hooks", .threads = MOST_RUNNING, .longest_retry = 5 * MINUTE})};
-    mutex_init(&hooks->lock);
+    mutex_init(&hooks->lock, LOCK_HOOKS);
     return hooks;
 }
 

@@ -37,7 +37,7 @@ struct watcher {
     pthread_t thread;
     bool started;
     struct watched_source *watched; /* the thread's own */
-    pthread_mutex_t lock;           /* for what follows */
+    struct mutex lock;              /* for what follows */
     pthread_cond_t changed;
     struct requests requests;
     uint64_t settled;
@@ -206,7 +206,7 @@ struct watcher *watcher_new(struct completion *completion, struct clock *clock, 
     watcher->watched = watched_source_new(&(struct watched_source_options){
         completion, watcher->hooks, bus, audience, &watcher->stopping, source});
     watcher->unreadable = watched_source_describe_unreadable(watcher->watched);
-    mutex_init(&watcher->lock);
+    mutex_init(&watcher->lock, LOCK_WATCHER);
     condition_init(&watcher->changed);
     bus_subscribe(bus, EVENT_LOOKED_UP, note_lookup, watcher);
     bus_subscribe(bus, EVENT_CHANGED, note_change, watcher);

@@ -19,7 +19,7 @@ enum { LISTED_AREAS = AREA_FIRST_VIEW + 1 };
 
 /* A directory that is being read. */
 struct listing {
-    pthread_mutex_t lock; /* for the next two: a request reads ahead after it has answered */
+    struct mutex lock; /* for the next two: a request reads ahead after it has answered */
     struct dirents dirents;
     off_t position;
     uint64_t device, number;
@@ -42,7 +42,7 @@ static struct listing *listing_new(int fd, uint64_t device)
 {
     struct listing *listing = NEW(struct listing);
     *listing = (struct listing){.dirents = dirents_of(fd), .device = device};
-    mutex_init(&listing->lock);
+    mutex_init(&listing->lock, LOCK_LISTING);
     return listing;
 }
 

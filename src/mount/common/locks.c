@@ -16,7 +16,7 @@ struct holder {
 };
 
 struct locks {
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct slots *slots;
     struct hash holders;
 };
@@ -55,7 +55,7 @@ static struct holder *add_holder(struct locks *locks, uint32_t index)
 struct locks *locks_new(struct allowance *descriptors)
 {
     struct locks *locks = NEW(struct locks);
-    mutex_init(&locks->lock);
+    mutex_init(&locks->lock, LOCK_FILE_LOCKS);
     locks->slots = open_table();
     SLOTS_EACH (index, locks->slots) {
         struct holder *holder = add_holder(locks, index);

@@ -87,10 +87,10 @@ struct vfs {
     struct looker lookers[LOOKER_SLOTS];
     atomic_uint sink_changes; /* closes and renames there, which may bring new final names */
     /* Held while a file is checked and taken out of a view, and while a writer's handle is added,
-     * so that one of the two comes first. Several files share each. Taken before `renaming`. */
-    pthread_mutex_t leaving[LEAVING_LOCKS];
+     * so that one of the two comes first. Several files share each. */
+    struct mutex leaving[LEAVING_LOCKS];
     /* Held from before a rename in the source until its nodes have moved. */
-    pthread_mutex_t renaming;
+    struct mutex renaming;
 };
 
 static inline struct vfs *vfs_of(fuse_req_t request)
@@ -116,7 +116,7 @@ static inline const struct area *area_of(const struct vfs *vfs, const struct nod
     return vfs->areas.items[node_area(node)];
 }
 
-static inline pthread_mutex_t *leaving_lock(struct vfs *vfs, const struct node *node)
+static inline struct mutex *leaving_lock(struct vfs *vfs, const struct node *node)
 {
     return &vfs->leaving[node_file(node) % LEAVING_LOCKS];
 }

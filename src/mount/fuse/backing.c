@@ -14,7 +14,7 @@
  * after last_backing_id can be unrecorded. */
 static int open_backing(struct connection_slot *slot, int fd)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct mutex lock = MUTEX_INITIALIZER(LOCK_BACKING_IDS);
     GUARD(&lock);
     int id = checked_fd(
         ioctl(slot->device, PROTOCOL_BACKING_OPEN, &(struct protocol_backing_map){.fd = fd}));

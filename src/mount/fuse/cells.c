@@ -36,7 +36,7 @@ struct cells {
     struct stack inherited;
     ARRAY(uint64_t) awaited; /* their numbers */
     struct cell *inbox;      /* wide, or NULL */
-    pthread_mutex_t lock;    /* for what follows, which are unused */
+    struct mutex lock;       /* for what follows, which are unused */
     struct stack wide, narrow, bare;
 };
 
@@ -118,7 +118,7 @@ struct cells *cells_new(int device)
     struct cells *cells = NEW(struct cells);
     cells->device = device;
     cells->head = shared_state_map(REGION_REQUESTS, REGION_SIZE);
-    mutex_init(&cells->lock);
+    mutex_init(&cells->lock, LOCK_CELLS);
     take_over(cells);
     return cells;
 }

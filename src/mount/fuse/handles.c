@@ -5,14 +5,14 @@
 #include "base/os/thread.h"
 
 struct handles {
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct slots *slots;
 };
 
 struct handles *handles_new(void)
 {
     struct handles *handles = NEW(struct handles);
-    mutex_init(&handles->lock);
+    mutex_init(&handles->lock, LOCK_HANDLES);
     handles->slots = slots_new(REGION_HANDLES, sizeof(struct handle_slot), sizeof(struct handle));
     SLOTS_EACH (index, handles->slots)
         *(struct handle *)slots_side_at(handles->slots, index) =

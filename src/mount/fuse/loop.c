@@ -44,7 +44,7 @@ struct loop {
     bool resumed; /* the last request had been parked */
     uint32_t last_caller;
     size_t drained;
-    pthread_mutex_t lock; /* for what follows */
+    struct mutex lock; /* for what follows */
     pthread_cond_t watcher_needed, follower_needed, vacant;
     ARRAY(struct worker *) workers;
 
@@ -332,7 +332,7 @@ static struct loop *new_loop(const struct loop_options *options)
                                   (unsigned)options->max_threads / 2, loop->wakeup);
     loop->may_spin =
         sched_getaffinity(0, sizeof processors, &processors) == 0 && CPU_COUNT(&processors) > 1;
-    mutex_init(&loop->lock);
+    mutex_init(&loop->lock, LOCK_FUSE_LOOP);
     condition_init(&loop->watcher_needed);
     condition_init(&loop->follower_needed);
     condition_init(&loop->vacant);

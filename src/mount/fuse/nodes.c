@@ -28,7 +28,7 @@ struct node {
 };
 
 struct nodes {
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct slots *slots, *addresses;
     uint32_t *buckets; /* of indexes, by file */
     size_t bucket_count;
@@ -136,7 +136,7 @@ static void rebuild_sides(struct nodes *nodes)
 struct nodes *nodes_new(void)
 {
     struct nodes *nodes = NEW(struct nodes);
-    mutex_init(&nodes->lock);
+    mutex_init(&nodes->lock, LOCK_NODES);
     nodes->slots = slots_new(REGION_NODES, sizeof(struct node_slot), sizeof(struct node));
     nodes->addresses = address_table_new();
     rebuild_sides(nodes);

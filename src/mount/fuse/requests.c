@@ -42,7 +42,7 @@ struct requests {
     atomic_size_t parked, closes; /* spare most requests the lock */
     ARRAY(struct request *) inherited;
     size_t taken; /* of those, by the listener */
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct list all;
     struct list closing, behind_closes, behind_locks, slow, ready; /* queues */
     struct heap timers;
@@ -171,7 +171,7 @@ struct requests *requests_new(struct nodes *nodes, struct cells *cells, unsigned
     requests->cells = cells;
     requests->wakeup = wakeup;
     requests->slow_turns_left = most_slow;
-    mutex_init(&requests->lock);
+    mutex_init(&requests->lock, LOCK_REQUESTS);
     admit_inherited(requests, true);
     admit_inherited(requests, false);
     return requests;

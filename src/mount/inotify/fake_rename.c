@@ -15,7 +15,7 @@
 struct fake_rename {
     char hidden[64];
     _Atomic pid_t helper;
-    pthread_mutex_t lock; /* for what follows */
+    struct mutex lock; /* for what follows */
     struct expected_rename expected;
     uint32_t serial;
 };
@@ -27,7 +27,7 @@ struct fake_rename *fake_rename_new(void)
     text_format(fake->hidden, sizeof fake->hidden, ".settlefs-notify-%016llx",
                 (unsigned long long)unique);
     fake->serial = (uint32_t)unique;
-    mutex_init(&fake->lock);
+    mutex_init(&fake->lock, LOCK_FAKE_RENAME);
     return fake;
 }
 

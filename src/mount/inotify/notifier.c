@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/os/log.h"
 #include "base/os/now.h"
+#include "base/os/thread.h"
 #include "base/os/wakeup.h"
 #include "base/text.h"
 #include "mount/common/vfs.h"
@@ -20,7 +21,7 @@ struct notifier {
     pthread_t thread;
     struct notify_helper helper; /* the thread's own, as is the next */
     struct log_limit failures;
-    pthread_mutex_t lock;    /* for what follows */
+    struct mutex lock;       /* for what follows */
     struct hash removals[2]; /* hashes of paths: the newer and the older */
     int64_t removals_age_at;
 };
@@ -113,7 +114,7 @@ struct notifier *notifier_new(struct bus *bus)
     struct notifier *notifier = NEW(struct notifier);
     *notifier = (struct notifier){
         .bus = bus, .queue = notify_queue_open(), .stop = wakeup_new(), .helper.socket = -1};
-    mutex_init(&notifier->lock);
+    mutex_init(&notifier->lock, LOCK_NOTIFIER);
     for (size_t i = 0; i < COUNT_OF(meanings); i++)
         bus_subscribe(bus, meanings[i].kind, hear, notifier);
     return notifier;

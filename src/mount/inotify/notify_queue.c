@@ -13,7 +13,7 @@ enum {
 
 struct notify_queue {
     struct shared_store *shared_store;
-    pthread_mutex_t lock; /* for what follows */
+    struct mutex lock; /* for what follows */
     pthread_cond_t changed;
     uint64_t first[NOTIFY_QUEUES], end[NOTIFY_QUEUES];
     int64_t grace_ends;
@@ -25,7 +25,7 @@ struct notify_queue *notify_queue_open(void)
 {
     struct notify_queue *queue = NEW(struct notify_queue);
     queue->shared_store = shared_store_open(REGION_NOTIFICATIONS);
-    mutex_init(&queue->lock);
+    mutex_init(&queue->lock, LOCK_NOTIFY_QUEUE);
     condition_init(&queue->changed);
     for (unsigned kind = 0; kind < NOTIFY_QUEUES; kind++) {
         AUTO_SHARED_KEYS struct shared_keys keys = shared_store_list(queue->shared_store, kind);

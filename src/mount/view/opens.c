@@ -27,7 +27,7 @@ struct records {
 struct view_opens {
     struct database *database;
     struct allowance *allowance;
-    pthread_mutex_t lock; /* for what follows; taken before the database's */
+    struct mutex lock; /* for what follows */
     struct hash paths, places;
     struct list ages;
     int64_t next_sweep;
@@ -123,7 +123,7 @@ int view_opens_new(struct database *database, int64_t per_user, int64_t total,
     struct view_opens *made = NEW(struct view_opens);
     made->database = database;
     made->allowance = allowance_new("records of files opened in the view", per_user, total);
-    mutex_init(&made->lock);
+    mutex_init(&made->lock, LOCK_VIEW_OPENS);
     int result = shipment_rows_load(database, load, made);
     if (result < 0) {
         view_opens_free(made);

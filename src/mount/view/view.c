@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/hash.h"
+#include "base/os/thread.h"
 #include "base/text.h"
 #include "files/catalog/removal.h"
 #include "mount/common/io.h"
@@ -148,7 +149,7 @@ static int take_out_of_view(fuse_req_t request, const struct subject *from,
     if (owed.count > 0 || !view_opens_allow_removal(view->opens, &use))
         return -EBUSY;
     struct lease lease = LEASE_NONE;
-    pthread_mutex_t *leaving = leaving_lock(vfs, from->node);
+    struct mutex *leaving = leaving_lock(vfs, from->node);
     mutex_lock(leaving);
     result = nodes_has_writer(vfs->nodes, from->node) ? -EBUSY : removal_begin(&from->file, &lease);
     if (result == 0 && !to)

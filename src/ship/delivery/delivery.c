@@ -57,7 +57,7 @@ struct delivery {
     struct log_limit failures;
     struct jobs *cleaner;
     struct job cleanup;
-    pthread_mutex_t lock; /* for what follows, and the destinations */
+    struct mutex lock; /* for what follows, and the destinations */
     pthread_cond_t progressed;
     struct hash destinations;
     struct list queue;
@@ -299,7 +299,7 @@ struct delivery *delivery_new(struct delivery_options options)
     delivery->transfers = 1;
     delivery->patience = MINUTE;
     delivery->last_error_at = NEVER;
-    mutex_init(&delivery->lock);
+    mutex_init(&delivery->lock, LOCK_DELIVERY);
     condition_init(&delivery->progressed);
     return delivery;
 }

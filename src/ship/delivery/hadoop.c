@@ -42,7 +42,7 @@ static int load_expat(struct error *error)
         LIBRARY_FUNCTION(expat, XML_GetCurrentLineNumber),
         LIBRARY_FUNCTION(expat, XML_ParserFree),
     };
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct mutex lock = MUTEX_INITIALIZER(LOCK_EXPAT_LOADING);
     GUARD(&lock);
     return expat.XML_ParserFree
                ? 0

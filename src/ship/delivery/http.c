@@ -31,7 +31,7 @@ struct http {
     uint16_t port;
     char *credentials;
     struct curl_slist *headers;
-    pthread_mutex_t lock;
+    struct mutex lock;
     ARRAY(CURL *) idle; /* each keeps its connection */
 };
 
@@ -66,7 +66,7 @@ struct http *http_new(uint16_t port, const char *credentials)
     http->credentials = xstrdup(credentials);
     add_header(http, "Content-Type: application/json");
     add_header(http, "Expect:");
-    mutex_init(&http->lock);
+    mutex_init(&http->lock, LOCK_HTTP);
     return http;
 }
 

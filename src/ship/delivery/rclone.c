@@ -46,7 +46,7 @@ struct rclone {
 
 int rclone_load_libraries(struct error *error)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct mutex lock = MUTEX_INITIALIZER(LOCK_CURL_LOADING);
     static bool loaded;
     GUARD(&lock);
     if (loaded)

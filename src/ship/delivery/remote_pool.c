@@ -26,7 +26,7 @@ struct remote_pool {
     atomic_bool stopping;
     struct jobs *timer;
     struct job retirement;
-    pthread_mutex_t lock; /* for what follows */
+    struct mutex lock; /* for what follows */
     pthread_cond_t opened;
     struct list refs;
     struct remote_ref *current; /* the others are only waiting for their users */
@@ -80,7 +80,7 @@ struct remote_pool *remote_pool_new(const char *destination, int64_t patience)
     pool->patience = patience;
     pool->timer = jobs_new((struct jobs_options){.name = "rclone", .threads = 1});
     pool->retirement.run = retire_if_idle;
-    mutex_init(&pool->lock);
+    mutex_init(&pool->lock, LOCK_REMOTE_POOL);
     condition_init(&pool->opened);
     return pool;
 }
@@ -151,7 +151,7 @@ static int open_ref(struct remote_pool *pool, struct error *error)
     struct remote_ref *ref = NEW(struct remote_ref);
     ref->store = (struct remote_store){
         .rclone = rclone, .remote = as_directory(remote.text), .stopping = &pool->stopping};
-    mutex_init(&ref->store.lock);
+    mutex_init(&ref->store.lock, LOCK_REMOTE_STORE);
     for (size_t i = 0; i < DIRECTORIES_REMEMBERED; i++)
         shared_sync_init(&ref->store.known[i].names);
     list_append(&pool->refs, &ref->link);

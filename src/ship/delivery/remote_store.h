@@ -2,11 +2,11 @@
  * below the destination, and valid UTF-8. Any thread may call. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
 
 #include "base/os/shared_sync.h"
+#include "base/os/thread.h"
 #include "ship/delivery/rclone.h"
 
 enum { DIRECTORIES_REMEMBERED = 256 };
@@ -25,7 +25,7 @@ struct remote_store {
     char *directory; /* for a store that is a directory of this machine; or NULL */
     bool renames;    /* else it is an object store, where an upload shows only once it is whole */
     const atomic_bool *stopping;
-    pthread_mutex_t lock; /* for `calls` to use */
+    struct mutex lock; /* for `calls` to use */
     struct known_directory known[DIRECTORIES_REMEMBERED];
 };
 

@@ -26,7 +26,7 @@ struct spool {
     _Atomic int64_t limit;
     struct log_limit refusals;
     struct shared_sync names;
-    pthread_mutex_t lock; /* for what follows */
+    struct mutex lock; /* for what follows */
     pthread_cond_t progressed;
     struct usage all;
     struct hash users;
@@ -39,7 +39,7 @@ struct spool *spool_new(const char *state_path)
     spool->path = path_join(state_path, SPOOL_NAME);
     spool->own_user = geteuid();
     shared_sync_init(&spool->names);
-    mutex_init(&spool->lock);
+    mutex_init(&spool->lock, LOCK_SPOOL);
     condition_init(&spool->progressed);
     return spool;
 }

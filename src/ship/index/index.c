@@ -146,7 +146,7 @@ struct index *index_new(const struct index_options *options)
     index->observer = passes_observer(index);
     index->retry = timed_job_new(options->clock, "index", retry, index);
     index->digester = digester_new(options->source, options->bus);
-    mutex_init(&index->lock);
+    mutex_init(&index->lock, LOCK_INDEX);
     bus_subscribe(options->bus, EVENT_REPLAYED, note_replay, index);
     return index;
 }

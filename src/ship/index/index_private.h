@@ -35,7 +35,7 @@ struct index {
     struct timed_job *retry;
     struct digester *digester;
     struct log_limit failures, misses;
-    pthread_mutex_t lock; /* for what follows, but the last */
+    struct mutex lock; /* for what follows, but the last */
     ARRAY(struct listener) listeners;
     struct consumer_config *consumer_config;
     struct database *database;

@@ -75,7 +75,7 @@ struct journals {
     struct log_limit failures;
     atomic_size_t count;
     int wakeup;
-    pthread_mutex_t lock; /* never held together with a writer's */
+    struct mutex lock; /* never held together with a writer's */
     struct list list;
     bool running, has_monitor, lacks_throttles;
     pthread_t monitor;
@@ -312,8 +312,8 @@ static int copy_rest(struct journal *journal, int64_t from, int64_t size)
         if (result == 0)
             result = whole_file_write(journal->copy, origin.user, block.bytes, done);
         if (result == 0)
-            tally_note((struct tally){.bytes = (int64_t)block.bytes.size}, &transaction);
-        whole_file_note(journal->copy, &transaction);
+            tally_put((struct tally){.bytes = (int64_t)block.bytes.size}, &transaction);
+        whole_file_put(journal->copy, &transaction);
         commit_end(journal, &transaction);
     }
     return result < 0 ? result : whole_file_sync(journal->copy);
@@ -490,7 +490,7 @@ static bool take_step(struct journal *journal)
 static enum job_result route_some(struct job *job)
 {
     struct journal *journal = CONTAINER_OF(job, struct journal, routing);
-    pthread_mutex_t *lock = &journal->journals->lock;
+    struct mutex *lock = &journal->journals->lock;
     mutex_lock(lock);
     for (int blocks = 0; blocks < BLOCKS_IN_A_TURN && has_work(journal); blocks++) {
         journal->ended = take_step(journal);
@@ -666,7 +666,7 @@ struct journals *journals_new(const struct streams *streams, int state, int sour
         .wakeup = wakeup_new(),
         .inotify = -1,
         .horizon = NEVER};
-    mutex_init(&journals->lock);
+    mutex_init(&journals->lock, LOCK_JOURNALS);
     return journals;
 }
 

@@ -94,7 +94,7 @@ struct entry *entry_allocate(struct entries *entries, uint64_t number, struct ow
                                   .st_blksize = BLOCK_SIZE};
     entry_touch(entry, true);
     entry->status.st_atim = entry->status.st_mtim;
-    mutex_init(&entry->io);
+    mutex_init(&entry->io, LOCK_ENTRY);
     list_append(&entries->all, &entry->everywhere);
     return entry;
 }

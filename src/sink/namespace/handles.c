@@ -8,8 +8,8 @@
 
 /* --- What the shared store has of it --- */
 
-static void handle_note(struct entry_handle *handle, const struct shared_handle *own,
-                        struct transaction *transaction)
+static void handle_put(struct entry_handle *handle, const struct shared_handle *own,
+                       struct transaction *transaction)
 {
     struct shared_handle shared = *own;
     shared.writer = handle->writer ? writer_number(handle->writer) : 0;
@@ -46,11 +46,11 @@ void entry_note_content(struct entry *entry, struct entry_handle *handle)
     const struct stat status = entry_stat(entry);
     entry_put_content(entry, &status, entry->last_write, expiry_of(entry));
     if (entry->whole)
-        whole_file_note(entry->whole, &entry->transaction);
+        whole_file_put(entry->whole, &entry->transaction);
     if (handle && handle->whole && handle->whole != entry->whole)
-        whole_file_note(handle->whole, &entry->transaction);
+        whole_file_put(handle->whole, &entry->transaction);
     if (handle)
-        handle_note(handle, &handle->own, &entry->transaction);
+        handle_put(handle, &handle->own, &entry->transaction);
     shared_store_commit(entry->entries->options.shared_store, &entry->transaction);
 }
 
@@ -183,7 +183,7 @@ static int write_whole(struct entry_handle *handle, struct slice bytes, int64_t 
     if (result == 0 && handle->whole == entry->whole)
         entry_set_size(entry, whole->size);
     if (result == 0) {
-        tally_note((struct tally){.bytes = (int64_t)bytes.size}, &entry->transaction);
+        tally_put((struct tally){.bytes = (int64_t)bytes.size}, &entry->transaction);
         entry->last_write = (struct last_write){request, handle->number};
     }
     entry_note_content(entry, handle);
@@ -231,7 +231,7 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
     status.st_size = MAX(size, end);
     status.st_mtim = status.st_ctim = timespec_of_ns(real_ns());
     entry_put_content(entry, &status, (struct last_write){request, handle->number}, NEVER);
-    handle_note(handle, &own, &entry->transaction);
+    handle_put(handle, &own, &entry->transaction);
     result = writer_write(handle->writer, bytes, &entry->transaction);
     if (result < 0) {
         entry->transaction.steps.size = 0;

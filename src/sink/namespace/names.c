@@ -328,7 +328,7 @@ int entries_new(const struct entries_options *options, struct entries **entries)
     struct entries *made = NEW(struct entries);
     made->options = *options;
     made->expiry = timed_job_new(options->clock, "expire", expire, made);
-    mutex_init(&made->lock);
+    mutex_init(&made->lock, LOCK_ENTRIES);
     made->open_files =
         allowance_new("open files in the sink", HANDLES_FOR_A_USER, HANDLES_FOR_THE_MOUNT);
     made->memory =

@@ -4,6 +4,7 @@
 
 #include "base/os/allowance.h"
 #include "base/os/log.h"
+#include "base/os/thread.h"
 #include "base/time/timed_job.h"
 #include "sink/journal/journals.h"
 #include "sink/namespace/entry.h"
@@ -50,8 +51,8 @@ struct entry {
     atomic_bool named_sink;
     atomic_uint readers; /* its handles that do not write */
     int lock_anchor;
-    /* Held during I/O, and taken before the other lock. */
-    pthread_mutex_t io;
+    /* Held during I/O. */
+    struct mutex io;
     struct list handles;
     struct whole_file *whole; /* open, or waiting for its rename */
     bool streaming;           /* its open writers write records */
@@ -69,7 +70,7 @@ struct entries {
     _Atomic uint64_t attributes_version;
     atomic_size_t handles;
     struct allowance *open_files, *memory;
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct entry *root;
     struct list all, direct, journaled;
     struct heap expiries;

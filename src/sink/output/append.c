@@ -404,7 +404,7 @@ static void note_addition(const struct appender *appender, const struct addition
     bool idles = append->policy->idle_timeout && !placement->oversized;
     claim->closes =
         MIN(claim->deadline, idles ? append->now + append->policy->idle_timeout : NEVER);
-    claim_note(claim, addition->created && !addition->full, transaction);
+    claim_put(claim, addition->created && !addition->full, transaction);
     if (!addition->full)
         return;
     transaction_delete(transaction, shared_key_of(SHARED_PARTITION, output_key(addition->output)));

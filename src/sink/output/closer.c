@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/os/latch.h"
 #include "base/os/log.h"
+#include "base/os/thread.h"
 #include "base/time/timestamp.h"
 #include "sink/output/publish.h"
 #include "sink/retry.h"
@@ -54,7 +55,7 @@ struct closer {
     atomic_size_t busy;
 
     struct log_limit failures;
-    pthread_mutex_t lock;
+    struct mutex lock;
     pthread_cond_t progressed;
     struct hash closings, directories;
     struct line all;
@@ -252,7 +253,7 @@ struct closer *closer_new(const struct store *store, struct contributions *contr
     closer->queues[SMALL_COPIES] = sink_jobs_new("compress", 2, false);
     closer->queues[LARGE_COPIES] = sink_jobs_new("compress", 2, true);
     closer->state_sync.run = sync_state;
-    mutex_init(&closer->lock);
+    mutex_init(&closer->lock, LOCK_CLOSER);
     condition_init(&closer->progressed);
     return closer;
 }

@@ -21,7 +21,7 @@ struct contribution {
 };
 
 struct contributions {
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct hash items, contributors, outputs;
 };
 
@@ -35,7 +35,7 @@ void output_list_free(struct output_list *list)
 struct contributions *contributions_new(void)
 {
     struct contributions *contributions = NEW(struct contributions);
-    mutex_init(&contributions->lock);
+    mutex_init(&contributions->lock, LOCK_CONTRIBUTIONS);
     return contributions;
 }
 

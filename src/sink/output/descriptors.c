@@ -7,7 +7,7 @@ enum { MOST = 16384 };
 
 struct descriptors {
     size_t budget;
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct list idle; /* the longest unused first */
 };
 
@@ -17,7 +17,7 @@ struct descriptors *descriptors_new(void)
 
     /* Most are left for the mirror's open files. */
     descriptors->budget = (size_t)MIN(descriptor_limit() / 3, MOST);
-    mutex_init(&descriptors->lock);
+    mutex_init(&descriptors->lock, LOCK_DESCRIPTORS);
     return descriptors;
 }
 

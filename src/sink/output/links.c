@@ -9,7 +9,7 @@
 
 #define NEW_LINK TEMPORARY_PREFIX "link"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct mutex lock = MUTEX_INITIALIZER(LOCK_LINKS);
 static struct log_limit failures;
 
 /* Relative within the source, so that it holds both in the mount and underneath. */

@@ -23,7 +23,7 @@ struct markers {
     const struct store *store;
     struct timed_job *timed_job;
     struct log_limit failures;
-    pthread_mutex_t lock;
+    struct mutex lock;
     pthread_cond_t made;
     struct hash table;
     struct heap timers;
@@ -183,7 +183,7 @@ int markers_new(const struct store *store, struct markers **markers)
     struct markers *made = NEW(struct markers);
     made->store = store;
     made->timed_job = timed_job_new(store->clock, "markers", make_due, made);
-    mutex_init(&made->lock);
+    mutex_init(&made->lock, LOCK_MARKERS);
     condition_init(&made->made);
     int result = marker_rows_load(store->database, take_row, made);
     if (result < 0)

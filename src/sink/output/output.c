@@ -21,7 +21,7 @@ struct output {
     struct marker *marker;
     int64_t reserved; /* of the spool */
     struct descriptor descriptor;
-    pthread_mutex_t syncing;
+    struct mutex syncing;
     bool name_synced; /* under `syncing` */
     atomic_bool suspect;
     int64_t named_at;
@@ -64,7 +64,7 @@ static struct output *allocate(const struct store *store, struct markers *marker
                               .row = row,
                               .named_at = monotonic_ns(),
                               .descriptor = DESCRIPTOR_NONE};
-    mutex_init(&output->syncing);
+    mutex_init(&output->syncing, LOCK_OUTPUT_SYNC);
     return output;
 }
 
@@ -358,7 +358,7 @@ int output_sync(struct output *output)
     return result;
 }
 
-pthread_mutex_t *output_sync_lock(struct output *output)
+struct mutex *output_sync_lock(struct output *output)
 {
     return &output->syncing;
 }

@@ -86,7 +86,7 @@ int output_set_owner(struct output *output, struct owner owner);
  * closer. EINPROGRESS once that is the closer's to do. */
 int output_sync(struct output *output);
 /* For the closer: keeps those syncs away, and with that held, makes the content durable. */
-pthread_mutex_t *output_sync_lock(struct output *output);
+struct mutex *output_sync_lock(struct output *output);
 int output_sync_last(struct output *output);
 /* Whether a sync has failed, after which a later one proves nothing. */
 bool output_sync_has_failed(const struct output *output);

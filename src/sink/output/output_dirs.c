@@ -17,7 +17,7 @@ struct output_dirs {
     struct layout_paths paths;
     struct bus *bus; /* or NULL */
     bool leaves_no_mark;
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct list pins;
     struct hash unsynced; /* the directories that have been made, until their names are durable */
 };
@@ -26,7 +26,7 @@ struct output_dirs *output_dirs_new(struct layout_paths paths)
 {
     struct output_dirs *dirs = NEW(struct output_dirs);
     dirs->paths = paths;
-    mutex_init(&dirs->lock);
+    mutex_init(&dirs->lock, LOCK_OUTPUT_DIRS);
     return dirs;
 }
 

@@ -169,7 +169,7 @@ static int set_owner(struct outputs *outputs, struct output *output, struct owne
         result = output_set_owner(output, owner);
         AUTO_TRANSACTION struct transaction transaction = {0};
         claim.owner = owner;
-        claim_note(&claim, true, &transaction);
+        claim_put(&claim, true, &transaction);
         shared_store_commit(outputs->store.shared_store, &transaction);
     }
     if (result < 0)

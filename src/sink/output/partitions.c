@@ -24,7 +24,7 @@ struct partitions {
     const struct store *store;
     struct closer *closer;
     struct alarm alarm;
-    pthread_mutex_t lock; /* taken before the closer's */
+    struct mutex lock;
     pthread_cond_t released;
     struct hash table, by_output;
     struct list open; /* by last write */
@@ -101,7 +101,7 @@ struct partitions *partitions_new(const struct store *store, struct closer *clos
     struct partitions *partitions = NEW(struct partitions);
     *partitions = (struct partitions){
         .store = store, .closer = closer, .alarm.ring = ring, .most_open = INT64_MAX};
-    mutex_init(&partitions->lock);
+    mutex_init(&partitions->lock, LOCK_PARTITIONS);
     condition_init(&partitions->released);
     return partitions;
 }
@@ -293,7 +293,7 @@ void partitions_close_all(struct partitions *partitions)
         condition_wait(&partitions->released, &partitions->lock);
 }
 
-void claim_note(const struct claim *claim, bool with_key, struct transaction *transaction)
+void claim_put(const struct claim *claim, bool with_key, struct transaction *transaction)
 {
     uint64_t key = output_key(claim->output);
     const struct partition *partition = claim->partition;

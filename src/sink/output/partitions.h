@@ -40,7 +40,7 @@ void partitions_close_all(struct partitions *partitions);
 
 /* Adds what a claimant is about to release to `transaction`: of an output that is new, or has
  * changed hands, `with_key`. */
-void claim_note(const struct claim *claim, bool with_key, struct transaction *transaction);
+void claim_put(const struct claim *claim, bool with_key, struct transaction *transaction);
 /* Opens an output again as the last server noted it, and takes over the reference. False if it was
  * in no partition. */
 bool partitions_resume(struct partitions *partitions, struct output *output);

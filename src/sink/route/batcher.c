@@ -291,8 +291,8 @@ static int append(struct batcher *batcher)
             xasprintf("its directory cannot be written: %s", error_text(result));
         router_set_aside(&batcher->router, cause, batcher->append.now);
         follow_route(batcher, 0);
-        tally_note((struct tally){.errors = batch_move(batch, group)},
-                   batcher->append.hooks.transaction);
+        tally_put((struct tally){.errors = batch_move(batch, group)},
+                  batcher->append.hooks.transaction);
     }
     return 0;
 }
@@ -321,7 +321,7 @@ int batcher_send(struct batcher *batcher, struct commit_hooks hooks)
      * sync. */
     batcher->append.file = hooks.durable ? 0 : batcher->file;
     batcher->spread = batcher->batch.groups.count;
-    tally_note(batcher->tally, hooks.transaction);
+    tally_put(batcher->tally, hooks.transaction);
     if (batcher->batch.groups.count > 0)
         result = append(batcher);
     else if (hooks.commit)

@@ -18,7 +18,7 @@ static struct record_count *find(struct record_counts *record_counts,
 struct record_count *record_counts_find(struct record_counts *record_counts, const char *sink,
                                         struct slice cause)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct mutex lock = MUTEX_INITIALIZER(LOCK_RECORD_COUNTS);
     struct record_count wanted = {0};
     text_format(wanted.sink, sizeof wanted.sink, "%s", sink ? sink : "");
     text_format(wanted.cause, sizeof wanted.cause, "%.*s", (int)cause.size,

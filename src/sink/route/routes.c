@@ -7,7 +7,7 @@
 struct routes {
     struct routes_options parts;
     struct host_name host;
-    pthread_mutex_t lock;
+    struct mutex lock;
     int64_t number;                    /* the last given out */
     struct profiles *_Atomic profiles; /* read without the lock only to compare */
 };
@@ -79,7 +79,7 @@ struct routes *routes_new(const struct routes_options *options, struct profiles 
         shared_store_add(options->shared_store, COUNT_NUMBERS, uuid_next_serial(0));
     routes->number = shared_store_count(options->shared_store, COUNT_NUMBERS);
     routes->host = host_name();
-    mutex_init(&routes->lock);
+    mutex_init(&routes->lock, LOCK_ROUTES);
     routes_set_profiles(routes, profiles);
     return routes;
 }
@@ -260,7 +260,7 @@ uint64_t routes_new_number(struct routes *routes)
     return (uint64_t)++routes->number;
 }
 
-void tally_note(struct tally tally, struct transaction *transaction)
+void tally_put(struct tally tally, struct transaction *transaction)
 {
     transaction_count(transaction, COUNT_RECORDS, tally.records);
     transaction_count(transaction, COUNT_BYTES, tally.bytes);

@@ -61,7 +61,7 @@ int routes_recover(struct routes *routes, bool machine_restarted);
 /* One that nothing else in this state folder has had. */
 uint64_t routes_new_number(struct routes *routes);
 
-void tally_note(struct tally tally, struct transaction *transaction);
+void tally_put(struct tally tally, struct transaction *transaction);
 /* Adds what has been committed to a sink's count, which may be NULL. */
 void routes_count(struct routes *routes, struct record_count *counted, struct tally tally);
 /* The same for records that a sink has set aside for this kind of cause. */

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/os/latch.h"
 #include "base/os/log.h"
+#include "base/os/thread.h"
 #include "base/text.h"
 #include "base/wait_group.h"
 #include "sink/output/labelling.h"
@@ -36,7 +37,7 @@ struct backlog {
     struct jobs *small, *large; /* apart, so that no small file waits for a large one */
     atomic_size_t count;
     struct log_limit failures;
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct list list;
     ARRAY(struct waiter *) pacing;
 };
@@ -164,7 +165,7 @@ struct backlog *backlog_new(struct routes *routes)
     *backlog = (struct backlog){.routes = routes,
                                 .small = sink_jobs_new("backlog", THREADS, false),
                                 .large = sink_jobs_new("backlog", THREADS, true)};
-    mutex_init(&backlog->lock);
+    mutex_init(&backlog->lock, LOCK_BACKLOG);
     return backlog;
 }
 

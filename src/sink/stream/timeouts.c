@@ -6,8 +6,8 @@
 struct timeouts {
     struct clock *clock;
     struct timed_job *timed_job;
-    pthread_mutex_t running; /* so that a flush waits for those that have just fallen due */
-    pthread_mutex_t lock;    /* taken after a writer's */
+    struct mutex running; /* so that a flush waits for those that have just fallen due */
+    struct mutex lock;
     struct heap deadlines;
 };
 
@@ -41,8 +41,8 @@ struct timeouts *timeouts_new(struct clock *clock)
     struct timeouts *timeouts = NEW(struct timeouts);
     timeouts->clock = clock;
     timeouts->timed_job = timed_job_new(clock, "timeout", run_due, timeouts);
-    mutex_init(&timeouts->running);
-    mutex_init(&timeouts->lock);
+    mutex_init(&timeouts->running, LOCK_TIMEOUTS_RUN);
+    mutex_init(&timeouts->lock, LOCK_TIMEOUTS);
     return timeouts;
 }
 

@@ -103,7 +103,7 @@ uint64_t whole_file_key(const struct whole_file *file)
     return output_key(file->output);
 }
 
-void whole_file_note(const struct whole_file *file, struct transaction *transaction)
+void whole_file_put(const struct whole_file *file, struct transaction *transaction)
 {
     uint64_t key = whole_file_key(file);
     TRANSACTION_PUT_WITH(
@@ -310,7 +310,7 @@ void whole_file_send(struct whole_file *file, const struct origin *origin)
         .records = 1, .late = route->outcome == OUTCOME_LATE, .errors = cause != NULL};
     AUTO_TRANSACTION struct transaction transaction = {0};
     transaction_delete(&transaction, shared_key_of(SHARED_WHOLE, whole_file_key(file)));
-    tally_note(tally, &transaction);
+    tally_put(tally, &transaction);
     outputs_close_output(parts->outputs, file->output, file->size, origin->file, &transaction);
     const char *sink = planner.router.profile->name;
     AUTO_FREE char *kind = cause ? cause_kind(route->cause.message) : NULL;

@@ -33,7 +33,7 @@ uint64_t whole_file_key(const struct whole_file *file);
 /* Adds what whole_file_resume needs to `transaction`. Each change of the file must be followed by
  * this.
  */
-void whole_file_note(const struct whole_file *file, struct transaction *transaction);
+void whole_file_put(const struct whole_file *file, struct transaction *transaction);
 
 int whole_file_write(struct whole_file *file, uid_t user, struct slice bytes, int64_t offset);
 ssize_t whole_file_read(struct whole_file *file, char *bytes, size_t size, int64_t offset);

@@ -29,7 +29,7 @@ struct writer {
     uint64_t number;
     atomic_uint references; /* a timeout that is set has one */
     struct timeout timeout;
-    pthread_mutex_t lock; /* for what follows */
+    struct mutex lock; /* for what follows */
     struct batcher *batcher;
     struct splitter splitter;
     bool closed, waits;
@@ -69,8 +69,8 @@ enum { SMALL_PIECE = 2048 };
 
 /* The shared store has an unfinished record in pieces, so that a long one is not copied again with
  * every write. This makes them `bytes`; `grown` says that those start with what they hold. */
-static void pending_note(struct pending_pieces *pieces, uint64_t writer, struct slice bytes,
-                         bool grown, struct transaction *transaction)
+static void pending_put(struct pending_pieces *pieces, uint64_t writer, struct slice bytes,
+                        bool grown, struct transaction *transaction)
 {
     if (grown && bytes.size == pieces->size)
         return;
@@ -133,8 +133,8 @@ static void note_all(struct writer *writer)
     struct shared_progress *progress = &writer->progress;
     note_origin(writer, &transaction);
     if (!writer->input)
-        pending_note(&progress->pieces, writer->number, buffer_slice(&writer->pending), true,
-                     &transaction);
+        pending_put(&progress->pieces, writer->number, buffer_slice(&writer->pending), true,
+                    &transaction);
     progress->stored = writer->stored;
     progress->durable = writer->durable;
     progress->position = input_store(writer->input).position;
@@ -381,7 +381,7 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
     if (header != writer->noted_header)
         note_origin(writer, transaction);
     if (!writer->input)
-        pending_note(&progress.pieces, writer->number, rest, used == 0, transaction);
+        pending_put(&progress.pieces, writer->number, rest, used == 0, transaction);
     if (memcmp(&progress, &writer->progress, sizeof progress) != 0)
         TRANSACTION_PUT(transaction, shared_key_of(SHARED_PROGRESS, writer->number), &progress);
     const struct commit_hooks hooks = {.commit = changes ? save_held : NULL,
@@ -455,7 +455,7 @@ static int process_input(struct writer *writer, int64_t until, enum stream_end e
     if (result < 0)
         return result;
     if (input_grows(input)) /* the bytes of any other were counted when they were written */
-        tally_note((struct tally){.bytes = until - input->seen}, &transaction);
+        tally_put((struct tally){.bytes = until - input->seen}, &transaction);
     else
         writer->cut_short = block.is_cut_short;
     end = block.is_last ? STREAM_CLOSED : end;
@@ -493,7 +493,7 @@ void writer_release(struct writer *writer)
     writer->writers->spare_memory -= writer->spare;
     batcher_free(writer->batcher);
     AUTO_TRANSACTION struct transaction transaction = {0};
-    pending_note(&writer->progress.pieces, writer->number, (struct slice){0}, false, &transaction);
+    pending_put(&writer->progress.pieces, writer->number, (struct slice){0}, false, &transaction);
     transaction_delete(&transaction, shared_key_of(SHARED_PROGRESS, writer->number));
     transaction_delete(&transaction, shared_key_of(SHARED_WRITER, writer->number));
     shared_store_commit(writer->writers->shared_store, &transaction);
@@ -586,7 +586,7 @@ static struct writer *allocate(struct writers *writers, const struct origin *ori
                               .references = 1,
                               .timeout.due = time_out,
                               .batcher = batcher_new(writers->routes, origin, number)};
-    mutex_init(&writer->lock);
+    mutex_init(&writer->lock, LOCK_WRITER);
     return writer;
 }
 
@@ -604,7 +604,7 @@ int writer_write(struct writer *writer, struct slice bytes, struct transaction *
 {
     GUARD(&writer->lock);
     ASSERT(!writer->closed && !writer->input);
-    tally_note((struct tally){.bytes = (int64_t)bytes.size}, transaction);
+    tally_put((struct tally){.bytes = (int64_t)bytes.size}, transaction);
     return process(writer, bytes, STREAM_OPEN, clock_now(writer->writers->clock), transaction);
 }
 

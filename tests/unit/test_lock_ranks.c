@@ -18,7 +18,7 @@ static void assert_is_caught(void (*mistake)(void), const char *condition)
     int ends[2];
     int status = 0;
     char said[1000] = "";
-    assert_int_equal(pipe(ends), 0);
+    assert_int_equal(pipe2(ends, O_CLOEXEC), 0);
     pid_t child = fork();
     if (child == 0) {
         alarm(10);

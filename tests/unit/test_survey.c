@@ -31,7 +31,7 @@ static struct folder make_folder(int series_count, int days)
 {
     struct folder folder = {.path = "/tmp/settlefs-survey-XXXXXX"};
     assert_non_null(mkdtemp(folder.path));
-    folder.fd = open(folder.path, O_RDONLY | O_DIRECTORY);
+    folder.fd = open(folder.path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     for (int i = 0; i < series_count * days; i++) {
         AUTO_FREE char *name = name_of(i / days, i % days + 1);
         assert_int_equal(mknodat(folder.fd, name, S_IFREG | 0600, 0), 0);

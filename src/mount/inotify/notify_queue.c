@@ -6,6 +6,7 @@
 #include "state/shared_store.h"
 
 enum {
+    GATHER_MS = 5,
     MOST_WAITING = 100000, /* six times what the kernel queues for a reader */
     /* A program that hears of a directory has this long to watch it, before it hears of files. */
     GRACE_MS = 250,
@@ -18,7 +19,7 @@ struct notify_queue {
     uint64_t first[NOTIFY_QUEUES], end[NOTIFY_QUEUES];
     int64_t grace_ends;
     struct log_limit overflows;
-    bool stopped;
+    bool stopped, is_gathering;
 };
 
 struct notify_queue *notify_queue_open(void)
@@ -66,7 +67,8 @@ void notify_queue_add(struct notify_queue *queue, const struct notification *not
                          slice_of(notification->path),
                          slice_of(notification->consumer ? notification->consumer : ""));
     shared_store_commit(queue->shared_store, &transaction);
-    condition_signal(&queue->changed);
+    if (!queue->is_gathering)
+        condition_signal(&queue->changed);
 }
 
 /* When it is due; NEVER if there is none. */
@@ -90,8 +92,12 @@ static int64_t read_first(struct notify_queue *queue, struct notification *notif
 bool notify_queue_await(struct notify_queue *queue, struct notification *notification)
 {
     GUARD(&queue->lock);
-    for (int64_t due; !queue->stopped && (due = read_first(queue, notification)) > monotonic_ms();)
-        (void)condition_wait_until(&queue->changed, &queue->lock, due);
+    /* After one event a scan has more, and waking for each would cost it a fifth of its time. */
+    queue->is_gathering = true;
+    for (int64_t due; !queue->stopped && (due = read_first(queue, notification)) > monotonic_ms();
+         queue->is_gathering = false)
+        (void)condition_wait_until(&queue->changed, &queue->lock,
+                                   queue->is_gathering ? monotonic_ms() + GATHER_MS : due);
     return !queue->stopped;
 }
 

@@ -402,8 +402,10 @@ struct workers *workers_new(const struct workers_options *options)
     if (consumer->kind == CONSUMER_DESTINATION)
         workers->pool =
             remote_pool_new(consumer->destination, options->consumer_config->stall_timeout);
-    workers->senders = jobs_new((struct jobs_options){
-        .name = "consumer", .threads = 1, .longest_retry = longest_retry(workers)});
+    workers->senders = jobs_new((struct jobs_options){.name = "consumer",
+                                                      .threads = 1,
+                                                      .serves_every_owner = !workers->pool,
+                                                      .longest_retry = longest_retry(workers)});
     workers->reader = jobs_new((struct jobs_options){
         .name = "consumer", .threads = 1, .first_retry = 20, .longest_retry = 5 * SECOND});
     workers->reading.run = read_index;
@@ -513,6 +515,7 @@ void workers_settle(struct workers *workers, int64_t deadline)
 void workers_describe(struct workers *workers, json_t *object)
 {
     GUARD(&workers->lock);
+    json_put(object, "running", json_integer((json_int_t)jobs_count_running(workers->senders)));
     if (!workers->last_error)
         return;
     json_put(object, "last_error", json_text(workers->last_error));

@@ -11,7 +11,11 @@
 
 static inline struct jobs *sink_jobs_new(const char *name, size_t threads, bool background)
 {
-    return jobs_new((struct jobs_options){name, threads, background, FIRST_RETRY, MINUTE});
+    return jobs_new((struct jobs_options){.name = name,
+                                          .threads = threads,
+                                          .background = background,
+                                          .first_retry = FIRST_RETRY,
+                                          .longest_retry = MINUTE});
 }
 
 /* The result for a job of the runner `from` that has failed, and belongs in `to` now. */

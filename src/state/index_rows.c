@@ -80,6 +80,7 @@ static struct file_row row_of(struct row *columns)
     row.unread = column_integer(columns, "unread") != 0;
     row.marker = column_integer(columns, "marker") != 0;
     row.has_copy = column_integer(columns, "has_copy") != 0;
+    row.is_rewritten = column_integer(columns, "is_rewritten") != 0;
     row.owed = (uint64_t)column_integer(columns, "owed");
     row.stamp = (uint64_t)column_integer(columns, "stamp");
     row.since = column_integer(columns, "since");
@@ -148,15 +149,17 @@ static int save_whole(struct database *database, const struct file_row *row)
         return result;
     return database_run(
         database,
-        "INSERT OR REPLACE INTO files (serial, folder, name, shown, id, file, inode, owner, size, "
+        "INSERT OR REPLACE INTO files (is_rewritten, serial, folder, name, shown, id, file, inode, "
+        "owner, size, "
         "modified, changed, digest, stored_digest, packing, unpacked_size, lines, first_time, "
         "last_time, key, trust, state, unread, marker, has_copy, owed, stamp, since, expires) "
-        "VALUES (?, coalesce(nullif(?, 0), last_insert_rowid()), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "VALUES (?, ?, coalesce(nullif(?, 0), last_insert_rowid()), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "?, "
         "?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        PARAMETERS(INTEGER(row->serial), INTEGER(folder), TEXT(path_name(row->path)),
-                   TEXT(row->shown), INTEGER(row->id), INTEGER(row->file), INTEGER(row->inode),
-                   INTEGER(row->owner), INTEGER(row->size), INTEGER(row->modified_ns),
-                   INTEGER(row->changed_ns),
+        PARAMETERS(INTEGER(row->is_rewritten), INTEGER(row->serial), INTEGER(folder),
+                   TEXT(path_name(row->path)), TEXT(row->shown), INTEGER(row->id),
+                   INTEGER(row->file), INTEGER(row->inode), INTEGER(row->owner), INTEGER(row->size),
+                   INTEGER(row->modified_ns), INTEGER(row->changed_ns),
                    digest_parameter(&content->digest, digest_is_known(&content->digest)),
                    digest_parameter(&content->stored_digest,
                                     content->packing && digest_is_known(&content->digest)),
@@ -186,10 +189,12 @@ int file_row_save(struct database *database, const struct file_row *before,
         return result;
     return database_run(
         database,
-        "UPDATE files SET shown = ?, id = ?, changed = ?, trust = ?, unread = ?, marker = ?, "
+        "UPDATE files SET is_rewritten = ?, shown = ?, id = ?, changed = ?, trust = ?, unread = ?, "
+        "marker = ?, "
         "has_copy = ?, owed = ?, stamp = ?, since = ?, expires = ? WHERE serial = ?",
-        PARAMETERS(TEXT(row->shown), INTEGER(row->id), INTEGER(row->changed_ns),
-                   INTEGER(row->trust), INTEGER(row->unread), INTEGER(row->marker),
-                   INTEGER(row->has_copy), INTEGER(row->owed), INTEGER(row->stamp),
-                   INTEGER(row->since), INTEGER(row->expires), INTEGER(row->serial)));
+        PARAMETERS(INTEGER(row->is_rewritten), TEXT(row->shown), INTEGER(row->id),
+                   INTEGER(row->changed_ns), INTEGER(row->trust), INTEGER(row->unread),
+                   INTEGER(row->marker), INTEGER(row->has_copy), INTEGER(row->owed),
+                   INTEGER(row->stamp), INTEGER(row->since), INTEGER(row->expires),
+                   INTEGER(row->serial)));
 }

@@ -45,10 +45,11 @@ struct file_row {
     enum file_row_state state;
     bool unread; /* it waits for its digest, and no consumer sees it yet */
     bool marker;
-    bool has_copy;  /* another row has, or had, its id */
-    uint64_t owed;  /* a bit for each consumer */
-    uint64_t stamp; /* of the settings that `marker`, `owed` and `expires` follow; 0 for none */
-    int64_t since;  /* it has had its state */
+    bool is_rewritten; /* see match_is_rewrite */
+    bool has_copy;     /* another row has, or had, its id */
+    uint64_t owed;     /* a bit for each consumer */
+    uint64_t stamp;    /* of the settings that `marker`, `owed` and `expires` follow; 0 for none */
+    int64_t since;     /* it has had its state */
     int64_t expires;
 };
 
@@ -70,7 +71,8 @@ NEVER_NULL char *file_row_shown_path(const struct file_row *row);
 
 #define SELECT_FILE_ROWS                                                                           \
     "SELECT serial, (SELECT path FROM folders WHERE number = folder) AS directory, name, shown, "  \
-    "id, file, inode, owner, size, modified, changed, digest, stored_digest, packing, "            \
+    "is_rewritten, id, file, inode, owner, size, modified, changed, digest, stored_digest, "       \
+    "packing, "                                                                                    \
     "unpacked_size, lines, first_time, last_time, key, trust, state, unread, marker, has_copy, "   \
     "owed, stamp, since, expires FROM files "
 /* The number of the directory whose path is this parameter. */

@@ -92,6 +92,7 @@ static const char *const index_steps[] = {
     " modified INTEGER, changed INTEGER DEFAULT 0, digest BLOB, stored_digest BLOB,"
     " packing INTEGER, unpacked_size INTEGER, lines INTEGER, first_time INTEGER,"
     " last_time INTEGER, key INTEGER, trust INTEGER DEFAULT 0, state INTEGER,"
+    " is_rewritten INTEGER DEFAULT 0,"
     " unread INTEGER DEFAULT 0, marker INTEGER, has_copy INTEGER, owed INTEGER, stamp INTEGER,"
     " since INTEGER, expires INTEGER);"
     "INSERT OR IGNORE INTO folders (path) SELECT directory_of(path) FROM offers;"

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import os
+import signal
 import sqlite3
 
 import pytest
@@ -119,6 +120,64 @@ def test_a_dead_mount_below_the_source_stops_nothing_else(new_fs):
     assert (backlog(fs)["owed_files"], backlog(fs)["missed"]) == (1, 0)
     run("umount", "-l", below.path)
     wait_for(lambda: fs.status()["unreadable"]["count"] == 0)
+
+
+def test_a_mount_below_the_source_that_does_not_answer_stops_nothing_else(new_fs):
+    need_root()
+    below, fs = new_fs(), new_fs()
+    below.path = fs.source / "sub"
+    below.path.mkdir()
+    put(below, "kept")
+    server = below.mount().server_pid
+    assert list(owed(mount(fs))) == ["sub/kept"]
+    os.kill(server, signal.SIGSTOP)
+    try:
+        put(fs, "next")
+        wait_for(lambda: fs.status()["unreadable"]["count"] == 1)
+        assert (outbox(fs) / "next").read_bytes() == b"a line\n"
+        assert (backlog(fs)["owed_files"], backlog(fs)["missed"]) == (2, 0)
+    finally:
+        os.kill(server, signal.SIGCONT)
+    wait_for(lambda: fs.status()["unreadable"]["count"] == 0)
+    assert sorted(owed(fs)) == ["next", "sub/kept"]
+
+
+def test_what_is_mounted_below_the_source_is_shipped_with_no_reload(fs):
+    need_root()
+    other, archive, below = fs.base / "other", fs.base / "archive", fs.source / "sub"
+    for directory in (other, archive, below):
+        directory.mkdir()
+    put(fs, "a")
+    (fs.source / "a").rename(other / "a")
+    mount(fs, a={"consumer.destination": f"rclone::local:{archive}"})
+    assert backlog(fs)["owed_files"] == 0
+    run("mount", "--bind", other, below)
+    try:
+        wait_for((archive / "sub/a").exists)
+    finally:
+        run("umount", "-l", below)
+
+
+def test_a_file_that_is_written_anew_with_the_same_bytes_is_another(fs):
+    mount(fs, {STRATEGY: "closed"})
+    for _ in range(3):
+        (fs.path / "report").write_bytes(b"no errors\n")
+        (name,) = wait_for(lambda: os.listdir(outbox(fs)))
+        (outbox(fs) / name).unlink()
+        run("touch", fs.path / "report")
+        assert not owed(fs)
+
+
+def test_one_users_hanging_commands_hold_up_no_other_user(fs):
+    need_root()
+    for number in range(9):
+        put(fs, f"hangs{number}")
+        os.chown(fs.source / f"hangs{number}", 4242, 4242)
+    script = 'case $1 in */hangs?) exec sleep 60;; *) touch "$0";; esac'
+    mount(fs, a={"consumer.command": ["sh", "-c", script, str(fs.base / "done")]})
+    wait_for(lambda: backlog(fs)["running"] == 8)
+    put(fs, "good")
+    wait_for((fs.base / "done").exists)
 
 
 def test_a_rotated_log_stays_owed_when_its_successor_is_removed(fs):

@@ -10,6 +10,7 @@
 #include "base/fatal.h"
 #include "base/hash.h"
 #include "base/os/now.h"
+#include "base/os/unreachable.h"
 #include "base/text.h"
 
 void close_fd(int *slot)
@@ -82,6 +83,8 @@ static int open_step_by_step(int root, const char *path, int flags)
 int open_beneath(int root, const char *path, int flags)
 {
     flags |= O_NOFOLLOW | O_CLOEXEC;
+    if (is_unreachable(root, path))
+        return -ETIMEDOUT;
     if (!strchr(path, '/'))
         return open_step_by_step(root, *path ? path : ".", flags);
     struct open_how how = {.flags = (unsigned)flags,

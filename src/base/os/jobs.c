@@ -32,6 +32,7 @@ struct jobs {
     struct mutex lock; /* for what follows, and options.threads */
     pthread_cond_t has_work, progressed;
     ARRAY(pthread_t) threads;
+    ARRAY(uid_t) served; /* the owner of each job that is running */
     struct hash keys, owners;
     struct list turns; /* of the owners */
     struct heap delayed;
@@ -131,14 +132,26 @@ static size_t most_running(const struct jobs *jobs)
     return jobs->outages > 0 ? 1 : jobs->options.threads;
 }
 
+static size_t place_among_served(const struct jobs *jobs, uid_t owner)
+{
+    size_t at = 0;
+    while (at < jobs->served.count && jobs->served.items[at] != owner)
+        at++;
+    return at;
+}
+
 /* NULL if no job may start now. */
 static struct owner *next_owner(const struct jobs *jobs, int64_t now)
 {
-    if (jobs->cancelled || now < jobs->paused_until || jobs->running >= most_running(jobs))
+    const bool is_full = jobs->running >= most_running(jobs);
+    if (jobs->cancelled || now < jobs->paused_until ||
+        (is_full && (!jobs->options.serves_every_owner || jobs->outages > 0 ||
+                     jobs->running >= 2 * jobs->options.threads)))
         return NULL;
     bool may_retry = jobs->retrying == 0 || jobs->retrying + 1 < jobs->options.threads;
     LIST_EACH (struct owner, owner, &jobs->turns, turn)
-        if (may_retry || owner->ready->failures == 0)
+        if ((may_retry || owner->ready->failures == 0) &&
+            (!is_full || place_among_served(jobs, owner->ready->owner) == jobs->served.count))
             return owner;
     return NULL;
 }
@@ -192,7 +205,8 @@ static void call_thread(struct jobs *jobs)
         return;
     if (jobs->threads.count > jobs->running) {
         condition_signal(&jobs->has_work);
-    } else if (!jobs->stopping && !jobs->cancelled && jobs->running < most_running(jobs)) {
+    } else if (!jobs->stopping && !jobs->cancelled &&
+               (jobs->running < most_running(jobs) || next_owner(jobs, monotonic_ms()))) {
         pthread_t thread;
         thread_start(&thread, jobs->options.name, work, jobs);
         ARRAY_PUSH(&jobs->threads, thread);
@@ -204,12 +218,15 @@ static void run_job(struct jobs *jobs, struct job *job)
 {
     const struct job before = *job;
     jobs->running++;
+    ARRAY_PUSH(&jobs->served, before.owner);
     jobs->retrying += before.failures > 0;
     call_thread(jobs);
     mutex_unlock(&jobs->lock);
     enum job_result result = job->run(job);
     mutex_lock(&jobs->lock);
     jobs->running--;
+    const size_t place = place_among_served(jobs, before.owner);
+    jobs->served.items[place] = jobs->served.items[--jobs->served.count];
     jobs->retrying -= before.failures > 0;
     jobs->awaited -= is_awaited(jobs, &before);
     note_target(jobs, result == JOB_TARGET_DOWN);
@@ -302,6 +319,7 @@ void jobs_free(struct jobs *jobs)
     hash_free_items(&jobs->owners);
     heap_free(&jobs->delayed);
     free(jobs->threads.items);
+    free(jobs->served.items);
     free(jobs);
 }
 
@@ -311,6 +329,12 @@ void jobs_set_threads(struct jobs *jobs, size_t threads)
     GUARD(&jobs->lock);
     jobs->options.threads = threads;
     call_thread(jobs);
+}
+
+size_t jobs_count_running(struct jobs *jobs)
+{
+    GUARD(&jobs->lock);
+    return jobs->running;
 }
 
 void jobs_add(struct jobs *jobs, struct job *job, int64_t delay)

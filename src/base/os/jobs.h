@@ -40,6 +40,9 @@ struct jobs_options {
     const char *name; /* of its threads; borrowed */
     size_t threads;   /* the most jobs at a time */
     bool background;  /* for work that keeps a processor busy: it gives way to all other threads */
+    /* For jobs that may hang: an owner with none running gets one beyond `threads`, up to twice
+     * that. */
+    bool serves_every_owner;
     /* A failed job's back-off doubles from the one to the other. 0 for a second and a minute. */
     int64_t first_retry, longest_retry;
 };
@@ -56,6 +59,7 @@ void jobs_stop(struct jobs *jobs);
 void jobs_free(struct jobs *jobs);
 /* Jobs that are running go on. */
 void jobs_set_threads(struct jobs *jobs, size_t threads);
+size_t jobs_count_running(struct jobs *jobs);
 
 /* A job with a `delay` takes its place among those of its key when that is over. */
 void jobs_add(struct jobs *jobs, struct job *job, int64_t delay);

@@ -1,5 +1,7 @@
 #include "base/os/walk.h"
 
+#include "base/os/unreachable.h"
+
 static int unless_expected(const struct walker *walker, const char *path, int result)
 {
     if (result < 0 && !is_not_there(result) && walker->failed)
@@ -26,7 +28,9 @@ static int visit(int root, const char *path, const struct walker *walker, struct
     for (struct dirent *entry; (result = read_entry(listing, &entry)) == 0 && entry;) {
         struct file_status status;
         AUTO_FREE char *child = path_join(path, entry->d_name);
-        result = file_status_at(dirfd(listing), entry->d_name, &status);
+        result = is_unreachable(root, child)
+                     ? -ETIMEDOUT
+                     : file_status_at(dirfd(listing), entry->d_name, &status);
         if (result < 0)
             failure = MIN(failure, unless_expected(walker, child, result));
         else if (S_ISDIR(status.stat.st_mode))

@@ -30,13 +30,22 @@ enum trust match_trust(const struct file_row *row, const struct file_status *sta
 {
     /* A write always moves the change time, but for one in the same tick or through a mapping. */
     if (row->changed_ns == timespec_ns(status->stat.st_ctim))
-        return activity != ACTIVITY_WRITE  ? row->trust
+        return activity < ACTIVITY_WRITE   ? row->trust
                : row->trust == TRUST_EXACT ? TRUST_LIKELY
                                            : TRUST_NONE;
     /* inotify does not tell of a write through another link. */
     return activity == ACTIVITY_NO_WRITE && status->stat.st_nlink == 1
                ? MIN(row->trust, (enum trust)TRUST_LIKELY)
                : TRUST_NONE;
+}
+
+bool match_is_rewrite(const struct file_row *row, const struct file_status *status,
+                      enum activity activity)
+{
+    const int64_t modified = timespec_ns(status->stat.st_mtim);
+    return row->serial && row->file == file_id_lasting_hash(status->id) &&
+           activity == ACTIVITY_MODIFY && modified != row->modified_ns &&
+           modified >= row->changed_ns && modified <= timespec_ns(status->stat.st_ctim);
 }
 
 uint64_t match_key(const char *path, const struct digest *digest)
@@ -142,6 +151,8 @@ static int rank_by_name(const struct file_row *file, const struct file_row *row,
 struct match match_origin(const struct file_row *file, const struct file_row *row,
                           struct match_facts facts)
 {
+    if (file->file == row->file && row->is_rewritten && file->modified_ns != row->modified_ns)
+        return no_match;
     if (file->file == row->file && file->size == row->size &&
         (facts.knows_births || file->modified_ns == row->modified_ns))
         return (struct match){facts.row_is_there ? RELATION_COPY : RELATION_SELF, RANK_SAME_INODE};

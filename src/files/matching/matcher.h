@@ -13,6 +13,10 @@ bool match_is_version(const struct file_row *row, const struct file_status *stat
  * TRUST_NONE the file must be read. */
 enum trust match_trust(const struct file_row *row, const struct file_status *status,
                        enum activity activity);
+/* Whether the row's file has been written since. It is then another file, even if it comes to hold
+ * the same bytes. */
+bool match_is_rewrite(const struct file_row *row, const struct file_status *status,
+                      enum activity activity);
 
 /* The same for a file and all that can have come from it. */
 uint64_t match_key(const char *path, const struct digest *digest);

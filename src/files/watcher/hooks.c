@@ -158,15 +158,16 @@ struct hooks *hooks_new(struct completion *completion, struct bus *bus, int sour
                         const char *mountpoint)
 {
     struct hooks *hooks = NEW(struct hooks);
-    *hooks =
-        (struct hooks){.completion = completion,
-                       .shared_store = catalog_shared_store(completion_catalog(completion)),
-                       .bus = bus,
-                       .source = source,
-                       .mountpoint = xstrdup(mountpoint),
-                       .stop = wakeup_new(),
-                       .jobs = jobs_new((struct jobs_options){
-                           .name = "hooks", .threads = MOST_RUNNING, .longest_retry = 5 * MINUTE})};
+    *hooks = (struct hooks){.completion = completion,
+                            .shared_store = catalog_shared_store(completion_catalog(completion)),
+                            .bus = bus,
+                            .source = source,
+                            .mountpoint = xstrdup(mountpoint),
+                            .stop = wakeup_new(),
+                            .jobs = jobs_new((struct jobs_options){.name = "hooks",
+                                                                   .threads = MOST_RUNNING,
+                                                                   .serves_every_owner = true,
+                                                                   .longest_retry = 5 * MINUTE})};
     mutex_init(&hooks->lock, LOCK_HOOKS);
     return hooks;
 }

@@ -8,7 +8,8 @@
 enum activity {
     ACTIVITY_UNKNOWN,
     ACTIVITY_NO_WRITE, /* it was renamed, or its attributes were changed, and nothing else */
-    ACTIVITY_WRITE,
+    ACTIVITY_WRITE,    /* it may have been written */
+    ACTIVITY_MODIFY,   /* it was written or truncated, or only its modification time was set */
 };
 
 struct sighting {

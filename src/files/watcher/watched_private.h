@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/list.h"
 #include "base/os/log.h"
+#include "files/watcher/inner_mounts.h"
 #include "files/watcher/mark_set.h"
 #include "files/watcher/watched_source.h"
 
@@ -70,6 +71,7 @@ struct watched_source {
     struct watched_source_options with;
     const struct source_observer *observer;
     struct announced *announced;
+    struct inner_mounts *mounts;
     int inotify;
     struct hash directories, watches, unreadable;
     struct departure departure;

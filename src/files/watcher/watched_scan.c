@@ -80,7 +80,7 @@ static bool scan_file(const char *path, int directory, const struct file_status 
     struct file *file = watched_file(watched, watched->scanning, path_name(path));
     /* Events may have been lost, so only a write is to be believed. */
     watched_judge(watched, watched->scanning, file, &source,
-                  file->activity == ACTIVITY_WRITE ? ACTIVITY_WRITE : ACTIVITY_UNKNOWN);
+                  file->activity >= ACTIVITY_WRITE ? file->activity : ACTIVITY_UNKNOWN);
     return !*watched->with.stopping;
 }
 

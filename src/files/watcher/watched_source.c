@@ -32,7 +32,8 @@ static void handle_file_event(struct watched_source *watched, struct directory *
                               const struct inotify_event *event, bool ends_rename)
 {
     struct file *file = watched_file(watched, directory, event->name);
-    enum activity activity = ends_rename ? watched->departure.activity
+    enum activity activity = ends_rename               ? watched->departure.activity
+                             : event->mask & IN_MODIFY ? ACTIVITY_MODIFY
                              : event->mask & (IN_ATTRIB | IN_MOVED_FROM) ? ACTIVITY_NO_WRITE
                                                                          : ACTIVITY_WRITE;
     file->activity = (uint8_t)MAX(file->activity, (uint8_t)activity);
@@ -215,6 +216,7 @@ static bool end_pass(const struct watched_source *watched, bool whole)
 
 bool watched_source_update(struct watched_source *watched, int64_t now)
 {
+    watched->rescan |= inner_mounts_check(watched->mounts);
     begin_pass(watched, false);
     read_events(watched);
     end_departure(watched);
@@ -248,8 +250,11 @@ bool watched_source_update(struct watched_source *watched, int64_t now)
 struct watched_source *watched_source_new(const struct watched_source_options *options)
 {
     struct watched_source *watched = NEW(struct watched_source);
-    *watched = (struct watched_source){
-        .with = *options, .announced = announced_open(), .inotify = -1, .rescan = true};
+    *watched = (struct watched_source){.with = *options,
+                                       .announced = announced_open(),
+                                       .mounts = inner_mounts_new(options->source),
+                                       .inotify = -1,
+                                       .rescan = true};
     (void)watched_add_directory(watched, NULL, "");
     return watched;
 }
@@ -261,6 +266,7 @@ void watched_source_free(struct watched_source *watched)
     HASH_EACH (struct directory, directory, &watched->directories)
         watched_free_directory(watched, directory);
     announced_close(watched->announced);
+    inner_mounts_free(watched->mounts);
     hash_free(&watched->directories);
     hash_free(&watched->watches);
     hash_free_named(&watched->unreadable);
@@ -279,6 +285,11 @@ bool watched_source_is_awake(const struct watched_source *watched)
 int watched_source_fd(const struct watched_source *watched)
 {
     return watched->inotify;
+}
+
+int watched_source_mounts_fd(const struct watched_source *watched)
+{
+    return watched->awake > 0 ? inner_mounts_fd(watched->mounts) : -1;
 }
 
 bool watched_source_is_blind(const struct watched_source *watched)
@@ -308,6 +319,7 @@ static bool is_still_unreadable(int source, const char *path)
 
 void watched_source_retry(struct watched_source *watched)
 {
+    watched->rescan |= inner_mounts_check(watched->mounts);
     HASH_EACH (struct unreadable, entry, &watched->unreadable)
         watched->rescan |=
             may_pass_unseen(entry) && !is_still_unreadable(watched->with.source, entry->path.name);

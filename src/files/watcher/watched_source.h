@@ -43,6 +43,8 @@ void watched_source_free(struct watched_source *watched);
 
 /* Readable when there is news; negative if nothing is watched. */
 int watched_source_fd(const struct watched_source *watched);
+/* Likewise, with POLLPRI. */
+int watched_source_mounts_fd(const struct watched_source *watched);
 bool watched_source_is_awake(const struct watched_source *watched);
 /* Whether inotify could miss a change, so that only rescans can find it. */
 bool watched_source_is_blind(const struct watched_source *watched);

@@ -183,8 +183,10 @@ static void *run(void *argument)
         if (retry_at == NEVER || started >= retry_at)
             retry_at =
                 watched_source_needs_retry(watcher->watched) ? ended + MAX(rest, RETRY_MS) : NEVER;
-        struct pollfd watches[] = {{.fd = watcher->wakeup, .events = POLLIN},
-                                   {.fd = watched_source_fd(watcher->watched), .events = POLLIN}};
+        struct pollfd watches[] = {
+            {.fd = watcher->wakeup, .events = POLLIN},
+            {.fd = watched_source_fd(watcher->watched), .events = POLLIN},
+            {.fd = watched_source_mounts_fd(watcher->watched), .events = POLLPRI}};
         poll_until(watches, COUNT_OF(watches), MIN(rescans.due, retry_at));
         wakeup_clear(watcher->wakeup);
         int64_t rested = ended + MIN(rest, LONGEST_REST_MS);

@@ -218,8 +218,11 @@ static int find_candidates(struct index *index, const struct arrival *arrival,
                 : file_rows_find(
                       index->database,
                       SELECT_FILE_ROWS "INDEXED BY by_key WHERE key = ? AND key AND modified >= ? "
-                                       "AND file <> ? ORDER BY modified LIMIT 4",
-                      PARAMETERS(INTEGER(keys[i]), INTEGER(second), INTEGER(row->file)), found);
+                                       "AND modified < ? AND file <> ? ORDER BY modified LIMIT 4",
+                      PARAMETERS(INTEGER(keys[i]), INTEGER(second),
+                                 INTEGER(index->has_packed ? INT64_MAX : second + NS_PER_SECOND),
+                                 INTEGER(row->file)),
+                      found);
     if (result < 0 || !index->has_packed)
         return result;
     AUTO_FREE char *directory = path_directory(row->path);
@@ -230,12 +233,15 @@ static int find_candidates(struct index *index, const struct arrival *arrival,
                        PARAMETERS(TEXT(directory), TEXT(plain), TEXT(last), INTEGER(row->content.packing), INTEGER(row->file)), found);
 }
 
-static struct match_facts facts_of(const struct index *index, const struct arrival *arrival,
-                                   const struct file_row *row)
+/* A row whose file is still there matches less, and that takes system calls to find out. */
+static struct match match_with(const struct index *index, const struct arrival *arrival,
+                               const struct file_row *row)
 {
-    return (struct match_facts){.row_is_there = is_elsewhere(index, arrival, row),
-                                .knows_births = arrival->file->status.id.birth_ns != 0,
+    struct match_facts facts = {.knows_births = arrival->file->status.id.birth_ns != 0,
                                 .is_rehearsal = clock_is_rehearsal(index->options.clock)};
+    facts.row_is_there =
+        match_origin(&arrival->row, row, facts).rank > 0 && is_elsewhere(index, arrival, row);
+    return match_origin(&arrival->row, row, facts);
 }
 
 static int find_origin(struct index *index, struct arrival *arrival)
@@ -247,7 +253,7 @@ static int find_origin(struct index *index, struct arrival *arrival)
         const struct file_row *row = &found.items[i];
         if (!match_has_bytes_of(&arrival->row, row))
             continue;
-        const struct match match = match_origin(&arrival->row, row, facts_of(index, arrival, row));
+        const struct match match = match_with(index, arrival, row);
         if (match.rank <= best)
             continue;
         best = match.rank;
@@ -273,8 +279,7 @@ static int excuse_unread_original(struct index *index, struct arrival *arrival)
         &found);
     for (size_t i = 0; result == 0 && i < found.count; i++) {
         const struct file_row *original = &found.items[i];
-        if (match_origin(copy, original, facts_of(index, arrival, original)).relation ==
-            RELATION_COPY) {
+        if (match_with(index, arrival, original).relation == RELATION_COPY) {
             copy->owed |= original->owed;
             return intake_retire(index, original, true);
         }
@@ -433,6 +438,20 @@ static struct sighting have_it_read(struct index *index, const struct arrival *a
     return (struct sighting){row->id, !is_failing && packing_of_name(row->path) != PACKING_NONE};
 }
 
+static int note_rewrite(struct index *index, struct arrival *arrival)
+{
+    struct file_row *latest = &arrival->latest;
+    if (!has_content(latest) || latest->is_rewritten ||
+        !match_is_rewrite(latest, &arrival->file->status, arrival->activity))
+        return 0;
+    latest->is_rewritten = true;
+    arrival->at.is_rewritten |= arrival->at.file == latest->file;
+    return database_run(index->database,
+                        "UPDATE files INDEXED BY by_inode SET is_rewritten = 1 WHERE inode = ? AND "
+                        "file = ? AND NOT is_rewritten",
+                        PARAMETERS(INTEGER(latest->inode), INTEGER(latest->file)));
+}
+
 int intake_take(struct index *index, const struct source_file *file, bool completed,
                 enum activity activity, struct sighting *sighting)
 {
@@ -446,10 +465,10 @@ int intake_take(struct index *index, const struct source_file *file, bool comple
     const uint64_t stamp = consumer_config_stamp(index->consumer_config, file->path);
     sighting->id = at->id;
     if (match_is_version(at, &file->status) && !at->unread && at->trust != TRUST_NONE &&
-        at->changed_ns == timespec_ns(file->status.stat.st_ctim) && activity != ACTIVITY_WRITE &&
+        at->changed_ns == timespec_ns(file->status.stat.st_ctim) && activity < ACTIVITY_WRITE &&
         (at->state == ROW_COMPLETED) == completed && at->stamp == stamp)
         return 0;
-    if ((result = load_latest(index, &arrival)) < 0)
+    if ((result = load_latest(index, &arrival)) < 0 || (result = note_rewrite(index, &arrival)) < 0)
         return result;
     describe(index, &arrival, stamp);
     if ((result = identify(index, &arrival)) < 0)

@@ -662,7 +662,11 @@ struct journals *journals_new(const struct streams *streams, int state, int sour
             {streams->routes,
              {[FOLDER_STATE] = {state, "journals"}, [FOLDER_SOURCE] = {source, JOURNALS_NAME}}},
         .allowance = new_allowance(),
-        .jobs = jobs_new((struct jobs_options){"journal", THREADS, false, RETRY_MS, RETRY_MS}),
+        .jobs = jobs_new((struct jobs_options){.name = "journal",
+                                               .threads = THREADS,
+                                               .background = false,
+                                               .first_retry = RETRY_MS,
+                                               .longest_retry = RETRY_MS}),
         .wakeup = wakeup_new(),
         .inotify = -1,
         .horizon = NEVER};

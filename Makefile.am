@@ -18,7 +18,8 @@ systemdsystemunit_DATA = system/settlefs@.service
 bashcompletiondir = $(datadir)/bash-completion/completions
 dist_bashcompletion_DATA = system/completions/settlefs
 
-nobase_dist_doc_DATA = README.md docs/architecture.md docs/completion.md docs/configuration.md \
+nobase_dist_doc_DATA = README.md CHANGELOG.md \
+	docs/architecture.md docs/completion.md docs/configuration.md \
 	docs/consumers.md docs/journals.md docs/migrating.md docs/mounting.md docs/performance.md docs/promises.md docs/remote.md \
 	docs/records.md docs/retention.md docs/sink.md docs/templates.md docs/upgrades.md \
 	docs/guide.md docs/watching.md examples/alerts.yml \

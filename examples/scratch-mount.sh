@@ -19,7 +19,7 @@ make_scratch() {
 # mount_scratch CONFIGURATION TIME: mounts over $logs, and goes there.
 mount_scratch() {
     timeout --foreground 120 settlefs "$logs" "$logs" -f -c "$1" \
-        -o "hide_views,state=$scratch/state,clock=$2" &
+        -o "state=$scratch/state,clock=$2" &
     daemon=$!
     until settlefs status "$logs" > /dev/null 2>&1; do
         kill -0 "$daemon" 2> /dev/null || exit 1

@@ -205,6 +205,24 @@ static json_t *overrides_object(const struct strings *overrides, struct report *
     return object;
 }
 
+static bool has_retention(const struct config *config)
+{
+    bool found = settings_number(config->top, KEY_RETAINED_SIZE) > 0 ||
+                 settings_number(config->top, KEY_KEEP) > 0;
+    for (size_t i = 0; i < config->rules.count; i++)
+        found |= settings_number(config->rules.items[i], KEY_KEEP) > 0;
+    return found;
+}
+
+/* Under eof, whoever reads a live log would have it shipped or deleted. A connector file means
+ * what it means to the connector. */
+static void set_default_strategy(struct config *config)
+{
+    bool acts = config->consumers.count > 0 || has_retention(config);
+    config->defaults->values[KEY_STRATEGY].text =
+        xstrdup(acts && !document_is_connector(config->document) ? "rotated" : "eof");
+}
+
 struct config *config_in(const char *folder, const char *path, json_t *document,
                          const struct strings *overrides, struct report *report)
 {
@@ -216,11 +234,12 @@ struct config *config_in(const char *folder, const char *path, json_t *document,
     config->defaults = settings_new_defaults();
     config->top = settings_new(config->defaults, place);
 
+    json_t *keys = document_keys(document);
     json_auto_t *options = overrides_object(overrides, report);
-    json_auto_t *rules = section_json(document, options, "rules");
-    json_auto_t *sinks = section_json(document, options, "sinks");
-    json_auto_t *consumers = section_json(document, options, "consumers");
-    set_keys(&loader, config->top, IN_TOP, document, place);
+    json_auto_t *rules = section_json(keys, options, "rules");
+    json_auto_t *sinks = section_json(keys, options, "sinks");
+    json_auto_t *consumers = section_json(keys, options, "consumers");
+    set_keys(&loader, config->top, IN_TOP, keys, place);
     set_keys(&loader, config->top, IN_TOP, options, "-o ");
     if (rules)
         load_rules(&loader, rules, place);
@@ -231,6 +250,7 @@ struct config *config_in(const char *folder, const char *path, json_t *document,
         load_named(&loader,
                    (struct section_kind){"consumers", "archive", IN_CONSUMER, MOST_CONSUMERS},
                    consumers, place, &config->consumers);
+    set_default_strategy(config);
     if (loader.ignored.count > 0) {
         AUTO_FREE char *names = strings_join(&loader.ignored, ", ");
         report_add(&report->notices, "%signoring keys of other programs: %s", place, names);

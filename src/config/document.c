@@ -51,18 +51,31 @@ static json_t *parse_json(const char *name, struct slice text, struct report *re
     return document;
 }
 
-static json_t *unwrap_connector(const char *name, json_t *document, struct report *report)
+static json_t *connector_keys(const json_t *document)
 {
     json_t *inner = json_object_get(document, "config");
-    if (!json_is_object(inner))
-        return json_incref(document);
+    return json_is_object(inner) ? inner : NULL;
+}
+
+static void refuse_outer_keys(const char *name, json_t *document, struct report *report)
+{
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach (document, key, value)
         if (key_meant(key) != KEY_COUNT)
             report_add(&report->errors, "%s: %s: in a connector file, keys go inside \"config\"",
                        name, key);
-    return json_incref(inner);
+}
+
+json_t *document_keys(json_t *document)
+{
+    json_t *inner = connector_keys(document);
+    return inner ? inner : document;
+}
+
+bool document_is_connector(const json_t *document)
+{
+    return connector_keys(document) || json_object_get(document, "connector.class");
 }
 
 json_t *document_parse(const char *name, struct slice text, struct report *report)
@@ -80,8 +93,10 @@ json_t *document_parse(const char *name, struct slice text, struct report *repor
     }
     if (!text_ends_with(name, ".json") && !strchr("{[\"/", content.data[0]))
         return properties_parse(name, text, report);
-    json_auto_t *document = parse_json(name, text, report);
-    return document ? unwrap_connector(name, document, report) : NULL;
+    json_t *document = parse_json(name, text, report);
+    if (connector_keys(document))
+        refuse_outer_keys(name, document, report);
+    return document;
 }
 
 json_t *document_read(const char *path, struct report *report)

@@ -14,10 +14,11 @@
 
 /* clang-format off */
 const struct key_info key_table[KEY_COUNT] = {
-    [KEY_STRATEGY] = {"fs.completion.strategy.class", TYPE_TEXT, RULE_KEY, "eof",
+    [KEY_STRATEGY] = {"fs.completion.strategy.class", TYPE_TEXT, RULE_KEY, NULL,
         .help = "What decides that a file is finished: eof, scheduled, daily, published, idle, "
                 "closed, marker, superseded, rotated, never, all, any, a File Pulse class name, or "
-                "a plug-in."},
+                "a plug-in. Unless set, rotated if there are consumers or retention; otherwise, "
+                "and in a Kafka Connect connector file, eof."},
     [KEY_STRATEGIES] = {"completion.strategies", TYPE_LIST, RULE_KEY, NULL,
         .help = "The strategies that all or any combines."},
     [KEY_PERIOD] = {"completion.schedule.period", TYPE_CHOICE, RULE_KEY, "DAILY",

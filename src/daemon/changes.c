@@ -55,12 +55,17 @@ bool daemon_reload(struct daemon *daemon, struct report *report)
         server_state_stage_config(daemon->server_state, setup.config);
         server_state_enforce_staged(daemon->server_state);
         retention_pause(daemon->retention);
-        completion_set_rules(daemon->completion, rules_hold(setup.rules));
+        /* The default strategy comes and goes with the consumers, who must never meet eof. */
+        bool has_consumers = setup.consumer_config->consumers.count > 0;
+        if (has_consumers)
+            completion_set_rules(daemon->completion, rules_hold(setup.rules));
         sink_set_profiles(daemon->sink, profiles_hold(setup.profiles));
         struct error error;
         if (index_set_consumer_config(daemon->index, consumer_config_hold(setup.consumer_config),
                                       &error) < 0)
             log_error("%s", error.message);
+        if (!has_consumers)
+            completion_set_rules(daemon->completion, rules_hold(setup.rules));
         retention_resume(daemon->retention);
         watcher_refresh(daemon->watcher);
         consumer_workers_renew(daemon->consumer_workers);

@@ -249,7 +249,7 @@ static int make_filesystem(struct daemon *daemon, struct error *error)
     const struct mount_options *options = daemon->options;
     const struct filesystem_options fuse = {
         daemon->paths,       daemon->state_path,       &options->fuse,
-        options->hide_views, !options->no_passthrough, options->max_threads,
+        options->show_views, !options->no_passthrough, options->max_threads,
         daemon->ended};
     return filesystem_new(&fuse, &daemon->filesystem, error);
 }

@@ -63,8 +63,8 @@ __attribute__((nonnull)) static void add_one(struct mount_options *options, cons
         report_add(&report->errors, "-o %s: it needs a value, as in %s=...", name, name);
     else if (slot)
         replace_string(slot, value);
-    else if (text_equals(option, "hide_views"))
-        options->hide_views = true;
+    else if (text_equals(option, "show_views") || text_equals(option, "hide_views"))
+        options->show_views = text_equals(option, "show_views");
     else if (text_equals(option, "nopassthrough"))
         options->no_passthrough = true;
     else if (text_equals(name, "max_threads"))
@@ -79,7 +79,7 @@ static bool is_for_fuse(const char *name)
                               "?(suid|dev|exec|atime|symfollow|mand|iversion)|"
                               "a?sync|dirsync|diratime|nostrictatime|silent|loud|remount|fsname|"
                               "subtype|max_read|blksize|blkdev|"
-                              "(fs|def|root)?context|hide_views|nopassthrough|max_threads",
+                              "(fs|def|root)?context|(show|hide)_views|nopassthrough|max_threads",
                               slice_of(name), NULL);
 }
 

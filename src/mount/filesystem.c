@@ -50,7 +50,7 @@ int filesystem_new(const struct filesystem_options *options, struct filesystem *
     }
     vfs->connection.allow_passthrough = options->allow_passthrough;
     vfs->state_path = options->state_path;
-    vfs->hide_views = options->hide_views;
+    vfs->show_views = options->show_views;
     vfs->source_device = root.id.device;
     vfs->nodes = nodes_new();
     vfs->handles = handles_new();

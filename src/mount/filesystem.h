@@ -15,7 +15,7 @@ struct filesystem_options {
     struct layout_paths paths;
     const char *state_path;
     const struct strings *fuse_options;
-    bool hide_views, allow_passthrough;
+    bool show_views, allow_passthrough;
     int max_threads;
     int ended; /* a wakeup, sent when the kernel ends the mount */
 };

@@ -308,7 +308,7 @@ def test_it_is_on_the_disk_of_its_output_and_hidden_there(fs):
     events = fs.mount({**FLAT, "fs.completion.strategy.class": "eof"}).follow_events()
     journal(fs).write(b"1\n")
     assert {path.parent.name for path in journal_files(fs)} == {".settlefs-journals"}
-    assert sorted(os.listdir(fs.path)) == [".completed", "out", "sink"]
+    assert sorted(os.listdir(fs.path)) == ["out"]
     assert os.listdir(fs.view) == ["out"] and not (fs.path / ".settlefs-journals").exists()
     with fails_with("EEXIST"):
         (fs.path / ".settlefs-journals").mkdir()

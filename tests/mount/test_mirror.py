@@ -68,7 +68,7 @@ def test_odd_names_disturb_no_listing(fs):
     for name in names:
         fs.put(os.fsdecode(name))
     fs.put("app-2020-01-01.log")
-    fs.mount({"fs.completion.strategy.class": "scheduled"})
+    fs.mount({"fs.completion.strategy.class": "scheduled"}, options=["show_views"])
     assert set(os.listdir(bytes(fs.path))) == {
         *names,
         b"app-2020-01-01.log",

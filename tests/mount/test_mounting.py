@@ -110,10 +110,10 @@ def test_an_ordinary_user_can_mount_with_the_default_state_folder(fs):
     wait_for(lambda: not list(fs.base.glob("xdg/settlefs/*/state.db-wal")))
 
 
-def test_the_two_directories_can_be_renamed_and_hidden(fs):
+def test_the_two_directories_can_be_renamed(fs):
     fs.put("sink/a.log")
     refused(fs, 1, "sink_name")
-    fs.mount(options=["sink_name=in", "completed_name=done", "hide_views"])
+    fs.mount(options=["sink_name=in", "completed_name=done"])
     assert os.listdir(fs.path) == ["sink"]
     fs.shell("echo hi > in/b.log; cat sink/a.log")
     assert sorted(tree(fs.path / "done").values()) == [b"a line\n", b"hi\n"]

@@ -22,14 +22,14 @@ def test_ship_yesterday(fs):
     fs.put("app-2026-03-11.log")
     fs.put("app-2026-03-12.log")
     fs.open(fs.put("stuck-2026-03-11.log"))
-    fs.mount(configuration("ship-yesterday"), NOON, ["hide_views"])
+    fs.mount(configuration("ship-yesterday"), NOON)
     fs.shell(block("ship-yesterday", "sh"), env={"REMOTE": fs.base / "remote"})
     assert list(tree(fs.base / "remote")) == ["app-2026-03-11.log"]
     assert list(fs.files()) == ["app-2026-03-12.log", "stuck-2026-03-11.log"]
 
 
 def test_nginx(fs):
-    fs.mount(configuration("nginx"), NOON, ["hide_views"])
+    fs.mount(configuration("nginx"), NOON)
     nginx = Nginx(fs, block("nginx", "nginx").replace("/var/log", str(fs.path)))
     for day in (12, 13):
         nginx.get(f"/day-{day}")
@@ -46,7 +46,7 @@ def test_nginx(fs):
 def test_drop_folder(fs):
     need_program("rsync")
     upload = fs.put("../report.csv", b"a,b\n")
-    fs.mount(configuration("drop-folder"), NOON, ["hide_views"])
+    fs.mount(configuration("drop-folder"), NOON)
     fs.shell(block("drop-folder", "sh"), env={"UPLOADER": os.getuid(), "FILE": upload})
     assert tree(fs.view) == {"received/2026-03-12/partner/report.csv": b"a,b\n"}
 
@@ -57,9 +57,7 @@ def test_backfill(fs):
     fs.put("../old/access.log", second)
     fs.put("../old/access.log.2.gz", gzip.compress(first))
     env = {"OLD": fs.base / "old", "CONFIG": configuration("backfill")}
-    result = fs.mount(configuration("backfill"), NOON, ["hide_views"]).shell(
-        block("backfill", "sh"), env=env
-    )
+    result = fs.mount(configuration("backfill"), NOON).shell(block("backfill", "sh"), env=env)
     assert "by-day/2020/01/01" in result.stdout
     found = {name: run(need_program("zstd"), "-dc", fs.view / name).stdout for name in fs.files()}
     assert anonymous(found) == [

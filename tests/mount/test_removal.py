@@ -204,12 +204,12 @@ def test_no_line_is_lost_between_the_check_and_the_unlink(fs):
 
 
 @pytest.mark.parametrize("hidden", [False, True])
-def test_hide_views_keeps_rsync_from_deleting_by_way_of_the_view(fs, hidden):
+def test_rsync_deletes_by_way_of_the_view_only_if_that_is_listed(fs, hidden):
     need_program("rsync")
     files = {"a-2020-01-01.log": b"finished\n", "b-2999-01-01.log": b"live\n"}
     for name, data in files.items():
         fs.put(name, data)
         fs.put(f"../original/{name}", data)
-    fs.mount({STRATEGY: "scheduled"}, options=["hide_views"] if hidden else [])
+    fs.mount({STRATEGY: "scheduled"}, options=[] if hidden else ["show_views"])
     run("rsync", "-a", "--delete-after", f"{fs.base}/original/", fs.path, status=None)
     assert fs.files() == (files if hidden else {"b-2999-01-01.log": b"live\n"})

@@ -38,7 +38,7 @@ def test_real_shippers_take_exactly_what_is_finished(logs, program, shipper):
 def test_it_has_every_directory_and_only_completed_regular_files(logs):
     logs.shell("mkdir empty; ln -s undated.log link-2020-01-01; mkfifo pipe-2020-01-01")
     assert sorted(os.listdir(logs.view)) == ["a-2020-01-01.log", "deep", "empty"]
-    assert logs.shell("find . | wc -l; du -s . > /dev/null").stdout == "17\n"
+    assert logs.shell("find . .completed sink | wc -l; du -s . > /dev/null").stdout == "17\n"
     for name in [*LIVE, "link-2020-01-01", "sink", ".completed"]:
         for action in (os.stat, os.unlink, open):
             with fails_with("ENOENT"):

@@ -39,7 +39,7 @@ static void add_rule(struct rules *rules, const struct config *config,
 {
     struct rule rule = {0};
     /* A failure is in the report, and the rest of the rule is still checked. */
-    (void)judge_set_up(settings_text(settings, KEY_STRATEGY), KEY_STRATEGY, config, settings,
+    (void)judge_set_up(settings_value(settings, KEY_STRATEGY)->text, KEY_STRATEGY, config, settings,
                        report, &rule.strategy);
     rule.match = strings_copy(&settings->values[KEY_MATCH].list);
     rule.judges_output = rule.match.count > 0 && settings->values[KEY_STRATEGY].text;
@@ -50,7 +50,8 @@ static void add_rule(struct rules *rules, const struct config *config,
     ARRAY_PUSH(&rules->list, rule);
 }
 
-/* Schedule keys with the strategy left at its default are a slip that would ship live logs. */
+/* Schedule keys with the strategy left at its default are a slip: the wrong files would complete.
+ */
 static void warn_of_unused_keys(const struct config *config, struct report *report)
 {
     if (config->top->values[KEY_STRATEGY].text || config->rules.count > 0)
@@ -58,8 +59,9 @@ static void warn_of_unused_keys(const struct config *config, struct report *repo
     for (enum key key = KEY_STRATEGIES; key <= KEY_SERIES_PATTERN; key++)
         if (config->top->values[key].text)
             settings_complain(config->top, key, &report->warnings,
-                              "this has no effect, because %s is not set and so is eof",
-                              key_table[KEY_STRATEGY].name);
+                              "this has no effect, because %s is not set and so is %s",
+                              key_table[KEY_STRATEGY].name,
+                              settings_text(config->top, KEY_STRATEGY));
 }
 
 struct rules *rules_new(const struct config *config, struct report *report)

@@ -265,7 +265,7 @@ static int add_opening(struct reply *reply, const char *path, off_t *position)
 {
     struct vfs *vfs = reply->vfs;
     const struct area *area = area_of(vfs, reply->handle->node);
-    bool has_own = node_id(reply->handle->node) == FUSE_ROOT_ID && !vfs->hide_views;
+    bool has_own = node_id(reply->handle->node) == FUSE_ROOT_ID && vfs->show_views;
     off_t first = area->list_files ? AFTER_OFFER(0) : AFTER_OWN(LISTED_AREAS);
     off_t from = *position;
     if ((!has_own && !area->list_files) || (from != 0 && (from <= first || from == INT64_MAX)))

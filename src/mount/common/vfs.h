@@ -68,7 +68,7 @@ struct vfs {
     struct connection connection;
     struct layout_paths paths;
     const char *state_path;
-    bool hide_views;
+    bool show_views;
     uint64_t source_device;
     unsigned long granted_flags; /* see mount_flags.h */
     struct clock *clock;

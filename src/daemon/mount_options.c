@@ -124,6 +124,15 @@ void mount_options_add(struct mount_options *options, const char *list, struct r
     }
 }
 
+static bool is_synchronous(const struct mount_options *options)
+{
+    bool is = false;
+    for (size_t i = 0; i < options->fuse.count; i++)
+        is = text_equals(options->fuse.items[i], "sync") ||
+             (is && !text_equals(options->fuse.items[i], "async"));
+    return is;
+}
+
 void mount_options_finish(struct mount_options *options, struct report *report)
 {
     if (!options->completed_name)
@@ -134,6 +143,8 @@ void mount_options_finish(struct mount_options *options, struct report *report)
         options->outbox_name = xstrdup(".outbox");
     if (!is_plain_name(options->outbox_name))
         report_add(&report->errors, "-o outbox_name: give a name with no slash");
+    /* Under passthrough, the kernel ignores that the mount is synchronous. */
+    options->no_passthrough |= is_synchronous(options);
     if (!options->max_threads)
         options->max_threads = DEFAULT_THREADS;
     if (!is_plain_name(options->completed_name) || !is_plain_name(options->sink_name) ||

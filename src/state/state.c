@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "base/os/disk.h"
 #include "base/os/files.h"
 #include "base/os/log.h"
 #include "base/os/mounts.h"
@@ -22,10 +23,14 @@
 
 enum { RETRY_MS = 100, REST_FACTOR = 10 };
 
+/* Which mounting of its file system each of the two was last used on. */
+static const char *const disk_facts[] = {"state disk", "source disk"};
+
 /* The writes that opening takes. On a full disk a thread tries them until they succeed. */
 struct state_writer {
     char *source, *mountpoint;
     struct shared_state_folder *shared;
+    uint64_t mountings[COUNT_OF(disk_facts)]; /* 0 if not known */
     int lock;
     bool locked;
     pthread_t thread;
@@ -154,6 +159,34 @@ static int get_fact(struct state *state, const char *name, const char *initial, 
     return result;
 }
 
+/* A file system that has shut down has lost what a power cut would take, and can be mounted again
+ * with no reboot. */
+static int compare_disks(struct state *state, const char *source)
+{
+    const char *paths[] = {state->path, source};
+    for (size_t i = 0; i < COUNT_OF(disk_facts) && !shared_state_is_inherited(); i++) {
+        AUTO_FREE char *fact = NULL;
+        uint64_t mounting = state->writer->mountings[i] = disk_mounting(mount_number(paths[i]));
+        int result = get_fact(state, disk_facts[i], "0", &fact);
+        if (result < 0)
+            return result;
+        uint64_t last = strtoull(fact, NULL, 10);
+        state->machine_restarted |= last && mounting && last != mounting;
+    }
+    return 0;
+}
+
+static int save_disks(struct state *state)
+{
+    /* First, so that a restart is still known if this server dies before it has recovered. */
+    int result = state->machine_restarted ? set_fact(state, "boot", "earlier") : 0;
+    for (size_t i = 0; result == 0 && i < COUNT_OF(disk_facts); i++) {
+        AUTO_FREE char *fact = xasprintf("%" PRIu64, state->writer->mountings[i]);
+        result = set_fact(state, disk_facts[i], fact);
+    }
+    return result;
+}
+
 static int load_facts(struct state *state, const char *source, struct error *error)
 {
     AUTO_BUFFER struct buffer boot = {0};
@@ -167,12 +200,12 @@ static int load_facts(struct state *state, const char *source, struct error *err
     state->boot = buffer_take(&boot);
     if (get_fact(state, "instance", uuid_make(uuid_next_serial(0)).text, &state->instance) < 0 ||
         get_fact(state, "boot", state->boot, &last_boot) < 0 ||
-        get_fact(state, "source", source, &last_source) < 0 ||
+        get_fact(state, "source", source, &last_source) < 0 || compare_disks(state, source) < 0 ||
         query_value(state->database,
                     "SELECT 1 AS value FROM outputs WHERE destination IS NULL LIMIT 1", NULL,
                     &unfinished) < 0)
         return FAIL(error, -EIO, "cannot use the state database in %s", state->path);
-    state->machine_restarted = !text_equals(last_boot, state->boot);
+    state->machine_restarted |= !text_equals(last_boot, state->boot);
     /* A source that has been moved is no longer at its old path. */
     if (unfinished && !shared_state_is_inherited() && !text_equals(last_source, source) &&
         access(last_source, F_OK) == 0)
@@ -195,7 +228,7 @@ static int write_facts(struct state *state)
     if (result < 0)
         return result;
     result = set_fact(state, "source", writer->source);
-    if (result < 0)
+    if (result < 0 || (result = save_disks(state)) < 0)
         return result;
     result = database_sync(state->database);
     /* A folder that was just made must outlast a power cut too. */

@@ -12,7 +12,7 @@ struct state {
     struct database *database;
     char *instance;         /* a UUID that lasts as long as the folder */
     char *boot;             /* the kernel's id of this boot */
-    bool machine_restarted; /* since the last recovery, so unsynced writes may be missing */
+    bool machine_restarted; /* or a disk was mounted anew, so unsynced writes may be missing */
 };
 
 /* The folder for `source` when none is given. */

@@ -66,7 +66,7 @@ static struct slice rest_of(struct slice bytes, const struct append_note *note)
     return (struct slice){bytes.data + note->done, bytes.size - note->done};
 }
 
-ssize_t append_once(int fd, struct slice bytes, bool syncs)
+ssize_t append_once(int fd, struct slice bytes, int sync_flags)
 {
     struct append_note note = {.start = -1};
     if (request_recall(&note, sizeof note) && note.start >= 0) {
@@ -76,7 +76,7 @@ ssize_t append_once(int fd, struct slice bytes, bool syncs)
         note = (struct append_note){note.done + (size_t)written, -1};
         request_note(&note, sizeof note);
     }
-    if (note.done > 0 && syncs && fsync(fd) < 0)
+    if (note.done > 0 && sync_flags && fsync(fd) < 0)
         return last_error();
     struct slice rest = rest_of(bytes, &note);
     if (rest.size == 0)
@@ -86,6 +86,6 @@ ssize_t append_once(int fd, struct slice bytes, bool syncs)
         return last_error();
     request_note(&note, sizeof note);
     ssize_t written =
-        pwritev2(fd, &(struct iovec){(void *)rest.data, rest.size}, 1, -1, RWF_APPEND);
+        pwritev2(fd, &(struct iovec){(void *)rest.data, rest.size}, 1, -1, RWF_APPEND | sync_flags);
     return written < 0 && note.done == 0 ? last_error() : (ssize_t)note.done + MAX(written, 0);
 }

@@ -1,5 +1,6 @@
 #include "mount/mirror/files.h"
 
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "mount/common/lookup.h"
@@ -155,6 +156,12 @@ void mirror_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode
     forget_id(vfs, entry.ino, 1);
 }
 
+/* A write can be synchronous though its open was not: by pwritev2, or on a mount with -o sync. */
+static int sync_flags_of(const struct fuse_file_info *info)
+{
+    return (info->flags & O_SYNC) == O_SYNC ? RWF_SYNC : info->flags & O_DSYNC ? RWF_DSYNC : 0;
+}
+
 ssize_t mirror_write_bytes(fuse_req_t request, const struct fuse_file_info *info, const char *bytes,
                            size_t size, off_t offset)
 {
@@ -167,8 +174,9 @@ ssize_t mirror_write_bytes(fuse_req_t request, const struct fuse_file_info *info
     if (result < 0)
         return result;
     if ((info->flags & O_APPEND) && !info->writepage)
-        return append_once(handle->slot->fd, (struct slice){bytes, size}, info->flags & O_DSYNC);
-    ssize_t written = pwrite(handle->slot->fd, bytes, size, offset);
+        return append_once(handle->slot->fd, (struct slice){bytes, size}, sync_flags_of(info));
+    ssize_t written = pwritev2(handle->slot->fd, &(struct iovec){(void *)bytes, size}, 1, offset,
+                               sync_flags_of(info));
     return written < 0 ? last_error() : written;
 }
 

@@ -14,7 +14,7 @@
  */
 #define LEAST_ROOM (128 * MIB)
 
-/* These can punch holes, and commit changes in the order made. */
+/* These can punch holes, and a mark can be made to reach them before an output. */
 static bool suits_journals(const struct statfs *disk)
 {
     uint32_t type = (uint32_t)disk->f_type;
@@ -102,7 +102,7 @@ static int take_back(const struct journal_folders *folders, const struct block *
         journal_sound_end(file, block->start, block->end) == block->end &&
         (result = output_rows_disown_tails(database)) == 0 &&
         (result = database_sync(database)) == 0)
-        result = journal_file_set_routed(file, block->start);
+        result = journal_file_commit_routed(file, block->start);
     journal_file_free(file);
     return result;
 }

@@ -63,6 +63,7 @@ struct journal {
     int watch;
     struct throttle *throttle, *old_throttle;
     int64_t throttled_at; /* monotonic */
+    int64_t racing_until; /* likewise: its size is looked at between the ticks too */
     int64_t least_lag;    /* what its writer is not held up for: it came while nothing was routed */
 };
 
@@ -71,7 +72,7 @@ struct journals {
     const struct routes_options *parts;
     struct journal_folders folders;
     struct allowance *allowance;
-    struct jobs *jobs;
+    struct jobs *jobs, *freeing_jobs; /* apart, since freeing waits for a throttle */
     struct log_limit failures;
     atomic_size_t count;
     int wakeup;
@@ -86,7 +87,9 @@ struct journals {
 /* --- Arrivals, and holding up a writer that is far ahead. All under the lock --- */
 
 #define FIRST_WRITE (128 * KIB) /* at most */
-#define THROTTLE_AT (64 * MIB)
+#define MOST_LAG (64 * MIB)
+#define THROTTLE_AT (52 * MIB) /* it takes a few milliseconds to bite */
+#define RACING_AT MIB
 #define RELEASE_AT (32 * MIB)
 
 enum {
@@ -95,6 +98,10 @@ enum {
      * The new one lines up first, and only the writes that are waiting already get through. */
     RENEWAL_MS = 150,
     OVERLAP_MS = 20,
+    /* Beyond MOST_LAG, even those few writes may be more than is routed meanwhile. */
+    LATE_RENEWAL_MS = 2000,
+    GLANCE_MS = 2,
+    RACE_MS = 200,
 };
 
 /* Where its records end, as far as is known. */
@@ -187,6 +194,7 @@ static void journal_release_throttle(struct journal *journal)
 static void apply_throttle(struct journal *journal)
 {
     struct journals *journals = journal->journals;
+    release(&journal->old_throttle);
     journal->old_throttle = journal->throttle;
     journal->throttle = NULL;
     int fd = reopen(journal->file->fd, O_WRONLY);
@@ -211,8 +219,13 @@ static void journal_regulate(struct journal *journal)
         journal_release_throttle(journal);
     else if (held >= OVERLAP_MS)
         release(&journal->old_throttle);
-    bool is_due = journal->throttle ? held >= RENEWAL_MS : lag > THROTTLE_AT;
-    if (is_due && !journal->closed && !journal->freeing_until &&
+    if (journal->throttle && !throttle_extend(journal->throttle))
+        journal_release_throttle(journal);
+    if (lag >= RACING_AT)
+        journal->racing_until = monotonic_ms() + RACE_MS;
+    int64_t renewal = lag > MOST_LAG ? LATE_RENEWAL_MS : RENEWAL_MS;
+    bool is_due = journal->throttle ? held >= renewal : lag > THROTTLE_AT;
+    if (is_due && !journal->closed && journal->journals->running &&
         !journal->journals->lacks_throttles)
         apply_throttle(journal);
     else if (is_due)
@@ -350,6 +363,7 @@ static void ending_forget(struct journal *journal)
 /* A block costs a write for each of its places, so it grows with their number. */
 #define FOR_EACH_PLACE KIB
 #define LARGEST_BLOCK (8 * MIB)
+#define SYNCED_BLOCK LARGEST_BLOCK
 #define WORTH_FOLLOWING (32 * KIB)
 #define WORTH_FREEING MIB
 #define WORTH_FREEING_WHEN_BUSY (8 * MIB)
@@ -427,13 +441,26 @@ static void free_routed(struct journal *journal)
     journal->freeing_until = 0;
 }
 
+/* For the calling thread. Where this is refused, timing is as good as the machine is idle. */
+static void set_real_time(bool on)
+{
+    (void)sched_setscheduler(0, (on ? SCHED_FIFO : SCHED_OTHER) | SCHED_RESET_ON_FORK,
+                             &(struct sched_param){.sched_priority = on});
+}
+
 static enum job_result run_freeing(struct job *job)
 {
     struct journal *journal = CONTAINER_OF(job, struct journal, freeing);
     mutex_lock(&journal->journals->lock);
+    /* The writer slips past a throttle for as long as this is first in line with no processor. */
+    bool hurries = journal->throttle != NULL;
+    if (hurries)
+        set_real_time(true);
     free_routed(journal);
     bool ended = journal->ended;
     mutex_unlock(&journal->journals->lock);
+    if (hurries)
+        set_real_time(false);
     if (ended)
         journal_drop(journal);
     return JOB_DONE;
@@ -447,14 +474,13 @@ static void consider_freeing(struct journal *journal, int64_t routed)
     int64_t end = MIN(routed, file->routed);
     /* Large pages are then freed whole. On a full disk, every byte may help. */
     end -= journal->failure ? 0 : end % WORTH_FREEING;
-    if (journal->throttle || journal->old_throttle || journal->freeing_until ||
-        end - file->freed < (journal->failure ? 1 : worth))
+    if (journal->freeing_until || end - file->freed < (journal->failure ? 1 : worth))
         return;
     journal->freeing_until = end;
     if (journal->failure || journal->arrivals.count == 0)
         free_routed(journal);
     else
-        jobs_add(journal->journals->jobs, &journal->freeing, 0);
+        jobs_add(journal->journals->freeing_jobs, &journal->freeing, 0);
 }
 
 /* True if that was its end. Lets go of the lock meanwhile. */
@@ -464,8 +490,15 @@ static bool take_step(struct journal *journal)
     bool ends = journal->arrivals.count == 0;
     struct arrival next = ends ? (struct arrival){journal->size, 0} : journal->arrivals.items[0];
     bool is_behind = next.end - journal->seen >= WORTH_FOLLOWING;
-    int64_t until = MIN(next.end, journal->seen + journal->block_size);
+    struct journal_file *file = journal->file;
+    int64_t seen = journal->seen;
+    int64_t size = journal->size;
+    bool is_throttled = journal->throttle != NULL;
+    bool costs_syncs = file->unordered || seen < file->written_out;
+    int64_t until = MIN(next.end, seen + (costs_syncs ? SYNCED_BLOCK : journal->block_size));
     mutex_unlock(&journals->lock);
+    if (!is_throttled)
+        journal_file_find_synced(file, seen, size);
     int result = ends ? ending_finish(journal, next.end)
                       : writer_route_input(journal->writer, &(struct arrival){until, next.time});
     const struct input_progress progress = writer_progress(journal->writer);
@@ -545,11 +578,13 @@ static bool sample_active(struct journals *journals, bool is_tick)
     return any;
 }
 
-static void note_event(struct journals *journals, int watch)
+/* After an overflow, any watch may have fired. */
+static void note_event(struct journals *journals, const struct inotify_event *event)
 {
     LIST_EACH (struct journal, journal, &journals->list, link) {
-        if (journal->watch != watch)
+        if (event->wd != journal->watch && !(event->mask & IN_Q_OVERFLOW))
             continue;
+        journal->racing_until = MAX(journal->racing_until, monotonic_ms() + (int64_t)2 * GLANCE_MS);
         journal->watch = -1;
         journal->active = true;
         journal->quiet_ticks = 0;
@@ -560,7 +595,7 @@ static void read_events(struct journals *journals)
 {
     struct inotify_event event; /* which has no name, since no directory is watched */
     while (journals->inotify >= 0 && read(journals->inotify, &event, sizeof event) == sizeof event)
-        note_event(journals, event.wd);
+        note_event(journals, &event);
 }
 
 static int64_t pause_ns(const struct journals *journals, int64_t next_tick)
@@ -570,13 +605,34 @@ static int64_t pause_ns(const struct journals *journals, int64_t next_tick)
     return MAX(0, clock_is_rehearsal(journals->parts->clock) ? to_tick : MIN(to_tick, to_spin));
 }
 
-/* Lets go of the lock meanwhile. */
-static void rest(struct journals *journals, bool active, int64_t next_tick)
+/* A writer can go further than MOST_LAG in one tick. This notes no arrival unless it must be held,
+ * so blocks stay large. True if any journal needs another glance. */
+static bool glance(struct journals *journals)
+{
+    bool any = false;
+    int64_t now = monotonic_ms();
+    LIST_EACH (struct journal, journal, &journals->list, link) {
+        if (journal->racing_until < now || journals->lacks_throttles)
+            continue;
+        any = true;
+        int64_t size = MIN(journal_file_size(journal->file), journal->limit);
+        int64_t lag = size - journal->seen - MIN(journal->least_lag, size);
+        if (lag >= RACING_AT)
+            journal->racing_until = now + RACE_MS;
+        if (lag > THROTTLE_AT && !journal->throttle)
+            poll_journal(journal);
+    }
+    return any;
+}
+
+/* True if it was only for a glance. Lets go of the lock meanwhile. */
+static bool rest(struct journals *journals, bool active, int64_t next_tick)
 {
     struct pollfd watches[] = {{.fd = journals->wakeup, .events = POLLIN},
                                {.fd = journals->inotify, .events = POLLIN}};
     int64_t pause = pause_ns(journals, next_tick);
-    const struct timespec timeout = timespec_of_ns(pause);
+    bool is_brief = active && glance(journals) && pause > GLANCE_MS * NS_PER_MS;
+    const struct timespec timeout = timespec_of_ns(is_brief ? GLANCE_MS * NS_PER_MS : pause);
     mutex_unlock(&journals->lock);
     if (ppoll(watches, COUNT_OF(watches), active ? &timeout : NULL, NULL) < 0 && errno != EINTR)
         log_fatal("cannot wait for journals");
@@ -585,20 +641,21 @@ static void rest(struct journals *journals, bool active, int64_t next_tick)
     mutex_lock(&journals->lock);
     if (watches[1].revents)
         read_events(journals);
+    return is_brief && !watches[0].revents && !watches[1].revents;
 }
 
 static void *run_monitor(void *argument)
 {
     struct journals *journals = argument;
-    /* Where this is refused, arrival times are as good as the machine is idle. */
-    (void)sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK,
-                             &(struct sched_param){.sched_priority = 1});
+    set_real_time(true);
     GUARD(&journals->lock);
     for (int64_t next_tick = 0; journals->running;) {
         bool is_tick = monotonic_ns() >= next_tick;
         if (is_tick)
             next_tick = monotonic_ns() + TICK_MS * NS_PER_MS;
-        rest(journals, sample_active(journals, is_tick), next_tick);
+        bool active = sample_active(journals, is_tick);
+        while (rest(journals, active, next_tick) && journals->running)
+            continue;
     }
     return NULL;
 }
@@ -667,6 +724,10 @@ struct journals *journals_new(const struct streams *streams, int state, int sour
                                                .background = false,
                                                .first_retry = RETRY_MS,
                                                .longest_retry = RETRY_MS}),
+        .freeing_jobs = jobs_new((struct jobs_options){.name = "punch",
+                                                       .threads = THREADS,
+                                                       .first_retry = RETRY_MS,
+                                                       .longest_retry = RETRY_MS}),
         .wakeup = wakeup_new(),
         .inotify = -1,
         .horizon = NEVER};
@@ -691,6 +752,7 @@ void journals_stop(struct journals *journals)
 {
     monitor_stop(journals);
     jobs_stop(journals->jobs);
+    jobs_stop(journals->freeing_jobs);
     /* No other thread changes the list any more. */
     LIST_EACH (struct journal, journal, &journals->list, link)
         journal_drop(journal);
@@ -703,6 +765,7 @@ void journals_free(struct journals *journals)
         return;
     journals_stop(journals);
     jobs_free(journals->jobs);
+    jobs_free(journals->freeing_jobs);
     allowance_free(journals->allowance);
     close_fd(&journals->wakeup);
     close_fd(&journals->inotify);
@@ -808,6 +871,7 @@ struct journal *journals_claim(struct journals *journals, uint64_t number, pid_t
         if (writer_number(journal->writer) == number) {
             journal->orphan = false;
             journal->opener = opener;
+            journal->least_lag = 0; /* or each new server would allow it more */
             return journal;
         }
     }

@@ -207,7 +207,7 @@ int input_set_mark(struct input *input, int64_t routed)
     if (result < 0)
         return result;
     input->owes_sync = false;
-    return journal_file_set_routed(input->journal, routed);
+    return journal_file_commit_routed(input->journal, routed);
 }
 
 int input_remove(struct input *input, int64_t size)

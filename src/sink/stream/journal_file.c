@@ -5,6 +5,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/os/disk.h"
 #include "base/os/lease.h"
 #include "base/units.h"
 
@@ -58,6 +59,8 @@ static int open_both(struct journal_file *file, int flags)
         return last_error();
     file->routed = status.st_size;
     file->locks_reads = disk.f_type == XFS_SUPER_MAGIC;
+    file->in_memory = disk.f_type == TMPFS_MAGIC;
+    file->unordered = disk.f_type == EXT4_SUPER_MAGIC && !disk_has_ext4_journal(status.st_dev);
     return 0;
 }
 
@@ -131,6 +134,41 @@ int journal_file_set_routed(struct journal_file *file, int64_t routed)
         return last_error();
     file->routed = routed;
     return 0;
+}
+
+int journal_file_commit_routed(struct journal_file *file, int64_t routed)
+{
+    int64_t before = file->routed;
+    int result = journal_file_set_routed(file, routed);
+    if (result < 0 || !file->unordered || routed == before)
+        return result;
+    return checked(fdatasync(file->routed_fd));
+}
+
+void journal_file_find_synced(struct journal_file *file, int64_t from, int64_t until)
+{
+    /* A page that older bytes share is on the disk after any writeback. To count that for every
+     * writer would have most lines of a slow one synced. */
+    int64_t page = getpagesize();
+    from += file->is_synced ? 0 : (page - from % page) % page;
+    if (file->in_memory || until <= from)
+        return;
+    int64_t end = disk_written_end(file->fd, from, until);
+    if (end <= from) /* after a failure, the pages still tell */
+        return;
+    file->written_out = MAX(file->written_out, end);
+    file->is_synced = true;
+}
+
+bool journal_file_may_be_synced(struct journal_file *file, int64_t from, int64_t until)
+{
+    bool is_clean = false;
+    if (file->in_memory || until <= from)
+        return false;
+    /* Where pages cannot be asked about, every block on the disk has to count. */
+    if (disk_has_clean_pages(file->fd, from, until, &is_clean) < 0 || is_clean)
+        file->is_synced = true;
+    return is_clean || from < file->written_out;
 }
 
 int journal_file_free_until(struct journal_file *file, int64_t end)

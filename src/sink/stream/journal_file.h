@@ -2,8 +2,8 @@
  * file whose size says how far routing may have come.
  *
  * That size is raised before each write to an output. The file system commits such changes in
- * order, so after a power cut no output holds a byte from beyond it, and none is routed twice. It
- * is a file of its own because a throttle keeps the journal locked. */
+ * order, or else the size is synced, so after a power cut no output holds a byte from beyond it,
+ * and none is routed twice. It is a file of its own because a throttle keeps the journal locked. */
 #pragma once
 
 #include "base/os/files.h"
@@ -20,14 +20,19 @@ struct journal_folder {
 /* EPERM if anyone else could have put files there. */
 int journal_folder_open(struct journal_folder folder, bool make);
 
-/* Read-only once open, but for the last two. */
+/* Read-only once open, but for the last four. */
 struct journal_file {
     struct journal_folder folder;
     char *name;
     int fd; /* only for reading, so that a lease can tell whether its writer has it open */
     int routed_fd;
     bool locks_reads; /* a read would wait for a writer */
+    bool in_memory;   /* nothing of it outlasts a power cut */
+    bool unordered;   /* its file system commits changes in any order */
     _Atomic int64_t routed, freed;
+    /* For whoever routes it. */
+    int64_t written_out; /* how far it has been seen on the disk */
+    bool is_synced;      /* bytes have reached the disk before they were routed */
 };
 
 /* It starts with a hole of `start` bytes, so that its offsets are those of the sink file. */
@@ -40,6 +45,13 @@ int journal_file_remove(const struct journal_file *file);
 /* Or a negative errno. */
 int64_t journal_file_size(const struct journal_file *file);
 int journal_file_set_routed(struct journal_file *file, int64_t routed);
+/* The same, and no later change of another file reaches the disk before it. */
+int journal_file_commit_routed(struct journal_file *file, int64_t routed);
+/* The kernel serves a synchronous write by itself, and the only trace is that its bytes are on the
+ * disk. This looks for that among the new bytes, and waits while a throttle is on. */
+void journal_file_find_synced(struct journal_file *file, int64_t from, int64_t until);
+/* Whether a synchronous write may have put any of these bytes there. Does not wait. */
+bool journal_file_may_be_synced(struct journal_file *file, int64_t from, int64_t until);
 /* Gives back the disk space of what is before `end`. Waits while a throttle is on. */
 int journal_file_free_until(struct journal_file *file, int64_t end);
 int journal_file_sync(const struct journal_file *file);

@@ -343,7 +343,11 @@ static int send_growing(struct writer *writer, int64_t routed, struct commit_hoo
 {
     if (hooks.durable) {
         writer->input->owes_sync = true;
-        return batcher_send(writer->batcher, hooks);
+        int result = batcher_send(writer->batcher, hooks);
+        /* So that they are freed. After a failure, the next block sets it. */
+        if (result == 0 && routed > writer->input->position)
+            (void)input_set_mark(writer->input, routed);
+        return result;
     }
     hooks.begin = begin_block;
     hooks.announce = announce_block;
@@ -386,8 +390,9 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
         TRANSACTION_PUT(transaction, shared_key_of(SHARED_PROGRESS, writer->number), &progress);
     const struct commit_hooks hooks = {.commit = changes ? save_held : NULL,
                                        .context = &update,
-                                       .durable =
-                                           input_is_complete(writer->input) || writer->durable > 0,
+                                       .durable = input_is_complete(writer->input) ||
+                                                  writer->durable > 0 ||
+                                                  (writer->input && writer->input->is_on_disk),
                                        .transaction = transaction};
     int result = input_grows(writer->input) ? send_growing(writer, update.position, hooks)
                                             : batcher_send(writer->batcher, hooks);
@@ -458,6 +463,8 @@ static int process_input(struct writer *writer, int64_t until, enum stream_end e
         tally_put((struct tally){.bytes = until - input->seen}, &transaction);
     else
         writer->cut_short = block.is_cut_short;
+    input->is_on_disk =
+        input_grows(input) && journal_file_may_be_synced(input->journal, input->position, until);
     end = block.is_last ? STREAM_CLOSED : end;
     result = process(writer, block.content.bytes, end, now, &transaction);
     if (result == 0 && end == STREAM_CLOSED) {

@@ -88,6 +88,15 @@ static int put(struct remote_store *store UNUSED, const struct upload_source *so
     return 0;
 }
 
+static int remove_object(struct remote_store *store UNUSED, const char *path,
+                         struct error *error UNUSED)
+{
+    struct object *object = find(path);
+    if (object)
+        replace_string(&object->path, "");
+    return 0;
+}
+
 static int note_begun(const struct upload *upload UNUSED, const char *name,
                       struct error *error UNUSED)
 {
@@ -109,9 +118,9 @@ static int clear(void **state UNUSED)
 static void check(struct upload upload, struct slice bytes, const char *place, size_t puts)
 {
     static const struct store_calls calls = {
-        .look = look, .holds = holds, .read = read_back, .put = put};
+        .look = look, .holds = holds, .read = read_back, .put = put, .remove = remove_object};
     static const atomic_bool stopping;
-    static struct remote_store store = {.calls = &calls, .stopping = &stopping};
+    static struct remote_store store = {.calls = &calls, .renames = true, .stopping = &stopping};
     AUTO_CLOSE int fd = memfd_create("file", MFD_CLOEXEC);
     assert_int_equal(write_all(fd, bytes.data, bytes.size), 0);
     assert_int_equal(fstat(fd, &upload.source.status), 0);
@@ -165,6 +174,16 @@ TEST(an_upload_from_before_compression_counts_only_by_its_bytes)
     check(upload, packed("web1 001"), "d/a.log.zst", 1);
     lay("old/a" ID ".log", slice_of("web1 001"));
     check(upload, packed("web1 001"), "old/a" ID ".log", 0);
+}
+
+TEST(an_upload_that_was_cut_short_before_compression_leaves_nothing)
+{
+    const struct upload upload = {.name = "a.log.zst", .begun = "old/a.log", .begun_size = 8};
+    lay("old/_tmp_a" ID ".log", slice_of("web"));
+    lay("old/_tmp_a_0000000000000008.log", slice_of("web"));
+    check(upload, packed("web1 001"), "d/a.log.zst", 1);
+    assert_null(find("old/_tmp_a" ID ".log"));
+    assert_non_null(find("old/_tmp_a_0000000000000008.log"));
 }
 
 TEST(an_upload_from_before_unpacking_counts_unless_it_is_damaged)
@@ -249,6 +268,7 @@ int main(void)
         WITH_STORE(a_consumers_file_replaces_nothing_and_is_sent_once),
         WITH_STORE(a_store_that_hides_its_files_gets_a_name_with_the_digest),
         WITH_STORE(an_upload_from_before_compression_counts_only_by_its_bytes),
+        WITH_STORE(an_upload_that_was_cut_short_before_compression_leaves_nothing),
         WITH_STORE(an_upload_from_before_unpacking_counts_unless_it_is_damaged),
         WITH_STORE(the_sinks_file_takes_an_equal_one_for_its_own_only_where_it_has_begun),
         WITH_STORE(nothing_is_sent_before_it_is_noted),

@@ -224,6 +224,21 @@ static int find_earlier_upload(struct remote_store *store, struct upload *upload
     return result;
 }
 
+/* An upload that was cut short leaves a temporary file, which the next one replaces only if it has
+ * the same path. The file is delivered whether or not that can be removed. */
+static void remove_earlier_temporary(struct remote_store *store, const struct upload *upload)
+{
+    AUTO_FREE char *path = path_join(upload->directory, upload->name);
+    if (!store->renames || text_equals(path, upload->begun))
+        return;
+    AUTO_FREE char *directory = path_directory(upload->begun);
+    AUTO_FREE char *name = name_with(path_name(upload->begun), upload->id, "");
+    AUTO_FREE char *temporary = remote_path(directory, TEMPORARY_PREFIX, name);
+    struct error error;
+    if (store->calls->remove(store, temporary, &error) < 0)
+        log_warning("%s may be left at its store: %s", temporary, error.message);
+}
+
 static char *name_to_try(const struct upload *upload, unsigned try, const struct digest *digest)
 {
     if (try < 2)
@@ -239,6 +254,8 @@ static int send_under_free_name(struct remote_store *store, struct upload *uploa
 {
     struct digest digest = {0};
     int result = upload->begun ? find_earlier_upload(store, upload, error) : 0;
+    if (upload->begun && result >= 0)
+        remove_earlier_temporary(store, upload);
     for (unsigned try = 0; result == 0 && try < MOST_NAMES; try++) {
         if (try == 2 && (result = upload_digest(upload->source.fd, store->stopping, &digest)) < 0)
             return FAIL_CODE(error, result, "cannot read the file");

@@ -205,9 +205,10 @@ static json_t *overrides_object(const struct strings *overrides, struct report *
     return object;
 }
 
-static bool has_retention(const struct config *config)
+bool config_ships_or_takes(const struct config *config)
 {
-    bool found = settings_number(config->top, KEY_RETAINED_SIZE) > 0 ||
+    bool found = config->consumers.count > 0 ||
+                 settings_number(config->top, KEY_RETAINED_SIZE) > 0 ||
                  settings_number(config->top, KEY_KEEP) > 0;
     for (size_t i = 0; i < config->rules.count; i++)
         found |= settings_number(config->rules.items[i], KEY_KEEP) > 0;
@@ -216,11 +217,17 @@ static bool has_retention(const struct config *config)
 
 /* Under eof, whoever reads a live log would have it shipped or deleted. A connector file means
  * what it means to the connector. */
-static void set_default_strategy(struct config *config)
+static void set_default_strategy(struct config *config, struct report *report)
 {
-    bool acts = config->consumers.count > 0 || has_retention(config);
+    bool acts = config_ships_or_takes(config);
+    bool is_connector = document_is_connector(config->document);
     config->defaults->values[KEY_STRATEGY].text =
-        xstrdup(acts && !document_is_connector(config->document) ? "rotated" : "eof");
+        xstrdup(acts && !is_connector ? "rotated" : "eof");
+    if (acts && is_connector && !config->top->values[KEY_STRATEGY].text)
+        settings_complain(
+            config->top, KEY_STRATEGY, &report->warnings,
+            "in a connector file this is eof unless set, so a live log is shipped or "
+            "deleted once it has been read; set it to rotated, or to eof if that is meant");
 }
 
 struct config *config_in(const char *folder, const char *path, json_t *document,
@@ -250,7 +257,7 @@ struct config *config_in(const char *folder, const char *path, json_t *document,
         load_named(&loader,
                    (struct section_kind){"consumers", "archive", IN_CONSUMER, MOST_CONSUMERS},
                    consumers, place, &config->consumers);
-    set_default_strategy(config);
+    set_default_strategy(config, report);
     if (loader.ignored.count > 0) {
         AUTO_FREE char *names = strings_join(&loader.ignored, ", ");
         report_add(&report->notices, "%signoring keys of other programs: %s", place, names);

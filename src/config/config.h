@@ -32,5 +32,7 @@ NEVER_NULL struct config *config_from(const char *path, json_t *document,
 NEVER_NULL struct config *config_in(const char *folder, const char *path, json_t *document,
                                     const struct strings *overrides, struct report *report);
 void config_free(struct config *config);
+/* Whether it has consumers or retention, and so acts on completed files by itself. */
+bool config_ships_or_takes(const struct config *config);
 /* Makes a path that is written in the configuration absolute. */
 NEVER_NULL char *config_path(const struct config *config, const char *path);

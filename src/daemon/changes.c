@@ -20,6 +20,8 @@ struct setup daemon_load_anew(const struct daemon *daemon, struct report *report
     if (report->errors.count == 0)
         metrics_file_check(setup.config, &daemon->paths, report);
     if (report->errors.count == 0)
+        setup_check_source(&setup, daemon->paths.source, report);
+    if (report->errors.count == 0)
         warn_of_idle_commands(&setup, &daemon->paths, report);
     if (report->errors.count == 0 && !text_equals(setup_zone(&setup), server_state->zone))
         settings_complain(setup.config->top, KEY_TIMEZONE, &report->errors,

@@ -263,6 +263,7 @@ static enum exit_status prepare(struct daemon *daemon, struct setup *setup)
     routes_prepare_profiles(setup->profiles, &daemon->paths, &report);
     daemon_prepare_consumer_config(daemon, setup->consumer_config, &report);
     metrics_file_check(setup->config, &daemon->paths, &report);
+    setup_check_source(setup, daemon->paths.source, &report);
     warn_of_idle_commands(setup, &daemon->paths, &report);
     if (make_filesystem(daemon, &error) < 0)
         report_add(&report.errors, "%s", error.message);

@@ -1,5 +1,7 @@
 #include "daemon/setup.h"
 
+#include "base/os/lease.h"
+#include "base/text.h"
 #include "ship/delivery/probe.h"
 
 struct setup setup_of(struct config *config, struct report *report)
@@ -34,6 +36,18 @@ void setup_check_programs(const struct setup *setup, struct report *report)
     AUTO_STRINGS struct strings destinations = setup_destinations(setup);
     if (probe_programs(&destinations, &error) < 0)
         report_add(&report->errors, "%s", error.message);
+}
+
+void setup_check_source(const struct setup *setup, int source, struct report *report)
+{
+    const struct config *config = setup->config;
+    const struct value *strategy = settings_value(config->top, KEY_STRATEGY);
+    bool takes_over = config->mountpoint != NULL; /* it has warned before, and must not wait */
+    if (!takes_over && !strategy->origin && text_equals(strategy->text, "rotated") &&
+        has_unseen_writers(source))
+        settings_complain(config->top, KEY_STRATEGY, &report->warnings,
+                          "the default, rotated, completes no file on a network or FUSE file "
+                          "system, where writers cannot be known; set it to scheduled or idle");
 }
 
 const char *setup_zone(const struct setup *setup)

@@ -22,6 +22,8 @@ struct setup setup_of(struct config *config, struct report *report);
 struct strings setup_destinations(const struct setup *setup);
 /* What depends on the machine: looks for rclone, if it is needed. */
 void setup_check_programs(const struct setup *setup, struct report *report);
+/* Warns if the default strategy can judge no file of the directory `source`. */
+void setup_check_source(const struct setup *setup, int source, struct report *report);
 /* Its `timezone`; empty for the machine's. */
 const char *setup_zone(const struct setup *setup);
 /* Makes its `timezone` the local one. Call before any thread starts. */

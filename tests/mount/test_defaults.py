@@ -90,3 +90,27 @@ def test_a_live_log_that_was_read_is_neither_offered_nor_taken_across_reloads(fs
     (outbox / name).unlink()
     wait_for(lambda: fs.files() == {"app.log": b"live\nmore\n"})
     assert fs.status()["consumers"]["a"]["missed"] == 0
+
+
+@pytest.mark.parametrize("named", [{}, {STRATEGY: "eof"}])
+def test_a_connector_file_that_deletes_under_its_default_gets_a_warning(fs, named):
+    file = fs.configure({"config": {"retention.keep": "1d", **named}})
+    assert ("a live log is shipped" in run("settlefs", "check", file).stderr) == (not named)
+
+
+@pytest.mark.parametrize("acting", [CONSUMER, {"retention.keep": "1d"}])
+def test_a_filter_that_cannot_be_applied_is_refused_where_files_would_go(fs, acting):
+    file = fs.configure({"fs.listing.filters": "com.example.Mine", **acting})
+    assert "com.example.Mine is unknown" in run("settlefs", "check", file, status=2).stderr
+
+
+def test_a_source_that_the_default_strategy_cannot_judge_gets_a_warning(new_fs):
+    below, above = new_fs().mount(CONSUMER), new_fs()
+    above.source = below.path / "logs"
+    above.source.mkdir()
+    above.mount({**CONSUMER, STRATEGY: "idle"})
+    assert "completes no file" not in below.log + above.log
+    above.reload(CONSUMER)
+    assert above.log.count("completes no file") == 1
+    above.unmount()
+    assert above.mount(CONSUMER).log.count("completes no file") == 2

@@ -88,7 +88,8 @@ static void load_date_filter(struct listing_filters *filters, const struct setti
 }
 
 static void load_filter(struct listing_filters *filters, const char *class_name,
-                        const struct settings *settings, struct report *report)
+                        const struct config *config, const struct settings *settings,
+                        struct report *report)
 {
     const char *name =
         class_name + (text_starts_with(class_name, FILTER_PACKAGE) ? strlen(FILTER_PACKAGE) : 0);
@@ -102,6 +103,12 @@ static void load_filter(struct listing_filters *filters, const char *class_name,
         filters->checks_age = true;
     else if (text_equals(name, "SizeFileListFilter"))
         filters->checks_size = true;
+    else if (config_ships_or_takes(config))
+        settings_complain(settings, KEY_FILTERS, &report->errors,
+                          "the filter %s is unknown, so files that it hides from the connector "
+                          "would be shipped or deleted; remove it, and give those files a rule "
+                          "with the strategy never",
+                          class_name);
     else if (settings->values[KEY_FILTERS].text) /* not again for each rule that inherits it */
         settings_complain(settings, KEY_FILTERS, &report->warnings,
                           "the filter %s is unknown and is not applied, which widens .completed/: "
@@ -110,7 +117,8 @@ static void load_filter(struct listing_filters *filters, const char *class_name,
                           class_name);
 }
 
-struct listing_filters *listing_filters_new(const struct settings *settings, struct report *report)
+struct listing_filters *listing_filters_new(const struct config *config,
+                                            const struct settings *settings, struct report *report)
 {
     const struct value *classes = settings_value(settings, KEY_FILTERS);
     if (!classes->text && !settings_text(settings, KEY_RECURSIVE))
@@ -124,7 +132,7 @@ struct listing_filters *listing_filters_new(const struct settings *settings, str
                  number_or(settings, KEY_FILTER_MAX_SIZE, INT64_MAX)},
     };
     for (size_t i = 0; i < classes->list.count; i++)
-        load_filter(filters, classes->list.items[i], settings, report);
+        load_filter(filters, classes->list.items[i], config, settings, report);
     return filters;
 }
 

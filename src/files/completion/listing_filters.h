@@ -11,7 +11,8 @@ struct listing_filters;
 
 /* NULL if `settings` say nothing of a listing. The functions below take that to leave nothing out.
  */
-struct listing_filters *listing_filters_new(const struct settings *settings, struct report *report);
+struct listing_filters *listing_filters_new(const struct config *config,
+                                            const struct settings *settings, struct report *report);
 void listing_filters_free(struct listing_filters *filters);
 
 /* By the name alone. */

@@ -43,7 +43,7 @@ static void add_rule(struct rules *rules, const struct config *config,
                        report, &rule.strategy);
     rule.match = strings_copy(&settings->values[KEY_MATCH].list);
     rule.judges_output = rule.match.count > 0 && settings->values[KEY_STRATEGY].text;
-    rule.filters = listing_filters_new(settings, report);
+    rule.filters = listing_filters_new(config, settings, report);
     load_readers(&rule, config, settings, report);
     rule.command = config_command(config, settings, KEY_ON_COMPLETED, report);
     rule.command_timeout = settings_number(settings, KEY_ON_COMPLETED_TIMEOUT);

@@ -6,6 +6,7 @@
 #include "base/os/log.h"
 #include "base/os/thread.h"
 #include "ship/retention_config.h"
+#include "ship/retention_intent.h"
 #include "ship/retention_take.h"
 
 #define FIRST_RETRY (5 * SECOND)
@@ -351,6 +352,8 @@ void retention_resume(struct retention *retention)
     struct consumer_config *consumer_config = index_consumer_config(retention->taker.options.index);
     retention->is_on = consumer_config->retention != NULL;
     consumer_config_release(consumer_config);
+    if (retention->is_on)
+        intent_reserve(retention->taker.options.state_path);
     retention->taker.epoch++;
     mutex_unlock(&retention->taker.lock);
 }

@@ -10,11 +10,20 @@ struct header {
     struct file_id id;
 };
 
-enum { MOST_BYTES = 1 << 20 };
+enum { MOST_BYTES = 1 << 20, USUAL_BYTES = 16384 };
 
 static char *file_in(const char *state_path)
 {
     return path_join(state_path, "retention.intent");
+}
+
+void intent_reserve(const char *state_path)
+{
+    AUTO_FREE char *path = file_in(state_path);
+    AUTO_CLOSE int fd = checked_fd(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    int result = fd < 0 ? fd : checked(fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, USUAL_BYTES));
+    if (result < 0) /* the first note that is written keeps its room */
+        log_debug("cannot keep room in %s: %s", path, error_text(result));
 }
 
 int intent_write(const char *state_path, const struct intent *intent)

@@ -16,3 +16,5 @@ int intent_write(const char *state_path, const struct intent *intent);
 void intent_clear(const char *state_path);
 /* False if there is none. Else the caller frees both strings. */
 bool intent_read(const char *state_path, struct intent *intent);
+/* Keeps room for a note, so that files can be moved off a full disk. */
+void intent_reserve(const char *state_path);

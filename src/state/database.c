@@ -60,6 +60,8 @@ int database_query(struct database *database, const char *sql, const struct para
     }
     int result = code == SQLITE_DONE ? 0 : failure(database, code);
     (void)sqlite3_reset(statement); /* only repeats the step's result */
+    if (result == -ENOSPC && !database->is_stand_in)
+        wal_start_over(database->wal); /* so that the next try has all of the log's room */
     return result;
 }
 
@@ -131,6 +133,11 @@ void database_await_room(struct database *database)
         wal_await_room(database->wal);
 }
 
+bool database_is_short_of_room(const struct database *database)
+{
+    return database->is_stand_in || reserve_is_disk_short(database->reserve);
+}
+
 /* Where a query has the column. Readers mostly ask in order, so the search starts after the last.
  */
 static int position_of(struct row *row, const char *column)
@@ -186,6 +193,7 @@ void database_close(struct database *database)
     int code = sqlite3_close(database->handle);
     if (code != SQLITE_OK)
         (void)failure(database, code);
+    reserve_free(database->reserve);
     free(database->prepared.items);
     free(database->path);
     free(database);

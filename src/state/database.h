@@ -1,5 +1,6 @@
 /* The state folder's SQLite database. Any thread may call; calls take turns.
- * A commit survives kill -9 at once, and power loss after database_sync. */
+ * Room is kept for it, so it can be written on a full disk. A commit survives kill -9 at once, and
+ * power loss after database_sync. */
 #pragma once
 
 #include <stdint.h>
@@ -75,6 +76,9 @@ int database_sync_to(struct database *database, uint64_t mark);
 /* For a writer that begins each transaction as soon as the last has ended, under which the log
  * could never start over. */
 void database_await_room(struct database *database);
+
+/* Whether transactions should be small, since they may have only the reserve to fit in. */
+bool database_is_short_of_room(const struct database *database);
 
 /* The query must have a column of that name. */
 int64_t column_integer(struct row *row, const char *column);

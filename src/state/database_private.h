@@ -19,6 +19,7 @@ struct database {
     char *path;
     _Atomic bool is_stand_in; /* while true, there is no log */
     bool is_trusted;          /* an earlier server of this mount has checked it */
+    struct reserve *reserve;
     struct wal *wal;
     ARRAY(struct prepared) prepared;
     struct log_limit failures;

@@ -104,7 +104,10 @@ static int migrate(struct database *database, int version, struct error *error)
                       SCHEMA_APPLICATION_ID, database->schema->version);
     if (sqlite3_exec(database->handle, buffer_text(&script), NULL, NULL, NULL) != SQLITE_OK)
         return database_refuse(database, error);
-    return wal_open(database->path, &database->wal, error);
+    int result = reserve_start(database->reserve);
+    if (result < 0)
+        return FAIL_CODE(error, result, "cannot open the state database %s", database->path);
+    return wal_open(database->path, database->reserve, &database->wal, error);
 }
 
 int database_connect(struct database *database, struct error *error)
@@ -114,9 +117,12 @@ int database_connect(struct database *database, struct error *error)
     if (fd < 0)
         return FAIL_CODE(error, fd, "cannot open the state database %s", database->path);
     close_fd(&fd);
+    if (!(database->reserve = reserve_new(database->path)))
+        return FAIL(error, -EIO, "cannot start SQLite for %s", database->path);
     /* No checkpoint on closing until the file is known to be sound. */
     if (sqlite3_open_v2(database->path, &database->handle,
-                        SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK ||
+                        SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
+                        reserve_vfs(database->reserve)) != SQLITE_OK ||
         sqlite3_db_config(database->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL) !=
             SQLITE_OK ||
         sqlite3_busy_timeout(database->handle, 5000) != SQLITE_OK)

@@ -82,10 +82,12 @@ int database_leave_stand_in(struct database *database, struct error *error)
     database_forget_prepared(database);
     sqlite3 *copy = database->handle;
     database->handle = real->handle;
+    database->reserve = real->reserve;
     database->wal = real->wal;
     wal_follow(database->wal, database->handle, &database->lock);
     database->is_stand_in = false;
     real->handle = copy;
+    real->reserve = NULL;
     real->wal = NULL;
     database_close(real);
     return 0;

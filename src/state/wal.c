@@ -12,8 +12,11 @@ enum {
 
 struct wal {
     sqlite3 *syncer, *checkpointer;
-    struct mutex sync_lock; /* for `syncer` and `failure` */
-    _Atomic uint64_t commits, synced, failures;
+    struct reserve *reserve;
+    struct mutex checkpoint_lock; /* for `checkpointer` */
+    struct mutex sync_lock;       /* for `syncer`, `failure`, and changing `has_gap` */
+    atomic_bool has_gap;          /* the kernel may have given up on writing some of the log */
+    _Atomic uint64_t commits, synced;
     int failure; /* of the last sync that failed */
 
     struct mutex *commit_lock; /* for what follows */
@@ -49,26 +52,44 @@ uint64_t wal_commits(const struct wal *wal)
     return wal->commits;
 }
 
-int wal_sync(struct wal *wal, uint64_t wanted)
+/* The kernel reports a lost write once and does not try it again, and a log counts only up to its
+ * first bad frame. So no later sync proves anything until all of the log has been written anew. */
+static void close_gap(struct wal *wal)
 {
-    uint64_t failures = wal->failures;
-    if (wal->synced >= wanted)
-        return 0;
+    if (!wal->has_gap)
+        return;
+    GUARD(wal->commit_lock);
     GUARD(&wal->sync_lock);
-    /* The kernel reports a lost write once, so a second try could succeed without it. */
-    if (wal->failures != failures)
-        return wal->failure;
+    if (wal->has_gap && reserve_rewrite_log(wal->reserve) == 0)
+        wal->has_gap = false;
+}
+
+static int sync_commits(struct wal *wal, uint64_t wanted)
+{
+    GUARD(&wal->sync_lock);
     if (wal->synced >= wanted)
         return 0;
+    if (wal->has_gap)
+        return wal->failure;
     uint64_t covered = wal->commits;
     int result = sync_log(wal->syncer);
     if (result < 0) {
         wal->failure = result;
-        wal->failures++;
+        wal->has_gap = true;
         return result;
     }
     wal->synced = covered;
     return 0;
+}
+
+int wal_sync(struct wal *wal, uint64_t wanted)
+{
+    if (wal->synced >= wanted)
+        return 0;
+    close_gap(wal);
+    int result = sync_commits(wal, wanted);
+    close_gap(wal); /* at once, while the bytes are still in memory */
+    return result;
 }
 
 static bool is_checkpoint_due(const struct wal *wal)
@@ -84,6 +105,8 @@ static int note_commit(void *context, sqlite3 *writer UNUSED, const char *name U
     if (pages <= wal->pages)
         wal->pages_before = 0; /* the log has started over */
     wal->pages = pages;
+    if (!reserve_top_up(wal->reserve))
+        wal_start_over(wal);
     if (is_checkpoint_due(wal))
         condition_broadcast(&wal->changed);
     return SQLITE_OK;
@@ -91,11 +114,21 @@ static int note_commit(void *context, sqlite3 *writer UNUSED, const char *name U
 
 static void checkpoint(struct wal *wal)
 {
+    ASSERT_HELD(&wal->checkpoint_lock);
     int code =
         sqlite3_wal_checkpoint_v2(wal->checkpointer, "main", SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
     if (code != SQLITE_OK && code != SQLITE_BUSY)
         log_limited(&wal->complaints, "cannot checkpoint the state database: %s",
                     sqlite3_errmsg(wal->checkpointer));
+}
+
+void wal_start_over(struct wal *wal)
+{
+    ASSERT_HELD(wal->commit_lock);
+    GUARD(&wal->checkpoint_lock);
+    checkpoint(wal);
+    wal->pages_before = wal->pages;
+    condition_broadcast(&wal->changed);
 }
 
 /* A checkpoint starts beside commits only when there are pages to copy. The log then cannot start
@@ -109,14 +142,16 @@ static void *run_checkpoints(void *argument)
             condition_wait(&wal->changed, wal->commit_lock);
             continue;
         }
+        mutex_lock(&wal->checkpoint_lock);
         mutex_unlock(wal->commit_lock);
         log_debug("state: checkpoint");
         checkpoint(wal);
+        mutex_unlock(&wal->checkpoint_lock);
         mutex_lock(wal->commit_lock);
         /* The log starts over only once all of it is copied, which steady commits never allow.
          * So they wait for the few pages that came during the checkpoint. */
         if (wal->pages >= MOST_PAGES)
-            checkpoint(wal);
+            wal_start_over(wal);
         wal->pages_before = wal->pages;
         condition_broadcast(&wal->changed);
     }
@@ -131,9 +166,9 @@ void wal_await_room(struct wal *wal)
 }
 
 /* It is a connection's first read that opens the log. */
-static int connect_to(const char *path, sqlite3 **connection, struct error *error)
+static int connect_to(const char *path, const char *vfs, sqlite3 **connection, struct error *error)
 {
-    if (sqlite3_open_v2(path, connection, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) ==
+    if (sqlite3_open_v2(path, connection, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, vfs) ==
             SQLITE_OK &&
         sqlite3_busy_timeout(*connection, BUSY_PATIENCE_MS) == SQLITE_OK &&
         sqlite3_exec(*connection,
@@ -145,15 +180,17 @@ static int connect_to(const char *path, sqlite3 **connection, struct error *erro
                 "cannot use the state database %s: %s", path, sqlite3_errmsg(*connection));
 }
 
-int wal_open(const char *path, struct wal **wal, struct error *error)
+int wal_open(const char *path, struct reserve *reserve, struct wal **wal, struct error *error)
 {
     struct wal *made = NEW(struct wal);
     made->commits = 1; /* whatever was committed before */
+    made->reserve = reserve;
+    mutex_init(&made->checkpoint_lock, LOCK_WAL_CHECKPOINT);
     mutex_init(&made->sync_lock, LOCK_WAL_SYNC);
     condition_init(&made->changed);
-    int result = connect_to(path, &made->syncer, error);
+    int result = connect_to(path, reserve_vfs(reserve), &made->syncer, error);
     if (result == 0)
-        result = connect_to(path, &made->checkpointer, error);
+        result = connect_to(path, reserve_vfs(reserve), &made->checkpointer, error);
     if (result < 0) {
         wal_close(made);
         return result;

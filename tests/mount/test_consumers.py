@@ -442,21 +442,23 @@ def test_a_file_that_new_settings_hold_back_is_not_sent_after_a_remount(fs):
     assert list(tree(fs.base / "target")) == ["b.log"]
 
 
-def test_a_full_state_disk_holds_offers_back_and_loses_none(fs):
+def test_a_used_up_reserve_holds_offers_back_and_loses_none(fs):
     fs.mount_tmpfs(fs.state_folder, "4m")
     put(fs, "before")
     assert list(owed(fs.mount({**OLD, "consumers": {"a": {}}}, "2026-03-13T00:00:00Z"))) == [
         "before"
     ]
     ballast = fill(fs.state_folder)
-    put(fs, "during")
-    assert "cannot be kept up to date" in backlog(fs)["last_error"]
-    assert list(owed(fs)) == ["before"]
+    many = [f"{number:0250}" for number in range(1000)]
+    for name in [*many, "during"]:
+        put(fs, name)
+    assert "cannot be kept up to date" in wait_for(lambda: backlog(fs)["last_error"])
+    assert "before" in owed(fs) and "during" not in owed(fs)
     with fails_with("EBUSY"):
         (fs.view / "during").unlink()
     ballast.unlink()
     fs.clock("2026-03-13T00:01:00Z")
-    assert list(owed(fs)) == ["before", "during"] and backlog(fs)["last_error"] is None
+    assert sorted(owed(fs)) == [*many, "before", "during"] and backlog(fs)["last_error"] is None
 
 
 def test_commands_that_start_while_others_read_get_their_bytes(fs):

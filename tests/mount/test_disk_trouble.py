@@ -30,16 +30,13 @@ def test_a_full_output_disk_is_the_writers_error_until_it_clears(fs):
     assert fs.output() == [("out/f_*", b"before\nhalf a line\nafter\n")]
 
 
-def test_a_file_that_cannot_be_compressed_stays_plain_and_is_retried(fs):
+def test_a_file_with_no_room_to_be_compressed_is_finished_plain(fs):
     fs.mount_tmpfs(fs.source, "1m")
     append(fs.mount({**FLAT, "sink.compression": "gzip"}).sink / "f", b"kept\n")
-    ballast = fill(fs.source)
-    assert "No space left" in run("settlefs", "flush", fs.path, status=1).stderr
-    assert fs.files("out") == {"_tmp_f_0": b"kept\n"}
-    assert "failing" in run("settlefs", "status", fs.path).stdout
-    ballast.unlink()
+    fill(fs.source)
     fs.flush()
-    assert fs.shell("zcat out/*").stdout == "kept\n"
+    assert fs.output("out") == [("f_*", b"kept\n")]
+    assert "finished plain" in fs.log
 
 
 def test_a_whole_file_that_did_not_fit_gets_no_final_name(fs):
@@ -49,20 +46,19 @@ def test_a_whole_file_that_did_not_fit_gets_no_final_name(fs):
     assert list(fs.files()) == ["errors/2026-03-12/a.bin"]
 
 
-def test_a_full_state_disk_refuses_new_files_and_still_serves_the_mirror(fs):
+def test_a_full_state_disk_takes_new_files_and_still_serves_the_mirror(fs):
     fs.mount_tmpfs(fs.state_folder, "2m")
     fs.put("a.log")
     append(fs.mount(FLAT).sink / "open", b"1\n")
     ballast = fill(fs.state_folder)
-    with fails_with("ENOSPC"):
-        append(fs.sink / "new", b"refused\n")
+    append(fs.sink / "new", b"taken\n")
     append(fs.sink / "open", b"2\n")
     fs.read("a.log")
     assert fs.state("a.log") == "COMPLETED"
     ballast.unlink()
     append(fs.sink / "new", b"3\n")
     assert fs.remount().state("a.log") == "COMPLETED"
-    assert fs.output("out") == [("new_*", b"3\n"), ("open_*", b"1\n2\n")]
+    assert fs.output("out") == [("new_*", b"taken\n3\n"), ("open_*", b"1\n2\n")]
 
 
 @pytest.mark.parametrize(

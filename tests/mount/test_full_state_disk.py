@@ -1,4 +1,4 @@
-"""A mount on a full disk gives the mirror and the view, so that a shipper can make room."""
+"""A mount on a full disk with no reserve gives the mirror and the view, so that room can be made."""
 
 import contextlib
 import os
@@ -30,6 +30,10 @@ def test_a_full_disk_mounts_and_recovers(fs, before, kind):
     if before != "nothing":
         os.setxattr(fs.mount().path / "old.log", OVERRIDE, b"COMPLETED")
         getattr(fs, before)()
+        # As a release that kept no reserve leaves it.
+        (fs.state_folder / "state.db-shm").unlink()
+        if before == "unmount":
+            (fs.state_folder / "state.db-wal").unlink()
     fill(disk)
     fs.mount().read("new.log")
     finished = ["new.log"] + ["old.log"] * (before != "nothing")

@@ -107,7 +107,8 @@ def test_an_ordinary_user_can_mount_with_the_default_state_folder(fs):
         run("fusermount3", "-u", fs.path, **options)
     (output,) = fs.source.glob("out/*/b_*.log")
     assert output.stat().st_uid == pwd.getpwnam("nobody").pw_uid
-    wait_for(lambda: not list(fs.base.glob("xdg/settlefs/*/state.db-wal")))
+    (lock,) = fs.base.glob("xdg/settlefs/*/lock")
+    run("flock", lock, "true")
 
 
 def test_the_two_directories_can_be_renamed(fs):

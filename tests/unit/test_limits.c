@@ -45,7 +45,8 @@ static int remove_database(void **state)
 {
     AUTO_FREE char *path = getcwd(NULL, 0);
     database_close(*state);
-    return !path || unlink("state.db") < 0 || rmdir(path) < 0;
+    return !path || unlink("state.db") < 0 || unlink("state.db-wal") < 0 ||
+           unlink("state.db-shm") < 0 || rmdir(path) < 0;
 }
 
 static struct view_opens *load(void **state)

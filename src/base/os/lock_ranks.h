@@ -50,6 +50,7 @@ enum lock_rank {
 
     /* What is stored. */
     LOCK_DATABASE,
+    LOCK_WAL_CHECKPOINT,
     LOCK_WAL_SYNC,
     LOCK_CATALOG,
 

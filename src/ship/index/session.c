@@ -4,7 +4,7 @@
 #define RETRY_DELAY (5 * SECOND)
 
 /* Each commit writes every index page that was touched, so few large ones cost far less. */
-enum { CHANGES_IN_A_COMMIT = 20000 };
+enum { CHANGES_IN_A_COMMIT = 20000, CHANGES_IN_THE_RESERVE = 8 };
 
 /* Within a directory, names and contents hash to anywhere, so a scan needs its part of the indexes
  * at hand. */
@@ -48,7 +48,9 @@ int index_commit(struct index *index)
 
 int index_change(struct index *index)
 {
-    bool is_full = ++index->uncommitted > CHANGES_IN_A_COMMIT;
+    bool is_full = ++index->uncommitted > CHANGES_IN_A_COMMIT ||
+                   (index->uncommitted % CHANGES_IN_THE_RESERVE == 0 &&
+                    database_is_short_of_room(index->database));
     int result = is_full ? index_commit(index) : 0;
     if (is_full && result == 0)
         database_await_room(index->database);

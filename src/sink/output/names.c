@@ -71,6 +71,22 @@ void name_exactly(struct output_row *row, const char *name, const char *split)
         replace_string(&row->name, row->other_name);
 }
 
+static void drop_extension(char *name, const char *extension)
+{
+    if (text_ends_with(name, extension))
+        name[strlen(name) - strlen(extension)] = '\0';
+}
+
+void name_as_plain(struct output_row *row)
+{
+    const char *extension = compression_extension((enum compression)row->compression);
+    drop_extension(row->name, extension);
+    drop_extension(row->other_name, extension);
+    if (!*row->name || is_dot_name(row->name))
+        replace_string(&row->name, row->other_name);
+    row->compression = COMPRESSION_NONE;
+}
+
 char *name_of_copy(const struct output_row *row)
 {
     return xasprintf(TEMPORARY_PREFIX "%s", row->other_name);

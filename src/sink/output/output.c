@@ -40,7 +40,7 @@ static const struct {
     [OUTPUT_OPEN] = {"open", TO(SYNCING) | TO(COPIED) | TO(DONE)},
     [OUTPUT_SYNCING] = {"syncing", TO(RESCUING) | TO(COPYING) | TO(RENAMED) | TO(DONE)},
     [OUTPUT_RESCUING] = {"rescuing", TO(COPIED) | TO(DONE)},
-    [OUTPUT_COPYING] = {"copying", TO(COPIED) | TO(DONE)},
+    [OUTPUT_COPYING] = {"copying", TO(COPIED) | TO(RENAMED) | TO(DONE)},
     [OUTPUT_COPIED] = {"copied", TO(COPYING) | TO(RENAMED) | TO(DONE)},
     [OUTPUT_RENAMED] = {"renamed", TO(DONE)},
     [OUTPUT_DONE] = {"done", 0},

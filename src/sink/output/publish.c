@@ -58,33 +58,6 @@ static int give_up(struct output *output, struct publication *publication)
     return 0;
 }
 
-static int copy(struct output *output, struct publication *publication)
-{
-    const struct store *store = output_store(output);
-    struct output_row *row = output_row(output);
-    AUTO_FREE char *name = name_of_copy(row);
-    PIN_OUTPUT_DIR(store->dirs, home_of(store, row));
-    AUTO_CLOSE int directory = output_dirs_make(store->dirs, home_of(store, row), 0);
-    int from = directory < 0 ? directory : output_pin(output);
-    if (from < 0)
-        return from == -ESTALE ? give_up(output, publication) : from;
-    int result = write_copy(output, from, directory, name);
-    output_unpin(output);
-    if (result < 0)
-        return result;
-    result = output_dirs_sync(store->dirs, home_of(store, row));
-    if (result < 0)
-        return result;
-    struct output_row copied = *row;
-    copied.stage = PHASE_COPIED;
-    result = output_row_save(store->database, &copied);
-    if (result < 0)
-        return result;
-    row->stage = PHASE_COPIED;
-    output_enter(output, OUTPUT_COPIED);
-    return 0;
-}
-
 /* A file that was moved underneath would otherwise be there twice. */
 static void remove_moved(const struct store *store, const struct output_row *row, int fd)
 {
@@ -166,6 +139,9 @@ static int give_final_name(struct output *output, const char *directory, const c
         return last_error();
     if (row->final_directory[0] != '/' && S_ISREG(status.stat.st_mode))
         bus_publish(store->bus, &(struct event){.kind = EVENT_SEALED, .fd = fd});
+    /* No row has a copy's identity, so recovery could not always tell which file to seal. */
+    if (row->stage == PHASE_COPIED && (result = database_sync(store->database)) < 0)
+        return result;
     const char *name = row->name;
     /* A follower would print a copy's bytes again. */
     link_hand_on(store, row, row->temporary, row->stage == PHASE_COPIED ? NULL : name);
@@ -202,12 +178,80 @@ static int finish_locally(struct output *output, const struct publication *publi
     return 0;
 }
 
+/* Whether the file is sound, and a rename would get it to where its copy was to be. */
+static bool can_do_without_copy(struct output *output, int home)
+{
+    const struct store *store = output_store(output);
+    const struct output_row *row = output_row(output);
+    struct stat status;
+    dev_t device = 0;
+    if (output_state(output) != OUTPUT_COPYING || output_sync_has_failed(output) ||
+        temporary_check(store, row->directory, row->temporary, row) < 0)
+        return false;
+    if (row->destination)
+        return text_equals(row->directory, spool_path(store->spool));
+    return fstat(home, &status) == 0 &&
+           output_dirs_device(store->dirs, row->directory, &device) == 0 && device == status.st_dev;
+}
+
+/* Room comes only from finished files being shipped, so none may wait for room to be compressed. */
+static int finish_plain(struct output *output, struct publication *publication)
+{
+    const struct store *store = output_store(output);
+    struct output_row *row = output_row(output);
+    /* The part of a copy must not come back after a power cut, under a name that no row has. */
+    int result = output_dirs_sync(store->dirs, home_of(store, row));
+    if (result < 0)
+        return result;
+    if (row->compression != COMPRESSION_NONE)
+        log_limited(&failures, "there is no room to compress %s/%s, so it is finished plain",
+                    row->directory, row->temporary);
+    name_as_plain(row);
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    output_note_aim(output, &transaction);
+    shared_store_commit(store->shared_store, &transaction);
+    if ((result = output_row_save(store->database, row)) < 0 ||
+        (result = database_sync(store->database)) < 0)
+        return result;
+    return row->destination ? hand_to_delivery(output, row->temporary)
+                            : give_final_name(output, row->directory, row->temporary, publication);
+}
+
+static int copy(struct output *output, struct publication *publication)
+{
+    const struct store *store = output_store(output);
+    struct output_row *row = output_row(output);
+    AUTO_FREE char *name = name_of_copy(row);
+    PIN_OUTPUT_DIR(store->dirs, home_of(store, row));
+    AUTO_CLOSE int directory = output_dirs_make(store->dirs, home_of(store, row), 0);
+    int from = directory < 0 ? directory : output_pin(output);
+    if (from < 0)
+        return from == -ESTALE ? give_up(output, publication) : from;
+    int result = write_copy(output, from, directory, name);
+    output_unpin(output);
+    if ((result == -ENOSPC || result == -EDQUOT) && can_do_without_copy(output, directory))
+        return finish_plain(output, publication);
+    if (result < 0)
+        return result;
+    result = output_dirs_sync(store->dirs, home_of(store, row));
+    if (result < 0)
+        return result;
+    struct output_row copied = *row;
+    copied.stage = PHASE_COPIED;
+    result = output_row_save(store->database, &copied);
+    if (result < 0)
+        return result;
+    row->stage = PHASE_COPIED;
+    output_enter(output, OUTPUT_COPIED);
+    return 0;
+}
+
 static int finish_copy(struct output *output, struct publication *publication)
 {
     struct output_row *row = output_row(output);
     AUTO_FREE char *name = name_of_copy(row);
-    /* Only a durable row may let the original go. */
-    int result = database_sync(output_store(output)->database);
+    /* Only a durable row may let the original go. Giving a final name sees to that itself. */
+    int result = row->destination ? database_sync(output_store(output)->database) : 0;
     if (result < 0)
         return result;
     result = row->destination ? hand_to_delivery(output, name)

@@ -217,6 +217,16 @@ static int64_t mend(struct recovery *recovery, struct output_row *row)
     return size == 0 && !may_be_empty ? -ENOENT : size;
 }
 
+/* Its seal may not have been saved. Only the name with the UUID is sure to be the copy's. */
+static void seal_copy(const struct store *store, const struct output_row *row, int directory)
+{
+    struct stat status;
+    AUTO_CLOSE int fd = open_beneath(directory, row->other_name, O_PATH);
+    if (fd >= 0 && row->final_directory[0] != '/' && fstat(fd, &status) == 0 &&
+        S_ISREG(status.st_mode))
+        bus_publish(store->bus, &(struct event){.kind = EVENT_SEALED, .fd = fd});
+}
+
 /* A local copy that is gone was renamed just before the crash. */
 static int resume_copy(const struct store *store, struct output *output)
 {
@@ -229,8 +239,10 @@ static int resume_copy(const struct store *store, struct output *output)
     if (!row->destination && result < 0 && result != -ENOENT)
         return result;
     output_enter(output, OUTPUT_COPIED);
-    if (!row->destination && directory >= 0 && result == -ENOENT)
+    if (!row->destination && directory >= 0 && result == -ENOENT) {
+        seal_copy(store, row, directory);
         output_enter(output, OUTPUT_RENAMED);
+    }
     return 0;
 }
 

@@ -9,6 +9,7 @@ enum event_kind {
     EVENT_SEALED,    /* an output in the source is about to get its final name, or has it */
     EVENT_PUBLISHED, /* an output has its final name, here or on a remote store */
     EVENT_CHANGED,   /* a file's state may be another, with no trace in the source */
+    EVENT_RENAMED,   /* a file of the source has got this path from another */
     EVENT_COMPLETED,
     EVENT_UNCOMPLETED,     /* a completed file is gone, or is pending again */
     EVENT_DIRECTORY_FOUND, /* the watcher has found a new directory */

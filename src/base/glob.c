@@ -125,10 +125,19 @@ static bool alternative_matches(const char *glob, const char *path)
 
 bool globs_match(const struct strings *globs, const char *path)
 {
+    return globs_match_or_alias(globs, path, &(struct strings){0});
+}
+
+bool globs_match_or_alias(const struct strings *globs, const char *path,
+                          const struct strings *aliases)
+{
     for (size_t i = globs->count; i-- > 0;) {
         bool exception = globs->items[i][0] == '!';
         if (alternative_matches(globs->items[i] + exception, path))
             return !exception;
+        for (size_t alias = 0; !exception && alias < aliases->count; alias++)
+            if (alternative_matches(globs->items[i], aliases->items[alias]))
+                return true;
     }
     return globs->count == 0 || globs->items[0][0] == '!';
 }

@@ -48,6 +48,7 @@ enum exit_status run_replay(struct arguments *arguments);
 enum exit_status run_clock(struct arguments *arguments);
 enum exit_status run_wait(struct arguments *arguments);
 enum exit_status run_events(struct arguments *arguments);
+enum exit_status run_forget(struct arguments *arguments);
 enum exit_status run_reload(struct arguments *arguments);
 enum exit_status run_restart(struct arguments *arguments);
 enum exit_status run_schema(struct arguments *arguments);

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "base/time/calendar.h"
 #include "base/time/clock.h"
+#include "base/time/timespec.h"
 #include "base/time/timestamp.h"
 #include "cli/command.h"
 #include "cli/table.h"
@@ -52,7 +53,8 @@ static void show(const char *name, const struct source_file *file,
 {
     const struct settlefs_verdict *verdict = &judgement->verdict;
     int64_t due = round_up_to_second(verdict->due);
-    int64_t expires = consumer_config_shown_expiry(consumer_config, file->path, &file->status.stat);
+    int64_t expires = consumer_config_shown_expiry(consumer_config, file->path,
+                                                   timespec_ms(file->status.stat.st_mtim));
     AUTO_FREE char *owed = consumers_of(consumer_config, file->path);
     if (!table) {
         print_json(json_pack("{so ss so so so so so}", "path", json_text(name), "state",

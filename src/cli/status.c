@@ -111,6 +111,15 @@ static void print_consumers(json_t *consumers)
     const char *name = NULL;
     const json_t *consumer = NULL;
     json_object_foreach (consumers, name, consumer) {
+        if (json_get_integer(consumer, "held_files") > 0)
+            print_line("held", "%" PRId64 " removed files (%s) for %s",
+                       json_get_integer(consumer, "held_files"),
+                       readable_size(json_get_integer(consumer, "held_bytes")).text, name);
+        if (text_equals(json_get_text(consumer, "kind", ""), "dropped"))
+            print_line("dropped",
+                       "%s has left the configuration; its files are kept until it is back, or "
+                       "until `settlefs forget`",
+                       name);
         int64_t owed = json_get_integer(consumer, "owed_files");
         const char *failure = json_get_text(consumer, "last_error", NULL);
         AUTO_FREE char *files = xasprintf("%" PRId64, owed);

@@ -46,6 +46,19 @@ void daemon_note_refused_restart(struct daemon *daemon, const char *failure)
     metrics_file_refresh(daemon->metrics);
 }
 
+void daemon_warn_of_dropped(struct daemon *daemon, struct report *report)
+{
+    AUTO_STRINGS struct strings names = {0};
+    index_list_dropped(daemon->index, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        report_add(&report->warnings,
+                   "the consumer %s has left the configuration but is still owed files, which are "
+                   "kept until it is back, or until: settlefs forget %s %s",
+                   names.items[i], daemon->mountpoint, names.items[i]);
+        log_warning("%s", report->warnings.items[report->warnings.count - 1]);
+    }
+}
+
 bool daemon_reload(struct daemon *daemon, struct report *report)
 {
     GUARD(&daemon->changing);
@@ -69,6 +82,7 @@ bool daemon_reload(struct daemon *daemon, struct report *report)
         if (!has_consumers)
             completion_set_rules(daemon->completion, rules_hold(setup.rules));
         retention_resume(daemon->retention);
+        daemon_warn_of_dropped(daemon, report);
         watcher_refresh(daemon->watcher);
         consumer_workers_renew(daemon->consumer_workers);
         log_notice("the configuration has been reloaded");

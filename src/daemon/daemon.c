@@ -11,6 +11,7 @@
 #include "base/time/timestamp.h"
 #include "daemon/idle_commands.h"
 #include "daemon/keeper/keeper.h"
+#include "ship/index/pins.h"
 #include "ship/retention_config.h"
 #include "sink/route/routes.h"
 #include "state/schema.h"
@@ -38,9 +39,9 @@ static int open_index(struct daemon *daemon, struct consumer_config *consumer_co
                       struct error *error)
 {
     AUTO_FREE char *outboxes = path_join(daemon->mountpoint, daemon->paths.outbox_name);
-    daemon->index =
-        index_new(&(struct index_options){daemon->state->path, daemon->paths.source, daemon->clock,
-                                          daemon->bus, refresh_watcher, daemon->watcher});
+    daemon->index = index_new(
+        &(struct index_options){daemon->state->path, daemon->state->instance, daemon->paths.source,
+                                daemon->clock, daemon->bus, refresh_watcher, daemon->watcher});
     daemon->consumer_workers =
         consumer_workers_new(daemon->index, daemon->bus, daemon->paths.source, outboxes);
     watcher_set_observer(daemon->watcher, index_observer(daemon->index));
@@ -48,6 +49,9 @@ static int open_index(struct daemon *daemon, struct consumer_config *consumer_co
         filesystem_set_index(daemon->filesystem, daemon->index, daemon->watcher);
     int result =
         index_set_consumer_config(daemon->index, consumer_config_hold(consumer_config), error);
+    AUTO_REPORT struct report report = {0};
+    if (!shared_state_is_inherited())
+        daemon_warn_of_dropped(daemon, &report);
     /* The mirror is how room is made, and loggers are not to wait for the index. */
     return result == -ENOSPC || shared_state_is_inherited() ? 0 : result;
 }
@@ -55,6 +59,11 @@ static int open_index(struct daemon *daemon, struct consumer_config *consumer_co
 static json_t *describe(void *daemon)
 {
     return daemon_describe(daemon);
+}
+
+static void describe_aside(void *sink, json_t *array)
+{
+    sink_describe_aside(sink, array);
 }
 
 static int start(struct daemon *daemon, const struct setup *setup, struct error *error)
@@ -110,7 +119,8 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
         return result;
     daemon->retention = retention_new(&(struct retention_options){
         daemon->paths, daemon->state->path, daemon->index, daemon->completion,
-        sink_output_dirs(daemon->sink), daemon->clock, daemon->bus, &server_state->retained});
+        sink_output_dirs(daemon->sink), daemon->clock, daemon->bus, &server_state->retained,
+        describe_aside, daemon->sink});
     result = control_new(daemon->state->directory, daemon->state_path, &server_state->control,
                          daemon_handle_request, daemon, &daemon->control);
     if (result < 0)
@@ -303,6 +313,7 @@ static int inherit_descriptors(const struct daemon *daemon)
     shared_state_claim(server_state->control.listener);
     for (size_t i = 0; i < MOST_CONNECTIONS; i++)
         shared_state_claim(server_state->followers.slots[i].fd);
+    pins_claim_descriptors();
     state_claim_descriptors(&server_state->state);
     if (daemon->keeper_state->phase == PHASE_MOUNTED)
         filesystem_claim_descriptors();

@@ -51,6 +51,8 @@ enum exit_status daemon_run(const char *source, const char *mountpoint, char **w
 struct setup daemon_load_anew(const struct daemon *daemon, struct report *report);
 /* Logs what it adds to `report`. False if the mount is ending. */
 bool daemon_reload(struct daemon *daemon, struct report *report);
+/* Logs, and adds to `report`, each consumer that has left while it is owed files. */
+void daemon_warn_of_dropped(struct daemon *daemon, struct report *report);
 /* For the status: the first mistake of the last reload, or empty. */
 void daemon_note_reload(struct daemon *daemon, const char *failure);
 /* For the status too, until a restart succeeds. */

@@ -22,7 +22,7 @@ static json_t *failure(const char *message)
 
 static json_t *status(struct daemon *daemon, const json_t *request)
 {
-    if (index_has_consumers(daemon->index) &&
+    if (index_keeps_debts(daemon->index) &&
         index_database(daemon->index)) /* not for a first scan */
         watcher_catch_up(daemon->watcher, STATUS_PATIENCE_MS);
     json_t *object = daemon_describe(daemon);
@@ -127,6 +127,19 @@ static json_t *reload(struct daemon *daemon)
                      json_texts(&report.warnings));
 }
 
+static json_t *forget(struct daemon *daemon, const char *consumer)
+{
+    struct error error;
+    GUARD(&daemon->changing);
+    if (daemon->stopping)
+        return failure("the mount is ending");
+    if (index_forget(daemon->index, consumer, &error) < 0)
+        return failure(error.message);
+    log_notice("the consumer %s is owed nothing any more", consumer);
+    watcher_refresh(daemon->watcher);
+    return json_object();
+}
+
 static json_t *list_aside(struct daemon *daemon)
 {
     json_t *areas = json_array();
@@ -183,6 +196,8 @@ static json_t *answer(struct daemon *daemon, const struct channel *channel, cons
         return reload(daemon);
     if (text_equals(command, "restart"))
         return restart(daemon, channel);
+    if (text_equals(command, "forget"))
+        return forget(daemon, json_get_text(request, "consumer", ""));
     if (text_equals(command, "aside"))
         return list_aside(daemon);
     if (text_equals(command, "replay"))

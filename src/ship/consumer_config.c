@@ -1,4 +1,5 @@
 #include "ship/consumer_config.h"
+#include "files/matching/naming.h"
 
 #include "base/duration.h"
 #include "base/glob.h"
@@ -7,12 +8,9 @@
 #include "base/os/files.h"
 #include "base/text.h"
 #include "base/time/calendar.h"
-#include "base/time/timespec.h"
 #include "config/lookup.h"
 #include "ship/delivery/destination.h"
 #include "ship/retention_config.h"
-
-enum { LONGEST_NAME = 64 };
 
 /* It names a directory, and stands in lists with commas and in the labels of metrics. */
 static bool is_consumer_name(const char *name)
@@ -20,7 +18,7 @@ static bool is_consumer_name(const char *name)
     for (const char *c = name; *c; c++)
         if (!is_letter(*c) && !is_digit(*c) && *c != '_' && (c == name || !strchr(".-", *c)))
             return false;
-    return *name && strlen(name) <= LONGEST_NAME;
+    return *name && strlen(name) <= LONGEST_CONSUMER_NAME;
 }
 
 static void load_destination(struct consumer *consumer, const struct settings *settings,
@@ -66,7 +64,7 @@ static struct consumer load_consumer(const struct config *config, const struct s
         report_add(&report->errors,
                    "%sa consumer's name has up to %d letters, digits, dots, hyphens and "
                    "underscores, and does not start with a dot or a hyphen",
-                   settings->place, LONGEST_NAME);
+                   settings->place, LONGEST_CONSUMER_NAME);
     return consumer;
 }
 
@@ -172,7 +170,10 @@ void consumer_config_check_destinations(const struct consumer_config *consumer_c
 
 bool consumer_covers(const struct consumer *consumer, const char *path)
 {
-    return globs_match(&consumer->match, path);
+    AUTO_STRINGS struct strings aliases = {0};
+    if (consumer->match.count > 0)
+        earlier_paths(path, &aliases);
+    return globs_match_or_alias(&consumer->match, path, &aliases);
 }
 
 uint64_t consumer_scope(const struct consumer *consumer)
@@ -188,11 +189,18 @@ int64_t consumer_config_expiry(const struct consumer_config *consumer_config, co
     return keep == 0 || modified > NEVER - keep ? NEVER : modified + keep;
 }
 
+uint64_t consumer_config_covering(const struct consumer_config *consumer_config, const char *path)
+{
+    uint64_t covering = 0;
+    for (size_t i = 0; i < consumer_config->consumers.count; i++)
+        covering = covering << 1 | consumer_covers(&consumer_config->consumers.items[i], path);
+    return covering;
+}
+
 bool consumer_config_concern(const struct consumer_config *consumer_config, const char *path)
 {
-    for (size_t i = 0; i < consumer_config->consumers.count; i++)
-        if (consumer_covers(&consumer_config->consumers.items[i], path))
-            return true;
+    if (consumer_config_covering(consumer_config, path))
+        return true;
     return consumer_config->retention &&
            (consumer_config->retention->max_size > 0 ||
             retention_rule_of(consumer_config->retention, path)->keep > 0);
@@ -200,17 +208,14 @@ bool consumer_config_concern(const struct consumer_config *consumer_config, cons
 
 uint64_t consumer_config_stamp(const struct consumer_config *consumer_config, const char *path)
 {
-    uint64_t covering = 0;
-    for (size_t i = 0; i < consumer_config->consumers.count; i++)
-        covering = covering << 1 | consumer_covers(&consumer_config->consumers.items[i], path);
+    const uint64_t covering = consumer_config_covering(consumer_config, path);
     return hash_mix(hash_mix(consumer_config->stamp, covering),
                     (uint64_t)consumer_config_expiry(consumer_config, path, 0)) |
            1;
 }
 
 int64_t consumer_config_shown_expiry(const struct consumer_config *consumer_config,
-                                     const char *path, const struct stat *status)
+                                     const char *path, int64_t modified)
 {
-    return round_up_to_second(
-        consumer_config_expiry(consumer_config, path, timespec_ms(status->st_mtim)));
+    return round_up_to_second(consumer_config_expiry(consumer_config, path, modified));
 }

@@ -8,6 +8,8 @@
 #include "config/config.h"
 #include "sink/layout.h"
 
+enum { LONGEST_CONSUMER_NAME = 64 };
+
 enum consumer_kind { CONSUMER_OUTBOX, CONSUMER_COMMAND, CONSUMER_DESTINATION };
 
 struct consumer {
@@ -47,10 +49,12 @@ uint64_t consumer_scope(const struct consumer *consumer);
 /* When retention.keep lets a file go that was last modified then; NEVER if it does not. */
 int64_t consumer_config_expiry(const struct consumer_config *consumer_config, const char *path,
                                int64_t modified);
+/* A bit for each consumer whose match covers it. */
+uint64_t consumer_config_covering(const struct consumer_config *consumer_config, const char *path);
 /* Whether a consumer or retention could want a file at this path. */
 bool consumer_config_concern(const struct consumer_config *consumer_config, const char *path);
 /* Differs if what a file there is owed to, or when it expires, could. Never 0. */
 uint64_t consumer_config_stamp(const struct consumer_config *consumer_config, const char *path);
 /* The expiry as people see it: in whole seconds, and never too early. */
 int64_t consumer_config_shown_expiry(const struct consumer_config *consumer_config,
-                                     const char *path, const struct stat *status);
+                                     const char *path, int64_t modified);

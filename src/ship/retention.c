@@ -1,6 +1,8 @@
 /* Which files go, and when. A sweep follows each change of the index and each expiry. */
 #include "ship/retention.h"
 
+#include <sys/xattr.h>
+
 #include "base/hash.h"
 #include "base/os/jobs.h"
 #include "base/os/log.h"
@@ -8,6 +10,7 @@
 #include "ship/retention_config.h"
 #include "ship/retention_intent.h"
 #include "ship/retention_take.h"
+#include "sink/output/labelling.h"
 
 #define FIRST_RETRY (5 * SECOND)
 #define LONGEST_RETRY (10 * MINUTE)
@@ -19,6 +22,11 @@ enum { SHORTEST_REST_MS = 100, REST_PER_WASTE = 20, ROWS_AT_A_TIME = 256 };
 struct passed {
     struct hash_link link; /* its hash is that of the row's serial and id */
     bool is_rehearsed;
+};
+
+struct rename {
+    struct hash_link link; /* by its new path */
+    int64_t time;          /* monotonic */
 };
 
 struct retention {
@@ -39,6 +47,8 @@ struct retention {
     struct mutex counting;
     struct retention_totals *totals;
     char *last_error;
+    struct hash renames[2]; /* the newer and the older */
+    int64_t renames_age_at;
 };
 
 struct sweep {
@@ -49,6 +59,8 @@ struct sweep {
     int64_t now;
     int64_t freed;     /* bytes that have gone, though the index may still count them */
     int64_t useful_ms; /* spent on files that went */
+    bool must_return;  /* for a file that is being rotated */
+    json_t *aside;     /* the sink's directories for late records and errors, once asked for */
 };
 
 /* The files that may be taken, in the order of one column. Rows with one value are a query of their
@@ -76,14 +88,15 @@ static int next_by_age(const struct sweep *sweep, const struct file_row *last,
 {
     int result = file_rows_find(
         sweep->database,
-        CLEARED("cleared_by_age") "modified = ? AND serial > ? ORDER BY serial LIMIT ?",
-        PARAMETERS(INTEGER(last->modified_ns), INTEGER(last->serial), INTEGER(ROWS_AT_A_TIME)),
+        CLEARED("cleared_by_age") "aged_from = ? AND serial > ? ORDER BY serial LIMIT ?",
+        PARAMETERS(INTEGER(last->aged_from), INTEGER(last->serial), INTEGER(ROWS_AT_A_TIME)),
         found);
     if (result < 0 || found->count > 0)
         return result;
     return file_rows_find(
-        sweep->database, CLEARED("cleared_by_age") "modified > ? ORDER BY modified, serial LIMIT ?",
-        PARAMETERS(INTEGER(last->modified_ns), INTEGER(ROWS_AT_A_TIME)), found);
+        sweep->database,
+        CLEARED("cleared_by_age") "aged_from > ? ORDER BY aged_from, serial LIMIT ?",
+        PARAMETERS(INTEGER(last->aged_from), INTEGER(ROWS_AT_A_TIME)), found);
 }
 
 static uint64_t key_of(const struct file_row *row)
@@ -141,6 +154,32 @@ static void sweep_soon(void *context)
         jobs_add(retention->jobs, &retention->job, retention->rest);
 }
 
+static void note_rename(const struct event *event, void *context)
+{
+    struct retention *retention = context;
+    struct rename *rename = NEW(struct rename);
+    rename->time = monotonic_ms();
+    GUARD(&retention->counting);
+    if (rename->time >= retention->renames_age_at) {
+        hash_free_items(&retention->renames[1]);
+        retention->renames[1] = retention->renames[0];
+        retention->renames[0] = (struct hash){0};
+        retention->renames_age_at = rename->time + ROTATION_TIME;
+    }
+    hash_insert(&retention->renames[0], &rename->link, hash_text(event->path));
+}
+
+static bool was_just_renamed(struct retention *retention, const char *path)
+{
+    GUARD(&retention->counting);
+    for (size_t i = 0; i < COUNT_OF(retention->renames); i++)
+        for (const struct rename *rename = hash_first(&retention->renames[i], hash_text(path));
+             rename; rename = hash_next(&rename->link))
+            if (monotonic_ms() - rename->time < ROTATION_TIME)
+                return true;
+    return false;
+}
+
 /* For a file that was refused: 0 if that was only because its bytes had to be read first. */
 static int check_bytes(struct retention *retention, const char *path, struct error *error)
 {
@@ -151,9 +190,7 @@ static int check_bytes(struct retention *retention, const char *path, struct err
         index_clearance(options->index, &file, &row) != CLEARANCE_IF_UNCHANGED)
         return -EBUSY;
     int result = index_check_bytes(options->index, &file, &row, &retention->taker.stopping);
-    if (result == -EAGAIN)
-        sweep_soon(retention);
-    if (result == -EAGAIN || result == -ESTALE)
+    if (result == -ESTALE)
         return -EBUSY;
     return result < 0 ? FAIL_CODE(error, result, "cannot read %s", path) : 0;
 }
@@ -163,6 +200,8 @@ static int check_and_take(struct sweep *sweep, const struct file_row *row, struc
     struct taker *taker = &sweep->retention->taker;
     if (taker->stopping)
         return -ECANCELED;
+    if (!clock_is_rehearsal(taker->options.clock) && was_just_renamed(sweep->retention, row->path))
+        return -EAGAIN;
     int result = taker_take(taker, sweep->consumer_config, sweep->epoch, row, error);
     if (result == -EBUSY && (result = check_bytes(sweep->retention, row->path, error)) == 0)
         result = taker_take(taker, sweep->consumer_config, sweep->epoch, row, error);
@@ -176,17 +215,19 @@ static int take(struct sweep *sweep, const struct file_row *row)
     const struct passed *passed = hash_first(&retention->passed, key_of(row));
     struct error error;
     if (passed) {
-        sweep->freed += passed->is_rehearsed ? row->size : 0;
+        sweep->freed += passed->is_rehearsed ? row->disk_size : 0;
         return 0;
     }
     int64_t began = monotonic_ms();
     int result = check_and_take(sweep, row, &error);
     if (result == -ECANCELED || result == -EBUSY)
         return result == -EBUSY ? 0 : result;
-    sweep->useful_ms += monotonic_ms() - began;
-    if (result == 0 || result == -ESTALE)
-        sweep->freed += row->size;
-    if (result == -ESTALE)
+    sweep->useful_ms += result == -EAGAIN ? 0 : monotonic_ms() - began;
+    /* No younger file goes in the place of one that is about to. */
+    if (result == 0 || result == -ESTALE || result == -EAGAIN)
+        sweep->freed += row->disk_size;
+    sweep->must_return |= result == -EAGAIN;
+    if (result == -ESTALE || result == -EAGAIN)
         return 0;
     if (result < 0)
         note_failure(sweep, error.message);
@@ -219,13 +260,37 @@ static bool holds_too_much(const struct sweep *sweep)
            index_completed_bytes(sweep->retention->taker.options.index) - sweep->freed > limit;
 }
 
+static bool is_set_aside(struct sweep *sweep, const char *path)
+{
+    const struct retention_options *options = &sweep->retention->taker.options;
+    if (!sweep->aside)
+        options->describe_aside(options->context, sweep->aside = json_array());
+    for (size_t i = 0; i < json_array_size(sweep->aside); i++) {
+        const json_t *area = json_array_get(sweep->aside, i);
+        if (!json_is_true(json_object_get(area, "shared")) &&
+            path_below(json_get_text(area, "directory", "/"), path))
+            return true;
+    }
+    AUTO_CLOSE int fd = open_beneath(options->paths.source, path, O_PATH);
+    return fd >= 0 && getxattr(fd_path(fd).text, LABEL_CAUSE, NULL, 0) >= 0;
+}
+
+/* Late records and errors wait for a replay, and their files are the only copy. */
+static bool goes_by_age_only(struct sweep *sweep, const struct file_row *row)
+{
+    int64_t receipts = 0;
+    return query_value(sweep->database, "SELECT count(*) AS value FROM receipts WHERE id = ?",
+                       PARAMETERS(INTEGER(row->id)), &receipts) < 0 ||
+           (receipts == 0 && is_set_aside(sweep, row->path));
+}
+
 static int take_oldest(struct sweep *sweep)
 {
-    for (struct file_row last = {.modified_ns = INT64_MIN}; holds_too_much(sweep);) {
+    for (struct file_row last = {.aged_from = INT64_MIN}; holds_too_much(sweep);) {
         AUTO_FILE_ROWS struct file_rows found = {0};
         int result = next_by_age(sweep, &last, &found);
         for (size_t i = 0; result == 0 && i < found.count && holds_too_much(sweep); i++)
-            if (found.items[i].expires > sweep->now)
+            if (found.items[i].expires > sweep->now && !goes_by_age_only(sweep, &found.items[i]))
                 result = take(sweep, &found.items[i]);
         if (result < 0 || found.count == 0)
             return result;
@@ -279,12 +344,15 @@ void retention_sweep(struct retention *retention)
         int result = take_expired(&sweep);
         set_alarm(&sweep, result < 0 ? result : take_oldest(&sweep));
     }
+    json_decref(sweep.aside);
     if (retention->retry_at == NEVER)
         retention->failed_rounds = 0;
     consumer_config_release(sweep.consumer_config);
     /* However many files cannot be taken, looking at them again has a small share of the time. */
     retention->rest =
         MAX(SHORTEST_REST_MS, (monotonic_ms() - began - sweep.useful_ms) * REST_PER_WASTE);
+    if (sweep.must_return)
+        sweep_soon(retention);
 }
 
 static enum job_result run_queued(struct job *job)
@@ -315,6 +383,7 @@ struct retention *retention_new(const struct retention_options *options)
     mutex_init(&retention->counting, LOCK_RETENTION_TOTALS);
     retention->totals = options->totals;
     taker_recover(&retention->taker);
+    bus_subscribe(options->bus, EVENT_RENAMED, note_rename, retention);
     index_subscribe(options->index, sweep_soon, retention);
     retention_pause(retention);
     retention_resume(retention);
@@ -337,6 +406,8 @@ void retention_free(struct retention *retention)
     jobs_free(retention->jobs);
     forget_passed(retention, true);
     hash_free(&retention->passed);
+    for (size_t i = 0; i < COUNT_OF(retention->renames); i++)
+        hash_free_items(&retention->renames[i]);
     output_dirs_free(retention->taker.targets);
     free(retention->last_error);
     free(retention);

@@ -18,6 +18,9 @@ struct retention_options {
     struct clock *clock;
     struct bus *bus;
     struct retention_totals *totals;
+    /* As sink_describe_aside. */
+    void (*describe_aside)(void *context, json_t *array);
+    void *context;
 };
 
 /* Once the index has settings, and before the watcher starts. Undoes what a crash has left half

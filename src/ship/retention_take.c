@@ -24,6 +24,7 @@ struct taking {
     struct intent intent;
     int directory; /* the target */
     char *name;    /* there */
+    char marker[NAME_MAX + 1];
 };
 
 static struct catalog *catalog_of(const struct taker *taker)
@@ -58,6 +59,7 @@ static int seize(struct taking *taking)
         return -EBUSY;
     completion_judge(taker->options.completion, taking->file, 0, &judgement);
     taking->intent.override = judgement.progress.override;
+    text_format(taking->marker, sizeof taking->marker, "%s", judgement.marker);
     return judgement.verdict.state == SETTLEFS_COMPLETED &&
                    !judgement_owes_command(&judgement, taking->file)
                ? keep_writers_out(taking)
@@ -261,6 +263,29 @@ static int find_target(const struct taker *taker, const struct template *templat
     return 0;
 }
 
+/* The compressor is about to remove the original, and fails if that has gone. */
+static bool is_being_compressed(const struct source_file *file)
+{
+    for (enum packing packing = PACKING_GZIP; packing < PACKING_COUNT; packing++) {
+        AUTO_FREE char *name = xasprintf("%s%s", path_name(file->path), packing_extension(packing));
+        struct source_file copy = {.path = name, .directory = file->directory, .fd = -1};
+        if (file_status_at(file->directory, name, &copy.status) == 0 &&
+            S_ISREG(copy.status.stat.st_mode) &&
+            (!trusted_ctime(&copy.status) || source_file_has_writer(&copy)))
+            return true;
+    }
+    return false;
+}
+
+/* For a rename that the watcher has not seen, as before a mount or on another machine. */
+static bool may_be_rotating(const struct file_status *status)
+{
+    const int64_t changed = timespec_ns(status->stat.st_ctim);
+    return llabs(real_ns() - changed) < ROTATION_TIME * NS_PER_MS && status->id.birth_ns &&
+           changed - status->id.birth_ns > ROTATION_TIME * NS_PER_MS &&
+           changed - timespec_ns(status->stat.st_mtim) > SECOND * NS_PER_MS;
+}
+
 static int rehearse(struct taking *taking, bool moves)
 {
     int result = seize(taking);
@@ -269,6 +294,46 @@ static int rehearse(struct taking *taking, bool moves)
     else if (result == 0)
         log_notice("retention would delete %s", taking->file->path);
     return result;
+}
+
+static bool speaks_for(const struct taker *taker, const char *marker, const char *path)
+{
+    AUTO_SOURCE_FILE struct source_file file;
+    struct judgement judgement;
+    if (source_file_find(taker->options.paths.source, path, &file) < 0)
+        return false;
+    completion_judge(taker->options.completion, &file, 0, &judgement);
+    return text_equals(judgement.marker, marker);
+}
+
+/* A marker that has its file's name in it is that file's alone, and one with its stem can only be
+ * shared with that stem. */
+static bool is_marker_needed(const struct taking *taking)
+{
+    const char *name = path_name(taking->file->path);
+    AUTO_FREE char *stem = xmemdup(name, (size_t)(path_extension(name) - name));
+    AUTO_CLOSEDIR DIR *listing = NULL;
+    if (strstr(taking->marker, name) && !text_equals(stem, name))
+        return false;
+    AUTO_FREE char *directory = path_directory(taking->file->path);
+    const char *start = strstr(taking->marker, stem) && strlen(stem) > 2 ? stem : "";
+    int result = open_listing(taking->file->directory, "", &listing);
+    for (struct dirent *entry;
+         result == 0 && (result = read_entry(listing, &entry)) == 0 && entry;) {
+        AUTO_FREE char *path =
+            text_starts_with(entry->d_name, start) ? path_join(directory, entry->d_name) : NULL;
+        if (path && speaks_for(taking->taker, taking->marker, path))
+            return true;
+    }
+    return result < 0;
+}
+
+static void remove_marker(const struct taking *taking)
+{
+    if (*taking->marker && !is_marker_needed(taking) &&
+        unlinkat(taking->file->directory, taking->marker, 0) < 0 && errno != ENOENT)
+        log_warning("cannot remove %s, the marker of %s: %s", taking->marker, taking->file->path,
+                    error_text(last_error()));
 }
 
 static void tidy_up(struct taker *taker, const char *path)
@@ -300,6 +365,9 @@ int taker_take(struct taker *taker, const struct consumer_config *consumer_confi
     if (result < 0 || file.status.id.inode != row->inode || file.status.stat.st_size != row->size ||
         timespec_ns(file.status.stat.st_mtim) != row->modified_ns)
         return -ESTALE;
+    if (!clock_is_rehearsal(taker->options.clock) &&
+        (may_be_rotating(&file.status) || is_being_compressed(&file)))
+        return -EAGAIN;
     if (rule->move_to && (result = find_target(taker, rule->move_to, &file, &target, error)) < 0)
         return result;
     struct taking taking = {.taker = taker,
@@ -315,6 +383,8 @@ int taker_take(struct taker *taker, const struct consumer_config *consumer_confi
     let_go(&taking);
     close_fd(&taking.directory);
     free(taking.name);
+    if (!is_rehearsal && result == 0)
+        remove_marker(&taking);
     if (!is_rehearsal)
         tidy_up(taker, row->path);
     return result < 0 ? explain(result, &taking.intent, error) : 0;

@@ -9,11 +9,8 @@ struct sending {
 
 static int find_file(const struct send_job *job, struct source_file *file, struct error *error)
 {
-    AUTO_FILE_ROW struct file_row now = {0};
-    int result = source_file_find(job->source, job->row->path, file);
-    if (result == 0)
-        result = index_find_file(job->index, job->consumer, file, &now);
-    if (is_not_there(result) || (result == 0 && now.id != job->row->id))
+    int result = index_open_owed(job->index, job->consumer, job->row, file);
+    if (is_not_there(result))
         return -ESTALE;
     return result < 0 ? FAIL_CODE(error, result, "cannot look at it") : 0;
 }

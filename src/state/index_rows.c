@@ -9,6 +9,7 @@ struct file_row file_row_copy(const struct file_row *row)
     copy.path = copy.shown = NULL;
     replace_string(&copy.path, row->path);
     replace_string(&copy.shown, row->shown);
+    copy.former = strings_copy(&row->former);
     return copy;
 }
 
@@ -16,6 +17,7 @@ void file_row_free(struct file_row *row)
 {
     free(row->path);
     free(row->shown);
+    strings_free(&row->former);
     *row = (struct file_row){0};
 }
 
@@ -85,6 +87,12 @@ static struct file_row row_of(struct row *columns)
     row.stamp = (uint64_t)column_integer(columns, "stamp");
     row.since = column_integer(columns, "since");
     row.expires = column_integer(columns, "expires");
+    row.disk_size = column_integer(columns, "disk_size");
+    row.aged_from = column_integer(columns, "aged_from");
+    const struct slice former = column_bytes(columns, "former");
+    for (const char *at = former.data, *end;
+         (end = memchr(at, 0, former.size - (size_t)(at - former.data))); at = end + 1)
+        strings_add(&row.former, at);
     return row;
 }
 
@@ -139,6 +147,9 @@ static int save_whole(struct database *database, const struct file_row *row)
 {
     const struct content *content = &row->content;
     AUTO_FREE char *directory = path_directory(row->path);
+    AUTO_BUFFER struct buffer former = {0};
+    for (size_t i = 0; i < row->former.count; i++)
+        buffer_add(&former, row->former.items[i], strlen(row->former.items[i]) + 1);
     int64_t folder = 0;
     int result = query_value(database, "SELECT number AS value FROM folders WHERE path = ?",
                              PARAMETERS(TEXT(directory)), &folder);
@@ -149,25 +160,25 @@ static int save_whole(struct database *database, const struct file_row *row)
         return result;
     return database_run(
         database,
-        "INSERT OR REPLACE INTO files (is_rewritten, serial, folder, name, shown, id, file, inode, "
-        "owner, size, "
+        "INSERT OR REPLACE INTO files (serial, folder, name, shown, id, file, inode, owner, size, "
         "modified, changed, digest, stored_digest, packing, unpacked_size, lines, first_time, "
-        "last_time, key, trust, state, unread, marker, has_copy, owed, stamp, since, expires) "
-        "VALUES (?, ?, coalesce(nullif(?, 0), last_insert_rowid()), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-        "?, "
-        "?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        PARAMETERS(INTEGER(row->is_rewritten), INTEGER(row->serial), INTEGER(folder),
-                   TEXT(path_name(row->path)), TEXT(row->shown), INTEGER(row->id),
-                   INTEGER(row->file), INTEGER(row->inode), INTEGER(row->owner), INTEGER(row->size),
-                   INTEGER(row->modified_ns), INTEGER(row->changed_ns),
-                   digest_parameter(&content->digest, digest_is_known(&content->digest)),
-                   digest_parameter(&content->stored_digest,
-                                    content->packing && digest_is_known(&content->digest)),
-                   INTEGER(content->packing), INTEGER(content->size), INTEGER(content->lines),
-                   INTEGER(content->first_time), INTEGER(content->last_time), INTEGER(row->key),
-                   INTEGER(row->trust), INTEGER(row->state), INTEGER(row->unread),
-                   INTEGER(row->marker), INTEGER(row->has_copy), INTEGER(row->owed),
-                   INTEGER(row->stamp), INTEGER(row->since), INTEGER(row->expires)));
+        "last_time, key, trust, state, unread, marker, has_copy, owed, stamp, since, expires, "
+        "disk_size, aged_from, former, is_rewritten) "
+        "VALUES (?, coalesce(nullif(?, 0), last_insert_rowid()), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        PARAMETERS(
+            INTEGER(row->serial), INTEGER(folder), TEXT(path_name(row->path)), TEXT(row->shown),
+            INTEGER(row->id), INTEGER(row->file), INTEGER(row->inode), INTEGER(row->owner),
+            INTEGER(row->size), INTEGER(row->modified_ns), INTEGER(row->changed_ns),
+            digest_parameter(&content->digest, digest_is_known(&content->digest)),
+            digest_parameter(&content->stored_digest,
+                             content->packing && digest_is_known(&content->digest)),
+            INTEGER(content->packing), INTEGER(content->size), INTEGER(content->lines),
+            INTEGER(content->first_time), INTEGER(content->last_time), INTEGER(row->key),
+            INTEGER(row->trust), INTEGER(row->state), INTEGER(row->unread), INTEGER(row->marker),
+            INTEGER(row->has_copy), INTEGER(row->owed), INTEGER(row->stamp), INTEGER(row->since),
+            INTEGER(row->expires), INTEGER(row->disk_size), INTEGER(row->aged_from),
+            BYTES(buffer_slice(&former)), INTEGER(row->is_rewritten)));
 }
 
 /* Most changes leave alone the indexes that are in no order, and so write few pages. */
@@ -176,8 +187,9 @@ int file_row_save(struct database *database, const struct file_row *before,
 {
     if (!before->serial || strcmp(before->path, row->path) != 0 || before->file != row->file ||
         before->size != row->size || before->modified_ns != row->modified_ns ||
-        before->key != row->key || before->owner != row->owner ||
-        before->content.packing != row->content.packing ||
+        before->key != row->key || before->disk_size != row->disk_size ||
+        before->aged_from != row->aged_from || before->former.count + row->former.count > 0 ||
+        before->owner != row->owner || before->content.packing != row->content.packing ||
         memcmp(&before->content.stored_digest, &row->content.stored_digest,
                sizeof(struct digest)) != 0)
         return save_whole(database, row);
@@ -190,11 +202,27 @@ int file_row_save(struct database *database, const struct file_row *before,
     return database_run(
         database,
         "UPDATE files SET is_rewritten = ?, shown = ?, id = ?, changed = ?, trust = ?, unread = ?, "
-        "marker = ?, "
-        "has_copy = ?, owed = ?, stamp = ?, since = ?, expires = ? WHERE serial = ?",
+        "marker = ?, has_copy = ?, owed = ?, stamp = ?, since = ?, expires = ? WHERE serial = ?",
         PARAMETERS(INTEGER(row->is_rewritten), TEXT(row->shown), INTEGER(row->id),
                    INTEGER(row->changed_ns), INTEGER(row->trust), INTEGER(row->unread),
                    INTEGER(row->marker), INTEGER(row->has_copy), INTEGER(row->owed),
                    INTEGER(row->stamp), INTEGER(row->since), INTEGER(row->expires),
                    INTEGER(row->serial)));
+}
+
+void serials_free(struct serials *serials)
+{
+    free(serials->items);
+    *serials = (struct serials){0};
+}
+
+static void add_serial(struct row *row, void *serials)
+{
+    ARRAY_PUSH((struct serials *)serials, column_integer(row, "value"));
+}
+
+int serials_find(struct database *database, const char *sql, const struct parameter *parameters,
+                 struct serials *serials)
+{
+    return database_query(database, sql, parameters, add_serial, serials);
 }

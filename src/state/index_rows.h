@@ -11,6 +11,7 @@ enum file_row_state {
     ROW_COMPLETED,
     ROW_VANISHED, /* it may yet turn up under another name */
     ROW_GONE,     /* kept for a while, to know it again, or its compressed copy */
+    ROW_HELD,     /* it is gone from the source, but kept for those who are owed it */
 };
 
 /* That a file whose change time is still `changed_ns` has the row's bytes. */
@@ -39,6 +40,10 @@ struct file_row {
     uint64_t inode;
     uid_t owner;
     int64_t size, modified_ns, changed_ns;
+    int64_t disk_size;
+    int64_t aged_from; /* its modification time, or when it was first seen if that is earlier */
+    struct strings
+        former; /* paths under which a consumer's match covered it, and `path` does not */
     struct content content; /* zeros if it has not been read */
     uint64_t key;           /* see match_key; 0 if it is not to be read */
     enum trust trust;
@@ -74,9 +79,20 @@ NEVER_NULL char *file_row_shown_path(const struct file_row *row);
     "is_rewritten, id, file, inode, owner, size, modified, changed, digest, stored_digest, "       \
     "packing, "                                                                                    \
     "unpacked_size, lines, first_time, last_time, key, trust, state, unread, marker, has_copy, "   \
-    "owed, stamp, since, expires FROM files "
+    "owed, stamp, since, expires, disk_size, aged_from, former FROM files "
 /* The number of the directory whose path is this parameter. */
 #define FOLDER(parameter) "(SELECT number FROM folders WHERE path = " #parameter ")"
+
+struct serials {
+    int64_t *items;
+    size_t count, capacity;
+};
+
+void serials_free(struct serials *serials);
+#define AUTO_SERIALS __attribute__((cleanup(serials_free)))
+/* Adds the column `value` of what a query finds. */
+int serials_find(struct database *database, const char *sql, const struct parameter *parameters,
+                 struct serials *serials);
 
 /* Adds what a query finds that starts with SELECT_FILE_ROWS. */
 int file_rows_find(struct database *database, const char *sql, const struct parameter *parameters,

@@ -33,6 +33,7 @@ enum region {
     REGION_CATALOG,
     REGION_ANNOUNCED,
     REGION_NOTIFICATIONS,
+    REGION_PINS,
 };
 
 enum { SHARED_PATH_SIZE = 4096 };
@@ -645,3 +646,20 @@ struct shared_notification {
 };
 ASSERT_LAYOUT(SIZE_IS(shared_notification, 16) && AT(shared_notification, scope, 8) &&
               AT(shared_notification, departs, 12));
+
+/* REGION_PINS: the descriptors that keep owed files within reach, by their numbers. */
+
+enum { SHARED_PINS = 1 << 20 };
+
+struct shared_pin {
+    _Atomic int64_t serial; /* of its row; 0 if this descriptor is no pin */
+    uint64_t file;
+    int32_t directory; /* a descriptor, or -1 */
+};
+ASSERT_LAYOUT(SIZE_IS(shared_pin, 24) && AT(shared_pin, file, 8) && AT(shared_pin, directory, 16));
+
+struct shared_pins {
+    int32_t end; /* no pin has had this number, or a higher one */
+    struct shared_pin of[SHARED_PINS];
+};
+ASSERT_LAYOUT(AT(shared_pins, of, 8));

@@ -83,8 +83,8 @@ static void begin(const char *settings, int lines, int64_t rehearsal)
     rig.source = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
     rig.clock = clock_new(rehearsal);
     rig.bus = bus_new();
-    rig.index = index_new(
-        &(struct index_options){rig.path, rig.source, rig.clock, rig.bus, do_nothing, NULL});
+    rig.index = index_new(&(struct index_options){rig.path, "test", rig.source, rig.clock, rig.bus,
+                                                  do_nothing, NULL});
     configure(settings);
     AUTO_SETUP struct setup setup = setup_with(settings);
     assert_int_equal(database_open("../state.db", &rig.database, &error), 0);
@@ -350,14 +350,19 @@ static bool add_path(const char *path, int directory UNUSED,
     return true;
 }
 
+static void set_nothing_aside(void *context UNUSED, json_t *array UNUSED)
+{
+}
+
 static void assert_kept(const char *expected)
 {
     const struct layout_paths paths = {rig.source,   "/source", "/mount",
                                        ".completed", "sink",    ".outbox"};
     AUTO_STRINGS struct strings names = {0};
     struct output_dirs *dirs = output_dirs_new(paths);
-    struct retention *retention = retention_new(&(struct retention_options){
-        paths, rig.path, rig.index, rig.completion, dirs, rig.clock, rig.bus, &rig.totals});
+    struct retention *retention = retention_new(
+        &(struct retention_options){paths, rig.path, rig.index, rig.completion, dirs, rig.clock,
+                                    rig.bus, &rig.totals, set_nothing_aside, NULL});
     sleep_ms(25); /* a change time is not trusted before */
     retention_sweep(retention);
     retention_stop(retention);

@@ -14,7 +14,7 @@
 enum { PIECE = 1 << 20 };
 
 /* Where the group or the ACL cannot be kept, the group's permissions would be other people's. */
-static int copy_access(int from, int to, const struct stat *status)
+int copy_access(int from, int to, const struct stat *status)
 {
     AUTO_FREE char *acl = xcalloc(1, XATTR_SIZE_MAX);
     ssize_t size = fgetxattr(from, ACL_NAME, acl, XATTR_SIZE_MAX);

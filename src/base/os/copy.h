@@ -29,5 +29,7 @@ struct copy {
 /* Leaves nothing behind if it fails. EBUSY if the original has fewer bytes. The caller syncs the
  * directory, which it may do once for many. */
 int copy_into_place(const struct copy *copy);
+/* Gives `to` the owner and mode in `status`, and the ACL of `from`. */
+int copy_access(int from, int to, const struct stat *status);
 /* 1 if both have the same bytes, else 0. */
 int copy_is_same(int a, int b, const atomic_bool *stopping);

@@ -288,3 +288,17 @@ int64_t trusted_ctime(const struct file_status *status)
     int64_t tick = status->stat.st_ctim.tv_nsec == 0 ? 2 * SECOND : 20;
     return llabs(real_ns() - changed) > tick * NS_PER_MS ? changed : 0;
 }
+
+int open_private_directory(int parent, const char *name, bool makes)
+{
+    struct stat status;
+    if (makes && mkdirat(parent, name, S_IRWXU) < 0 && errno != EEXIST)
+        return last_error();
+    AUTO_CLOSE int fd = open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
+    if (fd < 0)
+        return fd;
+    if (fstat(fd, &status) < 0)
+        return last_error();
+    return status.st_uid != geteuid() || (status.st_mode & (S_IRWXG | S_IRWXO)) ? -EPERM
+                                                                                : take_fd(&fd);
+}

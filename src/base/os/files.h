@@ -34,6 +34,8 @@ int64_t descriptor_limit(void);
 
 /* Opens `path`, of any length, below `root` and follows no symbolic link. Empty is the root. */
 int open_beneath(int root, const char *path, int flags);
+/* A directory for the mounting user alone. EPERM if it is another's, or open to others. */
+int open_private_directory(int parent, const char *name, bool makes);
 /* Whether such a lookup failed because the path leads to nothing, or through a file or a link. */
 bool is_not_there(int result);
 /* Opens an absolute path with O_PATH, or the nearest directory above it that exists. */

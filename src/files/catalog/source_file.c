@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/hash.h"
+#include "base/os/lease.h"
 
 int source_file_find(int root, const char *path, struct source_file *file)
 {
@@ -84,4 +85,11 @@ uint64_t source_file_version(const struct file_status *status)
     return hash_mix(hash_mix(identity, (uint64_t)status->stat.st_size),
                     (uint64_t)timespec_ns(status->stat.st_mtim)) |
            1;
+}
+
+bool source_file_has_writer(const struct source_file *file)
+{
+    AUTO_LEASE struct lease lease = LEASE_NONE;
+    int fd = source_file_open(file);
+    return fd >= 0 && lease_take(&lease, fd) == -EAGAIN;
 }

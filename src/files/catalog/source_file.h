@@ -25,3 +25,5 @@ int source_file_open(const struct source_file *file);
 uint64_t source_file_generation(const struct source_file *file);
 /* Differs between two files, and between two states of one file's content. Never 0. */
 uint64_t source_file_version(const struct file_status *status);
+/* False also where that cannot be known. */
+bool source_file_has_writer(const struct source_file *file);

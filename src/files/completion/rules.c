@@ -178,6 +178,8 @@ void rules_judge(const struct rules *rules, const struct question *question,
     *verdict = (struct settlefs_verdict){.due = SETTLEFS_NEVER};
     judgement->awaited = SETTLEFS_NEVER;
     host.judged.awaited = &judgement->awaited;
+    host.judged.marker = judgement->marker;
+    judgement->marker[0] = '\0';
     if (temporary)
         verdict_set(verdict, SETTLEFS_PENDING,
                     "It has a temporary name, so it is still being written.");

@@ -24,7 +24,8 @@ struct judgement {
     int64_t now;
     int64_t awaited; /* from then on, it is not time that holds the file back; or NEVER */
     char strategy[64];
-    bool should_read; /* only if asked for */
+    char marker[NAME_MAX + 1]; /* the file beside it that says it is finished; or empty */
+    bool should_read;          /* only if asked for */
     bool has_command;
     bool crashed; /* INVALID, because judging this file has crashed two servers */
 };

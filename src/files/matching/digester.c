@@ -19,6 +19,7 @@ struct task {
     struct digester *digester;
     uint64_t version;
     int64_t size;
+    int given; /* on a file that is not in the source; or negative */
 
     /* With the digester's lock. */
     char *path, *failure;
@@ -51,15 +52,25 @@ static void close_file(struct task *task)
 static void free_task(struct task *task)
 {
     close_file(task);
+    close_fd(&task->given);
     free(task->path);
     free(task->failure);
     free(task);
 }
 
+static int find_file(const struct task *task, const char *path, struct source_file *file)
+{
+    if (task->given < 0)
+        return source_file_find(task->digester->source, path, file);
+    *file = (struct source_file){
+        .path = path, .directory = -1, .fd = checked_fd(fcntl(task->given, F_DUPFD_CLOEXEC, 0))};
+    return file->fd < 0 ? file->fd : file_status_at(file->fd, "", &file->status);
+}
+
 static int open_file(struct task *task, const char *path)
 {
     AUTO_SOURCE_FILE struct source_file file;
-    int result = source_file_find(task->digester->source, path, &file);
+    int result = find_file(task, path, &file);
     if (result < 0 || source_file_version(&file.status) != task->version)
         return result < 0 && !is_not_there(result) ? result : -ESTALE;
     if ((task->fd = source_file_open(&file)) < 0)
@@ -176,6 +187,7 @@ static struct task *add_task(struct digester *digester, int64_t serial,
                           .digester = digester,
                           .version = source_file_version(&file->status),
                           .size = status->st_size,
+                          .given = file->directory < 0 ? fcntl(file->fd, F_DUPFD_CLOEXEC, 0) : -1,
                           .fd = -1};
     hash_insert(&digester->tasks, &task->link, (uint64_t)serial);
     return task;

@@ -16,9 +16,9 @@ void digester_free(struct digester *digester);
 
 enum digesting { DIGEST_COMING, DIGEST_FAILING, DIGEST_READY };
 
-/* Has the file of this row read, under the name that it has now. Once it is ready, `content`,
- * unless NULL, takes the result away, and `changed_ns` is its trusted_ctime if that held
- * throughout. */
+/* Has the file of this row read, under the name that it has now, or if it has no directory, by its
+ * descriptor. Once it is ready, `content`, unless NULL, takes the result away, and `changed_ns` is
+ * its trusted_ctime if that held throughout. */
 enum digesting digester_ask(struct digester *digester, int64_t serial,
                             const struct source_file *file, struct content *content,
                             int64_t *changed_ns);

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/duration.h"
+#include "base/os/paths.h"
 #include "base/text.h"
 #include "base/time/calendar.h"
 #include "files/completion/rotation.h"
@@ -40,4 +41,16 @@ bool is_same_log(const char *name, const char *other)
     AUTO_FREE char *first = log_name(name);
     AUTO_FREE char *second = log_name(other);
     return text_equals(first, second);
+}
+
+void earlier_paths(const char *path, struct strings *paths)
+{
+    const char *name = path_name(path);
+    const int directory = (int)(name - path);
+    const struct rotation rotation = rotation_suspected(name);
+    AUTO_FREE char *live = rotation_live_name(name, rotation);
+    if (name[rotation.plain])
+        ARRAY_PUSH(paths, xmemdup(path, (size_t)directory + rotation.plain));
+    if (rotation.kind != ROTATION_NONE)
+        ARRAY_PUSH(paths, xasprintf("%.*s%s", directory, path, live));
 }

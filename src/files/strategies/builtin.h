@@ -13,6 +13,7 @@ extern const struct settlefs_strategy eof_strategy, scheduled_strategy, daily_st
 struct judged_file {
     struct settlefs_file public;
     int64_t *awaited;
+    char *marker; /* with room for a name */
 };
 
 /* For a verdict with no due time, since it waits for more: when time no longer holds the file back.

@@ -1,5 +1,7 @@
 #include "base/os/files.h"
 #include "base/regex.h"
+#include "base/text.h"
+#include "base/time/timespec.h"
 #include "config/keys.h"
 #include "config/template/template.h"
 #include "files/strategies/builtin.h"
@@ -51,6 +53,22 @@ static int configure(const struct settlefs_settings *settings, void **instance)
     return 0;
 }
 
+/* A marker that an earlier file has left behind is older than this one. */
+static void judge_beside(const struct settlefs_file *file, const char *marker,
+                         const struct stat *status, struct settlefs_verdict *verdict)
+{
+    if (timespec_ms(status->st_mtim) < file->modified) {
+        verdict->depends_on |= SETTLEFS_WRITES_BESIDE;
+        verdict_set(verdict, SETTLEFS_PENDING, "It was modified after %s.", marker);
+        return;
+    }
+    closed_judge_quiet(file, verdict);
+    if (verdict->state == SETTLEFS_PENDING) /* where writers cannot be known, the marker must do */
+        return;
+    verdict_set(verdict, SETTLEFS_COMPLETED, "%s is beside it.", marker);
+    text_format(((const struct judged_file *)file)->marker, NAME_MAX + 1, "%s", marker);
+}
+
 static void should_complete(void *instance, const struct settlefs_file *file,
                             struct settlefs_verdict *verdict)
 {
@@ -71,7 +89,7 @@ static void should_complete(void *instance, const struct settlefs_file *file,
     if (strcmp(marker, file->name) == 0)
         verdict_set(verdict, SETTLEFS_PENDING, "It is the marker itself.");
     else if (result == 0)
-        verdict_set(verdict, SETTLEFS_COMPLETED, "%s is beside it.", marker);
+        judge_beside(file, marker, &status, verdict);
     else if (result == -ENOENT)
         verdict_set(verdict, SETTLEFS_PENDING, "There is no %s beside it yet.", marker);
     else

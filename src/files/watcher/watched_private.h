@@ -65,6 +65,7 @@ struct departure {
     uint32_t cookie; /* 0 if there is none */
     enum activity activity;
     char *directory; /* its path, if it is one */
+    bool is_temporary;
 };
 
 struct watched_source {

@@ -38,9 +38,14 @@ static void handle_file_event(struct watched_source *watched, struct directory *
                                                                          : ACTIVITY_WRITE;
     file->activity = (uint8_t)MAX(file->activity, (uint8_t)activity);
     touch(watched, directory, file);
+    if (ends_rename && !watched->departure.is_temporary && watched->observer) {
+        AUTO_FREE char *path = path_join(directory->path.name, event->name);
+        watched_publish(watched, EVENT_RENAMED, path);
+    }
     if (event->mask & IN_MOVED_FROM) /* the observer hears of no write to a temporary file */
         watched->departure = (struct departure){
-            event->cookie, is_temporary(event->name) ? ACTIVITY_WRITE : file->activity, NULL};
+            event->cookie, is_temporary(event->name) ? ACTIVITY_WRITE : file->activity, NULL,
+            is_temporary(event->name)};
 }
 
 static void handle_directory_event(struct watched_source *watched, const char *path,
@@ -53,7 +58,8 @@ static void handle_directory_event(struct watched_source *watched, const char *p
     if (event->mask & (IN_CREATE | IN_MOVED_TO | IN_ATTRIB))
         strings_add(&watched->unscanned, path);
     if (event->mask & IN_MOVED_FROM)
-        watched->departure = (struct departure){event->cookie, ACTIVITY_UNKNOWN, xstrdup(path)};
+        watched->departure =
+            (struct departure){event->cookie, ACTIVITY_UNKNOWN, xstrdup(path), false};
     else if (observer && ends_rename && watched->departure.directory)
         observer->moved_directory(observer->context, watched->departure.directory, path);
     else if (observer && (event->mask & (IN_MOVED_TO | IN_DELETE)))

@@ -249,13 +249,13 @@ static int begin_pass(struct vfs *vfs, const struct handle *handle, const char *
     return 0;
 }
 
-static bool add_row(void *context, const char *name, uint64_t inode, int64_t serial)
+static bool add_row(void *context, const char *name, mode_t type, uint64_t inode, int64_t serial)
 {
     struct reply *reply = context;
     const struct fuse_entry_param entry = {
-        .attr = {.st_mode = S_IFREG,
+        .attr = {.st_mode = type,
                  .st_ino = shown_inode(reply->vfs, area_of(reply->vfs, reply->handle->node),
-                                       reply->handle->listing->device, inode, false)}};
+                                       reply->handle->listing->device, inode, S_ISDIR(type))}};
     reply->is_full = !add(reply, name, &entry, AFTER_OFFER(serial));
     return !reply->is_full;
 }

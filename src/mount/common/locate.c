@@ -49,6 +49,18 @@ static int locate_by_name(struct vfs *vfs, const struct node *node, unsigned fla
     return node_is_file(node, &located->file.status) ? 0 : -ESTALE;
 }
 
+static int locate_held(struct vfs *vfs, const struct node *node, struct located *located)
+{
+    const struct area *area = area_of(vfs, node);
+    located_close(located);
+    located->path = nodes_path(vfs->nodes, node);
+    int result = area->find_held(vfs, area, located->path, &located->file);
+    located->file.path = located->path;
+    if (result < 0)
+        return is_not_there(result) ? -ESTALE : result;
+    return node_is_file(node, &located->file.status) ? 0 : -ESTALE;
+}
+
 static int locate_by_handle(struct vfs *vfs, const struct node *node, struct located *located)
 {
     struct source_file *file = &located->file;
@@ -68,6 +80,8 @@ int locate(struct vfs *vfs, struct node *node, unsigned flags, struct located *l
         GUARD(&vfs->renaming);
         result = locate_by_name(vfs, node, flags, located);
     }
+    if (result == -ESTALE && !node_is_unlinked(node) && area_of(vfs, node)->find_held)
+        result = locate_held(vfs, node, located);
     if ((result == -ESTALE || result == -EACCES) &&
         (node_is_unlinked(node) || (flags & LOCATE_ANY_NAME))) {
         int by_handle = locate_by_handle(vfs, node, located);

@@ -8,7 +8,7 @@
 struct located {
     char *path; /* below the source */
     struct source_file file;
-    bool by_name; /* else through a handle, and it has no `directory` */
+    bool by_name; /* else it is held or found through a handle, and has no `directory` */
     int source;
 };
 

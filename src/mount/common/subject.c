@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "mount/common/lookup.h"
+#include "mount/common/waits.h"
 
 void subject_close(struct subject *subject)
 {
@@ -90,6 +91,37 @@ static int finish_removal(fuse_req_t request, const struct subject *subject, uin
                : 0;
 }
 
+static bool may_be_owed(const struct subject *subject)
+{
+    return subject->node && S_ISREG(subject->file.status.stat.st_mode) &&
+           index_keeps_debts(subject->vfs->index) && !is_temporary(subject->path);
+}
+
+/* May park, but only for a file that has completed this moment: the kernel has its directory
+ * locked. */
+static int hold_if_owed(const struct subject *subject)
+{
+    struct vfs *vfs = subject->vfs;
+    struct judgement judgement;
+    if (!may_be_owed(subject))
+        return 0;
+    if (index_may_owe_unseen(vfs->index, &subject->file) &&
+        judge_file(vfs, &subject->file, 0, &judgement) == 0 &&
+        judgement.verdict.state == SETTLEFS_COMPLETED &&
+        await_index(vfs, subject->directory.path) == PARKED)
+        return PARKED;
+    index_prepare_removal(vfs->index, &subject->file);
+    return 0;
+}
+
+/* Returns `result`, that of the removal. */
+static int end_holding(const struct subject *subject, int result)
+{
+    if (result < 0 && result != -ENOENT && may_be_owed(subject))
+        index_cancel_removal(subject->vfs->index, &subject->file);
+    return result;
+}
+
 static void move_nodes(const struct subject *from, const struct subject *to, unsigned flags)
 {
     nodes_move(from->vfs->nodes, from->node, to->parent, path_name(to->path));
@@ -116,22 +148,28 @@ int rename_subjects(fuse_req_t request, const struct subject *from, const struct
         node_set_unlinked(to->node);
         return 0;
     }
-    GUARD(&vfs->renaming);
-    int result = spend_as_caller(request);
+    int result = flags & (RENAME_EXCHANGE | RENAME_NOREPLACE) ? 0 : hold_if_owed(to);
     if (result < 0)
         return result;
+    GUARD(&vfs->renaming);
+    if ((result = spend_as_caller(request)) < 0)
+        return end_holding(to, result);
     note_intent(to, from);
     result = checked(renameat2(from->file.directory, name, to->file.directory, new_name, flags));
     credentials_resume();
     if (result == 0)
         move_nodes(from, to, flags);
-    return result;
+    return end_holding(to, result);
 }
 
 int unlink_subject(fuse_req_t request UNUSED, const struct subject *subject)
 {
+    int result = hold_if_owed(subject);
+    if (result < 0)
+        return result;
     note_removal(subject);
-    return checked(unlinkat(subject->file.directory, path_name(subject->path), 0));
+    return end_holding(subject,
+                       checked(unlinkat(subject->file.directory, path_name(subject->path), 0)));
 }
 
 static int remove_directory(fuse_req_t request UNUSED, const struct subject *subject)

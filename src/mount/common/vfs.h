@@ -26,7 +26,8 @@ struct looker {
 struct vfs;
 
 /* Adds a name to a listing. False if there is no room. */
-typedef bool file_lister(void *context, const char *name, uint64_t inode, int64_t serial);
+typedef bool file_lister(void *context, const char *name, mode_t type, uint64_t inode,
+                         int64_t serial);
 
 /* A part of the mount with operations of its own: the mirror, a view or the sink. */
 struct area {
@@ -57,7 +58,11 @@ struct area {
     mode_t (*shown_mode)(struct vfs *vfs, const struct area *area, mode_t mode);
     /* The path in the source of the file that it shows under this one; NULL if there is none. */
     char *(*find_in_source)(struct vfs *vfs, const struct area *area, const char *path);
-    /* Gives the files of a directory whose serials are above `after`, in that order. */
+    /* As source_file_find, for a file or directory that it shows though the source has lost it. */
+    int (*find_held)(struct vfs *vfs, const struct area *area, const char *path,
+                     struct source_file *file);
+    /* Gives the files of a directory whose serials are above `after`, in that order, and then such
+     * directories. */
     int (*list_files)(struct vfs *vfs, const struct area *area, const char *directory,
                       int64_t after, file_lister *add, void *context);
 };

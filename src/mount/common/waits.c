@@ -38,7 +38,7 @@ int await_index(struct vfs *vfs, const char *directory)
 
 int list_owed(struct vfs *vfs, const struct source_file *file, struct strings *consumers)
 {
-    if (!index_has_consumers(vfs->index))
+    if (!index_keeps_debts(vfs->index))
         return 0;
     AUTO_FREE char *directory = path_directory(file->path);
     int result = await_index(vfs, directory);

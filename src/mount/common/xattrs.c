@@ -34,7 +34,7 @@ static int get_owed(struct vfs *vfs, const struct source_file *file,
                     const struct judgement *judgement, struct buffer *value)
 {
     AUTO_STRINGS struct strings consumers = {0};
-    if (!index_has_consumers(vfs->index))
+    if (!index_keeps_debts(vfs->index))
         return -ENODATA;
     int result =
         judgement->verdict.state == SETTLEFS_COMPLETED ? list_owed(vfs, file, &consumers) : 0;
@@ -62,7 +62,8 @@ static int64_t expiry_of(struct vfs *vfs, const struct source_file *file,
     if (judgement->verdict.state != SETTLEFS_COMPLETED)
         return NEVER;
     struct consumer_config *consumer_config = index_consumer_config(vfs->index);
-    int64_t expiry = consumer_config_shown_expiry(consumer_config, file->path, &file->status.stat);
+    int64_t expiry = consumer_config_shown_expiry(consumer_config, file->path,
+                                                  index_aged_from(vfs->index, file));
     consumer_config_release(consumer_config);
     return expiry;
 }
@@ -178,7 +179,7 @@ void source_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
     for (size_t i = 0; judged == 0 && i < COUNT_OF(listed_names); i++) {
         if (text_equals(listed_names[i], "due") && judgement.verdict.due == SETTLEFS_NEVER)
             continue;
-        if (text_equals(listed_names[i], "owed") && !index_has_consumers(vfs->index))
+        if (text_equals(listed_names[i], "owed") && !index_keeps_debts(vfs->index))
             continue;
         buffer_add_text(&names, COMPLETION_PREFIX);
         buffer_add(&names, listed_names[i], strlen(listed_names[i]) + 1);

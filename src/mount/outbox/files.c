@@ -39,6 +39,8 @@ static int shows(struct vfs *vfs, const struct area *area, const struct source_f
     *lasting = false;
     if (!S_ISREG(file->status.stat.st_mode))
         return S_ISDIR(file->status.stat.st_mode) ? 0 : -ENOENT;
+    if (file->directory < 0) /* it is held, and was found by its row */
+        return 0;
     int result = index_find_file(vfs->index, area->consumer, file, &row);
     if (result < 0 || (result = judge_file(vfs, file, listing, &judgement)) < 0)
         return result;
@@ -55,6 +57,24 @@ static char *find_in_source(struct vfs *vfs, const struct area *area, const char
     return index_find_replaced(vfs->index, area->consumer, path, &gone, &row) == 0
                ? xstrdup(row.path)
                : NULL;
+}
+
+static int find_held_directory(struct vfs *vfs, const char *path, struct source_file *file)
+{
+    *file = (struct source_file){
+        .path = path, .directory = -1, .fd = index_open_held_directory(vfs->index, path)};
+    return file->fd < 0 ? file->fd : file_status_at(file->fd, "", &file->status);
+}
+
+static int find_held(struct vfs *vfs, const struct area *area, const char *path,
+                     struct source_file *file)
+{
+    AUTO_FILE_ROW struct file_row row = {0};
+    if (index_find_shown(vfs->index, area->consumer, path, &row) < 0 || row.state != ROW_HELD)
+        return find_held_directory(vfs, path, file);
+    int result = index_open_owed(vfs->index, area->consumer, &row, file);
+    file->path = path;
+    return result;
 }
 
 /* The kernel lets a user remove only what is in a directory that it may write. So with a
@@ -147,7 +167,7 @@ static int find_owed(struct vfs *vfs, const struct node *parent, const char *nam
     bool lasting = false;
     int result = index_find_shown(vfs->index, area->consumer, path, &owed->row);
     if (result == 0)
-        result = source_file_find(vfs->paths.source, owed->row.path, &owed->file);
+        result = index_open_owed(vfs->index, area->consumer, &owed->row, &owed->file);
     if (result == 0)
         result = S_ISREG(owed->file.status.stat.st_mode)
                      ? shows(vfs, area, &owed->file, 0, &lasting)
@@ -176,10 +196,16 @@ static int look_up(struct vfs *vfs, struct node *parent, const char *name,
         return result;
     AUTO_FREE char *path = path_join(directory.path, name);
     struct source_file file = {.path = path, .directory = directory.file.fd, .fd = -1};
-    if (file_status_at(file.directory, name, &file.status) == 0 &&
+    if (directory.by_name && file_status_at(file.directory, name, &file.status) == 0 &&
         S_ISDIR(file.status.stat.st_mode))
         return describe_child(vfs, parent, &file, 0, entry);
-    if ((result = find_owed(vfs, parent, name, &owed)) < 0)
+    if ((result = find_owed(vfs, parent, name, &owed)) == -ENOENT) {
+        AUTO_SOURCE_FILE struct source_file gone;
+        return find_held_directory(vfs, path, &gone) < 0
+                   ? -ENOENT
+                   : describe_child(vfs, parent, &gone, 0, entry);
+    }
+    if (result < 0)
         return result;
     struct node *node = nodes_look_up(vfs->nodes, parent, name, &owed.file.status);
     entry->ino = node_id(node);
@@ -203,6 +229,48 @@ static bool is_withdrawn(struct vfs *vfs, int directory, const char *path, uint6
            has_turned_pending(vfs, &file, &judgement);
 }
 
+struct gone_directory {
+    int64_t serial;
+    uint64_t inode;
+    char name[NAME_MAX + 1];
+};
+
+static int by_serial(const void *a, const void *b)
+{
+    return ORDER_OF(((const struct gone_directory *)a)->serial,
+                    ((const struct gone_directory *)b)->serial);
+}
+
+/* The directories of held files that `own`, which is open on the source's, does not have. They come
+ * after every file. */
+static int list_gone_directories(struct vfs *vfs, const char *directory, int own, int64_t after,
+                                 file_lister *add, void *context)
+{
+    const int64_t first = INT64_C(1) << 35;
+    ARRAY(struct gone_directory) found = {0};
+    AUTO_CLOSEDIR DIR *listing = NULL;
+    AUTO_CLOSE int held = index_open_held_directory(vfs->index, directory);
+    int result = held < 0 ? held : open_listing(held, "", &listing);
+    for (struct dirent *entry;
+         result == 0 && (result = read_entry(listing, &entry)) == 0 && entry;) {
+        struct file_status status;
+        struct gone_directory gone = {first + (int64_t)(entry->d_ino % (uint64_t)(first - 1)),
+                                      entry->d_ino, ""};
+        text_format(gone.name, sizeof gone.name, "%s", entry->d_name);
+        if (gone.serial > after &&
+            (file_status_at(own, gone.name, &status) < 0 || !S_ISDIR(status.stat.st_mode)))
+            ARRAY_PUSH(&found, gone);
+    }
+    if (found.items)
+        qsort(found.items, found.count, sizeof *found.items, by_serial);
+    for (size_t i = 0; i < found.count; i++)
+        if (!add(context, found.items[i].name, S_IFDIR, found.items[i].inode,
+                 found.items[i].serial))
+            break;
+    free(found.items);
+    return is_not_there(result) ? 0 : result;
+}
+
 static int list_files(struct vfs *vfs, const struct area *area, const char *directory,
                       int64_t after, file_lister *add, void *context)
 {
@@ -215,12 +283,14 @@ static int list_files(struct vfs *vfs, const struct area *area, const char *dire
         for (size_t i = 0; result == 0 && i < rows.count; i++) {
             const struct file_row *row = &rows.items[i];
             after = row->serial;
-            if (!is_withdrawn(vfs, fd, row->path, listing) &&
-                !add(context, row->shown, row->inode, after))
+            if ((row->state == ROW_HELD || !is_withdrawn(vfs, fd, row->path, listing)) &&
+                !add(context, row->shown, S_IFREG, row->inode, after))
                 return 0;
         }
         if (result < 0 || rows.count < ROWS_AT_A_TIME)
-            return result;
+            return result < 0 || fd < 0
+                       ? result
+                       : list_gone_directories(vfs, directory, fd, after, add, context);
     }
 }
 
@@ -303,18 +373,21 @@ static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
 static int remove_directory(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
     struct vfs *vfs = vfs_of(request);
-    const struct area *area = area_of(vfs, node_of(vfs, parent));
+    struct node *above = node_of(vfs, parent);
+    const struct area *area = area_of(vfs, above);
     AUTO_FILE_ROWS struct file_rows owed = {0};
-    AUTO_SUBJECT struct subject subject;
-    int result = find_subject(&subject, vfs, parent, name);
-    if (result == -ESTALE && request_is_repeated())
-        return 0;
+    AUTO_FREE char *directory = nodes_path(vfs->nodes, above);
+    AUTO_FREE char *path = path_join(directory, name);
+    AUTO_SOURCE_FILE struct source_file file = {
+        .directory = -1, .fd = open_beneath(vfs->paths.source, path, O_PATH | O_DIRECTORY)};
+    int result = file.fd < 0 ? find_held_directory(vfs, path, &file)
+                             : file_status_at(file.fd, "", &file.status);
     if (result < 0 || (result = check_remover(request, area)) < 0 ||
-        (result = index_list(vfs->index, area->consumer, subject.path, 0, 1, &owed)) < 0)
+        (result = index_list(vfs->index, area->consumer, path, 0, 1, &owed)) < 0)
         return result;
-    if (owed.count > 0 || !subject.node)
-        return subject.node ? -ENOTEMPTY : -ENOENT;
-    node_set_unlinked(subject.node);
+    if (owed.count > 0)
+        return -ENOTEMPTY;
+    forget_name(vfs, above, name, &file.status);
     return 0;
 }
 
@@ -345,6 +418,7 @@ struct area outbox_area(int consumer)
                          .consumer = consumer,
                          .shows = shows,
                          .find_in_source = find_in_source,
+                         .find_held = find_held,
                          .shown_mode = shown_mode,
                          .list_files = list_files};
 }

@@ -72,14 +72,15 @@ int debts_hold_back(struct index *index, const struct file_row *row, uint64_t bi
 static void tell(const struct index *index, enum event_kind kind, const struct file_row *row,
                  size_t slot)
 {
+    if (slot >= index->consumer_config->consumers.count) /* it has no outbox */
+        return;
     AUTO_FREE char *path = file_row_shown_path(row);
-    bus_publish(index->options.bus,
-                &(struct event){.kind = kind,
-                                .path = path,
-                                .size = row->size,
-                                .fd = -1,
-                                .id = row->id,
-                                .consumer = index->consumer_config->consumers.items[slot].name});
+    bus_publish(index->options.bus, &(struct event){.kind = kind,
+                                                    .path = path,
+                                                    .size = row->size,
+                                                    .fd = -1,
+                                                    .id = row->id,
+                                                    .consumer = index->accounts[slot].name});
 }
 
 /* Once a consumer has the last file of a directory. */
@@ -100,7 +101,7 @@ static int offer_markers(struct index *index, const struct file_row *last, size_
 
 static uint64_t bits_shown(const struct file_row *row)
 {
-    return row->state == ROW_COMPLETED && !row->unread ? row->owed : 0;
+    return (row->state == ROW_COMPLETED || row->state == ROW_HELD) && !row->unread ? row->owed : 0;
 }
 
 static int tell_one(struct index *index, const struct file_row *before, const struct file_row *row,
@@ -136,16 +137,26 @@ int debts_move_name(struct index *index, const struct file_row *before)
 
 static int64_t completed_size(const struct file_row *row)
 {
-    return row->state == ROW_COMPLETED ? row->size : 0;
+    return row->state == ROW_COMPLETED ? row->disk_size : 0;
 }
 
 static int store(struct index *index, const struct file_row *before, struct file_row *row,
                  int silent)
 {
+    if (row->state == ROW_HELD && !row->owed) {
+        row->state = ROW_GONE;
+        row->since = index_now(index);
+    }
+    if (row->state == ROW_GONE && row->unread) {
+        digester_cancel(index->digester, row->serial);
+        row->unread = false;
+        row->key = 0;
+    }
     int result = bits_shown(row) && !row->shown ? give_name(index, row) : 0;
     if (result < 0 || (result = file_row_save(index->database, before, row)) < 0)
         return result;
     index->completed_bytes += completed_size(row) - completed_size(before);
+    index->follow(index, before, row);
     for (size_t slot = 0; result == 0 && slot < index->consumer_config->consumers.count; slot++)
         result = tell_one(index, before, row, slot, (int)slot == silent);
     return result;
@@ -159,8 +170,17 @@ struct receipts {
 static void add_receipt(struct row *row, void *context)
 {
     struct receipts *receipts = context;
-    int slot = index_slot_of(receipts->index, (int)column_integer(row, "consumer"));
-    receipts->bits |= slot < 0 ? 0 : receipts->index->accounts[slot].bit;
+    const struct index *index = receipts->index;
+    const int64_t number = column_integer(row, "consumer");
+    for (size_t slot = 0; slot < index->account_count; slot++)
+        receipts->bits |= index->accounts[slot].number == number ? index->accounts[slot].bit : 0;
+}
+
+/* One that has left the settings is owed nothing new. */
+static bool is_covered(const struct index *index, size_t slot, const char *path)
+{
+    return slot < index->consumer_config->consumers.count &&
+           consumer_covers(&index->consumer_config->consumers.items[slot], path);
 }
 
 /* Of the rows with one id, each consumer is owed one: one that it covers, and that which it may
@@ -169,42 +189,56 @@ static void add_receipt(struct row *row, void *context)
 static int claim_of(const struct index *index, const struct file_row *row, size_t slot,
                     bool is_in_debt)
 {
-    bool covers = consumer_covers(&index->consumer_config->consumers.items[slot], row->path);
+    bool covers = is_covered(index, slot, row->path);
+    bool has_it = row->owed & index->accounts[slot].bit;
+    bool is_seen = has_it && row->serial <= index->looked;
     if (row->state == ROW_PENDING)
-        return is_in_debt && !covers;
+        return is_in_debt && (!covers || row->has_copy);
+    if (row->state == ROW_HELD)
+        return !has_it || !is_in_debt ? 0 : is_seen ? 17 : 2;
     if (row->state != ROW_COMPLETED || !row->stamp || !(covers || is_in_debt))
         return 0;
-    bool has_it = row->owed & index->accounts[slot].bit;
-    return 2 + has_it + 2 * !row->content.packing + 4 * (has_it && row->serial <= index->looked) +
-           8 * covers;
+    return 3 + has_it + 2 * !row->content.packing + 4 * is_seen + 8 * covers;
 }
 
-static bool has_debt(const struct file_rows *family, const struct account *account)
+static bool was_covered(const struct index *index, size_t slot, const struct file_row *row)
 {
-    for (size_t i = 0; i < family->count; i++)
-        if (family->items[i].state != ROW_GONE && (family->items[i].owed & account->bit))
-            return !account->has_new_scope;
-    return false;
+    for (size_t i = 0; i < row->former.count; i++)
+        if (is_covered(index, slot, row->former.items[i]))
+            return true;
+    return is_covered(index, slot, row->path);
+}
+
+/* A changed match cancels a debt only if it covers none of the names that the file has had. */
+static bool has_debt(const struct index *index, const struct file_rows *family, size_t slot)
+{
+    const struct account *account = &index->accounts[slot];
+    bool is_owed = false;
+    bool stands = !account->has_new_scope;
+    for (size_t i = 0; i < family->count; i++) {
+        const struct file_row *row = &family->items[i];
+        is_owed |= row->state != ROW_GONE && (row->owed & account->bit);
+        stands = stands || was_covered(index, slot, row);
+    }
+    return is_owed && stands;
 }
 
 static void share_out(const struct index *index, struct file_rows *family, size_t slot,
                       bool is_paid)
 {
     uint64_t bit = index->accounts[slot].bit;
-    bool is_in_debt = has_debt(family, &index->accounts[slot]);
+    bool is_in_debt = has_debt(index, family, slot);
     size_t best = family->count;
     int best_claim = 0;
-    bool lives_on = false;
     for (size_t i = 0; i < family->count; i++) {
         int claim = is_paid ? 0 : claim_of(index, &family->items[i], slot, is_in_debt);
         best = claim > best_claim ? i : best;
         best_claim = MAX(best_claim, claim);
-        lives_on |= family->items[i].state <= ROW_COMPLETED;
     }
     for (size_t i = 0; i < family->count; i++) {
         struct file_row *row = &family->items[i];
-        /* What has vanished keeps its debts, until they are counted as missed. */
-        bool stays = row->state == ROW_VANISHED && !lives_on && !is_paid;
+        /* What has vanished keeps its debts, until it is held or they are counted as missed. */
+        bool stays = row->state == ROW_VANISHED && best == family->count && !is_paid;
         row->owed = i == best ? row->owed | bit : stays ? row->owed : row->owed & ~bit;
     }
 }
@@ -227,10 +261,50 @@ int debts_settle(struct index *index, const struct file_row *before, struct file
                                 PARAMETERS(INTEGER(row->id)), add_receipt, &receipts);
     for (size_t i = 0; i < family.count; i++)
         ARRAY_PUSH(&earlier, file_row_copy(i == 0 ? before : &family.items[i]));
-    for (size_t slot = 0; slot < index->consumer_config->consumers.count; slot++)
+    for (size_t slot = 0; slot < index->account_count; slot++)
         share_out(index, &family, slot, receipts.bits & index->accounts[slot].bit);
     for (size_t i = 0; result == 0 && i < family.count; i++)
         if (i == 0 || family.items[i].owed != earlier.items[i].owed)
             result = store(index, &earlier.items[i], &family.items[i], i == 0 ? silent : -1);
     return result;
+}
+
+int debts_give_up(struct index *index, const struct file_row *before, const char *why)
+{
+    AUTO_FILE_ROW struct file_row row = file_row_copy(before);
+    int result = index_change(index);
+    /* A marker goes when its directory is open again. */
+    for (size_t slot = 0; result == 0 && !row.marker && slot < index->account_count; slot++) {
+        const struct account *account = &index->accounts[slot];
+        if (!(row.owed & account->bit))
+            continue;
+        log_limited(&index->misses, "%s %s, and the consumer %s has missed it", row.path, why,
+                    account->name);
+        bus_publish(index->options.bus, &(struct event){.kind = EVENT_MISSED,
+                                                        .path = row.path,
+                                                        .size = row.size,
+                                                        .fd = -1,
+                                                        .id = row.id,
+                                                        .consumer = account->name});
+        result = database_run(index->database,
+                              "UPDATE consumers SET missed = missed + 1 WHERE number = ?",
+                              PARAMETERS(INTEGER(account->number)));
+    }
+    row.state = ROW_GONE;
+    row.since = before->state == ROW_HELD ? index_now(index) : row.since;
+    return result < 0 ? result : debts_settle(index, before, &row, -1);
+}
+
+int debts_list_owners(struct index *index, struct serials *owners)
+{
+    for (int64_t owner = -1;;) {
+        const int64_t last = owner;
+        int result = query_value(index->database,
+                                 "SELECT owner AS value FROM files INDEXED BY debts WHERE owed AND "
+                                 "owner > ? ORDER BY owner LIMIT 1",
+                                 PARAMETERS(INTEGER(last)), &owner);
+        if (result < 0 || owner == last)
+            return result;
+        ARRAY_PUSH(owners, owner);
+    }
 }

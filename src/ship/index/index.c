@@ -1,7 +1,10 @@
 /* The index's beginning and end, its consumers, and what retention asks of it. */
 #include "ship/index/index_private.h"
 
+#include <unistd.h>
+
 #include "base/text.h"
+#include "base/time/timespec.h"
 #include "base/units.h"
 #include "files/matching/content.h"
 #include "state/shared_state.h"
@@ -16,9 +19,10 @@ static void read_account(struct row *row, void *context)
 {
     struct known *known = context;
     struct index *index = known->index;
-    const struct account account = {.number = (int)column_integer(row, "number"),
-                                    .bit = (uint64_t)column_integer(row, "bit")};
+    struct account account = {.number = (int)column_integer(row, "number"),
+                              .bit = (uint64_t)column_integer(row, "bit")};
     AUTO_FREE char *name = column_text(row, "name");
+    text_format(account.name, sizeof account.name, "%s", name);
     for (size_t i = 0; i < index->consumer_config->consumers.count; i++) {
         if (text_equals(index->consumer_config->consumers.items[i].name, name)) {
             index->accounts[i] = account;
@@ -50,6 +54,8 @@ static int open_account(struct index *index, size_t slot, uint64_t *taken)
     int64_t number = 0;
     uint64_t bit = ~*taken & (*taken + 1);
     const char *name = index->consumer_config->consumers.items[slot].name;
+    if (!bit)
+        return -EUSERS;
     int result = database_run(index->database,
                               "INSERT INTO consumers (name, bit) VALUES (?1, ?2) ON CONFLICT "
                               "(name) DO UPDATE SET bit = ?2",
@@ -59,20 +65,40 @@ static int open_account(struct index *index, size_t slot, uint64_t *taken)
             query_value(index->database, "SELECT number AS value FROM consumers WHERE name = ?",
                         PARAMETERS(TEXT(name)), &number);
     *taken |= bit;
-    index->accounts[slot] = (struct account){(int)number, bit, .has_new_scope = true};
+    index->accounts[slot] =
+        (struct account){.number = (int)number, .bit = bit, .has_new_scope = true};
+    text_format(index->accounts[slot].name, sizeof index->accounts[slot].name, "%s", name);
     return result == 0 && number >= MOST_CONSUMER_NUMBERS ? -EOVERFLOW : result;
+}
+
+/* Its debts stand, if it has any. */
+static int drop_account(struct index *index, struct account account, uint64_t *taken)
+{
+    int64_t has_debts = 0;
+    int result =
+        query_value(index->database,
+                    "SELECT 1 AS value FROM files INDEXED BY debts WHERE owed AND owed & ? LIMIT 1",
+                    PARAMETERS(INTEGER(account.bit)), &has_debts);
+    if (result < 0 || !has_debts)
+        return result < 0 ? result : close_account(index, account);
+    if (index->account_count == MOST_ACCOUNTS)
+        return -EUSERS;
+    index->accounts[index->account_count++] = account;
+    *taken |= account.bit;
+    return 0;
 }
 
 static int update_accounts(struct index *index)
 {
     struct known known = {.index = index};
     memset(index->accounts, 0, sizeof index->accounts);
+    index->account_count = index->consumer_config->consumers.count;
     int result = index_change(index);
     if (result == 0)
         result = database_query(index->database, "SELECT number, bit, name, scope FROM consumers",
                                 NULL, read_account, &known);
     for (size_t i = 0; result == 0 && i < known.dropped.count; i++)
-        result = close_account(index, known.dropped.items[i]);
+        result = drop_account(index, known.dropped.items[i], &known.taken);
     free(known.dropped.items);
     for (size_t slot = 0; result == 0 && slot < index->consumer_config->consumers.count; slot++)
         if (!index->accounts[slot].bit)
@@ -87,9 +113,7 @@ static int put_in_force(struct index *index, struct error *error)
     ASSERT_HELD(&index->lock);
     AUTO_FREE char *path = path_join(index->options.state_path, "consumers.db");
     index->usable = index->is_completing = index->is_complete = false;
-    if (!index->is_needed)
-        digester_cancel(index->digester, 0);
-    if (!index->database && !index->is_needed)
+    if (!index->database && !index->is_needed && access(path, F_OK) < 0)
         return 0;
     int result = index->database ? 0
                                  : database_open_index(path, shared_state_is_inherited(),
@@ -97,9 +121,23 @@ static int put_in_force(struct index *index, struct error *error)
     if (result == 0 && (result = update_accounts(index)) == -EOVERFLOW)
         (void)FAIL(error, result, "%s has had %d consumers' names, and takes no more", path,
                    MOST_CONSUMER_NUMBERS - 1);
+    else if (result == -EUSERS)
+        (void)FAIL(error, result,
+                   "%s would have over %d consumers, with those that have left; put one of those "
+                   "back, and forget it",
+                   path, MOST_ACCOUNTS);
     else if (result < 0 && index->database)
         (void)FAIL_CODE(error, result, "cannot write %s", path);
     index->usable = result == 0;
+    if (index->usable) {
+        index->keeps_debts = index->account_count > 0;
+        index->is_needed = index->keeps_debts || index->consumer_config->retention;
+    }
+    if (index->usable && !index->is_needed) { /* so no pass follows */
+        digester_cancel(index->digester, 0);
+        if ((result = holding_reconcile(index)) == 0)
+            result = index_commit(index);
+    }
     index_check(index,
                 result == -ENOENT ? -ENOSPC : result); /* a full disk may have no state folder */
     return result == -ENOENT ? -ENOSPC : result;
@@ -110,6 +148,7 @@ static void retry(void *context)
     struct index *index = context;
     struct error error;
     mutex_lock(&index->lock);
+    holding_make_room(index);
     int result = put_in_force(index, &error);
     mutex_unlock(&index->lock);
     if (result == 0)
@@ -122,16 +161,45 @@ int index_set_consumer_config(struct index *index, struct consumer_config *consu
     GUARD(&index->lock);
     consumer_config_release(index->consumer_config);
     index->consumer_config = consumer_config;
-    index->has_consumers = consumer_config->consumers.count > 0;
+    index->keeps_debts = index->has_consumers = consumer_config->consumers.count > 0;
     index->is_needed = index->has_consumers || consumer_config->retention;
     return put_in_force(index, error);
+}
+
+int index_forget(struct index *index, const char *name, struct error *error)
+{
+    GUARD(&index->lock);
+    size_t slot = 0;
+    while (slot < index->account_count && !text_equals(index->accounts[slot].name, name))
+        slot++;
+    if (index->database && !index->usable)
+        return FAIL(error, -EIO, "consumers.db cannot be used; see the log");
+    if (slot == index->account_count)
+        return FAIL(error, -ENOENT, "no consumer named %s is owed anything", name);
+    if (slot < index->consumer_config->consumers.count)
+        return FAIL(error, -EBUSY, "%s is still in the configuration; take it out, and reload",
+                    name);
+    int result = index_change(index);
+    if (result == 0)
+        result = close_account(index, index->accounts[slot]);
+    if (index_check(index, result) < 0)
+        return FAIL_CODE(error, result, "cannot write consumers.db");
+    return put_in_force(index, error);
+}
+
+void index_list_dropped(struct index *index, struct strings *names)
+{
+    GUARD(&index->lock);
+    for (size_t slot = index->consumer_config->consumers.count;
+         index->usable && slot < index->account_count; slot++)
+        strings_add(names, index->accounts[slot].name);
 }
 
 static void note_replay(const struct event *event, void *context)
 {
     struct index *index = context;
     struct file_status status;
-    if (!index->has_consumers || file_status_at(event->fd, "", &status) < 0)
+    if (!index->keeps_debts || file_status_at(event->fd, "", &status) < 0)
         return;
     uint64_t file = file_id_lasting_hash(status.id);
     GUARD(&index->lock);
@@ -147,6 +215,8 @@ struct index *index_new(const struct index_options *options)
     index->retry = timed_job_new(options->clock, "index", retry, index);
     index->digester = digester_new(options->source, options->bus);
     mutex_init(&index->lock, LOCK_INDEX);
+    index->follow = holding_follow;
+    holding_init(index);
     bus_subscribe(options->bus, EVENT_REPLAYED, note_replay, index);
     return index;
 }
@@ -156,6 +226,7 @@ void index_stop(struct index *index)
     if (!index)
         return;
     timed_job_stop(index->retry);
+    holding_stop(index);
     digester_stop(index->digester);
 }
 
@@ -163,6 +234,7 @@ void index_free(struct index *index)
 {
     if (!index)
         return;
+    holding_free(index);
     timed_job_free(index->retry);
     database_close(index->database);
     consumer_config_release(index->consumer_config);
@@ -194,6 +266,25 @@ void index_subscribe(struct index *index, void (*listener)(void *context), void 
 bool index_has_consumers(const struct index *index)
 {
     return index->has_consumers;
+}
+
+bool index_keeps_debts(const struct index *index)
+{
+    return index->keeps_debts;
+}
+
+int64_t index_aged_from(struct index *index, const struct source_file *file)
+{
+    AUTO_FILE_ROW struct file_row row = {0};
+    const int64_t modified = timespec_ms(file->status.stat.st_mtim);
+    if (modified <= index_now(index) &&
+        file->status.stat.st_mtim.tv_sec <= file->status.stat.st_ctim.tv_sec)
+        return modified;
+    GUARD(&index->lock);
+    return index->usable && file_row_at(index->database, file->path, &row) == 0 &&
+                   match_is_version(&row, &file->status)
+               ? row.aged_from
+               : MIN(modified, index_now(index));
 }
 
 bool index_is_needed(const struct index *index)
@@ -243,7 +334,7 @@ static enum clearance clearance_of(struct index *index, const struct source_file
     if (!index->is_complete || file_row_at(index->database, file->path, row) < 0 ||
         !match_is_version(row, &file->status) || row->state != ROW_COMPLETED ||
         row->stamp != consumer_config_stamp(index->consumer_config, row->path) || row->owed ||
-        (row->unread && index->has_consumers) ||
+        (row->unread && index->keeps_debts) ||
         query_value(index->database,
                     "SELECT count(*) AS value FROM files INDEXED BY by_id WHERE id = ? AND "
                     "has_copy AND owed",

@@ -19,7 +19,7 @@ struct index;
 
 /* Borrowed. */
 struct index_options {
-    const char *state_path;
+    const char *state_path, *instance;
     int source;
     struct clock *clock;
     struct bus *bus;
@@ -53,6 +53,23 @@ bool index_digest_of(struct index *index, const struct source_file *file, struct
 void index_await_digests(struct index *index, int64_t deadline);
 json_t *index_describe_digests(struct index *index);
 
+/* Whether there are consumers, counting those that have left the settings while they were owed
+ * files. */
+bool index_keeps_debts(const struct index *index);
+void index_list_dropped(struct index *index, struct strings *names);
+/* Cancels the debts to such a one. Have the watcher make a whole pass next. */
+int index_forget(struct index *index, const char *name, struct error *error);
+
+/* Removals through the mount. */
+
+/* Whether a consumer would be owed this file, were it completed, though the index has yet to see
+ * it. */
+bool index_may_owe_unseen(struct index *index, const struct source_file *file);
+/* Before a regular file loses its name, so that it is held if it is owed; and if it then does not.
+ */
+void index_prepare_removal(struct index *index, const struct source_file *file);
+void index_cancel_removal(struct index *index, const struct source_file *file);
+
 /* Outboxes. */
 
 bool index_has_consumers(const struct index *index);
@@ -78,6 +95,12 @@ int index_find_replaced(struct index *index, int consumer, const char *shown_pat
  */
 int index_list(struct index *index, int consumer, const char *directory, int64_t after, size_t most,
                struct file_rows *rows);
+/* As source_file_find, for a row that was listed. ENOENT unless that file is still owed. One that
+ * is held has no directory. */
+int index_open_owed(struct index *index, int consumer, const struct file_row *listed,
+                    struct source_file *file);
+/* With O_PATH, what stands for a directory of held files that the source may have lost. */
+int index_open_held_directory(struct index *index, const char *path);
 struct owners {
     uid_t *items; /* the caller's to free */
     size_t count, capacity;
@@ -109,7 +132,9 @@ void index_describe(struct index *index, json_t *object);
 /* For read-only queries, each of which should be short. NULL while it cannot be used, and until a
  * whole pass has ended under the settings in force. */
 struct database *index_database(struct index *index);
-/* Of all completed files. */
+/* The time from which its age counts. */
+int64_t index_aged_from(struct index *index, const struct source_file *file);
+/* On disk, of all completed files. */
 int64_t index_completed_bytes(struct index *index);
 enum clearance {
     CLEARANCE_REFUSED,

@@ -5,7 +5,6 @@
  * debts. With its digest, the matcher says which row it came from, if any. */
 #include "ship/index/index_private.h"
 
-#include "base/os/lease.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
 #include "files/completion/rotation.h"
@@ -40,18 +39,9 @@ int intake_retire(struct index *index, const struct file_row *before, bool lives
     AUTO_FILE_ROW struct file_row row = file_row_copy(before);
     row.state = lives_on || !(row.owed || row.unread) ? ROW_GONE : ROW_VANISHED;
     row.since = index_now(index);
-    if (row.unread && row.state == ROW_GONE)
-        intake_stop_reading(index, &row);
     index->has_vanished |= row.state == ROW_VANISHED;
     int result = row.serial > index->looked ? debts_drop_name(index, &row) : 0;
     return result < 0 ? result : debts_settle(index, before, &row, -1);
-}
-
-void intake_stop_reading(struct index *index, struct file_row *row)
-{
-    digester_cancel(index->digester, row->serial);
-    row->unread = false;
-    row->key = 0;
 }
 
 int intake_is_reading_beside(struct index *index, const char *path)
@@ -89,7 +79,7 @@ static int load_latest(struct index *index, struct arrival *arrival)
     file_row_free(&arrival->latest);
     return file_row_find(
         index->database,
-        OF_INODE "(key OR state < 3) ORDER BY changed DESC, state, unread DESC LIMIT 1",
+        OF_INODE "(key OR state <> 3) ORDER BY changed DESC, state, unread DESC LIMIT 1",
         PARAMETERS(INTEGER(id.inode), INTEGER(file_id_lasting_hash(id))), &arrival->latest);
 }
 
@@ -126,15 +116,8 @@ static void describe(const struct index *index, struct arrival *arrival, uint64_
         .marker = strings_contain(&index->consumer_config->markers, path_name(file->path)),
         .stamp = stamp,
         .since = index_now(index),
-        .expires = consumer_config_expiry(index->consumer_config, file->path,
-                                          timespec_ms(status->st_mtim))};
-}
-
-static bool has_writer(const struct source_file *file)
-{
-    AUTO_LEASE struct lease lease = LEASE_NONE;
-    int fd = source_file_open(file);
-    return fd >= 0 && lease_take(&lease, fd) == -EAGAIN;
+        .disk_size = (int64_t)status->st_blocks * 512,
+        .aged_from = MIN(timespec_ms(status->st_mtim), index_now(index))};
 }
 
 /* 1 for an archive that may be taking the place of an owed file, and so its debts. */
@@ -147,10 +130,10 @@ static int may_inherit_debt(struct index *index, const struct source_file *file)
     AUTO_FREE char *directory = path_directory(file->path);
     int result = query_value(
         index->database,
-        "SELECT 1 AS value FROM files INDEXED BY by_name WHERE folder = " FOLDER(?1) " AND name = ?2 AND state < 3 AND owed "
+        "SELECT 1 AS value FROM files INDEXED BY by_name WHERE folder = " FOLDER(?1) " AND name = ?2 AND owed "
         "UNION ALL SELECT 1 FROM files INDEXED BY vanished WHERE folder = " FOLDER(?1) " AND state = 2 LIMIT 1",
         PARAMETERS(TEXT(directory), BYTES((struct slice){name, rotation_of(name).plain})), &found);
-    return result < 0 ? result : found && !has_writer(file);
+    return result < 0 ? result : found && !source_file_has_writer(file);
 }
 
 static int needs_digest(struct index *index, const struct arrival *arrival)
@@ -299,6 +282,19 @@ static bool keeps_shown_name(const struct index *index, const struct file_row *b
             is_same_log(path_name(before->path), name));
 }
 
+static void remember_paths(const struct index *index, struct file_row *row,
+                           const struct file_row *earlier)
+{
+    enum { MOST_PATHS = 8 };
+    for (size_t i = 0; i < earlier->former.count && row->former.count < MOST_PATHS; i++)
+        strings_intern(&row->former, earlier->former.items[i]);
+    if (earlier->serial && row->former.count < MOST_PATHS &&
+        !text_equals(earlier->path, row->path) &&
+        (consumer_config_covering(index->consumer_config, earlier->path) &
+         ~consumer_config_covering(index->consumer_config, row->path)))
+        strings_intern(&row->former, earlier->path);
+}
+
 static int take_over(struct index *index, const struct file_row *before, struct file_row *row)
 {
     row->serial = before->serial;
@@ -307,6 +303,8 @@ static int take_over(struct index *index, const struct file_row *before, struct 
     row->owed |= before->owed;
     if (before->state == row->state || before->state == ROW_VANISHED)
         row->since = before->since;
+    if (before->modified_ns == row->modified_ns)
+        row->aged_from = MIN(row->aged_from, before->aged_from);
     if (keeps_shown_name(index, before, row)) {
         replace_string(&row->shown, before->shown);
         return 0;
@@ -337,7 +335,7 @@ static int supersede(struct index *index, const struct arrival *arrival, int64_t
         !digest_equals(&old.content.digest, &row->content.digest))
         result = database_run(index->database, "UPDATE files SET trust = 0 WHERE serial = ?",
                               PARAMETERS(INTEGER(serial)));
-    if (result < 0 || old.state == ROW_GONE || is_elsewhere(index, arrival, &old))
+    if (result < 0 || old.state >= ROW_GONE || is_elsewhere(index, arrival, &old))
         return result;
     old.trust = is_same_inode ? TRUST_NONE : old.trust;
     return intake_retire(index, &old, is_same_inode && row->size >= old.size);
@@ -354,13 +352,18 @@ static int store(struct index *index, struct arrival *arrival, const struct file
     /* A change of its bytes cancels no debt, even under a name that a `match` leaves out. */
     const struct file_row *earlier =
         arrival->at.file == row->file ? &arrival->at : &arrival->latest;
-    if (earlier->owed && !is_elsewhere(index, arrival, earlier))
+    if (earlier->owed && earlier->state != ROW_HELD && !is_elsewhere(index, arrival, earlier)) {
         row->owed |= earlier->owed;
+        remember_paths(index, row, earlier);
+    }
+    remember_paths(index, row, before);
+    remember_paths(index, row, &arrival->origin);
     int result = before->serial ? take_over(index, before, row) : 0;
     if (result == 0 && arrival->relation == RELATION_COPY)
         result = join_family(index, row, &arrival->origin);
     if (result < 0 || (!arrival->completed && !before->serial && !row->key))
         return result;
+    row->expires = consumer_config_expiry(index->consumer_config, row->path, row->aged_from);
     row->stamp = row->marker && !row->owed ? 0 : row->stamp;
     row->serial = row->serial ? row->serial : ++index->last_serial;
     if (!row->stamp)
@@ -466,7 +469,8 @@ int intake_take(struct index *index, const struct source_file *file, bool comple
     sighting->id = at->id;
     if (match_is_version(at, &file->status) && !at->unread && at->trust != TRUST_NONE &&
         at->changed_ns == timespec_ns(file->status.stat.st_ctim) && activity < ACTIVITY_WRITE &&
-        (at->state == ROW_COMPLETED) == completed && at->stamp == stamp)
+        (at->state == ROW_COMPLETED) == completed && at->stamp == stamp &&
+        at->disk_size == (int64_t)file->status.stat.st_blocks * 512)
         return 0;
     if ((result = load_latest(index, &arrival)) < 0 || (result = note_rewrite(index, &arrival)) < 0)
         return result;
@@ -481,4 +485,19 @@ int intake_take(struct index *index, const struct source_file *file, bool comple
     *sighting = arrival.row.unread ? have_it_read(index, &arrival)
                                    : (struct sighting){arrival.row.id, false};
     return 0;
+}
+
+int intake_identify_held(struct index *index, const struct file_row *before,
+                         const struct source_file *file, const struct content *content)
+{
+    __attribute__((cleanup(arrival_free))) struct arrival arrival = {
+        .file = file, .latest = file_row_copy(before), .row = file_row_copy(before)};
+    struct file_row *row = &arrival.row;
+    row->content = *content;
+    row->key = match_key(row->path, &content->digest);
+    row->unread = false;
+    int result = index_change(index);
+    if (result == 0 && (result = find_origin(index, &arrival)) == 0 && arrival.relation)
+        result = join_family(index, row, &arrival.origin);
+    return result < 0 ? result : debts_settle(index, before, row, -1);
 }

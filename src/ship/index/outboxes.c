@@ -51,7 +51,8 @@ static int end_look(struct index *index, int result)
 
 static int check_owed(struct index *index, const struct file_row *row, uint64_t bit)
 {
-    if (row->state != ROW_COMPLETED || row->unread || !(row->owed & bit))
+    if ((row->state != ROW_COMPLETED && row->state != ROW_HELD) || row->unread ||
+        !(row->owed & bit))
         return -ENOENT;
     int held = debts_hold_back(index, row, bit);
     return held > 0 ? -ENOENT : held;
@@ -129,7 +130,8 @@ int index_find_file(struct index *index, int consumer, const struct source_file 
 
 /* What an outbox shows to the consumer whose bit is ?2. */
 #define IS_SHOWN                                                                                   \
-    "owed AND owed & ?2 AND +state = 1 AND NOT unread AND (NOT marker OR NOT EXISTS (SELECT 1 "    \
+    "owed AND owed & ?2 AND +state IN (1, 4) AND NOT unread AND (NOT marker OR NOT EXISTS "        \
+    "(SELECT 1 "                                                                                   \
     "FROM files AS other INDEXED BY debts_by_folder WHERE other.folder = files.folder AND "        \
     "other.owed AND other.owed & ?2 AND NOT other.marker))"
 #define NEXT_SHOWN "serial > ?1 AND " IS_SHOWN " ORDER BY serial LIMIT ?3"
@@ -148,19 +150,36 @@ int index_list(struct index *index, int consumer, const char *directory, int64_t
 
 int index_list_owners(struct index *index, int consumer, struct owners *owners)
 {
+    AUTO_SERIALS struct serials found = {0};
     GUARD(&index->lock);
-    int result = index_slot_of(index, consumer) < 0 ? -ENOENT : 0;
-    for (int64_t owner = -1; result == 0;) {
-        const int64_t last = owner;
-        result = query_value(index->database,
-                             "SELECT owner AS value FROM files INDEXED BY debts WHERE owed AND "
-                             "owner > ? ORDER BY owner LIMIT 1",
-                             PARAMETERS(INTEGER(last)), &owner);
-        if (owner == last)
-            break;
-        ARRAY_PUSH(owners, (uid_t)owner);
-    }
+    int result = index_slot_of(index, consumer) < 0 ? -ENOENT : debts_list_owners(index, &found);
+    for (size_t i = 0; i < found.count; i++)
+        ARRAY_PUSH(owners, (uid_t)found.items[i]);
     return result;
+}
+
+int index_open_owed(struct index *index, int consumer, const struct file_row *listed,
+                    struct source_file *file)
+{
+    AUTO_FILE_ROW struct file_row row = {0};
+    uint64_t bit = 0;
+    *file = (struct source_file){.directory = -1, .fd = -1};
+    int result = begin_look(index, consumer, &bit);
+    if (result == 0 && (result = file_row_numbered(index->database, listed->serial, &row)) == 0)
+        result = row.id == listed->id && text_equals(row.path, listed->path)
+                     ? check_owed(index, &row, bit)
+                     : -ENOENT;
+    if (result == 0 && row.state == ROW_HELD)
+        result = holding_open(index, listed, file);
+    if ((result = end_look(index, result)) < 0 || row.state == ROW_HELD)
+        return result;
+    result = source_file_find(index->options.source, listed->path, file);
+    return result == 0 && !match_is_version(&row, &file->status) ? -ENOENT : result;
+}
+
+int index_open_held_directory(struct index *index, const char *path)
+{
+    return held_folder_open_directory(&index->holding.folder, path);
 }
 
 int index_list_of(struct index *index, int consumer, uid_t owner, int64_t after, size_t most,
@@ -287,14 +306,15 @@ void index_list_owed(struct index *index, const struct source_file *file, struct
     AUTO_FILE_ROW struct file_row row = {0};
     GUARD(&index->lock);
     const struct consumer_config *consumer_config = index->consumer_config;
-    bool is_known = consumer_config->consumers.count > 0 && index->usable &&
-                    file_row_at(index->database, file->path, &row) == 0 &&
+    bool is_known = index->usable && file_row_at(index->database, file->path, &row) == 0 &&
                     match_is_version(&row, &file->status) && row.state == ROW_COMPLETED &&
                     row.stamp == consumer_config_stamp(consumer_config, file->path);
-    for (size_t i = 0; i < consumer_config->consumers.count; i++)
+    const size_t count = is_known ? index->account_count : consumer_config->consumers.count;
+    for (size_t i = 0; i < count; i++)
         if (is_known ? (row.owed & index->accounts[i].bit) != 0
                      : consumer_covers(&consumer_config->consumers.items[i], file->path))
-            strings_add(names, consumer_config->consumers.items[i].name);
+            strings_add(names, is_known ? index->accounts[i].name
+                                        : consumer_config->consumers.items[i].name);
 }
 
 static void add_debts(struct row *row, void *context)
@@ -302,6 +322,8 @@ static void add_debts(struct row *row, void *context)
     json_t *member = context;
     json_put(member, "owed_files", json_integer(column_integer(row, "files")));
     json_put(member, "owed_bytes", json_integer(column_integer(row, "bytes")));
+    json_put(member, "held_files", json_integer(column_integer(row, "held_files")));
+    json_put(member, "held_bytes", json_integer(column_integer(row, "held_bytes")));
     json_put(member, "oldest_age_seconds",
              json_integer(MAX(0, column_integer(row, "age")) / SECOND));
     json_put(member, "oldest_timestamp", json_integer(column_integer(row, "since") / SECOND));
@@ -317,7 +339,8 @@ static int count_debts(struct index *index, const struct account *account, json_
 {
     int result = database_query(
         index->database,
-        "SELECT count(*) AS files, total(size) AS bytes, ?1 - min(since) AS age, "
+        "SELECT count(*) AS files, total(size) AS bytes, total(state = 4) AS held_files, "
+        "total(size * (state = 4)) AS held_bytes, ?1 - min(since) AS age, "
         "min(since) AS since FROM files INDEXED BY debts WHERE " IS_SHOWN,
         PARAMETERS(INTEGER(index_now(index)), INTEGER(account->bit)), add_debts, member);
     return result < 0
@@ -327,20 +350,28 @@ static int count_debts(struct index *index, const struct account *account, json_
                                 PARAMETERS(INTEGER(account->number)), add_counts, member);
 }
 
+static json_t *describe_account(struct index *index, size_t slot, const char *kind)
+{
+    json_t *member =
+        json_pack("{ss si si si si si si si si sn sn}", "kind", kind, "owed_files", 0, "owed_bytes",
+                  0, "held_files", 0, "held_bytes", 0, "oldest_age_seconds", 0, "oldest_timestamp",
+                  0, "acknowledged", 0, "missed", 0, "last_error", "last_error_time");
+    if (!index->usable || count_debts(index, &index->accounts[slot], member) < 0 ||
+        index->has_failed)
+        json_put(member, "last_error",
+                 json_text("consumers.db cannot be kept up to date; see the log"));
+    return member;
+}
+
 void index_describe(struct index *index, json_t *object)
 {
     static const char *const kinds[] = {"outbox", "command", "destination"};
     GUARD(&index->lock);
-    for (size_t i = 0; i < index->consumer_config->consumers.count; i++) {
-        const struct consumer *consumer = &index->consumer_config->consumers.items[i];
-        json_t *member =
-            json_pack("{ss si si si si si si sn sn}", "kind", kinds[consumer->kind], "owed_files",
-                      0, "owed_bytes", 0, "oldest_age_seconds", 0, "oldest_timestamp", 0,
-                      "acknowledged", 0, "missed", 0, "last_error", "last_error_time");
-        if (!index->usable || count_debts(index, &index->accounts[i], member) < 0 ||
-            index->has_failed)
-            json_put(member, "last_error",
-                     json_text("consumers.db cannot be kept up to date; see the log"));
-        json_put(object, consumer->name, member);
+    size_t slot = 0;
+    for (; slot < index->consumer_config->consumers.count; slot++) {
+        const struct consumer *consumer = &index->consumer_config->consumers.items[slot];
+        json_put(object, consumer->name, describe_account(index, slot, kinds[consumer->kind]));
     }
+    for (; index->usable && slot < index->account_count; slot++)
+        json_put(object, index->accounts[slot].name, describe_account(index, slot, "dropped"));
 }

@@ -1,8 +1,6 @@
 /* The watcher's passes, as the index takes them: what is left to do at the end of each. */
 #include "ship/index/index_private.h"
 
-#include <sched.h>
-
 #include "base/units.h"
 
 #define GONE_ARE_KEPT (30 * DAY)
@@ -56,48 +54,23 @@ static void lost_directory(void *context, const char *path)
 #define AT_OR_BELOW                                                                                \
     "(path = ?1 OR (path > CAST(?1 || '/' AS BLOB) AND path < CAST(?1 || '0' AS BLOB)))"
 
-struct numbers {
-    int64_t *items;
-    size_t count, capacity;
-};
-
-static void numbers_free(struct numbers *numbers)
-{
-    free(numbers->items);
-}
-#define AUTO_NUMBERS __attribute__((cleanup(numbers_free)))
-
-static void add_number(struct row *row, void *numbers)
-{
-    ARRAY_PUSH((struct numbers *)numbers, column_integer(row, "value"));
-}
-
-/* Lets others have the lock. False if the pass is of no use any more. */
-static bool pause_for_others(struct index *index)
-{
-    mutex_unlock(&index->lock);
-    (void)sched_yield();
-    mutex_lock(&index->lock);
-    return index_takes_news(index);
-}
-
 /* In the order of the table, so that changing them all writes each of its pages once. */
-static int list_folder(struct index *index, int64_t folder, struct numbers *serials)
+static int list_folder(struct index *index, int64_t folder, struct serials *serials)
 {
-    return database_query(index->database,
-                          "SELECT serial AS value FROM files INDEXED BY by_name WHERE folder = ? "
-                          "AND state < 2 ORDER BY serial",
-                          PARAMETERS(INTEGER(folder)), add_number, serials);
+    return serials_find(index->database,
+                        "SELECT serial AS value FROM files INDEXED BY by_name WHERE folder = ? "
+                        "AND state < 2 ORDER BY serial",
+                        PARAMETERS(INTEGER(folder)), serials);
 }
 
 /* Registers the names of a directory's files under its new path, where some may be taken. */
 static int rename_in_outboxes(struct index *index, int64_t folder)
 {
-    AUTO_NUMBERS struct numbers serials = {0};
+    AUTO_SERIALS struct serials serials = {0};
     int result = list_folder(index, folder, &serials);
     for (size_t i = 0; result == 0 && i < serials.count; i++) {
         AUTO_FILE_ROW struct file_row row = {0};
-        if (i % ROWS_AT_A_TIME == ROWS_AT_A_TIME - 1 && !pause_for_others(index))
+        if (i % ROWS_AT_A_TIME == ROWS_AT_A_TIME - 1 && !index_pause_for_others(index))
             return 0;
         if ((result = index_change(index)) == 0 &&
             (result = file_row_numbered(index->database, serials.items[i], &row)) == 0 && row.shown)
@@ -111,10 +84,10 @@ static int rename_in_outboxes(struct index *index, int64_t folder)
 
 static int finish_renames(struct index *index)
 {
-    AUTO_NUMBERS struct numbers folders = {0};
-    int result = database_query(
+    AUTO_SERIALS struct serials folders = {0};
+    int result = serials_find(
         index->database, "SELECT number AS value FROM folders INDEXED BY renamed WHERE is_renamed",
-        NULL, add_number, &folders);
+        NULL, &folders);
     index->is_renaming = true;
     for (size_t i = 0; result == 0 && i < folders.count && index_takes_news(index); i++)
         result = rename_in_outboxes(index, folders.items[i]);
@@ -122,7 +95,8 @@ static int finish_renames(struct index *index)
     return result;
 }
 
-/* A directory whose new path has rows already stays behind, and its files follow one by one. */
+/* A directory that has held files, or whose new path has rows already, stays behind, and its files
+ * follow one by one. */
 static void moved_directory(void *context, const char *from, const char *to)
 {
     struct index *index = context;
@@ -135,7 +109,9 @@ static void moved_directory(void *context, const char *from, const char *to)
     if (result == 0)
         result = database_run(index->database,
                               "UPDATE OR IGNORE folders SET is_renamed = 1, path = CAST(?2 || "
-                              "substr(path, length(?1) + 1) AS BLOB) WHERE " AT_OR_BELOW,
+                              "substr(path, length(?1) + 1) AS BLOB) WHERE " AT_OR_BELOW
+                              " AND NOT EXISTS (SELECT 1 FROM files INDEXED BY debts_by_folder "
+                              "WHERE folder = number AND owed AND +state = 4)",
                               PARAMETERS(TEXT(from), TEXT(to)));
     index_check(index, result < 0 ? result : finish_renames(index));
 }
@@ -152,7 +128,7 @@ static bool is_absent(int directory, const char *path)
 static int sweep_some(struct index *index, const int64_t *serials, size_t count)
 {
     AUTO_FILE_ROWS struct file_rows rows = {0};
-    AUTO_NUMBERS struct numbers absent = {0};
+    AUTO_SERIALS struct serials absent = {0};
     int result = 0;
     for (size_t i = 0; result == 0 && i < count; i++)
         result = file_rows_find(index->database, SELECT_FILE_ROWS "WHERE serial = ?",
@@ -178,14 +154,14 @@ static int sweep_some(struct index *index, const int64_t *serials, size_t count)
  * `last` has just been seen. */
 static int sweep(struct index *index, const char *path, int64_t last)
 {
-    AUTO_NUMBERS struct numbers folders = {0};
-    int result = *path ? database_query(index->database,
-                                        "SELECT number AS value FROM folders WHERE " AT_OR_BELOW,
-                                        PARAMETERS(TEXT(path)), add_number, &folders)
-                       : database_query(index->database, "SELECT number AS value FROM folders",
-                                        NULL, add_number, &folders);
+    AUTO_SERIALS struct serials folders = {0};
+    int result = *path ? serials_find(index->database,
+                                      "SELECT number AS value FROM folders WHERE " AT_OR_BELOW,
+                                      PARAMETERS(TEXT(path)), &folders)
+                       : serials_find(index->database, "SELECT number AS value FROM folders", NULL,
+                                      &folders);
     for (size_t i = 0; result == 0 && i < folders.count && index_takes_news(index); i++) {
-        AUTO_NUMBERS struct numbers serials = {0};
+        AUTO_SERIALS struct serials serials = {0};
         result = list_folder(index, folders.items[i], &serials);
         while (serials.count > 0 && serials.items[serials.count - 1] > last)
             serials.count--;
@@ -197,53 +173,25 @@ static int sweep(struct index *index, const char *path, int64_t last)
     return result;
 }
 
-static int count_as_missed(struct index *index, const struct file_row *before)
+/* Each is held or missed, but for those whose copy may be among the files that are being read. */
+static int settle_vanished(struct index *index)
 {
-    AUTO_FILE_ROW struct file_row row = file_row_copy(before);
-    int result = index_change(index);
-    /* A marker goes when its directory is open again. */
-    for (size_t slot = 0;
-         result == 0 && !row.marker && slot < index->consumer_config->consumers.count; slot++) {
-        const char *consumer = index->consumer_config->consumers.items[slot].name;
-        if (!(row.owed & index->accounts[slot].bit))
-            continue;
-        log_limited(&index->misses, "%s is gone, and the consumer %s has missed it", row.path,
-                    consumer);
-        bus_publish(index->options.bus, &(struct event){.kind = EVENT_MISSED,
-                                                        .path = row.path,
-                                                        .size = row.size,
-                                                        .fd = -1,
-                                                        .id = row.id,
-                                                        .consumer = consumer});
-        result = database_run(index->database,
-                              "UPDATE consumers SET missed = missed + 1 WHERE number = ?",
-                              PARAMETERS(INTEGER(index->accounts[slot].number)));
-    }
-    if (row.unread)
-        intake_stop_reading(index, &row);
-    row.state = ROW_GONE;
-    return result < 0 ? result : debts_settle(index, before, &row, -1);
-}
-
-/* But for those whose copy may be among the files that are being read. */
-static int count_missed(struct index *index)
-{
-    AUTO_NUMBERS struct numbers serials = {0};
-    int result = database_query(
+    AUTO_SERIALS struct serials serials = {0};
+    int result = serials_find(
         index->database,
         "SELECT serial AS value FROM files INDEXED BY vanished WHERE state = 2 ORDER BY +serial",
-        NULL, add_number, &serials);
+        NULL, &serials);
     index->awaits_copies = false;
     for (size_t i = 0; result >= 0 && i < serials.count; i++) {
         AUTO_FILE_ROW struct file_row row = {0};
-        if (i % ROWS_AT_A_TIME == ROWS_AT_A_TIME - 1 && !pause_for_others(index))
+        if (i % ROWS_AT_A_TIME == ROWS_AT_A_TIME - 1 && !index_pause_for_others(index))
             break;
         if ((result = file_row_numbered(index->database, serials.items[i], &row)) < 0)
             break;
         result = intake_is_reading_beside(index, row.path);
         index->awaits_copies |= result > 0;
-        if (result == 0)
-            result = count_as_missed(index, &row);
+        if (result == 0 && (result = holding_begin(index, &row)) == 0)
+            result = debts_give_up(index, &row, "is gone");
     }
     return MIN(result, 0);
 }
@@ -294,18 +242,18 @@ static int forget_name(struct index *index, int64_t place)
 static int forget_old(struct index *index)
 {
     AUTO_FILE_ROWS struct file_rows rows = {0};
-    AUTO_NUMBERS struct numbers names = {0};
+    AUTO_SERIALS struct serials names = {0};
     int result = file_rows_find(
         index->database, SELECT_FILE_ROWS "INDEXED BY gone WHERE state = 3 AND since < ? LIMIT ?",
         PARAMETERS(INTEGER(index_now(index) - GONE_ARE_KEPT), INTEGER(ROWS_AT_A_TIME)), &rows);
     for (size_t i = 0; result == 0 && i < rows.count; i++)
         result = forget(index, &rows.items[i]);
     if (result == 0 && rows.count < ROWS_AT_A_TIME)
-        result = database_query(
+        result = serials_find(
             index->database,
             "SELECT place AS value FROM names INDEXED BY names_by_use WHERE used < ? LIMIT ?",
             PARAMETERS(INTEGER(index_now(index) - NAMES_ARE_KEPT), INTEGER(ROWS_AT_A_TIME)),
-            add_number, &names);
+            &names);
     for (size_t i = 0; result == 0 && i < names.count; i++)
         result = forget_name(index, names.items[i]);
     index->has_more_to_forget = MAX(rows.count, names.count) == ROWS_AT_A_TIME;
@@ -353,7 +301,12 @@ static int end_pass(struct index *index, bool whole, const struct strings *unswe
         return result;
     /* A pass may see that a file is gone before it hears of the new name, but the next has. */
     if (!index->has_vanished && (whole || index->had_vanished || index->awaits_copies) &&
-        ((result = count_missed(index)) < 0 || !index_takes_news(index)))
+        ((result = settle_vanished(index)) < 0 || !index_takes_news(index)))
+        return result;
+    if (whole && !index->is_complete &&
+        ((result = holding_reconcile(index)) < 0 || (result = holding_pin_all(index)) < 0))
+        return result;
+    if ((result = holding_end_pass(index)) < 0 || !index_takes_news(index))
         return result;
     if ((whole && (result = settle_scopes(index)) < 0) || (result = forget_old(index)) < 0 ||
         (result = index_commit(index)) < 0)
@@ -388,6 +341,8 @@ static void begin(void *context, bool whole)
     /* A crash may have cut a rename short. */
     if (whole && index->usable && index_check(index, index_set_cache(index, true)) == 0)
         index_check(index, finish_renames(index));
+    if (whole && !index->is_complete && index_takes_news(index)) /* the scan may take long */
+        index_check(index, holding_pin_all(index));
 }
 
 static bool is_needed(void *context)

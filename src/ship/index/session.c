@@ -1,6 +1,8 @@
 /* The index's transaction, and what happens when it fails. */
 #include "ship/index/index_private.h"
 
+#include <sched.h>
+
 #define RETRY_DELAY (5 * SECOND)
 
 /* Each commit writes every index page that was touched, so few large ones cost far less. */
@@ -29,12 +31,13 @@ int index_load_totals(struct index *index)
     int result =
         query_value(index->database, "SELECT seq AS value FROM sqlite_sequence", NULL, &last);
     index->looked = index->last_serial = MAX(index->last_serial, last);
-    return result < 0 ? result
-                      : database_query(
-                            index->database,
-                            "SELECT total(size * (state = 1)) AS bytes, max(packing) AS packing, "
-                            "max(key AND NOT unread AND digest IS NULL) AS old FROM files",
-                            NULL, read_totals, index);
+    return result < 0
+               ? result
+               : database_query(
+                     index->database,
+                     "SELECT total(disk_size * (state = 1)) AS bytes, max(packing) AS packing, "
+                     "max(key AND NOT unread AND digest IS NULL) AS old FROM files",
+                     NULL, read_totals, index);
 }
 
 int index_commit(struct index *index)
@@ -48,6 +51,7 @@ int index_commit(struct index *index)
 
 int index_change(struct index *index)
 {
+    index->changes++;
     bool is_full = ++index->uncommitted > CHANGES_IN_A_COMMIT ||
                    (index->uncommitted % CHANGES_IN_THE_RESERVE == 0 &&
                     database_is_short_of_room(index->database));
@@ -97,4 +101,12 @@ int64_t index_now(const struct index *index)
 bool index_takes_news(const struct index *index)
 {
     return index->usable && index->is_completing;
+}
+
+bool index_pause_for_others(struct index *index)
+{
+    mutex_unlock(&index->lock);
+    (void)sched_yield();
+    mutex_lock(&index->lock);
+    return index_takes_news(index);
 }

@@ -18,16 +18,7 @@
 
 int journal_folder_open(struct journal_folder folder, bool make)
 {
-    struct stat status;
-    if (make && mkdirat(folder.parent, folder.name, S_IRWXU) < 0 && errno != EEXIST)
-        return last_error();
-    AUTO_CLOSE int fd = open_beneath(folder.parent, folder.name, O_RDONLY | O_DIRECTORY);
-    if (fd < 0)
-        return fd;
-    if (fstat(fd, &status) < 0)
-        return last_error();
-    return status.st_uid != geteuid() || (status.st_mode & (S_IRWXG | S_IRWXO)) ? -EPERM
-                                                                                : take_fd(&fd);
+    return open_private_directory(folder.parent, folder.name, make);
 }
 
 void journal_file_free(struct journal_file *file)

@@ -65,7 +65,7 @@ def real_log(name):
     return path
 
 
-def wait_for(condition, timeout=30):
+def wait_for(condition, timeout=int(os.environ.get("SETTLEFS_PATIENCE", 30))):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out waiting for a condition"

@@ -167,14 +167,16 @@ def test_a_compressed_copy_is_the_same_file(fs, packer):
     extension = ".gz" if "gzip" in packer else ".zst"
     assert owed(fs) == {} and list(owed(fs, "b")) == ["app.log-20260312T000102Z" + extension]
     (fs.source / f"app.log.1{extension}").unlink()
+    wait_for(lambda: backlog(fs, "b")["held_files"] == 1)
+    (outbox(fs, "b") / f"app.log-20260312T000102Z{extension}").unlink()
     seen = [json.loads(events.stdout.readline()) for _ in range(3)]
     assert [(event["event"], event.get("consumer")) for event in seen] == [
         ("acknowledged", "a"),
         ("completed", None),
-        ("missed", "b"),
+        ("acknowledged", "b"),
     ]
     assert len({event["id"] for event in seen}) == 1
-    assert [backlog(fs, name)["missed"] for name in "ab"] == [0, 1] and "missed it" in fs.log
+    assert [backlog(fs, name)["missed"] for name in "ab"] == [0, 0]
 
 
 @pytest.mark.parametrize("change", ["gzip a.log", "mv a.log a.old", "mv a.log a.held"])

@@ -81,8 +81,9 @@ def test_a_huge_file_holds_up_no_other_and_no_request(fs):
     assert fs.status()["digests"]["waiting_files"] == backlog(fs)["owed_files"] == 1
     assert fs.state("huge") == "COMPLETED" and fs.attribute("huge", "owed") == "a"
     (fs.source / "huge").unlink()
-    wait_for(lambda: fs.status()["digests"]["waiting_files"] == 0)
-    assert backlog(fs)["missed"] == 1
+    put(fs, "later", LARGE + b".")
+    wait_for(lambda: sorted(os.listdir(outbox(fs))) == ["large", "later"])
+    assert (fs.status()["digests"]["waiting_files"], backlog(fs)["missed"]) == (1, 0)
 
 
 def test_a_large_copy_is_announced_with_its_originals_id_and_acknowledged_for_it(fs):
@@ -194,16 +195,18 @@ def test_a_marker_that_waits_is_not_counted_as_owed(fs):
     assert list(owed(mount(fs))) == ["part"] and backlog(fs)["owed_files"] == 1
 
 
-def test_a_renamed_directory_keeps_its_debts_and_a_removed_one_is_missed(fs):
+def test_a_renamed_directory_keeps_its_debts_and_a_removed_one_is_held(fs):
     for name in ("top/a", "top/deep/b", "top/deep/c", "top-2/d"):
         put(fs, name, name.encode())
     (outbox(mount(fs)) / "top/a").unlink()
     pid = fs.freeze_server()
     run("sh", "-ec", "mv top next; mv next last; rm last/deep/c", cwd=fs.source)
     run("kill", "-CONT", pid)
-    assert list(owed(fs)) == ["last/deep/b", "top-2/d"] and backlog(fs)["missed"] == 1
+    contents = [b"top-2/d", b"top/deep/b", b"top/deep/c"]
+    assert sorted(owed(fs).values()) == contents and "last/deep/b" in owed(fs)
     os.rename(fs.source / "last", fs.base / "away")
-    assert list(owed(fs)) == ["top-2/d"] and backlog(fs)["missed"] == 2
+    assert sorted(owed(fs).values()) == contents
+    assert (backlog(fs)["held_files"], backlog(fs)["missed"]) == (2, 0)
 
 
 def test_depth_costs_nothing_for_each_file_and_has_a_limit(fs):

@@ -86,7 +86,9 @@ def test_events_come_from_reads_timers_the_source_and_the_sink(fs):
 def test_events_follow_what_happens_around_a_file(fs, strategy):
     writer = fs.open(fs.put("a", modified=1))
     follower = fs.mount({STRATEGY: strategy}).follow_events()
-    writer.close() if strategy == "closed" else fs.put("a.done")
+    if strategy != "closed":
+        fs.put("a.done")
+    writer.close()
     assert next_event(follower) == ("completed", "a")
 
 

@@ -59,6 +59,7 @@ def test_logrotates_count_loses_no_day_in_an_outage(fs, way):
     mount(fs, {STRATEGY: "rotated"}, a={"consumer.destination": f"rclone::local:{archive}/logs"})
     for day in range(6):
         (top / "app.log").write_text(f"day {day}\n")
+        os.utime(top / "app.log", (MARCH_12 + day * 86400,) * 2)
         run(need_program("logrotate"), "-f", "-s", fs.base / "rotated", rules)
         wait_for(lambda: backlog(fs)["owed_files"] == day + 1)
     archive.unlink()
@@ -73,7 +74,7 @@ def test_more_files_are_held_than_there_are_descriptors(fs):
     for number in range(600):
         put(fs, f"logs/{number}", b"%d\n" % number)
     fs.mount({**OLD, "consumers": {"a": {}}}, wrapper=["prlimit", "--nofile=256"])
-    assert backlog(fs)["owed_files"] == 600
+    wait_for(lambda: backlog(fs)["owed_files"] == 600)
     shutil.rmtree(fs.source / "logs")
     wait_for(lambda: held(fs)[0] + held(fs)[2] == 600)
     assert owed(fs) == {f"logs/{number}": b"%d\n" % number for number in range(600)}
@@ -83,7 +84,7 @@ def test_more_files_are_held_than_there_are_descriptors(fs):
 def test_held_files_leave_the_last_tenth_of_the_disk(fs, way):
     fs.mount_disk(fs.source, megabytes=32, mkfs=["-m0"])
     for number in range(4):
-        put(fs, f"day{number}", bytes([number]) * (2 << 20), MARCH_12 + number)
+        fs.put(f"day{number}", bytes([number]) * (2 << 20), MARCH_12 + number)
     mount(fs)
     wait_for(lambda: backlog(fs)["owed_files"] == 4)
     for number in range(4):
@@ -93,13 +94,9 @@ def test_held_files_leave_the_last_tenth_of_the_disk(fs, way):
     spare = (disk.f_bavail - disk.f_blocks // 10) * disk.f_frsize
     with open(fs.source / "live", "wb") as live:
         os.posix_fallocate(live.fileno(), 0, spare + (1 << 20))
-        is_on_that_disk = not (fs.state_folder / "held").exists() or not tree(
-            fs.state_folder / "held"
-        )
-        if is_on_that_disk:
-            wait_for(lambda: held(fs)[2] == 1)
-            assert "day0 was removed, and its disk is too full" in fs.log
-        assert list(owed(fs)) == [f"day{number}" for number in range(is_on_that_disk, 4)]
+        wait_for(lambda: held(fs)[2] == 1)
+        assert "day0 was removed, and its disk is too full" in fs.log
+        assert list(owed(fs)) == ["day1", "day2", "day3"]
 
 
 def test_a_consumer_that_leaves_is_owed_its_files_until_it_is_forgotten(fs):
@@ -154,7 +151,7 @@ def test_a_sparse_file_counts_for_its_blocks(fs):
 
 def test_a_time_in_the_future_counts_as_when_it_was_first_seen(fs):
     file = fs.put("app.log.1", modified=time.time() + 10 * 365 * 86400)
-    fs.mount({STRATEGY: "rotated", KEEP: "1s"})
+    fs.mount({STRATEGY: "idle", "completion.idle.timeout": "1s", KEEP: "1s"})
     wait_for(lambda: not file.exists())
 
 

@@ -109,7 +109,8 @@ def test_the_size_limit_takes_the_oldest_that_may_go_and_no_more(fs):
     fs.put("live.log", b"x" * 100_000, 1)
     fs.put("owed.1", b"x" * 10, 1)
     fs.put("newest.1", b"y" * 10, OLD + 2)
-    fs.mount({STRATEGY: "rotated", MAX_SIZE: "3010B", "consumers": {"c": {"match": "owed*"}}})
+    limit = 301 * (fs.source / "newest.1").stat().st_blocks * 512
+    fs.mount({STRATEGY: "rotated", MAX_SIZE: f"{limit}B", "consumers": {"c": {"match": "owed*"}}})
     wait_for(lambda: taken(fs) >= 301)
     fs.remount().put("oldest.1", b"z" * 10, 2)
     wait_for(lambda: taken(fs) == 1)

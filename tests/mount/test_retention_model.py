@@ -6,10 +6,11 @@ import itertools
 import os
 import random
 import re
+import time
 from pathlib import Path
 
 import pytest
-from harness import LONG, STRATEGY, tree, wait_for
+from harness import LONG, STRATEGY, run, tree, wait_for
 
 DIRECTORIES = ["web", "db"]
 CONSUMERS = {"all": DIRECTORIES, "web": ["web"], "late": DIRECTORIES}
@@ -68,10 +69,10 @@ class Model:
     def write(self, log):
         if file := self.open(log):
             with file:
-                time = next(self.times)
-                log.content += b"%d\n" % time
-                file.write(b"%d\n" % time)
-                os.utime(file.fileno(), (time, time))
+                now = next(self.times)
+                log.content += b"%d\n" % now
+                file.write(b"%d\n" % now)
+                os.utime(file.fileno(), (now, now))
 
     def plain_log(self):
         return self.random.choice([log for log in self.logs if log.path.suffix != ".gz"])
@@ -100,12 +101,12 @@ class Model:
 
     def compress(self):
         log = self.plain_log()
-        path, time = log.path, os.fstat(log.handle).st_mtime
+        path, modified = log.path, os.fstat(log.handle).st_mtime
         if log.writer or not re.fullmatch(r"app.log.\d+", path.name):
             return
         with open(f"{path}.gz", "xb", buffering=0) as copy:
             copy.write(gzip.compress(log.content))
-            os.utime(copy.fileno(), (time, time))
+            os.utime(copy.fileno(), (modified, modified))
             os.close(log.handle)
             log.handle = os.open(copy.name, os.O_PATH)
         path.unlink(missing_ok=True)
@@ -121,15 +122,23 @@ class Model:
                     self.acknowledged[name].add(content)
 
     def reload(self):
-        self.consumers ^= {self.random.choice(list(CONSUMERS))}
+        name = self.random.choice(list(CONSUMERS))
+        self.consumers ^= {name}
         self.held_back = self.random.choice([None, None, *DIRECTORIES])
         self.fs.reload(self.config())
+        if name not in self.consumers and name in self.fs.status().get("consumers", {}):
+            run("settlefs", "forget", self.fs.path, name)
 
     def kill(self):
         self.fs.kill_server()
 
     def await_retention(self):
-        wait_for(lambda: all(log.is_gone for log in self.logs if self.may_go(log)), 10)
+        """What has just been renamed is left for 5 s."""
+        settled = [log for log in self.logs if time.time() - os.fstat(log.handle).st_ctime > 5]
+        wait_for(lambda: all(log.is_gone for log in settled if self.may_go(log)), 15)
+
+    def await_all(self):
+        wait_for(lambda: all(log.is_gone for log in self.logs if self.may_go(log)), 15)
 
     def step(self, action):
         """Retention runs beside the action, so it may follow the state before or that after."""
@@ -168,9 +177,9 @@ def test_retention_takes_nothing_that_is_owed_open_or_pending(fs, seed):
         model.kill: 1,
     }
     try:
-        for action in model.random.choices(list(weights), list(weights.values()), k=150):
+        for action in model.random.choices(list(weights), list(weights.values()), k=220):
             model.step(action)
-        for action in [model.close_writers, model.consume_all, model.await_retention]:
+        for action in [model.close_writers, model.consume_all, model.await_all]:
             model.step(action)
         assert not any(model.is_completed(log) for log in model.logs)
         assert model.taken > 10

@@ -137,6 +137,14 @@ static bool same_rule(const struct settlefs_file *file, const char *name)
            listing_filters_accept_name(host->rule->filters, name);
 }
 
+/* A time in the future counts as when it was set, or the file would never be quiet. */
+static int64_t modified_by(const struct stat *status, int64_t now)
+{
+    const int64_t modified = timespec_ms(status->st_mtim);
+    const int64_t changed = timespec_ms(status->st_ctim);
+    return modified > now && changed > 0 && changed <= now ? changed : modified;
+}
+
 static struct host_file describe(const struct rules *rules, const struct question *question)
 {
     const struct source_file *file = question->file;
@@ -147,7 +155,7 @@ static struct host_file describe(const struct rules *rules, const struct questio
                 .name = path_name(file->path),
                 .directory = file->directory,
                 .size = file->status.stat.st_size,
-                .modified = timespec_ms(file->status.stat.st_mtim),
+                .modified = modified_by(&file->status.stat, question->now),
                 .now = question->now,
                 .offset = question->progress.offset,
                 .last_read = question->progress.read_at,

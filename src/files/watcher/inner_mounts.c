@@ -14,6 +14,7 @@
 #include "base/os/unreachable.h"
 
 #define PATIENCE (2 * SECOND)
+#define PATIENCE_OF_OTHERS (SECOND / 4) /* after which other threads keep away meanwhile */
 
 /* A question to a mount, on a thread that may never return. The last of the two to let go frees it.
  */
@@ -120,31 +121,41 @@ static bool read_table(struct inner_mounts *mounts)
     return true;
 }
 
+static bool is_unanswered(const struct inner_mount *mount)
+{
+    return mount->probe && !mount->probe->is_answered;
+}
+
+static void await_answers(struct inner_mounts *mounts, int64_t patience)
+{
+    const int64_t deadline = monotonic_ms() + patience;
+    AUTO_STRINGS struct strings silent = {0};
+    HASH_EACH (struct inner_mount, mount, &mounts->by_path) {
+        while (is_unanswered(mount) && !mount->is_silent &&
+               condition_wait_until(&answered, &lock, deadline))
+            continue;
+        if (is_unanswered(mount))
+            strings_add(&silent, mount->path.name);
+    }
+    unreachable_set(mounts->source, &silent);
+}
+
 /* One that answers late counts as answering until it is asked again, so a slow one gets turns. */
 static bool take_answers(struct inner_mounts *mounts)
 {
-    const int64_t deadline = monotonic_ms() + PATIENCE;
-    AUTO_STRINGS struct strings silent = {0};
     bool has_changed = false;
-    mutex_lock(&lock);
+    GUARD(&lock);
+    await_answers(mounts, PATIENCE_OF_OTHERS);
+    await_answers(mounts, PATIENCE);
     HASH_EACH (struct inner_mount, mount, &mounts->by_path) {
-        struct probe *probe = mount->probe;
-        while (probe && !probe->is_answered && !mount->is_silent &&
-               condition_wait_until(&answered, &lock, deadline))
-            continue;
-        const bool is_silent = probe && !probe->is_answered;
-        has_changed |= is_silent != mount->is_silent;
-        mount->is_silent = is_silent;
-        if (is_silent) {
-            strings_add(&silent, mount->path.name);
-        } else if (probe) {
-            mount->is_local = probe->is_local;
+        has_changed |= is_unanswered(mount) != mount->is_silent;
+        mount->is_silent = is_unanswered(mount);
+        if (mount->probe && !mount->is_silent) {
+            mount->is_local = mount->probe->is_local;
+            free_probe(mount->probe);
             mount->probe = NULL;
-            free_probe(probe);
         }
     }
-    mutex_unlock(&lock);
-    unreachable_set(mounts->source, &silent);
     return has_changed;
 }
 

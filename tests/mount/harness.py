@@ -24,6 +24,7 @@ EXAMPLES = PROJECT / "examples"
 LONG = bool(os.environ.get("SETTLEFS_LONG"))
 NOPASSTHROUGH = os.environ.get("SETTLEFS_NOPASSTHROUGH") == "1"
 MOUNT_TIMEOUT = 3600 if LONG else 120
+PATIENCE = int(os.environ.get("SETTLEFS_PATIENCE", 30))  # seconds to wait for a condition
 UUID = "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
 NOON = "2026-03-12T12:00:00Z"
 STRATEGY = "fs.completion.strategy.class"
@@ -65,7 +66,7 @@ def real_log(name):
     return path
 
 
-def wait_for(condition, timeout=int(os.environ.get("SETTLEFS_PATIENCE", 30))):
+def wait_for(condition, timeout=PATIENCE):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out waiting for a condition"

@@ -129,9 +129,10 @@ def test_a_mount_below_the_source_that_does_not_answer_stops_nothing_else(new_fs
     below.path = fs.source / "sub"
     below.path.mkdir()
     put(below, "kept")
-    server = below.mount().server_pid
-    assert list(owed(mount(fs))) == ["sub/kept"]
-    os.kill(server, signal.SIGSTOP)
+    below.mount()
+    mount(fs)
+    wait_for(lambda: backlog(fs)["owed_files"] == 1)
+    server = below.freeze_server()
     try:
         put(fs, "next")
         wait_for(lambda: fs.status()["unreadable"]["count"] == 1)

@@ -114,3 +114,17 @@ def test_a_source_that_the_default_strategy_cannot_judge_gets_a_warning(new_fs):
     assert above.log.count("completes no file") == 1
     above.unmount()
     assert above.mount(CONSUMER).log.count("completes no file") == 2
+
+
+def test_the_only_consumer_keeps_its_files_while_it_is_commented_out(fs):
+    """Without it, nothing else would make the strategy rotated."""
+    fs.put("app.log.1", b"old\n", DAY_AGO)
+    fs.put("app.log", b"live\n", DAY_AGO)
+    outbox = fs.mount(CONSUMER).path / ".outbox/a"
+    wait_for(lambda: tree(outbox))
+    fs.reload({})
+    fs.read("app.log")
+    assert (fs.state("app.log"), fs.state("app.log.1")) == ("COMPLETED", "PENDING")
+    (fs.path / "app.log.1").unlink()
+    fs.reload(CONSUMER)
+    assert list(wait_for(lambda: tree(outbox), 5).values()) == [b"old\n"]

@@ -303,9 +303,10 @@ class Chain:
     def remove_owed_files(self):
         """As logrotate's count does, or a cron job with find."""
         with self.file_loggers_paused():
-            owed = [name for name in self.names() if "archive" in self.owed(name)]
+            owed = wait_for(lambda: [n for n in self.names() if "archive" in self.owed(n)])
             for name in self.random.sample(owed, min(len(owed), 3)):
                 os.unlink(self.random.choice([self.fs.source, self.fs.path]) / name)
+        wait_for(lambda: self.total("held_files"))
 
     def outage(self):
         self.store.stop()

@@ -122,6 +122,8 @@ static const char *const index_steps[] = {
     /* When a name was given, or last found in use; 0 if that is not known. */
     "ALTER TABLE names ADD used INTEGER DEFAULT 0;"
     "CREATE INDEX names_by_use ON names (used);"
+    /* When it left the settings; 0 while it is there, and once it is forgotten. */
+    "ALTER TABLE consumers ADD left_at INTEGER DEFAULT 0;"
     /* The path at which the consumer has the file. */
     "ALTER TABLE receipts ADD place BLOB;",
 };

@@ -101,18 +101,31 @@ def test_held_files_leave_the_last_tenth_of_the_disk(fs, way):
 
 def test_a_consumer_that_leaves_is_owed_its_files_until_it_is_forgotten(fs):
     file = fs.put("app.log.1", modified=MARCH_12)
-    assert backlog(mount(fs, WEEK))["owed_files"] == 1
+    other = fs.put("other.1", modified=MARCH_12 + 60)
+    assert len(owed(mount(fs, {STRATEGY: "rotated"}, a={"match": "app*"}))) == 1
     fs.configure(WEEK)
     assert "forget" in run("settlefs", "reload", fs.path).stderr
-    sweep(fs)
+    wait_for(lambda: not other.exists())
     fs.last_mount = ((WEEK,), {})
-    sweep(fs.remount())
+    fs.remount()
     assert file.exists() and backlog(fs)["owed_files"] == 1
     assert "forget" in run("settlefs", "status", fs.path).stdout
     assert "no consumer named b" in run("settlefs", "forget", fs.path, "b", status=1).stderr
     run("settlefs", "forget", fs.path, "a")
     wait_for(lambda: not file.exists())
     assert not fs.status().get("consumers")
+
+
+def test_what_completes_while_a_consumer_is_commented_out_waits_for_it(fs):
+    first = fs.put("app.log.2", modified=MARCH_12 - 60)
+    (name,) = owed(mount(fs, {STRATEGY: "rotated"}))
+    (outbox(fs) / name).unlink()
+    fs.reload({STRATEGY: "rotated"})
+    put(fs, "web.log.1", b"new\n", MARCH_12 - 120)
+    fs.reload(WEEK)
+    wait_for(lambda: not first.exists())
+    fs.reload({**WEEK, "consumers": {"a": {}}})
+    assert list(owed(fs).values()) == [b"new\n"]
 
 
 def test_a_consumer_in_the_configuration_cannot_be_forgotten(fs):

@@ -126,7 +126,7 @@ class Model:
         self.consumers ^= {name}
         self.held_back = self.random.choice([None, None, *DIRECTORIES])
         self.fs.reload(self.config())
-        if name not in self.consumers and name in self.fs.status().get("consumers", {}):
+        if name not in self.consumers:
             run("settlefs", "forget", self.fs.path, name)
 
     def kill(self):

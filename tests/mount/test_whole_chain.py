@@ -293,8 +293,7 @@ class Chain:
             logger.start()
 
     def archive_commented_out(self):
-        """It is owed nothing new meanwhile, so retention is told to wait."""
-        settings = {**self.settings(), "retention.keep": "1h", "retention.max.size": 0}
+        settings = self.settings()
         del settings["consumers"]["archive"]
         self.command("reload", settings)
         self.pause()

@@ -9,6 +9,9 @@
 #include "files/matching/content.h"
 #include "state/shared_state.h"
 
+/* For which a consumer that has left may come back for the files that have completed since. */
+#define GRACE HOUR
+
 struct known {
     struct index *index;
     ARRAY(struct account) dropped;
@@ -88,6 +91,31 @@ static int drop_account(struct index *index, struct account account, uint64_t *t
     return 0;
 }
 
+static void read_departures(struct row *row, void *context)
+{
+    struct index *index = context;
+    const int64_t last = column_integer(row, "last");
+    index->first_departure = last ? column_integer(row, "first") : NEVER;
+    if (last)
+        timed_job_run_by(index->retry, column_integer(row, "first") + GRACE);
+}
+
+static int note_departures(struct index *index)
+{
+    int result =
+        database_run(index->database, "UPDATE consumers SET left_at = ? WHERE bit AND NOT left_at",
+                     PARAMETERS(INTEGER(index_now(index))));
+    for (size_t i = 0; result == 0 && i < index->consumer_config->consumers.count; i++)
+        result = database_run(index->database, "UPDATE consumers SET left_at = 0 WHERE name = ?",
+                              PARAMETERS(TEXT(index->consumer_config->consumers.items[i].name)));
+    return result < 0 ? result
+                      : database_query(index->database,
+                                       "SELECT min(left_at) AS first, max(left_at) AS last FROM "
+                                       "consumers WHERE left_at > ?",
+                                       PARAMETERS(INTEGER(index_now(index) - GRACE)),
+                                       read_departures, index);
+}
+
 static int update_accounts(struct index *index)
 {
     struct known known = {.index = index};
@@ -97,6 +125,8 @@ static int update_accounts(struct index *index)
     if (result == 0)
         result = database_query(index->database, "SELECT number, bit, name, scope FROM consumers",
                                 NULL, read_account, &known);
+    if (result == 0)
+        result = note_departures(index);
     for (size_t i = 0; result == 0 && i < known.dropped.count; i++)
         result = drop_account(index, known.dropped.items[i], &known.taken);
     free(known.dropped.items);
@@ -174,13 +204,21 @@ int index_forget(struct index *index, const char *name, struct error *error)
         slot++;
     if (index->database && !index->usable)
         return FAIL(error, -EIO, "consumers.db cannot be used; see the log");
-    if (slot == index->account_count)
-        return FAIL(error, -ENOENT, "no consumer named %s is owed anything", name);
     if (slot < index->consumer_config->consumers.count)
         return FAIL(error, -EBUSY, "%s is still in the configuration; take it out, and reload",
                     name);
-    int result = index_change(index);
-    if (result == 0)
+    int64_t left_at = 0;
+    int result =
+        index->database
+            ? query_value(index->database, "SELECT left_at AS value FROM consumers WHERE name = ?",
+                          PARAMETERS(TEXT(name)), &left_at)
+            : 0;
+    if (result == 0 && !left_at)
+        return FAIL(error, -ENOENT, "no consumer named %s is owed anything", name);
+    if (result == 0 && (result = index_change(index)) == 0)
+        result = database_run(index->database, "UPDATE consumers SET left_at = 0 WHERE name = ?",
+                              PARAMETERS(TEXT(name)));
+    if (result == 0 && slot < index->account_count)
         result = close_account(index, index->accounts[slot]);
     if (index_check(index, result) < 0)
         return FAIL_CODE(error, result, "cannot write consumers.db");
@@ -334,7 +372,7 @@ static enum clearance clearance_of(struct index *index, const struct source_file
     if (!index->is_complete || file_row_at(index->database, file->path, row) < 0 ||
         !match_is_version(row, &file->status) || row->state != ROW_COMPLETED ||
         row->stamp != consumer_config_stamp(index->consumer_config, row->path) || row->owed ||
-        (row->unread && index->keeps_debts) ||
+        (row->unread && index->keeps_debts) || row->since >= index->first_departure ||
         query_value(index->database,
                     "SELECT count(*) AS value FROM files INDEXED BY by_id WHERE id = ? AND "
                     "has_copy AND owed",

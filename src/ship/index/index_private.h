@@ -60,6 +60,7 @@ struct index {
     struct database *database;
     struct account accounts[MOST_ACCOUNTS]; /* as in the settings, and then those that have left */
     size_t account_count;
+    int64_t first_departure; /* of the consumers that may yet come back; or NEVER */
     struct holding holding;
     /* Told of each row that is stored. */
     void (*follow)(struct index *index, const struct file_row *before, const struct file_row *row);

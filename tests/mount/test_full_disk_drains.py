@@ -100,7 +100,8 @@ def test_a_disk_that_is_kept_full_is_shipped_and_emptied(fs, kind, event, has_co
     assert "is full" not in fs.log and "cannot keep consumers.db" not in fs.log
 
 
-@pytest.mark.parametrize("kind, journal", [("ext4", "never"), ("ext4", "auto"), ("xfs", "never")])
+@pytest.mark.parametrize("journal", ["never", "auto"])
+@pytest.mark.parametrize("kind", ["ext4", "xfs"])
 @pytest.mark.slow
 def test_a_logger_that_filled_the_disk_in_an_outage_gets_on_and_loses_nothing(fs, kind, journal):
     disk = fs.base / "disk"

@@ -7,6 +7,7 @@
 
 #include <sched.h>
 #include <sys/inotify.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/os/allowance.h"
@@ -208,6 +209,14 @@ static void apply_throttle(struct journal *journal)
                     journal->name, error_text(result));
 }
 
+/* Before XFS gives ENOSPC to anyone, it waits for each file's lock, which a throttle holds. */
+static bool is_disk_nearly_full(const struct journal *journal)
+{
+    struct statvfs disk;
+    return fstatvfs(journal->file->fd, &disk) == 0 && disk.f_blocks > 0 &&
+           disk.f_bavail * disk.f_frsize < 16 * MIB;
+}
+
 /* Holds its writer up while it is too far ahead, and lets it go. */
 static void journal_regulate(struct journal *journal)
 {
@@ -226,7 +235,7 @@ static void journal_regulate(struct journal *journal)
     int64_t renewal = lag > MOST_LAG ? LATE_RENEWAL_MS : RENEWAL_MS;
     bool is_due = journal->throttle ? held >= renewal : lag > THROTTLE_AT;
     if (is_due && !journal->closed && journal->journals->running &&
-        !journal->journals->lacks_throttles)
+        !journal->journals->lacks_throttles && !is_disk_nearly_full(journal))
         apply_throttle(journal);
     else if (is_due)
         journal_release_throttle(journal);

@@ -306,6 +306,16 @@ static bool speaks_for(const struct taker *taker, const char *marker, const char
     return text_equals(judgement.marker, marker);
 }
 
+static bool has_copy_beside(const struct source_file *file)
+{
+    for (enum packing packing = PACKING_GZIP; packing < PACKING_COUNT; packing++) {
+        AUTO_FREE char *name = xasprintf("%s%s", path_name(file->path), packing_extension(packing));
+        if (file_status_at(file->directory, name, &(struct file_status){0}) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* A marker that has its file's name in it is that file's alone, and one with its stem can only be
  * shared with that stem. */
 static bool is_marker_needed(const struct taking *taking)
@@ -314,7 +324,7 @@ static bool is_marker_needed(const struct taking *taking)
     AUTO_FREE char *stem = xmemdup(name, (size_t)(path_extension(name) - name));
     AUTO_CLOSEDIR DIR *listing = NULL;
     if (strstr(taking->marker, name) && !text_equals(stem, name))
-        return false;
+        return has_copy_beside(taking->file);
     AUTO_FREE char *directory = path_directory(taking->file->path);
     const char *start = strstr(taking->marker, stem) && strlen(stem) > 2 ? stem : "";
     int result = open_listing(taking->file->directory, "", &listing);

@@ -50,11 +50,12 @@ struct file_row {
     enum file_row_state state;
     bool unread; /* it waits for its digest, and no consumer sees it yet */
     bool marker;
-    bool is_rewritten; /* see match_is_rewrite */
-    bool has_copy;     /* another row has, or had, its id */
-    uint64_t owed;     /* a bit for each consumer */
-    uint64_t stamp;    /* of the settings that `marker`, `owed` and `expires` follow; 0 for none */
-    int64_t since;     /* it has had its state */
+    bool is_nearly_completed; /* rotated, and only not yet quiet; not stored */
+    bool is_rewritten;        /* see match_is_rewrite */
+    bool has_copy;            /* another row has, or had, its id */
+    uint64_t owed;            /* a bit for each consumer */
+    uint64_t stamp; /* of the settings that `marker`, `owed` and `expires` follow; 0 for none */
+    int64_t since;  /* it has had its state */
     int64_t expires;
 };
 

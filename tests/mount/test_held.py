@@ -70,6 +70,51 @@ def test_logrotates_count_loses_no_day_in_an_outage(fs, way):
     assert held(fs) == (0, 0, 0)
 
 
+@WAYS
+@pytest.mark.parametrize("change", ["touch a.1", "echo late >> a.1", "mv a.1 bak", "ln a.1 keep"])
+def test_an_owed_file_that_has_turned_pending_is_held_too(fs, way, change):
+    put(fs, "a.1")
+    assert len(owed(mount(fs, {STRATEGY: "rotated"}))) == 1
+    run("sh", "-c", change, cwd=getattr(fs, way))
+    owed(fs)
+    run("sh", "-c", "rm *", cwd=getattr(fs, way))
+    content = b"a line\n" + b"late\n" * ("late" in change)
+    wait_for(lambda: list(owed(fs).values()) == [content])
+    assert held(fs) == (1, len(content), 0)
+
+
+@WAYS
+def test_a_rotated_log_that_goes_before_its_writer_does_is_held_whole(fs, way):
+    top = getattr(fs, way)
+    mount(fs, {STRATEGY: "rotated"})
+    writer = fs.open(top / "app.log")
+    writer.write(b"one\n")
+    os.rename(top / "app.log", top / "app.log.1")
+    assert not owed(fs)
+    os.unlink(top / "app.log.1")
+    assert not owed(fs)
+    writer.write(b"two\n")
+    writer.close()
+    assert list(wait_for(lambda: owed(fs)).values()) == [b"one\ntwo\n"]
+
+
+def test_a_compressed_file_keeps_its_marker(fs):
+    put(fs, "batch.csv")
+    fs.put("batch.csv.done", b"")
+    assert list(owed(mount(fs, {STRATEGY: "marker"}))) == ["batch.csv"]
+    run("gzip", fs.source / "batch.csv")
+    wait_for(lambda: list(owed(fs)) == ["batch.csv.gz"])
+
+
+def test_a_wider_match_cancels_no_debt_in_a_directory_that_was_renamed(fs):
+    put(fs, "new/a.log")
+    assert len(owed(mount(fs, a={"match": ["new/*.log"]}))) == 1
+    os.rename(fs.source / "new", fs.source / "old")
+    assert list(owed(fs)) == ["old/a.log"]
+    fs.reload({**OLD, "consumers": {"a": {"match": ["new/*.log", "more/**"]}}})
+    assert list(owed(fs)) == ["old/a.log"] and backlog(fs)["owed_files"] == 1
+
+
 def test_more_files_are_held_than_there_are_descriptors(fs):
     for number in range(600):
         put(fs, f"logs/{number}", b"%d\n" % number)
@@ -87,9 +132,11 @@ def test_held_files_leave_the_last_tenth_of_the_disk(fs, way):
         fs.put(f"day{number}", bytes([number]) * (2 << 20), MARCH_12 + number)
     mount(fs)
     wait_for(lambda: backlog(fs)["owed_files"] == 4)
+    free = os.statvfs(fs.source).f_bavail
     for number in range(4):
         (fs.path / f"day{number}" if way == "path" else fs.source / f"day{number}").unlink()
     wait_for(lambda: held(fs)[0] == 4 and len(stored(fs)) == 4)
+    wait_for(lambda: os.statvfs(fs.source).f_bavail > free * 0.97)  # the originals are freed
     disk = os.statvfs(fs.source)
     spare = (disk.f_bavail - disk.f_blocks // 10) * disk.f_frsize
     with open(fs.source / "live", "wb") as live:

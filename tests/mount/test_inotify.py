@@ -117,7 +117,8 @@ def test_each_outbox_has_its_own_events(fs):
     (fs.path / ".outbox/one" / old("a")).unlink()
     assert one.next() == "delete " + old("a")
     (fs.source / old("a")).unlink()
-    assert two.next() == "from " + old("a")
+    wait_for(lambda: fs.status()["consumers"]["two"]["held_files"] == 1)
+    assert [two.next(), two.next()] == ["from " + old("a"), "to " + old("a")]
     (fs.source / "d").mkdir()
     assert one.next() == two.next() == "to d/"
 

@@ -67,9 +67,9 @@ def test_no_consumer_misses_a_file_that_was_replayed(fs):
     run("settlefs", "replay", replayed)
     fs.flush()
     os.unlink(fs.source / os.path.relpath(deleted, fs.path))
-    wait_for(lambda: fs.status()["consumers"]["c"]["missed"] > 0)
+    wait_for(lambda: fs.status()["consumers"]["c"]["held_files"] > 0)
     account = fs.status()["consumers"]["c"]
-    assert (account["missed"], account["owed_files"]) == (1, 2)
+    assert (account["missed"], account["held_files"], account["owed_files"]) == (0, 1, 3)
 
 
 def test_what_is_still_wrong_is_set_aside_again_once(fs):

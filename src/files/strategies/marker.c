@@ -2,6 +2,7 @@
 #include "base/regex.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
+#include "base/unpack.h"
 #include "config/keys.h"
 #include "config/template/template.h"
 #include "files/strategies/builtin.h"
@@ -69,12 +70,12 @@ static void judge_beside(const struct settlefs_file *file, const char *marker,
     text_format(((const struct judged_file *)file)->marker, NAME_MAX + 1, "%s", marker);
 }
 
-static void should_complete(void *instance, const struct settlefs_file *file,
-                            struct settlefs_verdict *verdict)
+static void judge_as(void *instance, const struct settlefs_file *file, const char *name,
+                     struct settlefs_verdict *verdict)
 {
     AUTO_BUFFER struct buffer rendered = {0};
     struct error cause;
-    if (template_render(instance, &(struct template_values){.file = file->name, .verbatim = true},
+    if (template_render(instance, &(struct template_values){.file = name, .verbatim = true},
                         &rendered, &cause) < 0) {
         verdict_set(verdict, SETTLEFS_INVALID, "It has no marker's name: %s.", cause.message);
         return;
@@ -95,6 +96,21 @@ static void should_complete(void *instance, const struct settlefs_file *file,
     else
         verdict_set(verdict, SETTLEFS_INVALID, "Cannot look for %s: %s.", marker,
                     error_text(result));
+}
+
+/* A file that is compressed keeps the marker that it had. */
+static void should_complete(void *instance, const struct settlefs_file *file,
+                            struct settlefs_verdict *verdict)
+{
+    judge_as(instance, file, file->name, verdict);
+    if (verdict->state != SETTLEFS_PENDING || packing_of_name(file->name) == PACKING_NONE)
+        return;
+    AUTO_FREE char *plain = xmemdup(file->name, (size_t)(path_extension(file->name) - file->name));
+    struct settlefs_verdict as_plain = *verdict;
+    judge_as(instance, file, plain, &as_plain);
+    verdict->depends_on |= as_plain.depends_on;
+    if (as_plain.state == SETTLEFS_COMPLETED)
+        *verdict = as_plain;
 }
 
 const struct settlefs_strategy marker_strategy =

@@ -64,7 +64,7 @@ int debts_hold_back(struct index *index, const struct file_row *row, uint64_t bi
     AUTO_FREE char *directory = path_directory(row->path);
     int result = query_value(index->database,
                              "SELECT 1 AS value FROM files INDEXED BY debts_by_folder "
- "WHERE folder = " FOLDER(?) " AND owed AND owed & ? AND NOT marker LIMIT 1",
+ "WHERE folder = " FOLDER(?) " AND owed AND owed & ? AND NOT marker AND +state > 0 LIMIT 1",
                              PARAMETERS(TEXT(directory), INTEGER(bit)), &found);
     return result < 0 ? result : (int)found;
 }
@@ -116,9 +116,18 @@ static int tell_one(struct index *index, const struct file_row *before, const st
         tell(index, EVENT_WITHDRAWN, before, slot);
     if (held == 0 && is)
         tell(index, EVENT_OFFERED, row, slot);
-    bool has_left = (before->owed & bit) && !before->marker &&
-                    (!(row->owed & bit) || !path_is_beside(before->path, row->path));
+    bool has_left = (before->owed & bit) && !before->marker && before->state != ROW_PENDING &&
+                    (!(row->owed & bit) || row->state == ROW_PENDING ||
+                     !path_is_beside(before->path, row->path));
     return held >= 0 && has_left ? offer_markers(index, before, slot) : MIN(held, 0);
+}
+
+void debts_remember_path(const struct index *index, struct file_row *row, const char *earlier)
+{
+    if (row->former.count < MOST_FORMER_PATHS && !text_equals(earlier, row->path) &&
+        (consumer_config_covering(index->consumer_config, earlier) &
+         ~consumer_config_covering(index->consumer_config, row->path)))
+        strings_intern(&row->former, earlier);
 }
 
 int debts_move_name(struct index *index, const struct file_row *before)
@@ -185,7 +194,7 @@ static bool is_covered(const struct index *index, size_t slot, const char *path)
 
 /* Of the rows with one id, each consumer is owed one: one that it covers, and that which it may
  * have seen already, or else a plain one. With `is_in_debt`, any will do, since rotation or
- * compression must not cancel a debt; a pending one keeps it for later. */
+ * compression must not cancel a debt; a pending one keeps it for later, and is held if it goes. */
 static int claim_of(const struct index *index, const struct file_row *row, size_t slot,
                     bool is_in_debt)
 {
@@ -193,7 +202,7 @@ static int claim_of(const struct index *index, const struct file_row *row, size_
     bool has_it = row->owed & index->accounts[slot].bit;
     bool is_seen = has_it && row->serial <= index->looked;
     if (row->state == ROW_PENDING)
-        return is_in_debt && (!covers || row->has_copy);
+        return is_in_debt || (covers && row->is_nearly_completed);
     if (row->state == ROW_HELD)
         return !has_it || !is_in_debt ? 0 : is_seen ? 17 : 2;
     if (row->state != ROW_COMPLETED || !row->stamp || !(covers || is_in_debt))
@@ -223,15 +232,34 @@ static bool has_debt(const struct index *index, const struct file_rows *family, 
     return is_owed && stands;
 }
 
+/* A bit for each row that the watcher has yet to lose. The debts of one that has gone before must
+ * not pass to it. */
+static uint64_t find_absent(const struct index *index, const struct file_rows *family)
+{
+    bool has_left = false;
+    uint64_t absent = 0;
+    for (size_t i = 0; i < family->count; i++)
+        has_left |= family->items[i].owed && family->items[i].state > ROW_COMPLETED;
+    for (size_t i = 0; has_left && i < MIN(family->count, (size_t)64); i++) {
+        AUTO_SOURCE_FILE struct source_file file = {.directory = -1, .fd = -1};
+        if (family->items[i].state <= ROW_COMPLETED && !family->items[i].owed &&
+            is_not_there(source_file_find(index->options.source, family->items[i].path, &file)))
+            absent |= UINT64_C(1) << i;
+    }
+    return absent;
+}
+
 static void share_out(const struct index *index, struct file_rows *family, size_t slot,
-                      bool is_paid)
+                      bool is_paid, uint64_t absent)
 {
     uint64_t bit = index->accounts[slot].bit;
     bool is_in_debt = has_debt(index, family, slot);
     size_t best = family->count;
     int best_claim = 0;
     for (size_t i = 0; i < family->count; i++) {
-        int claim = is_paid ? 0 : claim_of(index, &family->items[i], slot, is_in_debt);
+        int claim = is_paid || (i < 64 && (absent >> i & 1))
+                        ? 0
+                        : claim_of(index, &family->items[i], slot, is_in_debt);
         best = claim > best_claim ? i : best;
         best_claim = MAX(best_claim, claim);
     }
@@ -261,8 +289,9 @@ int debts_settle(struct index *index, const struct file_row *before, struct file
                                 PARAMETERS(INTEGER(row->id)), add_receipt, &receipts);
     for (size_t i = 0; i < family.count; i++)
         ARRAY_PUSH(&earlier, file_row_copy(i == 0 ? before : &family.items[i]));
+    const uint64_t absent = find_absent(index, &family);
     for (size_t slot = 0; slot < index->account_count; slot++)
-        share_out(index, &family, slot, receipts.bits & index->accounts[slot].bit);
+        share_out(index, &family, slot, receipts.bits & index->accounts[slot].bit, absent);
     for (size_t i = 0; result == 0 && i < family.count; i++)
         if (i == 0 || family.items[i].owed != earlier.items[i].owed)
             result = store(index, &earlier.items[i], &family.items[i], i == 0 ? silent : -1);

@@ -91,17 +91,53 @@ static void note_directory(struct index *index, const char *path, int directory)
     holding->prune_at = monotonic_ms() + PRUNE_AFTER;
 }
 
+/* A writer may go on with a file that has been removed. */
+static bool has_grown(const struct file_row *row, const struct source_file *file)
+{
+    const struct stat *status = &file->status.stat;
+    return status->st_nlink == 0 &&
+           (status->st_size > row->size ||
+            (status->st_size == row->size && timespec_ns(status->st_mtim) != row->modified_ns));
+}
+
+/* For a row whose bytes are yet to be read. `file` has its present version, unless it is NULL. */
+static void take_as_it_is(struct file_row *row, const struct source_file *file)
+{
+    if (file) {
+        row->size = file->status.stat.st_size;
+        row->modified_ns = timespec_ns(file->status.stat.st_mtim);
+        row->disk_size = (int64_t)file->status.stat.st_blocks * 512;
+    }
+    row->content = (struct content){0};
+    row->key = match_key(row->path, &row->content.digest);
+    row->unread = true;
+}
+
+static int follow_growth(struct index *index, struct file_row *row, const struct source_file *file)
+{
+    if (!has_grown(row, file) || !row->unread)
+        return 0;
+    AUTO_FILE_ROW struct file_row before = file_row_copy(row);
+    take_as_it_is(row, file);
+    digester_cancel(index->digester, row->serial);
+    int result = index_change(index);
+    return result < 0 ? result : file_row_save(index->database, &before, row);
+}
+
 int holding_begin(struct index *index, const struct file_row *before)
 {
     AUTO_SOURCE_FILE struct source_file file;
     AUTO_SOURCE_FILE struct source_file pinned;
-    (void)pins_open(index->holding.pins, before, &pinned); /* only for its directory */
+    (void)pins_open(index->holding.pins, before, &pinned);
     int result = holding_open(index, before, &file);
-    if (!needs_keeping(before) || result == -ENOENT)
+    if (!needs_keeping(before) ||
+        (result == -ENOENT && (pinned.fd < 0 || !has_grown(before, &pinned))))
         return 0;
     note_directory(index, before->path, pinned.directory);
     AUTO_FILE_ROW struct file_row row = file_row_copy(before);
     row.state = ROW_HELD;
+    if (result == -ENOENT || !row.key)
+        take_as_it_is(&row, result == -ENOENT ? &pinned : NULL);
     if (row.unread)
         digester_cancel(index->digester, row.serial);
     ARRAY_PUSH(&index->holding.uncopied, row.serial);
@@ -141,7 +177,7 @@ void index_prepare_removal(struct index *index, const struct source_file *file)
     /* The link is no use to the next server without its row. */
     (void)index_check(index, index_commit(index));
     note_directory(index, file->path, file->directory);
-    if (held_folder_link(&index->holding.folder, &row, file) < 0)
+    if (source_file_has_writer(file) || held_folder_link(&index->holding.folder, &row, file) < 0)
         (void)pins_add_leaving(index->holding.pins, &row, file); /* else it is missed */
 }
 
@@ -183,7 +219,9 @@ static int check_held(struct index *index, int64_t serial)
     AUTO_FILE_ROW struct file_row row = {0};
     AUTO_SOURCE_FILE struct source_file file = {.directory = -1, .fd = -1};
     int result = file_row_numbered(index->database, serial, &row);
-    if (result < 0 || (row.owed && holding_open(index, &row, &file) != -ENOENT)) {
+    if (result < 0 ||
+        (row.owed && (holding_open(index, &row, &file) != -ENOENT ||
+                      (file.fd >= 0 && row.unread && file.status.stat.st_size > row.size)))) {
         ARRAY_PUSH(&index->holding.uncopied, serial);
         run_soon(index, 0);
         return result;
@@ -335,7 +373,12 @@ static int copy_one(struct index *index, int64_t serial)
         drop_pin(index, &row);
         return 0;
     }
-    result = check_version(&row, &file, pins_open(holding->pins, &row, &file));
+    result = pins_open(holding->pins, &row, &file);
+    if (result == 0 && row.unread && source_file_has_writer(&file) && !is_short_of_room(file.fd))
+        return 1;
+    if (result == 0 && (result = follow_growth(index, &row, &file)) < 0)
+        return result;
+    result = check_version(&row, &file, result);
     if (result == -ENOENT)
         return debts_give_up(index, &row, "was moved away and changed");
     if (result == 0 && is_short_of_room(file.fd))
@@ -382,7 +425,7 @@ static int digest_unread(struct index *index)
     for (size_t i = 0; result == 0 && i < rows.count; i++) {
         AUTO_SOURCE_FILE struct source_file file;
         struct content content;
-        if (holding_open(index, &rows.items[i], &file) < 0 ||
+        if (holding_open(index, &rows.items[i], &file) < 0 || source_file_has_writer(&file) ||
             digester_ask(index->digester, rows.items[i].serial, &file, &content, &(int64_t){0}) !=
                 DIGEST_READY)
             continue;
@@ -460,8 +503,9 @@ static void copy_removed(struct index *index)
         AUTO_SOURCE_FILE struct source_file stored = {.directory = -1, .fd = -1};
         AUTO_SOURCE_FILE struct source_file file = {.directory = -1, .fd = -1};
         if (file_row_numbered(index->database, serials.items[i], &row) < 0 ||
-            !needs_keeping(&row) ||
-            check_version(&row, &file, pins_open(index->holding.pins, &row, &file)) < 0 ||
+            !needs_keeping(&row) || pins_open(index->holding.pins, &row, &file) < 0 ||
+            follow_growth(index, &row, &file) < 0 || index_commit(index) < 0 ||
+            check_version(&row, &file, 0) < 0 ||
             (file.status.stat.st_nlink > 0 && !has_left_source(&row)) ||
             held_folder_find(&index->holding.folder, &row, &stored) == 0)
             continue;

@@ -13,6 +13,7 @@
 #include "ship/index/index.h"
 #include "ship/index/pins.h"
 
+enum { MOST_FORMER_PATHS = 8 };
 enum { MOST_ACCOUNTS = 64 }; /* the bits of `owed` */
 
 /* A consumer of the settings in force, or one that has left them while it was owed files. */
@@ -112,6 +113,8 @@ int debts_settle(struct index *index, const struct file_row *before, struct file
 int debts_hold_back(struct index *index, const struct file_row *row, uint64_t bit);
 /* Takes its name in outboxes away, and frees that for another if no one can have seen it. */
 int debts_drop_name(struct index *index, struct file_row *row);
+/* Notes a path that it has had, if a consumer's match covers only that one. */
+void debts_remember_path(const struct index *index, struct file_row *row, const char *earlier);
 /* For a row with such a name, whose directory has been renamed. */
 int debts_move_name(struct index *index, const struct file_row *before);
 
@@ -150,5 +153,6 @@ int intake_identify_held(struct index *index, const struct file_row *before,
 /* 1 if a file of the same log waits for its digest, else 0. */
 int intake_is_reading_beside(struct index *index, const char *path);
 /* May let go of the lock meanwhile. */
-int intake_take(struct index *index, const struct source_file *file, bool completed,
-                enum activity activity, struct sighting *sighting);
+int intake_take(struct index *index, const struct source_file *file,
+                const struct judgement *judgement, enum activity activity,
+                struct sighting *sighting);

@@ -17,7 +17,7 @@ enum { ALWAYS_READ = 64 * 1024 };
 /* One file on its way into the index. */
 struct arrival {
     const struct source_file *file;
-    bool completed;
+    bool completed, is_nearly_completed;
     enum activity activity;
     struct file_row at;     /* the row at its path */
     struct file_row latest; /* the last row of its inode */
@@ -114,6 +114,7 @@ static void describe(const struct index *index, struct arrival *arrival, uint64_
         .trust = trusted_ctime(&file->status) ? TRUST_EXACT : TRUST_LIKELY,
         .state = arrival->completed ? ROW_COMPLETED : ROW_PENDING,
         .marker = strings_contain(&index->consumer_config->markers, path_name(file->path)),
+        .is_nearly_completed = arrival->is_nearly_completed,
         .stamp = stamp,
         .since = index_now(index),
         .disk_size = (int64_t)status->st_blocks * 512,
@@ -285,14 +286,10 @@ static bool keeps_shown_name(const struct index *index, const struct file_row *b
 static void remember_paths(const struct index *index, struct file_row *row,
                            const struct file_row *earlier)
 {
-    enum { MOST_PATHS = 8 };
-    for (size_t i = 0; i < earlier->former.count && row->former.count < MOST_PATHS; i++)
+    for (size_t i = 0; i < earlier->former.count && row->former.count < MOST_FORMER_PATHS; i++)
         strings_intern(&row->former, earlier->former.items[i]);
-    if (earlier->serial && row->former.count < MOST_PATHS &&
-        !text_equals(earlier->path, row->path) &&
-        (consumer_config_covering(index->consumer_config, earlier->path) &
-         ~consumer_config_covering(index->consumer_config, row->path)))
-        strings_intern(&row->former, earlier->path);
+    if (earlier->serial)
+        debts_remember_path(index, row, earlier->path);
 }
 
 static int take_over(struct index *index, const struct file_row *before, struct file_row *row)
@@ -361,7 +358,8 @@ static int store(struct index *index, struct arrival *arrival, const struct file
     int result = before->serial ? take_over(index, before, row) : 0;
     if (result == 0 && arrival->relation == RELATION_COPY)
         result = join_family(index, row, &arrival->origin);
-    if (result < 0 || (!arrival->completed && !before->serial && !row->key))
+    if (result < 0 || (!arrival->completed && !before->serial && !row->key && !row->owed &&
+                       !row->is_nearly_completed))
         return result;
     row->expires = consumer_config_expiry(index->consumer_config, row->path, row->aged_from);
     row->stamp = row->marker && !row->owed ? 0 : row->stamp;
@@ -408,6 +406,17 @@ static int read_content(struct index *index, struct arrival *arrival, bool is_un
                : result;
 }
 
+/* One row serves a pending file however often it changes. */
+static const struct file_row *growing_row(const struct index *index, const struct arrival *arrival)
+{
+    const struct file_row *row =
+        arrival->at.file == arrival->row.file ? &arrival->at : &arrival->latest;
+    return row->serial && row->state == ROW_PENDING && !row->key &&
+                   !is_elsewhere(index, arrival, row)
+               ? row
+               : NULL;
+}
+
 static int identify(struct index *index, struct arrival *arrival)
 {
     const struct file_row *own = own_row(arrival);
@@ -429,7 +438,9 @@ static int identify(struct index *index, struct arrival *arrival)
     int result = needs_digest(index, arrival);
     if (result > 0)
         result = read_content(index, arrival, is_blank && own->unread && trust != TRUST_NONE);
-    return result < 0 ? result : store(index, arrival, is_blank ? own_row(arrival) : NULL);
+    return result < 0
+               ? result
+               : store(index, arrival, is_blank ? own_row(arrival) : growing_row(index, arrival));
 }
 
 /* Its id is final unless it may yet turn out to be another file's. */
@@ -455,11 +466,19 @@ static int note_rewrite(struct index *index, struct arrival *arrival)
                         PARAMETERS(INTEGER(latest->inode), INTEGER(latest->file)));
 }
 
-int intake_take(struct index *index, const struct source_file *file, bool completed,
-                enum activity activity, struct sighting *sighting)
+int intake_take(struct index *index, const struct source_file *file,
+                const struct judgement *judgement, enum activity activity,
+                struct sighting *sighting)
 {
-    __attribute__((cleanup(arrival_free))) struct arrival arrival = {
-        .file = file, .completed = completed, .activity = activity};
+    const bool completed = judgement->verdict.state == SETTLEFS_COMPLETED;
+    const bool is_nearly_completed = !completed && judgement->awaited != NEVER &&
+                                     text_equals(judgement->strategy, "rotated") &&
+                                     consumer_config_covering(index->consumer_config, file->path);
+    __attribute__((cleanup(arrival_free))) struct arrival arrival = {.file = file,
+                                                                     .completed = completed,
+                                                                     .is_nearly_completed =
+                                                                         is_nearly_completed,
+                                                                     .activity = activity};
     const struct file_row *at = &arrival.at;
     int result =
         index_change(index); /* also for a mere look, which then takes no lock of its own */
@@ -470,6 +489,7 @@ int intake_take(struct index *index, const struct source_file *file, bool comple
     if (match_is_version(at, &file->status) && !at->unread && at->trust != TRUST_NONE &&
         at->changed_ns == timespec_ns(file->status.stat.st_ctim) && activity < ACTIVITY_WRITE &&
         (at->state == ROW_COMPLETED) == completed && at->stamp == stamp &&
+        (!is_nearly_completed || at->owed || at->key) &&
         at->disk_size == (int64_t)file->status.stat.st_blocks * 512)
         return 0;
     if ((result = load_latest(index, &arrival)) < 0 || (result = note_rewrite(index, &arrival)) < 0)

@@ -133,7 +133,7 @@ int index_find_file(struct index *index, int consumer, const struct source_file 
     "owed AND owed & ?2 AND +state IN (1, 4) AND NOT unread AND (NOT marker OR NOT EXISTS "        \
     "(SELECT 1 "                                                                                   \
     "FROM files AS other INDEXED BY debts_by_folder WHERE other.folder = files.folder AND "        \
-    "other.owed AND other.owed & ?2 AND NOT other.marker))"
+    "other.owed AND other.owed & ?2 AND NOT other.marker AND +other.state > 0))"
 #define NEXT_SHOWN "serial > ?1 AND " IS_SHOWN " ORDER BY serial LIMIT ?3"
 
 int index_list(struct index *index, int consumer, const char *directory, int64_t after, size_t most,
@@ -335,13 +335,17 @@ static void add_counts(struct row *row, void *member)
     json_put(member, "missed", json_integer(column_integer(row, "missed")));
 }
 
+#define COUNT_DEBTS                                                                                \
+    "SELECT count(*) AS files, total(size) AS bytes, total(state = 4) AS held_files, "             \
+    "total(size * (state = 4)) AS held_bytes, ?1 - min(since) AS age, "                            \
+    "min(since) AS since FROM files INDEXED BY debts WHERE "
+
+/* One that has left has no outbox, and its files may be pending under what is now the strategy. */
 static int count_debts(struct index *index, const struct account *account, json_t *member)
 {
+    const bool has_left = account >= index->accounts + index->consumer_config->consumers.count;
     int result = database_query(
-        index->database,
-        "SELECT count(*) AS files, total(size) AS bytes, total(state = 4) AS held_files, "
-        "total(size * (state = 4)) AS held_bytes, ?1 - min(since) AS age, "
-        "min(since) AS since FROM files INDEXED BY debts WHERE " IS_SHOWN,
+        index->database, has_left ? COUNT_DEBTS "owed AND owed & ?2" : COUNT_DEBTS IS_SHOWN,
         PARAMETERS(INTEGER(index_now(index)), INTEGER(account->bit)), add_debts, member);
     return result < 0
                ? result

@@ -19,8 +19,7 @@ static struct sighting saw(void *context, const struct source_file *file,
         return sighting;
     GUARD(&index->lock);
     if (index_takes_news(index))
-        index_check(index, intake_take(index, file, judgement->verdict.state == SETTLEFS_COMPLETED,
-                                       activity, &sighting));
+        index_check(index, intake_take(index, file, judgement, activity, &sighting));
     return sighting;
 }
 
@@ -63,8 +62,22 @@ static int list_folder(struct index *index, int64_t folder, struct serials *seri
                         PARAMETERS(INTEGER(folder)), serials);
 }
 
+/* So that a changed match cancels no debt that the old path gave rise to. */
+static int remember_old_path(struct index *index, struct file_row *row, const char *from,
+                             const char *to)
+{
+    const char *below = to && row->owed ? path_below(to, row->path) : NULL;
+    if (!below)
+        return 0;
+    AUTO_FILE_ROW struct file_row before = file_row_copy(row);
+    AUTO_FREE char *earlier = path_join(from, below);
+    debts_remember_path(index, row, earlier);
+    return row->former.count > before.former.count ? file_row_save(index->database, &before, row)
+                                                   : 0;
+}
+
 /* Registers the names of a directory's files under its new path, where some may be taken. */
-static int rename_in_outboxes(struct index *index, int64_t folder)
+static int rename_in_outboxes(struct index *index, int64_t folder, const char *from, const char *to)
 {
     AUTO_SERIALS struct serials serials = {0};
     int result = list_folder(index, folder, &serials);
@@ -73,7 +86,8 @@ static int rename_in_outboxes(struct index *index, int64_t folder)
         if (i % ROWS_AT_A_TIME == ROWS_AT_A_TIME - 1 && !index_pause_for_others(index))
             return 0;
         if ((result = index_change(index)) == 0 &&
-            (result = file_row_numbered(index->database, serials.items[i], &row)) == 0 && row.shown)
+            (result = file_row_numbered(index->database, serials.items[i], &row)) == 0 &&
+            (result = remember_old_path(index, &row, from, to)) == 0 && row.shown)
             result = debts_move_name(index, &row);
     }
     if (result < 0 || (result = index_change(index)) < 0)
@@ -82,7 +96,8 @@ static int rename_in_outboxes(struct index *index, int64_t folder)
                         PARAMETERS(INTEGER(folder)));
 }
 
-static int finish_renames(struct index *index)
+/* The two paths are NULL if they are not known. */
+static int finish_renames(struct index *index, const char *from, const char *to)
 {
     AUTO_SERIALS struct serials folders = {0};
     int result = serials_find(
@@ -90,7 +105,7 @@ static int finish_renames(struct index *index)
         NULL, &folders);
     index->is_renaming = true;
     for (size_t i = 0; result == 0 && i < folders.count && index_takes_news(index); i++)
-        result = rename_in_outboxes(index, folders.items[i]);
+        result = rename_in_outboxes(index, folders.items[i], from, to);
     index->is_renaming = false;
     return result;
 }
@@ -113,7 +128,7 @@ static void moved_directory(void *context, const char *from, const char *to)
                               " AND NOT EXISTS (SELECT 1 FROM files INDEXED BY debts_by_folder "
                               "WHERE folder = number AND owed AND +state = 4)",
                               PARAMETERS(TEXT(from), TEXT(to)));
-    index_check(index, result < 0 ? result : finish_renames(index));
+    index_check(index, result < 0 ? result : finish_renames(index, from, to));
 }
 
 /* What cannot be looked at is not absent. */
@@ -173,6 +188,31 @@ static int sweep(struct index *index, const char *path, int64_t last)
     return result;
 }
 
+/* 1 for a log that was compressed before it was ever offered, so that its copy will be. */
+static int was_compressed_unread(struct index *index, const struct file_row *row)
+{
+    int result = 0;
+    for (enum packing packing = PACKING_GZIP; result == 0 && !row->key && packing < PACKING_COUNT;
+         packing++) {
+        AUTO_FREE char *path = xasprintf("%s%s", row->path, packing_extension(packing));
+        AUTO_FILE_ROW struct file_row copy = {0};
+        if ((result = file_row_at(index->database, path, &copy)) == 0)
+            result = (copy.owed & row->owed) == row->owed &&
+                     copy.modified_ns / NS_PER_SECOND >= row->modified_ns / NS_PER_SECOND;
+    }
+    return result;
+}
+
+static int hold_or_miss(struct index *index, const struct file_row *row)
+{
+    int result = row->owed ? was_compressed_unread(index, row) : 0;
+    if (result > 0)
+        return (result = index_change(index)) < 0 ? result : intake_retire(index, row, true);
+    if (result == 0 && (result = holding_begin(index, row)) == 0)
+        result = debts_give_up(index, row, "is gone");
+    return result;
+}
+
 /* Each is held or missed, but for those whose copy may be among the files that are being read. */
 static int settle_vanished(struct index *index)
 {
@@ -190,8 +230,8 @@ static int settle_vanished(struct index *index)
             break;
         result = intake_is_reading_beside(index, row.path);
         index->awaits_copies |= result > 0;
-        if (result == 0 && (result = holding_begin(index, &row)) == 0)
-            result = debts_give_up(index, &row, "is gone");
+        if (result == 0)
+            result = hold_or_miss(index, &row);
     }
     return MIN(result, 0);
 }
@@ -340,7 +380,7 @@ static void begin(void *context, bool whole)
     index->is_completing |= whole && index->usable;
     /* A crash may have cut a rename short. */
     if (whole && index->usable && index_check(index, index_set_cache(index, true)) == 0)
-        index_check(index, finish_renames(index));
+        index_check(index, finish_renames(index, NULL, NULL));
     if (whole && !index->is_complete && index_takes_news(index)) /* the scan may take long */
         index_check(index, holding_pin_all(index));
 }

@@ -1,0 +1,163 @@
+#include "base/os/rights.h"
+
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "base/os/files.h"
+#include "base/text.h"
+
+enum { MOST_LINKS = 40 }; /* as in the kernel */
+
+static bool is_trusted(uid_t user)
+{
+    return user == 0 || user == geteuid();
+}
+
+bool rights_speaks_for(uid_t speaker, uid_t owner, int directory)
+{
+    struct stat status;
+    return speaker == owner || is_trusted(speaker) ||
+           (fstat(directory, &status) == 0 &&
+            (speaker == status.st_uid || !(status.st_mode & S_ISVTX)));
+}
+
+static bool has_acl(int fd)
+{
+    return getxattr(fd_path(fd).text, "system.posix_acl_access", NULL, 0) > 0;
+}
+
+void way_add(struct way *way, const char *name, int directory)
+{
+    struct stat status = {.st_uid = geteuid(), .st_mode = 0700};
+    if (directory >= 0 && fstat(directory, &status) == 0 && has_acl(directory) &&
+        !(status.st_mode & S_IXOTH))
+        status.st_mode &= 0700;
+    ARRAY_PUSH(way,
+               ((struct gate){xstrdup(name), status.st_uid, status.st_gid, status.st_mode & 0777}));
+}
+
+void way_find(int root, const char *directory, struct way *way)
+{
+    AUTO_FREE char *names = xstrdup(directory);
+    AUTO_CLOSE int fd = open_beneath(root, "", O_PATH | O_DIRECTORY);
+    way_add(way, "", fd);
+    for (char *rest = *names ? names : NULL, *name; (name = strsep(&rest, "/"));) {
+        int next = fd < 0 ? fd : open_beneath(fd, name, O_PATH | O_DIRECTORY);
+        close_fd(&fd);
+        fd = next;
+        way_add(way, name, fd);
+    }
+}
+
+void way_free(struct way *way)
+{
+    for (size_t i = 0; i < way->count; i++)
+        free(way->items[i].name);
+    free(way->items);
+    *way = (struct way){0};
+}
+
+static void pass_gate(const struct gate *gate, struct stat *status)
+{
+    const bool lets_group = gate->mode & S_IXGRP;
+    mode_t group = status->st_mode & 070;
+    mode_t others = status->st_mode & 07;
+    if (gate->mode & S_IXOTH) {
+        others = lets_group || status->st_gid == gate->group ? others : 0;
+        group = lets_group ? group : 0;
+    } else if (lets_group && status->st_gid != gate->group) { /* they read it as others */
+        group &= others << 3;
+        others = 0;
+        status->st_gid = gate->group;
+    } else {
+        group = lets_group ? group : 0;
+        others = 0;
+    }
+    status->st_mode = (status->st_mode & ~(mode_t)077) | group | others;
+}
+
+void rights_narrow(const struct way *way, int fd, struct stat *status)
+{
+    bool is_open = true;
+    for (size_t i = 0; i < way->count; i++) {
+        pass_gate(&way->items[i], status);
+        is_open &= (way->items[i].mode & 011) == 011;
+    }
+    if (!is_open && has_acl(fd)) /* the group's part is then the mask for all whom it names */
+        status->st_mode &= ~(mode_t)070;
+}
+
+bool rights_is_public(const struct stat *status)
+{
+    return status->st_mode & S_IROTH;
+}
+
+int rights_close_like(const struct way *way, const char *name, int fd)
+{
+    for (size_t i = 0; way && i < way->count; i++) {
+        const struct gate *gate = &way->items[i];
+        if (!text_equals(gate->name, name) || (gate->mode & 055) == 055)
+            continue;
+        const bool is_theirs = fchown(fd, gate->owner, gate->group) == 0;
+        int result = checked(fchmod(fd, 0700 | (gate->mode & (is_theirs ? 055 : 0))));
+        return result == -EPERM || result == -EOPNOTSUPP ? 0 : result; /* it keeps no modes */
+    }
+    return 0;
+}
+
+static int make_directory(int parent, const char *name, const struct way *way)
+{
+    bool is_closed = false;
+    for (size_t i = 0; way && i < way->count; i++)
+        is_closed |= text_equals(way->items[i].name, name) && (way->items[i].mode & 055) != 055;
+    if (mkdirat(parent, name, is_closed ? 0700 : 0755) < 0)
+        return errno == EEXIST ? 0 : last_error();
+    if (!is_closed)
+        return 0;
+    struct stat status;
+    AUTO_CLOSE int fd = open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
+    /* Against another directory being swapped in under that name. */
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return fd < 0 ? fd : last_error();
+    return status.st_nlink <= 2 && is_trusted(status.st_uid) ? rights_close_like(way, name, fd) : 0;
+}
+
+static int open_step(int parent, const char *name, bool makes, const struct way *way)
+{
+    int fd = checked_fd(openat(parent, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    if (fd != -ENOENT || !makes)
+        return fd;
+    int result = make_directory(parent, name, way);
+    return result < 0 ? result : checked_fd(openat(parent, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+}
+
+int rights_open_directory(const char *path, bool makes, const struct way *way)
+{
+    AUTO_FREE char *names = xstrdup(path);
+    AUTO_CLOSE int fd = checked_fd(open("/", O_PATH | O_CLOEXEC));
+    int links = 0;
+    for (char *rest = names, *name; fd >= 0 && (name = strsep(&rest, "/"));) {
+        struct stat status;
+        char target[PATH_MAX] = "";
+        AUTO_CLOSE int next = open_step(fd, *name ? name : ".", makes, way);
+        if (next < 0 || fstat(next, &status) < 0)
+            return next < 0 ? next : last_error();
+        if (!S_ISLNK(status.st_mode)) {
+            close_fd(&fd);
+            fd = take_fd(&next);
+            continue;
+        }
+        if (!is_trusted(status.st_uid) || ++links > MOST_LINKS)
+            return -ELOOP;
+        if (readlinkat(next, "", target, sizeof target - 1) < 0)
+            return last_error();
+        if (*target == '/') {
+            close_fd(&fd);
+            fd = checked_fd(open("/", O_PATH | O_CLOEXEC));
+        }
+        rest = xasprintf("%s/%s", target, rest ? rest : "");
+        free(names);
+        names = rest;
+    }
+    return fd < 0 ? fd : checked_fd(openat(fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}

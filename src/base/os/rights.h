@@ -1,0 +1,48 @@
+/* Root acts for each user with that user's rights. Whatever uses a name that users control, or puts
+ * their bytes somewhere else, asks here. Any thread may call.
+ *
+ *   - A link is followed only if it is root's or the mounting user's.
+ *   - A copy is open to no one who could not reach its original.
+ *   - Only a file's owner, its directory's owner or root speaks for that file. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/stat.h>
+
+#include "base/buffer.h"
+
+/* Whether a name that `speaker` owns may count for a file of `owner`'s in the open `directory`.
+ * Whoever may write a directory that is not sticky could as well remove the file, and so counts. */
+bool rights_speaks_for(uid_t speaker, uid_t owner, int directory);
+
+/* A directory on the way to a file. */
+struct gate {
+    char *name;
+    uid_t owner;
+    gid_t group;
+    mode_t mode; /* without the group's part if an ACL has a say in that */
+};
+
+/* The directories from a root, whose name is empty, down to a file. */
+struct way {
+    struct gate *items;
+    size_t count, capacity;
+};
+
+void way_add(struct way *way, const char *name, int directory);
+/* To the `directory` below `root`. One that cannot be looked at counts as closed to all. */
+void way_find(int root, const char *directory, struct way *way);
+void way_free(struct way *way);
+#define AUTO_WAY __attribute__((cleanup(way_free)))
+
+/* Turns the status of a file, open as `fd`, into that for a copy which lies elsewhere. */
+void rights_narrow(const struct way *way, int fd, struct stat *status);
+/* Whether others than its owner and group may read a file of that status. */
+bool rights_is_public(const struct stat *status);
+
+/* Opens the absolute `path` of a directory, and with `makes`, makes what is missing. Such a one
+ * that has the name of one on `way`, which may be NULL, is as closed as that. ELOOP for another
+ * user's link. */
+int rights_open_directory(const char *path, bool makes, const struct way *way);
+/* For a directory that has just been made with this name, and is open as `fd`. */
+int rights_close_like(const struct way *way, const char *name, int fd);

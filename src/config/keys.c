@@ -198,6 +198,10 @@ const struct key_info key_table[KEY_COUNT] = {
     [KEY_STALL_TIMEOUT] = {"sink.spool.stall.timeout", TYPE_DURATION, IN_TOP, "60s",
         .help = "A transfer that makes no progress for this long is ended and tried again.",
         .lowest = 1},
+    [KEY_ALLOW_READABLE] = {"sink.spool.allow.readable", TYPE_CHOICE, IN_TOP, "false",
+        .help = "If true, a file that not everyone may read is also delivered to HDFS, where it "
+                "gets the mode 0644.",
+        CHOICES("false", "true")},
     [KEY_MAX_OPEN_FILES] = {"sink.max.open.files", TYPE_COUNT, IN_TOP, "20000",
         .help = "With more output files open than this, the one written longest ago closes early.",
         .lowest = 1, .highest = 1000000},

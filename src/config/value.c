@@ -140,7 +140,8 @@ int value_parse(struct value *value, enum key key, const json_t *json, struct er
     bool is_list =
         info->type == TYPE_LIST || info->type == TYPE_COMMAND || info->type == TYPE_GLOBS;
     value_free(value);
-    bool is_switch = key == KEY_RECURSIVE && json_is_boolean(json);
+    bool is_switch = key_table[key].type == TYPE_CHOICE &&
+                     text_equals(key_table[key].choices[0], "false") && json_is_boolean(json);
     if (!json_is_string(json) && !json_is_number(json) && !is_switch &&
         !(is_list && json_is_array(json)))
         return FAIL(error, -EINVAL, "expected %s",

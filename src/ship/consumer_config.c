@@ -123,6 +123,7 @@ struct consumer_config *consumer_config_new(const struct config *config, struct 
         add_marker(consumer_config, settings_text(config->sinks.items[i], KEY_SUCCESS_MARKER));
     consumer_config->transfers = settings_number(config->top, KEY_TRANSFERS);
     consumer_config->stall_timeout = settings_number(config->top, KEY_STALL_TIMEOUT);
+    consumer_config->allows_readable = settings_number(config->top, KEY_ALLOW_READABLE) != 0;
     consumer_config->retention = retention_config_new(config, report);
     consumer_config->stamp = stamp_of(consumer_config);
     return consumer_config;

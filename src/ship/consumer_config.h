@@ -29,6 +29,7 @@ struct consumer_config {
     struct strings markers; /* the names of success markers, `_SUCCESS` always among them */
     int64_t transfers;      /* at a time, to one destination */
     int64_t stall_timeout;
+    bool allows_readable;
     struct retention_config *retention; /* NULL if it is off */
     uint64_t stamp; /* differs if consumer_covers, consumer_config_expiry, the markers or the
                        consumers' names could */

@@ -22,8 +22,9 @@ struct taking {
     struct lease lease;
     bool is_locked;
     struct intent intent;
-    int directory; /* the target */
-    char *name;    /* there */
+    int directory;      /* the target */
+    char *name;         /* there */
+    struct stat status; /* that it is to have there */
     char marker[NAME_MAX + 1];
 };
 
@@ -148,8 +149,23 @@ static void restore_override(struct taker *taker, const struct source_file *file
                     file->path, error_text(result));
 }
 
+static bool has_access_of(const struct stat *a, const struct stat *b)
+{
+    return a->st_mode == b->st_mode && a->st_gid == b->st_gid;
+}
+
+static int set_access(const struct source_file *file, const struct stat *status)
+{
+    const struct fd_path path = fd_path(file->fd);
+    /* In this order, no one gains access in between. */
+    return checked(chmod(path.text, status->st_mode & 0700) < 0 ||
+                           chown(path.text, (uid_t)-1, status->st_gid) < 0
+                       ? -1
+                       : chmod(path.text, status->st_mode & 07777));
+}
+
 /* A writer or rotation may have come since the last check. */
-static int rename_unchanged(struct taking *taking)
+static int rename_if_unchanged(struct taking *taking)
 {
     const struct source_file *file = taking->file;
     const char *name = path_name(file->path);
@@ -164,6 +180,19 @@ static int rename_unchanged(struct taking *taking)
         log_warning("%s changed as it was moved, and cannot have its name back; it is now %s/%s",
                     file->path, taking->intent.target, taking->name);
     return -EBUSY;
+}
+
+static int rename_unchanged(struct taking *taking)
+{
+    const struct source_file *file = taking->file;
+    if (has_access_of(&taking->status, &file->status.stat))
+        return rename_if_unchanged(taking);
+    int result = set_access(file, &taking->status);
+    if (result == 0)
+        result = rename_if_unchanged(taking);
+    if (result < 0)
+        (void)set_access(file, &file->status.stat); /* else it is only more closed */
+    return result;
 }
 
 static int move_by_renaming(struct taking *taking)
@@ -197,14 +226,16 @@ static int place_copy(struct taking *taking)
     AUTO_CLOSE int from = result < 0 ? result : source_file_open(taking->file);
     if (from < 0)
         return from;
-    return copy_into_place(&(struct copy){.from = from,
-                                          .status = &taking->file->status.stat,
-                                          .directory = taking->directory,
-                                          .temporary = temporary,
-                                          .name = taking->name,
-                                          .stopping = &taker->stopping,
-                                          .prepare = hold_copy_back,
-                                          .context = taking});
+    return copy_into_place(
+        &(struct copy){.from = from,
+                       .status = &taking->status,
+                       .spender = has_unseen_writers(taking->directory) ? 0 : taking->status.st_uid,
+                       .directory = taking->directory,
+                       .temporary = temporary,
+                       .name = taking->name,
+                       .stopping = &taker->stopping,
+                       .prepare = hold_copy_back,
+                       .context = taking});
 }
 
 /* No writer is kept waiting during the copy. One that has come meanwhile calls the move off. */
@@ -221,19 +252,45 @@ static int move_by_copying(struct taking *taking)
     return result < 0 ? result : removal_unlink(taking->file, &taking->lease);
 }
 
+/* A file keeps its mode where the target is as closed as its own directory. */
+static void choose_access(struct taking *taking, const struct way *way)
+{
+    const struct source_file *file = taking->file;
+    const char *target = taking->intent.target;
+    AUTO_WAY struct way there = {0};
+    AUTO_CLOSE int root = stays_in_source(taking) ? -1 : checked_fd(open("/", O_PATH | O_CLOEXEC));
+    struct stat moved = file->status.stat;
+    taking->status = file->status.stat;
+    rights_narrow(way, file->fd, &taking->status);
+    if (!stays_in_source(taking) && root < 0)
+        return;
+    way_find(root < 0 ? taking->taker->options.paths.source : root, target + (root >= 0), &there);
+    rights_narrow(&there, file->fd, &moved);
+    if (has_access_of(&moved, &taking->status) && way_is_owned_like(&there, way))
+        taking->status = file->status.stat;
+}
+
 static int move_file(struct taking *taking)
 {
     struct taker *taker = taking->taker;
+    const struct stat *own = &taking->file->status.stat;
     const char *target = taking->intent.target;
+    AUTO_FREE char *directory = path_directory(taking->file->path);
+    AUTO_WAY struct way way = {0};
     struct stat status;
     int result = seize(taking); /* so that no directory or copy is made in vain */
     let_go(taking);
+    way_find(taker->options.paths.source, directory, &way);
     if (result < 0 ||
-        (result = taking->directory = output_dirs_make(taker->targets, target, 0)) < 0)
+        (result = taking->directory = output_dirs_make_for(taker->targets, target, 0, &way)) < 0)
         return result;
     if (fstat(taking->directory, &status) < 0)
         return last_error();
-    result = status.st_dev == taking->file->status.stat.st_dev ? move_by_renaming(taking) : -EXDEV;
+    choose_access(taking, &way);
+    /* Its other links are to keep their mode. */
+    const bool may_rename =
+        status.st_dev == own->st_dev && (own->st_nlink == 1 || has_access_of(own, &taking->status));
+    result = may_rename ? move_by_renaming(taking) : -EXDEV;
     let_go(taking);
     if (result == -EXDEV)
         return move_by_copying(taking);

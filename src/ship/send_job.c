@@ -105,9 +105,12 @@ int send_to_destination(const struct send_job *job, struct remote_pool *pool, bo
     if (fd < 0)
         return FAIL_CODE(error, fd, "cannot open it");
     AUTO_FREE char *directory = path_directory(row->path);
+    AUTO_WAY struct way way = {0};
+    index_find_way(job->index, row, &way);
+    rights_narrow(&way, fd, &file.status.stat);
     struct sending sending = {job,
                               {.kind = row->marker && row->size == 0 ? UPLOAD_MARKER : UPLOAD_FILE,
-                               .source = {fd, file.status.stat, false},
+                               .source = {fd, file.status.stat, false, &way},
                                .directory = directory,
                                .name = row->shown,
                                .id = row->id,

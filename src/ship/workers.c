@@ -424,8 +424,10 @@ void workers_set_limits(struct workers *workers, const struct consumer_config *c
     workers->command_timeout = consumer->command_timeout;
     workers->read_ahead = MAX(READ_AHEAD, 2 * threads);
     jobs_set_threads(workers->senders, threads);
-    if (workers->pool)
-        remote_pool_set_patience(workers->pool, consumer_config->stall_timeout);
+    if (!workers->pool)
+        return;
+    remote_pool_set_patience(workers->pool, consumer_config->stall_timeout);
+    remote_pool_allow_readable(workers->pool, consumer_config->allows_readable);
 }
 
 void workers_stop(struct workers *workers)

@@ -27,7 +27,7 @@ static void apply_profiles(struct sink *sink, const struct profiles *profiles)
     entries_name_sinks(sink->entries, &names);
     spool_set_limit(sink->options.spool, profiles->spool_limit);
     delivery_set_limits(sink->options.delivery, (size_t)profiles->transfers,
-                        profiles->stall_timeout);
+                        profiles->stall_timeout, profiles->allows_readable);
 }
 
 void sink_set_profiles(struct sink *sink, struct profiles *profiles)

@@ -57,6 +57,17 @@ def example(name):
     return json.loads((EXAMPLES / f"streamsets/{name}.json").read_text())
 
 
+def test_a_private_file_is_delivered_to_hdfs_only_if_that_is_allowed(fs, store, remote):
+    remote.mount(FLAT).shell("umask 077; echo secret > sink/f")
+    if isinstance(store, Hdfs):
+        wait_for(lambda: "sink.spool.allow.readable" in json.dumps(uploads(fs)))
+        assert remote.files() == {}
+        allowed = {"sink.destination": remote.destination, "sink.spool.allow.readable": True}
+        fs.reload({**FLAT, **allowed})
+    wait_for(lambda: uploads(fs)["delivered"] == 1)
+    assert list(remote.files().values()) == [b"secret\n"]
+
+
 def test_the_hourly_worked_example(fs, remote):
     remote.mount(example("hourly"), "2022-03-12T00:00:00")
     for time in ("11:05", "11:35", "12:01", "12:55"):

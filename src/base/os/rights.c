@@ -49,6 +49,18 @@ void way_find(int root, const char *directory, struct way *way)
     }
 }
 
+bool way_is_owned_like(const struct way *way, const struct way *other)
+{
+    for (size_t i = 0; i < way->count; i++) {
+        bool is_known = is_trusted(way->items[i].owner) || (way->items[i].mode & S_IXOTH);
+        for (size_t j = 0; j < other->count; j++)
+            is_known |= other->items[j].owner == way->items[i].owner;
+        if (!is_known)
+            return false;
+    }
+    return true;
+}
+
 void way_free(struct way *way)
 {
     for (size_t i = 0; i < way->count; i++)
@@ -92,34 +104,35 @@ bool rights_is_public(const struct stat *status)
     return status->st_mode & S_IROTH;
 }
 
-int rights_close_like(const struct way *way, const char *name, int fd)
+static const struct gate *closed_gate(const struct way *way, const char *name)
 {
-    for (size_t i = 0; way && i < way->count; i++) {
-        const struct gate *gate = &way->items[i];
-        if (!text_equals(gate->name, name) || (gate->mode & 055) == 055)
-            continue;
-        const bool is_theirs = fchown(fd, gate->owner, gate->group) == 0;
-        int result = checked(fchmod(fd, 0700 | (gate->mode & (is_theirs ? 055 : 0))));
-        return result == -EPERM || result == -EOPNOTSUPP ? 0 : result; /* it keeps no modes */
-    }
-    return 0;
+    for (size_t i = 0; way && i < way->count; i++)
+        if (text_equals(way->items[i].name, name) && (way->items[i].mode & 055) != 055)
+            return &way->items[i];
+    return NULL;
+}
+
+int rights_make_closed(const struct way *way, int parent, const char *name)
+{
+    const struct gate *gate = closed_gate(way, name);
+    struct stat status;
+    if (!gate || mkdirat(parent, name, 0700) < 0)
+        return !gate || errno == EEXIST ? 0 : last_error();
+    AUTO_CLOSE int fd = open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return fd < 0 ? fd : last_error();
+    if (status.st_nlink > 2 || !is_trusted(status.st_uid)) /* another was swapped in */
+        return 0;
+    const bool is_theirs = fchown(fd, gate->owner, gate->group) == 0;
+    int result = checked(fchmod(fd, 0700 | (is_theirs ? gate->mode & 055 : 0)));
+    return result == -EPERM || result == -EOPNOTSUPP ? 0 : result; /* it keeps no modes */
 }
 
 static int make_directory(int parent, const char *name, const struct way *way)
 {
-    bool is_closed = false;
-    for (size_t i = 0; way && i < way->count; i++)
-        is_closed |= text_equals(way->items[i].name, name) && (way->items[i].mode & 055) != 055;
-    if (mkdirat(parent, name, is_closed ? 0700 : 0755) < 0)
-        return errno == EEXIST ? 0 : last_error();
-    if (!is_closed)
-        return 0;
-    struct stat status;
-    AUTO_CLOSE int fd = open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
-    /* Against another directory being swapped in under that name. */
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return fd < 0 ? fd : last_error();
-    return status.st_nlink <= 2 && is_trusted(status.st_uid) ? rights_close_like(way, name, fd) : 0;
+    int result = rights_make_closed(way, parent, name);
+    return result < 0 || mkdirat(parent, name, 0755) == 0 || errno == EEXIST ? result
+                                                                             : last_error();
 }
 
 static int open_step(int parent, const char *name, bool makes, const struct way *way)

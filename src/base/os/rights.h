@@ -32,6 +32,8 @@ struct way {
 void way_add(struct way *way, const char *name, int directory);
 /* To the `directory` below `root`. One that cannot be looked at counts as closed to all. */
 void way_find(int root, const char *directory, struct way *way);
+/* Whether whoever owns a directory on `way` that is closed to others, owns one on `other` too. */
+bool way_is_owned_like(const struct way *way, const struct way *other);
 void way_free(struct way *way);
 #define AUTO_WAY __attribute__((cleanup(way_free)))
 
@@ -44,5 +46,5 @@ bool rights_is_public(const struct stat *status);
  * that has the name of one on `way`, which may be NULL, is as closed as that. ELOOP for another
  * user's link. */
 int rights_open_directory(const char *path, bool makes, const struct way *way);
-/* For a directory that has just been made with this name, and is open as `fd`. */
-int rights_close_like(const struct way *way, const char *name, int fd);
+/* Makes such a directory, and does nothing for any other name. */
+int rights_make_closed(const struct way *way, int parent, const char *name);

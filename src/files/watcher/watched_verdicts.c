@@ -29,9 +29,9 @@ void watched_judge(struct watched_source *watched, struct directory *directory, 
     uint64_t version =
         verdict->state == SETTLEFS_COMPLETED ? source_file_version(&source->status) : 0;
     const struct source_observer *observer = watched->observer;
-    const struct sighting sighting =
-        observer ? observer->saw(observer->context, source, &judgement, activity)
-                 : (struct sighting){0};
+    struct sighting sighting = {0};
+    if (observer)
+        sighting = observer->saw(observer->context, source, &judgement, activity);
     uint64_t announced = announced_get(watched->announced, file->mark);
     bool announces =
         version && version != announced && is_news(watched, directory, file, source, verdict);

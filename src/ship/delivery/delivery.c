@@ -64,6 +64,7 @@ struct delivery {
     struct row_ids spent;
     size_t transfers;
     int64_t patience;
+    bool allows_readable;
     bool stopping, is_cleanup_due;
     uint64_t tickets;
     int64_t queued_bytes, last_error_at;
@@ -274,6 +275,7 @@ static struct destination *destination_named(struct delivery *delivery, const ch
     destination = NEW(struct destination);
     destination->delivery = delivery;
     destination->pool = remote_pool_new(name, delivery->patience);
+    remote_pool_allow_readable(destination->pool, delivery->allows_readable);
     destination->jobs = jobs_new((struct jobs_options){
         .name = "deliver", .threads = delivery->transfers, .first_retry = SECOND / 2});
     hash_insert_name(&delivery->destinations, &destination->name, name);
@@ -328,14 +330,17 @@ void delivery_free(struct delivery *delivery)
     free(delivery);
 }
 
-void delivery_set_limits(struct delivery *delivery, size_t transfers, int64_t patience)
+void delivery_set_limits(struct delivery *delivery, size_t transfers, int64_t patience,
+                         bool allows_readable)
 {
     GUARD(&delivery->lock);
     delivery->transfers = transfers;
     delivery->patience = patience;
+    delivery->allows_readable = allows_readable;
     HASH_EACH (struct destination, destination, &delivery->destinations) {
         jobs_set_threads(destination->jobs, transfers);
         remote_pool_set_patience(destination->pool, patience);
+        remote_pool_allow_readable(destination->pool, allows_readable);
     }
 }
 

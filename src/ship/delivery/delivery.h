@@ -23,7 +23,8 @@ struct delivery *delivery_new(struct delivery_options options);
 /* Breaks off transfers. Their files stay queued for the next mount. */
 void delivery_free(struct delivery *delivery);
 /* `transfers` is for each destination, and `patience` as for rclone_set_patience. */
-void delivery_set_limits(struct delivery *delivery, size_t transfers, int64_t patience);
+void delivery_set_limits(struct delivery *delivery, size_t transfers, int64_t patience,
+                         bool allows_readable);
 
 /* Takes over a row that is saved as queued. `resumed` says that it is from an earlier mount. The
  * spool has counted its size for the user in `status`. */

@@ -10,9 +10,12 @@
 #include "base/os/now.h"
 #include "base/os/thread.h"
 
-static int open_directory(const char *path)
+static int open_directory_of(const struct remote_store *store, const char *path, bool makes,
+                             const struct way *way)
 {
-    return checked_fd(open(*path ? path : "/", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    AUTO_FREE char *below = path_directory(path);
+    AUTO_FREE char *directory = path_join(store->directory, below);
+    return rights_open_directory(directory, makes, way);
 }
 
 static struct known_directory *known_of(struct remote_store *store, const char *path)
@@ -22,28 +25,32 @@ static struct known_directory *known_of(struct remote_store *store, const char *
 }
 
 /* Opens the directory of a file, which is made if need be, and durable. */
-static int reach_directory(struct remote_store *store, const char *path)
+static int reach_directory(struct remote_store *store, const char *path, const struct way *way)
 {
     AUTO_FREE char *below = path_directory(path);
     AUTO_FREE char *directory = path_join(store->directory, below);
     const uint64_t hash = hash_text(directory);
     uint64_t *synced = &known_of(store, path)->hash;
     GUARD(&store->lock);
-    AUTO_CLOSE int fd = open_directory(directory);
+    AUTO_CLOSE int fd = open_directory_of(store, path, false, NULL);
     if (fd >= 0 && *synced == hash)
         return take_fd(&fd);
     *synced = 0;
-    int result = fd == -ENOENT ? make_directories(directory, 0755) : MIN(fd, 0);
-    if (result < 0 || (result = sync_ancestors(directory)) < 0)
+    if (fd == -ENOENT)
+        fd = open_directory_of(store, path, true, way);
+    int result = fd < 0 ? fd : sync_ancestors(directory);
+    if (result < 0)
         return result;
     *synced = hash;
-    return open_directory(directory);
+    return take_fd(&fd);
 }
 
 static int explain(const struct remote_store *store, const char *path, int result,
                    struct error *error)
 {
     AUTO_FREE char *whole = path_join(store->directory, path);
+    if (result == -ELOOP)
+        return FAIL(error, result, "%s: another user's symbolic link is on the way", whole);
     return result < 0 ? FAIL_CODE(error, result, "%s", whole) : result;
 }
 
@@ -51,10 +58,13 @@ static int look(struct remote_store *store, const char *path, enum claim_kind cl
                 struct finding *finding, struct error *error)
 {
     struct stat status;
-    AUTO_FREE char *whole = path_join(store->directory, path);
+    AUTO_CLOSE int directory = open_directory_of(store, path, false, NULL);
+    int result = directory < 0
+                     ? directory
+                     : checked(fstatat(directory, path_name(path), &status, AT_SYMLINK_NOFOLLOW));
     *finding = (struct finding){FOUND_NOTHING, 0};
-    if (lstat(whole, &status) < 0)
-        return errno == ENOENT ? 0 : explain(store, path, last_error(), error);
+    if (result < 0)
+        return result == -ENOENT ? 0 : explain(store, path, result, error);
     *finding =
         (struct finding){S_ISREG(status.st_mode) ? FOUND_FILE : FOUND_DIRECTORY, status.st_size};
     return 0;
@@ -63,7 +73,7 @@ static int look(struct remote_store *store, const char *path, enum claim_kind cl
 static int holds(struct remote_store *store, const char *path, const struct upload_source *source,
                  struct error *error)
 {
-    AUTO_CLOSE int directory = reach_directory(store, path);
+    AUTO_CLOSE int directory = reach_directory(store, path, NULL);
     AUTO_CLOSE int fd =
         directory < 0 ? directory : open_beneath(directory, path_name(path), O_RDONLY | O_NONBLOCK);
     if (fd == -EACCES && directory >= 0) /* somebody else's */
@@ -80,7 +90,7 @@ static int read_back(struct remote_store *store, const char *path,
 {
     const size_t piece = 65536;
     AUTO_FREE char *bytes = xreallocarray(NULL, 1, piece);
-    AUTO_CLOSE int directory = reach_directory(store, path);
+    AUTO_CLOSE int directory = reach_directory(store, path, NULL);
     AUTO_CLOSE int fd =
         directory < 0 ? directory : open_beneath(directory, path_name(path), O_RDONLY | O_NONBLOCK);
     if (fd == -EACCES && directory >= 0) /* somebody else's */
@@ -115,7 +125,7 @@ static int put(struct remote_store *store, const struct upload_source *source,
     const char *path = request->path;
     const bool is_limited = getenv("RCLONE_BWLIMIT") || getenv("RCLONE_BWLIMIT_FILE");
     struct limited_copy limited = {store, source, error, 0};
-    AUTO_CLOSE int directory = reach_directory(store, path);
+    AUTO_CLOSE int directory = reach_directory(store, path, source->way);
     if (directory < 0)
         return explain(store, path, directory, error);
     int result = copy_into_place(&(struct copy){.from = source->fd,
@@ -126,6 +136,7 @@ static int put(struct remote_store *store, const struct upload_source *source,
                                                 .replaces = request->claim == NAME_IS_TORN,
                                                 .may_link = source->is_spooled && !is_limited,
                                                 .compares = true,
+                                                .spender = source->status.st_uid,
                                                 .stopping = store->stopping,
                                                 .fill = is_limited ? fill_by_rclone : NULL,
                                                 .context = &limited});
@@ -138,9 +149,10 @@ static int put(struct remote_store *store, const struct upload_source *source,
     return explain(store, path, result, error);
 }
 
-static int put_empty(struct remote_store *store, const char *path, struct error *error)
+static int put_empty(struct remote_store *store, const char *path, const struct way *way,
+                     struct error *error)
 {
-    AUTO_CLOSE int directory = reach_directory(store, path);
+    AUTO_CLOSE int directory = reach_directory(store, path, way);
     AUTO_CLOSE int fd = directory < 0
                             ? directory
                             : checked_fd(openat(directory, path_name(path),
@@ -150,11 +162,11 @@ static int put_empty(struct remote_store *store, const char *path, struct error 
 
 static int remove_file(struct remote_store *store, const char *path, struct error *error)
 {
-    AUTO_FREE char *whole = path_join(store->directory, path);
-    if (unlink(whole) < 0)
-        return errno == ENOENT ? 0 : explain(store, path, last_error(), error);
-    AUTO_CLOSE int directory = reach_directory(store, path);
-    return explain(store, path, directory < 0 ? directory : checked(fsync(directory)), error);
+    AUTO_CLOSE int directory = open_directory_of(store, path, false, NULL);
+    int result = directory < 0 ? directory : checked(unlinkat(directory, path_name(path), 0));
+    return result == -ENOENT
+               ? 0
+               : explain(store, path, result < 0 ? result : checked(fsync(directory)), error);
 }
 
 const struct store_calls disk_store_calls = {look, holds, read_back, put, put_empty, remove_file};

@@ -34,8 +34,9 @@ int host_progress_write(const struct host_progress *progress, const char *host, 
     struct remote_store *store = progress->store;
     AUTO_FREE char *name = xasprintf("%s@%" PRId64, host, time);
     AUTO_FREE char *path = path_join(progress->folder, name);
-    int result =
-        strings_contain(&progress->names, name) ? 0 : store->calls->put_empty(store, path, error);
+    int result = strings_contain(&progress->names, name)
+                     ? 0
+                     : store->calls->put_empty(store, path, NULL, error);
     for (size_t i = 0; result == 0 && i < progress->names.count; i++) {
         AUTO_FREE char *old = path_join(progress->folder, progress->names.items[i]);
         if (time_in(progress->names.items[i], host) != NEVER && !text_equals(old, path))

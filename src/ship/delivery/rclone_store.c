@@ -145,7 +145,8 @@ static int look_for_directory(struct remote_store *store, const char *path, stru
                                                                                         : result;
 }
 
-static int put_empty(struct remote_store *store, const char *path, struct error *error)
+static int put_empty(struct remote_store *store, const char *path, const struct way *way UNUSED,
+                     struct error *error)
 {
     AUTO_CLOSE int fd = checked_fd(memfd_create("empty", MFD_CLOEXEC));
     if (fd < 0)
@@ -180,7 +181,7 @@ static int look_with_witness(struct remote_store *store, const char *path, struc
     struct finding seen = {0};
     AUTO_FREE char *witness = remote_store_probe_path("");
     GUARD(&store->lock);
-    int result = put_empty(store, witness, error);
+    int result = put_empty(store, witness, NULL, error);
     if (result < 0 || (result = look_for_file(store, witness, &seen, error)) < 0)
         return result;
     if (seen.found == FOUND_FILE && (result = look_for_file(store, path, finding, error)) == 0 &&

@@ -23,7 +23,7 @@ struct remote_ref {
 
 struct remote_pool {
     char *destination;
-    atomic_bool stopping;
+    atomic_bool stopping, may_publish;
     struct jobs *timer;
     struct job retirement;
     struct mutex lock; /* for what follows */
@@ -93,6 +93,11 @@ void remote_pool_set_patience(struct remote_pool *pool, int64_t patience)
         rclone_set_patience(ref->store.rclone, patience);
 }
 
+void remote_pool_allow_readable(struct remote_pool *pool, bool allows)
+{
+    pool->may_publish = allows;
+}
+
 void remote_pool_free(struct remote_pool *pool)
 {
     if (!pool)
@@ -119,6 +124,7 @@ static int survey(struct remote_store *store, struct error *error)
                              json_pack("{so}", "fs", json_text(store->remote)), &answer, error);
     const json_t *features = json_object_get(answer, "Features");
     const char *root = json_get_text(answer, "Root", "");
+    store->publishes = text_starts_with(json_get_text(answer, "String", ""), "hdfs:");
     store->renames = json_is_true(json_object_get(features, "Move"));
     replace_string(&store->checksum,
                    json_string_value(json_array_get(json_object_get(answer, "Hashes"), 0)));
@@ -149,8 +155,10 @@ static int open_ref(struct remote_pool *pool, struct error *error)
     if (result < 0)
         return result;
     struct remote_ref *ref = NEW(struct remote_ref);
-    ref->store = (struct remote_store){
-        .rclone = rclone, .remote = as_directory(remote.text), .stopping = &pool->stopping};
+    ref->store = (struct remote_store){.rclone = rclone,
+                                       .remote = as_directory(remote.text),
+                                       .stopping = &pool->stopping,
+                                       .may_publish = &pool->may_publish};
     mutex_init(&ref->store.lock, LOCK_REMOTE_STORE);
     for (size_t i = 0; i < DIRECTORIES_REMEMBERED; i++)
         shared_sync_init(&ref->store.known[i].names);

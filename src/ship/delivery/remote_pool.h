@@ -14,6 +14,8 @@ void remote_pool_stop(struct remote_pool *pool);
 /* Nothing may be under way. Takes NULL. */
 void remote_pool_free(struct remote_pool *pool);
 void remote_pool_set_patience(struct remote_pool *pool, int64_t patience);
+/* Whether a private file may go to a store where everyone can read it. At first, not. */
+void remote_pool_allow_readable(struct remote_pool *pool, bool allows);
 
 typedef int remote_task(struct remote_store *store, void *context, struct error *error);
 

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
+#include "base/os/rights.h"
 #include "base/os/shared_sync.h"
 #include "base/os/thread.h"
 #include "ship/delivery/rclone.h"
@@ -24,7 +25,8 @@ struct remote_store {
     char *checksum;  /* the kind that the store has; or NULL */
     char *directory; /* for a store that is a directory of this machine; or NULL */
     bool renames;    /* else it is an object store, where an upload shows only once it is whole */
-    const atomic_bool *stopping;
+    bool publishes;  /* every file is readable by all there */
+    const atomic_bool *stopping, *may_publish;
     struct mutex lock; /* for `calls` to use */
     struct known_directory known[DIRECTORIES_REMEMBERED];
 };
@@ -33,7 +35,8 @@ struct remote_store {
 struct upload_source {
     int fd; /* open for reading */
     struct stat status;
-    bool is_spooled; /* it is synced, never changes, and is removed afterwards */
+    bool is_spooled;       /* it is synced, never changes, and is removed afterwards */
+    const struct way *way; /* to it; or NULL */
 };
 
 /* A store that will not say whether a name is taken gives FOUND_UNKNOWN. */
@@ -70,7 +73,8 @@ struct store_calls {
     /* The path gets all of the source, checked, or nothing. */
     int (*put)(struct remote_store *store, const struct upload_source *source,
                const struct put_request *request, struct error *error);
-    int (*put_empty)(struct remote_store *store, const char *path, struct error *error);
+    int (*put_empty)(struct remote_store *store, const char *path, const struct way *way,
+                     struct error *error);
     /* Succeeds if there is no such file. */
     int (*remove)(struct remote_store *store, const char *path, struct error *error);
 };

@@ -107,7 +107,7 @@ static char *name_with(const char *name, uint64_t id, const char *more)
 static void warn_of_lost_mode(const struct remote_store *store, const struct upload *upload)
 {
     static atomic_bool has_warned;
-    if (!store->directory && !(upload->source.status.st_mode & 077) &&
+    if (!store->directory && !store->publishes && !(upload->source.status.st_mode & 077) &&
         !atomic_exchange(&has_warned, true))
         log_warning(
             "only its owner may read %s here, but its store keeps no permissions from rclone; "
@@ -144,6 +144,10 @@ static int send_file(struct remote_store *store, const struct upload *upload, co
     AUTO_FREE char *own = upload->unique_name ? xstrdup(upload->unique_name)
                                               : name_with(upload->name, upload->id, "");
     AUTO_FREE char *temporary = remote_path(upload->directory, TEMPORARY_PREFIX, own);
+    if (store->publishes && !*store->may_publish && !rights_is_public(&upload->source.status))
+        return FAIL(error, -EACCES,
+                    "not everyone may read it here, but everyone could on HDFS; close its "
+                    "directory there, and set sink.spool.allow.readable to true");
     int result = upload->note_begun(upload, name, error);
     if (result < 0)
         return result;
@@ -285,7 +289,8 @@ static int set_marker(struct remote_store *store, struct upload *upload, struct 
     if (result < 0)
         return result;
     if (finding.found != FOUND_FILE)
-        return stands ? store->calls->put_empty(store, upload->place, error) : 0;
+        return stands ? store->calls->put_empty(store, upload->place, upload->source.way, error)
+                      : 0;
     return stands || finding.size > 0 ? 0 : store->calls->remove(store, upload->place, error);
 }
 

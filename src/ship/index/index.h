@@ -8,6 +8,7 @@
 
 #include "base/bus.h"
 #include "base/json.h"
+#include "base/os/rights.h"
 #include "base/time/clock.h"
 #include "files/watcher/observer.h"
 #include "ship/consumer_config.h"
@@ -99,6 +100,8 @@ int index_list(struct index *index, int consumer, const char *directory, int64_t
  * is held has no directory. */
 int index_open_owed(struct index *index, int consumer, const struct file_row *listed,
                     struct source_file *file);
+/* To a row's file; for a held one, as it was. */
+void index_find_way(struct index *index, const struct file_row *row, struct way *way);
 /* With O_PATH, what stands for a directory of held files that the source may have lost. */
 int index_open_held_directory(struct index *index, const char *path);
 struct owners {

@@ -158,6 +158,40 @@ int index_list_owners(struct index *index, int consumer, struct owners *owners)
     return result;
 }
 
+void index_find_way(struct index *index, const struct file_row *row, struct way *way)
+{
+    AUTO_FREE char *directory = path_directory(row->path);
+    if (row->state != ROW_HELD || !*directory) {
+        way_find(index->options.source, directory, way);
+        return;
+    }
+    AUTO_WAY struct way noted = {0};
+    AUTO_CLOSE int root = held_folder_open_directory(&index->holding.folder, "");
+    way_find(index->options.source, "", way);
+    way_find(root, directory, &noted);
+    for (size_t i = 1; i < noted.count; i++) {
+        ARRAY_PUSH(way, noted.items[i]);
+        noted.items[i].name = NULL;
+    }
+}
+
+/* Someone may have made its directory anew, and open. */
+static int narrow_held(struct index *index, const struct file_row *row, struct source_file *file)
+{
+    AUTO_FREE char *directory = path_directory(row->path);
+    AUTO_WAY struct way then = {0};
+    AUTO_WAY struct way now = {0};
+    index_find_way(index, row, &then);
+    way_find(index->options.source, directory, &now);
+    for (size_t i = 0; i < then.count; i++) {
+        const struct gate *old = &then.items[i];
+        const struct gate *new = &now.items[i];
+        if (old->owner != new->owner || old->group != new->group || (new->mode & ~old->mode & 011))
+            rights_narrow(&(struct way){then.items + i, 1, 1}, file->fd, &file->status.stat);
+    }
+    return 0;
+}
+
 int index_open_owed(struct index *index, int consumer, const struct file_row *listed,
                     struct source_file *file)
 {
@@ -172,7 +206,7 @@ int index_open_owed(struct index *index, int consumer, const struct file_row *li
     if (result == 0 && row.state == ROW_HELD)
         result = holding_open(index, listed, file);
     if ((result = end_look(index, result)) < 0 || row.state == ROW_HELD)
-        return result;
+        return result < 0 ? result : narrow_held(index, &row, file);
     result = source_file_find(index->options.source, listed->path, file);
     return result == 0 && !match_is_version(&row, &file->status) ? -ENOENT : result;
 }

@@ -162,7 +162,8 @@ static int check_room(int directory, uid_t spender)
     return disk.f_blocks > 0 && disk.f_bavail == 0 ? -ENOSPC : 0;
 }
 
-int output_dirs_make(struct output_dirs *dirs, const char *directory, uid_t spender)
+int output_dirs_make_for(struct output_dirs *dirs, const char *directory, uid_t spender,
+                         const struct way *way)
 {
     PIN_OUTPUT_DIR(dirs, directory);
     AUTO_FREE char *existing = xstrdup(directory);
@@ -173,6 +174,8 @@ int output_dirs_make(struct output_dirs *dirs, const char *directory, uid_t spen
         AUTO_FREE char *name = xmemdup(rest, strcspn(rest, "/"));
         note_unsynced(dirs, existing, name); /* first, for a thread that finds it made */
         int room = check_room(fd, spender);
+        if (room == 0)
+            room = rights_make_closed(way, fd, name);
         bool marked = directory[0] != '/' && !dirs->leaves_no_mark;
         bool is_new = false;
         int child = room < 0 ? room : make_child(fd, name, marked, &is_new);
@@ -185,6 +188,11 @@ int output_dirs_make(struct output_dirs *dirs, const char *directory, uid_t spen
                         &(struct event){.kind = EVENT_DIRECTORY_MADE, .path = existing, .fd = -1});
     }
     return take_fd(&fd);
+}
+
+int output_dirs_make(struct output_dirs *dirs, const char *directory, uid_t spender)
+{
+    return output_dirs_make_for(dirs, directory, spender, NULL);
 }
 
 void output_dirs_pin(struct output_dir_pin *pin)

@@ -5,6 +5,7 @@
 #include "base/bus.h"
 #include "base/list.h"
 #include "base/os/files.h"
+#include "base/os/rights.h"
 #include "sink/layout.h"
 
 struct output_dirs;
@@ -32,6 +33,9 @@ int output_dirs_open(const struct output_dirs *dirs, const char *directory);
 int output_dirs_device(const struct output_dirs *dirs, const char *directory, dev_t *device);
 /* As output_dirs_open, making what is missing with its parent's owner and mode. */
 int output_dirs_make(struct output_dirs *dirs, const char *directory, uid_t spender);
+/* The same for a file that comes from `way`; see rights_make_closed. */
+int output_dirs_make_for(struct output_dirs *dirs, const char *directory, uid_t spender,
+                         const struct way *way);
 /* Makes a directory's entries durable, and the way to it. */
 int output_dirs_sync(struct output_dirs *dirs, const char *directory);
 /* Only the way. */

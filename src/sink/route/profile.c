@@ -320,6 +320,7 @@ struct profiles *profiles_new(const struct config *config, struct report *report
     profiles->spool_limit = settings_number(config->top, KEY_SPOOL_MAX_SIZE);
     profiles->transfers = settings_number(config->top, KEY_TRANSFERS);
     profiles->stall_timeout = settings_number(config->top, KEY_STALL_TIMEOUT);
+    profiles->allows_readable = settings_number(config->top, KEY_ALLOW_READABLE) != 0;
     profiles->max_open_files = settings_number(config->top, KEY_MAX_OPEN_FILES);
     ARRAY_PUSH(&profiles->list, profile_new(config->top, config->sinks.count == 0, report));
     for (size_t i = 0; i < config->sinks.count; i++)

@@ -45,6 +45,7 @@ struct profiles {
     atomic_uint references;
     ARRAY(struct profile *) list; /* the top level is first */
     int64_t spool_limit, transfers, stall_timeout, max_open_files;
+    bool allows_readable;
 };
 
 /* Usable only if nothing was reported as an error. Starts with one reference. */

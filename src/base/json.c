@@ -47,5 +47,17 @@ char *json_line(const json_t *value)
     AUTO_FREE char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
     if (!text)
         log_fatal("out of memory");
-    return xasprintf("%s\n", text);
+    /* jansson escapes only what JSON demands. These can be nowhere but in a string. */
+    struct buffer line = {0};
+    for (struct slice rest = slice_of(text); rest.size > 0;) {
+        const size_t length = MAX(utf8_length(rest), (size_t)1);
+        const uint32_t control = utf8_control(rest);
+        if (control)
+            buffer_printf(&line, "\\u%04X", control);
+        else
+            buffer_add(&line, rest.data, length);
+        rest = slice_from(rest, length);
+    }
+    buffer_add_byte(&line, '\n');
+    return buffer_take(&line);
 }

@@ -15,5 +15,5 @@ void json_push(json_t *array, json_t *value);
 /* A string member, or `fallback`. */
 const char *json_get_text(const json_t *object, const char *key, const char *fallback);
 int64_t json_get_integer(const json_t *object, const char *key);
-/* `value` on one line, with a newline. */
+/* `value` on one line, with a newline, and with every control character as an escape. */
 NEVER_NULL char *json_line(const json_t *value);

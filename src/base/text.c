@@ -160,14 +160,26 @@ size_t unicode_escape_parse(struct slice digits, uint32_t *code_point)
     return 10;
 }
 
+uint32_t utf8_control(struct slice text)
+{
+    const size_t length = utf8_length(text);
+    if (length == 0)
+        return 0;
+    uint32_t c = (unsigned char)text.data[0] & (length == 1 ? 0x7fU : 0x7fU >> length);
+    for (size_t i = 1; i < length; i++)
+        c = c << 6 | ((unsigned char)text.data[i] & 0x3fU);
+    const bool sets_direction = c == 0x61c || c == 0x200e || c == 0x200f ||
+                                (c >= 0x202a && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+    const bool breaks_line = c == 0x2028 || c == 0x2029;
+    return c < 0x20 || (c >= 0x7f && c < 0xa0) || sets_direction || breaks_line ? c : 0;
+}
+
 static char *escape_bytes(const char *text, enum byte_escape escape, bool controls_too)
 {
     struct buffer out = {0};
     for (struct slice rest = slice_of(text); rest.size > 0;) {
         size_t length = utf8_length(rest);
-        bool c1_control =
-            length == 2 && rest.data[0] == '\xc2' && (unsigned char)rest.data[1] < 0xa0;
-        if (length == 0 || (controls_too && (is_control(rest.data[0]) || c1_control))) {
+        if (length == 0 || (controls_too && utf8_control(rest))) {
             buffer_printf(&out, escape == ESCAPE_PERCENT ? "%%%02X" : "\\x%02x",
                           (unsigned char)rest.data[0]);
             length = 1;

@@ -43,6 +43,9 @@ struct slice slice_chomp(struct slice line);
 
 /* The length of the UTF-8 character that `text` starts with; 0 if it is invalid. */
 size_t utf8_length(struct slice text);
+/* The code point that `text` starts with, if it is a control character, breaks a line or sets the
+ * direction of writing; else 0. */
+uint32_t utf8_control(struct slice text);
 /* The longest start of `text` that fits `limit` bytes and splits no character. */
 size_t utf8_fit(struct slice text, size_t limit);
 /* Its characters. */

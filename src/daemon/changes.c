@@ -67,6 +67,7 @@ bool daemon_reload(struct daemon *daemon, struct report *report)
     server_tell(daemon->keeper_state, NEWS_RELOADING);
     AUTO_SETUP struct setup setup = daemon_load_anew(daemon, report);
     if (report_log(report)) {
+        setup_hide_own_names(&setup, &daemon->paths);
         server_state_stage_config(daemon->server_state, setup.config);
         server_state_enforce_staged(daemon->server_state);
         retention_pause(daemon->retention);

@@ -91,6 +91,7 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
         followers_new(daemon->clock, daemon->paths.source, daemon->bus, &server_state->followers);
     if (daemon->keeper_state->server_quit)
         in_flight_blame_all(&server_state->in_flight);
+    setup_hide_own_names(setup, &daemon->paths);
     daemon->completion = completion_new(rules_hold(setup->rules), daemon->catalog, daemon->clock,
                                         daemon->bus, &server_state->in_flight);
     if (daemon->keeper_state->upgrade == UPGRADE_TRIAL)

@@ -72,10 +72,16 @@ static char *add_label(const char *labels, struct slice name, const char *value)
 {
     struct buffer out = {0};
     buffer_printf(&out, "%s%s%.*s=\"", labels, *labels ? "," : "", (int)name.size, name.data);
-    for (const char *c = value; *c; c++) {
-        if (*c == '\\' || *c == '"' || *c == '\n')
-            buffer_add_byte(&out, '\\');
-        buffer_add_byte(&out, (char)(*c == '\n' ? 'n' : *c));
+    /* The format has an escape for a line feed, and for no other control character. */
+    AUTO_FREE char *lines = xstrdup(value);
+    for (char *rest = lines; rest;) {
+        AUTO_FREE char *line = text_printable(strsep(&rest, "\n"));
+        for (const char *c = line; *c; c++) {
+            if (*c == '\\' || *c == '"')
+                buffer_add_byte(&out, '\\');
+            buffer_add_byte(&out, *c);
+        }
+        buffer_add_text(&out, rest ? "\\n" : "");
     }
     buffer_add_byte(&out, '"');
     return buffer_take(&out);

@@ -1,6 +1,7 @@
 #include "daemon/daemon.h"
 
 #include "base/os/mounts.h"
+#include "base/os/rights.h"
 #include "base/text.h"
 #include "ship/retention_config.h"
 
@@ -46,6 +47,13 @@ static int check_name_is_free(const struct daemon *daemon, const char *name, con
 {
     struct file_status status;
     int result = file_status_at(daemon->paths.source, name, &status);
+    /* Or any user who may write the source could keep the mount from starting. */
+    if (result == 0 && !rights_is_trusted(status.stat.st_uid)) {
+        log_warning("%s has an entry named %s of user %u, which the mount hides; to reach it, "
+                    "choose another name with -o %s=NAME",
+                    daemon->source_path, name, status.stat.st_uid, option);
+        return 0;
+    }
     if (result == 0)
         return FAIL(error, -EEXIST,
                     "%s has an entry named %s already; choose another name with -o %s=NAME",

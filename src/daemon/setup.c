@@ -18,6 +18,14 @@ struct setup setup_load(const char *path, const struct strings *overrides, struc
     return setup_of(config_load(path, overrides, report), report);
 }
 
+void setup_hide_own_names(const struct setup *setup, const struct layout_paths *paths)
+{
+    rules_hide(setup->rules, paths->completed_name);
+    rules_hide(setup->rules, paths->sink_name);
+    if (setup->consumer_config->consumers.count > 0)
+        rules_hide(setup->rules, paths->outbox_name);
+}
+
 struct strings setup_destinations(const struct setup *setup)
 {
     struct strings destinations = {0};

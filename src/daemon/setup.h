@@ -18,6 +18,8 @@ struct setup {
 struct setup setup_load(const char *path, const struct strings *overrides, struct report *report);
 /* The same from a configuration, which it takes over. */
 struct setup setup_of(struct config *config, struct report *report);
+/* Tells its rules, before they are used, what the mount's own directories hide. */
+void setup_hide_own_names(const struct setup *setup, const struct layout_paths *paths);
 /* Those of its sinks and consumers. */
 struct strings setup_destinations(const struct setup *setup);
 /* What depends on the machine: looks for rclone, if it is needed. */

@@ -8,7 +8,7 @@
 
 enum { MOST_LINKS = 40 }; /* as in the kernel */
 
-static bool is_trusted(uid_t user)
+bool rights_is_trusted(uid_t user)
 {
     return user == 0 || user == geteuid();
 }
@@ -16,7 +16,7 @@ static bool is_trusted(uid_t user)
 bool rights_speaks_for(uid_t speaker, uid_t owner, int directory)
 {
     struct stat status;
-    return speaker == owner || is_trusted(speaker) ||
+    return speaker == owner || rights_is_trusted(speaker) ||
            (fstat(directory, &status) == 0 &&
             (speaker == status.st_uid || !(status.st_mode & S_ISVTX)));
 }
@@ -52,7 +52,7 @@ void way_find(int root, const char *directory, struct way *way)
 bool way_is_owned_like(const struct way *way, const struct way *other)
 {
     for (size_t i = 0; i < way->count; i++) {
-        bool is_known = is_trusted(way->items[i].owner) || (way->items[i].mode & S_IXOTH);
+        bool is_known = rights_is_trusted(way->items[i].owner) || (way->items[i].mode & S_IXOTH);
         for (size_t j = 0; j < other->count; j++)
             is_known |= other->items[j].owner == way->items[i].owner;
         if (!is_known)
@@ -121,7 +121,7 @@ int rights_make_closed(const struct way *way, int parent, const char *name)
     AUTO_CLOSE int fd = open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
     if (fd < 0 || fstat(fd, &status) < 0)
         return fd < 0 ? fd : last_error();
-    if (status.st_nlink > 2 || !is_trusted(status.st_uid)) /* another was swapped in */
+    if (status.st_nlink > 2 || !rights_is_trusted(status.st_uid)) /* another was swapped in */
         return 0;
     const bool is_theirs = fchown(fd, gate->owner, gate->group) == 0;
     int result = checked(fchmod(fd, 0700 | (is_theirs ? gate->mode & 055 : 0)));
@@ -160,7 +160,7 @@ int rights_open_directory(const char *path, bool makes, const struct way *way)
             fd = take_fd(&next);
             continue;
         }
-        if (!is_trusted(status.st_uid) || ++links > MOST_LINKS)
+        if (!rights_is_trusted(status.st_uid) || ++links > MOST_LINKS)
             return -ELOOP;
         if (readlinkat(next, "", target, sizeof target - 1) < 0)
             return last_error();

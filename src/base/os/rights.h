@@ -11,6 +11,8 @@
 
 #include "base/buffer.h"
 
+/* Root and the mounting user. */
+bool rights_is_trusted(uid_t user);
 /* Whether a name that `speaker` owns may count for a file of `owner`'s in the open `directory`.
  * Whoever may write a directory that is not sticky could as well remove the file, and so counts. */
 bool rights_speaks_for(uid_t speaker, uid_t owner, int directory);

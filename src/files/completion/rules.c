@@ -16,6 +16,7 @@ struct rules {
     atomic_uint references;
     ARRAY(struct rule) list; /* the top level is last */
     struct judge *published;
+    struct strings hidden;
 };
 
 struct host_file {
@@ -76,6 +77,19 @@ struct rules *rules_new(const struct config *config, struct report *report)
     return rules;
 }
 
+void rules_hide(struct rules *rules, const char *name)
+{
+    strings_intern(&rules->hidden, name);
+}
+
+static bool is_hidden(const struct rules *rules, const char *path)
+{
+    for (size_t i = 0; i < rules->hidden.count; i++)
+        if (path_below(rules->hidden.items[i], path))
+            return true;
+    return false;
+}
+
 struct rules *rules_hold(struct rules *rules)
 {
     rules->references++;
@@ -95,6 +109,7 @@ void rules_release(struct rules *rules)
         strings_free(&rule->match);
     }
     judge_free(rules->published);
+    strings_free(&rules->hidden);
     free(rules->list.items);
     free(rules);
 }
@@ -165,6 +180,7 @@ static struct host_file describe(const struct rules *rules, const struct questio
                 .open = open_file,
                 .same_rule = same_rule,
             },
+        .judged.owner = file->status.stat.st_uid,
         .source = file,
         .rules = rules,
         .rule = rules_find(rules, file->path),
@@ -191,6 +207,8 @@ void rules_judge(const struct rules *rules, const struct question *question,
     if (temporary)
         verdict_set(verdict, SETTLEFS_PENDING,
                     "It has a temporary name, so it is still being written.");
+    else if (is_hidden(rules, file->path))
+        verdict_set(verdict, SETTLEFS_INVALID, "One of the mount's own directories hides it.");
     else if (overridden)
         verdict_set(verdict,
                     progress->override == OVERRIDE_COMPLETED ? SETTLEFS_COMPLETED

@@ -51,6 +51,9 @@ struct rules;
 
 /* Usable only if nothing was reported as an error. Starts with one reference. */
 NEVER_NULL struct rules *rules_new(const struct config *config, struct report *report);
+/* Before they are used: nothing completes at or below this name in the source's root, since its
+ * path in the mount leads elsewhere. */
+void rules_hide(struct rules *rules, const char *name);
 struct rules *rules_hold(struct rules *rules);
 void rules_release(struct rules *rules);
 

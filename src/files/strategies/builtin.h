@@ -4,6 +4,7 @@
 #include <settlefs/strategy.h>
 
 #include "base/memory.h"
+#include "base/os/rights.h"
 
 extern const struct settlefs_strategy eof_strategy, scheduled_strategy, daily_strategy,
     published_strategy, idle_strategy, closed_strategy, marker_strategy, superseded_strategy,
@@ -12,9 +13,21 @@ extern const struct settlefs_strategy eof_strategy, scheduled_strategy, daily_st
 /* What a built-in strategy's `file` is the start of. */
 struct judged_file {
     struct settlefs_file public;
+    uid_t owner;
     int64_t *awaited;
     char *marker; /* with room for a name */
 };
+
+static inline uid_t judged_owner(const struct settlefs_file *file)
+{
+    return ((const struct judged_file *)file)->owner;
+}
+
+/* Whether a name beside `file` that `speaker` owns may make it finished. */
+static inline bool counts_for(uid_t speaker, const struct settlefs_file *file)
+{
+    return rights_speaks_for(speaker, judged_owner(file), file->directory);
+}
 
 /* For a verdict with no due time, since it waits for more: when time no longer holds the file back.
  */

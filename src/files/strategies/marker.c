@@ -58,6 +58,11 @@ static int configure(const struct settlefs_settings *settings, void **instance)
 static void judge_beside(const struct settlefs_file *file, const char *marker,
                          const struct stat *status, struct settlefs_verdict *verdict)
 {
+    if (!counts_for(status->st_uid, file)) {
+        verdict->depends_on |= SETTLEFS_WRITES_BESIDE;
+        verdict_set(verdict, SETTLEFS_PENDING, "%s is another user's.", marker);
+        return;
+    }
     if (timespec_ms(status->st_mtim) < file->modified) {
         verdict->depends_on |= SETTLEFS_WRITES_BESIDE;
         verdict_set(verdict, SETTLEFS_PENDING, "It was modified after %s.", marker);

@@ -34,7 +34,9 @@ static bool has_taken_over(const struct settlefs_file *file, const char *name, b
     if (other.stat.st_nlink > 1 && file_status_at(file->directory, file->name, &own) == 0 &&
         file_id_equals(own.id, other.id))
         return false;
-    if (compressed || timespec_ns(other.stat.st_mtim) / NS_PER_MS >= file->modified - HANDOVER_TIME)
+    if (counts_for(other.stat.st_uid, file) &&
+        (compressed ||
+         timespec_ns(other.stat.st_mtim) / NS_PER_MS >= file->modified - HANDOVER_TIME))
         return true;
     verdict->depends_on |= SETTLEFS_WRITES_BESIDE;
     return false;
@@ -43,8 +45,11 @@ static bool has_taken_over(const struct settlefs_file *file, const char *name, b
 static bool is_followed(const struct settlefs_file *file, const struct strings *latest,
                         bool compressed, struct settlefs_verdict *verdict)
 {
-    return latest->count > 0 && rotation_is_later(latest->items[0], file->name) &&
-           has_taken_over(file, latest->items[0], compressed, verdict);
+    for (size_t i = 0; i < latest->count; i++)
+        if (rotation_is_later(latest->items[i], file->name) &&
+            has_taken_over(file, latest->items[i], compressed, verdict))
+            return true;
+    return false;
 }
 
 static bool is_past(struct surveys *surveys, const struct settlefs_file *file, const char *live,
@@ -79,7 +84,7 @@ static bool is_shifted(const struct settlefs_file *file, struct rotation rotatio
     if (name[rotation.plain] || !doubtful)
         return true;
     /* Whereas worker.1.log is written beside worker.log, a rotated one ends as that begins. */
-    if (series_member_find(file->directory, live, &sibling) &&
+    if (series_member_find(file->directory, live, &sibling) && counts_for(sibling.owner, file) &&
         (!inner || sibling.begun_ns / NS_PER_MS >= file->modified - SECOND))
         return true;
     verdict_set(verdict, SETTLEFS_PENDING,
@@ -94,8 +99,11 @@ static bool is_whole(const struct settlefs_file *file, struct rotation rotation,
 {
     AUTO_FREE char *name = xmemdup(file->name, rotation.plain);
     struct series_member original;
-    if (file->size > 0 && !(series_member_find(file->directory, name, &original) &&
-                            original.modified_ns / NS_PER_MS < file->modified))
+    /* Root's copy of a user's file gets that owner only when it is done. */
+    bool has_original = series_member_find(file->directory, name, &original) &&
+                        (counts_for(original.owner, file) ||
+                         rights_speaks_for(judged_owner(file), original.owner, file->directory));
+    if (file->size > 0 && !(has_original && original.modified_ns / NS_PER_MS < file->modified))
         return true;
     verdict_set(verdict, SETTLEFS_PENDING, "It is an unfinished copy of %s.", name);
     return false;

@@ -12,7 +12,8 @@ bool series_member_find(int directory, const char *name, struct series_member *m
         return false;
     int64_t modified = timespec_ns(status.stat.st_mtim);
     int64_t born = status.id.birth_ns ? status.id.birth_ns : modified;
-    *member = (struct series_member){name, status.stat.st_size, modified, MIN(born, modified)};
+    *member = (struct series_member){name, status.stat.st_size, modified, MIN(born, modified),
+                                     status.stat.st_uid};
     return true;
 }
 

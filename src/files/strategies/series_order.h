@@ -4,11 +4,13 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 struct series_member {
     const char *name;
     int64_t size, modified_ns;
     int64_t begun_ns; /* its birth; or its last change if that is earlier, as in a copy */
+    uid_t owner;
 };
 
 /* False for what is not a regular file. Borrows `name`. */

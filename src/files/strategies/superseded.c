@@ -49,9 +49,11 @@ static bool pick_successor(const struct settlefs_file *file, const struct string
     for (size_t i = 0; i < leaders->count; i++) {
         /* For a name given to explain, or a file that has just been removed. */
         int64_t modified = file->modified * NS_PER_MS + NS_PER_MS;
-        struct series_member member = {file->name, file->size, modified, modified};
+        struct series_member member = {file->name, file->size, modified, modified,
+                                       judged_owner(file)};
         /* The other first: if this file is written in between, it is the newer. */
-        if (!series_member_find(file->directory, leaders->items[i], successor))
+        if (!series_member_find(file->directory, leaders->items[i], successor) ||
+            !counts_for(successor->owner, file))
             continue;
         (void)series_member_find(file->directory, file->name, &member);
         if (series_member_follows(successor, &member))

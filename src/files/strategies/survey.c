@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/list.h"
 #include "base/os/files.h"
+#include "base/os/rights.h"
 #include "base/os/thread.h"
 #include "base/text.h"
 #include "files/completion/rotation.h"
@@ -129,31 +130,58 @@ static bool takes_lead(enum lead lead, const struct series_member *member,
     }
 }
 
-static void choose_leaders(int directory, const struct buffer *names, struct strings *chosen)
+/* Those who speak only for their own files have leaders of their own, or one user's name could hide
+ * another's successor. */
+struct party {
+    uid_t owner; /* or ANYONE, for all who speak for every file */
+    struct series_member leaders[LEAD_COUNT];
+};
+
+struct parties {
+    struct party *items;
+    size_t count, capacity;
+};
+
+#define ANYONE ((uid_t)-1)
+
+static struct series_member *leaders_for(struct parties *parties, uid_t owner)
 {
-    struct series_member leaders[LEAD_COUNT] = {{0}};
-    for (size_t at = 0; at < names->size; at += strlen(names->data + at) + 1) {
-        struct series_member member;
-        if (!series_member_find(directory, names->data + at, &member))
-            continue;
-        for (enum lead lead = 0; lead < LEAD_COUNT; lead++)
-            if (takes_lead(lead, &member, &leaders[lead]))
-                leaders[lead] = member;
-    }
-    strings_free(chosen);
-    for (enum lead lead = 0; lead < LEAD_COUNT && leaders[lead].name; lead++)
-        strings_intern(chosen, leaders[lead].name);
+    for (size_t i = 0; i < parties->count; i++)
+        if (parties->items[i].owner == owner)
+            return parties->items[i].leaders;
+    ARRAY_PUSH(parties, ((struct party){.owner = owner}));
+    return parties->items[parties->count - 1].leaders;
 }
 
-static void choose_latest(int directory, const struct buffer *names, struct strings *chosen)
+static void compete(bool dated, const struct series_member *member, struct series_member *leaders)
 {
-    struct series_member latest = {0};
-    for (size_t at = 0; at < names->size; at += strlen(names->data + at) + 1)
-        if (!latest.name || rotation_is_later(names->data + at, latest.name))
-            (void)series_member_find(directory, names->data + at, &latest);
+    if (dated && (!leaders->name || rotation_is_later(member->name, leaders->name)))
+        *leaders = *member;
+    for (enum lead lead = 0; !dated && lead < LEAD_COUNT; lead++)
+        if (takes_lead(lead, member, &leaders[lead]))
+            leaders[lead] = *member;
+}
+
+static void choose_leaders(bool dated, int directory, const struct buffer *names,
+                           struct strings *chosen)
+{
+    struct parties parties = {0};
+    const bool all_speak = rights_speaks_for(ANYONE, 0, directory);
+    for (size_t at = 0; at < names->size; at += strlen(names->data + at) + 1) {
+        const char *name = names->data + at;
+        const char *latest = dated ? leaders_for(&parties, ANYONE)->name : NULL;
+        struct series_member member;
+        if ((latest && !rotation_is_later(name, latest)) ||
+            !series_member_find(directory, name, &member))
+            continue;
+        const bool speaks = all_speak || rights_speaks_for(member.owner, ANYONE, directory);
+        compete(dated, &member, leaders_for(&parties, speaks ? ANYONE : member.owner));
+    }
     strings_free(chosen);
-    if (latest.name)
-        strings_add(chosen, latest.name);
+    for (size_t i = 0; i < parties.count; i++)
+        for (enum lead lead = 0; lead < LEAD_COUNT && parties.items[i].leaders[lead].name; lead++)
+            strings_intern(chosen, parties.items[i].leaders[lead].name);
+    free(parties.items);
 }
 
 static void copy_strings(struct strings *to, const struct strings *from)
@@ -361,7 +389,7 @@ int surveys_look(struct surveys *surveys, const struct settlefs_file *file, cons
     if (result < 0)
         return result;
     /* Afresh, since a write leaves no trace on the directory. */
-    (surveys->dated ? choose_latest : choose_leaders)(file->directory, &names, leaders);
+    choose_leaders(surveys->dated, file->directory, &names, leaders);
     AUTO_FREE char *directory = path_directory(file->path);
     GUARD(&surveys->lock);
     struct series *kept = find_series(surveys, directory, series);

@@ -11,8 +11,8 @@ struct surveys;
 
 /* Borrows `pattern`; with NULL, a directory is one series. */
 NEVER_NULL struct surveys *surveys_new(const struct regex *pattern);
-/* Here a series is the names that differ in their date suffix and compression alone, and its one
- * leader is the latest. */
+/* Here a series is the names that differ in their date suffix and compression alone, and its
+ * leader is the latest: in a sticky directory, that of each owner. */
 NEVER_NULL struct surveys *surveys_new_dated(void);
 void surveys_free(struct surveys *surveys);
 

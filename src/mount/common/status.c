@@ -4,8 +4,10 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/os/rights.h"
 #include "mount/common/lookup.h"
 #include "mount/common/waits.h"
+#include "mount/fuse/caller.h"
 
 void source_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
@@ -43,12 +45,29 @@ void requested_times(const struct stat *wanted, int changes, struct timespec tim
                                                  : unchanged;
 }
 
+/* A user can also rename a link of root's, or a directory above it. */
+static bool is_trusted_link(const struct vfs *vfs, const struct source_file *link)
+{
+    AUTO_FREE char *directory = path_directory(link->path);
+    AUTO_WAY struct way way = {0};
+    way_find(vfs->paths.source, directory, &way);
+    const mode_t writers = geteuid() == 0 ? S_IWGRP | S_IWOTH : S_IWOTH;
+    for (size_t i = 0; i < way.count; i++)
+        if (!rights_is_trusted(way.items[i].owner) || (way.items[i].mode & writers))
+            return false;
+    return rights_is_trusted(link->status.stat.st_uid);
+}
+
+/* The kernel asks each time that it follows a link, so here a command is kept from being led away
+ * from its file. */
 void source_readlink(fuse_req_t request, fuse_ino_t id)
 {
     struct vfs *vfs = vfs_of(request);
     AUTO_LOCATED struct located located = LOCATED_NONE;
     char target[PATH_MAX + 1];
     int result = locate(vfs, node_of(vfs, id), LOCATE_FD, &located);
+    if (result == 0 && caller_is_command(request) && !is_trusted_link(vfs, &located.file))
+        result = -EACCES;
     ssize_t length = result < 0 ? 0 : readlinkat(located.file.fd, "", target, PATH_MAX);
     if (result < 0 || length < 0) {
         reply_result(request, result < 0 ? result : last_error());

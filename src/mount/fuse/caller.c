@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/os/files.h"
@@ -10,6 +11,7 @@
 #include "mount/fuse/requests.h"
 
 enum { FALL_ASLEEP_PATIENCE_MS = 200, INTERRUPT_PATIENCE_MS = 20, TRIES_BEFORE_PARKING = 4 };
+enum { MOST_ANCESTORS = 64 };
 #define LARGEST_SPLICE (UINT64_C(1) << 62)
 
 bool caller_is_root(fuse_req_t request)
@@ -45,6 +47,31 @@ static bool read_process_file(pid_t pid, const char *name, struct buffer *text)
 {
     AUTO_FREE char *path = process_path(pid, name);
     return can_be_seen(pid) && read_file(path, 1024 * 1024UL, text) == 0;
+}
+
+static bool is_child(pid_t pid)
+{
+    siginfo_t ignored;
+    return pid > 0 && waitid(P_PID, (id_t)pid, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+static pid_t parent_of(pid_t pid)
+{
+    AUTO_BUFFER struct buffer status = {0};
+    const char *field =
+        read_process_file(pid, "status", &status) ? strstr(buffer_text(&status), "\nPPid:") : NULL;
+    return field ? (pid_t)strtol(field + strlen("\nPPid:"), NULL, 10) : 0;
+}
+
+/* A command leads a process group. That tells its orphans, and parents tell those that have left
+ * the group, as under timeout(1). */
+bool caller_is_command(fuse_req_t request)
+{
+    pid_t pid = fuse_req_ctx(request)->pid;
+    for (int depth = 0; pid > 1 && depth < MOST_ANCESTORS; depth++, pid = parent_of(pid))
+        if (is_child(pid) || is_child(getpgid(pid)))
+            return true;
+    return false;
 }
 
 static bool shows_fatal_signal(pid_t pid, const char *status)

@@ -8,6 +8,9 @@
 bool caller_is_root(fuse_req_t request);
 bool caller_is_in_group(fuse_req_t request, gid_t group);
 
+/* Whether the server has started it, or what it comes from: a command, or a part of one. */
+bool caller_is_command(fuse_req_t request);
+
 struct closer_status {
     pid_t process; /* 0 if it cannot be seen */
     bool killed;   /* it is closing its files because a signal has killed it */

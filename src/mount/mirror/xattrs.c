@@ -2,10 +2,25 @@
 
 #include <sys/xattr.h>
 
+#include "base/os/rights.h"
 #include "base/text.h"
 #include "mount/common/locate.h"
 #include "mount/common/xattrs.h"
 #include "mount/fuse/caller.h"
+
+/* Writing a file is not enough, since an override can have it removed. */
+static bool may_override(fuse_req_t request, const struct source_file *file)
+{
+    const uid_t caller = fuse_req_ctx(request)->uid;
+    struct stat directory;
+    if (caller == file->status.stat.st_uid || rights_is_trusted(caller))
+        return true;
+    return rights_speaks_for(caller, file->status.stat.st_uid, file->directory) &&
+           fstat(file->directory, &directory) == 0 &&
+           (caller == directory.st_uid ||
+            directory.st_mode &
+                (caller_is_in_group(request, directory.st_gid) ? S_IWGRP : S_IWOTH));
+}
 
 static int set_override(struct vfs *vfs, const struct source_file *file, const char *value,
                         size_t size, int flags)
@@ -37,6 +52,8 @@ static int change(fuse_req_t request, struct node *node, const char *name, const
         (text_starts_with(name, COMPLETION_PREFIX) || text_equals(name, CONTROL_ATTRIBUTE)))
         return -EOPNOTSUPP;
     int result = locate(vfs, node, LOCATE_FD | (override ? 0 : LOCATE_ANY_NAME), &located);
+    if (result == 0 && override && !may_override(request, &located.file))
+        return -EPERM;
     if (result < 0 || override)
         return result < 0 ? result : set_override(vfs, &located.file, value, size, flags);
     /* An ACL sets the mode, and so clears the set-group-id bit of a file in another's group. */

@@ -329,8 +329,9 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 static int check_remover(fuse_req_t request, const struct area *area)
 {
     uid_t caller = fuse_req_ctx(request)->uid;
-    uid_t user = caller;
-    index_user_of(vfs_of(request)->index, area->consumer, &user);
+    uid_t user = 0;
+    if (!index_user_of(vfs_of(request)->index, area->consumer, &user))
+        return 0; /* the kernel has checked the directory's own permissions */
     return caller == user || caller == 0 || caller == geteuid() ? 0 : -EACCES;
 }
 

@@ -5,6 +5,7 @@
  * debts. With its digest, the matcher says which row it came from, if any. */
 #include "ship/index/index_private.h"
 
+#include "base/os/rights.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
 #include "files/completion/rotation.h"
@@ -217,6 +218,17 @@ static int find_candidates(struct index *index, const struct arrival *arrival,
                        PARAMETERS(TEXT(directory), TEXT(plain), TEXT(last), INTEGER(row->content.packing), INTEGER(row->file)), found);
 }
 
+/* Two files that are the same share acknowledgements, so each owner must speak for the other. */
+static bool may_be_same(const struct arrival *arrival, const struct file_row *row)
+{
+    const struct file_row *own = &arrival->row;
+    const int directory = arrival->file->directory;
+    return own->owner == row->owner || own->file == row->file ||
+           (path_is_beside(own->path, row->path) &&
+            rights_speaks_for(own->owner, row->owner, directory) &&
+            rights_speaks_for(row->owner, own->owner, directory));
+}
+
 /* A row whose file is still there matches less, and that takes system calls to find out. */
 static struct match match_with(const struct index *index, const struct arrival *arrival,
                                const struct file_row *row)
@@ -235,7 +247,7 @@ static int find_origin(struct index *index, struct arrival *arrival)
     int best = 0;
     for (size_t i = 0; result == 0 && i < found.count; i++) {
         const struct file_row *row = &found.items[i];
-        if (!match_has_bytes_of(&arrival->row, row))
+        if (!match_has_bytes_of(&arrival->row, row) || !may_be_same(arrival, row))
             continue;
         const struct match match = match_with(index, arrival, row);
         if (match.rank <= best)
@@ -263,7 +275,8 @@ static int excuse_unread_original(struct index *index, struct arrival *arrival)
         &found);
     for (size_t i = 0; result == 0 && i < found.count; i++) {
         const struct file_row *original = &found.items[i];
-        if (match_with(index, arrival, original).relation == RELATION_COPY) {
+        if (may_be_same(arrival, original) &&
+            match_with(index, arrival, original).relation == RELATION_COPY) {
             copy->owed |= original->owed;
             return intake_retire(index, original, true);
         }

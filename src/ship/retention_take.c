@@ -397,8 +397,12 @@ static bool is_marker_needed(const struct taking *taking)
 
 static void remove_marker(const struct taking *taking)
 {
-    if (*taking->marker && !is_marker_needed(taking) &&
-        unlinkat(taking->file->directory, taking->marker, 0) < 0 && errno != ENOENT)
+    const struct source_file *file = taking->file;
+    struct file_status marker;
+    if (*taking->marker && file_status_at(file->directory, taking->marker, &marker) == 0 &&
+        rights_speaks_for(file->status.stat.st_uid, marker.stat.st_uid, file->directory) &&
+        !is_marker_needed(taking) && unlinkat(taking->file->directory, taking->marker, 0) < 0 &&
+        errno != ENOENT)
         log_warning("cannot remove %s, the marker of %s: %s", taking->marker, taking->file->path,
                     error_text(last_error()));
 }

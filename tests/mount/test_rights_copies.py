@@ -99,3 +99,14 @@ def test_a_held_file_stays_closed_when_another_user_makes_its_directory_anew(fs)
     file.parent.mkdir()
     os.chown(file.parent, BOB + 9, BOB + 9)
     wait_for(lambda: access(outbox(fs) / name) == (BOB, BOB, 0o600))
+
+
+def test_files_are_held_though_a_user_has_taken_the_hidden_folders_name(fs):
+    fs.mount_tmpfs(fs.source, "8m")
+    (fs.source / ".settlefs-journals").mkdir()
+    os.chown(fs.source / ".settlefs-journals", BOB, BOB)
+    file = private_log(fs)
+    assert owed(fs.mount({"consumers": {"a": {}}}))
+    file.unlink()
+    wait_for(lambda: backlog(fs)["held_files"])
+    assert list(owed(fs.remount()).values()) == [b"secret\n"]

@@ -114,7 +114,7 @@ static bool see(const char *path, int directory, const struct file_status *statu
         .path = path, .directory = directory, .fd = -1, .status = *status};
     observer->saw(observer->context, &file,
                   &(struct judgement){.verdict.state = SETTLEFS_COMPLETED},
-                  *(enum activity *)activity);
+                  *(enum activity *)activity, &(struct sighting){0});
     return true;
 }
 
@@ -260,7 +260,7 @@ TEST(a_debt_is_owed_once_whatever_becomes_of_its_file)
         {"ln a.log b.log", "a.log", false},
         {"zstd -q a.log", "a.log", true},
         {"zstd -q --rm a.log", "a.log.zst", true},
-        {"rm a.log", "", true},
+        {"rm a.log", "a.log", false},
     };
     EACH (row, rows) {
         for (int large = 0; large <= row->also_large; large++) {
@@ -269,8 +269,8 @@ TEST(a_debt_is_owed_once_whatever_becomes_of_its_file)
             assert_owed("a.log", row->transaction);
             transaction(row->transaction);
             assert_owed(row->owed, row->transaction);
-            assert_int_equal(count_of("missed"), !*row->owed);
-            assert_int_equal(count_of("owed_files"), *row->owed != '\0');
+            assert_int_equal(count_of("missed"), 0);
+            assert_int_equal(count_of("owed_files"), 1);
             end();
         }
     }

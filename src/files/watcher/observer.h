@@ -25,9 +25,9 @@ struct source_observer {
     /* In a `whole` pass every file is seen, and files may be gone that were not told as lost. A
      * pass that turns out to be one is begun again. */
     void (*begin)(void *context, bool whole);
-    /* Any regular file that may have changed. */
-    struct sighting (*saw)(void *context, const struct source_file *file,
-                           const struct judgement *judgement, enum activity activity);
+    /* Any regular file that may have changed. `sighting` starts zeroed. */
+    void (*saw)(void *context, const struct source_file *file, const struct judgement *judgement,
+                enum activity activity, struct sighting *sighting);
     /* A path that has no regular file any more. */
     void (*lost)(void *context, const char *path);
     /* The files below these are not told as lost. Those that have moved are seen again. */

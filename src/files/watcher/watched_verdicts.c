@@ -31,7 +31,7 @@ void watched_judge(struct watched_source *watched, struct directory *directory, 
     const struct source_observer *observer = watched->observer;
     struct sighting sighting = {0};
     if (observer)
-        sighting = observer->saw(observer->context, source, &judgement, activity);
+        observer->saw(observer->context, source, &judgement, activity, &sighting);
     uint64_t announced = announced_get(watched->announced, file->mark);
     bool announces =
         version && version != announced && is_news(watched, directory, file, source, verdict);

@@ -52,6 +52,9 @@ static enum home best_home(const struct held_folder *folder)
 {
     struct stat state;
     struct stat source;
+    AUTO_CLOSE int hidden = open_private_directory(folder->source, JOURNALS_NAME, false);
+    if (hidden < 0 && hidden != -ENOENT) /* a user has taken the name */
+        return IN_STATE;
     return stat(folder->state_path, &state) == 0 && fstat(folder->source, &source) == 0 &&
                    state.st_dev != source.st_dev && faccessat(folder->source, ".", W_OK, 0) == 0
                ? IN_SOURCE
@@ -65,6 +68,7 @@ int held_folder_find(const struct held_folder *folder, const struct file_row *ro
     for (enum home home = 0; home < HOME_COUNT && file->fd == -ENOENT; home++) {
         AUTO_CLOSE int directory = open_home(folder, home, false);
         file->fd = directory < 0 ? directory : open_beneath(directory, name_of(row).text, O_PATH);
+        file->fd = is_not_there(file->fd) || directory == -EPERM ? -ENOENT : file->fd;
     }
     return file->fd < 0 ? file->fd : file_status_at(file->fd, "", &file->status);
 }

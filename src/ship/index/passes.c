@@ -10,17 +10,15 @@
 
 enum { ROWS_AT_A_TIME = 1000 };
 
-static struct sighting saw(void *context, const struct source_file *file,
-                           const struct judgement *judgement, enum activity activity)
+static void saw(void *context, const struct source_file *file, const struct judgement *judgement,
+                enum activity activity, struct sighting *sighting)
 {
     struct index *index = context;
-    struct sighting sighting = {0};
     if (is_temporary(file->path))
-        return sighting;
+        return;
     GUARD(&index->lock);
     if (index_takes_news(index))
-        index_check(index, intake_take(index, file, judgement, activity, &sighting));
-    return sighting;
+        index_check(index, intake_take(index, file, judgement, activity, sighting));
 }
 
 static int lose(struct index *index, const struct file_row *row)

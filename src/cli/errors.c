@@ -3,6 +3,7 @@
 
 #include "base/attributes.h"
 #include "base/os/log.h"
+#include "base/os/rights.h"
 #include "base/os/walk.h"
 #include "base/text.h"
 #include "cli/client.h"
@@ -77,7 +78,7 @@ static bool visit(const char *below, int directory, const struct file_status *st
     if (json_object_get(search->seen, key))
         return true;
     json_put(search->seen, key, json_true());
-    AUTO_CLOSE int fd = open_beneath(directory, path_name(below), O_RDONLY);
+    AUTO_CLOSE int fd = open_beneath(directory, path_name(below), O_RDONLY | O_NONBLOCK);
     int result = fd < 0 ? fd : label_read(fd, &label);
     if (result == 0)
         count_file(search, path, fd, &label);
@@ -92,7 +93,7 @@ static void search_area(struct search *search, const json_t *answer, const json_
     const char *directory = json_get_text(area, "directory", "");
     AUTO_FREE char *root =
         path_join(*directory == '/' ? "" : json_get_text(answer, "mountpoint", ""), directory);
-    AUTO_CLOSE int fd = checked_fd(open(root, O_PATH | O_DIRECTORY | O_CLOEXEC));
+    AUTO_CLOSE int fd = rights_open_directory(root, false, NULL);
     search->root = root;
     search->is_shared = json_is_true(json_object_get(area, "shared"));
     int result =

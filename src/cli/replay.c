@@ -4,6 +4,7 @@
 #include "base/os/files.h"
 #include "base/os/log.h"
 #include "base/os/mounts.h"
+#include "base/os/rights.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/table.h"
@@ -46,10 +47,14 @@ static int find_mount(const char *path, char **mount, struct error *error)
 static int ask(const struct arguments *arguments, const char *file, json_t **answer,
                struct error *error)
 {
-    AUTO_FREE char *path = realpath(file, NULL);
+    AUTO_FREE char *path = NULL;
     AUTO_FREE char *mount = NULL;
-    if (!path)
-        return FAIL(error, -ENOENT, "%s", error_text(last_error()));
+    int result = rights_resolve(file, &path);
+    if (result == -ELOOP)
+        return FAIL(error, result,
+                    "it is reached by a symbolic link of another user, or by too many");
+    if (result < 0)
+        return FAIL(error, result, "%s", error_text(result));
     if (find_mount(path, &mount, error) < 0)
         return -ENOENT;
     json_t *request = client_request("replay");
@@ -59,10 +64,10 @@ static int ask(const struct arguments *arguments, const char *file, json_t **ans
     json_put(request, "path", bytes);
     json_put(request, "name", json_text(arguments->name));
     json_put(request, "dry", json_boolean(arguments->dry_run));
-    int result = client_ask(mount, request, answer, error);
+    result = client_ask(mount, request, answer, error);
     /* The kernel would remember the name for a moment, unless an open finds it gone. */
     AUTO_CLOSE UNUSED int fd =
-        arguments->dry_run ? -1 : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        arguments->dry_run ? -1 : open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
     return result;
 }
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/attributes.h"
+#include "base/os/rights.h"
 #include "base/os/thread.h"
 #include "base/regex.h"
 #include "base/text.h"
@@ -58,26 +59,18 @@ static int open_file(struct replay *replay, struct error *error)
                : 0;
 }
 
-/* From the nearest, as for a file that is written. */
-static void add_directories(struct entry *root, const char *name, struct buffer *attributes)
+/* What the directories of the file itself keep from others. The source's root guards the output
+ * as well. */
+static void narrow(struct replay *replay)
 {
-    AUTO_FREE char *path = path_directory(name);
-    AUTO_BUFFER struct buffer above = {0};
-    struct entry *entry = root;
-    entry_hold(entry);
-    for (char *rest = path; entry;) {
-        struct buffer own = {0};
-        struct entry *next = NULL;
-        entry_get_attributes(entry, &own);
-        buffer_add(&own, above.data, above.size);
-        buffer_free(&above);
-        above = own;
-        if (!rest || entry_lookup(entry, strsep(&rest, "/"), &next) < 0)
-            next = NULL;
-        entry_release(entry, 1);
-        entry = next;
-    }
-    buffer_add(attributes, above.data, above.size);
+    const bool is_outside = *replay->path == '/';
+    AUTO_WAY struct way way = {0};
+    AUTO_FREE char *parent = path_directory(replay->path);
+    AUTO_CLOSE int root =
+        output_dirs_open(routes_parts(replay->streams->routes)->dirs, is_outside ? "/" : "");
+    way_find(root, parent + is_outside, &way);
+    rights_narrow(&(struct way){.items = way.items + 1, .count = way.count - 1}, replay->fd,
+                  &replay->status.stat);
 }
 
 static int find_origin(struct replay *replay, struct entry *root, const char *given,
@@ -96,7 +89,13 @@ static int find_origin(struct replay *replay, struct entry *root, const char *gi
     replay->name = xmemdup(name.data, name.size);
     replay->has_own_header = header.data != NULL;
     buffer_add(&replay->header, header.data, header.size);
-    add_directories(root, replay->name, &replay->attributes);
+    /* The file's owner can edit its label. */
+    if (entry_admit(root, replay->name, &replay->status.stat, &replay->attributes) < 0)
+        return FAIL(error, -EACCES,
+                    "its owner, user %u, may not write %s in the sink; give --name with a name "
+                    "that they may write, or give the file to a user who may",
+                    replay->status.stat.st_uid, replay->name);
+    narrow(replay);
     return 0;
 }
 
@@ -131,7 +130,8 @@ static int try_out(struct replay *replay)
     bool is_table = router->profile->format == FORMAT_DELIMITED;
     /* Its header was set aside too, in an earlier file. */
     int result = is_table && !replay->has_own_header && profile_needs_fields(router->profile)
-                     ? header_row_load(parts->database, replay->name, &replay->header)
+                     ? header_row_load(parts->database, replay->status.stat.st_uid, replay->name,
+                                       &replay->header)
                      : 0;
     if (is_table && replay->header.size > 0)
         router->fields.header_fixed =

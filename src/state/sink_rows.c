@@ -1,5 +1,10 @@
 #include "state/sink_rows.h"
 
+#include "base/os/files.h"
+#include "base/os/rights.h"
+#include "base/text.h"
+#include "base/units.h"
+
 struct loader {
     union {
         void (*output)(struct output_row *row, void *context);
@@ -246,21 +251,74 @@ int directory_rows_load(struct database *database,
         NULL, read_directory, &(struct loader){.take.directory = take, .context = context});
 }
 
-int header_row_save(struct database *database, const char *path, struct slice header)
+/* A header's key is /OWNER/PATH. One that an earlier release stored has the path alone. */
+
+#define HEADERS_FOR_A_USER (4 * MIB)
+#define HEADERS_FOR_ROOT (64 * MIB)
+#define HEADERS_BETWEEN_TRIMS (MIB / 2) /* since a trim goes through all of that user's */
+
+enum { HEADER_ROW_COST = 32 };
+
+struct header_update {
+    struct database *database;
+    uid_t owner;
+    const char *path;
+    struct slice header;
+};
+
+static int trim_headers(struct database *database, uid_t owner)
 {
-    int result =
-        database_run(database, "INSERT OR REPLACE INTO headers (path, header) VALUES (?, ?)",
-                     PARAMETERS(TEXT(path), BYTES(header)));
-    if (result < 0)
-        return result;
+    AUTO_FREE char *first = xasprintf("/%u/", owner);
+    AUTO_FREE char *end = xasprintf("/%u%c", owner, '/' + 1);
     return database_run(
-        database, "DELETE FROM headers WHERE id <= (SELECT max(id) FROM headers) - 100000", NULL);
+        database,
+        "DELETE FROM headers WHERE id IN (SELECT id FROM (SELECT id, sum(? + 2 * length(path) + "
+        "ifnull(length(header), 0)) OVER (ORDER BY id DESC) AS total FROM headers "
+        "WHERE path >= ? AND path < ?) WHERE total > ?)",
+        PARAMETERS(INTEGER(HEADER_ROW_COST), TEXT(first), TEXT(end),
+                   INTEGER(rights_is_trusted(owner) ? HEADERS_FOR_ROOT : HEADERS_FOR_A_USER)));
 }
 
-int header_row_load(struct database *database, const char *path, struct buffer *header)
+static int save_header(void *context)
 {
-    return database_query(database, "SELECT header AS bytes FROM headers WHERE path = ?",
-                          PARAMETERS(TEXT(path)), read_bytes, header);
+    const struct header_update *update = context;
+    struct database *database = update->database;
+    AUTO_FREE char *key = xasprintf("/%u/%s", update->owner, update->path);
+    AUTO_FREE char *fact = xasprintf("headers_added/%u", update->owner);
+    int64_t added = 0;
+    int result =
+        database_run(database, "INSERT OR REPLACE INTO headers (path, header) VALUES (?, ?)",
+                     PARAMETERS(TEXT(key), BYTES(update->header)));
+    if (result < 0 || (result = query_value(database, "SELECT value FROM facts WHERE name = ?",
+                                            PARAMETERS(TEXT(fact)), &added)) < 0)
+        return result;
+    added += (int64_t)(HEADER_ROW_COST + 2 * strlen(key) + update->header.size);
+    const bool is_due = added >= HEADERS_BETWEEN_TRIMS;
+    if (is_due && (result = trim_headers(database, update->owner)) < 0)
+        return result;
+    return database_run(database, "INSERT OR REPLACE INTO facts (name, value) VALUES (?, ?)",
+                        PARAMETERS(TEXT(fact), INTEGER(is_due ? 0 : added)));
+}
+
+int header_row_save(struct database *database, uid_t owner, const char *path, struct slice header)
+{
+    return database_transact(database, save_header,
+                             &(struct header_update){database, owner, path, header});
+}
+
+/* One with no owner counts for root, and for the only user who may write its directory. */
+int header_row_load(struct database *database, uid_t owner, const char *path, struct buffer *header)
+{
+    AUTO_FREE char *key = xasprintf("/%u/%s", owner, path);
+    AUTO_FREE char *directory = path_directory(path);
+    return database_query(
+        database,
+        "SELECT header AS bytes FROM headers WHERE path = ? OR (path = ? AND (? OR EXISTS "
+        "(SELECT 1 FROM sink_directories WHERE path = ? AND uid = ? AND mode & ? = 0))) "
+        "ORDER BY id DESC LIMIT 1",
+        PARAMETERS(TEXT(key), TEXT(path), INTEGER(rights_is_trusted(owner)), TEXT(directory),
+                   INTEGER(owner), INTEGER(S_IWGRP | S_IWOTH)),
+        read_bytes, header);
 }
 
 int census_save(struct database *database, enum census census)

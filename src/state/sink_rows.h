@@ -120,9 +120,11 @@ int directory_rows_load(struct database *database,
                         void (*take)(const struct directory_row *row, void *context),
                         void *context);
 
-/* The last header written to a path in the sink. The latest 100,000 paths are kept. */
-int header_row_save(struct database *database, const char *path, struct slice header);
-int header_row_load(struct database *database, const char *path, struct buffer *header);
+/* The last header written to a user's file at a path in the sink. Each user has a share of bytes,
+ * in which the latest are kept. */
+int header_row_save(struct database *database, uid_t owner, const char *path, struct slice header);
+int header_row_load(struct database *database, uid_t owner, const char *path,
+                    struct buffer *header);
 
 /* Whether every temporary file has a row, and will have one after a power cut. */
 enum census { CENSUS_UNKNOWN, CENSUS_UNLESS_POWER_CUT, CENSUS_COMPLETE };

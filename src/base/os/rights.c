@@ -1,5 +1,7 @@
 #include "base/os/rights.h"
 
+#include <grp.h>
+#include <pwd.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -173,4 +175,57 @@ int rights_open_directory(const char *path, bool makes, const struct way *way)
         names = rest;
     }
     return fd < 0 ? fd : checked_fd(openat(fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
+int rights_resolve(const char *path, char **resolved)
+{
+    char text[PATH_MAX] = "";
+    if (*path != '/' && !getcwd(text, sizeof text))
+        return last_error();
+    AUTO_FREE char *whole = path_join(text, path);
+    for (int links = 0; links < MOST_LINKS; links++) {
+        struct stat status;
+        AUTO_FREE char *parent = path_directory(whole);
+        AUTO_CLOSE int directory = rights_open_directory(parent, false, NULL);
+        AUTO_CLOSE int fd =
+            directory < 0 ? directory : open_step(directory, path_name(whole), false, NULL);
+        if (fd < 0 || fstat(fd, &status) < 0 || !fd_target(directory, text))
+            return fd < 0 ? fd : last_error();
+        if (!S_ISLNK(status.st_mode)) {
+            *resolved = path_join(text, path_name(whole));
+            return 0;
+        }
+        char target[PATH_MAX] = "";
+        if (!rights_is_trusted(status.st_uid))
+            break;
+        if (readlinkat(fd, "", target, sizeof target - 1) < 0)
+            return last_error();
+        free(whole);
+        whole = path_join(*target == '/' ? "" : text, target);
+    }
+    return -ELOOP;
+}
+
+static bool is_member(uid_t user, gid_t assumed, gid_t group)
+{
+    char storage[16384];
+    struct passwd entry;
+    struct passwd *found = NULL;
+    if (getpwuid_r(user, &entry, storage, sizeof storage, &found) != 0 || !found)
+        return assumed == group;
+    int count = NGROUPS_MAX;
+    AUTO_FREE gid_t *groups = xcalloc(NGROUPS_MAX, sizeof *groups);
+    if (getgrouplist(entry.pw_name, entry.pw_gid, groups, &count) < 0)
+        return false;
+    while (count > 0 && groups[count - 1] != group)
+        count--;
+    return count > 0;
+}
+
+bool rights_allows(const struct stat *status, uid_t user, gid_t group, mode_t wanted)
+{
+    if (rights_is_trusted(user))
+        return true;
+    int shift = status->st_uid == user ? 6 : is_member(user, group, status->st_gid) ? 3 : 0;
+    return (status->st_mode >> shift & wanted) == wanted;
 }

@@ -50,3 +50,9 @@ bool rights_is_public(const struct stat *status);
 int rights_open_directory(const char *path, bool makes, const struct way *way);
 /* Makes such a directory, and does nothing for any other name. */
 int rights_make_closed(const struct way *way, int parent, const char *name);
+
+/* As realpath, but ELOOP for another user's link in any part. */
+int rights_resolve(const char *path, char **resolved);
+/* Whether a mode gives a user who has no process here the `wanted` ones of S_IRWXO. `group` counts
+ * only for one whom the system does not know. May wait for a name service. */
+bool rights_allows(const struct stat *status, uid_t user, gid_t group, mode_t wanted);

@@ -1,8 +1,10 @@
 /* One entry: its name, its life, what it passes on to its output, and a directory's row. */
 #include "sink/namespace/private.h"
 
+#include "base/os/rights.h"
 #include "base/os/thread.h"
 #include "base/time/timespec.h"
+#include "sink/route/privacy.h"
 
 enum { BLOCK_SIZE = 65536, ENTRY_COST = 512 };
 
@@ -28,19 +30,24 @@ static bool shuts_out_more(struct owner directory, struct owner source)
 }
 
 /* The permissions of a file that its directories make void, and that its output must lack. */
-static mode_t entry_concealed(const struct entry *entry)
+static mode_t concealed_in(const struct entry *parent, gid_t group)
 {
-    ASSERT_HELD(&entry->entries->lock);
-    mode_t concealed = entry->concealed;
-    for (const struct entry *above = entry->parent; above; above = above->parent) {
+    mode_t concealed = 0;
+    for (const struct entry *above = parent; above; above = above->parent) {
         struct owner directory = entry_owner(above);
         /* The source's own root guards the output as well. */
-        if (!shuts_out_more(directory, entry->entries->options.source))
+        if (!shuts_out_more(directory, above->entries->options.source))
             continue;
-        bool group_passes = directory.gid == entry->status.st_gid && (directory.mode & S_IXGRP);
+        bool group_passes = directory.gid == group && (directory.mode & S_IXGRP);
         concealed |= group_passes ? S_IRWXO : S_IRWXO | S_IRWXG;
     }
     return concealed;
+}
+
+static mode_t entry_concealed(const struct entry *entry)
+{
+    ASSERT_HELD(&entry->entries->lock);
+    return entry->concealed | concealed_in(entry->parent, entry->status.st_gid);
 }
 
 bool entry_charge(struct entry *entry)
@@ -200,12 +207,63 @@ struct stat entry_stat(struct entry *entry)
     return status;
 }
 
+/* Adds the attributes that a file gets from this directory and those above it. */
+static void add_inherited(const struct entry *directory, struct buffer *attributes)
+{
+    ARRAY(const struct entry *) way = {0};
+    struct descent descent = {.rights = directory->entries->options.source};
+    for (const struct entry *next = directory; next; next = next->parent) {
+        buffer_add(attributes, next->attributes.data, next->attributes.size);
+        ARRAY_PUSH(&way, next);
+    }
+    while (way.count > 0) {
+        const struct entry *next = way.items[--way.count];
+        bool is_contested = false;
+        if (!descent_enter(&descent, entry_owner(next), &is_contested))
+            continue;
+        AUTO_FREE char *path = entry_path(next);
+        privacy_note(descent.rights, is_contested, path, attributes);
+    }
+    free((void *)way.items);
+}
+
+int entry_admit(struct entry *root, const char *path, struct stat *file, struct buffer *attributes)
+{
+    ARRAY(struct stat) way = {0};
+    AUTO_FREE char *names = xstrdup(path);
+    char *rest = names;
+    mutex_lock(&root->entries->lock);
+    const struct entry *directory = root;
+    const struct entry *next = root;
+    for (; next && rest && S_ISDIR(next->status.st_mode);
+         next = hash_find_name(&directory->children, strsep(&rest, "/"))) {
+        directory = next;
+        ARRAY_PUSH(&way, directory->status);
+    }
+    const bool exists = next && !rest && S_ISREG(next->status.st_mode);
+    const struct stat last = exists ? next->status : directory->status;
+    add_inherited(directory, attributes);
+    file->st_mode &= ~concealed_in(directory, file->st_gid);
+    mutex_unlock(&root->entries->lock);
+    /* With no lock, since a user's groups may have to come from a server. */
+    bool may = rights_allows(&last, file->st_uid, file->st_gid, S_IWOTH);
+    for (size_t i = 0; may && i < way.count; i++)
+        may = rights_allows(&way.items[i], file->st_uid, file->st_gid, S_IXOTH);
+    free(way.items);
+    return may ? 0 : -EACCES;
+}
+
 struct owned_origin entry_origin(struct entry *entry)
 {
     GUARD(&entry->entries->lock);
     struct owned_origin owned = {.path = entry_path(entry)};
-    for (const struct entry *next = entry; next; next = next->parent)
-        buffer_add(&owned.attributes, next->attributes.data, next->attributes.size);
+    buffer_add(&owned.attributes, entry->attributes.data, entry->attributes.size);
+    if (entry->parent)
+        add_inherited(entry->parent, &owned.attributes);
+    else if (entry->concealed) /* it has been removed from a closed directory */
+        privacy_note(
+            (struct owner){entry->status.st_uid, entry->status.st_gid, 050 & ~entry->concealed},
+            true, "", &owned.attributes);
     owned.origin = (struct origin){.path = owned.path,
                                    .user = entry->last_writer,
                                    .owner = entry_owner(entry),

@@ -138,6 +138,13 @@ static int create_file(const struct appender *appender, const struct group *grou
     replace_string(&row->start_pattern, policy->start_pattern);
     const char *link = policy->has_link && !placement->diverted ? place_link(place) : "";
     row->link = *link ? output_dirs_locate(appender->parts.store->dirs, link) : NULL;
+    struct output_dirs *dirs = appender->parts.store->dirs;
+    PIN_OUTPUT_DIR(dirs, row->final_directory);
+    if ((result = output_dirs_close(dirs, append->closed, row->final_directory, append->user)) < 0)
+        return result;
+    AUTO_FREE char *links = row->link ? path_directory(row->link) : NULL;
+    if (links && output_dirs_close(dirs, append->closed, links, append->user) < 0)
+        replace_string(&row->link, NULL); /* no record depends on it */
     replace_string(&row->directory, row->destination ? NULL : row->final_directory);
     return output_create(output, row->framed && !row->destination ? aim.prefix : NULL, aim.suffix);
 }
@@ -425,7 +432,8 @@ static void commit(const struct appender *appender)
     for (size_t i = 0; i < appender->additions.count; i++) {
         const struct addition *addition = &appender->additions.items[i];
         if (addition->created)
-            link_take(appender->parts.store, output_row(addition->output),
+            link_take(appender->parts.store, output_row(addition->output), appender->append->policy,
+                      appender->append->owner.uid,
                       is_over(appender->append, &addition->group->placement));
         if (addition->full)
             closer_add(appender->parts.closer, addition->output, addition->extent);

@@ -21,6 +21,7 @@ struct commit_hooks {
 struct append {
     const struct batch *batch;
     const struct output_policy *policy;
+    const struct closed_dirs *closed; /* or NULL */
     uid_t user;
     struct owner owner;
     uint64_t writer, file; /* as contributors; 0 for none */

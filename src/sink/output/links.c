@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/os/log.h"
+#include "base/os/rights.h"
 #include "base/os/thread.h"
 #include "base/text.h"
 
@@ -47,7 +48,9 @@ static void report(const struct output_row *row, int result)
 {
     if (result < 0)
         log_limited(&failures, "cannot set the link %s: %s", row->link,
-                    result == -EINVAL ? "something else has that name" : error_text(result));
+                    result == -EINVAL  ? "something else has that name"
+                    : result == -EBUSY ? "another sink has it; give each a link of its own"
+                                       : error_text(result));
 }
 
 static bool is_open_elsewhere(int directory, const char *old, const char *target)
@@ -58,7 +61,37 @@ static bool is_open_elsewhere(int directory, const char *old, const char *target
            faccessat(directory, old, F_OK, AT_EACCESS) == 0;
 }
 
-void link_take(const struct store *store, const struct output_row *row, bool is_over)
+static bool is_in(const struct store *store, const char *directory, const char *path)
+{
+    AUTO_FREE char *located = output_dirs_locate(store->dirs, directory);
+    return path_below(located, path) != NULL;
+}
+
+static bool is_own(const struct store *store, const struct sink_area *area, const char *path)
+{
+    for (size_t i = 0; i < area->neighbours.count; i++)
+        if (is_in(store, area->neighbours.items[i], path))
+            return false;
+    return !area->start || (!area->is_shared && is_in(store, area->start, path));
+}
+
+static bool may_take(const struct store *store, const struct output_policy *policy, uid_t owner,
+                     const char *target)
+{
+    while (text_starts_with(target, "../"))
+        target += strlen("../");
+    AUTO_FREE char *path = output_dirs_locate(store->dirs, target);
+    if (rights_is_trusted(owner) || is_own(store, &policy->areas[AREA_OUTPUT], path))
+        return true;
+    struct stat status;
+    AUTO_FREE char *parent = path_directory(path);
+    AUTO_CLOSE int directory = output_dirs_open(store->dirs, parent);
+    return directory < 0 || fstatat(directory, path_name(path), &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+           status.st_uid == owner;
+}
+
+void link_take(const struct store *store, const struct output_row *row,
+               const struct output_policy *policy, uid_t owner, bool is_over)
 {
     if (!row->link)
         return;
@@ -73,6 +106,8 @@ void link_take(const struct store *store, const struct output_row *row, bool is_
     int result = directory < 0 ? directory : read_link(directory, name, old);
     if (directory >= 0 && result == -ENOENT)
         result = checked(symlinkat(target, directory, name));
+    else if (directory >= 0 && result == 0 && !may_take(store, policy, owner, old))
+        result = -EBUSY;
     else if (directory >= 0 && result == 0 &&
              !(is_over && is_open_elsewhere(directory, old, target)))
         result = replace_link(directory, name, target);

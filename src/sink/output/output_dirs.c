@@ -10,6 +10,9 @@
 
 /* Marks a directory as the sink's. The mount hides all stored attributes with this prefix. */
 #define MADE_NAME "user.completion.made"
+/* Marks one that it keeps as closed as a directory in the sink. */
+#define CLOSED_NAME "user.completion.closed"
+#define PRIVATE_PREFIX "private-"
 
 enum { MOST_LINKS = 40 }; /* as in the kernel */
 
@@ -127,14 +130,44 @@ static void note_unsynced(struct output_dirs *dirs, const char *parent, const ch
         hash_insert_name(&dirs->unsynced, NEW(struct named), path);
 }
 
-static int make_child(int parent, const char *name, bool marked, bool *is_new)
+char *private_dir_name(struct owner rights)
+{
+    return rights.mode == 0
+               ? xasprintf(PRIVATE_PREFIX "%u", rights.uid)
+               : xasprintf(PRIVATE_PREFIX "%u-%u-%o", rights.uid, rights.gid, 0700 | rights.mode);
+}
+
+static bool is_private_name(const char *name, struct owner *rights)
+{
+    const char *own = strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
+    if (!text_starts_with(own, PRIVATE_PREFIX))
+        return false;
+    char *rest = NULL;
+    rights->uid = (uid_t)strtoul(own + strlen(PRIVATE_PREFIX), &rest, 10);
+    rights->gid = *rest ? (gid_t)strtoul(rest + 1, &rest, 10) : (gid_t)-1;
+    rights->mode = *rest ? (mode_t)strtoul(rest + 1, &rest, 8) & 055 : 0;
+    AUTO_FREE char *again = private_dir_name(*rights);
+    return text_equals(own, again);
+}
+
+/* An ordinary user cannot give a directory away, and some file systems have no owners or modes. */
+static int apply_rights(int fd, struct owner rights)
+{
+    const bool is_theirs = fchown(fd, rights.uid, rights.gid) == 0;
+    int result = checked(fchmod(fd, S_IRWXU | (is_theirs ? rights.mode : 0)));
+    return result == -EPERM || result == -ENOTSUP ? 0 : result;
+}
+
+/* With no `rights`, it gets its parent's. */
+static int make_child(int parent, const char *name, bool marked, const struct owner *rights,
+                      bool *is_new)
 {
     struct stat above;
     if (fstat(parent, &above) < 0)
         return last_error();
     /* Below a directory such as /tmp, output is still not for everyone to change. */
     mode_t mode = above.st_mode & S_IWOTH ? 0755 : (above.st_mode & 0777) | S_IRWXU;
-    int made = checked(mkdirat(parent, name, mode));
+    int made = checked(mkdirat(parent, name, rights ? S_IRWXU : mode));
     if (made < 0 && made != -EEXIST)
         return made;
     *is_new = made == 0;
@@ -142,9 +175,15 @@ static int make_child(int parent, const char *name, bool marked, bool *is_new)
     struct stat own;
     if (child >= 0 && made == 0 && marked) /* with no mark, it is only never pruned */
         (void)fsetxattr(child, MADE_NAME, "", 0, 0);
+    /* The checks are against another directory being swapped in under that name. */
+    if (child >= 0 && made == 0 && rights) {
+        int result = checked(fstat(child, &own));
+        if (result == 0 && own.st_nlink <= 2 && rights_is_trusted(own.st_uid))
+            result = apply_rights(child, *rights);
+        return result < 0 ? result : take_fd(&child);
+    }
     if (child < 0 || made < 0 || geteuid() != 0)
         return take_fd(&child);
-    /* The check is against a directory of root's being swapped in under that name. */
     if (fstat(child, &own) < 0 || (own.st_nlink <= 2 && (own.st_mode & 0777 & ~mode) == 0 &&
                                    fchown(child, above.st_uid, above.st_gid) < 0 && errno != EPERM))
         return last_error();
@@ -162,8 +201,9 @@ static int check_room(int directory, uid_t spender)
     return disk.f_blocks > 0 && disk.f_bavail == 0 ? -ENOSPC : 0;
 }
 
-int output_dirs_make_for(struct output_dirs *dirs, const char *directory, uid_t spender,
-                         const struct way *way)
+/* If it has to make the last directory, and there are `rights`, it gives it those. */
+static int make(struct output_dirs *dirs, const char *directory, uid_t spender,
+                const struct way *way, const struct owner *rights)
 {
     PIN_OUTPUT_DIR(dirs, directory);
     AUTO_FREE char *existing = xstrdup(directory);
@@ -178,7 +218,13 @@ int output_dirs_make_for(struct output_dirs *dirs, const char *directory, uid_t 
             room = rights_make_closed(way, fd, name);
         bool marked = directory[0] != '/' && !dirs->leaves_no_mark;
         bool is_new = false;
-        int child = room < 0 ? room : make_child(fd, name, marked, &is_new);
+        struct owner named;
+        const struct owner *own = !dirs->leaves_no_mark && is_private_name(name, &named) ? &named
+                                  : rest[strlen(name)]                                   ? NULL
+                                                                                         : rights;
+        int child = room < 0 ? room : make_child(fd, name, marked, own, &is_new);
+        if (is_new && child >= 0 && own && own == rights) /* else it only keeps these rights */
+            (void)fsetxattr(child, CLOSED_NAME, "", 0, 0);
         close_fd(&fd);
         fd = child;
         free(existing);
@@ -190,9 +236,56 @@ int output_dirs_make_for(struct output_dirs *dirs, const char *directory, uid_t 
     return take_fd(&fd);
 }
 
+int output_dirs_make_for(struct output_dirs *dirs, const char *directory, uid_t spender,
+                         const struct way *way)
+{
+    return make(dirs, directory, spender, way, NULL);
+}
+
 int output_dirs_make(struct output_dirs *dirs, const char *directory, uid_t spender)
 {
     return output_dirs_make_for(dirs, directory, spender, NULL);
+}
+
+/* Returns 1 if it is not the sink's, and more open. With `lasts` it is never pruned, since the
+ * publishing of a file would then make it anew, and open. */
+static int close_one(struct output_dirs *dirs, const char *path, struct owner rights, uid_t spender,
+                     bool lasts)
+{
+    struct stat status;
+    AUTO_CLOSE int fd = make(dirs, path, spender, NULL, &rights);
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return fd < 0 ? fd : last_error();
+    const bool is_prunable = fgetxattr(fd, MADE_NAME, NULL, 0) >= 0;
+    const mode_t mode = status.st_mode & 055;
+    if (!is_prunable && fgetxattr(fd, CLOSED_NAME, NULL, 0) < 0)
+        return (mode & ~rights.mode) != 0 || ((mode & 050) && status.st_gid != rights.gid);
+    if (is_prunable && lasts &&
+        (fsetxattr(fd, CLOSED_NAME, "", 0, 0) < 0 || fremovexattr(fd, MADE_NAME) < 0) &&
+        errno != ENODATA)
+        return last_error();
+    return mode == rights.mode && status.st_uid == rights.uid && status.st_gid == rights.gid
+               ? 0
+               : apply_rights(fd, rights);
+}
+
+int output_dirs_close(struct output_dirs *dirs, const struct closed_dirs *closed,
+                      const char *directory, uid_t spender)
+{
+    int result = 0;
+    for (size_t i = 0; closed && i < closed->count && result >= 0; i++) {
+        AUTO_FREE char *path = output_dirs_locate(dirs, closed->items[i].path);
+        if (!path_below(path, directory) || (*path == '/') != (*directory == '/') ||
+            output_dirs_is_reserved(dirs, directory))
+            continue;
+        result = close_one(dirs, path, closed->items[i].rights, spender, true);
+        for (const char *rest; result > 0 && *(rest = path_below(path, directory));) {
+            free(path);
+            path = xmemdup(directory, (size_t)(rest - directory) + strcspn(rest, "/"));
+            result = close_one(dirs, path, closed->items[i].rights, spender, false);
+        }
+    }
+    return MIN(result, 0);
 }
 
 void output_dirs_pin(struct output_dir_pin *pin)

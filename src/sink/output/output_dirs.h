@@ -7,6 +7,7 @@
 #include "base/os/files.h"
 #include "base/os/rights.h"
 #include "sink/layout.h"
+#include "state/sink_rows.h"
 
 struct output_dirs;
 
@@ -36,6 +37,24 @@ int output_dirs_make(struct output_dirs *dirs, const char *directory, uid_t spen
 /* The same for a file that comes from `way`; see rights_make_closed. */
 int output_dirs_make_for(struct output_dirs *dirs, const char *directory, uid_t spender,
                          const struct way *way);
+
+/* Directories that only these may list; see route/privacy.h. Paths are as a template gives them. */
+struct closed_dirs {
+    struct closed_dir {
+        char *path;
+        struct owner rights; /* with the mode's bits for the group and others */
+    } * items;
+    size_t count, capacity;
+};
+
+/* Makes or closes those that are on the way to `directory`. One that the sink did not make is left
+ * as it is, and if it is more open, the next below it is closed instead. `closed` may be NULL. */
+int output_dirs_close(struct output_dirs *dirs, const struct closed_dirs *closed,
+                      const char *directory, uid_t spender);
+/* A directory of the sink's with this name, or with a dot and this at the end of its name, is
+ * always made with those rights: whoever asks first, and also by a recovery. */
+NEVER_NULL char *private_dir_name(struct owner rights);
+
 /* Makes a directory's entries durable, and the way to it. */
 int output_dirs_sync(struct output_dirs *dirs, const char *directory);
 /* Only the way. */

@@ -32,14 +32,20 @@ struct batcher {
 
 static struct log_limit refusals;
 
+static void find_error_directory(struct batcher *batcher)
+{
+    router_set_aside(&batcher->router, "", clock_now(batcher->parts->clock));
+    replace_string(&batcher->error_directory, batcher->router.route.place.data);
+    batcher->append.error_directory = batcher->error_directory;
+}
+
 static bool configure(struct batcher *batcher)
 {
     struct router *router = &batcher->router;
     if (!routes_configure(batcher->routes, batcher->path, router, &batcher->profiles))
         return false;
-    router_set_aside(router, "", clock_now(batcher->parts->clock));
-    replace_string(&batcher->error_directory, router->route.place.data);
-    batcher->append.error_directory = batcher->error_directory;
+    find_error_directory(batcher);
+    batcher->append.closed = &router->privacy.closed;
     batcher->append.policy = &router->profile->output;
     batcher->counted =
         record_counts_find(batcher->parts->record_counts, router->profile->name, (struct slice){0});
@@ -59,7 +65,7 @@ struct batcher *batcher_new(struct routes *routes, const struct origin *origin, 
     batcher->append = (struct append){
         .batch = &batcher->batch, .user = origin->user, .owner = origin->owner, .writer = number};
     configure(batcher);
-    router_set_attributes(&batcher->router, origin->attributes);
+    batcher_set_attributes(batcher, origin->attributes);
     return batcher;
 }
 
@@ -127,7 +133,8 @@ static int recall_header(struct batcher *batcher)
     if (!batcher->recalls_header || batcher->router.profile->format != FORMAT_DELIMITED)
         return 0;
     AUTO_BUFFER struct buffer header = {0};
-    int result = header_row_load(batcher->parts->database, batcher->path, &header);
+    int result = header_row_load(batcher->parts->database, batcher->append.owner.uid, batcher->path,
+                                 &header);
     if (result == 0)
         adopt_header(batcher, buffer_slice(&header));
     return result;
@@ -143,10 +150,12 @@ static int remember_header(struct batcher *batcher)
     /* A replay's is older than any that is known. */
     AUTO_BUFFER struct buffer known = {0};
     int result = batcher->router.accepts_late
-                     ? header_row_load(batcher->parts->database, batcher->path, &known)
+                     ? header_row_load(batcher->parts->database, batcher->append.owner.uid,
+                                       batcher->path, &known)
                      : 0;
     if (result == 0 && known.size == 0)
-        result = header_row_save(batcher->parts->database, batcher->path, header);
+        result = header_row_save(batcher->parts->database, batcher->append.owner.uid, batcher->path,
+                                 header);
     if (result == 0)
         batcher->remembered_header = hash;
     return result;
@@ -160,6 +169,8 @@ void batcher_accept_late(struct batcher *batcher)
 void batcher_set_attributes(struct batcher *batcher, struct slice attributes)
 {
     router_set_attributes(&batcher->router, attributes);
+    if (attributes.size > 0)
+        find_error_directory(batcher);
 }
 
 int batcher_set_owner(struct batcher *batcher, struct owner owner)

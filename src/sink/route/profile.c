@@ -60,6 +60,31 @@ static void load_link(struct builder *builder)
     profile->output.has_link = true;
 }
 
+/* Two sinks that say nothing of where their records go must not meet there. */
+static void give_own_directory(struct builder *builder)
+{
+    const struct settings *settings = builder->settings;
+    struct template *directory = builder->profile->directory;
+    const char *destination = settings->values[KEY_DESTINATION].text;
+    if (!settings->name || settings_value(settings, KEY_DIRECTORY_TEMPLATE)->origin ||
+        (destination && !text_equals_any_case(destination, "local")))
+        return;
+    AUTO_FREE char *start = xasprintf("%s%s/", template_start(directory), settings->name);
+    template_set_start(directory, start);
+}
+
+static void find_repeated_directories(struct builder *builder)
+{
+    static const enum key keys[AREA_COUNT] = {KEY_DIRECTORY_TEMPLATE, KEY_LATE_TEMPLATE,
+                                              KEY_ERROR_TEMPLATE, KEY_CURRENT_LINK};
+    for (size_t kind = 0; kind < AREA_COUNT; kind++) {
+        const char *text = settings_text(builder->settings, keys[kind]);
+        builder->profile->output.areas[kind].repeats_directories =
+            text &&
+            regex_matches_once("(?:[^(]*/)?\\$\\{file:dir\\(\\)\\}(?:/.*)?", slice_of(text), NULL);
+    }
+}
+
 static void load_templates(struct builder *builder)
 {
     struct profile *profile = builder->profile;
@@ -68,6 +93,8 @@ static void load_templates(struct builder *builder)
     profile->time_field = template_sole_field(profile->time_basis);
     profile->directory =
         load_template(builder, KEY_DIRECTORY_TEMPLATE, TEMPLATE_DIRECTORY, profile->time_basis);
+    give_own_directory(builder);
+    find_repeated_directories(builder);
     profile->prefix = load_template(builder, KEY_PREFIX, TEMPLATE_NAME, profile->time_basis);
     profile->suffix = load_template(builder, KEY_SUFFIX, TEMPLATE_NAME, profile->time_basis);
     profile->late_directory = load_template(builder, KEY_LATE_TEMPLATE, TEMPLATE_DIRECTORY, NULL);
@@ -296,6 +323,10 @@ static void profile_free(struct profile *profile)
     for (size_t i = 0; i < COUNT_OF(templates); i++)
         template_free(templates[i]);
     template_free(profile->link);
+    for (size_t kind = 0; kind < AREA_COUNT; kind++) {
+        free(profile->output.areas[kind].start);
+        strings_free(&profile->output.areas[kind].neighbours);
+    }
     template_inputs_free(&profile->inputs);
     regex_free(profile->record_pattern);
     regex_free(profile->start_pattern);

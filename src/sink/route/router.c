@@ -18,6 +18,8 @@ static void forget_results(struct router *router)
 {
     memset(router->windows, 0, sizeof router->windows);
     forget_places(router);
+    privacy_find(&router->privacy, router->profile, router->file,
+                 buffer_slice(&router->packed_attributes));
     router->time_text.size = 0;
     router->time_read_at = NEVER;
     for (size_t i = 0; i < router->profile->inputs.attributes.count; i++) {
@@ -52,6 +54,7 @@ void router_set_attributes(struct router *router, struct slice packed)
 void router_free(struct router *router)
 {
     fields_free(&router->fields);
+    privacy_free(&router->privacy);
     buffer_free(&router->packed_attributes);
     buffer_free(&router->rendered);
     buffer_free(&router->joined);
@@ -105,6 +108,36 @@ static struct template_values values_of(const struct router *router, int64_t tim
                                     .hostname = router->identity.hostname};
 }
 
+/* For the path that has just been rendered from `start` on. */
+static int keep_in_bounds(struct router *router, enum area_kind kind, size_t start,
+                          struct error *cause)
+{
+    const struct strings *neighbours = &router->profile->output.areas[kind].neighbours;
+    struct buffer *text = &router->rendered;
+    if (neighbours->count == 0 && !router->privacy.private_name)
+        return 0;
+    AUTO_FREE char *path = xmemdup(buffer_text(text) + start, text->size - start);
+    for (size_t i = 0; i < neighbours->count; i++)
+        if (path_below(neighbours->items[i], path))
+            return FAIL(cause, -EPERM, "its directory \"%s\" is another sink's", path);
+    AUTO_FREE char *moved = privacy_move(&router->privacy, router->profile, kind, path);
+    if (moved) {
+        text->size = start;
+        buffer_add_text(text, moved);
+    }
+    return 0;
+}
+
+/* AREA_COUNT for a template of a name. */
+static enum area_kind area_kind_of(const struct profile *profile, const struct template *template)
+{
+    return template == profile->directory         ? AREA_OUTPUT
+           : template == profile->late_directory  ? AREA_LATE
+           : template == profile->error_directory ? AREA_ERROR
+           : template == profile->link            ? AREA_LINK
+                                                  : AREA_COUNT;
+}
+
 /* A record that is set aside must have a place, and gets `fallback` for what it cannot give. */
 static int add_rendered(struct router *router, const struct template *template,
                         const struct template_values *values, const char *fallback)
@@ -112,14 +145,21 @@ static int add_rendered(struct router *router, const struct template *template,
     struct buffer *text = &router->rendered;
     const size_t start = text->size;
     const bool broken = router->route.outcome == OUTCOME_ERROR;
+    const enum area_kind kind = area_kind_of(router->profile, template);
     struct error ignored;
-    int result =
-        broken && (template_needs(template) & (NEEDS_FIELD | NEEDS_ATTRIBUTE))
-            ? -ENODATA
-            : template_render(template, values, text, broken ? &ignored : &router->route.cause);
+    struct error *cause = broken ? &ignored : &router->route.cause;
+    int result = broken && (template_needs(template) & (NEEDS_FIELD | NEEDS_ATTRIBUTE))
+                     ? -ENODATA
+                     : template_render(template, values, text, cause);
+    if (result >= 0 && kind != AREA_COUNT)
+        result = keep_in_bounds(router, kind, start, cause);
     if (result < 0) {
         text->size = start;
         buffer_add_text(text, fallback);
+        if (kind == AREA_ERROR && router->privacy.private_name) {
+            buffer_add_byte(text, '/');
+            buffer_add_text(text, router->privacy.private_name);
+        }
     }
     buffer_add_byte(text, '\0');
     return broken ? 0 : result;

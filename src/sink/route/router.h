@@ -6,6 +6,7 @@
 #include "sink/route/cut.h"
 #include "sink/route/fields.h"
 #include "sink/route/known_places.h"
+#include "sink/route/privacy.h"
 
 #define NOT_TEXT                                                                                   \
     "it holds NUL bytes, as binary files and UTF-16 with no BOM do, so it has no fields"
@@ -45,6 +46,7 @@ struct router {
     struct buffer joined;
     struct buffer packed_attributes;
     struct slice attributes[MAX_FIELDS];
+    struct privacy privacy;
     struct route route; /* of the last record */
     /* What was worked out last, since the next record is mostly the same. */
     struct window windows[3]; /* by the outcome that a template is for */

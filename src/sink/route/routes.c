@@ -3,6 +3,7 @@
 #include "base/os/host.h"
 #include "base/os/thread.h"
 #include "base/time/uuid.h"
+#include "sink/route/areas.h"
 
 struct routes {
     struct routes_options parts;
@@ -58,6 +59,7 @@ void routes_prepare_profiles(struct profiles *profiles, const struct layout_path
                 prepare_link(profile->link, paths, dirs, report);
         }
     }
+    areas_find(profiles, dirs);
     output_dirs_free(dirs);
 }
 

@@ -61,6 +61,12 @@ static int follow_route(struct whole_file *file, const struct planner *planner, 
     return output_aim(file->output, &aim, keep_marker);
 }
 
+static int close_directories(struct whole_file *file, const struct planner *planner, uid_t spender)
+{
+    return output_dirs_close(routes_parts(file->routes)->dirs, &planner->router.privacy.closed,
+                             output_row(file->output)->final_directory, spender);
+}
+
 /* Aims it at its own directory, and makes that. On failure the route has the cause. */
 static int aim_at_own_directory(struct whole_file *file, struct planner *planner, uid_t spender)
 {
@@ -70,6 +76,8 @@ static int aim_at_own_directory(struct whole_file *file, struct planner *planner
     if (route->outcome == OUTCOME_ERROR)
         return -EINVAL;
     int result = follow_route(file, planner, false);
+    if (result == 0)
+        result = close_directories(file, planner, spender);
     if (result == 0 && !row->destination) {
         AUTO_CLOSE int directory =
             output_dirs_make(routes_parts(file->routes)->dirs, row->final_directory, spender);
@@ -95,6 +103,8 @@ static int create(struct whole_file *file, const struct origin *origin)
     router_set_aside(&planner.router, "it was still being written when the mount ended",
                      file->began);
     result = follow_route(file, &planner, true);
+    if (result == 0) /* now, since a crash would send it there */
+        (void)close_directories(file, &planner, origin->user); /* else it cannot go there either */
     return result < 0 ? result : output_create(file->output, NULL, NULL);
 }
 
@@ -299,7 +309,8 @@ void whole_file_send(struct whole_file *file, const struct origin *origin)
         cause = route->cause.message;
     if (cause) {
         router_set_aside(&planner.router, cause, clock_now(parts->clock));
-        (void)follow_route(file, &planner, false); /* checked before mounting */
+        (void)follow_route(file, &planner, false);  /* checked before mounting */
+        (void)close_directories(file, &planner, 0); /* else it cannot go there either */
         log_limited(&refusals, "%s goes to %s: %s", origin->path,
                     output_row(file->output)->final_directory, route->cause.message);
     }

@@ -214,10 +214,10 @@ def test_changes_of_owner_and_attributes_apply_from_then_on(fs):
     close_orphan(writer)
     assert fs.remount().output("out") == [
         ("first/f_*", b"1\n"),
+        ("private-0/third/f_*", b"3\n"),
         ("second/f_*", b"2\n"),
-        ("third/f_*", b"3\n"),
     ]
-    status = next(fs.source.glob("out/third/*")).stat()
+    status = next(fs.source.glob("out/private-0/third/*")).stat()
     assert (status.st_uid, status.st_gid, status.st_mode & 0o777) == (12, 34, 0o600)
 
 

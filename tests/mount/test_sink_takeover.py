@@ -255,7 +255,7 @@ def test_entries_keep_their_numbers_owners_attributes_and_headers(fs, end):
     assert describe() == before
     writer.write(b'nes"\n')
     writer.close()
-    assert fs.output() == [("out/A/x/f_*", b'k,n\nx,"two\nlines"\n')]
+    assert fs.output() == [("out/private-0-0-750/A/x/f_*", b'k,n\nx,"two\nlines"\n')]
 
 
 @both_ways

@@ -117,7 +117,8 @@ const struct key_info key_table[KEY_COUNT] = {
     [KEY_DIRECTORY_TEMPLATE] = {"sink.directory.template", TYPE_DIRECTORY_TEMPLATE, SINK_KEY,
         "out/${file:dir()}/${YYYY()}-${MM()}-${DD()}-${hh()}",
         .help = "Where records go: below the source, or an absolute path. With no variable and "
-                "no final slash, it names one output file."},
+                "no final slash, it names one output file. Unless it is set, a named sink "
+                "writes below out/NAME/."},
     [KEY_PREFIX] = {"sink.files.prefix", TYPE_NAME_TEMPLATE, SINK_KEY, "${file:stem()}",
         .help = "The start of an output file's name."},
     [KEY_SUFFIX] = {"sink.files.suffix", TYPE_NAME_TEMPLATE, SINK_KEY, "${file:extension()}",

@@ -13,7 +13,8 @@
 
 enum { PIECE = 1 << 20 };
 
-/* Where the group or the ACL cannot be kept, the group's permissions would be other people's. */
+/* Where the group or the ACL cannot be kept, the group's permissions would be other people's, and
+ * those whom the ACL shuts out would count as others. */
 int copy_access(int from, int to, const struct stat *status)
 {
     AUTO_FREE char *acl = xcalloc(1, XATTR_SIZE_MAX);
@@ -21,7 +22,7 @@ int copy_access(int from, int to, const struct stat *status)
     bool kept = fchown(to, status->st_uid, status->st_gid) == 0 ||
                 fchown(to, (uid_t)-1, status->st_gid) == 0;
     kept = kept && (size <= 0 || fsetxattr(to, ACL_NAME, acl, (size_t)size, 0) == 0);
-    int result = checked(fchmod(to, status->st_mode & (kept ? 0777 : 0707)));
+    int result = checked(fchmod(to, status->st_mode & (kept ? 0777 : size > 0 ? 0700 : 0707)));
     return result == -EPERM || result == -EOPNOTSUPP ? 0 : result; /* it keeps no modes */
 }
 

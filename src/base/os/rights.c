@@ -1,6 +1,9 @@
 #include "base/os/rights.h"
 
+#include <endian.h>
 #include <grp.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
 #include <pwd.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -28,11 +31,27 @@ static bool has_acl(int fd)
     return getxattr(fd_path(fd).text, "system.posix_acl_access", NULL, 0) > 0;
 }
 
+/* Whether its ACL gives some user or group less than `mode` gives to others. */
+static bool acl_shuts_out(int fd, mode_t mode)
+{
+    struct {
+        struct posix_acl_xattr_header header;
+        struct posix_acl_xattr_entry entries[128];
+    } acl = {0};
+    if (getxattr(fd_path(fd).text, "system.posix_acl_access", &acl, sizeof acl) < 0)
+        return errno == ERANGE;
+    for (size_t i = 0; i < sizeof acl.entries / sizeof *acl.entries; i++)
+        if ((le16toh(acl.entries[i].e_tag) & (ACL_USER | ACL_GROUP_OBJ | ACL_GROUP | ACL_MASK)) &&
+            (mode & 07 & ~(mode_t)le16toh(acl.entries[i].e_perm)))
+            return true;
+    return false;
+}
+
 void way_add(struct way *way, const char *name, int directory)
 {
     struct stat status = {.st_uid = geteuid(), .st_mode = 0700};
     if (directory >= 0 && fstat(directory, &status) == 0 && has_acl(directory) &&
-        !(status.st_mode & S_IXOTH))
+        (!(status.st_mode & S_IXOTH) || acl_shuts_out(directory, status.st_mode & 05)))
         status.st_mode &= 0700;
     ARRAY_PUSH(way,
                ((struct gate){xstrdup(name), status.st_uid, status.st_gid, status.st_mode & 0777}));
@@ -97,8 +116,10 @@ void rights_narrow(const struct way *way, int fd, struct stat *status)
         pass_gate(&way->items[i], status);
         is_open &= (way->items[i].mode & 011) == 011;
     }
-    if (!is_open && has_acl(fd)) /* the group's part is then the mask for all whom it names */
-        status->st_mode &= ~(mode_t)070;
+    /* The group's part is then the mask for all whom it names. With an empty mask the kernel skips
+     * the ACL, so those whom it shuts out would count as others. */
+    if (!is_open && has_acl(fd))
+        status->st_mode &= ~(mode_t)(acl_shuts_out(fd, status->st_mode) ? 077 : 070);
 }
 
 bool rights_is_public(const struct stat *status)

@@ -10,10 +10,13 @@
 static struct owner narrowed(struct owner above, struct owner directory)
 {
     const mode_t others = above.mode & directory.mode & 05;
-    const mode_t same = above.gid == directory.gid ? above.mode : above.mode << 3;
-    const mode_t its_group = directory.mode & same & 050;
-    if (its_group || above.gid == directory.gid)
+    const mode_t its_group = directory.mode & above.mode & 050;
+    if (above.gid == directory.gid)
         return (struct owner){directory.uid, directory.gid, its_group | others};
+    /* Only one group can be kept. A group may also have less than others, as under 0705. */
+    if ((its_group & above.mode << 3) || (others & ~(directory.mode >> 3)))
+        return (struct owner){directory.uid, directory.gid,
+                              (its_group & above.mode << 3) | (others & above.mode >> 3)};
     return (struct owner){directory.uid, above.gid,
                           (above.mode & directory.mode << 3 & 050) | others};
 }

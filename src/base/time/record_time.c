@@ -188,7 +188,8 @@ static size_t earliest_start(struct slice line, size_t from)
     enum { MOST_BEFORE = 24 };
     size_t start = from;
     while (start > 0 && from - start < MOST_BEFORE &&
-           (is_in_word(line.data[start - 1]) || memchr(" ,-./:", line.data[start - 1], 6)))
+           (is_in_word(line.data[start - 1]) ||
+            (line.data[start - 1] && strchr(" ,-./:", line.data[start - 1]))))
         start--;
     return start;
 }
@@ -200,7 +201,7 @@ static size_t latest_end(struct slice line, size_t to)
     size_t end = to;
     for (; end < line.size && end - to < MOST_AFTER; end++) {
         char c = line.data[end];
-        if (!is_digit(c) && (c < 'A' || c > 'Z') && !memchr(" +,-.:", c, 6))
+        if (!is_digit(c) && (c < 'A' || c > 'Z') && !(c && strchr(" +,-.:", c)))
             break;
     }
     return end;

@@ -155,6 +155,21 @@ static bool wants_rescan(const struct rescans *rescans, const struct requests *r
            (requests->waiters.count > 0 && now >= rescans->rested);
 }
 
+static void plan_rescans(const struct watcher *watcher, struct rescans *rescans, bool has_rescanned,
+                         int64_t now, int64_t rest)
+{
+    if (!watched_source_is_blind(watcher->watched))
+        *rescans = (struct rescans){NEVER, NEVER};
+    else if (has_rescanned || rescans->due == NEVER)
+        *rescans = (struct rescans){now + MAX(rest, BLIND_RESCAN_MS),
+                                    rest > CHEAP_REST_MS ? now + rest : now};
+}
+
+static int64_t next_retry(const struct watcher *watcher, int64_t now, int64_t rest)
+{
+    return watched_source_needs_retry(watcher->watched) ? now + MAX(rest, RETRY_MS) : NEVER;
+}
+
 static void *run(void *argument)
 {
     struct watcher *watcher = argument;
@@ -175,14 +190,9 @@ static void *run(void *argument)
         end_requests(&requests);
         report_progress(watcher, requests.settles);
 
-        if (!watched_source_is_blind(watcher->watched))
-            rescans = (struct rescans){NEVER, NEVER};
-        else if (rescan || rescans.due == NEVER)
-            rescans = (struct rescans){ended + MAX(rest, BLIND_RESCAN_MS),
-                                       rest > CHEAP_REST_MS ? ended + rest : ended};
+        plan_rescans(watcher, &rescans, rescan, ended, rest);
         if (retry_at == NEVER || started >= retry_at)
-            retry_at =
-                watched_source_needs_retry(watcher->watched) ? ended + MAX(rest, RETRY_MS) : NEVER;
+            retry_at = next_retry(watcher, ended, rest);
         struct pollfd watches[] = {
             {.fd = watcher->wakeup, .events = POLLIN},
             {.fd = watched_source_fd(watcher->watched), .events = POLLIN},

@@ -50,10 +50,10 @@ static void release_later(struct index *index, const struct file_row *row)
 void holding_follow(struct index *index, const struct file_row *before, const struct file_row *row)
 {
     bool was_away = has_left_source(before) && before->owed;
-    if (was_away && !(needs_keeping(row) && has_left_source(row)))
+    /* To free a removed file's blocks takes a while. */
+    if ((was_away && !(needs_keeping(row) && has_left_source(row))) ||
+        (before->owed && row->state == ROW_GONE))
         release_later(index, before);
-    else if (before->owed && row->state == ROW_GONE)
-        release_later(index, before); /* to free a removed file's blocks takes a while */
     else if (before->owed && !needs_keeping(row))
         pins_remove(index->holding.pins, row->serial);
     if (needs_keeping(row) && !has_left_source(row))

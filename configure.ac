@@ -16,6 +16,10 @@ AC_PROG_SED
 PKG_PROG_PKG_CONFIG
 PKG_INSTALLDIR
 
+dnl The memory that outlives a server takes more addresses than 32 bits have.
+AC_COMPILE_IFELSE([AC_LANG_SOURCE([[_Static_assert(sizeof(void *) >= 8, "");]])], [],
+  [AC_MSG_ERROR([settlefs needs a 64-bit processor])])
+
 AC_DEFINE([FUSE_USE_VERSION], [35], [The version of libfuse's interface that the source uses.])
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
 PKG_CHECK_MODULES([LIBRARY], [libpcre2-8 jansson >= 2.11 sqlite3 >= 3.25 libcap libcrypto >= 3 \

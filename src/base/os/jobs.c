@@ -208,7 +208,10 @@ static void call_thread(struct jobs *jobs)
     } else if (!jobs->stopping && !jobs->cancelled &&
                (jobs->running < most_running(jobs) || next_owner(jobs, monotonic_ms()))) {
         pthread_t thread;
-        thread_start(&thread, jobs->options.name, work, jobs);
+        if (jobs->threads.count == 0)
+            thread_start(&thread, jobs->options.name, work, jobs);
+        else if (thread_try_start(&thread, jobs->options.name, work, jobs) < 0)
+            return; /* those that there are get to it */
         ARRAY_PUSH(&jobs->threads, thread);
     }
 }

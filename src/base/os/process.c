@@ -1,15 +1,15 @@
 #include "base/os/process.h"
 
 #include <poll.h>
-#include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/select.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/duration.h"
-#include "base/fatal.h"
 #include "base/os/files.h"
 #include "base/os/now.h"
 #include "base/os/wakeup.h"
@@ -19,22 +19,16 @@
 
 enum { EXEC_FAILED = 127, LONGEST_OUTPUT = 16 << 20, GRACE_MS = 1000, REVIEW_MS = 500 };
 
-static pthread_rwlock_t forks = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static pid_t descriptor_holder;
 
-static void check_lock(int result)
+void process_set_descriptor_holder(pid_t holder)
 {
-    if (result != 0)
-        log_fatal("the lock on forks was misused");
+    descriptor_holder = holder;
 }
 
-void process_hold_forks(void)
+pid_t process_descriptor_holder(void)
 {
-    check_lock(pthread_rwlock_rdlock(&forks));
-}
-
-void process_allow_forks(void)
-{
-    check_lock(pthread_rwlock_unlock(&forks));
+    return descriptor_holder ? descriptor_holder : getpid();
 }
 
 static bool is_program(const char *path)
@@ -81,7 +75,19 @@ static void build_environment(const struct process_options *options, struct stri
     ARRAY_PUSH(environment, NULL);
 }
 
-/* Only async-signal-safe calls: the parent has other threads. */
+/* What the daemon has changed for itself would outlive exec, and select cannot take more. */
+static bool restore_defaults(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0)
+        return false;
+    files.rlim_cur = MIN(files.rlim_cur, (rlim_t)FD_SETSIZE);
+    for (int number = 1; number < SIGSYS; number++)
+        (void)signal(number, SIG_DFL); /* two cannot be changed */
+    return setrlimit(RLIMIT_NOFILE, &files) == 0;
+}
+
+/* Only system calls: it runs in the memory of the parent, which has other threads. */
 _Noreturn static void become(const char *program, const struct process_options *options,
                              char **environment)
 {
@@ -89,8 +95,7 @@ _Noreturn static void become(const char *program, const struct process_options *
     int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
     umask(022); /* the daemon's own is 0 */
     bool ready = input >= 0 && dup2(input, STDIN_FILENO) >= 0 && setpgid(0, 0) == 0 &&
-                 signal(SIGPIPE, SIG_DFL) != SIG_ERR && sigemptyset(&none) == 0 &&
-                 sigprocmask(SIG_SETMASK, &none, NULL) == 0;
+                 sigemptyset(&none) == 0;
     if (ready && options->output >= 0)
         ready =
             dup2(options->output, STDOUT_FILENO) >= 0 && dup2(options->output, STDERR_FILENO) >= 0;
@@ -106,7 +111,7 @@ _Noreturn static void become(const char *program, const struct process_options *
     }
     /* At once, or a child stuck in exec on the mount would keep that mount's device open. */
     closefrom(unused);
-    if (ready)
+    if (ready && restore_defaults() && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
         execve(program, (char *const *)options->arguments, environment);
     _exit(EXEC_FAILED);
 }
@@ -121,6 +126,18 @@ static int watch(struct process *process, const char *name, struct error *error)
     return result;
 }
 
+/* fork would need the room to copy all of this process, which strict overcommit may refuse. */
+__attribute__((noinline)) static pid_t
+launch(const char *program, const struct process_options *options, char **environment)
+{
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    pid_t pid = vfork();
+    if (pid == 0)
+        become(program, options, environment);
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    return pid < 0 ? last_error() : pid;
+}
+
 int process_start(const struct process_options *options, struct process *process,
                   struct error *error)
 {
@@ -130,14 +147,9 @@ int process_start(const struct process_options *options, struct process *process
         return FAIL(error, -ENOENT, "%s was not found, or cannot be run", name);
     AUTO_STRINGS struct strings environment = {0};
     build_environment(options, &environment);
-    check_lock(pthread_rwlock_wrlock(&forks));
-    process->pid = fork();
-    if (process->pid == 0)
-        become(program, options, environment.items);
-    int forked = checked(process->pid);
-    process_allow_forks();
-    return forked < 0 ? FAIL_CODE(error, forked, "cannot start %s", name)
-                      : watch(process, name, error);
+    process->pid = launch(program, options, environment.items);
+    return process->pid < 0 ? FAIL_CODE(error, process->pid, "cannot start %s", name)
+                            : watch(process, name, error);
 }
 
 int process_start_function(int (*run)(void *argument), void *argument, struct process *process,

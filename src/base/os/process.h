@@ -55,7 +55,7 @@ struct user_command {
  * server starts. */
 int process_run_command(const struct user_command *command, struct error *error);
 
-/* Between these two, no child is started. For memory that has been given to vmsplice and is still
- * to be changed: after a fork the change would go to a copy. */
-void process_hold_forks(void);
-void process_allow_forks(void);
+/* The process below whose /proc/PID/fd a child can open this one's descriptors: itself, unless one
+ * is set that shares them. One that has acted as a user is closed to all without CAP_SYS_PTRACE. */
+pid_t process_descriptor_holder(void);
+void process_set_descriptor_holder(pid_t holder);

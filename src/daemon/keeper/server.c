@@ -6,6 +6,7 @@
 #include "base/os/crash.h"
 #include "base/os/files.h"
 #include "base/os/log.h"
+#include "base/os/process.h"
 #include "base/os/thread.h"
 #include "base/text.h"
 #include "daemon/keeper/memory_use.h"
@@ -31,6 +32,7 @@ void server_begin(struct keeper_state *shared, const sigset_t *mask)
     die_with_keeper(shared);
     oom_score_set(shared->oom_score);
     shared_state_use(shared->shared_fd, shared->phase != PHASE_STARTING);
+    process_set_descriptor_holder(shared->keeper);
     crash_watch();
     thread_start(&tether, "tether", hold_tether, shared);
     thread_detach(tether);

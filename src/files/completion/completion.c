@@ -1,5 +1,6 @@
 #include "files/completion/completion.h"
 
+#include "files/completion/judge.h"
 #include <stdatomic.h>
 
 #include "base/os/thread.h"
@@ -94,6 +95,14 @@ bool completion_should_read(struct completion *completion, const struct source_f
     struct judgement judgement;
     ask(completion, &(struct question){.file = file, .wants_should_read = true}, &judgement);
     return judgement.should_read;
+}
+
+bool completion_goes_by_reads(struct completion *completion, const char *path)
+{
+    struct rules *rules = completion_rules(completion);
+    bool does = judge_may_go_by_reads(rules_find(rules, path)->strategy);
+    rules_release(rules);
+    return does;
 }
 
 bool completion_counts_reader(struct completion *completion, const char *path, uid_t reader)

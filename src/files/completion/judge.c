@@ -10,13 +10,25 @@ struct judge {
     void *library; /* NULL if built in */
     void *data;
     path_judge *judge_path; /* or NULL */
+    bool may_go_by_reads;
 };
 
 struct judge *judge_new(const struct settlefs_strategy *strategy, void *library, void *data)
 {
     struct judge *judge = NEW(struct judge);
-    *judge = (struct judge){*strategy, library, data, NULL};
+    *judge = (struct judge){*strategy, library, data, NULL,
+                            library || strategy->should_complete == eof_strategy.should_complete};
     return judge;
+}
+
+void judge_note_member(struct judge *judge, const struct judge *member)
+{
+    judge->may_go_by_reads |= member->may_go_by_reads;
+}
+
+bool judge_may_go_by_reads(const struct judge *judge)
+{
+    return judge->may_go_by_reads;
 }
 
 void judge_free(struct judge *judge)

@@ -12,6 +12,10 @@ NEVER_NULL struct judge *judge_new(const struct settlefs_strategy *strategy, voi
                                    void *data);
 void judge_free(struct judge *judge);
 
+/* For a judge that combines others. */
+void judge_note_member(struct judge *judge, const struct judge *member);
+/* Any plug-in may. */
+bool judge_may_go_by_reads(const struct judge *judge);
 const char *judge_name(const struct judge *judge);
 /* Fills in all of `verdict`, whatever the strategy does. */
 void judge_ask(const struct judge *judge, const struct settlefs_file *file,

@@ -157,8 +157,10 @@ static int set_up_combined(struct host_settings host, struct judge **judge)
             fail(&host.public, key, "all and any cannot be members of the list");
         else if (set_up_single(host, &member) < 0)
             failed = true;
-        else
-            combined_add(combined, member);
+        if (!member)
+            continue;
+        judge_note_member(made, member);
+        combined_add(combined, member);
     }
     if (failed) {
         judge_free(made);

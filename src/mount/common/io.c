@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "base/os/process.h"
 #include "mount/common/counted_reads.h"
 #include "mount/fuse/loop.h"
 
@@ -17,10 +16,7 @@ static void reply_spliced(fuse_req_t request, int fd, size_t size, off_t offset)
                                     .flags = FUSE_BUF_IS_FD | (offset < 0 ? 0 : FUSE_BUF_FD_SEEK),
                                     .fd = fd,
                                     .pos = offset};
-    /* If the file has just shrunk, libfuse mends the length in a header that is in its pipe. */
-    process_hold_forks();
     (void)fuse_reply_data(answering(request), &from, 0);
-    process_allow_forks();
 }
 
 /* After a splice that the file's end cuts short, libfuse would try again by copying. */

@@ -3,6 +3,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "mount/common/lookup.h"
 #include "mount/common/open.h"
 #include "mount/mirror/append.h"
@@ -24,6 +25,19 @@ static int add_writer(fuse_req_t request, struct node *node, struct handle_slot 
     return 0;
 }
 
+/* Before Linux 6.6, a file can be mapped shared only if it is read through the page cache, where
+ * reads cannot be counted. journalctl maps the files of systemd's journal. */
+static bool is_for_mapping(fuse_req_t request, const char *path, const struct fuse_file_info *info)
+{
+    const struct vfs *vfs = vfs_of(request);
+    const int access = info->flags & O_ACCMODE;
+    if (vfs->connection.maps_direct_files || access != O_RDONLY)
+        return !vfs->connection.maps_direct_files && access == O_RDWR;
+    return text_ends_with(path, ".journal") || text_ends_with(path, ".journal~") ||
+           !completion_goes_by_reads(vfs->completion, path) ||
+           !completion_counts_reader(vfs->completion, path, fuse_req_ctx(request)->uid);
+}
+
 /* On success, takes over *fd and `charge`. */
 static int add_file(fuse_req_t request, struct node *node, const struct source_file *file, int *fd,
                     struct charge *charge, struct fuse_file_info *info)
@@ -31,8 +45,10 @@ static int add_file(fuse_req_t request, struct node *node, const struct source_f
     struct vfs *vfs = vfs_of(request);
     struct handle_slot slot = {
         .kind = HANDLE_FILE, .fd = *fd, .writes = (info->flags & O_ACCMODE) != O_RDONLY};
-    slot.counts_reads = !slot.writes && completion_counts_reader(vfs->completion, file->path,
-                                                                 fuse_req_ctx(request)->uid);
+    const bool is_cached = is_for_mapping(request, file->path, info);
+    slot.counts_reads =
+        !slot.writes && !is_cached &&
+        completion_counts_reader(vfs->completion, file->path, fuse_req_ctx(request)->uid);
     int result = 0;
     if (slot.writes && file->directory >= 0)
         result = add_writer(request, node, &slot, charge, info);
@@ -41,7 +57,7 @@ static int add_file(fuse_req_t request, struct node *node, const struct source_f
     if (result < 0)
         return result;
     *fd = -1;
-    info->direct_io = (info->flags & O_ACCMODE) != O_RDWR || vfs->connection.maps_direct_files;
+    info->direct_io = !is_cached;
     return 0;
 }
 

@@ -144,8 +144,8 @@ static int launch(struct rclone *rclone, const char *remote, struct error *error
     if (result < 0 || pipe2(ends, O_CLOEXEC) < 0)
         return FAIL_CODE(error, result < 0 ? result : last_error(), "cannot start rclone");
     rclone->output = ends[0];
-    AUTO_FREE char *users =
-        xasprintf("RCLONE_RC_HTPASSWD=/proc/%d/fd/%d", getpid(), rclone->login.file);
+    AUTO_FREE char *users = xasprintf("RCLONE_RC_HTPASSWD=/proc/%d/fd/%d",
+                                      process_descriptor_holder(), rclone->login.file);
     AUTO_FREE char *alias = xasprintf("RCLONE_CONFIG_" ALIAS "_REMOTE=%s", remote);
     AUTO_FREE char *connecting = setting_or("RCLONE_CONTIMEOUT", "20s");
     AUTO_FREE char *retries = setting_or("RCLONE_LOW_LEVEL_RETRIES", "3");

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/os/files.h"
 #include "base/os/host.h"
+#include "base/os/process.h"
 #include "base/os/thread.h"
 #include "base/regex.h"
 #include "base/text.h"
@@ -22,7 +23,7 @@ static struct address address_of(int fd)
 {
     struct address address;
     text_format(address.remote, sizeof address.remote, ":local,copy_links,links=false:/proc/%d/fd",
-                (int)getpid());
+                (int)process_descriptor_holder());
     text_format(address.path, sizeof address.path, "%d", fd);
     return address;
 }

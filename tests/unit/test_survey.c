@@ -65,10 +65,13 @@ static void take_oldest_first(int folder_count, int series_count)
             const struct folder *folder = &folders[i % folder_count];
             AUTO_FREE char *name = name_of(i / folder_count, day);
             AUTO_FREE char *path = path_join(folder->path, name);
-            const struct settlefs_file file = {
-                .path = path, .name = name, .directory = folder->fd, .same_rule = count_name};
+            const struct judged_file file = {.public = {.path = path,
+                                                        .name = name,
+                                                        .directory = folder->fd,
+                                                        .same_rule = count_name},
+                                             .owner = geteuid()};
             struct settlefs_verdict verdict = {0};
-            rotated_strategy.should_complete(rotated, &file, &verdict);
+            rotated_strategy.should_complete(rotated, &file.public, &verdict);
             assert_int_equal(verdict.due, 5 * SECOND); /* it is past, and only has to be quiet */
             assert_int_equal(unlinkat(folder->fd, name, 0), 0);
         }

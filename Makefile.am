@@ -13,7 +13,18 @@ pkginclude_HEADERS = include/settlefs/strategy.h
 dist_man_MANS = man/settlefs.1 man/settlefs.json.5
 dist_pkgdata_DATA = system/settlefs.schema.json
 pkgconfig_DATA = system/settlefs.pc
-systemdsystemunit_DATA = system/settlefs@.service
+
+systemduserunitdir = $(prefix)/lib/systemd/user
+generatordir = $(systemdsystemunitdir)-generators
+overdropindir = $(systemdsystemunitdir)/settlefs@.service.d
+besidedropindir = $(systemdsystemunitdir)/settlefs-beside@.service.d
+varlogdropindir = $(systemdsystemunitdir)/settlefs@var-log.service.d
+systemdsystemunit_DATA = system/settlefs@.service system/settlefs-beside@.service
+systemduserunit_DATA = system/user/settlefs@.service
+dist_generator_SCRIPTS = system/settlefs-generator
+dist_overdropin_DATA = system/early.conf
+dist_besidedropin_DATA = system/early.conf
+dist_varlogdropin_DATA = system/journal.conf
 
 bashcompletiondir = $(datadir)/bash-completion/completions
 dist_bashcompletion_DATA = system/completions/settlefs
@@ -35,8 +46,9 @@ EXTRA_DIST = .clang-format .clang-tidy .shellcheckrc CONTRIBUTING.md LICENSE deb
 	bench/consumers.py bench/delivery.py bench/main.py bench/mirror.py bench/report.py bench/rig.py bench/scale.py \
 	bench/stalls.py bench/writes.py bench/takeover.py bench/loggers.py bench/routing.py \
 	examples/scratch-mount.sh examples/streamsets/replay examples/tour \
-	system/settlefs.pc.in system/settlefs@.service.in
-CLEANFILES = $(pkgconfig_DATA) $(systemdsystemunit_DATA) $(EXTRA_PROGRAMS)
+	system/settlefs.pc.in system/settlefs@.service.in system/settlefs-beside@.service.in \
+	system/user/settlefs@.service.in
+CLEANFILES = $(pkgconfig_DATA) $(systemdsystemunit_DATA) $(systemduserunit_DATA) $(EXTRA_PROGRAMS)
 
 include src/sources.am
 include tests/tests.am
@@ -51,6 +63,12 @@ system/settlefs.pc: system/settlefs.pc.in Makefile
 	$(FILL_IN)
 
 system/settlefs@.service: system/settlefs@.service.in Makefile
+	$(FILL_IN)
+
+system/settlefs-beside@.service: system/settlefs-beside@.service.in Makefile
+	$(FILL_IN)
+
+system/user/settlefs@.service: system/user/settlefs@.service.in Makefile
 	$(FILL_IN)
 
 EXTRA_PROGRAMS += bench/load

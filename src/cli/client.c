@@ -35,6 +35,21 @@ int client_inspect(const char *path, struct mount_info *info, struct error *erro
     return 0;
 }
 
+int client_locate(const char *path, char **located, struct error *error)
+{
+    AUTO_FREE char *absolute = NULL;
+    AUTO_FREE char *mountpoint = NULL;
+    int result = -ENOENT;
+    if (path_resolve(path, &absolute) == 0 &&
+        mount_find(absolute, &mountpoint, &(uid_t){0}, &(gid_t){0}) < 0)
+        result = mount_find_by_source(absolute, located);
+    if (result == -ENOTUNIQ)
+        return FAIL(error, result, "%s is in the source of several mounts; name one of them", path);
+    if (result < 0)
+        *located = xstrdup(path);
+    return 0;
+}
+
 struct inspection {
     const char *path;
     struct owner owner;
@@ -103,7 +118,10 @@ int client_send(const char *path, json_t *request, struct channel *channel, stru
     struct mount_info info;
     uid_t expected = 0;
     uid_t actual = 0;
-    int result = find_state(path, &info, &expected, error);
+    AUTO_FREE char *located = NULL;
+    int result = client_locate(path, &located, error);
+    if (result == 0)
+        result = find_state(located, &info, &expected, error);
     if (result < 0)
         return result;
     AUTO_CLOSE int state = checked_fd(open(info.state, O_PATH | O_DIRECTORY | O_CLOEXEC));

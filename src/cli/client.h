@@ -10,12 +10,16 @@ struct mount_info {
     char state[4096];
 };
 
+/* A path in the source of a mount that is elsewhere becomes the same place in that mount. Any other
+ * stays as it is. */
+int client_locate(const char *path, char **located, struct error *error);
 /* For a path in the mirror or the view. */
 int client_inspect(const char *path, struct mount_info *info, struct error *error);
 /* An attribute's value, or NULL with errno set. */
 char *client_attribute(const char *path, const char *name);
 
-/* Connects to the mount that holds `path`, and sends `request`, which it takes over. */
+/* Connects to the mount that holds `path` or whose source does, and sends `request`, which it takes
+ * over. */
 int client_send(const char *path, json_t *request, struct channel *channel, struct error *error);
 /* A message with an error is a failure. */
 int client_receive(struct channel *channel, int64_t deadline, json_t **message,

@@ -1,6 +1,7 @@
 /* The commands, and what their command lines have said. */
 #pragma once
 
+#include "base/json.h"
 #include "daemon/mount_options.h"
 #include "daemon/setup.h"
 
@@ -37,6 +38,7 @@ struct command {
     enum exit_status (*run)(struct arguments *arguments);
 };
 
+enum exit_status run_mount(struct arguments *arguments);
 enum exit_status run_check(struct arguments *arguments);
 enum exit_status run_explain(struct arguments *arguments);
 enum exit_status run_route(struct arguments *arguments);
@@ -65,6 +67,11 @@ enum exit_status command_failed(const struct error *error);
 /* probe.c: tries each place that files would go to, and says how that went. `source` may be NULL.
  */
 bool probe_places(const struct setup *setup, const char *source, json_t *results);
+
+/* restart.c: each says why it has failed. The new program gets `environment`, a list of NAME=value,
+ * unless that is NULL. */
+enum exit_status reload_mount(const char *mount);
+enum exit_status restart_mount(const char *mount, json_t *environment);
 
 /* help.c */
 void print_help(const struct command *commands, size_t command_count);

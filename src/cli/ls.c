@@ -8,11 +8,20 @@
 
 struct lister {
     const struct arguments *arguments;
-    struct mount_info start; /* of the operand being listed */
+    struct mount_info start;       /* of the operand being listed */
+    const char *operand, *located; /* as it was given, and by way of its mount */
     struct table table;
     struct strings waiting; /* paths, the next one last */
     bool failed;
 };
+
+static char *as_given(const struct lister *lister, const char *path)
+{
+    if (text_equals(lister->operand, lister->located))
+        return xstrdup(path);
+    return path_join(text_equals(lister->operand, ".") ? "" : lister->operand,
+                     path_below(lister->located, path));
+}
 
 static void note_failure(struct lister *lister, const char *path, int result)
 {
@@ -38,8 +47,9 @@ static void list_file(struct lister *lister, const char *path, int64_t size)
     AUTO_FREE char *owed = client_attribute(path, "user.completion.owed");
     AUTO_FREE char *expires = client_attribute(path, "user.completion.expires");
     int64_t offset = offset_text ? strtoll(offset_text, NULL, 10) : 0;
+    AUTO_FREE char *shown = as_given(lister, path);
     if (lister->arguments->json) {
-        print_json(json_pack("{so so so sI sI so so so so}", "path", json_text(path), "state",
+        print_json(json_pack("{so so so sI sI so so so so}", "path", json_text(shown), "state",
                              json_text(state), "strategy", json_text(strategy), "size",
                              (json_int_t)size, "offset", (json_int_t)offset, "due", json_text(due),
                              "reason", json_text(reason), "owed", names_json(owed), "expires",
@@ -50,7 +60,7 @@ static void list_file(struct lister *lister, const char *path, int64_t size)
         size > 0 ? xasprintf("%d%%", (int)(100 * (double)MIN(offset, size) / (double)size)) : NULL;
     AUTO_FREE char *when = relative_timestamp(due, lister->start.now);
     AUTO_FREE char *expiry = relative_timestamp(expires, lister->start.now);
-    TABLE_ROW(&lister->table, path, state, readable_size(size).text, progress, when,
+    TABLE_ROW(&lister->table, shown, state, readable_size(size).text, progress, when,
               owed && *owed ? owed : NULL, expiry, reason);
 }
 
@@ -82,11 +92,15 @@ static int list_directory(struct lister *lister, const char *path)
 static void list_operand(struct lister *lister, const char *operand)
 {
     struct error error;
-    if (client_inspect(operand, &lister->start, &error) < 0) {
+    AUTO_FREE char *located = NULL;
+    if (client_locate(operand, &located, &error) < 0 ||
+        client_inspect(located, &lister->start, &error) < 0) {
         lister->failed = command_failed(&error) != STATUS_DONE;
         return;
     }
-    strings_add(&lister->waiting, operand);
+    lister->operand = operand;
+    lister->located = located;
+    strings_add(&lister->waiting, located);
     for (bool first = true; lister->waiting.count > 0; first = false) {
         AUTO_FREE char *path = lister->waiting.items[--lister->waiting.count];
         struct stat status;

@@ -7,12 +7,6 @@
 #include "daemon/successor.h"
 #include "mount/inotify/notify_helper.h"
 
-static enum exit_status run_mount(struct arguments *arguments)
-{
-    return daemon_run(arguments->operands[0], arguments->operands[1], arguments->words,
-                      &arguments->options, arguments->foreground);
-}
-
 #define CONFIGURED (OPTION_CONFIG | OPTION_LIST)
 
 /* clang-format off */

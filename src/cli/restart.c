@@ -25,9 +25,8 @@ static void add_lines(struct strings *lines, const json_t *list)
             strings_add(lines, json_string_value(json_array_get(list, i)));
 }
 
-enum exit_status run_reload(struct arguments *arguments)
+enum exit_status reload_mount(const char *mount)
 {
-    const char *mount = arguments->operands[0];
     json_auto_t *answer = NULL;
     struct error error;
     if (client_call(mount, client_request("reload"), RELOAD_TRIES, client_await_answer,
@@ -42,6 +41,11 @@ enum exit_status run_reload(struct arguments *arguments)
     return STATUS_USAGE;
 }
 
+enum exit_status run_reload(struct arguments *arguments)
+{
+    return reload_mount(arguments->operands[0]);
+}
+
 /* The old server agrees, and the next one closes the connection. */
 static int await_departure(struct channel *channel, void *context UNUSED, struct error *error)
 {
@@ -53,12 +57,14 @@ static int await_departure(struct channel *channel, void *context UNUSED, struct
     return result;
 }
 
-static enum exit_status restart(const char *mount)
+enum exit_status restart_mount(const char *mount, json_t *environment)
 {
+    json_t *request = client_request("restart");
+    if (environment)
+        json_put(request, "environment", json_incref(environment));
     json_auto_t *status = NULL;
     struct error error;
-    if (client_call(mount, client_request("restart"), CLIENT_TRIES, await_departure, NULL, &error) <
-            0 ||
+    if (client_call(mount, request, CLIENT_TRIES, await_departure, NULL, &error) < 0 ||
         client_ask(mount, client_request("status"), &status, &error) < 0)
         return failed(mount, &error);
     const char *failure = json_get_text(status, "restart_failure", NULL);
@@ -71,7 +77,7 @@ static enum exit_status restart(const char *mount)
 
 static int restart_in_child(void *mount)
 {
-    return (int)restart(mount);
+    return (int)restart_mount(mount, NULL);
 }
 
 /* In a child, so that a mount which never answers does not hold up the rest. */
@@ -96,7 +102,7 @@ enum exit_status run_restart(struct arguments *arguments)
         return STATUS_USAGE;
     }
     if (!arguments->all)
-        return restart(arguments->operands[0]);
+        return restart_mount(arguments->operands[0], NULL);
     AUTO_STRINGS struct strings mounts = {0};
     int result = mounts_list(geteuid(), &mounts);
     if (result < 0)

@@ -73,17 +73,17 @@ static int time_out(const char *path, struct error *error)
                            : FAIL(error, -ETIMEDOUT, "timed out: %s does not exist", path);
 }
 
-static int wait_for_all(const struct arguments *arguments, struct error *error)
+static int wait_for_all(const struct strings *paths, int64_t deadline, struct error *error)
 {
     AUTO_CHANNEL struct channel channel = CHANNEL_NONE;
-    size_t count = arguments->operand_count;
+    size_t count = paths->count;
     size_t followed = count;
     for (size_t i = 0; i < count; i++)
-        if (check(arguments->operands[i], &(bool){false}, error) < 0)
+        if (check(paths->items[i], &(bool){false}, error) < 0)
             return -EINVAL;
     /* Round and round, until all are completed in one go. */
     for (size_t next = 0, completed = 0; completed < count;) {
-        const char *path = arguments->operands[next];
+        const char *path = paths->items[next];
         bool is_completed = false;
         int result = check(path, &is_completed, error);
         if (result < 0)
@@ -93,12 +93,12 @@ static int wait_for_all(const struct arguments *arguments, struct error *error)
             next = (next + 1) % count;
             continue;
         }
-        if (monotonic_ms() >= arguments->deadline)
+        if (monotonic_ms() >= deadline)
             return time_out(path, error);
         if (followed != next)
             follow(path, &channel);
         followed = next;
-        await_news(&channel, arguments->deadline);
+        await_news(&channel, deadline);
     }
     return 0;
 }
@@ -106,5 +106,13 @@ static int wait_for_all(const struct arguments *arguments, struct error *error)
 enum exit_status run_wait(struct arguments *arguments)
 {
     struct error error;
-    return wait_for_all(arguments, &error) < 0 ? command_failed(&error) : STATUS_DONE;
+    AUTO_STRINGS struct strings paths = {0};
+    for (size_t i = 0; i < arguments->operand_count; i++) {
+        char *path = NULL;
+        if (client_locate(arguments->operands[i], &path, &error) < 0)
+            return command_failed(&error);
+        ARRAY_PUSH(&paths, path);
+    }
+    return wait_for_all(&paths, arguments->deadline, &error) < 0 ? command_failed(&error)
+                                                                 : STATUS_DONE;
 }

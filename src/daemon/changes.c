@@ -101,6 +101,12 @@ bool daemon_reload(struct daemon *daemon, struct report *report)
     return true;
 }
 
+void daemon_stop_commands(struct daemon *daemon)
+{
+    watcher_stop_commands(daemon->watcher);
+    consumer_workers_stop(daemon->consumer_workers);
+}
+
 void daemon_hand_over(struct daemon *daemon, const char *cause)
 {
     filesystem_hand_over(daemon->filesystem);

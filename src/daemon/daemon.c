@@ -1,6 +1,7 @@
 #include "daemon/daemon.h"
 
 #include <signal.h>
+#include <sys/mount.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -16,7 +17,7 @@
 #include "sink/route/routes.h"
 #include "state/schema.h"
 
-enum { DRAIN_PATIENCE_MS = 3000 };
+enum { DRAIN_PATIENCE_MS = 3000, UNMOUNT_PATIENCE_MS = 500 };
 
 static int prepare_process(struct daemon *daemon, struct error *error)
 {
@@ -160,6 +161,16 @@ static unsigned await_signal(const struct daemon *daemon)
     }
 }
 
+_Noreturn static void make_way(struct daemon *daemon, unsigned number)
+{
+    if (daemon->keeper_state->outlives_unit) {
+        mutex_lock(&daemon->changing);
+        daemon_stop_commands(daemon);
+    }
+    daemon_hand_over(daemon, number == SIGTERM ? "the server was sent SIGTERM"
+                                               : "the server was sent SIGINT");
+}
+
 static void serve(struct daemon *daemon)
 {
     struct keeper_state *keeper_state = daemon->keeper_state;
@@ -177,12 +188,30 @@ static void serve(struct daemon *daemon)
         if (number == 0)
             keeper_state->ending = true;
         if (number != SIGHUP && !keeper_state->ending)
-            daemon_hand_over(daemon, number == SIGTERM ? "the server was sent SIGTERM"
-                                                       : "the server was sent SIGINT");
+            make_way(daemon, number);
     }
     server_tell(keeper_state, NEWS_STOPPING);
     GUARD(&daemon->changing);
     daemon->stopping = true;
+}
+
+static void detach_if_dead(const struct daemon *daemon)
+{
+    struct error error;
+    if (mount_condition(daemon->mountpoint) == MOUNT_DEAD &&
+        mount_detach(daemon->mountpoint, &error) < 0)
+        log_error("%s", error.message);
+}
+
+/* Whether the kernel has ended the connection and left the mount. A `umount -f` that succeeds looks
+ * the same for a moment. */
+static bool was_aborted(const struct daemon *daemon)
+{
+    int64_t until = monotonic_ms() + UNMOUNT_PATIENCE_MS;
+    for (; mount_condition(daemon->mountpoint) == MOUNT_DEAD; sleep_ms(10))
+        if (monotonic_ms() >= until)
+            return true;
+    return false;
 }
 
 static enum exit_status stop(struct daemon *daemon, enum exit_status status)
@@ -195,6 +224,14 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     consumer_workers_stop(daemon->consumer_workers);
     retention_stop(daemon->retention);
     bool writers_gone = daemon->filesystem && filesystem_unmount(daemon->filesystem);
+    if (writers_gone && was_aborted(daemon)) {
+        log_error("the kernel has aborted the mount at %s, as after a refused `umount -f` or a "
+                  "request timeout; unmounting it",
+                  daemon->mountpoint);
+        detach_if_dead(daemon);
+        writers_gone = false; /* their journals are still open */
+        status = STATUS_FAILED;
+    }
     if (daemon->clock)
         clock_stop(daemon->clock);
     if (served && !sink_finish(daemon->sink, writers_gone))
@@ -286,6 +323,15 @@ static enum exit_status prepare(struct daemon *daemon, struct setup *setup)
     return STATUS_FAILED;
 }
 
+/* Older releases of libfuse do not know this flag. */
+static int forbid_symlinks(const char *mountpoint, struct error *error)
+{
+    unsigned long flags = 0;
+    int result = mount_get_flags(mountpoint, &flags);
+    return result < 0 ? FAIL_CODE(error, result, "cannot find the mount at %s", mountpoint)
+                      : mount_set_flags(mountpoint, flags | MS_NOSYMFOLLOW, error);
+}
+
 static enum exit_status mount_anew(struct daemon *daemon)
 {
     AUTO_SETUP struct setup setup = {0};
@@ -298,7 +344,8 @@ static enum exit_status mount_anew(struct daemon *daemon)
         status = prepare(daemon, &setup);
     if (status != STATUS_DONE)
         return status;
-    if (start(daemon, &setup, &error) < 0) {
+    if (start(daemon, &setup, &error) < 0 ||
+        (daemon->options->no_symlinks && forbid_symlinks(daemon->mountpoint, &error) < 0)) {
         log_error("%s", error.message);
         return STATUS_FAILED;
     }
@@ -321,15 +368,6 @@ static int inherit_descriptors(const struct daemon *daemon)
     return shared_state_close_unclaimed();
 }
 
-/* The last server died while it unmounted, and closing its device has done half of the rest. */
-static void finish_unmounting(const struct daemon *daemon)
-{
-    struct error error;
-    if (mount_condition(daemon->mountpoint) == MOUNT_DEAD &&
-        mount_detach(daemon->mountpoint, &error) < 0)
-        log_error("%s", error.message);
-}
-
 static int take_over(struct daemon *daemon, struct error *error)
 {
     int result = inherit_descriptors(daemon);
@@ -348,7 +386,7 @@ static int take_over(struct daemon *daemon, struct error *error)
     if (report.errors.count > 0)
         return FAIL(error, -EINVAL, "%s", report.errors.items[0]);
     if (daemon->keeper_state->phase == PHASE_UNMOUNTING)
-        finish_unmounting(daemon);
+        detach_if_dead(daemon); /* the last server died after it had closed the device */
     else if ((result = make_filesystem(daemon, error)) < 0)
         return result;
     result = start(daemon, &setup, error);

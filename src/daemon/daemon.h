@@ -57,6 +57,8 @@ void daemon_warn_of_dropped(struct daemon *daemon, struct report *report);
 void daemon_note_reload(struct daemon *daemon, const char *failure);
 /* For the status too, until a restart succeeds. */
 void daemon_note_refused_restart(struct daemon *daemon, const char *failure);
+/* Gives running commands a moment to end, before a planned hand-over. Hold `changing`. */
+void daemon_stop_commands(struct daemon *daemon);
 /* Makes way for the next server. */
 _Noreturn void daemon_hand_over(struct daemon *daemon, const char *cause);
 

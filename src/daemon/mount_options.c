@@ -10,11 +10,33 @@ enum { DEFAULT_THREADS = 64, MOST_THREADS = 1024 };
 /* For mount(8) and systemd, or for the loop of libfuse that settlefs does not use. */
 static bool is_for_others(const char *name)
 {
-    static const char *const names[] = {
-        "defaults",   "auto",       "noauto",     "nofail",          "_netdev",
-        "user",       "users",      "nouser",     "owner",           "group",
-        "comment",    "relatime",   "norelatime", "strictatime",     "lazytime",
-        "nolazytime", "nodiratime", "clone_fd",   "max_idle_threads"};
+    static const char *const names[] = {"defaults",
+                                        "auto",
+                                        "noauto",
+                                        "nofail",
+                                        "_netdev",
+                                        "user",
+                                        "users",
+                                        "nouser",
+                                        "owner",
+                                        "group",
+                                        "comment",
+                                        "relatime",
+                                        "norelatime",
+                                        "strictatime",
+                                        "lazytime",
+                                        "nolazytime",
+                                        "nodiratime",
+                                        "clone_fd",
+                                        "max_idle_threads",
+                                        "diratime",
+                                        "nostrictatime",
+                                        "iversion",
+                                        "noiversion",
+                                        "mand",
+                                        "nomand",
+                                        "silent",
+                                        "loud"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (text_equals(name, names[i]))
             return true;
@@ -67,6 +89,10 @@ __attribute__((nonnull)) static void add_one(struct mount_options *options, cons
         options->show_views = text_equals(option, "show_views");
     else if (text_equals(option, "nopassthrough"))
         options->no_passthrough = true;
+    else if (text_equals(option, "nosymfollow") || text_equals(option, "symfollow"))
+        options->no_symlinks = text_equals(option, "nosymfollow");
+    else if (text_equals(option, "remount"))
+        options->remount = true;
     else if (text_equals(name, "max_threads"))
         set_threads(options, value, report);
     else
@@ -76,8 +102,8 @@ __attribute__((nonnull)) static void add_one(struct mount_options *options, cons
 static bool is_for_fuse(const char *name)
 {
     return regex_matches_once("allow_(other|root)|auto_unmount|default_permissions|debug|r[ow]|(no)"
-                              "?(suid|dev|exec|atime|symfollow|mand|iversion)|"
-                              "a?sync|dirsync|diratime|nostrictatime|silent|loud|remount|fsname|"
+                              "?(suid|dev|exec|atime|symfollow)|"
+                              "a?sync|dirsync|remount|fsname|"
                               "subtype|max_read|blksize|blkdev|"
                               "(fs|def|root)?context|(show|hide)_views|nopassthrough|max_threads",
                               slice_of(name), NULL);

@@ -6,7 +6,7 @@
 /* Starts zeroed. A string that is NULL was not given. */
 struct mount_options {
     char *config, *state, *clock, *completed_name, *sink_name, *outbox_name;
-    bool show_views, no_passthrough;
+    bool show_views, no_passthrough, no_symlinks, remount;
     int max_threads;
     struct strings overrides; /* KEY=VALUE */
     struct strings fuse;

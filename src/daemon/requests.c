@@ -1,6 +1,9 @@
 /* What the commands ask of a running mount. */
 #include "daemon/daemon.h"
 
+#include <sys/mman.h>
+
+#include "base/os/files.h"
 #include "base/os/thread.h"
 #include "base/os/wakeup.h"
 #include "base/text.h"
@@ -165,8 +168,30 @@ static json_t *replay(struct daemon *daemon, const json_t *request)
                                            : json_pack("{sO}", "places", dirs);
 }
 
+static json_t *offer_keeper(const struct daemon *daemon)
+{
+    if (!daemon->keeper_state->outlives_unit || daemon->keeper_state->ending)
+        return failure("the mount was not left by a unit");
+    json_t *arguments = json_array();
+    for (char **word = daemon->words + 1; *word; word++)
+        json_push(arguments, json_text(*word));
+    return json_pack("{si so}", "pid", daemon->keeper_state->keeper, "arguments", arguments);
+}
+
+/* Returns a file as keeper_state's `environment` wants it. */
+static int store_environment(const json_t *settings)
+{
+    AUTO_CLOSE int fd = checked_fd(memfd_create("settlefs-environment", MFD_CLOEXEC));
+    int result = MIN(fd, 0);
+    for (size_t i = 0; result >= 0 && i < json_array_size(settings); i++) {
+        const char *setting = json_string_value(json_array_get(settings, i));
+        result = setting ? write_all(fd, setting, strlen(setting) + 1) : -EINVAL;
+    }
+    return result < 0 ? result : take_fd(&fd);
+}
+
 /* Returns only if this server goes on. */
-static json_t *restart(struct daemon *daemon, const struct channel *channel)
+static json_t *restart(struct daemon *daemon, const struct channel *channel, const json_t *settings)
 {
     struct error error;
     GUARD(&daemon->changing);
@@ -177,8 +202,13 @@ static json_t *restart(struct daemon *daemon, const struct channel *channel)
         daemon_note_refused_restart(daemon, error.message);
         return failure(error.message);
     }
-    watcher_stop_commands(daemon->watcher);
-    consumer_workers_stop(daemon->consumer_workers);
+    int environment = settings ? store_environment(settings) : 0;
+    if (environment < 0) {
+        error_format(&error, "cannot pass the environment on: %s", error_text(environment));
+        return failure(error.message);
+    }
+    daemon->keeper_state->environment = environment;
+    daemon_stop_commands(daemon);
     log_notice("restarting with %s", daemon->keeper_state->program);
     daemon->keeper_state->upgrade = UPGRADE_ASKED;
     (void)channel_send(channel, json_object()); /* the command may have given up */
@@ -195,7 +225,9 @@ static json_t *answer(struct daemon *daemon, const struct channel *channel, cons
     if (text_equals(command, "reload"))
         return reload(daemon);
     if (text_equals(command, "restart"))
-        return restart(daemon, channel);
+        return restart(daemon, channel, json_object_get(request, "environment"));
+    if (text_equals(command, "adopt"))
+        return offer_keeper(daemon);
     if (text_equals(command, "forget"))
         return forget(daemon, json_get_text(request, "consumer", ""));
     if (text_equals(command, "aside"))

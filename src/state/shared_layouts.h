@@ -69,7 +69,9 @@ struct keeper_state {
     char failure[1024]; /* why the present server gave up, if it has said */
     char program[SHARED_PATH_SIZE];
     char mountpoint[SHARED_PATH_SIZE];
-    bool server_quit; /* the last one exited, and did not say why */
+    bool server_quit;           /* the last one exited, and did not say why */
+    _Atomic bool outlives_unit; /* systemd has restarted its unit, whose next run may adopt it */
+    int32_t environment; /* for UPGRADE_ASKED: a file of settings that each end in NUL; or 0 */
 };
 ASSERT_LAYOUT(SIZE_IS(keeper_state, 11832) && AT(keeper_state, upgrade, 4) &&
               AT(keeper_state, status, 8) && AT(keeper_state, ending, 12) &&
@@ -80,7 +82,8 @@ ASSERT_LAYOUT(SIZE_IS(keeper_state, 11832) && AT(keeper_state, upgrade, 4) &&
               AT(keeper_state, restart_time, 40) && AT(keeper_state, restart_cause, 48) &&
               AT(keeper_state, upgrade_failed, 1328) && AT(keeper_state, upgrade_failure, 1329) &&
               AT(keeper_state, failure, 2609) && AT(keeper_state, program, 3633) &&
-              AT(keeper_state, mountpoint, 7729) && AT(keeper_state, server_quit, 11825));
+              AT(keeper_state, mountpoint, 7729) && AT(keeper_state, server_quit, 11825) &&
+              AT(keeper_state, outlives_unit, 11826) && AT(keeper_state, environment, 11828));
 
 /* REGION_DAEMON: what the server's wiring leaves to the next. */
 

@@ -7,6 +7,7 @@
 #include <sys/mount.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include "base/os/files.h"
 #include "base/os/process.h"
@@ -69,6 +70,99 @@ int mounts_list(uid_t user, struct strings *mountpoints)
             is_new_device(entry.mnt_dir, &devices))
             strings_add(mountpoints, entry.mnt_dir);
     endmntent(table);
+    return 0;
+}
+
+/* Any user can give a mount any source's name. */
+static bool speaks_for_source(const struct mntent *entry)
+{
+    uid_t user = option_number(entry, "user_id");
+    struct stat status;
+    return user == 0 || user == geteuid() ||
+           (lstat(entry->mnt_fsname, &status) == 0 && status.st_uid == user);
+}
+
+int mount_find_by_source(const char *path, char **mounted)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return last_error();
+    char storage[3 * PATH_MAX];
+    AUTO_STRINGS struct strings devices = {0};
+    AUTO_FREE char *found = NULL;
+    size_t longest = 0;
+    bool several = false;
+    for (struct mntent entry; getmntent_r(table, &entry, storage, sizeof storage);) {
+        if (!text_equals(entry.mnt_type, "fuse.settlefs") || *entry.mnt_fsname != '/')
+            continue;
+        const char *below = path_below(entry.mnt_fsname, path);
+        size_t length = strlen(entry.mnt_fsname);
+        if (!below || length < longest || !speaks_for_source(&entry) ||
+            !is_new_device(entry.mnt_dir, &devices))
+            continue;
+        several = length == longest;
+        longest = length;
+        free(found);
+        found = path_join(entry.mnt_dir, below);
+    }
+    endmntent(table);
+    if (!found || several)
+        return found ? -ENOTUNIQ : -ENOENT;
+    *mounted = xstrdup(found);
+    return 0;
+}
+
+static const struct {
+    const char *on, *off;
+    unsigned long flag;
+} flag_words[] = {
+    {"ro", "rw", MS_RDONLY},          {"nosuid", "suid", MS_NOSUID},
+    {"nodev", "dev", MS_NODEV},       {"noexec", "exec", MS_NOEXEC},
+    {"noatime", "atime", MS_NOATIME}, {"sync", "async", MS_SYNCHRONOUS},
+    {"dirsync", "", MS_DIRSYNC},      {"nosymfollow", "symfollow", MS_NOSYMFOLLOW},
+};
+
+unsigned long mount_flags_of(const struct strings *options, unsigned long flags)
+{
+    for (size_t i = 0; i < options->count; i++) {
+        for (size_t k = 0; k < COUNT_OF(flag_words); k++) {
+            if (text_equals(options->items[i], flag_words[k].on))
+                flags |= flag_words[k].flag;
+            else if (text_equals(options->items[i], flag_words[k].off))
+                flags &= ~flag_words[k].flag;
+        }
+    }
+    return flags;
+}
+
+int mount_get_flags(const char *path, unsigned long *flags)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return last_error();
+    char storage[3 * PATH_MAX];
+    int result = -ENOENT;
+    for (struct mntent entry; getmntent_r(table, &entry, storage, sizeof storage);) {
+        if (!text_equals(entry.mnt_dir, path))
+            continue;
+        result = text_equals(entry.mnt_type, "fuse.settlefs") ? 0 : -ENOENT;
+        *flags = 0;
+        for (size_t i = 0; i < COUNT_OF(flag_words); i++)
+            *flags |= hasmntopt(&entry, flag_words[i].on) ? flag_words[i].flag : 0;
+    }
+    endmntent(table);
+    return result;
+}
+
+int mount_set_flags(const char *path, unsigned long flags, struct error *error)
+{
+    unsigned long now = 0;
+    if (mount(NULL, path, NULL, MS_REMOUNT | flags | (flags & MS_NOATIME ? 0 : MS_RELATIME), NULL) <
+        0)
+        return FAIL_CODE(error, last_error(), "cannot change the flags of the mount at %s", path);
+    /* A kernel ignores a flag that it does not know. */
+    if (mount_get_flags(path, &now) == 0 && (flags & ~now & MS_NOSYMFOLLOW))
+        return FAIL(error, -ENOTSUP, "-o nosymfollow needs Linux 5.10");
     return 0;
 }
 

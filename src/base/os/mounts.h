@@ -14,6 +14,14 @@ enum mount_condition mount_condition(const char *path);
 /* The settlefs mount that holds the absolute `path`, and whose it is. Does not touch the mount.
  * *mountpoint starts as NULL. */
 int mount_find(const char *path, char **mountpoint, uid_t *user, gid_t *group);
+/* The same place as the absolute `path`, in the mount whose source holds it. ENOENT if there is
+ * none, and ENOTUNIQ if there are several. */
+int mount_find_by_source(const char *path, char **mounted);
+/* The MS_ flags of the settlefs mount at the absolute `path`. */
+int mount_get_flags(const char *path, unsigned long *flags);
+int mount_set_flags(const char *path, unsigned long flags, struct error *error);
+/* `flags`, as changed by those `options` that are words of mount(8). */
+unsigned long mount_flags_of(const struct strings *options, unsigned long flags);
 /* The device number of the file system at `path`; 0 if that is not known. */
 uint64_t mount_number(const char *path);
 /* The mount points of `user`'s settlefs mounts, or for root of everyone's, each mount once. */

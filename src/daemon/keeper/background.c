@@ -61,6 +61,11 @@ int background_detach(int *parent)
     return 0;
 }
 
+bool has_service_manager(void)
+{
+    return getenv("NOTIFY_SOCKET") != NULL;
+}
+
 void notify_service_manager(const char *state)
 {
     const char *path = getenv("NOTIFY_SOCKET");

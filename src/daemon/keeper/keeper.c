@@ -23,6 +23,7 @@ enum {
     STEADY_MS = 1000,      /* a server that ends by itself sooner may be one of a series */
     FREE_SHORT_LIVES = 20, /* a few bad files or requests cost this many */
     MOST_TRIES_TO_END = 3,
+    LEAVING_PATIENCE_MS = 10000,
 };
 
 #define LEAST_OWN_SPACE ((rlim_t)2 << 30) /* mostly for the stacks of threads */
@@ -35,6 +36,8 @@ struct keeper {
     pid_t server; /* 0 while there is none */
     int64_t started;
     unsigned failed_starts, short_lives, tries_to_end;
+    bool leaving;                   /* this process is to end, and the mount to go on */
+    int64_t leave_by;               /* when the server is killed for that; or NEVER */
     bool said_ready, said_stopping; /* as systemd was last told */
 };
 
@@ -44,7 +47,7 @@ static int prepare_process(struct keeper *keeper)
     if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
         return last_error();
     limit.rlim_cur = MIN(limit.rlim_max, MOST_DESCRIPTORS);
-    const int handled[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD, NEWS_SIGNAL};
+    const int handled[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR2, SIGCHLD, NEWS_SIGNAL};
     bool failed = sigemptyset(&keeper->handled) < 0;
     for (size_t i = 0; i < COUNT_OF(handled); i++)
         failed |= sigaddset(&keeper->handled, handled[i]) < 0;
@@ -143,6 +146,40 @@ static void ask_to_end(struct keeper *keeper, int number)
         (void)kill(keeper->server, number); /* it is there until it is reaped */
 }
 
+static void ask_to_leave(struct keeper *keeper)
+{
+    if (keeper->shared->phase == PHASE_STARTING) {
+        ask_to_end(keeper, SIGTERM);
+        return;
+    }
+    if (keeper->shared->ending)
+        return;
+    keeper->leaving = keeper->shared->outlives_unit = true;
+    if (!keeper->server)
+        return;
+    /* A server cannot outlive its parent. */
+    keeper->leave_by = monotonic_ms() + LEAVING_PATIENCE_MS;
+    (void)kill(keeper->server, SIGTERM);
+}
+
+/* Between two servers. Returns in the process that is the keeper from now on. */
+static void leave_if_asked(struct keeper *keeper)
+{
+    bool leaves = keeper->leaving && !keeper->shared->ending;
+    keeper->leaving = false;
+    keeper->leave_by = NEVER;
+    if (!leaves)
+        return;
+    pid_t next = fork_sharing_descriptors();
+    if (next > 0)
+        _exit(EXIT_SUCCESS);
+    if (next < 0) {
+        log_error("the mount cannot outlive its unit: %s", error_text(last_error()));
+        keeper->shared->ending = true;
+    }
+    keeper->shared->keeper = getpid();
+}
+
 static void note_serving(struct keeper *keeper)
 {
     keeper->failed_starts = 0;
@@ -183,6 +220,8 @@ static bool handle_signal(struct keeper *keeper, const sigset_t *signals, int64_
         hear(keeper, &received);
     } else if (number == SIGTERM || number == SIGINT) {
         ask_to_end(keeper, number);
+    } else if (number == SIGUSR2 && has_service_manager()) {
+        ask_to_leave(keeper);
     } else if (number == SIGHUP) {
         keeper->shared->reload_asked = true;
         if (keeper->server)
@@ -199,7 +238,10 @@ static int await_server(struct keeper *keeper)
         if (ended > 0)
             continue;
         release_code_pages();
-        handle_signal(keeper, &keeper->handled, NEVER);
+        if (!handle_signal(keeper, &keeper->handled, keeper->leave_by)) {
+            (void)kill(keeper->server, SIGKILL);
+            keeper->leave_by = NEVER;
+        }
     }
     sigset_t news;
     if (sigemptyset(&news) == 0 && sigaddset(&news, NEWS_SIGNAL) == 0)
@@ -228,7 +270,8 @@ static int attend(struct keeper *keeper, pid_t server)
 static void rest(struct keeper *keeper, int64_t duration)
 {
     int64_t until = monotonic_ms() + duration;
-    while (handle_signal(keeper, &keeper->handled, keeper->shared->ending ? 0 : until))
+    while (handle_signal(keeper, &keeper->handled,
+                         keeper->shared->ending || keeper->leaving ? 0 : until))
         continue;
 }
 
@@ -283,11 +326,15 @@ static void prepare_next(struct keeper *keeper, int status)
     shared->server_quit = WIFEXITED(status) && !*shared->failure;
     /* That comes from outside, and says nothing about the next server's chances. */
     bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    bool made_way = keeper->leaving && shared->serving;
+    leave_if_asked(keeper);
     if (shared->upgrade == UPGRADE_ASKED) {
         count_restart(shared, "settlefs restart");
         program_move_on(shared, keeper->words);
         return;
     }
+    if (made_way)
+        return;
     if (!shared->serving) {
         keeper->failed_starts++;
         if (shared->upgrade == UPGRADE_TRIAL && (!killed || keeper->failed_starts > 1))
@@ -310,7 +357,7 @@ static void prepare_next(struct keeper *keeper, int status)
 
 int keeper_run(char **words, bool foreground, server_main *serve, void *context)
 {
-    struct keeper keeper = {.words = words, .command = -1};
+    struct keeper keeper = {.words = words, .command = -1, .leave_by = NEVER};
     struct error error;
     const char *shared_fd = getenv(SHARED_STATE_VARIABLE);
     if ((shared_fd ? go_on(&keeper, shared_fd, &error) : begin(&keeper, foreground, &error)) < 0) {
@@ -319,6 +366,7 @@ int keeper_run(char **words, bool foreground, server_main *serve, void *context)
     }
     struct keeper_state *shared = keeper.shared;
     for (;;) {
+        leave_if_asked(&keeper);
         shared->serving = false;
         shared->failure[0] = '\0';
         keeper.started = monotonic_ms();

@@ -1,5 +1,9 @@
 /* The keeper is the process that was started. It shares its table of descriptors with the server,
- * which does the work, so nothing is closed when that dies; and it starts the next. */
+ * which does the work, so nothing is closed when that dies; and it starts the next.
+ *
+ * To restart a unit, systemd sends SIGUSR2, waits for the main process to end, and runs the command
+ * again. So the keeper goes on as its own child, and serves throughout. The new command has it move
+ * to the installed program, and names it to systemd as the main process. */
 #pragma once
 
 #include "daemon/keeper/protocol.h"

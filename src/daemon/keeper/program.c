@@ -8,6 +8,8 @@
 #include "base/os/log.h"
 #include "base/text.h"
 
+enum { LARGEST_ENVIRONMENT = 16 << 20 };
+
 void program_locate(struct keeper_state *shared)
 {
     /* Links are left as they are, since an upgrade may be a link that is changed. */
@@ -62,8 +64,30 @@ static void give_up_upgrade(struct keeper_state *shared, const char *cause)
     log_error("%s could not take over, so the old program goes on: %s", shared->program, cause);
 }
 
+static int replace_environment(int file)
+{
+    AUTO_BUFFER struct buffer settings = {0};
+    int result = read_file(fd_path(file).text, LARGEST_ENVIRONMENT, &settings);
+    if (result < 0)
+        return result;
+    if (clearenv() != 0)
+        return -ENOMEM;
+    for (size_t at = 0; at < settings.size;) {
+        char *value = buffer_text(&settings) + at;
+        at += strlen(value) + 1;
+        const char *name = strsep(&value, "=");
+        if (value && *name && setenv(name, value, 1) < 0)
+            return last_error();
+    }
+    return 0;
+}
+
 void program_move_on(struct keeper_state *shared, char **words)
 {
+    int result = shared->environment > 0 ? replace_environment(shared->environment) : 0;
+    shared->environment = 0; /* the next server closes it */
+    if (result < 0)
+        log_error("cannot take the new environment: %s", error_text(result));
     shared->upgrade = UPGRADE_TRIAL;
     shared->upgrade_failed = false;
     int old = checked_fd(open("/proc/self/exe", O_PATH | O_CLOEXEC));

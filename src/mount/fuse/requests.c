@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "base/heap.h"
+#include "base/os/files.h"
 #include "base/os/thread.h"
 #include "base/os/wakeup.h"
 #include "base/time/clock.h"
@@ -39,6 +40,7 @@ struct requests {
     struct nodes *nodes;
     struct cells *cells;
     int wakeup;
+    int64_t longest_wait;         /* or NEVER */
     atomic_size_t parked, closes; /* spare most requests the lock */
     ARRAY(struct request *) inherited;
     size_t taken; /* of those, by the listener */
@@ -163,6 +165,23 @@ static void admit_inherited(struct requests *requests, bool renames)
     }
 }
 
+/* From Linux 6.15, a request that outlasts either of these ends the mount. Half leaves room for its
+ * time in the kernel's queue, and for a takeover. */
+static int64_t find_longest_wait(void)
+{
+    static const char *const settings[] = {"/proc/sys/fs/fuse/default_request_timeout",
+                                           "/proc/sys/fs/fuse/max_request_timeout"};
+    int64_t longest = NEVER;
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        AUTO_BUFFER struct buffer text = {0};
+        int64_t seconds =
+            read_file(settings[i], 100, &text) < 0 ? 0 : strtol(buffer_text(&text), NULL, 10);
+        if (seconds > 0)
+            longest = MIN(longest, seconds * 1000 / 2);
+    }
+    return longest;
+}
+
 struct requests *requests_new(struct nodes *nodes, struct cells *cells, unsigned most_slow,
                               int wakeup)
 {
@@ -170,6 +189,7 @@ struct requests *requests_new(struct nodes *nodes, struct cells *cells, unsigned
     requests->nodes = nodes;
     requests->cells = cells;
     requests->wakeup = wakeup;
+    requests->longest_wait = find_longest_wait();
     requests->slow_turns_left = most_slow;
     mutex_init(&requests->lock, LOCK_REQUESTS);
     admit_inherited(requests, true);
@@ -352,7 +372,7 @@ int request_retry(int64_t patience, struct allowance *allowance)
         return -EAGAIN;
     if (current->retries++ == 0)
         current->first_retry = now;
-    int64_t left = patience - (now - current->first_retry);
+    int64_t left = MIN(patience, requests->longest_wait) - (now - current->first_retry);
     GUARD(&requests->lock);
     if (left <= 0 || requests->stopping)
         return -ETIMEDOUT;
@@ -361,9 +381,21 @@ int request_retry(int64_t patience, struct allowance *allowance)
     return request_park();
 }
 
+/* The kernel's timeout runs on through a takeover, so the end of the wait is noted. */
+static int64_t patience_for_lock(void)
+{
+    if (current->requests->longest_wait == NEVER)
+        return NEVER;
+    int64_t since = current->retries > 0 ? current->first_retry : monotonic_ms();
+    int64_t until = since + current->requests->longest_wait;
+    if (!request_recall(&until, sizeof until))
+        request_note(&until, sizeof until);
+    return until - since;
+}
+
 int request_await_unlock(uint64_t file, struct allowance *allowance)
 {
-    int result = request_is_interrupted() ? -EINTR : request_retry(NEVER, allowance);
+    int result = request_is_interrupted() ? -EINTR : request_retry(patience_for_lock(), allowance);
     if (result != PARKED)
         return result == -EINTR ? result : -ENOLCK;
     GUARD(&current->requests->lock);

@@ -59,11 +59,12 @@ int request_await_closes(enum closes closes, const struct node *node);
 void request_close_took_effect(void);
 /* Before a call that may take long. Only so many run at once, to leave threads for the rest. */
 int request_await_slow_turn(void);
-/* For what gives no sign when it is over. ETIMEDOUT once it has been tried for `patience` ms, or at
- * unmount. With an allowance, EAGAIN if too many of the caller's requests are waiting. */
+/* For what gives no sign when it is over. ETIMEDOUT once it has been tried for `patience` ms,
+ * before the kernel's request timeout, or at unmount. With an allowance, EAGAIN if too many of the
+ * caller's requests are waiting. */
 int request_retry(int64_t patience, struct allowance *allowance);
 /* For a lock on `file` that another holds, here or underneath. EINTR on a signal, and ENOLCK at
- * unmount or if too many of the caller's requests are waiting. */
+ * unmount, before the kernel's request timeout, or if too many of the caller's are waiting. */
 int request_await_unlock(uint64_t file, struct allowance *allowance);
 /* Has those who wait for a lock on `file` try again. */
 void request_note_unlock(uint64_t file);

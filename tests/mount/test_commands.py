@@ -52,7 +52,7 @@ def test_wrong_usage_exits_2(words, hint):
 
 def test_the_clock_of_a_real_mount_cannot_be_moved(fs):
     assert "-o clock=" in run("settlefs", "clock", fs.mount().path, NOON, status=1).stderr
-    assert "not a settlefs mount" in run("settlefs", "flush", fs.source, status=1).stderr
+    assert "not a settlefs mount" in run("settlefs", "flush", fs.base, status=1).stderr
 
 
 def test_check_prints_the_settings_and_one_notice_of_foreign_keys(fs):

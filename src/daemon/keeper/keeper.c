@@ -154,7 +154,8 @@ static void ask_to_leave(struct keeper *keeper)
     }
     if (keeper->shared->ending)
         return;
-    keeper->leaving = keeper->shared->outlives_unit = true;
+    keeper->leaving = true;
+    keeper->shared->outlives_unit = true;
     if (!keeper->server)
         return;
     /* A server cannot outlive its parent. */

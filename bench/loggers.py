@@ -67,21 +67,28 @@ def check_access_log(log: bytes, answered: int) -> None:
     require(all(in_order), "each connection's lines, once and in order")
 
 
+def serve_requests(rig: Rig, subject: str) -> tuple[float, float]:
+    """Seconds for a request: until it is answered, and until its line is in the output."""
+    with scratch() as home, rig.log_directory(subject) as logs:
+        port = configure_nginx(home, logs.path / "access.log")
+        with server(find("nginx"), "-c", home / "conf", "-e", "stderr"):
+            wait_for(lambda: listens(port))
+            started = time.perf_counter()
+            report = run(
+                find("wrk"), "-t1", f"-c{CONNECTIONS}", "-d1s", f"http://127.0.0.1:{port}/"
+            )
+            served = time.perf_counter() - started
+            logs.settle()
+            settled = time.perf_counter() - started
+        answered = int(re.findall(r"(\d+) requests in", report)[0])
+        logs.settle()
+        check_access_log(logs.read(), answered)
+        return served / answered, settled / answered
+
+
 def nginx(rig: Rig) -> None:
     def seconds_for_a_request(subject: str) -> float:
-        with scratch() as home, rig.log_directory(subject) as logs:
-            port = configure_nginx(home, logs.path / "access.log")
-            with server(find("nginx"), "-c", home / "conf", "-e", "stderr"):
-                wait_for(lambda: listens(port))
-                started = time.perf_counter()
-                report = run(
-                    find("wrk"), "-t1", f"-c{CONNECTIONS}", "-d1s", f"http://127.0.0.1:{port}/"
-                )
-                logs.settle()
-                seconds = time.perf_counter() - started
-            answered = int(re.findall(r"(\d+) requests in", report)[0])
-            check_access_log(logs.read(), answered)
-            return seconds / answered
+        return serve_requests(rig, subject)[1]
 
     title = "nginx under wrk on loopback, with an access log, requests/s"
     times = measure(

@@ -15,6 +15,7 @@ import routing
 import scale
 import stalls
 import takeover
+import underneath
 import writes
 from rig import RELEASE, Rig, run, scratch
 
@@ -28,6 +29,7 @@ WORKLOADS = {
     "json": routing.routed_json,
     "echo": loggers.echo_loop,
     "nginx": loggers.nginx,
+    "underneath": underneath.underneath,
     "latency": writes.latency,
     "stalls": stalls.stalls,
     "takeover": takeover.takeover,

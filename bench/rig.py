@@ -182,6 +182,10 @@ class Rig:
             if subject.endswith(" sink"):
                 with self.settlefs(source, {}, subject.removesuffix(" sink")) as mount:
                     yield LogDirectory(mount.path / "sink", source / "out", mount.status)
+            elif subject.endswith(" underneath"):
+                (source / "sink").mkdir()
+                with self.settlefs(source, {}, subject.removesuffix(" underneath")) as mount:
+                    yield LogDirectory(source / "sink", source / "out", mount.status)
             else:
                 with self.mirror(subject, source, {}) as point:
                     yield LogDirectory(point, source, lambda: None)

@@ -154,6 +154,10 @@ const struct key_info key_table[KEY_COUNT] = {
     [KEY_SINK_IDLE_TIMEOUT] = {"sink.idle.timeout", TYPE_DURATION, SINK_KEY, "0",
         .help = "An output file closes this long after its last record. 0 is off.",
         .lowest = -1},
+    [KEY_SYNC_INTERVAL] = {"sink.sync.interval", TYPE_DURATION, SINK_KEY, "0",
+        .help = "A record is synced at most this long after it is routed, though its writer never "
+                "calls fsync. 0 is off.",
+        .lowest = -1},
     [KEY_PUBLISH_ON_CLOSE] = {"sink.publish.on.close", TYPE_CHOICE, SINK_KEY, "auto",
         .help = "Whether output files close with their last writer. Under auto they do, unless "
                 "it was appending.",

@@ -4,6 +4,7 @@
 #include "base/os/rights.h"
 #include "base/text.h"
 #include "ship/retention_config.h"
+#include "sink/namespace/underneath.h"
 
 #define REFUSE(status, ...) (log_error(__VA_ARGS__), (status))
 
@@ -92,7 +93,9 @@ static int open_source(struct daemon *daemon, const char *source, const char *mo
     if (daemon->paths.source < 0)
         return FAIL_CODE(error, daemon->paths.source, "cannot open the source %s", source);
     int result = check_name_is_free(daemon, options->completed_name, "completed_name", error);
-    return result < 0 ? result : check_name_is_free(daemon, options->sink_name, "sink_name", error);
+    if (result < 0 || underneath_is_usable(daemon->paths.source, options->sink_name))
+        return result;
+    return check_name_is_free(daemon, options->sink_name, "sink_name", error);
 }
 
 static int find_state(struct daemon *daemon, struct error *error)

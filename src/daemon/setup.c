@@ -3,6 +3,7 @@
 #include "base/os/lease.h"
 #include "base/text.h"
 #include "ship/delivery/probe.h"
+#include "sink/journal/underneath_file.h"
 
 struct setup setup_of(struct config *config, struct report *report)
 {
@@ -22,6 +23,8 @@ void setup_hide_own_names(const struct setup *setup, const struct layout_paths *
 {
     rules_hide(setup->rules, paths->completed_name);
     rules_hide(setup->rules, paths->sink_name);
+    AUTO_FREE char *dynamic = path_join(DYNAMIC_USERS_NAME, paths->sink_name);
+    rules_hide(setup->rules, dynamic);
     if (setup->consumer_config->consumers.count > 0)
         rules_hide(setup->rules, paths->outbox_name);
 }

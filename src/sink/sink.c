@@ -4,7 +4,7 @@
 #include "base/os/log.h"
 #include "sink/host_barrier.h"
 #include "sink/journal/journals.h"
-#include "sink/namespace/entry.h"
+#include "sink/namespace/underneath.h"
 #include "sink/stream/streams.h"
 
 struct sink {
@@ -17,6 +17,7 @@ struct sink {
     struct streams streams;
     struct journals *journals;
     struct entries *entries;
+    struct underneath *underneath;
 };
 
 static void apply_profiles(struct sink *sink, const struct profiles *profiles)
@@ -37,10 +38,12 @@ void sink_set_profiles(struct sink *sink, struct profiles *profiles)
     host_barrier_set_profiles(sink->host_barrier, profiles);
     routes_set_profiles(sink->routes, profiles);
     journals_find_areas(sink->journals);
+    underneath_renew(sink->underneath);
 }
 
 static int flush_journals(struct sink *sink)
 {
+    underneath_catch_up(sink->underneath);
     journals_settle(sink->journals, (struct journal_choice){.retry = true});
     return journals_failure(sink->journals, 0);
 }
@@ -82,7 +85,8 @@ static int build(struct sink *sink, struct profiles *profiles)
                                  options->bus, spool_path(options->spool)},
         profiles_hold(profiles));
     sink->streams = streams_make(sink->routes);
-    sink->journals = journals_new(&sink->streams, options->state->directory, options->paths.source);
+    sink->journals = journals_new(&sink->streams, options->state->directory, options->paths.source,
+                                  options->paths.sink_name);
     if (shared_state_is_inherited() && (result = outputs_resume(sink->outputs)) < 0)
         return result;
     result = entries_new(&(struct entries_options){&sink->streams,
@@ -92,9 +96,11 @@ static int build(struct sink *sink, struct profiles *profiles)
                                                    options->clock,
                                                    {source.st_uid, source.st_gid, source.st_mode}},
                          &sink->entries);
-    if (result == 0)
-        apply_profiles(sink, profiles);
-    return result;
+    if (result < 0)
+        return result;
+    apply_profiles(sink, profiles);
+    sink->underneath = underneath_new(sink->entries, &options->paths);
+    return 0;
 }
 
 /* A mount that came before the source's disk found none of the open outputs, and forgot them. */
@@ -130,6 +136,7 @@ static int recover(struct sink *sink)
     journals_start(sink->journals);
     /* What cannot be finished now is logged and tried again. */
     (void)flush(sink, OCCASION_MOUNT, &ignored);
+    underneath_start(sink->underneath, true);
     result = outputs_open(sink->outputs);
     host_barrier_start(sink->host_barrier);
     if (result == 0)
@@ -141,7 +148,9 @@ void sink_free(struct sink *sink)
 {
     if (!sink)
         return;
+    underneath_stop(sink->underneath);
     journals_free(sink->journals);
+    underneath_free(sink->underneath);
     if (sink->entries)
         entries_free(sink->entries);
     if (sink->routes) {
@@ -181,6 +190,7 @@ int sink_new(const struct sink_options *options, struct profiles *profiles, stru
 bool sink_finish(struct sink *sink, bool writers_gone)
 {
     struct error error;
+    underneath_stop(sink->underneath);
     entries_close_all(sink->entries, writers_gone);
     int result = flush_journals(sink);
     journals_stop(sink->journals); /* a writer that goes on must open no further output */
@@ -203,6 +213,7 @@ void sink_end_resumption(struct sink *sink)
 {
     entries_end_resumption(sink->entries);
     journals_start(sink->journals);
+    underneath_start(sink->underneath, false);
     /* So that the horizon holds back the markers of what they have. */
     outputs_end_resumption(sink->outputs);
     host_barrier_start(sink->host_barrier);
@@ -216,6 +227,11 @@ struct output_dirs *sink_output_dirs(struct sink *sink)
 struct entry *sink_root(struct sink *sink)
 {
     return entries_root(sink->entries);
+}
+
+struct underneath *sink_underneath(struct sink *sink)
+{
+    return sink->underneath;
 }
 
 int sink_replay(struct sink *sink, const struct replay_wish *wish, json_t *summary,
@@ -306,6 +322,7 @@ bool sink_await_journals(struct sink *sink, uint64_t file, bool retry, struct wa
 void sink_settle(struct sink *sink)
 {
     struct latch latch;
+    underneath_catch_up(sink->underneath);
     if (sink_await_names(sink, NULL, NULL, latch_arm(&latch)))
         latch_wait(&latch);
 }
@@ -330,6 +347,7 @@ void sink_describe(struct sink *sink, json_t *object)
     /* In the order in which work moves, so that none slips between the two. */
     json_t *files = json_array();
     json_t *writers = json_array();
+    underneath_catch_up(sink->underneath);
     journals_settle(sink->journals, (struct journal_choice){0});
     journals_describe(sink->journals, writers);
     entries_describe_writers(sink->entries, writers);

@@ -22,6 +22,7 @@ enum lock_rank {
     LOCK_VIEW_OPENS,
 
     /* A write to the sink, and its tables. */
+    LOCK_UNDERNEATH,
     LOCK_ENTRY,
     LOCK_ENTRIES,
     LOCK_WRITER,

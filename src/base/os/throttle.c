@@ -18,7 +18,7 @@
 #include "base/os/log.h"
 #include "base/os/thread.h"
 
-enum { PATIENCE_NS = 500000000, STACK_SIZE = 65536 };
+enum { PATIENCE_NS = 500000000, LONGEST_HOLD_SECONDS = 3, STACK_SIZE = 65536 };
 
 /* The C library's clone under its other name, since sanitizers take the usual one for a fork. */
 extern int clone_process(int (*run)(void *), void *stack, int flags, void *argument,
@@ -53,6 +53,13 @@ BARE static int hold(void *argument)
 {
     const struct throttle *throttle = argument;
     (void)syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL); /* fails only for a wrong signal */
+    /* A suspend freezes the guard, and then waits for this write and those behind it to end. Only
+     * the kernel can end it then. Where it has no timer to give, a suspend may fail. */
+    static const struct sigevent end = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    static const struct itimerspec longest = {.it_value.tv_sec = LONGEST_HOLD_SECONDS};
+    int timer = 0;
+    if (syscall(SYS_timer_create, CLOCK_MONOTONIC, &end, &timer) == 0)
+        (void)syscall(SYS_timer_settime, timer, 0, &longest, NULL);
     struct iovec byte = {throttle->page, 1};
     return syscall(SYS_pwritev, throttle->file, &byte, 1L, 0L, 0L) > 0;
 }

@@ -3,7 +3,8 @@
  * A *holder* starts a write from a page that userfaultfd never supplies, and so waits with the
  * file's lock held. That write stores nothing. A *guard* ends it half a second after the caller was
  * last heard of. Both are processes that share the caller's memory, so a caller that is stopped
- * holds no one for longer, and the successor of one that is killed has that long to take over. */
+ * holds no one for longer, and the successor of one that is killed has that long to take over.
+ * No throttle lasts for more than three seconds, even if both are frozen. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,6 +1,7 @@
 #include "mount/sink/operations.h"
 
 #include "base/attributes.h"
+#include "base/os/rights.h"
 #include "base/text.h"
 #include "mount/common/locks.h"
 #include "mount/common/lookup.h"
@@ -10,11 +11,16 @@
 #include "mount/fuse/caller.h"
 #include "mount/fuse/loop.h"
 #include "mount/sink/journaling.h"
-#include "sink/namespace/entry.h"
+#include "sink/namespace/underneath.h"
 
 static struct entry *sink_entry_of(fuse_req_t request, fuse_ino_t id)
 {
     return node_entry(node_of(vfs_of(request), id));
+}
+
+static struct underneath *underneath_of(fuse_req_t request)
+{
+    return sink_underneath(vfs_of(request)->sink);
 }
 
 /* --- Listings --- */
@@ -147,6 +153,8 @@ static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, con
     bool existed = request_first_saw(attributes_get(buffer_slice(&packed), name).data != NULL);
     result =
         entry_set_attribute(sink_entry_of(request, id), name, (struct slice){value, size}, flags);
+    if (result == 0 && S_ISDIR(entry_stat(sink_entry_of(request, id)).st_mode))
+        underneath_renew(underneath_of(request));
     reply_result(request, attribute_result(result, existed, !value));
 }
 
@@ -315,7 +323,7 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, i
         (changes & FUSE_SET_ATTR_MODE ? wanted : &status)->st_mode,
     };
     int result = changes & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID | FUSE_SET_ATTR_MODE)
-                     ? entry_set_owner(entry, owner)
+                     ? underneath_set_owner(underneath_of(request), entry, owner)
                      : 0;
     if (result == 0 && (changes & FUSE_SET_ATTR_SIZE))
         result = entry_truncate(entry, wanted->st_size);
@@ -334,9 +342,9 @@ static int make_entry(fuse_req_t request, fuse_ino_t parent, const char *name, m
     const struct fuse_ctx *caller = fuse_req_ctx(request);
     if (!S_ISREG(mode) && !S_ISDIR(mode))
         return -EPERM;
-    return entry_create(sink_entry_of(request, parent), name,
-                        (struct owner){caller->uid, caller->gid, mode & ~caller->umask},
-                        request_unique(), entry);
+    return underneath_create(underneath_of(request), sink_entry_of(request, parent), name,
+                             (struct owner){caller->uid, caller->gid, mode & ~caller->umask},
+                             request_unique(), entry);
 }
 
 static void on_mknod(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
@@ -352,6 +360,28 @@ static void on_mkdir(fuse_req_t request, fuse_ino_t parent, const char *name, mo
     on_mknod(request, parent, name, S_IFDIR | mode, 0);
 }
 
+/* Only the link that systemd makes for a service with DynamicUser. */
+static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent, const char *name)
+{
+    const struct fuse_ctx *caller = fuse_req_ctx(request);
+    struct entry *directory = sink_entry_of(request, parent);
+    struct entry *entry = NULL;
+    AUTO_FREE char *allowed = underneath_link_target(underneath_of(request), directory, name);
+    int result = rights_is_trusted(caller->uid) && text_equals(target, allowed)
+                     ? underneath_create(underneath_of(request), directory, name,
+                                         (struct owner){caller->uid, caller->gid, S_IFLNK | 0777},
+                                         request_unique(), &entry)
+                     : -EPERM;
+    reply_found(request, result, entry);
+}
+
+static void on_readlink(fuse_req_t request, fuse_ino_t id)
+{
+    AUTO_FREE char *target =
+        underneath_link_target(underneath_of(request), sink_entry_of(request, id), "");
+    reply_bytes(request, target, (ssize_t)strlen(target));
+}
+
 /* The kernel has just found the name, so if a repeat does not, the first run has taken it away. */
 static void reply_removed(fuse_req_t request, int result)
 {
@@ -360,12 +390,14 @@ static void reply_removed(fuse_req_t request, int result)
 
 static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    reply_removed(request, entry_remove(sink_entry_of(request, parent), name, false));
+    reply_removed(request, underneath_remove(underneath_of(request), sink_entry_of(request, parent),
+                                             name, false));
 }
 
 static void on_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    reply_removed(request, entry_remove(sink_entry_of(request, parent), name, true));
+    reply_removed(request, underneath_remove(underneath_of(request), sink_entry_of(request, parent),
+                                             name, true));
 }
 
 static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
@@ -377,8 +409,8 @@ static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
         result = await_journals(request, sink_entry_of(request, parent), false);
     if (result == 0) {
         vfs_of(request)->sink_changes++;
-        result = entry_rename(sink_entry_of(request, parent), name,
-                              sink_entry_of(request, new_parent), new_name, !flags);
+        result = underneath_rename(underneath_of(request), sink_entry_of(request, parent), name,
+                                   sink_entry_of(request, new_parent), new_name, !flags);
     }
     reply_removed(request, result);
 }
@@ -451,6 +483,8 @@ static const struct fuse_lowlevel_ops operations = {
     .setattr = on_setattr,
     .mknod = on_mknod,
     .mkdir = on_mkdir,
+    .symlink = on_symlink,
+    .readlink = on_readlink,
     .unlink = on_unlink,
     .rmdir = on_rmdir,
     .rename = on_rename,

@@ -11,6 +11,7 @@ enum { FOLDER_STATE, FOLDER_SOURCE, FOLDER_COUNT };
 struct journal_folders {
     struct routes *routes;
     struct journal_folder items[FOLDER_COUNT];
+    const char *sink_name; /* of the sink underneath, in the source */
 };
 
 /* For a new journal of this path in the sink. */

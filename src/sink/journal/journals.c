@@ -22,6 +22,7 @@
 #include "base/time/timespec.h"
 #include "base/units.h"
 #include "base/wait_group.h"
+#include "sink/journal/underneath_file.h"
 #include "sink/stream/contents.h"
 
 #define JOURNAL_BLOCK_SIZE MIB
@@ -66,6 +67,14 @@ struct journal {
     int64_t throttled_at; /* monotonic */
     int64_t racing_until; /* likewise: its size is looked at between the ticks too */
     int64_t least_lag;    /* what its writer is not held up for: it came while nothing was routed */
+    /* Of a file in the sink underneath. */
+    bool needs_look;         /* though it has not grown */
+    bool is_due, is_retired; /* it has been quiet for long enough; it has lost its name for that */
+    int64_t expires;         /* when it will be due, or NEVER */
+    int64_t routed_at;       /* monotonic */
+    bool has_news;           /* the next two are yet to be given to its writer */
+    struct owner owner;
+    struct buffer attributes;
 };
 
 struct journals {
@@ -83,6 +92,7 @@ struct journals {
     pthread_t monitor;
     int inotify;
     int64_t horizon;
+    struct alarm expiry;
 };
 
 /* --- Arrivals, and holding up a writer that is far ahead. All under the lock --- */
@@ -138,12 +148,23 @@ static void note_arrival(struct journal *journal, struct arrival arrival)
     if (arrival.end <= last.end)
         return;
     if (count > 0 && floor_div(last.time, SECOND) == floor_div(arrival.time, SECOND) &&
-        (arrival.time - last.time < SAME_ARRIVAL_MS || journal->failure))
+        (arrival.time - last.time < SAME_ARRIVAL_MS || journal->failure ||
+         journal->file->is_underneath))
         journal->arrivals.items[count - 1].end = arrival.end;
     else
         ARRAY_PUSH(&journal->arrivals, arrival);
     if (!journal->failure && arrival.time <= journal->journals->horizon)
         set_horizon(journal->journals, arrival.time - 1);
+}
+
+static void expire_in(struct journal *journal, int64_t delay)
+{
+    if (!journal->file->is_underneath)
+        return;
+    struct clock *clock = journal->journals->parts->clock;
+    journal->is_due = false;
+    journal->expires = clock_now(clock) + delay;
+    clock_ring_by(clock, &journal->journals->expiry, journal->expires);
 }
 
 /* Notes what has been written since the last time, and whether an orphan has been closed. */
@@ -161,11 +182,16 @@ static void journal_sample(struct journal *journal)
     }
     journal->closed = closed;
     journal->sampled_at = now;
+    /* While it is queued, the job looks for that. */
+    if (journal->file->is_underneath && !journal->queued)
+        journal->needs_look |=
+            size < journal->size || underneath_file_is_rewritten(journal->file, journal->seen);
     if (size <= journal->size)
         return;
+    expire_in(journal, MINUTE);
     journal->size = size;
     journal->quiet_ticks = 0;
-    if (journal->undecided)
+    if (journal->undecided && !journal->file->is_underneath)
         decide_kind(journal);
     note_arrival(journal, (struct arrival){journal_goal(journal), now});
 }
@@ -220,6 +246,8 @@ static bool is_disk_nearly_full(const struct journal *journal)
 /* Holds its writer up while it is too far ahead, and lets it go. */
 static void journal_regulate(struct journal *journal)
 {
+    if (journal->file->is_underneath) /* which is as fast as any file, and may grow like one */
+        return;
     int64_t lag = journal_goal(journal) - journal->seen;
     journal->least_lag = journal->failure ? lag : MIN(journal->least_lag, lag);
     lag -= journal->least_lag;
@@ -377,20 +405,27 @@ static void ending_forget(struct journal *journal)
 #define WORTH_FREEING MIB
 #define WORTH_FREEING_WHEN_BUSY (8 * MIB)
 
-enum { BLOCKS_IN_A_TURN = 8, RETRY_MS = 250 };
+enum { BLOCKS_IN_A_TURN = 8, RETRY_MS = 250, BETWEEN_SYNCS_MS = 500 };
 
 static bool has_work(const struct journal *journal)
 {
     return journal->journals->running && !journal->ended &&
-           (journal->arrivals.count > 0 || journal->closed);
+           (journal->arrivals.count > 0 || journal->closed || journal->needs_look ||
+            journal->is_due);
 }
 
 static void enqueue(struct journal *journal)
 {
+    /* Each block of a file underneath costs syncs, so it is given time to fill. */
+    bool fills = journal->file->is_underneath && !journal->is_due &&
+                 journal_goal(journal) - journal->seen < SYNCED_BLOCK;
+    if (journal->queued && journal->file->is_underneath && !fills && !journal->failure)
+        jobs_hurry_one(journal->journals->jobs, &journal->routing);
     if (journal->queued || !has_work(journal))
         return;
     journal->queued = true;
-    jobs_add(journal->journals->jobs, &journal->routing, 0);
+    jobs_add(journal->journals->jobs, &journal->routing,
+             fills ? MAX(0, journal->routed_at + BETWEEN_SYNCS_MS - monotonic_ms()) : 0);
 }
 
 /* Samples it, and has it routed if there is anything to do. */
@@ -430,6 +465,7 @@ static void journal_drop(struct journal *journal)
     allowance_give_back(journals->allowance, journal->user, journal->charged);
     writer_release(journal->writer);
     strings_free(&journal->areas);
+    buffer_free(&journal->attributes);
     free(journal->arrivals.items);
     free(journal->waits.items);
     free(journal->name);
@@ -529,13 +565,161 @@ static bool take_step(struct journal *journal)
     return false;
 }
 
+/* --- A file in the sink underneath. Those with a result let go of the lock meanwhile --- */
+
+/* For a program that had found its name and not opened it yet. */
+#define RETIRED_PATIENCE (10 * SECOND)
+
+/* What had been noted of its bytes no longer holds. */
+static void sample_afresh(struct journal *journal, int64_t seen)
+{
+    journal->arrivals.count = 0;
+    journal->size = journal->seen = seen;
+    journal->limit = INT64_MAX;
+    journal->undecided = seen == 0;
+    journal->needs_look = true;
+    expire_in(journal, MINUTE);
+    journal_sample(journal);
+    for (size_t i = 0; i < journal->waits.count; i++)
+        journal->waits.items[i].until = journal_goal(journal);
+}
+
+/* 1 if it has changed other than by growing. */
+static int prepare_underneath(struct journal *journal, int64_t size)
+{
+    AUTO_BUFFER struct buffer attributes = {0};
+    const struct owner owner = journal->owner;
+    const bool has_news = journal->has_news;
+    buffer_add(&attributes, journal->attributes.data, journal->attributes.size);
+    journal->has_news = false;
+    mutex_unlock(&journal->journals->lock);
+    if (has_news) {
+        writer_set_attributes(journal->writer, buffer_slice(&attributes));
+        (void)writer_set_owner(journal->writer, owner); /* a failure shows with its records */
+    }
+    int result = underneath_file_prepare(journal->writer, size);
+    int64_t now_size = journal_file_size(journal->file);
+    int64_t seen = writer_progress(journal->writer).seen;
+    mutex_lock(&journal->journals->lock);
+    if (result < 0 || (result == 0 && now_size >= size))
+        return result;
+    sample_afresh(journal, seen);
+    return now_size < 0 ? (int)now_size : 1;
+}
+
+static void decide_underneath(struct journal *journal)
+{
+    decide_kind(journal);
+    if (routes_format_of(journal->journals->streams->routes, journal->name) == FORMAT_WHOLE_FILE)
+        journal->limit = journal->seen;
+    if (journal->limit == INT64_MAX)
+        return;
+    journal->arrivals.count = 0;
+    end_waits(journal, true);
+}
+
+static void free_underneath(struct journal *journal)
+{
+    int result = underneath_file_free_routed(journal->writer);
+    if (result < 0)
+        log_limited(&journal->journals->failures, "cannot free the routed part of %s: %s",
+                    journal->name, error_text(result));
+}
+
+/* Its first `size` bytes are synced. */
+static int route_underneath(struct journal *journal, int64_t size)
+{
+    struct arrival next = journal->arrivals.count > 0 ? journal->arrivals.items[0]
+                                                      : (struct arrival){journal->seen, 0};
+    next.end = MIN(MIN(next.end, size), journal->seen + SYNCED_BLOCK);
+    const bool has_bytes = next.end > journal->seen;
+    mutex_unlock(&journal->journals->lock);
+    int result = has_bytes ? writer_route_input(journal->writer, &next) : 0;
+    free_underneath(journal);
+    int64_t seen = writer_progress(journal->writer).seen;
+    mutex_lock(&journal->journals->lock);
+    journal->routed_at = has_bytes ? monotonic_ms() : journal->routed_at;
+    journal_advance(journal, seen);
+    return result;
+}
+
+/* With a writer it waits for the close, which inotify tells of. */
+static int expire_underneath(struct journal *journal)
+{
+    const bool was_retired = journal->is_retired;
+    journal->is_due = false;
+    mutex_unlock(&journal->journals->lock);
+    const bool is_open = journal_file_has_writer(journal->file);
+    int result = is_open || was_retired
+                     ? 0
+                     : underneath_file_retire(&journal->journals->folders, journal->writer);
+    mutex_lock(&journal->journals->lock);
+    if (result < 0) {
+        log_limited(&journal->journals->failures, "cannot remove %s, which is routed: %s",
+                    journal->name, error_text(result));
+        expire_in(journal, MINUTE);
+    } else if (!is_open) {
+        journal->is_retired = true;
+        journal->closed = was_retired;
+        expire_in(journal, RETIRED_PATIENCE);
+    }
+    journal_sample(journal);
+    return 0;
+}
+
+static void take_step_underneath(struct journal *journal)
+{
+    const int64_t size = journal->size;
+    journal->needs_look = false;
+    int result = prepare_underneath(journal, size);
+    if (result > 0)
+        return;
+    if (result == 0 && journal->undecided && size > journal->seen)
+        decide_underneath(journal);
+    if (result == 0)
+        result = route_underneath(journal, size);
+    if (result == 0 && journal->is_due && journal->arrivals.count == 0)
+        result = expire_underneath(journal);
+    /* A read fails too if the file is truncated just then. */
+    if (result < 0 && journal_file_size(journal->file) < size) {
+        journal->needs_look = true;
+        return;
+    }
+    if (result < 0 && !journal->failure)
+        log_error("cannot route %s, and will try again: %s", journal->name, error_text(result));
+    journal->failure = result;
+    journal->needs_look |= result < 0;
+    end_waits(journal, result < 0);
+}
+
+static void ring_expiry(struct alarm *alarm)
+{
+    struct journals *journals = CONTAINER_OF(alarm, struct journals, expiry);
+    struct clock *clock = journals->parts->clock;
+    GUARD(&journals->lock);
+    LIST_EACH (struct journal, journal, &journals->list, link) {
+        if (journal->expires > clock_now(clock)) {
+            clock_ring_by(clock, alarm, journal->expires);
+            continue;
+        }
+        journal->expires = NEVER;
+        journal->is_due = true;
+        enqueue(journal);
+    }
+}
+
+/* --- The job --- */
+
 static enum job_result route_some(struct job *job)
 {
     struct journal *journal = CONTAINER_OF(job, struct journal, routing);
     struct mutex *lock = &journal->journals->lock;
     mutex_lock(lock);
     for (int blocks = 0; blocks < BLOCKS_IN_A_TURN && has_work(journal); blocks++) {
-        journal->ended = take_step(journal);
+        if (journal->file->is_underneath && (!journal->closed || journal->arrivals.count > 0))
+            take_step_underneath(journal);
+        else
+            journal->ended = take_step(journal);
         if (journal->failure)
             break;
     }
@@ -561,6 +745,8 @@ enum { TICK_MS = 40, QUIET_TICKS = 3 };
 /* A watch fires once, so that a busy writer pays nothing for it. */
 static void go_quiet(struct journal *journal)
 {
+    if (journal->expires == NEVER && !journal->is_due) /* it may have been closed */
+        expire_in(journal, MINUTE);
     if (journal->watch < 0)
         journal->watch =
             inotify_add_watch(journal->journals->inotify, fd_path(journal->file->fd).text,
@@ -621,7 +807,8 @@ static bool glance(struct journals *journals)
     bool any = false;
     int64_t now = monotonic_ms();
     LIST_EACH (struct journal, journal, &journals->list, link) {
-        if (journal->racing_until < now || journals->lacks_throttles)
+        if (journal->racing_until < now || journals->lacks_throttles ||
+            journal->file->is_underneath)
             continue;
         any = true;
         int64_t size = MIN(journal_file_size(journal->file), journal->limit);
@@ -718,7 +905,8 @@ static struct allowance *new_allowance(void)
     return allowance_new("journals", most / 2, most);
 }
 
-struct journals *journals_new(const struct streams *streams, int state, int source)
+struct journals *journals_new(const struct streams *streams, int state, int source,
+                              const char *sink_name)
 {
     struct journals *journals = NEW(struct journals);
     *journals = (struct journals){
@@ -726,7 +914,8 @@ struct journals *journals_new(const struct streams *streams, int state, int sour
         .parts = routes_parts(streams->routes),
         .folders =
             {streams->routes,
-             {[FOLDER_STATE] = {state, "journals"}, [FOLDER_SOURCE] = {source, JOURNALS_NAME}}},
+             {[FOLDER_STATE] = {state, "journals"}, [FOLDER_SOURCE] = {source, JOURNALS_NAME}},
+             sink_name},
         .allowance = new_allowance(),
         .jobs = jobs_new((struct jobs_options){.name = "journal",
                                                .threads = THREADS,
@@ -739,7 +928,8 @@ struct journals *journals_new(const struct streams *streams, int state, int sour
                                                        .longest_retry = RETRY_MS}),
         .wakeup = wakeup_new(),
         .inotify = -1,
-        .horizon = NEVER};
+        .horizon = NEVER,
+        .expiry.ring = ring_expiry};
     mutex_init(&journals->lock, LOCK_JOURNALS);
     return journals;
 }
@@ -763,8 +953,11 @@ void journals_stop(struct journals *journals)
     jobs_stop(journals->jobs);
     jobs_stop(journals->freeing_jobs);
     /* No other thread changes the list any more. */
-    LIST_EACH (struct journal, journal, &journals->list, link)
+    LIST_EACH (struct journal, journal, &journals->list, link) {
+        if (journal->file->is_underneath && !journal->ended) /* what a timeout has routed */
+            free_underneath(journal);
         journal_drop(journal);
+    }
     journal_folders_tidy(&journals->folders);
 }
 
@@ -808,16 +1001,19 @@ static struct journal *journal_allocate(struct journals *journals, struct writer
                                 .name = xstrdup(origin.path),
                                 .sink_file = origin.file,
                                 .user = origin.user,
-                                .orphan = true,
+                                .orphan = !file->is_underneath,
                                 .undecided = input->starts_file && seen == input->start,
                                 .limit = INT64_MAX,
-                                .cause = xstrdup(UNFINISHED),
+                                .cause = file->is_underneath ? NULL : xstrdup(UNFINISHED),
                                 .size = seen,
                                 .seen = seen,
                                 .block_size = JOURNAL_BLOCK_SIZE,
                                 .routing = {.run = route_some, .owner = origin.user},
                                 .freeing = {.run = run_freeing, .owner = origin.user},
-                                .watch = -1};
+                                .watch = -1,
+                                .needs_look = file->is_underneath && seen > 0,
+                                .is_retired = file->is_in_folder,
+                                .expires = NEVER};
     find_areas(journal);
     return journal;
 }
@@ -871,6 +1067,46 @@ struct journal *journal_open(struct journals *journals, const struct journal_wis
     closer_sync_state_soon(outputs_closer(journals->parts->outputs));
     journal_enlist(journal);
     return journal;
+}
+
+static bool renew_followed(struct journals *journals, uint64_t identity,
+                           const struct origin *origin)
+{
+    GUARD(&journals->lock);
+    LIST_EACH (struct journal, journal, &journals->list, link) {
+        if (!journal->file->is_underneath || journal->file->identity != identity)
+            continue;
+        journal->has_news = true;
+        journal->owner = origin->owner;
+        journal->attributes.size = 0;
+        buffer_add(&journal->attributes, origin->attributes.data, origin->attributes.size);
+        return true;
+    }
+    return false;
+}
+
+int journals_follow(struct journals *journals, int fd, uint64_t identity,
+                    const struct origin *origin)
+{
+    AUTO_CLOSE int own = fd;
+    if (renew_followed(journals, identity, origin))
+        return 0;
+    if (!allowance_take(journals->allowance, origin->user, 1))
+        return -ENFILE;
+    struct writer *writer = writer_new(journals->streams->writers, origin);
+    struct journal_file *file =
+        underneath_file_new(&journals->folders, take_fd(&own), identity, writer_number(writer));
+    int result =
+        writer_start_input(writer, input_new_journal(journals->parts, file, true), NULL, NULL);
+    if (result < 0) {
+        writer_release(writer);
+        allowance_give_back(journals->allowance, origin->user, 1);
+        return result;
+    }
+    struct journal *journal = journal_allocate(journals, writer, file);
+    journal->charged = true;
+    journal_enlist(journal);
+    return 0;
 }
 
 struct journal *journals_claim(struct journals *journals, uint64_t number, pid_t opener)
@@ -950,9 +1186,9 @@ bool journals_await(struct journals *journals, struct journal_choice choice, str
     LIST_EACH (struct journal, journal, &journals->list, link) {
         if (!journals->running || !is_chosen(journal, choice))
             continue;
-        jobs_hurry_one(journals->jobs, &journal->routing);
         poll_and_alert(journal);
-        if (journal->arrivals.count == 0 && !journal->closed)
+        jobs_hurry_one(journals->jobs, &journal->routing);
+        if (!has_work(journal) && !journal->closed)
             continue;
         wait_group = wait_group_join(wait_group, waiter);
         ARRAY_PUSH(
@@ -991,7 +1227,8 @@ void journals_describe(struct journals *journals, json_t *array)
     LIST_EACH (struct journal, journal, &journals->list, link) {
         struct stat status;
         json_t *object = describe_writer(journal->name, journal->user, journal->opener);
-        json_put(object, "path", json_text("journal"));
+        json_put(object, "path",
+                 json_text(journal->file->is_underneath ? "underneath" : "journal"));
         json_put(object, "orphan", json_boolean(journal->orphan));
         json_put(object, "error",
                  json_text(journal->failure ? error_text(journal->failure) : NULL));
@@ -1029,7 +1266,9 @@ static struct journal *adopt(struct journals *journals, struct writer *writer,
 static void recover(struct journals *journals, struct writer *writer, bool power_was_cut)
 {
     struct journal_file *file = NULL;
-    int result = journal_folders_find(&journals->folders, writer_input(writer)->name, &file);
+    const char *name = writer_input(writer)->name;
+    int result = is_underneath_name(name) ? underneath_file_find(&journals->folders, writer, &file)
+                                          : journal_folders_find(&journals->folders, name, &file);
     bool was_removed = result == -ENOENT; /* just before a crash */
     if (was_removed)
         result = writer_end_input(writer);
@@ -1044,7 +1283,7 @@ static void recover(struct journals *journals, struct writer *writer, bool power
     writer_resume_journal(writer, file, power_was_cut);
     struct journal *journal = adopt(journals, writer, file);
     ending_resume(journal);
-    if (power_was_cut)
+    if (power_was_cut && !file->is_underneath)
         limit_to_sound(journal);
     journal_enlist(journal);
 }

@@ -2,7 +2,8 @@
  * routes them from there and frees what it has routed. Any thread may call.
  *
  * An orphan is a journal whose writer opened it under an earlier mount. It is routed like the
- * others, until that writer closes. */
+ * others, until that writer closes. So is a file in the sink underneath, until it has been closed
+ * and quiet for a minute. */
 #pragma once
 
 #include "sink/journal/folders.h"
@@ -11,8 +12,9 @@
 struct journals;
 struct journal;
 
-/* `streams` and the two descriptors are borrowed. */
-NEVER_NULL struct journals *journals_new(const struct streams *streams, int state, int source);
+/* All is borrowed. */
+NEVER_NULL struct journals *journals_new(const struct streams *streams, int state, int source,
+                                         const char *sink_name);
 NEVER_NULL const struct journal_folders *journals_folders(const struct journals *journals);
 /* Takes over writers that were recovered or resumed, as orphans, and finds the journals that have
  * no row. Empties the list. */
@@ -36,6 +38,10 @@ struct journal_wish {
 
 /* NULL wherever a promise could not be kept. */
 struct journal *journal_open(struct journals *journals, const struct journal_wish *wish);
+/* Routes a file of the sink underneath from now on; or if it does already, takes the owner and
+ * attributes of `origin`. Takes over `fd`. One thread calls at a time. ENFILE for too many. */
+int journals_follow(struct journals *journals, int fd, uint64_t identity,
+                    const struct origin *origin);
 /* Both are borrowed until it is closed or abandoned. */
 struct writer *journal_writer(const struct journal *journal);
 int journal_descriptor(const struct journal *journal);

@@ -227,6 +227,20 @@ static void add_inherited(const struct entry *directory, struct buffer *attribut
     free((void *)way.items);
 }
 
+void entry_inherit(struct entry *root, const char *path, struct stat *file,
+                   struct buffer *attributes)
+{
+    AUTO_FREE char *names = xstrdup(path);
+    char *rest = names;
+    GUARD(&root->entries->lock);
+    const struct entry *directory = root;
+    for (const struct entry *next = root; next && rest && S_ISDIR(next->status.st_mode);
+         next = hash_find_name(&directory->children, strsep(&rest, "/")))
+        directory = next;
+    add_inherited(directory, attributes);
+    file->st_mode &= ~concealed_in(directory, file->st_gid);
+}
+
 int entry_admit(struct entry *root, const char *path, struct stat *file, struct buffer *attributes)
 {
     ARRAY(struct stat) way = {0};
@@ -242,9 +256,8 @@ int entry_admit(struct entry *root, const char *path, struct stat *file, struct 
     }
     const bool exists = next && !rest && S_ISREG(next->status.st_mode);
     const struct stat last = exists ? next->status : directory->status;
-    add_inherited(directory, attributes);
-    file->st_mode &= ~concealed_in(directory, file->st_gid);
     mutex_unlock(&root->entries->lock);
+    entry_inherit(root, path, file, attributes);
     /* With no lock, since a user's groups may have to come from a server. */
     bool may = rights_allows(&last, file->st_uid, file->st_gid, S_IWOTH);
     for (size_t i = 0; may && i < way.count; i++)

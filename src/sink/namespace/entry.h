@@ -72,6 +72,9 @@ void entry_get_attributes(struct entry *entry, struct buffer *packed);
 /* For the records of a `file` that lies elsewhere, as if its owner wrote them to `path`: adds the
  * attributes of the directories, and narrows its mode by them. EACCES if that user could not. */
 int entry_admit(struct entry *root, const char *path, struct stat *file, struct buffer *attributes);
+/* The same with no check, for a file that the kernel has let its owner write. */
+void entry_inherit(struct entry *root, const char *path, struct stat *file,
+                   struct buffer *attributes);
 /* A value with no data removes. `flags` are setxattr's. */
 int entry_set_attribute(struct entry *entry, const char *name, struct slice value, int flags);
 /* A descriptor, the entry's own, that stands for it in file locks. */

@@ -163,7 +163,7 @@ int entry_create(struct entry *directory, const char *name, struct owner owner, 
         entry_free(made);
         return result;
     }
-    if (!is_directory)
+    if (S_ISREG(owner.mode))
         entry_expire_in(made, MINUTE);
     made->made_by = request;
     entry_note_name(made);

@@ -401,6 +401,11 @@ static void note_addition(const struct appender *appender, const struct addition
     if (addition->size > 0)
         contributions_note_write(appender->parts.contributions, addition->output, append->writer,
                                  append->file, transaction);
+    if (addition->size > 0 && append->policy->sync_interval && !append->hooks.durable) {
+        contributions_note_write(appender->parts.contributions, addition->output, 0,
+                                 SYNC_CONTRIBUTOR, transaction);
+        timed_job_run_by(appender->parts.syncing, append->now + append->policy->sync_interval);
+    }
     claim->output = addition->output;
     claim->extent = addition->extent;
     if (addition->created)

@@ -1,6 +1,7 @@
 /* Writes a batch to its output files: all of it, or after a failure none. */
 #pragma once
 
+#include "base/time/timed_job.h"
 #include "sink/output/batch.h"
 #include "sink/output/partitions.h"
 #include "sink/output/policy.h"
@@ -37,6 +38,7 @@ struct append_parts {
     struct contributions *contributions;
     struct closer *closer;
     struct partitions *partitions;
+    struct timed_job *syncing; /* of the outputs of SYNC_CONTRIBUTOR */
 };
 
 /* The room in which one writer's batches are appended. */

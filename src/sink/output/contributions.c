@@ -177,19 +177,31 @@ bool contributions_has_one_writer(struct contributions *contributions, const str
     return !end || end->writers_ever <= 1;
 }
 
-struct output_list contributions_end(struct contributions *contributions, uint64_t contributor,
-                                     struct transaction *transaction)
+static struct output_list end_contributor(struct contributions *contributions, uint64_t contributor,
+                                          bool gives_all, struct transaction *transaction)
 {
     struct output_list deserted = {0};
     GUARD(&contributions->lock);
     LIST_EACH (struct contribution, contribution,
                items_of(&contributions->contributors, contributor), in_contributor) {
-        if (contribution->of_writer && contribution->of_output->writers == 1)
+        if (gives_all || (contribution->of_writer && contribution->of_output->writers == 1))
             ARRAY_PUSH(&deserted, output_hold(contribution->output));
         transaction_delete(transaction, key_of(contribution));
         drop(contributions, contribution);
     }
     return deserted;
+}
+
+struct output_list contributions_end(struct contributions *contributions, uint64_t contributor,
+                                     struct transaction *transaction)
+{
+    return end_contributor(contributions, contributor, false, transaction);
+}
+
+struct output_list contributions_take(struct contributions *contributions, uint64_t contributor,
+                                      struct transaction *transaction)
+{
+    return end_contributor(contributions, contributor, true, transaction);
 }
 
 void contributions_forget_output(struct contributions *contributions, const struct output *output,

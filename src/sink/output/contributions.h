@@ -14,6 +14,9 @@ struct output_list {
 void output_list_free(struct output_list *list);
 #define AUTO_OUTPUT_LIST __attribute__((cleanup(output_list_free)))
 
+/* Stands for sink.sync.interval, and has the outputs that wait for it. */
+enum { SYNC_CONTRIBUTOR = 1 };
+
 struct contributions;
 
 NEVER_NULL struct contributions *contributions_new(void);
@@ -35,5 +38,8 @@ bool contributions_has_one_writer(struct contributions *contributions, const str
 /* Gives the outputs that this has left with no writer. */
 struct output_list contributions_end(struct contributions *contributions, uint64_t contributor,
                                      struct transaction *transaction);
+/* The same, but gives all of its outputs. */
+struct output_list contributions_take(struct contributions *contributions, uint64_t contributor,
+                                      struct transaction *transaction);
 void contributions_forget_output(struct contributions *contributions, const struct output *output,
                                  struct transaction *transaction);

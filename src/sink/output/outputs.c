@@ -1,6 +1,7 @@
 #include "sink/output/outputs.h"
 
 #include "base/os/latch.h"
+#include "base/os/log.h"
 #include "sink/output/recovery.h"
 #include "sink/output/resumption.h"
 
@@ -11,6 +12,35 @@ struct outputs {
     size_t stranded;
     struct hash resumed;
 };
+
+static int sync_output(struct outputs *outputs, struct output *output)
+{
+    int result = output_sync(output);
+    if (result == -EINPROGRESS)
+        return closer_await_durable(outputs->parts.closer, output);
+    if (output_sync_has_failed(output))
+        partitions_close(outputs->parts.partitions, output);
+    return result;
+}
+
+static void sync_waiting(void *context)
+{
+    static struct log_limit failures;
+    struct outputs *outputs = context;
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    AUTO_OUTPUT_LIST struct output_list list =
+        contributions_take(outputs->parts.contributions, SYNC_CONTRIBUTOR, &transaction);
+    shared_store_commit(outputs->store.shared_store, &transaction);
+    int failure = 0;
+    for (size_t i = 0; i < list.count; i++) {
+        int result = sync_output(outputs, list.items[i]);
+        failure = MIN(failure, result);
+    }
+    int result = database_sync(outputs->store.database);
+    if (failure < 0 || result < 0)
+        log_limited(&failures, "cannot sync for sink.sync.interval: %s",
+                    error_text(MIN(failure, result)));
+}
 
 int outputs_new(const struct store *store, struct outputs **outputs)
 {
@@ -35,12 +65,14 @@ int outputs_new(const struct store *store, struct outputs **outputs)
     parts->contributions = contributions_new();
     parts->closer = closer_new(&made->store, parts->contributions);
     parts->partitions = partitions_new(&made->store, parts->closer);
+    parts->syncing = timed_job_new(store->clock, "sync", sync_waiting, made);
     *outputs = made;
     return 0;
 }
 
 void outputs_free(struct outputs *outputs)
 {
+    timed_job_free(outputs->parts.syncing);
     HASH_EACH (struct hash_pointer, whole, &outputs->resumed)
         output_release(whole->item);
     hash_free_items(&outputs->resumed);
@@ -89,6 +121,8 @@ void outputs_end_resumption(struct outputs *outputs)
     HASH_EACH (struct hash_pointer, whole, &outputs->resumed)
         closer_add(outputs->parts.closer, whole->item, (struct extent){0});
     hash_free_items(&outputs->resumed);
+    if (outputs_has_contributor(outputs, SYNC_CONTRIBUTOR))
+        timed_job_run_by(outputs->parts.syncing, clock_now(outputs->store.clock));
     markers_start(outputs->parts.markers);
 }
 
@@ -142,12 +176,7 @@ int outputs_sync_contributor(struct outputs *outputs, uint64_t contributor)
     AUTO_OUTPUT_LIST struct output_list list =
         contributions_list(outputs->parts.contributions, contributor);
     for (size_t i = 0; i < list.count; i++) {
-        struct output *output = list.items[i];
-        int result = output_sync(output);
-        if (result == -EINPROGRESS)
-            result = closer_await_durable(outputs->parts.closer, output);
-        else if (output_sync_has_failed(output))
-            partitions_close(outputs->parts.partitions, output);
+        int result = sync_output(outputs, list.items[i]);
         if (result < 0)
             return result;
     }

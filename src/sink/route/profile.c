@@ -291,6 +291,7 @@ static struct profile *build(struct builder builder)
     profile->output.max_records = settings_number(settings, KEY_MAX_RECORDS);
     profile->output.max_size = settings_number(settings, KEY_MAX_FILE_SIZE);
     profile->output.idle_timeout = settings_number(settings, KEY_SINK_IDLE_TIMEOUT);
+    profile->output.sync_interval = settings_number(settings, KEY_SYNC_INTERVAL);
     profile->publish_on_close =
         (enum publish_on_close)settings_number(settings, KEY_PUBLISH_ON_CLOSE);
     profile->journal = (enum journal_use)settings_number(settings, KEY_JOURNAL);

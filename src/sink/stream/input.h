@@ -25,7 +25,7 @@
 enum input_kind {
     INPUT_STAGED,  /* a file of the spool that has got its real name in the sink */
     INPUT_REPLAY,  /* a file that was set aside, where it lies */
-    INPUT_JOURNAL, /* see journal_file.h */
+    INPUT_JOURNAL, /* see journal_file.h; also a file in the sink underneath */
 };
 
 struct input {

@@ -5,6 +5,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/os/credentials.h"
 #include "base/os/disk.h"
 #include "base/os/lease.h"
 #include "base/units.h"
@@ -104,6 +105,8 @@ int journal_file_create(struct journal_folder folder, const char *name, struct o
 
 int journal_file_remove(const struct journal_file *file)
 {
+    if (file->is_underneath && !file->is_in_folder)
+        return 0;
     AUTO_FREE char *routed = xasprintf("%s" ROUTED_SUFFIX, file->name);
     AUTO_CLOSE int directory = journal_folder_open(file->folder, false);
     if (directory < 0)
@@ -121,7 +124,7 @@ int64_t journal_file_size(const struct journal_file *file)
 
 int journal_file_set_routed(struct journal_file *file, int64_t routed)
 {
-    if (routed != file->routed && ftruncate(file->routed_fd, routed) < 0)
+    if (!file->is_underneath && routed != file->routed && ftruncate(file->routed_fd, routed) < 0)
         return last_error();
     file->routed = routed;
     return 0;
@@ -154,6 +157,8 @@ void journal_file_find_synced(struct journal_file *file, int64_t from, int64_t u
 bool journal_file_may_be_synced(struct journal_file *file, int64_t from, int64_t until)
 {
     bool is_clean = false;
+    if (file->is_underneath)
+        return true;
     if (file->in_memory || until <= from)
         return false;
     /* Where pages cannot be asked about, every block on the disk has to count. */
@@ -184,11 +189,24 @@ int journal_file_sync(const struct journal_file *file)
     return fdatasync(file->fd) < 0 || fsync(directory) < 0 ? last_error() : 0;
 }
 
-bool journal_file_has_writer(const struct journal_file *file)
+static int try_lease(const struct journal_file *file)
 {
     AUTO_LEASE struct lease lease = LEASE_NONE;
     int copy = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
-    return copy < 0 || lease_take(&lease, copy) < 0;
+    return copy < 0 ? last_error() : lease_take(&lease, copy);
+}
+
+bool journal_file_has_writer(const struct journal_file *file)
+{
+    struct stat status;
+    int result = try_lease(file);
+    /* Without CAP_LEASE, only its owner gets one. */
+    if (result == -EACCES && fstat(file->fd, &status) == 0 &&
+        credentials_spend_as(status.st_uid, status.st_gid) == 0) {
+        result = try_lease(file);
+        credentials_resume();
+    }
+    return result < 0;
 }
 
 static int map(const struct journal_file *file, int64_t from, int64_t until,
@@ -213,7 +231,8 @@ int journal_file_read(const struct journal_file *file, int64_t from, int64_t unt
     *stretch = (struct journal_bytes){.bytes = slice_of("")};
     if (until <= from)
         return 0;
-    if (file->locks_reads || until - from > LARGEST_COPY)
+    /* A mapping of a file that is then truncated would raise SIGBUS. */
+    if (!file->is_underneath && (file->locks_reads || until - from > LARGEST_COPY))
         return map(file, from, until, stretch);
     size_t size = (size_t)(until - from);
     stretch->copy = xreallocarray(NULL, 1, size);

@@ -20,7 +20,7 @@ struct journal_folder {
 /* EPERM if anyone else could have put files there. */
 int journal_folder_open(struct journal_folder folder, bool make);
 
-/* Read-only once open, but for the last four. */
+/* Read-only once open, but for `routed` and what follows it. */
 struct journal_file {
     struct journal_folder folder;
     char *name;
@@ -33,6 +33,12 @@ struct journal_file {
     /* For whoever routes it. */
     int64_t written_out; /* how far it has been seen on the disk */
     bool is_synced;      /* bytes have reached the disk before they were routed */
+    /* For one in the sink underneath, which has no mark on disk; see journal/underneath_file.h. */
+    bool is_underneath;
+    uint64_t identity;
+    bool is_in_folder, starts_with_hole;
+    size_t head_size; /* until then, so many bytes at its start have this hash */
+    uint64_t head_hash;
 };
 
 /* It starts with a hole of `start` bytes, so that its offsets are those of the sink file. */

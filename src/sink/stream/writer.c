@@ -724,6 +724,43 @@ int writer_route_input(struct writer *writer, const struct arrival *arrival)
                : process_input(writer, INT64_MAX, STREAM_OPEN, clock_now(writer->writers->clock));
 }
 
+static int save_durably(struct writer *writer)
+{
+    int result = save_origin(writer);
+    return result < 0 ? result : database_sync(writer->writers->database);
+}
+
+int writer_move_input(struct writer *writer, int64_t position)
+{
+    GUARD(&writer->lock);
+    struct input *input = writer->input;
+    const struct input before = *input;
+    input->position = input->seen = position;
+    input->starts_file |= position == 0;
+    writer->splitter = (struct splitter){0};
+    writer->durable = 0;
+    wait_until(writer, NEVER);
+    int result = save_durably(writer);
+    if (result == 0)
+        return input_set_mark(input, position);
+    *input = before;
+    note_all(writer);
+    return result;
+}
+
+int writer_sync_position(struct writer *writer)
+{
+    GUARD(&writer->lock);
+    return input_set_mark(writer->input, writer->input->position);
+}
+
+int writer_forget_start(struct writer *writer)
+{
+    GUARD(&writer->lock);
+    writer->input->starts_file = false;
+    return save_durably(writer);
+}
+
 int writer_finish_input(struct writer *writer)
 {
     GUARD(&writer->lock);

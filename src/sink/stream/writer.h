@@ -61,6 +61,12 @@ struct arrival {
 /* Routes the records of a growing input that an arrival completes; or with NULL, the next block of
  * a complete one, which is open. */
 int writer_route_input(struct writer *writer, const struct arrival *arrival);
+/* For a growing input that others may truncate. The first goes on from `position`, where a record
+ * starts, and forgets an unfinished one. The second makes the position durable, and the third notes
+ * durably that the file's first bytes are gone. */
+int writer_move_input(struct writer *writer, int64_t position);
+int writer_sync_position(struct writer *writer);
+int writer_forget_start(struct writer *writer);
 /* A growing input has ended, so its unfinished record is routed too. May be repeated. */
 int writer_finish_input(struct writer *writer);
 /* As input_remove. */

@@ -1,0 +1,231 @@
+#include "sink/journal/underneath_file.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/os/walk.h"
+#include "base/text.h"
+#include "sink/stream/contents.h"
+
+/* In its input's name, between that of a journal and its identity. */
+#define NAME_INFIX "-underneath-"
+
+enum { HEAD_SIZE = 4096, PIECE_SIZE = 65536, SHORTEST_HOLE = 16 };
+
+/* --- Finding it --- */
+
+static struct journal_file *wrap(const struct journal_folders *folders, const char *name, int fd,
+                                 uint64_t identity)
+{
+    struct journal_file *file = NEW(struct journal_file);
+    *file = (struct journal_file){.folder = folders->items[FOLDER_SOURCE],
+                                  .name = xstrdup(name),
+                                  .fd = fd,
+                                  .routed_fd = -1,
+                                  .is_underneath = true,
+                                  .identity = identity};
+    return file;
+}
+
+struct journal_file *underneath_file_new(const struct journal_folders *folders, int fd,
+                                         uint64_t identity, uint64_t number)
+{
+    AUTO_FREE char *start = journal_folders_name(folders, number);
+    AUTO_FREE char *name = xasprintf("%s" NAME_INFIX "%016" PRIx64, start, identity);
+    return wrap(folders, name, fd, identity);
+}
+
+bool is_underneath_name(const char *name)
+{
+    return strstr(name, NAME_INFIX) != NULL;
+}
+
+static bool has_identity(int directory, const char *name, uint64_t identity)
+{
+    struct file_status status;
+    return file_status_at(directory, name, &status) == 0 && S_ISREG(status.stat.st_mode) &&
+           file_id_lasting_hash(status.id) == identity;
+}
+
+struct search {
+    uint64_t identity;
+    char *path;
+};
+
+static bool compare(const char *path, int directory UNUSED, const struct file_status *status,
+                    void *context)
+{
+    struct search *search = context;
+    if (file_id_lasting_hash(status->id) == search->identity)
+        search->path = xstrdup(path);
+    return !search->path;
+}
+
+/* Returns the directory that has it, and its `name` there. Mostly it is still at `first_path`. */
+static int locate(const struct journal_folders *folders, const char *first_path, uint64_t identity,
+                  char **name)
+{
+    int source = folders->items[FOLDER_SOURCE].parent;
+    struct search search = {.identity = identity};
+    AUTO_FREE char *dynamic = path_join(DYNAMIC_USERS_NAME, folders->sink_name);
+    const char *roots[] = {folders->sink_name, dynamic};
+    for (size_t i = 0; i < COUNT_OF(roots) && !search.path; i++) {
+        AUTO_FREE char *path = path_join(roots[i], first_path);
+        AUTO_CLOSE int fd = open_beneath(source, path, O_PATH);
+        if (fd >= 0 && has_identity(fd, "", identity))
+            search.path = xstrdup(path);
+    }
+    int failure = 0;
+    for (size_t i = 0; i < COUNT_OF(roots) && !search.path; i++) {
+        int result =
+            walk_tree(source, roots[i], &(struct walker){.file = compare, .context = &search});
+        failure = MIN(failure, result);
+    }
+    AUTO_FREE char *path = search.path;
+    if (!path)
+        return failure < 0 ? failure : -ENOENT;
+    AUTO_FREE char *parent = path_directory(path);
+    *name = xstrdup(path_name(path));
+    return open_beneath(source, parent, O_PATH | O_DIRECTORY);
+}
+
+int underneath_file_find(const struct journal_folders *folders, const struct writer *writer,
+                         struct journal_file **file)
+{
+    const struct input *input = writer_input(writer);
+    const char *infix = strstr(input->name, NAME_INFIX);
+    uint64_t identity = infix ? strtoull(infix + strlen(NAME_INFIX), NULL, 16) : 0;
+    AUTO_FREE char *name = NULL;
+    AUTO_CLOSE int directory = journal_folder_open(folders->items[FOLDER_SOURCE], false);
+    bool is_retired = directory >= 0 && has_identity(directory, input->name, identity);
+    if (!is_retired) {
+        close_fd(&directory);
+        directory = locate(folders, writer_origin(writer).path, identity, &name);
+    }
+    AUTO_CLOSE int fd =
+        directory < 0 ? directory
+                      : open_beneath(directory, name ? name : input->name, O_RDONLY | O_NONBLOCK);
+    if (fd < 0 || !has_identity(fd, "", identity))
+        return fd < 0 ? fd : -ENOENT;
+    *file = wrap(folders, input->name, take_fd(&fd), identity);
+    (*file)->is_in_folder = is_retired;
+    (*file)->starts_with_hole = !input->starts_file;
+    return 0;
+}
+
+/* --- Truncation and holes --- */
+
+bool underneath_file_is_rewritten(const struct journal_file *file, int64_t seen)
+{
+    char head[HEAD_SIZE];
+    int64_t size = journal_file_size(file);
+    if (size >= 0 && size < seen)
+        return true;
+    /* After a failure to read, routing fails too. */
+    if (file->starts_with_hole)
+        return pread_all(file->fd, head, 1, 0) == 1 && head[0];
+    ssize_t got = file->head_size > 0 ? pread_all(file->fd, head, file->head_size, 0) : -1;
+    return got >= 0 && hash_bytes(head, (size_t)got) != file->head_hash;
+}
+
+static int note_head(struct journal_file *file)
+{
+    char head[HEAD_SIZE];
+    ssize_t got = pread_all(file->fd, head, sizeof head, 0);
+    if (got < 0)
+        return (int)got;
+    file->head_size = (size_t)got;
+    file->head_hash = hash_bytes(head, (size_t)got);
+    return 0;
+}
+
+/* A hole is left by routing, in the file and its copies, and by truncating under a writer that does
+ * not append. The NULs at the start of a file that is no text are none. */
+static int64_t end_of_hole(const struct journal_file *file, int64_t from, int64_t size)
+{
+    char first = 0;
+    ssize_t got = pread_all(file->fd, &first, 1, from);
+    if (got <= 0 || first)
+        return got < 0 ? got : from;
+    AUTO_FREE char *piece = xreallocarray(NULL, 1, PIECE_SIZE);
+    int64_t end = from;
+    for (ssize_t zeros = 0; end < size; end += zeros) {
+        int64_t data = lseek(file->fd, end, SEEK_DATA); /* after a failure, reading tells */
+        end = MAX(end, MIN(data, size));
+        if ((got = pread_all(file->fd, piece, (size_t)MIN(PIECE_SIZE, size - end), end)) < 0)
+            return got;
+        for (zeros = 0; zeros < got && !piece[zeros];)
+            zeros++;
+        if (zeros == 0)
+            break;
+    }
+    bool is_hole = from > 0 ? end - from >= SHORTEST_HOLE
+                            : end >= size || !starts_as_binary((struct slice){piece, (size_t)got});
+    return is_hole ? end : from;
+}
+
+int underneath_file_prepare(struct writer *writer, int64_t size)
+{
+    struct journal_file *file = writer_input(writer)->journal;
+    /* Or a power cut could leave it shorter than its position. */
+    if (size > file->written_out && fdatasync(file->fd) < 0)
+        return last_error();
+    file->written_out = size;
+    const struct input_progress progress = writer_progress(writer);
+    if (underneath_file_is_rewritten(file, progress.seen)) {
+        int result = writer_move_input(writer, 0);
+        if (result < 0)
+            return result;
+        file->starts_with_hole = false;
+        file->head_size = 0;
+        file->freed = file->written_out = 0;
+        return 1;
+    }
+    int64_t end = end_of_hole(file, progress.routed, size);
+    if (end <= progress.routed)
+        return end < 0 ? (int)end : file->starts_with_hole ? 0 : note_head(file);
+    int result = writer_move_input(writer, end);
+    return result < 0 ? result : 1;
+}
+
+int underneath_file_free_routed(struct writer *writer)
+{
+    struct journal_file *file = writer_input(writer)->journal;
+    const struct input_progress progress = writer_progress(writer);
+    if (progress.routed <= file->freed)
+        return 0;
+    int result = writer_sync_position(writer);
+    /* As late as can be, since what follows would take the new bytes. */
+    if (result < 0 || underneath_file_is_rewritten(file, progress.seen))
+        return result;
+    result = journal_file_free_until(file, progress.routed);
+    if (result < 0 || file->starts_with_hole)
+        return result;
+    file->starts_with_hole = true;
+    return fsync(file->fd) < 0 ? last_error() : writer_forget_start(writer);
+}
+
+/* --- Removal --- */
+
+int underneath_file_retire(const struct journal_folders *folders, const struct writer *writer)
+{
+    struct journal_file *file = writer_input(writer)->journal;
+    AUTO_FREE char *name = NULL;
+    AUTO_CLOSE int directory = locate(folders, writer_origin(writer).path, file->identity, &name);
+    if (directory < 0 || !name) /* it has been removed, or moved out of the sink */
+        return is_not_there(directory) ? 0 : directory;
+    AUTO_CLOSE int folder = journal_folder_open(file->folder, true);
+    int result = folder < 0 ? folder : rename_exclusive(directory, name, folder, file->name);
+    /* The descriptor then keeps it. */
+    if (result == -EXDEV || result == -EPERM || result == -EACCES || result == -ENOSPC)
+        return has_identity(directory, name, file->identity) ? checked(unlinkat(directory, name, 0))
+                                                             : -EAGAIN;
+    if (result < 0)
+        return result;
+    file->is_in_folder = has_identity(folder, file->name, file->identity);
+    if (file->is_in_folder)
+        return 0;
+    result = rename_exclusive(folder, file->name, directory, name); /* another had got the name */
+    return result < 0 ? result : -EAGAIN;
+}

@@ -1,0 +1,36 @@
+/* A file in the sink underneath, as a growing input. Programs write it with no help from settlefs,
+ * and may sync, truncate, rename or remove it at any time.
+ *
+ * No one tells of an fsync, so every block is routed as one that was synced: the file is synced,
+ * then the outputs, then the position. It needs no mark. All that is routed is then turned into a
+ * hole at once. So a copy of the file repeats no record, and a first byte that is no NUL shows that
+ * the file has been truncated and written again, even with the same bytes.
+ *
+ * For whoever routes the file, one thread at a time. */
+#pragma once
+
+#include "sink/journal/folders.h"
+#include "sink/stream/writer.h"
+
+/* Where systemd keeps the directories of services with DynamicUser. */
+#define DYNAMIC_USERS_NAME "private"
+
+/* Takes over `fd`, which is open for reading. `number` is its writer's. */
+NEVER_NULL struct journal_file *underneath_file_new(const struct journal_folders *folders, int fd,
+                                                    uint64_t identity, uint64_t number);
+/* Whether an input of this name is one. */
+bool is_underneath_name(const char *name);
+/* Opens that of a writer which an earlier mount or server left, wherever in the sink it is now. */
+int underneath_file_find(const struct journal_folders *folders, const struct writer *writer,
+                         struct journal_file **file);
+
+/* Whether it has been truncated since it was read up to `seen`. */
+bool underneath_file_is_rewritten(const struct journal_file *file, int64_t seen);
+/* Before a block, with a `size` that it has had. Moves the writer back to the start if the file was
+ * truncated, and past a hole. Returns whether it has moved, or a negative errno. */
+int underneath_file_prepare(struct writer *writer, int64_t size);
+/* After a block. */
+int underneath_file_free_routed(struct writer *writer);
+/* Takes its name away. A program that was just opening it may still write to it, so it is kept
+ * among the journals until the input is removed. */
+int underneath_file_retire(const struct journal_folders *folders, const struct writer *writer);

@@ -1,0 +1,697 @@
+#include "sink/namespace/underneath.h"
+
+#include <sys/file.h>
+#include <sys/inotify.h>
+#include <unistd.h>
+
+#include "base/os/credentials.h"
+#include "base/os/lease.h"
+#include "base/os/rights.h"
+#include "base/os/wakeup.h"
+#include "base/text.h"
+#include "base/time/timespec.h"
+#include "sink/journal/underneath_file.h"
+#include "sink/namespace/private.h"
+
+/* An empty directory in its root, which says that settlefs keeps it. The mount that does holds a
+ * lock on this. New directories are prepared in it, out of users' reach. */
+#define MARK_NAME ".settlefs"
+#define DRAFT_NAME "new"
+
+#define WATCHED (IN_CREATE | IN_MOVED_TO | IN_MOVED_FROM | IN_DELETE | IN_ATTRIB | IN_ONLYDIR)
+#define RETRY_DELAY (5 * SECOND)
+
+enum { EVENT_BYTES = 16384, PAUSE_FACTOR = 4 };
+
+/* A real directory. */
+struct watch {
+    struct hash_link link; /* by its number in inotify */
+    bool is_dynamic;       /* it is behind a link */
+    char path[];           /* in the sink */
+};
+
+struct underneath {
+    struct entries *entries;
+    int source;
+    const char *name, *source_path;
+    struct log_limit failures;
+    int wakeup;
+    pthread_t thread;
+    struct mutex lock; /* for the rest, and held from a change on one side to that on the other */
+    bool is_running, has_looked, is_local;
+    int inotify, source_watch;
+    int root, mark; /* negative unless this mount keeps it */
+    struct hash watches;
+    bool needs_scan;
+    bool is_new;       /* its root has been made under this mount, so any files are meant for it */
+    int64_t next_scan; /* monotonic, or NEVER */
+};
+
+static void complain(struct underneath *underneath, const char *what, const char *path, int result)
+{
+    if (result < 0 && result != -ENOENT)
+        log_limited(&underneath->failures, "cannot %s %s/%s/%s: %s", what, underneath->source_path,
+                    underneath->name, path, error_text(result));
+}
+
+static void scan_within(struct underneath *underneath, int64_t delay)
+{
+    underneath->next_scan = MIN(underneath->next_scan, monotonic_ms() + delay);
+}
+
+static struct owner owner_of(const struct stat *status)
+{
+    return (struct owner){status->st_uid, status->st_gid, status->st_mode};
+}
+
+static char *path_of(struct entry *entry, const char *name)
+{
+    GUARD(&entry->entries->lock);
+    AUTO_FREE char *path = entry_path(entry);
+    return path_join(path, name);
+}
+
+static char *link_target(const struct underneath *underneath, const char *path)
+{
+    struct buffer target = {0};
+    for (const char *rest = path; rest; rest = strchr(rest + 1, '/'))
+        buffer_add_text(&target, "../");
+    AUTO_FREE char *up = buffer_take(&target);
+    return xasprintf("%s" DYNAMIC_USERS_NAME "/%s/%s", up, underneath->name, path);
+}
+
+char *underneath_link_target(const struct underneath *underneath, struct entry *entry,
+                             const char *name)
+{
+    AUTO_FREE char *path = path_of(entry, name);
+    return link_target(underneath, path);
+}
+
+static void release_entry(struct entry **entry)
+{
+    if (*entry)
+        entry_release(*entry, 1);
+}
+
+#define AUTO_ENTRY __attribute__((cleanup(release_entry)))
+
+/* With a reference; or NULL. */
+static struct entry *find_entry(const struct underneath *underneath, const char *path)
+{
+    AUTO_FREE char *names = xstrdup(path);
+    GUARD(&underneath->entries->lock);
+    struct entry *entry = underneath->entries->root;
+    for (char *rest = *names ? names : NULL; entry && rest;)
+        entry = hash_find_name(&entry->children, strsep(&rest, "/"));
+    if (entry)
+        entry->references++;
+    return entry;
+}
+
+static void note_lasting(const char *name, const struct stat *status, void *context)
+{
+    if (!S_ISREG(status->st_mode))
+        strings_add(context, name);
+}
+
+/* Adds the paths of the directories and links at and below `path`, parents first. */
+static void list_lasting(const struct underneath *underneath, const char *path,
+                         struct strings *paths)
+{
+    strings_add(paths, path);
+    for (size_t i = 0; i < paths->count; i++) {
+        AUTO_STRINGS struct strings names = {0};
+        AUTO_ENTRY struct entry *entry = find_entry(underneath, paths->items[i]);
+        if (entry)
+            entry_list(entry, note_lasting, &names);
+        for (size_t j = 0; j < names.count; j++)
+            ARRAY_PUSH(paths, path_join(paths->items[i], names.items[j]));
+    }
+}
+
+/* --- From the sink to the source --- */
+
+static int open_parent(const struct underneath *underneath, const char *path)
+{
+    AUTO_FREE char *parent = path_directory(path);
+    if (underneath->root < 0 || path_below(MARK_NAME, path))
+        return -ENOENT;
+    return open_beneath(underneath->root, parent, O_PATH | O_DIRECTORY);
+}
+
+static int give_owner(int fd, struct owner owner)
+{
+    return fchown(fd, owner.uid, owner.gid) < 0 ? last_error()
+                                                : checked(fchmod(fd, owner.mode & 07777));
+}
+
+/* It appears with its owner, or a crash could leave one that the next mount takes for right. */
+static int make_directory(const struct underneath *underneath, int parent, const char *name,
+                          struct owner owner)
+{
+    if (mkdirat(underneath->mark, DRAFT_NAME, S_IRWXU) < 0 && errno != EEXIST)
+        return last_error();
+    AUTO_CLOSE int fd = open_beneath(underneath->mark, DRAFT_NAME, O_RDONLY | O_DIRECTORY);
+    /* An ordinary user can move only a directory that they may write. */
+    int result =
+        fd < 0 ? fd : give_owner(fd, (struct owner){owner.uid, owner.gid, owner.mode | S_IWUSR});
+    if (result == 0)
+        result = rename_exclusive(underneath->mark, DRAFT_NAME, parent, name);
+    return result < 0 || (owner.mode & S_IWUSR) ? result : give_owner(fd, owner);
+}
+
+/* With `overrides`, one that is there gets the entry's owner and mode. */
+static int export_entry(const struct underneath *underneath, const char *path, bool overrides)
+{
+    AUTO_ENTRY struct entry *entry = find_entry(underneath, path);
+    AUTO_CLOSE int parent = open_parent(underneath, path);
+    if (!entry || parent < 0)
+        return entry ? parent : 0;
+    const struct stat status = entry_stat(entry);
+    if (S_ISLNK(status.st_mode)) {
+        AUTO_FREE char *target = link_target(underneath, path);
+        return symlinkat(target, parent, path_name(path)) == 0 || errno == EEXIST ? 0
+                                                                                  : last_error();
+    }
+    AUTO_CLOSE int fd = open_beneath(parent, path_name(path), O_RDONLY | O_DIRECTORY);
+    if (fd == -ENOENT)
+        return make_directory(underneath, parent, path_name(path), owner_of(&status));
+    return fd < 0 ? fd : overrides ? give_owner(fd, owner_of(&status)) : 0;
+}
+
+static void export_tree(struct underneath *underneath, const char *path, bool overrides)
+{
+    AUTO_STRINGS struct strings paths = {0};
+    list_lasting(underneath, path, &paths);
+    for (size_t i = 0; i < paths.count; i++)
+        complain(underneath, "make", paths.items[i],
+                 export_entry(underneath, paths.items[i], overrides));
+}
+
+/* --- Whose it is --- */
+
+static int open_mark(int root)
+{
+    return open_private_directory(root, MARK_NAME, false);
+}
+
+/* Also false if that cannot be told. */
+static bool has_no_file(int root)
+{
+    AUTO_STRINGS struct strings waiting = {0};
+    strings_add(&waiting, "");
+    for (size_t i = 0; i < waiting.count; i++) {
+        AUTO_CLOSEDIR DIR *listing = NULL;
+        int result = open_listing(root, waiting.items[i], &listing);
+        for (struct dirent *next;
+             result == 0 && (result = read_entry(listing, &next)) == 0 && next;) {
+            struct file_status status;
+            if (file_status_at(dirfd(listing), next->d_name, &status) < 0 ||
+                !(S_ISDIR(status.stat.st_mode) || S_ISLNK(status.stat.st_mode)))
+                return false;
+            if (S_ISDIR(status.stat.st_mode))
+                ARRAY_PUSH(&waiting, path_join(waiting.items[i], next->d_name));
+        }
+        if (result < 0)
+            return false;
+    }
+    return true;
+}
+
+static bool may_adopt(int source, int root, bool is_new)
+{
+    struct stat above;
+    struct stat own;
+    return fstat(source, &above) == 0 && fstat(root, &own) == 0 &&
+           (rights_is_trusted(own.st_uid) || own.st_uid == above.st_uid) &&
+           (is_new || has_no_file(root));
+}
+
+bool underneath_is_usable(int source, const char *name)
+{
+    AUTO_CLOSE int root = open_beneath(source, name, O_RDONLY | O_DIRECTORY);
+    AUTO_CLOSE int mark = root < 0 ? root : open_mark(root);
+    return mark >= 0 || (root >= 0 && may_adopt(source, root, false));
+}
+
+static bool has_directories(const struct underneath *underneath)
+{
+    AUTO_STRINGS struct strings names = {0};
+    entry_list(underneath->entries->root, note_lasting, &names);
+    return names.count > 0;
+}
+
+/* Opens the root anew, and makes or adopts it if that is due. */
+static int claim_root(struct underneath *underneath)
+{
+    bool is_new = underneath->is_new;
+    underneath->is_new = false;
+    close_fd(&underneath->root);
+    close_fd(&underneath->mark);
+    AUTO_CLOSE int root =
+        open_beneath(underneath->source, underneath->name, O_RDONLY | O_DIRECTORY);
+    if (root == -ENOENT && has_directories(underneath)) {
+        if (mkdirat(underneath->source, underneath->name, S_IRWXU) < 0 && errno != EEXIST)
+            return errno == EROFS || errno == EACCES ? 0 : last_error();
+        root = open_beneath(underneath->source, underneath->name, O_RDONLY | O_DIRECTORY);
+    }
+    if (root < 0)
+        return is_not_there(root) ? 0 : root;
+    AUTO_CLOSE int mark = open_mark(root);
+    const bool adopts = mark == -ENOENT && may_adopt(underneath->source, root, is_new);
+    if (adopts) {
+        const struct stat status = entry_stat(underneath->entries->root);
+        complain(underneath, "set the owner of", "", give_owner(root, owner_of(&status)));
+        mark = open_private_directory(root, MARK_NAME, true);
+    }
+    if (mark < 0)
+        return mark == -ENOENT ? -EEXIST : mark;
+    AUTO_CLOSE int lock = reopen(mark, O_RDONLY | O_DIRECTORY);
+    if (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) < 0) /* another mount of the source has it */
+        return lock < 0 ? lock : errno == EWOULDBLOCK ? -EBUSY : last_error();
+    underneath->root = take_fd(&root);
+    underneath->mark = take_fd(&lock);
+    export_tree(underneath, "", adopts);
+    /* Files that outlast a power cut without the mark would keep the next mount out. */
+    return adopts ? checked(fsync(underneath->root)) : 0;
+}
+
+/* --- From the source to the sink --- */
+
+static int import_entry(const struct underneath *underneath, const char *path, struct owner owner)
+{
+    AUTO_ENTRY struct entry *entry = find_entry(underneath, path);
+    if (!entry) {
+        AUTO_FREE char *above = path_directory(path);
+        AUTO_ENTRY struct entry *parent = find_entry(underneath, above);
+        int result =
+            parent ? entry_create(parent, path_name(path), owner, UINT64_MAX, &entry) : -ENOENT;
+        if (result < 0 || !entry)
+            return result;
+    }
+    const struct stat status = entry_stat(entry);
+    if ((status.st_mode ^ owner.mode) & S_IFMT)
+        return -EEXIST;
+    bool is_same =
+        status.st_uid == owner.uid && status.st_gid == owner.gid && status.st_mode == owner.mode;
+    return is_same ? 0 : entry_set_owner(entry, owner);
+}
+
+/* What has open files, or is a named sink, stays and is made again. */
+static void import_removal(const struct underneath *underneath, const char *path)
+{
+    AUTO_STRINGS struct strings paths = {0};
+    AUTO_CLOSE int fd = open_beneath(underneath->root, path, O_PATH);
+    if (fd == -ENOENT)
+        list_lasting(underneath, path, &paths);
+    for (size_t i = paths.count; i-- > 0;) {
+        AUTO_FREE char *above = path_directory(paths.items[i]);
+        AUTO_ENTRY struct entry *parent = find_entry(underneath, above);
+        AUTO_ENTRY struct entry *entry = find_entry(underneath, paths.items[i]);
+        mode_t mode = entry ? entry_stat(entry).st_mode : S_IFREG;
+        if (parent && !S_ISREG(mode))
+            (void)entry_remove(parent, path_name(paths.items[i]), S_ISDIR(mode));
+    }
+}
+
+static int follow_file(struct underneath *underneath, int directory, const char *path,
+                       bool is_dynamic)
+{
+    struct file_status status;
+    AUTO_CLOSE int found = open_beneath(directory, path_name(path), O_PATH);
+    int result = found < 0 ? found : file_status_at(found, "", &status);
+    if (result < 0 || !S_ISREG(status.stat.st_mode))
+        return result;
+    /* Routing empties it, and its other name may be that of a file which is to be kept. */
+    if (status.stat.st_nlink > 1)
+        return -EMLINK;
+    int64_t born = status.id.birth_ns ? status.id.birth_ns : timespec_ns(status.stat.st_ctim);
+    int64_t patience = HOUR - (real_ns() - born) / NS_PER_MS;
+    if (is_staging_name(path_name(path)) && patience > 0) {
+        scan_within(underneath, patience);
+        return 0;
+    }
+    if (faccessat(AT_FDCWD, fd_path(found).text, W_OK, AT_EACCESS) < 0)
+        return last_error();
+    int fd = reopen(found, O_RDONLY | O_NONBLOCK);
+    if (fd < 0)
+        return fd;
+    AUTO_BUFFER struct buffer attributes = {0};
+    AUTO_WAY struct way way = {0};
+    AUTO_FREE char *above = path_directory(path);
+    if (is_dynamic)
+        way_add(&way, DYNAMIC_USERS_NAME, -1);
+    else
+        way_find(underneath->root, above, &way);
+    /* The root is like the source's own, which guards the output as well. */
+    rights_narrow(&(struct way){.items = way.items + !is_dynamic, .count = way.count - !is_dynamic},
+                  fd, &status.stat);
+    entry_inherit(underneath->entries->root, path, &status.stat, &attributes);
+    const struct origin origin = {.path = path,
+                                  .user = status.stat.st_uid,
+                                  .owner = owner_of(&status.stat),
+                                  .appends = true,
+                                  .attributes = buffer_slice(&attributes)};
+    return journals_follow(underneath->entries->options.journals, fd,
+                           file_id_lasting_hash(status.id), &origin);
+}
+
+static bool is_dynamic_link(const struct underneath *underneath, int directory, const char *path,
+                            const struct stat *status)
+{
+    char found[PATH_MAX] = "";
+    AUTO_FREE char *target = link_target(underneath, path);
+    return S_ISLNK(status->st_mode) && rights_is_trusted(status->st_uid) &&
+           readlinkat(directory, path_name(path), found, sizeof found - 1) > 0 &&
+           text_equals(found, target);
+}
+
+static int open_watched(const struct underneath *underneath, const struct watch *watch)
+{
+    AUTO_FREE char *dynamic = xasprintf(DYNAMIC_USERS_NAME "/%s/%s", underneath->name, watch->path);
+    return watch->is_dynamic ? open_beneath(underneath->source, dynamic, O_PATH | O_DIRECTORY)
+                             : open_beneath(underneath->root, watch->path, O_PATH | O_DIRECTORY);
+}
+
+struct watch_list {
+    struct watch **items;
+    size_t count, capacity;
+};
+
+static void add_watch(struct watch_list *list, const char *path, bool is_dynamic)
+{
+    struct watch *watch = xcalloc(1, sizeof *watch + strlen(path) + 1);
+    watch->is_dynamic = is_dynamic;
+    memcpy(watch->path, path, strlen(path) + 1);
+    ARRAY_PUSH(list, watch);
+}
+
+/* Adds to `waiting` if it leads to a directory. */
+static void look_at(struct underneath *underneath, const struct watch *watch, int directory,
+                    const char *name, struct watch_list *waiting)
+{
+    struct file_status status;
+    AUTO_FREE char *path = path_join(watch->path, name);
+    int result = text_equals(path, MARK_NAME) ? -ENOENT : file_status_at(directory, name, &status);
+    if (result == 0 && S_ISREG(status.stat.st_mode)) {
+        result = follow_file(underneath, directory, path, watch->is_dynamic);
+    } else if (result == 0 && (S_ISDIR(status.stat.st_mode) ||
+                               (!watch->is_dynamic &&
+                                is_dynamic_link(underneath, directory, path, &status.stat)))) {
+        if (!watch->is_dynamic)
+            result = import_entry(underneath, path, owner_of(&status.stat));
+        if (strlen(path) <= PATH_MAX / 4) /* as in the sink */
+            add_watch(waiting, path, watch->is_dynamic || S_ISLNK(status.stat.st_mode));
+    }
+    complain(underneath, "route", path, result);
+    if (result == -ENFILE || result == -EMFILE || result == -ENOSPC || result == -EIO)
+        scan_within(underneath, RETRY_DELAY);
+}
+
+/* Takes over `watch`. */
+static void scan_directory(struct underneath *underneath, struct watch *watch,
+                           struct watch_list *waiting)
+{
+    AUTO_CLOSEDIR DIR *listing = NULL;
+    AUTO_CLOSE int directory = open_watched(underneath, watch);
+    int number = directory < 0
+                     ? -1
+                     : inotify_add_watch(underneath->inotify, fd_path(directory).text, WATCHED);
+    int result = directory < 0 ? directory : open_listing(directory, "", &listing);
+    for (struct dirent *next; result == 0 && (result = read_entry(listing, &next)) == 0 && next;)
+        look_at(underneath, watch, directory, next->d_name, waiting);
+    complain(underneath, "list", watch->path, result);
+    if (!is_not_there(result) && result != -EACCES && (result < 0 || number < 0))
+        scan_within(underneath, RETRY_DELAY);
+    if (number < 0)
+        free(watch);
+    else
+        hash_insert(&underneath->watches, &watch->link, (uint64_t)number);
+}
+
+static void scan(struct underneath *underneath)
+{
+    struct stat status;
+    struct watch_list waiting = {0};
+    struct hash old = underneath->watches;
+    underneath->watches = (struct hash){0};
+    underneath->needs_scan = false;
+    underneath->next_scan = NEVER;
+    int result = claim_root(underneath);
+    complain(underneath, "use", "", result);
+    if (result == -ENOSPC || underneath->source_watch < 0)
+        scan_within(underneath, RETRY_DELAY);
+    if (underneath->root >= 0 && fstat(underneath->root, &status) == 0) {
+        complain(underneath, "take the owner of", "",
+                 import_entry(underneath, "", owner_of(&status)));
+        add_watch(&waiting, "", false);
+    }
+    while (waiting.count > 0)
+        scan_directory(underneath, waiting.items[--waiting.count], &waiting);
+    free((void *)waiting.items);
+    HASH_EACH (struct watch, watch, &old)
+        if (!hash_first(&underneath->watches, watch->link.hash)) /* fails if it is gone */
+            (void)inotify_rm_watch(underneath->inotify, (int)watch->link.hash);
+    hash_free_items(&old);
+}
+
+static void note_event(struct underneath *underneath, const struct inotify_event *event)
+{
+    const char *name = event->len > 0 ? event->name : "";
+    const struct watch *watch = hash_first(&underneath->watches, (uint64_t)event->wd);
+    if (event->wd == underneath->source_watch && text_equals(name, underneath->name)) {
+        underneath->is_new = (event->mask & IN_CREATE) != 0;
+        underneath->needs_scan = true;
+    }
+    underneath->needs_scan |= (event->mask & IN_Q_OVERFLOW) || (watch && (event->mask & IN_ISDIR));
+    if (!watch || !*name || underneath->root < 0)
+        return;
+    AUTO_FREE char *path = path_join(watch->path, name);
+    if (event->mask & (IN_DELETE | IN_MOVED_FROM)) {
+        if (!watch->is_dynamic)
+            import_removal(underneath, path);
+    } else if (!(event->mask & IN_ISDIR)) {
+        struct watch_list waiting = {0};
+        AUTO_CLOSE int directory = open_watched(underneath, watch);
+        if (directory >= 0)
+            look_at(underneath, watch, directory, name, &waiting);
+        while (waiting.count > 0)
+            scan_directory(underneath, waiting.items[--waiting.count], &waiting);
+        free((void *)waiting.items);
+    }
+}
+
+static void begin(struct underneath *underneath)
+{
+    underneath->has_looked = true;
+    underneath->is_local = underneath->needs_scan = !has_unseen_writers(underneath->source);
+    if (!underneath->is_local)
+        return;
+    underneath->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (underneath->inotify >= 0)
+        underneath->source_watch = inotify_add_watch(
+            underneath->inotify, fd_path(underneath->source).text, IN_CREATE | IN_MOVED_TO);
+    if (underneath->source_watch < 0)
+        log_warning("the sink underneath is polled, for want of inotify: %s",
+                    error_text(last_error()));
+}
+
+static void catch_up(struct underneath *underneath)
+{
+    ASSERT_HELD(&underneath->lock);
+    _Alignas(struct inotify_event) char bytes[EVENT_BYTES];
+    if (!underneath->is_running)
+        return;
+    if (!underneath->has_looked)
+        begin(underneath);
+    const int64_t next_scan = underneath->next_scan;
+    for (ssize_t size = sizeof bytes; underneath->inotify >= 0 && size > EVENT_BYTES / 2;) {
+        size = read(underneath->inotify, bytes, sizeof bytes);
+        for (ssize_t at = 0; at < size;) {
+            const struct inotify_event *event = (const void *)(bytes + at);
+            note_event(underneath, event);
+            at += (ssize_t)(sizeof *event + event->len);
+        }
+    }
+    if (underneath->is_local && (underneath->needs_scan || monotonic_ms() >= next_scan))
+        scan(underneath);
+    if (underneath->next_scan < next_scan)
+        wakeup_send(underneath->wakeup);
+}
+
+static void *run(void *argument)
+{
+    struct underneath *underneath = argument;
+    GUARD(&underneath->lock);
+    while (underneath->is_running) {
+        int64_t started = monotonic_ms();
+        catch_up(underneath);
+        struct pollfd watches[] = {{.fd = underneath->wakeup, .events = POLLIN},
+                                   {.fd = underneath->inotify, .events = POLLIN}};
+        int64_t next_scan = underneath->next_scan;
+        mutex_unlock(&underneath->lock);
+        /* So that a large tree which keeps changing takes only a part of the time. */
+        poll_until(watches, 1, monotonic_ms() + PAUSE_FACTOR * (monotonic_ms() - started));
+        poll_until(watches, COUNT_OF(watches), next_scan);
+        if (watches[0].revents)
+            wakeup_clear(underneath->wakeup);
+        mutex_lock(&underneath->lock);
+    }
+    return NULL;
+}
+
+struct underneath *underneath_new(struct entries *entries, const struct layout_paths *paths)
+{
+    struct underneath *underneath = NEW(struct underneath);
+    *underneath = (struct underneath){.entries = entries,
+                                      .source = paths->source,
+                                      .name = paths->sink_name,
+                                      .source_path = paths->source_path,
+                                      .wakeup = wakeup_new(),
+                                      .inotify = -1,
+                                      .source_watch = -1,
+                                      .root = -1,
+                                      .mark = -1,
+                                      .next_scan = NEVER};
+    mutex_init(&underneath->lock, LOCK_UNDERNEATH);
+    return underneath;
+}
+
+void underneath_start(struct underneath *underneath, bool waits)
+{
+    GUARD(&underneath->lock);
+    underneath->is_running = true;
+    if (waits)
+        catch_up(underneath);
+    thread_start(&underneath->thread, "underneath", run, underneath);
+}
+
+void underneath_stop(struct underneath *underneath)
+{
+    if (!underneath)
+        return;
+    mutex_lock(&underneath->lock);
+    bool was_running = underneath->is_running;
+    catch_up(underneath);
+    underneath->is_running = false;
+    mutex_unlock(&underneath->lock);
+    wakeup_send(underneath->wakeup);
+    if (was_running)
+        thread_join(underneath->thread);
+}
+
+void underneath_free(struct underneath *underneath)
+{
+    if (!underneath)
+        return;
+    hash_free_items(&underneath->watches);
+    close_fd(&underneath->inotify);
+    close_fd(&underneath->wakeup);
+    close_fd(&underneath->root);
+    close_fd(&underneath->mark);
+    free(underneath);
+}
+
+void underneath_catch_up(struct underneath *underneath)
+{
+    GUARD(&underneath->lock);
+    catch_up(underneath);
+}
+
+void underneath_renew(struct underneath *underneath)
+{
+    GUARD(&underneath->lock);
+    credentials_resume();
+    underneath->needs_scan = true;
+    catch_up(underneath);
+}
+
+/* --- Changes through the mount. A failure underneath is only logged --- */
+
+/* The thread may still be acting for the caller of its last request. */
+static void begin_change(struct underneath *underneath)
+{
+    credentials_resume();
+    if (underneath->has_looked && underneath->root >= 0)
+        return;
+    underneath->needs_scan = true;
+    catch_up(underneath);
+}
+
+int underneath_create(struct underneath *underneath, struct entry *directory, const char *name,
+                      struct owner owner, uint64_t request, struct entry **entry)
+{
+    if (S_ISREG(owner.mode))
+        return entry_create(directory, name, owner, request, entry);
+    GUARD(&underneath->lock);
+    int result = entry_create(directory, name, owner, request, entry);
+    if (result < 0)
+        return result;
+    AUTO_FREE char *path = path_of(directory, name);
+    begin_change(underneath);
+    complain(underneath, "make", path, export_entry(underneath, path, false));
+    return 0;
+}
+
+static mode_t mode_of(struct entry *directory, const char *name)
+{
+    AUTO_ENTRY struct entry *entry = NULL;
+    return entry_lookup(directory, name, &entry) < 0 ? S_IFREG : entry_stat(entry).st_mode;
+}
+
+int underneath_remove(struct underneath *underneath, struct entry *directory, const char *name,
+                      bool is_directory)
+{
+    if (S_ISREG(mode_of(directory, name)))
+        return entry_remove(directory, name, is_directory);
+    GUARD(&underneath->lock);
+    begin_change(underneath);
+    AUTO_FREE char *path = path_of(directory, name);
+    AUTO_CLOSEDIR DIR *listing = NULL;
+    AUTO_CLOSE int parent = open_parent(underneath, path);
+    struct dirent *first = NULL;
+    if (is_directory && parent >= 0 && open_listing(parent, name, &listing) == 0 &&
+        read_entry(listing, &first) == 0 && first)
+        return -ENOTEMPTY;
+    int result = entry_remove(directory, name, is_directory);
+    if (result == 0 && parent >= 0)
+        complain(underneath, "remove", path,
+                 checked(unlinkat(parent, name, is_directory ? AT_REMOVEDIR : 0)));
+    return result;
+}
+
+int underneath_rename(struct underneath *underneath, struct entry *directory, const char *name,
+                      struct entry *new_directory, const char *new_name, bool may_replace)
+{
+    mode_t mode = mode_of(directory, name);
+    if (S_ISLNK(mode) || S_ISLNK(mode_of(new_directory, new_name)))
+        return -EPERM;
+    if (S_ISREG(mode))
+        return entry_rename(directory, name, new_directory, new_name, may_replace);
+    GUARD(&underneath->lock);
+    begin_change(underneath);
+    int result = entry_rename(directory, name, new_directory, new_name, may_replace);
+    if (result < 0)
+        return result;
+    AUTO_FREE char *path = path_of(directory, name);
+    AUTO_FREE char *new_path = path_of(new_directory, new_name);
+    AUTO_CLOSE int from = open_parent(underneath, path);
+    AUTO_CLOSE int to = open_parent(underneath, new_path);
+    if (from >= 0 && to >= 0)
+        complain(underneath, "rename", path, checked(renameat(from, name, to, new_name)));
+    return 0;
+}
+
+int underneath_set_owner(struct underneath *underneath, struct entry *entry, struct owner owner)
+{
+    const struct stat status = entry_stat(entry);
+    if (!S_ISDIR(status.st_mode) || status.st_nlink == 0)
+        return entry_set_owner(entry, owner);
+    GUARD(&underneath->lock);
+    begin_change(underneath);
+    int result = entry_set_owner(entry, owner);
+    AUTO_FREE char *path = path_of(entry, "");
+    if (result == 0)
+        complain(underneath, "set the owner of", path, export_entry(underneath, path, true));
+    return result;
+}

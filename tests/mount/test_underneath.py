@@ -1,0 +1,330 @@
+"""The sink underneath: what programs write into the real SOURCE/sink/."""
+
+import gzip
+import os
+import pwd
+import signal
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from harness import (
+    FLAT,
+    NOON,
+    STRATEGY,
+    TEMPLATE,
+    append,
+    children_of,
+    fails_with,
+    need_passthrough,
+    need_root,
+    run,
+    thread_statuses,
+    tree,
+    wait_for,
+)
+from test_power_cuts import Machine
+
+
+def start(fs, config=FLAT, **options):
+    fs.mount(config, **options)
+    (fs.sink / "app").mkdir()
+    return fs.source / "sink/app"
+
+
+def routed(fs):
+    fs.flush()
+    return b"".join(fs.files("out").values())
+
+
+def numbered(first, end):
+    return b"".join(b"%d\n" % number for number in range(first, end))
+
+
+def rights(path):
+    status = path.stat()
+    return status.st_uid, status.st_gid, status.st_mode & 0o7777
+
+
+def test_directories_are_the_same_on_both_sides(fs):
+    need_root()
+    real = start(fs, {"sinks": {"web": {}}})
+    assert (real.parent / "web").is_dir()
+    os.chown(fs.sink / "app", 33, 4)
+    (fs.sink / "app").chmod(0o2750)
+    assert rights(real) == (33, 4, 0o2750)
+    (fs.sink / "app").rename(fs.sink / "other")
+    assert not real.exists() and rights(real.parent / "other") == (33, 4, 0o2750)
+    (fs.sink / "other").rmdir()
+    assert not (real.parent / "other").exists()
+    (real / "deep").mkdir(parents=True)
+    wait_for((fs.sink / "app/deep").exists)
+    (real / "deep").rmdir()
+    wait_for(lambda: os.listdir(fs.sink / "app") == [])
+    fs.unmount()
+    os.chown(real, 34, 34)
+    fs.remount()
+    assert rights(fs.sink / "app") == (34, 34, 0o755)
+    assert sorted(os.listdir(fs.sink)) == ["app", "web"]
+
+
+def test_an_empty_tree_is_adopted_and_one_with_a_file_refused(fs):
+    kept = fs.put("sink/app/kept")
+    assert not fs.try_mount(FLAT) and "sink_name" in fs.log
+    assert kept.read_bytes() == b"a line\n"
+    kept.unlink()
+    fs.mount(FLAT)
+    append(fs.sink / "app/a.log", b"one\n")
+    assert routed(fs) == b"one\n"
+
+
+def test_records_are_routed_unasked_and_freed_and_never_shipped(fs):
+    real = start(fs, {**FLAT, STRATEGY: "idle", "consumers": {"c": {}}}, clock=NOON)
+    writer = fs.open(real / "a.log")
+    writer.write(numbered(0, 200000) + b"half")
+    wait_for(lambda: b"".join(tree(fs.source / "out").values()) == numbered(0, 200000))
+    wait_for(lambda: (real / "a.log").stat().st_blocks <= 16)
+    assert [w["path"] for w in fs.status()["open_writers"]] == ["underneath"]
+    writer.write(b" a line\n")
+    assert routed(fs) == numbered(0, 200000) + b"half a line\n"
+    fs.clock("2036-01-01T00:00:00Z")
+    wait_for(lambda: tree(fs.path / ".outbox"))
+    assert all("sink" not in name for name in [*tree(fs.view), *tree(fs.path / ".outbox")])
+    assert (real / "a.log").exists()
+
+
+def test_a_mount_over_it_routes_what_came_while_it_was_down(fs):
+    fs.path = fs.source
+    real = start(fs)
+    fs.unmount()
+    writer = fs.open(real / "a.log")
+    writer.write(b"one\n")
+    fs.remount()
+    writer.write(b"two\n")
+    assert routed(fs) == b"one\ntwo\n"
+
+
+def test_each_record_once_across_kills_and_remounts(fs):
+    real = start(fs)
+    done, count = threading.Event(), 0
+
+    def write():
+        nonlocal count
+        with open(real / "a.log", "ab", buffering=0) as file:
+            while not done.wait(0.001):
+                file.write(numbered(count, count + 10))
+                count += 10
+
+    thread = threading.Thread(target=write)
+    thread.start()
+    try:
+        for _ in range(3):
+            fs.kill_server()
+            fs.crash()
+            fs.remount()
+            fs.remount()
+    finally:
+        done.set()
+        thread.join()
+    assert routed(fs) == numbered(0, count)
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_truncation_and_rotation(fs, is_down):
+    file = start(fs) / "a.log"
+    plain = fs.open(file, "wb")
+
+    def copy_and_truncate():
+        run("cp", file, file.with_suffix(".copy"))
+        os.truncate(file, 0)
+        plain.write(b"behind a hole\n")
+
+    def rotate():
+        file.rename(file.with_suffix(".1"))
+        plain.write(b"late\n")
+        append(file, b"new\n")
+
+    steps = [
+        (lambda: plain.write(b"first\n"), [b"first"]),
+        (copy_and_truncate, [b"behind a hole"]),
+        (rotate, [b"late", b"new"]),
+        (lambda: file.write_bytes(b"new\n"), [b"new"]),
+        (lambda: file.write_bytes(b"a longer line\n"), [b"a longer line"]),
+        (lambda: file.write_bytes(b"x\n"), [b"x"]),
+    ]
+    expected = []
+    for step, lines in steps:
+        if is_down:
+            fs.unmount()
+        step()
+        if is_down:
+            fs.remount()
+        expected += lines
+        assert sorted(routed(fs).splitlines()) == sorted(expected)
+
+
+def pass_minutes(fs, condition):
+    minutes = iter(range(2, 10**6, 2))
+
+    def step():
+        fs.clock(time.strftime("%FT%TZ", time.gmtime(1773316800 + 60 * next(minutes))))
+        return condition()
+
+    wait_for(step)
+
+
+def test_a_closed_quiet_file_goes_and_an_open_one_stays(fs):
+    real = start(fs, clock=NOON)
+    packed = gzip.compress(b"packed\n")
+    append(real / "closed.log", b"no end")
+    append(real / "whole.gz", packed)
+    fs.open(real / "open.log").write(b"open\n")
+    fs.flush()
+    fs.clock("2026-03-12T12:00:59Z")
+    assert len(fs.status()["open_writers"]) == len(os.listdir(real)) == 3
+    pass_minutes(fs, lambda: len(fs.status()["open_writers"]) == 1)
+    assert os.listdir(real) == ["open.log"]
+    fs.flush()
+    assert sorted(fs.files("out").values()) == sorted([b"no end", b"open\n", packed])
+    assert not tree(fs.source / ".settlefs-journals")
+
+
+def test_a_writer_that_had_found_the_name_loses_nothing(fs):
+    file = start(fs, clock=NOON) / "a.log"
+    append(file, b"one\n")
+    found = os.open(file, os.O_PATH)
+    fs.flush()
+    pass_minutes(fs, lambda: fs.status() and not file.exists())
+    writer = fs.open(f"/proc/self/fd/{found}")
+    os.close(found)
+    fs.crash()
+    writer.write(b"two\n")
+    fs.remount()
+    assert routed(fs) == b"one\ntwo\n"
+
+
+def test_links_are_left_alone_and_output_is_the_owners(fs):
+    need_root()
+    real = start(fs)
+    nobody = pwd.getpwnam("nobody")
+    os.chown(fs.sink / "app", nobody.pw_uid, nobody.pw_gid)
+    (fs.sink / "app").chmod(0o700)
+    secret = fs.put("kept/secret")
+    script = f"ln -s {secret} a; ln -s {secret.parent} b; mkfifo c; echo mine > d"
+    run("sh", "-ec", script, cwd=real, user="nobody")
+    os.link(secret, real / "e")
+    assert routed(fs) == b"mine\n" and secret.read_bytes() == b"a line\n"
+    (name,) = fs.files("out")
+    assert rights(fs.source / "out" / name) == (nobody.pw_uid, nobody.pw_gid, 0o600)
+
+
+def test_the_directory_of_a_dynamic_user(fs):
+    """As systemd sets up LogsDirectory=sink/app."""
+    need_root()
+    fs.mount({TEMPLATE: "out/${file:dir()}/", STRATEGY: "idle"}, clock="2036-01-01T00:00:00Z")
+    (fs.path / "private").mkdir(0o700)
+    (fs.path / "private/sink/app").mkdir(parents=True)
+    with fails_with("EPERM"):
+        (fs.sink / "app").symlink_to("../elsewhere")
+    (fs.sink / "app").symlink_to("../private/sink/app")
+    os.chown(fs.path / "private/sink/app", 61234, 61234)
+    append(fs.sink / "app/a.log", b"one\n")
+    assert routed(fs) == b"one\n"
+    fs.remount()
+    assert os.readlink(fs.sink / "app") == "../private/sink/app"
+    append(fs.sink / "app/a.log", b"two\n")
+    assert routed(fs) == b"one\ntwo\n"
+    assert all(name.startswith("out/app/") for name in tree(fs.view))
+
+
+def test_an_idle_file_wakes_nothing(fs):
+    fs.open(start(fs) / "a.log").write(b"one\n")
+    assert routed(fs) == b"one\n"
+
+    def switches():
+        return [text[text.index("voluntary") :] for text in thread_statuses(fs.server_pid)]
+
+    def rests():
+        before = switches()
+        time.sleep(1)
+        return switches() == before
+
+    wait_for(rests)
+
+
+def test_a_power_cut_keeps_what_was_synced_underneath(fs):
+    machine = Machine(fs)
+    file = start(fs) / "a.log"
+    writer = fs.open(file)
+    writer.write(b"routed\n")
+    fs.wait_for_records(1)
+    writer.write(b"synced\n")
+    os.fsync(writer.fileno())
+    machine.cut_power()
+    machine.boot(lambda: append(file, b"after\n"))
+    assert routed(fs) == b"routed\nsynced\nafter\n"
+
+
+def test_the_sync_interval_saves_records_from_a_power_cut(fs):
+    machine = Machine(fs)
+    fs.mount({**FLAT, "sink.sync.interval": "5s"}, NOON)
+    for line, then in ((b"one\n", "05"), (b"two\n", "10")):
+        append(fs.sink / "a.log", line)
+        fs.clock(f"2026-03-12T12:00:{then}Z")
+    machine.cut_power()
+    machine.boot()
+    assert routed(fs) == b"one\ntwo\n"
+
+
+def test_an_orphan_ends_without_cap_lease(fs):
+    need_passthrough()
+    fs.source.chmod(0o777)
+    fs.mount(FLAT, wrapper=["setpriv", "--bounding-set=-lease"])
+    writer = fs.open(fs.sink / "a.log")
+    (journal,) = [path for path in fs.state_folder.glob("journals/*") if not path.suffix]
+    os.chown(journal, 33, 33)
+    writer.write(b"no end")
+    fs.remount()
+    assert fs.status()["open_writers"][0]["orphan"]
+    with fails_with("ENOTCONN"):
+        writer.close()
+    wait_for(lambda: not fs.status()["open_writers"])
+    assert routed(fs) == b"no end"
+
+
+@pytest.mark.slow
+def test_a_throttle_ends_though_its_guard_is_frozen(fs):
+    """As in a suspend, which waits for the write that is held."""
+    need_passthrough()
+    pattern = "^(?<k>.)(?:0|1){254}$"
+    fs.mount({TEMPLATE: "out/${record:value('/k')}/", "sink.record.pattern": pattern})
+    writer, server = fs.open(fs.sink / "a.log"), fs.server_pid
+    done = threading.Event()
+
+    def write():
+        for _ in range(200):
+            if not done.is_set():
+                writer.write(b"a%0254d\n" % 0 * (1 << 12))
+
+    def guards():
+        lists = Path(f"/proc/{server}/task").glob("*/children")
+        found = run("cat", *lists, status=None).stdout.split()
+        return [int(pid) for pid in found if Path(f"/proc/{pid}/comm").read_text() == "throttle\n"]
+
+    thread = threading.Thread(target=write)
+    thread.start()
+    wait_for(lambda: any("\tthrottle\n" in text for text in thread_statuses(server)))
+    wait_for(lambda: any("\nState:\tD" in text for text in thread_statuses(os.getpid())))
+    frozen = [fs.freeze_server(), *guards()]
+    try:
+        for pid in frozen:
+            os.kill(pid, signal.SIGSTOP)
+        done.set()
+        (holder,) = children_of(frozen[-1])
+        wait_for(lambda: "\nState:\tZ" in Path(f"/proc/{holder}/status").read_text())
+        wait_for(lambda: not thread.is_alive())
+    finally:
+        for pid in reversed(frozen):
+            os.kill(pid, signal.SIGCONT)
+        thread.join()

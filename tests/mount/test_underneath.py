@@ -303,28 +303,39 @@ def test_a_throttle_ends_though_its_guard_is_frozen(fs):
     done = threading.Event()
 
     def write():
-        for _ in range(200):
+        for _ in range(1000):
             if not done.is_set():
                 writer.write(b"a%0254d\n" % 0 * (1 << 12))
 
     def guards():
         lists = Path(f"/proc/{server}/task").glob("*/children")
-        found = run("cat", *lists, status=None).stdout.split()
+        found = [pid for path in lists for pid in path.read_text().split()]
         return [int(pid) for pid in found if Path(f"/proc/{pid}/comm").read_text() == "throttle\n"]
+
+    frozen = []
+
+    def thaw():
+        while frozen:
+            os.kill(frozen.pop(), signal.SIGCONT)
+
+    def freeze_with_holders():
+        thaw()
+        wait_for(lambda: any("\tthrottle\n" in text for text in thread_statuses(server)))
+        frozen.extend([fs.freeze_server(), *guards()])
+        for pid in frozen:
+            os.kill(pid, signal.SIGSTOP)
+        holders = [Path(f"/proc/{pid}/status") for g in frozen[1:] for pid in children_of(g)]
+        time.sleep(0.2)  # for those that had been released
+        return [path for path in holders if path.exists() and "\tZ (" not in path.read_text()]
 
     thread = threading.Thread(target=write)
     thread.start()
-    wait_for(lambda: any("\tthrottle\n" in text for text in thread_statuses(server)))
-    wait_for(lambda: any("\nState:\tD" in text for text in thread_statuses(os.getpid())))
-    frozen = [fs.freeze_server(), *guards()]
     try:
-        for pid in frozen:
-            os.kill(pid, signal.SIGSTOP)
+        holders = wait_for(freeze_with_holders)
         done.set()
-        (holder,) = children_of(frozen[-1])
-        wait_for(lambda: "\nState:\tZ" in Path(f"/proc/{holder}/status").read_text())
+        wait_for(lambda: all("\tZ (" in path.read_text() for path in holders))
         wait_for(lambda: not thread.is_alive())
     finally:
-        for pid in reversed(frozen):
-            os.kill(pid, signal.SIGCONT)
+        done.set()
+        thaw()
         thread.join()

@@ -140,6 +140,23 @@ static int note_head(struct journal_file *file)
     return 0;
 }
 
+static int64_t end_of_zeros(const struct journal_file *file, int64_t from, int64_t size)
+{
+    AUTO_FREE char *piece = xreallocarray(NULL, 1, PIECE_SIZE);
+    int64_t end = from;
+    for (ssize_t zeros = PIECE_SIZE; zeros == PIECE_SIZE && end < size; end += zeros) {
+        int64_t data = lseek(file->fd, end, SEEK_DATA); /* after a failure, reading tells */
+        data = MIN(data, size);
+        end = MAX(end, data);
+        ssize_t got = pread_all(file->fd, piece, (size_t)MIN(PIECE_SIZE, size - end), end);
+        if (got < 0)
+            return got;
+        for (zeros = 0; zeros < got && !piece[zeros];)
+            zeros++;
+    }
+    return end;
+}
+
 /* A hole is left by routing, in the file and its copies, and by truncating under a writer that does
  * not append. The NULs at the start of a file that is no text are none. */
 static int64_t end_of_hole(const struct journal_file *file, int64_t from, int64_t size)
@@ -148,21 +165,13 @@ static int64_t end_of_hole(const struct journal_file *file, int64_t from, int64_
     ssize_t got = pread_all(file->fd, &first, 1, from);
     if (got <= 0 || first)
         return got < 0 ? got : from;
+    int64_t end = end_of_zeros(file, from, size);
+    if (end < 0 || from > 0)
+        return end < 0 || end - from >= SHORTEST_HOLE ? end : from;
     AUTO_FREE char *piece = xreallocarray(NULL, 1, PIECE_SIZE);
-    int64_t end = from;
-    for (ssize_t zeros = 0; end < size; end += zeros) {
-        int64_t data = lseek(file->fd, end, SEEK_DATA); /* after a failure, reading tells */
-        end = MAX(end, MIN(data, size));
-        if ((got = pread_all(file->fd, piece, (size_t)MIN(PIECE_SIZE, size - end), end)) < 0)
-            return got;
-        for (zeros = 0; zeros < got && !piece[zeros];)
-            zeros++;
-        if (zeros == 0)
-            break;
-    }
-    bool is_hole = from > 0 ? end - from >= SHORTEST_HOLE
-                            : end >= size || !starts_as_binary((struct slice){piece, (size_t)got});
-    return is_hole ? end : from;
+    if ((got = pread_all(file->fd, piece, PIECE_SIZE, end)) < 0)
+        return got;
+    return starts_as_binary((struct slice){piece, (size_t)got}) ? from : end;
 }
 
 int underneath_file_prepare(struct writer *writer, int64_t size)

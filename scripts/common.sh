@@ -137,3 +137,23 @@ mount_tests() {
     (cd tests/mount && SETTLEFS_BUILD=$build \
         "$python" -m pytest -q --tb=short -n "$(($(nproc) + 2))" --maxprocesses 12 "$@")
 }
+
+# quick_package TREE FILE: builds TREE's Debian package as FILE, with no optimising and no tests.
+quick_package() {
+    (cd "$1" && DEB_BUILD_OPTIONS="nocheck noopt noautodbgsym parallel=$(nproc)" \
+        DEB_CFLAGS_MAINT_APPEND=-fno-lto dpkg-buildpackage -b -us -uc -z1) \
+        > "$1/../log" 2>&1 || { tail -n 40 "$1/../log"; exit 1; }
+    mv "$1"/../settlefs_*.deb "$2"
+}
+
+# Makes $old_package, unless it is there.
+old_package=$tools/release-0.2.0.deb
+build_old_package() {
+    [ ! -e "$old_package" ] || return 0
+    say "The Debian package of 0.2.0"
+    rm -rf "$old_package.build"
+    mkdir -p "$old_package.build/tree"
+    git archive 9ee424b | tar -x -C "$old_package.build/tree"
+    quick_package "$old_package.build/tree" "$old_package"
+    rm -r "$old_package.build"
+}

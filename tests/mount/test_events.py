@@ -43,7 +43,7 @@ def test_ls(fs):
     ]
     (row,) = json_lines(fs.shell("settlefs ls --json --state pending .").stdout)
     assert (row["offset"], row["size"], row["due"]) == (1024, 2048, MIDNIGHT)
-    assert "not in a settlefs mount" in run("settlefs", "ls", fs.source, status=1).stderr
+    assert "not in a settlefs mount" in run("settlefs", "ls", fs.base, status=1).stderr
 
 
 def test_wait(fs):

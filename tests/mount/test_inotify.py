@@ -63,7 +63,7 @@ def watched_directories(fs):
             count += info.read_text().count("inotify wd:")
         except FileNotFoundError:
             pass
-    return count
+    return count - 1  # the source itself, in case a sink is made there
 
 
 def helpers(fs):

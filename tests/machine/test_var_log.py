@@ -57,7 +57,8 @@ def test_three_days_of_logrotate(machine, logs, unit):
 def test_a_reboot_with_var_log_on_a_disk_of_its_own(machine, logs):
     enable(logs, "settlefs@var-log")
     machine.run(
-        """truncate -s 300M /log.disk
+        """journalctl --relinquish-var  # or the copy would be of an open journal
+        truncate -s 300M /log.disk
         mke2fs -qt ext4 -d /var/log /log.disk
         echo '/log.disk /var/log ext4 loop 0 0' >> /etc/fstab"""
     )

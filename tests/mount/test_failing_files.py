@@ -96,11 +96,11 @@ def test_owners_take_turns(fs, way):
     os.chown(fs.put("one/few", modified=OLD), 7, 7)
     os.chown(fs.put("zero/few", modified=OLD), 8, 8)
     fs.mount(with_command(way, f'echo "$0" >> {log}; until [ -e {gate} ]; do sleep 0.05; done'))
-    wait_for(lambda: len(lines(log)) == 8)
+    wait_for(lambda: sum(line.endswith("few") for line in lines(log)) == 2)
     wait_for(lambda: way == "consumer" or fs.status()["commands"]["waiting"] == 152)
+    assert len(lines(log)) <= 10
     gate.touch()
     wait_for(lambda: len(lines(log)) == 152)
-    assert sum(line.endswith("few") for line in lines(log)[:40]) == 2
 
 
 @WAYS

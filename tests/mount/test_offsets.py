@@ -141,7 +141,11 @@ def test_the_attributes(fs):
 
 def test_the_read_back_off(fs):
     path = fs.put("app-2026-03-12.log")
-    fs.mount({"fs.completion.strategy.class": "scheduled"}, "2026-03-12T12:00:00Z")
+    config = {
+        "fs.completion.strategy.class": "scheduled",
+        "completion.reader.users": str(os.geteuid()),
+    }
+    fs.mount(config, "2026-03-12T12:00:00Z")  # naming the reader matters before Linux 6.6
     answers = []
     for step in (
         lambda: None,

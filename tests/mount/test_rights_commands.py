@@ -138,8 +138,9 @@ def test_whoever_may_write_the_directory_acknowledges(fs):
 def test_a_users_entry_takes_none_of_the_mounts_names(fs, name, inside):
     put(fs, "a.log.1", OWNER)
     fs.mount({STRATEGY: "rotated"})
-    put(fs, name + inside, OTHER)
-    shutil.chown(fs.source / name, OTHER)
+    put(fs, "../made" + inside, OTHER)
+    shutil.chown(fs.base / "made", OTHER)
+    os.rename(fs.base / "made", fs.source / name)
     fs.reload(CONSUMER)
     wait_for(lambda: owed(fs))
     fs.unmount()

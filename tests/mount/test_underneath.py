@@ -164,11 +164,11 @@ def test_truncation_and_rotation(fs, is_down):
         assert sorted(routed(fs).splitlines()) == sorted(expected)
 
 
-def pass_minutes(fs, condition):
-    minutes = iter(range(2, 10**6, 2))
+def pass_minutes(fs, condition, stride=120):
+    seconds = iter(range(stride, 10**8, stride))
 
     def step():
-        fs.clock(time.strftime("%FT%TZ", time.gmtime(1773316800 + 60 * next(minutes))))
+        fs.clock(time.strftime("%FT%TZ", time.gmtime(1773316800 + next(seconds))))
         return condition()
 
     wait_for(step)
@@ -195,7 +195,7 @@ def test_a_writer_that_had_found_the_name_loses_nothing(fs):
     append(file, b"one\n")
     found = os.open(file, os.O_PATH)
     fs.flush()
-    pass_minutes(fs, lambda: fs.status() and not file.exists())
+    pass_minutes(fs, lambda: not file.exists(), stride=3)  # well within the ten seconds that follow
     writer = fs.open(f"/proc/self/fd/{found}")
     os.close(found)
     fs.crash()

@@ -10,7 +10,18 @@ import sqlite3
 import subprocess
 
 import pytest
-from harness import FLAT, NOON, STRATEGY, anonymous, append, json_lines, run, tree, wait_for
+from harness import (
+    FLAT,
+    NOON,
+    STRATEGY,
+    STRATEGY,
+    anonymous,
+    append,
+    json_lines,
+    run,
+    tree,
+    wait_for,
+)
 from servers import services
 
 pytestmark = pytest.mark.services
@@ -48,7 +59,7 @@ def test_a_state_folder_of_format_1_after_a_crash(fs, rebooted):
         fs.pretend_reboot()
     (fs.base / "blocked").unlink()
 
-    fs.mount({**config, "consumers": {"a": {}}}, NOON).flush()
+    fs.mount({**config, STRATEGY: "eof", "consumers": {"a": {}}}, NOON).flush()
     assert [fs.state(name) for name in ("read", "half", "held")] == ["COMPLETED", *["PENDING"] * 2]
     assert fs.offset("half") == 4 and (fs.sink / "own").stat().st_mode & 0o777 == 0o700
     shown = anonymous(tree(fs.view))

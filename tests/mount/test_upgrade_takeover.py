@@ -246,6 +246,7 @@ def test_a_busy_mount_is_taken_over(fs, path):
 
     upgrade(fs)
 
+    os.listdir(fs.path / ".outbox/outbox")  # waits for the first pass
     wait_for(lambda: shipping.owed() == [4, 4, 4])  # large files are shown once they have digests
     after = fs.status()
     assert after["followers"] == 1 and after["records"] >= before["records"] > 0

@@ -100,7 +100,8 @@ bool completion_should_read(struct completion *completion, const struct source_f
 bool completion_goes_by_reads(struct completion *completion, const char *path)
 {
     struct rules *rules = completion_rules(completion);
-    bool does = judge_may_go_by_reads(rules_find(rules, path)->strategy);
+    const struct rule *rule = rules_find(rules, path);
+    bool does = rule->readers.count > 0 || judge_may_go_by_reads(rule->strategy);
     rules_release(rules);
     return does;
 }

@@ -27,7 +27,7 @@ void completion_judge(struct completion *completion, const struct source_file *f
                       uint64_t listing, struct judgement *judgement);
 bool completion_should_read(struct completion *completion, const struct source_file *file);
 
-/* Whether reads could have a say in the state of a file at this path. */
+/* Whether reads could have a say in the state of a file at this path, or are asked for. */
 bool completion_goes_by_reads(struct completion *completion, const char *path);
 bool completion_counts_reader(struct completion *completion, const char *path, uid_t reader);
 /* As catalog_note_read. True if the file has now been read to its end. */

@@ -6,7 +6,12 @@ import sys
 from machine import Machine
 
 # These need a build tree.
-LEFT_OUT = ["--ignore=test_plugins.py", "--ignore=test_system.py"]
+LEFT_OUT = [
+    "--ignore=test_plugins.py",
+    "--ignore=test_system.py",
+    "--deselect=test_commands.py::test_the_tests_and_pages_that_the_manual_names_exist",
+    "--deselect=test_commands.py::test_the_key_references_are_those_of_the_table",
+]
 
 
 def main():

@@ -14,7 +14,6 @@ from harness import (
     FLAT,
     NOON,
     STRATEGY,
-    STRATEGY,
     anonymous,
     append,
     json_lines,

@@ -285,6 +285,7 @@ static int save_header(void *context)
     struct database *database = update->database;
     AUTO_FREE char *key = xasprintf("/%u/%s", update->owner, update->path);
     AUTO_FREE char *fact = xasprintf("headers_added/%u", update->owner);
+    const size_t cost = HEADER_ROW_COST + 2 * strlen(key) + update->header.size;
     int64_t added = 0;
     int result =
         database_run(database, "INSERT OR REPLACE INTO headers (path, header) VALUES (?, ?)",
@@ -292,7 +293,7 @@ static int save_header(void *context)
     if (result < 0 || (result = query_value(database, "SELECT value FROM facts WHERE name = ?",
                                             PARAMETERS(TEXT(fact)), &added)) < 0)
         return result;
-    added += (int64_t)(HEADER_ROW_COST + 2 * strlen(key) + update->header.size);
+    added += (int64_t)cost;
     const bool is_due = added >= HEADERS_BETWEEN_TRIMS;
     if (is_due && (result = trim_headers(database, update->owner)) < 0)
         return result;

@@ -274,15 +274,16 @@ int output_dirs_close(struct output_dirs *dirs, const struct closed_dirs *closed
 {
     int result = 0;
     for (size_t i = 0; closed && i < closed->count && result >= 0; i++) {
-        AUTO_FREE char *path = output_dirs_locate(dirs, closed->items[i].path);
-        if (!path_below(path, directory) || (*path == '/') != (*directory == '/') ||
+        AUTO_FREE char *upper_directory = output_dirs_locate(dirs, closed->items[i].path);
+        if (!path_below(upper_directory, directory) ||
+            (*upper_directory == '/') != (*directory == '/') ||
             output_dirs_is_reserved(dirs, directory))
             continue;
-        result = close_one(dirs, path, closed->items[i].rights, spender, true);
-        for (const char *rest; result > 0 && *(rest = path_below(path, directory));) {
-            free(path);
-            path = xmemdup(directory, (size_t)(rest - directory) + strcspn(rest, "/"));
-            result = close_one(dirs, path, closed->items[i].rights, spender, false);
+        result = close_one(dirs, upper_directory, closed->items[i].rights, spender, true);
+        for (const char *rest; result > 0 && *(rest = path_below(upper_directory, directory));) {
+            free(upper_directory);
+            upper_directory = xmemdup(directory, (size_t)(rest - directory) + strcspn(rest, "/"));
+            result = close_one(dirs, upper_directory, closed->items[i].rights, spender, false);
         }
     }
     return MIN(result, 0);

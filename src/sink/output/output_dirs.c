@@ -269,21 +269,20 @@ static int close_one(struct output_dirs *dirs, const char *path, struct owner ri
                : apply_rights(fd, rights);
 }
 
-int output_dirs_close(struct output_dirs *dirs, const struct closed_dirs *closed,
-                      const char *directory, uid_t spender)
+int output_dirs_close(struct output_dirs *dirs, const struct closed_dirs *closed, const char *path,
+                      uid_t spender)
 {
     int result = 0;
     for (size_t i = 0; closed && i < closed->count && result >= 0; i++) {
-        AUTO_FREE char *upper_directory = output_dirs_locate(dirs, closed->items[i].path);
-        if (!path_below(upper_directory, directory) ||
-            (*upper_directory == '/') != (*directory == '/') ||
-            output_dirs_is_reserved(dirs, directory))
+        AUTO_FREE char *directory = output_dirs_locate(dirs, closed->items[i].path);
+        if (!path_below(directory, path) || (*directory == '/') != (*path == '/') ||
+            output_dirs_is_reserved(dirs, path))
             continue;
-        result = close_one(dirs, upper_directory, closed->items[i].rights, spender, true);
-        for (const char *rest; result > 0 && *(rest = path_below(upper_directory, directory));) {
-            free(upper_directory);
-            upper_directory = xmemdup(directory, (size_t)(rest - directory) + strcspn(rest, "/"));
-            result = close_one(dirs, upper_directory, closed->items[i].rights, spender, false);
+        result = close_one(dirs, directory, closed->items[i].rights, spender, true);
+        for (const char *rest; result > 0 && *(rest = path_below(directory, path));) {
+            free(directory);
+            directory = xmemdup(path, (size_t)(rest - path) + strcspn(rest, "/"));
+            result = close_one(dirs, directory, closed->items[i].rights, spender, false);
         }
     }
     return MIN(result, 0);

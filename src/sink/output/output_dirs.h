@@ -49,8 +49,8 @@ struct closed_dirs {
 
 /* Makes or closes those that are on the way to `directory`. One that the sink did not make is left
  * as it is, and if it is more open, the next below it is closed instead. `closed` may be NULL. */
-int output_dirs_close(struct output_dirs *dirs, const struct closed_dirs *closed,
-                      const char *directory, uid_t spender);
+int output_dirs_close(struct output_dirs *dirs, const struct closed_dirs *closed, const char *path,
+                      uid_t spender);
 /* A directory of the sink's with this name, or with a dot and this at the end of its name, is
  * always made with those rights: whoever asks first, and also by a recovery. */
 NEVER_NULL char *private_dir_name(struct owner rights);

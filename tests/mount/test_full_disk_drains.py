@@ -94,7 +94,7 @@ def test_a_disk_that_is_kept_full_is_shipped_and_emptied(fs, kind, event, has_co
         for number in range(len(logs)):
             os.rename(fs.source / f"{number}x.log", fs.source / f"{number}x.log.1")
         fs.flush()
-        wait_for(lambda: not any(names for _, _, names in os.walk(fs.source)), 15)
+        wait_for(lambda: not any(names for _, _, names in os.walk(fs.source)))
     if has_consumer:
         assert sorted(unpacked(tree(fs.base / "archive"))) == sorted([*logs, lines])
     assert "is full" not in fs.log and "cannot keep consumers.db" not in fs.log

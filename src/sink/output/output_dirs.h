@@ -47,7 +47,7 @@ struct closed_dirs {
     size_t count, capacity;
 };
 
-/* Makes or closes those that are on the way to `directory`. One that the sink did not make is left
+/* Makes or closes those that are on the way to `path`. One that the sink did not make is left
  * as it is, and if it is more open, the next below it is closed instead. `closed` may be NULL. */
 int output_dirs_close(struct output_dirs *dirs, const struct closed_dirs *closed, const char *path,
                       uid_t spender);

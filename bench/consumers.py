@@ -94,7 +94,8 @@ def digest(rig: Rig) -> None:
                 digests.add(run("openssl", "dgst", "-sha256", "-r", file).split()[0])
                 return time.perf_counter() - started
             with rig.settlefs(source, CONFIG) as mount:
-                wait_for(lambda: os.listdir(mount.path / ".outbox/one"))
+                # Each listing has the watcher make a pass, which takes from the digest's processor.
+                wait_for(lambda: os.listdir(mount.path / ".outbox/one"), pause=0.05)
                 seconds = time.perf_counter() - started
                 digests.add(os.getxattr(mount.path / file.name, "user.completion.sha256").decode())
             return seconds

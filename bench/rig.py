@@ -44,11 +44,11 @@ def require(holds: bool, what: str) -> None:
         raise SystemExit(f"wrong result: {what}")
 
 
-def wait_for(condition: Callable[[], object]) -> None:
+def wait_for(condition: Callable[[], object], pause: float = 0.005) -> None:
     deadline = time.monotonic() + 120
     while not condition():
         require(time.monotonic() < deadline, "timed out")
-        time.sleep(0.005)
+        time.sleep(pause)
 
 
 def warm_memory() -> None:

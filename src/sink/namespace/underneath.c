@@ -653,10 +653,14 @@ int underneath_remove(struct underneath *underneath, struct entry *directory, co
     if (is_directory && parent >= 0 && open_listing(parent, name, &listing) == 0 &&
         read_entry(listing, &first) == 0 && first)
         return -ENOTEMPTY;
-    int result = entry_remove(directory, name, is_directory);
-    if (result == 0 && parent >= 0)
+    /* The real one goes first, or after a kill in between the next server would take it in again.
+     */
+    if (parent >= 0)
         complain(underneath, "remove", path,
                  checked(unlinkat(parent, name, is_directory ? AT_REMOVEDIR : 0)));
+    int result = entry_remove(directory, name, is_directory);
+    if (result < 0 && parent >= 0)
+        export_tree(underneath, path, false);
     return result;
 }
 

@@ -135,6 +135,14 @@ static const struct gate *closed_gate(const struct way *way, const char *name)
     return NULL;
 }
 
+/* An ordinary user cannot give a directory away, and some file systems have no owners or modes. */
+int rights_give_directory(int fd, uid_t owner, gid_t group, mode_t mode)
+{
+    const bool is_theirs = fchown(fd, owner, group) == 0;
+    int result = checked(fchmod(fd, S_IRWXU | (is_theirs ? mode : 0)));
+    return result == -EPERM || result == -EOPNOTSUPP ? 0 : result;
+}
+
 int rights_make_closed(const struct way *way, int parent, const char *name)
 {
     const struct gate *gate = closed_gate(way, name);
@@ -146,9 +154,7 @@ int rights_make_closed(const struct way *way, int parent, const char *name)
         return fd < 0 ? fd : last_error();
     if (status.st_nlink > 2 || !rights_is_trusted(status.st_uid)) /* another was swapped in */
         return 0;
-    const bool is_theirs = fchown(fd, gate->owner, gate->group) == 0;
-    int result = checked(fchmod(fd, 0700 | (is_theirs ? gate->mode & 055 : 0)));
-    return result == -EPERM || result == -EOPNOTSUPP ? 0 : result; /* it keeps no modes */
+    return rights_give_directory(fd, gate->owner, gate->group, gate->mode & 055);
 }
 
 static int make_directory(int parent, const char *name, const struct way *way)

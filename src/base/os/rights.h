@@ -50,6 +50,8 @@ bool rights_is_public(const struct stat *status);
 int rights_open_directory(const char *path, bool makes, const struct way *way);
 /* Makes such a directory, and does nothing for any other name. */
 int rights_make_closed(const struct way *way, int parent, const char *name);
+/* `mode` is for its group and others, who get nothing if it cannot have that owner and group. */
+int rights_give_directory(int fd, uid_t owner, gid_t group, mode_t mode);
 
 /* As realpath, but ELOOP for another user's link in any part. */
 int rights_resolve(const char *path, char **resolved);

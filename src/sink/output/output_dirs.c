@@ -150,14 +150,6 @@ static bool is_private_name(const char *name, struct owner *rights)
     return text_equals(own, again);
 }
 
-/* An ordinary user cannot give a directory away, and some file systems have no owners or modes. */
-static int apply_rights(int fd, struct owner rights)
-{
-    const bool is_theirs = fchown(fd, rights.uid, rights.gid) == 0;
-    int result = checked(fchmod(fd, S_IRWXU | (is_theirs ? rights.mode : 0)));
-    return result == -EPERM || result == -ENOTSUP ? 0 : result;
-}
-
 /* With no `rights`, it gets its parent's. */
 static int make_child(int parent, const char *name, bool marked, const struct owner *rights,
                       bool *is_new)
@@ -179,7 +171,7 @@ static int make_child(int parent, const char *name, bool marked, const struct ow
     if (child >= 0 && made == 0 && rights) {
         int result = checked(fstat(child, &own));
         if (result == 0 && own.st_nlink <= 2 && rights_is_trusted(own.st_uid))
-            result = apply_rights(child, *rights);
+            result = rights_give_directory(child, rights->uid, rights->gid, rights->mode);
         return result < 0 ? result : take_fd(&child);
     }
     if (child < 0 || made < 0 || geteuid() != 0)
@@ -266,7 +258,7 @@ static int close_one(struct output_dirs *dirs, const char *path, struct owner ri
         return last_error();
     return mode == rights.mode && status.st_uid == rights.uid && status.st_gid == rights.gid
                ? 0
-               : apply_rights(fd, rights);
+               : rights_give_directory(fd, rights.uid, rights.gid, rights.mode);
 }
 
 int output_dirs_close(struct output_dirs *dirs, const struct closed_dirs *closed, const char *path,

@@ -176,7 +176,7 @@ void index_find_way(struct index *index, const struct file_row *row, struct way 
 }
 
 /* Someone may have made its directory anew, and open. */
-static int narrow_held(struct index *index, const struct file_row *row, struct source_file *file)
+static void narrow_held(struct index *index, const struct file_row *row, struct source_file *file)
 {
     AUTO_FREE char *directory = path_directory(row->path);
     AUTO_WAY struct way then = {0};
@@ -189,7 +189,6 @@ static int narrow_held(struct index *index, const struct file_row *row, struct s
         if (old->owner != new->owner || old->group != new->group || (new->mode & ~old->mode & 011))
             rights_narrow(&(struct way){then.items + i, 1, 1}, file->fd, &file->status.stat);
     }
-    return 0;
 }
 
 int index_open_owed(struct index *index, int consumer, const struct file_row *listed,
@@ -205,8 +204,12 @@ int index_open_owed(struct index *index, int consumer, const struct file_row *li
                      : -ENOENT;
     if (result == 0 && row.state == ROW_HELD)
         result = holding_open(index, listed, file);
-    if ((result = end_look(index, result)) < 0 || row.state == ROW_HELD)
-        return result < 0 ? result : narrow_held(index, &row, file);
+    if ((result = end_look(index, result)) < 0)
+        return result;
+    if (row.state == ROW_HELD) {
+        narrow_held(index, &row, file);
+        return 0;
+    }
     result = source_file_find(index->options.source, listed->path, file);
     return result == 0 && !match_is_version(&row, &file->status) ? -ENOENT : result;
 }

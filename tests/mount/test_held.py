@@ -3,6 +3,7 @@
 import gzip
 import os
 import shutil
+import signal
 import time
 
 import pytest
@@ -238,3 +239,24 @@ def test_retention_leaves_a_file_that_has_just_been_renamed(fs):
     renamed = time.monotonic()
     wait_for(lambda: not (fs.source / "app.log.1").exists())
     assert time.monotonic() - renamed > 4.9
+
+
+@pytest.mark.parametrize("had_it", [False, True])
+def test_a_file_that_grows_and_is_compressed_unseen_is_owed_once_as_it_now_is(fs, had_it):
+    put(fs, "app.log.1", b"one\n")
+    (name,) = owed(mount(fs, a={}, b={}))
+    if had_it:
+        (outbox(fs) / name).unlink()
+    server = fs.freeze_server()
+    fs.put("app.log.1", b"one\ntwo\n", MARCH_12 + 60)
+    fs.put("app.log.2.gz", gzip.compress(b"one\ntwo\n"), MARCH_12 + 60)
+    (fs.source / "app.log.1").unlink()
+    os.kill(server, signal.SIGCONT)
+    fs.flush()
+    for consumer in "ab":
+        wait_for(lambda: len(owed(fs, consumer)) == 1)
+        ((name, data),) = owed(fs, consumer).items()
+        assert (gzip.decompress(data) if name.endswith(".gz") else data) == b"one\ntwo\n"
+        (outbox(fs, consumer) / name).unlink()
+    wait_for(lambda: stored(fs) == [])
+    assert owed(fs, "a") == owed(fs, "b") == {}

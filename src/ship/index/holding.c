@@ -107,6 +107,10 @@ static void take_as_it_is(struct file_row *row, const struct source_file *file)
         row->size = file->status.stat.st_size;
         row->modified_ns = timespec_ns(file->status.stat.st_mtim);
         row->disk_size = (int64_t)file->status.stat.st_blocks * 512;
+        /* Its receipts, its copies and its name were those of other bytes. */
+        row->id = hash_mix(row->id, source_file_version(&file->status)) | 1;
+        row->has_copy = false;
+        replace_string(&row->shown, NULL);
     }
     row->content = (struct content){0};
     row->key = match_key(row->path, &row->content.digest);

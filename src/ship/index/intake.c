@@ -235,6 +235,9 @@ static struct match match_with(const struct index *index, const struct arrival *
 {
     struct match_facts facts = {.knows_births = arrival->file->status.id.birth_ns != 0,
                                 .is_rehearsal = clock_is_rehearsal(index->options.clock)};
+    /* A held file is read after it has gone, so what is still there can only have come from it. */
+    if (arrival->row.state == ROW_HELD && row->state <= ROW_COMPLETED)
+        return match_origin(row, &arrival->row, facts);
     facts.row_is_there =
         match_origin(&arrival->row, row, facts).rank > 0 && is_elsewhere(index, arrival, row);
     return match_origin(&arrival->row, row, facts);

@@ -5,6 +5,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "base/os/known_disks.h"
 #include "base/os/mounts.h"
 #include "base/os/thread.h"
 #include "base/os/wakeup.h"
@@ -78,6 +79,7 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
     if (result < 0)
         return result;
     log_debug("the state folder %s is open", daemon->state_path);
+    known_disks_set_state_folder(daemon->state_path);
     result = prepare_process(daemon, error);
     if (result < 0)
         return result;

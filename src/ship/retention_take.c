@@ -5,6 +5,7 @@
 
 #include "base/os/copy.h"
 #include "base/os/host.h"
+#include "base/os/known_disks.h"
 #include "base/os/log.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
@@ -317,7 +318,7 @@ static int find_target(const struct taker *taker, const struct template *templat
         return FAIL(error, -EINVAL, "cannot move %s: retention.move.to is where it is", file->path);
     if (retention_target_is_reserved(taker->targets, &taker->options.paths, *target))
         return FAIL(error, -EINVAL, "cannot move %s: %s is the mount's own", file->path, *target);
-    return 0;
+    return **target == '/' ? known_disks_check(*target, error) : 0;
 }
 
 /* The compressor is about to remove the original, and fails if that has gone. */

@@ -7,6 +7,7 @@ from machine import Machine
 
 # These need a build tree.
 LEFT_OUT = [
+    "--ignore=test_layers.py",
     "--ignore=test_plugins.py",
     "--ignore=test_system.py",
     "--deselect=test_commands.py::test_the_tests_and_pages_that_the_manual_names_exist",

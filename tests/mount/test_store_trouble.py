@@ -322,3 +322,29 @@ def test_a_probe_tries_local_directories_as_its_user(fs):
     assert [f"{fs.source}/late", "works"] in map(str.split, result.stdout.splitlines())
     assert "not tried" in run("settlefs", "check", "--probe", file).stdout
     assert tree(fs.source) == {} and not (fs.base / "lake").exists()
+
+
+@pytest.mark.parametrize("way", ["consumer", "retention"])
+@pytest.mark.parametrize("below", ["", "archive"])
+def test_nothing_goes_to_the_mount_point_of_a_disk_that_is_away(fs, way, below):
+    disk, parked = fs.base / "disk", fs.base / "parked"
+    fs.mount_tmpfs(parked, "1m")
+    disk.mkdir()
+    run("mount", "--bind", parked, disk)
+    fs.extra_mounts.append(disk)
+    config = {"consumers": {"a": {"consumer.destination": f"rclone::local:{disk / below}"}}}
+    if way == "retention":
+        config = {"retention.move.to": str(disk / below)}
+    fs.put("one.log-20010101", modified=1e9)
+    fs.mount({STRATEGY: "idle", "retention.keep": "1s", **config})
+    wait_for(lambda: not tree(fs.source))
+    fs.unmount()
+    run("umount", disk)
+    fs.put("two.log-20010101", modified=1e9)
+    fs.remount()
+    wait_for(lambda: f"the disk at {disk} is not mounted" in fs.log)
+    assert os.listdir(disk) == [] and len(tree(fs.source)) == 1
+    run("mount", "--bind", parked, disk)
+    fs.flush()
+    wait_for(lambda: not tree(fs.source))
+    assert len(tree(disk)) == 2

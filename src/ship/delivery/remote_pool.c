@@ -5,6 +5,7 @@
 #include "base/list.h"
 #include "base/os/files.h"
 #include "base/os/jobs.h"
+#include "base/os/known_disks.h"
 #include "base/os/lease.h"
 #include "base/os/now.h"
 #include "base/os/thread.h"
@@ -230,8 +231,11 @@ int remote_pool_run(struct remote_pool *pool, remote_task *task, void *context, 
     bool down = true;
     int result = take_ref(pool, &ref, error);
     if (result == 0) {
-        result = task(&ref->store, context, error);
-        down = result < 0 && (!is_down || result == -ETIMEDOUT || !answers(&ref->store));
+        result = ref->store.directory ? known_disks_check(ref->store.directory, error) : 0;
+        if (result == 0)
+            result = task(&ref->store, context, error);
+        down = result < 0 &&
+               (!is_down || result == -ETIMEDOUT || result == -ENOMEDIUM || !answers(&ref->store));
         release_ref(pool, ref, result >= 0, down);
     }
     if (is_down)

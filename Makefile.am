@@ -16,12 +16,14 @@ pkgconfig_DATA = system/settlefs.pc
 
 systemduserunitdir = $(prefix)/lib/systemd/user
 generatordir = $(systemdsystemunitdir)-generators
+sleephookdir = $(systemdsystemunitdir)-sleep
 overdropindir = $(systemdsystemunitdir)/settlefs@.service.d
 besidedropindir = $(systemdsystemunitdir)/settlefs-beside@.service.d
 varlogdropindir = $(systemdsystemunitdir)/settlefs@var-log.service.d
 systemdsystemunit_DATA = system/settlefs@.service system/settlefs-beside@.service
 systemduserunit_DATA = system/user/settlefs@.service
 dist_generator_SCRIPTS = system/settlefs-generator
+dist_sleephook_SCRIPTS = system/settlefs-sleep
 dist_overdropin_DATA = system/early.conf
 dist_besidedropin_DATA = system/early.conf
 dist_varlogdropin_DATA = system/journal.conf

@@ -15,6 +15,7 @@ from harness import (
     FLAT,
     MOUNT_TIMEOUT,
     PATIENCE,
+    PROJECT,
     STRATEGY,
     fails_with,
     is_mounted,
@@ -174,3 +175,26 @@ def test_commands_take_the_source(fs):
     for operand, start in ([fs.source], f"{fs.source}/"), (["old"], ""), ([], ""):
         (row,) = json_lines(run("settlefs", "ls", "--json", *operand, cwd=fs.source).stdout)
         assert (row["path"], row["state"]) == (start + "old/a-2020-01-01.log", "COMPLETED")
+
+
+def test_the_sleep_hook_freezes_writers_and_not_the_server(fs):
+    """Plain files stand in for the cgroups, so nothing is really frozen."""
+    fs.path = fs.source
+    fs.mount(FLAT)
+    writer = fs.spawn("sleep", "600", stdout=fs.open(fs.sink / "a.log"))
+    bystander = fs.spawn("sleep", "600")
+    groups = fs.base / "cgroups"
+    groups.mkdir()
+    if "0::" not in Path("/proc/self/cgroup").read_text():
+        pytest.skip("needs cgroup v2")
+    script = f"findmnt() {{ echo {groups}; }}\n" + (PROJECT / "system/settlefs-sleep").read_text()
+
+    def read(pattern):
+        return {int(word) for path in groups.rglob(pattern) for word in path.read_text().split()}
+
+    run("sh", "-c", script, "hook", "pre", "suspend")
+    frozen = read("settlefs-sleep/cgroup.procs")
+    assert writer.pid in frozen and not frozen & {bystander.pid, fs.server_pid, fs.daemon.pid}
+    assert read("cgroup.freeze") == {1}
+    run("sh", "-c", script, "hook", "post", "suspend")
+    assert read("cgroup.freeze") == {0}

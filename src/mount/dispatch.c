@@ -5,6 +5,7 @@
 #include "mount/common/status.h"
 #include "mount/fuse/handshake.h"
 #include "mount/inotify/fake_rename.h"
+#include "mount/sink/operations.h"
 
 typedef struct fuse_file_info *info_t;
 
@@ -173,11 +174,22 @@ static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const 
         SERVE(area, link, id, parent, name);
 }
 
+static bool is_in(fuse_req_t request, fuse_ino_t id, unsigned area)
+{
+    const struct node *node = nodes_find(vfs_of(request)->nodes, id);
+    return node && node_area(node) == area;
+}
+
 static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
                       fuse_ino_t new_parent, const char *new_name, unsigned flags)
 {
     if (fake_rename_answer(vfs_of(request)->fake_rename, request, parent, new_parent))
         return;
+    if (is_in(request, parent, AREA_SINK) && is_in(request, new_parent, AREA_MIRROR)) {
+        if (admit(request, parent, NULL, CLOSES))
+            sink_rename_out(request, parent, name, new_parent, new_name, flags);
+        return;
+    }
     const struct area *area = admit_pair(request, parent, new_parent);
     if (area)
         SERVE(area, rename, parent, name, new_parent, new_name, flags);

@@ -126,3 +126,64 @@ def test_quotas(machine, logs):
     machine.run("seq -f line-root-%g 1 10 >> /srv/log/sink/root.log; mv /srv/log/alice.log{,.1}")
     logs.written["root"] = 10
     logs.check_archive("/srv/log")
+
+
+@pytest.mark.parametrize("unit", ["settlefs@var-log", "settlefs-beside@var-log"])
+def test_services_with_a_dynamic_user(machine, logs, unit):
+    """One has a new directory, one a directory with a log in it, and one a named sink."""
+    logs.configure("var-log", {**ARCHIVE, "sinks": {"named": {}}})
+    machine.run(
+        f"""systemctl start {unit}
+        mkdir /var/log/sink/old; echo line-before-1 >> /var/log/sink/old/app.log"""
+    )
+    logs.written["before"] = 1
+    for first in (1, 11):
+        for name in ("new", "old", "named"):
+            machine.run(
+                f"""systemd-run --wait --pipe -p DynamicUser=yes -p LogsDirectory=sink/{name} sh -c \\
+                    'seq {first} {first + 9} | sed s/^/line-{name}-/ \\
+                        >> /var/log/sink/{name}/app.log' < /dev/null 2>&1 | cat
+                [ -L /var/log/sink/{name} ]"""
+            )
+            logs.written[name] += 10
+        machine.run(f"systemctl restart {unit}")
+    logs.check_archive("/var/log")
+
+
+def test_the_environment_of_a_directory_with_a_dash(machine):
+    machine.run(
+        """instance=$(systemd-escape --path /srv/my-log); mkdir /srv/my-log
+        echo {} > "/etc/settlefs/$instance.json"; echo SECRET=1 > "/etc/settlefs/$instance.env"
+        systemctl start "settlefs@$instance"
+        grep -zx SECRET=1 /proc/$(systemctl show -P MainPID "settlefs@$instance")/environ"""
+    )
+
+
+# Spends nearly all of its time waiting for the server, and prints how many lines it wrote.
+BUSY = """
+import os
+log, count = os.open("/srv/log/sink/busy.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_DSYNC), 0
+while not os.path.exists("/run/enough"):
+    count += 1
+    os.write(log, b"line-busy-%d\\n" % count)
+os.close(log)
+print(count)
+"""
+
+
+def test_suspend_under_a_busy_writer(machine, logs):
+    """With pm_test, the kernel freezes every process, waits for five seconds and thaws them."""
+    logs.mount_sink()
+    machine.run(
+        f"""cat > /run/busy.py << 'END'\n{BUSY}\nEND
+        systemd-run --unit busy -p StandardOutput=file:/run/count python3 /run/busy.py
+        echo freezer > /sys/power/pm_test"""
+    )
+    machine.wait_for("[ -e /srv/log/sink/busy.log ]")
+    for _ in range(3):
+        machine.run("systemctl start systemd-suspend.service")
+    assert machine.run("cd /sys/power/suspend_stats; cat success fail") == "3\n0\n"
+    assert machine.run("find /sys/fs/cgroup -name settlefs-sleep; touch /run/enough") == ""
+    machine.wait_for("[ -s /run/count ]")
+    logs.written["busy"] = int(machine.run("cat /run/count"))
+    logs.check_archive("/srv/log")

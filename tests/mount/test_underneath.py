@@ -18,6 +18,7 @@ from harness import (
     children_of,
     fails_with,
     need_passthrough,
+    need_program,
     need_root,
     run,
     thread_statuses,
@@ -164,6 +165,83 @@ def test_truncation_and_rotation(fs, is_down):
         assert sorted(routed(fs).splitlines()) == sorted(expected)
 
 
+@pytest.mark.parametrize("server", ["running", "stopped", "down"])
+@pytest.mark.parametrize(
+    "rule", ["copy", "copytruncate", "create compress", "copy compress", "copytruncate compress"]
+)
+def test_the_copies_of_logrotate_add_and_lose_nothing(fs, rule, server):
+    file = start(fs) / "a.log"
+    words = "\n".join(["rotate 5", *rule.split()])
+    rules = fs.put("../rules", f"{file} {{\n{words}\n}}\n".encode())
+    append(file, numbered(0, 3000))
+    for first in (3000, 5000):
+        assert sorted(routed(fs).splitlines()) == sorted(numbered(0, first).splitlines())
+        if server == "down":
+            fs.unmount()
+        pid = fs.freeze_server() if server == "stopped" else None
+        append(file, numbered(first, first + 1000))
+        run(need_program("logrotate"), "-f", "-s", fs.base / "rotated", rules)
+        append(file, numbered(first + 1000, first + 2000))
+        if pid:
+            os.kill(pid, signal.SIGCONT)
+        if server == "down":
+            fs.remount()
+    assert sorted(routed(fs).splitlines()) == sorted(numbered(0, 7000).splitlines())
+    assert all(path.read_bytes().strip(b"\0") == b"" for path in file.parent.iterdir())
+
+
+def test_packed_copies_of_the_same_size_are_told_apart(fs):
+    file = start(fs) / "a.log"
+    rules = fs.put("../rules", f"{file} {{\nrotate 5\ncopytruncate\ncompress\n}}\n".encode())
+    for first in (100, 120, 140):
+        append(file, numbered(first, first + 10))
+        fs.flush()
+        pid = fs.freeze_server()
+        append(file, numbered(first + 10, first + 20))
+        run(need_program("logrotate"), "-f", "-s", fs.base / "rotated", rules)
+        os.kill(pid, signal.SIGCONT)
+        assert sorted(routed(fs).split()) == numbered(100, first + 20).split()
+
+
+def test_each_of_a_few_overwrites_is_routed_unasked(fs):
+    file = start(fs) / "a.log"
+    for count in range(1, 5):
+        file.write_bytes(b"%d\n" % count)
+        wait_for(lambda: file.read_bytes() == b"\0\0")
+    assert routed(fs) == numbered(1, 5)
+
+
+def test_a_copy_gives_only_what_its_original_has_lost(fs):
+    """The copy was made before "two" was routed, and the truncation came after."""
+    file = start(fs) / "a.log"
+    append(file, b"one\ntwo\n")
+    assert routed(fs) == b"one\ntwo\n"
+    pid = fs.freeze_server()
+    append(file, b"three\n")
+    append(file.with_name("a.log.1"), b"\0" * 4 + b"two\nthree\n")
+    file.write_bytes(b"four\n")
+    append(file.with_name("a.log.2"), b"a log of its own\n")
+    os.kill(pid, signal.SIGCONT)
+    lines = sorted(routed(fs).splitlines())
+    assert lines == [b"a log of its own", b"four", b"one", b"three", b"two"]
+
+
+def test_a_kill_in_the_rename_of_a_directory_leaves_one_name(fs):
+    real = start(fs)
+    append(real / "a.log", b"one\n")
+    assert routed(fs) == b"one\n"
+    server, trace = fs.server_pid, fs.base / "strace.log"
+    fault = ["-P", real.parent, "-e", "inject=?renameat,renameat2:error=EIO:signal=KILL"]
+    with open(trace, "wb") as log:
+        fs.spawn(need_program("strace"), "-f", *fault, "-p", server, stderr=log)
+    wait_for(lambda: "attached" in trace.read_text())
+    (fs.sink / "app").rename(fs.sink / "other")
+    fs.flush()
+    assert fs.status()["server_pid"] != server
+    assert os.listdir(fs.sink) == ["other"] and not real.exists()
+    assert os.listdir(real.parent / "other") == ["a.log"]
+
+
 def pass_minutes(fs, condition, stride=120):
     seconds = iter(range(stride, 10**8, stride))
 
@@ -236,6 +314,33 @@ def test_the_directory_of_a_dynamic_user(fs):
     append(fs.sink / "app/a.log", b"two\n")
     assert routed(fs) == b"one\ntwo\n"
     assert all(name.startswith("out/app/") for name in tree(fs.view))
+
+
+@pytest.mark.parametrize("sinks", [{}, {"app": {}}])
+@pytest.mark.parametrize("where", ["mount", "beside", "down"])
+def test_a_directory_becomes_that_of_a_dynamic_user(fs, where, sinks):
+    need_root()
+    fs.mount({**FLAT, "sinks": sinks})
+    (fs.sink / "app/deep").mkdir(parents=True)
+    append(fs.sink / "app/a.log", b"one\n")
+    append(fs.source / "sink/app/b.log", b"two\n")
+    if where == "down":
+        fs.unmount()
+    top = fs.path if where == "mount" else fs.source
+    (top / "private/sink").mkdir(parents=True)
+    if where == "mount":
+        with fails_with("EXDEV"):
+            (top / "sink/app").rename(top / "private/sink/other")
+    (top / "sink/app").rename(top / "private/sink/app")
+    (top / "sink/app").symlink_to("../private/sink/app")
+    os.chown(top / "private/sink/app", 61234, 61234)
+    assert rights(fs.source / "private/sink/app")[0] == 61234
+    append(top / "sink/app/b.log", b"three\n")
+    fs.remount()
+    assert os.readlink(fs.sink / "app") == "../private/sink/app"
+    append(fs.sink / "app/c.log", b"four\n")
+    assert sorted(routed(fs).split()) == [b"four", b"one", b"three", b"two"]
+    assert "cannot" not in fs.log
 
 
 def test_an_idle_file_wakes_nothing(fs):

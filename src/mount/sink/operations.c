@@ -252,8 +252,9 @@ static void on_lseek(fuse_req_t request, fuse_ino_t id UNUSED, off_t offset UNUS
 static struct fuse_entry_param describe(struct vfs *vfs, struct entry *entry, pid_t looker)
 {
     struct stat status = sink_status_of(entry);
-    bool lasts = S_ISDIR(status.st_mode) ||
-                 entry_name_lasts(entry, (int64_t)(CACHE_SECONDS * (double)SECOND));
+    bool lasts = S_ISDIR(status.st_mode)
+                     ? !entry_is_leaving(entry)
+                     : entry_name_lasts(entry, (int64_t)(CACHE_SECONDS * (double)SECOND));
     uint64_t number = status.st_ino & ~SINK_INODE_BITS;
     /* So that the next appender can have a journal too. */
     const struct node *node = entry_has_journals(entry)
@@ -413,6 +414,22 @@ static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
                                    sink_entry_of(request, new_parent), new_name, !flags);
     }
     reply_removed(request, result);
+}
+
+void sink_rename_out(fuse_req_t request, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+                     const char *new_name, unsigned flags)
+{
+    struct vfs *vfs = vfs_of(request);
+    if (flags & ~(unsigned)RENAME_NOREPLACE || !rights_is_trusted(fuse_req_ctx(request)->uid)) {
+        reply_result(request, -EXDEV);
+        return;
+    }
+    AUTO_FREE char *above = nodes_path(vfs->nodes, node_of(vfs, new_parent));
+    AUTO_FREE char *target = path_join(above, new_name);
+    vfs->sink_changes++;
+    reply_removed(request,
+                  underneath_make_dynamic(underneath_of(request), sink_entry_of(request, parent),
+                                          name, target, request_is_repeated()));
 }
 
 /* Returns the id of its backing file, or 0. */

@@ -405,7 +405,7 @@ static void ending_forget(struct journal *journal)
 #define WORTH_FREEING MIB
 #define WORTH_FREEING_WHEN_BUSY (8 * MIB)
 
-enum { BLOCKS_IN_A_TURN = 8, RETRY_MS = 250, BETWEEN_SYNCS_MS = 500 };
+enum { BLOCKS_IN_A_TURN = 8, RETRY_MS = 250, BETWEEN_SYNCS_MS = 500, SAVED_PAUSES_MS = 5000 };
 
 static bool has_work(const struct journal *journal)
 {
@@ -638,7 +638,11 @@ static int route_underneath(struct journal *journal, int64_t size)
     free_underneath(journal);
     int64_t seen = writer_progress(journal->writer).seen;
     mutex_lock(&journal->journals->lock);
-    journal->routed_at = has_bytes ? monotonic_ms() : journal->routed_at;
+    /* Pauses that it has not needed are saved up, since a truncation takes what waits. */
+    const int64_t now = monotonic_ms();
+    if (has_bytes)
+        journal->routed_at =
+            MIN(now, MAX(journal->routed_at + BETWEEN_SYNCS_MS, now - SAVED_PAUSES_MS));
     journal_advance(journal, seen);
     return result;
 }
@@ -1107,6 +1111,18 @@ int journals_follow(struct journals *journals, int fd, uint64_t identity,
     journal->charged = true;
     journal_enlist(journal);
     return 0;
+}
+
+void journals_list_followed(struct journals *journals,
+                            void (*visit)(const struct followed_file *file, void *context),
+                            void *context)
+{
+    GUARD(&journals->lock);
+    LIST_EACH (struct journal, journal, &journals->list, link)
+        if (journal->file->is_underneath)
+            visit(&(struct followed_file){journal->file, journal->name, journal->seen,
+                                          journal->failure != 0},
+                  context);
 }
 
 struct journal *journals_claim(struct journals *journals, uint64_t number, pid_t opener)

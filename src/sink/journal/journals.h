@@ -42,6 +42,18 @@ struct journal *journal_open(struct journals *journals, const struct journal_wis
  * attributes of `origin`. Takes over `fd`. One thread calls at a time. ENFILE for too many. */
 int journals_follow(struct journals *journals, int fd, uint64_t identity,
                     const struct origin *origin);
+
+struct followed_file {
+    const struct journal_file *file;
+    const char *name; /* its first, in the sink */
+    int64_t seen;
+    bool is_failing;
+};
+
+/* `visit` must not call back. */
+void journals_list_followed(struct journals *journals,
+                            void (*visit)(const struct followed_file *file, void *context),
+                            void *context);
 /* Both are borrowed until it is closed or abandoned. */
 struct writer *journal_writer(const struct journal *journal);
 int journal_descriptor(const struct journal *journal);

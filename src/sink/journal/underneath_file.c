@@ -6,10 +6,13 @@
 #include "base/hash.h"
 #include "base/os/walk.h"
 #include "base/text.h"
+#include "base/time/timespec.h"
 #include "sink/stream/contents.h"
 
 /* In its input's name, between that of a journal and its identity. */
 #define NAME_INFIX "-underneath-"
+
+#define CLOCK_TICK_NS (10 * NS_PER_MS)
 
 enum { HEAD_SIZE = 4096, PIECE_SIZE = 65536, SHORTEST_HOLE = 16 };
 
@@ -24,7 +27,8 @@ static struct journal_file *wrap(const struct journal_folders *folders, const ch
                                   .fd = fd,
                                   .routed_fd = -1,
                                   .is_underneath = true,
-                                  .identity = identity};
+                                  .identity = identity,
+                                  .followed_ns = real_ns()};
     return file;
 }
 
@@ -111,6 +115,7 @@ int underneath_file_find(const struct journal_folders *folders, const struct wri
     *file = wrap(folders, input->name, take_fd(&fd), identity);
     (*file)->is_in_folder = is_retired;
     (*file)->starts_with_hole = !input->starts_file;
+    (*file)->first_freed_ns = input->position > 0; /* long ago */
     return 0;
 }
 
@@ -174,6 +179,17 @@ static int64_t end_of_hole(const struct journal_file *file, int64_t from, int64_
     return starts_as_binary((struct slice){piece, (size_t)got}) ? from : end;
 }
 
+int64_t underneath_first_hole(int fd, int64_t size)
+{
+    return end_of_hole(&(struct journal_file){.fd = fd}, 0, size);
+}
+
+static void note_cut(struct journal_file *file, int64_t routed)
+{
+    file->cut_at = routed;
+    file->cut_ns = real_ns();
+}
+
 int underneath_file_prepare(struct writer *writer, int64_t size)
 {
     struct journal_file *file = writer_input(writer)->journal;
@@ -186,6 +202,7 @@ int underneath_file_prepare(struct writer *writer, int64_t size)
         int result = writer_move_input(writer, 0);
         if (result < 0)
             return result;
+        note_cut(file, progress.routed);
         file->starts_with_hole = false;
         file->head_size = 0;
         file->freed = file->written_out = 0;
@@ -195,6 +212,8 @@ int underneath_file_prepare(struct writer *writer, int64_t size)
     if (end <= progress.routed)
         return end < 0 ? (int)end : file->starts_with_hole ? 0 : note_head(file);
     int result = writer_move_input(writer, end);
+    if (result == 0 && progress.routed > 0) /* truncated under a writer that does not append */
+        note_cut(file, progress.routed);
     return result < 0 ? result : 1;
 }
 
@@ -204,6 +223,8 @@ int underneath_file_free_routed(struct writer *writer)
     const struct input_progress progress = writer_progress(writer);
     if (progress.routed <= file->freed)
         return 0;
+    if (!file->first_freed_ns) /* by the clock of files' times, which lags */
+        file->first_freed_ns = real_ns() - CLOCK_TICK_NS;
     int result = writer_sync_position(writer);
     /* As late as can be, since what follows would take the new bytes. */
     if (result < 0 || underneath_file_is_rewritten(file, progress.seen))

@@ -3,8 +3,8 @@
  *
  * No one tells of an fsync, so every block is routed as one that was synced: the file is synced,
  * then the outputs, then the position. It needs no mark. All that is routed is then turned into a
- * hole at once. So a copy of the file repeats no record, and a first byte that is no NUL shows that
- * the file has been truncated and written again, even with the same bytes.
+ * hole at once. So a copy of the file shows what was routed, and a first byte that is no NUL shows
+ * that the file has been truncated and written again, even with the same bytes.
  *
  * For whoever routes the file, one thread at a time. */
 #pragma once
@@ -26,6 +26,8 @@ int underneath_file_find(const struct journal_folders *folders, const struct wri
 
 /* Whether it has been truncated since it was read up to `seen`. */
 bool underneath_file_is_rewritten(const struct journal_file *file, int64_t seen);
+/* Where the hole at the start of any file ends: 0 if there is none, or a negative errno. */
+int64_t underneath_first_hole(int fd, int64_t size);
 /* Before a block, with a `size` that it has had. Moves the writer back to the start if the file was
  * truncated, and past a hole. Returns whether it has moved, or a negative errno. */
 int underneath_file_prepare(struct writer *writer, int64_t size);

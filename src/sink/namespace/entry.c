@@ -198,6 +198,11 @@ void entry_expire_in(struct entry *entry, int64_t linger)
     timed_job_run_by(entries->expiry, when);
 }
 
+bool entry_is_leaving(const struct entry *entry)
+{
+    return entry->is_leaving;
+}
+
 struct stat entry_stat(struct entry *entry)
 {
     GUARD(&entry->entries->lock);

@@ -48,7 +48,7 @@ struct entry {
     int64_t charged;  /* that much, while it has a name */
     mode_t concealed; /* once removed: the permissions that its directories had made void */
     bool removed;
-    atomic_bool named_sink;
+    atomic_bool named_sink, is_leaving;
     atomic_uint readers; /* its handles that do not write */
     int lock_anchor;
     /* Held during I/O. */

@@ -10,6 +10,8 @@
 #include "base/os/wakeup.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
+#include "base/unpack.h"
+#include "sink/journal/underneath_copy.h"
 #include "sink/journal/underneath_file.h"
 #include "sink/namespace/private.h"
 
@@ -17,11 +19,14 @@
  * lock on this. New directories are prepared in it, out of users' reach. */
 #define MARK_NAME ".settlefs"
 #define DRAFT_NAME "new"
+/* Links in it, with the two paths of a rename that is under way. */
+#define FROM_NAME "from"
+#define TO_NAME "to"
 
 #define WATCHED (IN_CREATE | IN_MOVED_TO | IN_MOVED_FROM | IN_DELETE | IN_ATTRIB | IN_ONLYDIR)
 #define RETRY_DELAY (5 * SECOND)
 
-enum { EVENT_BYTES = 16384, PAUSE_FACTOR = 4 };
+enum { EVENT_BYTES = 16384, PAUSE_FACTOR = 4, SHORTEST_WAIT_MS = 20 };
 
 /* A real directory. */
 struct watch {
@@ -43,6 +48,7 @@ struct underneath {
     int root, mark; /* negative unless this mount keeps it */
     struct hash watches;
     bool needs_scan;
+    bool awaits_copy;  /* a file is not followed yet, since it may turn out to be one */
     bool is_new;       /* its root has been made under this mount, so any files are meant for it */
     int64_t next_scan; /* monotonic, or NEVER */
 };
@@ -69,6 +75,11 @@ static char *path_of(struct entry *entry, const char *name)
     GUARD(&entry->entries->lock);
     AUTO_FREE char *path = entry_path(entry);
     return path_join(path, name);
+}
+
+static char *dynamic_path(const struct underneath *underneath, const char *path)
+{
+    return xasprintf(DYNAMIC_USERS_NAME "/%s/%s", underneath->name, path);
 }
 
 static char *link_target(const struct underneath *underneath, const char *path)
@@ -179,13 +190,53 @@ static int export_entry(const struct underneath *underneath, const char *path, b
     return fd < 0 ? fd : overrides ? give_owner(fd, owner_of(&status)) : 0;
 }
 
+/* Whether systemd has taken it for a service with DynamicUser, and its link is there or to come. */
+static bool has_become_dynamic(const struct underneath *underneath, const char *path)
+{
+    AUTO_FREE char *dynamic = dynamic_path(underneath, path);
+    AUTO_ENTRY struct entry *entry = find_entry(underneath, path);
+    AUTO_CLOSE int fd = open_beneath(underneath->source, dynamic, O_PATH | O_DIRECTORY);
+    return fd >= 0 && entry && S_ISDIR(entry_stat(entry).st_mode);
+}
+
 static void export_tree(struct underneath *underneath, const char *path, bool overrides)
 {
     AUTO_STRINGS struct strings paths = {0};
     list_lasting(underneath, path, &paths);
     for (size_t i = 0; i < paths.count; i++)
-        complain(underneath, "make", paths.items[i],
-                 export_entry(underneath, paths.items[i], overrides));
+        if (overrides || !has_become_dynamic(underneath, paths.items[i]))
+            complain(underneath, "make", paths.items[i],
+                     export_entry(underneath, paths.items[i], overrides));
+}
+
+/* Does underneath what was noted, if the entry has moved. After a kill, the next server does. */
+static void finish_rename(struct underneath *underneath)
+{
+    char path[PATH_MAX] = "";
+    char new_path[PATH_MAX] = "";
+    if (readlinkat(underneath->mark, FROM_NAME, path, sizeof path - 1) < 0)
+        return;
+    AUTO_ENTRY struct entry *entry = find_entry(underneath, path);
+    if (!entry && readlinkat(underneath->mark, TO_NAME, new_path, sizeof new_path - 1) > 0) {
+        AUTO_CLOSE int from = open_parent(underneath, path);
+        AUTO_CLOSE int to = open_parent(underneath, new_path);
+        if (from >= 0 && to >= 0)
+            complain(underneath, "rename", path,
+                     checked(renameat(from, path_name(path), to, path_name(new_path))));
+    }
+    complain(underneath, "remove", MARK_NAME "/" FROM_NAME,
+             checked(unlinkat(underneath->mark, FROM_NAME, 0)));
+    complain(underneath, "remove", MARK_NAME "/" TO_NAME,
+             checked(unlinkat(underneath->mark, TO_NAME, 0)));
+}
+
+static int note_rename(const struct underneath *underneath, const char *path, const char *new_path)
+{
+    if (unlinkat(underneath->mark, TO_NAME, 0) < 0 && errno != ENOENT)
+        return last_error();
+    return symlinkat(new_path, underneath->mark, TO_NAME) < 0
+               ? last_error()
+               : checked(symlinkat(path, underneath->mark, FROM_NAME));
 }
 
 /* --- Whose it is --- */
@@ -271,6 +322,7 @@ static int claim_root(struct underneath *underneath)
         return lock < 0 ? lock : errno == EWOULDBLOCK ? -EBUSY : last_error();
     underneath->root = take_fd(&root);
     underneath->mark = take_fd(&lock);
+    finish_rename(underneath);
     export_tree(underneath, "", adopts);
     /* Files that outlast a power cut without the mark would keep the next mount out. */
     return adopts ? checked(fsync(underneath->root)) : 0;
@@ -278,8 +330,37 @@ static int claim_root(struct underneath *underneath)
 
 /* --- From the source to the sink --- */
 
+static void note_name(const char *name, const struct stat *status UNUSED, void *context)
+{
+    strings_add(context, name);
+}
+
+/* Removes a directory with all that is in it, so that a link can have its name. Open files go on.
+ */
+static void make_way_for_link(const struct underneath *underneath, const char *path)
+{
+    AUTO_STRINGS struct strings paths = {0};
+    list_lasting(underneath, path, &paths);
+    for (size_t i = paths.count; i-- > 0;) {
+        AUTO_STRINGS struct strings names = {0};
+        AUTO_FREE char *above = path_directory(paths.items[i]);
+        AUTO_ENTRY struct entry *parent = find_entry(underneath, above);
+        AUTO_ENTRY struct entry *entry = find_entry(underneath, paths.items[i]);
+        if (!parent || !entry || !S_ISDIR(entry_stat(entry).st_mode))
+            continue;
+        /* After a failure, the link is refused. */
+        entry_list(entry, note_name, &names);
+        for (size_t j = 0; j < names.count; j++)
+            (void)entry_remove(entry, names.items[j], false);
+        entry->named_sink = false;
+        (void)entry_remove(parent, path_name(paths.items[i]), true);
+    }
+}
+
 static int import_entry(const struct underneath *underneath, const char *path, struct owner owner)
 {
+    if (S_ISLNK(owner.mode))
+        make_way_for_link(underneath, path);
     AUTO_ENTRY struct entry *entry = find_entry(underneath, path);
     if (!entry) {
         AUTO_FREE char *above = path_directory(path);
@@ -333,9 +414,21 @@ static int follow_file(struct underneath *underneath, int directory, const char 
     }
     if (faccessat(AT_FDCWD, fd_path(found).text, W_OK, AT_EACCESS) < 0)
         return last_error();
-    int fd = reopen(found, O_RDONLY | O_NONBLOCK);
+    AUTO_CLOSE int fd = reopen(found, O_RDONLY | O_NONBLOCK);
     if (fd < 0)
         return fd;
+    struct journals *journals = underneath->entries->options.journals;
+    result = underneath_copy_trim(
+        journals, &(struct underneath_copy){directory, underneath->mark, path, &fd, &status});
+    if (result == COPY_UNFINISHED) {
+        underneath->awaits_copy = true;
+        scan_within(underneath, MAX(SHORTEST_WAIT_MS, (HOUR - patience) / 2));
+    }
+    if (result < 0 || result == COPY_UNFINISHED)
+        return MIN(result, 0);
+    AUTO_FREE char *name = xstrdup(path);
+    if (result == COPY_UNPACKED)
+        name[strlen(name) - strlen(packing_extension(packing_of_name(name)))] = '\0';
     AUTO_BUFFER struct buffer attributes = {0};
     AUTO_WAY struct way way = {0};
     AUTO_FREE char *above = path_directory(path);
@@ -347,13 +440,12 @@ static int follow_file(struct underneath *underneath, int directory, const char 
     rights_narrow(&(struct way){.items = way.items + !is_dynamic, .count = way.count - !is_dynamic},
                   fd, &status.stat);
     entry_inherit(underneath->entries->root, path, &status.stat, &attributes);
-    const struct origin origin = {.path = path,
+    const struct origin origin = {.path = name,
                                   .user = status.stat.st_uid,
                                   .owner = owner_of(&status.stat),
                                   .appends = true,
                                   .attributes = buffer_slice(&attributes)};
-    return journals_follow(underneath->entries->options.journals, fd,
-                           file_id_lasting_hash(status.id), &origin);
+    return journals_follow(journals, take_fd(&fd), file_id_lasting_hash(status.id), &origin);
 }
 
 static bool is_dynamic_link(const struct underneath *underneath, int directory, const char *path,
@@ -368,7 +460,7 @@ static bool is_dynamic_link(const struct underneath *underneath, int directory, 
 
 static int open_watched(const struct underneath *underneath, const struct watch *watch)
 {
-    AUTO_FREE char *dynamic = xasprintf(DYNAMIC_USERS_NAME "/%s/%s", underneath->name, watch->path);
+    AUTO_FREE char *dynamic = dynamic_path(underneath, watch->path);
     return watch->is_dynamic ? open_beneath(underneath->source, dynamic, O_PATH | O_DIRECTORY)
                              : open_beneath(underneath->root, watch->path, O_PATH | O_DIRECTORY);
 }
@@ -435,7 +527,7 @@ static void scan(struct underneath *underneath)
     struct watch_list waiting = {0};
     struct hash old = underneath->watches;
     underneath->watches = (struct hash){0};
-    underneath->needs_scan = false;
+    underneath->needs_scan = underneath->awaits_copy = false;
     underneath->next_scan = NEVER;
     int result = claim_root(underneath);
     complain(underneath, "use", "", result);
@@ -572,6 +664,7 @@ void underneath_stop(struct underneath *underneath)
         return;
     mutex_lock(&underneath->lock);
     bool was_running = underneath->is_running;
+    underneath->needs_scan |= underneath->awaits_copy;
     catch_up(underneath);
     underneath->is_running = false;
     mutex_unlock(&underneath->lock);
@@ -595,6 +688,7 @@ void underneath_free(struct underneath *underneath)
 void underneath_catch_up(struct underneath *underneath)
 {
     GUARD(&underneath->lock);
+    underneath->needs_scan |= underneath->awaits_copy;
     catch_up(underneath);
 }
 
@@ -639,6 +733,15 @@ static mode_t mode_of(struct entry *directory, const char *name)
     return entry_lookup(directory, name, &entry) < 0 ? S_IFREG : entry_stat(entry).st_mode;
 }
 
+static bool has_real_content(const struct underneath *underneath, const char *path)
+{
+    AUTO_CLOSEDIR DIR *listing = NULL;
+    AUTO_CLOSE int parent = open_parent(underneath, path);
+    struct dirent *first = NULL;
+    return parent >= 0 && open_listing(parent, path_name(path), &listing) == 0 &&
+           read_entry(listing, &first) == 0 && first;
+}
+
 int underneath_remove(struct underneath *underneath, struct entry *directory, const char *name,
                       bool is_directory)
 {
@@ -647,11 +750,8 @@ int underneath_remove(struct underneath *underneath, struct entry *directory, co
     GUARD(&underneath->lock);
     begin_change(underneath);
     AUTO_FREE char *path = path_of(directory, name);
-    AUTO_CLOSEDIR DIR *listing = NULL;
     AUTO_CLOSE int parent = open_parent(underneath, path);
-    struct dirent *first = NULL;
-    if (is_directory && parent >= 0 && open_listing(parent, name, &listing) == 0 &&
-        read_entry(listing, &first) == 0 && first)
+    if (is_directory && has_real_content(underneath, path))
         return -ENOTEMPTY;
     /* The real one goes first, or after a kill in between the next server would take it in again.
      */
@@ -674,15 +774,38 @@ int underneath_rename(struct underneath *underneath, struct entry *directory, co
         return entry_rename(directory, name, new_directory, new_name, may_replace);
     GUARD(&underneath->lock);
     begin_change(underneath);
-    int result = entry_rename(directory, name, new_directory, new_name, may_replace);
-    if (result < 0)
-        return result;
     AUTO_FREE char *path = path_of(directory, name);
     AUTO_FREE char *new_path = path_of(new_directory, new_name);
+    if (has_real_content(underneath, new_path))
+        return may_replace ? -ENOTEMPTY : -EEXIST;
+    int result = underneath->root < 0 ? 0 : note_rename(underneath, path, new_path);
+    if (result == 0)
+        result = entry_rename(directory, name, new_directory, new_name, may_replace);
+    if (underneath->root >= 0)
+        finish_rename(underneath);
+    return result;
+}
+
+int underneath_make_dynamic(struct underneath *underneath, struct entry *directory,
+                            const char *name, const char *target, bool is_repeated)
+{
+    AUTO_ENTRY struct entry *entry = NULL;
+    AUTO_FREE char *path = path_of(directory, name);
+    AUTO_FREE char *dynamic = dynamic_path(underneath, path);
+    int result = text_equals(target, dynamic) ? entry_lookup(directory, name, &entry) : -EXDEV;
+    if (result < 0 || !S_ISDIR(entry_stat(entry).st_mode))
+        return result < 0 ? result : -EXDEV;
+    if (!atomic_exchange(&entry->is_leaving, true) && !is_repeated)
+        return -ESTALE;
+    GUARD(&underneath->lock);
+    begin_change(underneath);
+    AUTO_FREE char *above = path_directory(dynamic);
     AUTO_CLOSE int from = open_parent(underneath, path);
-    AUTO_CLOSE int to = open_parent(underneath, new_path);
-    if (from >= 0 && to >= 0)
-        complain(underneath, "rename", path, checked(renameat(from, name, to, new_name)));
+    AUTO_CLOSE int to = open_beneath(underneath->source, above, O_PATH | O_DIRECTORY);
+    result = from < 0 || to < 0 ? -EXDEV : rename_exclusive(from, name, to, name);
+    if (result < 0 && !(is_repeated && has_become_dynamic(underneath, path)))
+        return result;
+    make_way_for_link(underneath, path);
     return 0;
 }
 

@@ -37,6 +37,13 @@ int underneath_remove(struct underneath *underneath, struct entry *directory, co
 int underneath_rename(struct underneath *underneath, struct entry *directory, const char *name,
                       struct entry *new_directory, const char *new_name, bool may_replace);
 int underneath_set_owner(struct underneath *underneath, struct entry *entry, struct owner owner);
+/* The rename by which systemd turns a directory into that of a service with DynamicUser. EXDEV for
+ * any other `target`, which is a path in the source.
+ *
+ * The kernel would go on to use the entry under its new name for as long as it had cached the old.
+ * So the first call gives ESTALE, at which the kernel looks the name up and calls again. */
+int underneath_make_dynamic(struct underneath *underneath, struct entry *directory,
+                            const char *name, const char *target, bool is_repeated);
 /* The only target that a link may have: one of that `name` in `entry`, or with "" `entry` itself.
  */
 NEVER_NULL char *underneath_link_target(const struct underneath *underneath, struct entry *entry,

@@ -39,6 +39,10 @@ struct journal_file {
     bool is_in_folder, starts_with_hole;
     size_t head_size; /* until then, so many bytes at its start have this hash */
     uint64_t head_hash;
+    /* For its copies, in real time: since when it has had a hole, and when it was last found to
+     * have lost what followed `cut_at`. Any thread may read them. */
+    _Atomic int64_t first_freed_ns, cut_ns, cut_at;
+    int64_t followed_ns;
 };
 
 /* It starts with a hole of `start` bytes, so that its offsets are those of the sink file. */

@@ -1204,7 +1204,9 @@ bool journals_await(struct journals *journals, struct journal_choice choice, str
             continue;
         poll_and_alert(journal);
         jobs_hurry_one(journals->jobs, &journal->routing);
-        if (!has_work(journal) && !journal->closed)
+        /* A look for a truncation may be under way, which shows as no work. */
+        const bool is_looking = journal->file->is_underneath && journal->queued;
+        if (!has_work(journal) && !journal->closed && !is_looking)
             continue;
         wait_group = wait_group_join(wait_group, waiter);
         ARRAY_PUSH(

@@ -62,6 +62,36 @@ def test_a_synchronous_write_among_plain_ones_outlasts_a_power_cut(fs, kind):
     assert [line for line in lines if b"paid" in line] == [b"paid 0", b"paid 1", b"paid 2"]
 
 
+@pytest.mark.parametrize("kind", ["ext4", "xfs"])
+def test_a_write_whose_sync_begins_after_it_is_routed_outlasts_a_power_cut(fs, kind):
+    need_passthrough()
+    machine = Machine(fs, kind)
+    journal(fs.mount(FLAT)).write(b"paid\n")
+    fs.status()
+    run("sync", min(journal_files(fs)))  # the second half of a synchronous write
+    commit_metadata(machine)
+    machine.cut_power()
+    assert b"".join(machine.boot().files().values()) == b"paid\n"
+
+
+@pytest.mark.parametrize("kind", ["ext4", "xfs"])
+def test_a_first_synchronous_write_between_plain_ones_outlasts_a_power_cut(fs, kind):
+    need_passthrough()
+    machine = Machine(fs, kind)
+    writer = journal(fs.mount(FLAT))
+    writer.write(b"chatter\n")
+    fs.status()
+    server = fs.freeze_server()
+    os.pwritev(writer.fileno(), [b"paid\n"], -1, os.RWF_DSYNC)
+    writer.write(b"chatter\n")
+    os.kill(server, signal.SIGCONT)
+    writer.close()
+    wait_for(lambda: not journal_files(fs))
+    commit_metadata(machine)
+    machine.cut_power()
+    assert b"".join(machine.boot().files().values()).count(b"paid\n") == 1
+
+
 @pytest.mark.parametrize(
     "kind, mkfs", [("ext4", ()), ("xfs", ()), ("ext4", ("-O", "^has_journal", "-I", "1024"))]
 )

@@ -438,11 +438,21 @@ def test_a_fault_at_each_call_of_routing_a_journal(new_fs, faults, fault):
         assert not journal_files(fs)
 
 
-@pytest.mark.parametrize("between", ["nothing", "a mount that is killed too"])
-def test_a_kill_at_each_call_of_a_block_and_then_a_reboot_loses_nothing(new_fs, faults, between):
+@pytest.mark.parametrize(
+    "between, syncs", [("nothing", False), ("a mount that is killed too", False), ("nothing", True)]
+)
+def test_a_kill_at_each_call_of_a_block_and_then_a_reboot_loses_nothing(
+    new_fs, faults, between, syncs
+):
     config = {key: value for key, value in BY_LETTER.items() if "start" not in key}
     blocks = [b"a1\nb2\n", b"a3\nc4\na5\nb6\n"]
-    for fs, env in each_fault(new_fs, faults, "journal", "kill", many=between != "nothing"):
+    for fs, env in each_fault(
+        new_fs, faults, "journal", "kill", many=syncs or between != "nothing"
+    ):
+        if not syncs:  # on a disk, a writer's last write is routed with syncs
+            fs.mount_tmpfs(fs.base / "disk", "200m")
+            fs.source, fs.state_folder = fs.base / "disk/source", fs.base / "disk/state"
+            fs.source.mkdir()
         writer = journal(fs.mount(config, NOON, env=env))
         for block in blocks:
             writer.write(block)

@@ -4,16 +4,12 @@
 #include <linux/fiemap.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/os/files.h"
 #include "base/text.h"
-
-#ifndef SYS_cachestat
-#define SYS_cachestat 451
-#endif
 
 enum { MOST_EXTENTS = 32 };
 
@@ -49,17 +45,11 @@ bool disk_has_ext4_journal(dev_t device)
            is_digit(*buffer_text(&task));
 }
 
-int disk_has_clean_pages(int fd, int64_t from, int64_t until, bool *has)
+/* The kernel takes the file's lock before it finds that there is nothing to remove. */
+int disk_await_write(int fd)
 {
-    const uint64_t range[] = {(uint64_t)from, (uint64_t)(until - from)};
-    struct {
-        uint64_t cached, dirty, in_writeback, evicted, recently_evicted;
-    } pages = {0};
-    if (syscall(SYS_cachestat, fd, range, &pages, 0) < 0)
-        return last_error();
-    int64_t count = (until - 1) / getpagesize() - from / getpagesize() + 1;
-    *has = (int64_t)pages.dirty < count || pages.in_writeback > 0;
-    return 0;
+    int result = checked(fremovexattr(fd, "user.completion.absent"));
+    return result == -ENODATA || result == -EOPNOTSUPP || result == -EACCES ? 0 : result;
 }
 
 int64_t disk_written_end(int fd, int64_t from, int64_t until)

@@ -11,8 +11,9 @@ uint64_t disk_mounting(dev_t device);
 /* For ext2, ext3 and ext4. False also if that cannot be told. */
 bool disk_has_ext4_journal(dev_t device);
 
-/* Whether any page of the stretch is clean, or is being written out. Takes no lock. */
-int disk_has_clean_pages(int fd, int64_t from, int64_t until, bool *has);
+/* Waits until a write that is under way has put all its bytes in the file. It may sync them later.
+ */
+int disk_await_write(int fd);
 /* The end of the last block in the stretch that has ever been written out; 0 for none, or a
  * negative errno. Waits for a write to the file that is under way. */
 int64_t disk_written_end(int fd, int64_t from, int64_t until);

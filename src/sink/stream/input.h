@@ -38,7 +38,7 @@ struct input {
     /* Under its writer's lock. */
     int64_t position, seen; /* the second only if it grows */
     bool is_routed;         /* to its end */
-    bool is_on_disk;        /* the block under way, as after a synchronous write */
+    bool may_be_synced;     /* the block under way, by a synchronous write */
     bool owes_sync;         /* of the database, before the mark may pass what was durable in it */
     /* Its file: that of a growing one, or between input_open and input_close a complete one's. */
     struct journal_file *journal;

@@ -51,7 +51,7 @@ static int open_both(struct journal_file *file, int flags)
         return last_error();
     file->routed = status.st_size;
     file->locks_reads = disk.f_type == XFS_SUPER_MAGIC;
-    file->in_memory = disk.f_type == TMPFS_MAGIC;
+    file->checked = disk.f_type == TMPFS_MAGIC ? INT64_MAX : 0; /* it has no sync to honour */
     file->unordered = disk.f_type == EXT4_SUPER_MAGIC && !disk_has_ext4_journal(status.st_dev);
     return 0;
 }
@@ -139,32 +139,34 @@ int journal_file_commit_routed(struct journal_file *file, int64_t routed)
     return checked(fdatasync(file->routed_fd));
 }
 
-void journal_file_find_synced(struct journal_file *file, int64_t from, int64_t until)
+static void check_until(struct journal_file *file, int64_t until)
 {
-    /* A page that older bytes share is on the disk after any writeback. To count that for every
-     * writer would have most lines of a slow one synced. */
-    int64_t page = getpagesize();
-    from += file->is_synced ? 0 : (page - from % page) % page;
-    if (file->in_memory || until <= from)
+    if (until <= file->checked)
         return;
-    int64_t end = disk_written_end(file->fd, from, until);
-    if (end <= from) /* after a failure, the pages still tell */
-        return;
-    file->written_out = MAX(file->written_out, end);
-    file->is_synced = true;
+    int64_t end = disk_written_end(file->fd, file->checked, until);
+    file->written_out = MAX(file->written_out, end < 0 ? until : end);
+    file->checked = until;
 }
 
-bool journal_file_may_be_synced(struct journal_file *file, int64_t from, int64_t until)
+void journal_file_check(struct journal_file *file, int64_t size, bool is_closed)
 {
-    bool is_clean = false;
-    if (file->is_underneath)
-        return true;
-    if (file->in_memory || until <= from)
-        return false;
-    /* Where pages cannot be asked about, every block on the disk has to count. */
-    if (disk_has_clean_pages(file->fd, from, until, &is_clean) < 0 || is_clean)
-        file->is_synced = true;
-    return is_clean || from < file->written_out;
+    if (is_closed)
+        check_until(file, size);
+    if (size <= file->checked)
+        return;
+    if (journal_file_size(file) > file->last_write_end)
+        check_until(file, file->unchecked_end);
+    int64_t end = disk_await_write(file->fd) < 0 ? -1 : journal_file_size(file);
+    if (end < 0) /* they stay unchecked */
+        return;
+    file->unchecked_end = size;
+    file->last_write_end = end;
+}
+
+bool journal_file_may_be_synced(const struct journal_file *file, int64_t from, int64_t until)
+{
+    return file->is_underneath ||
+           (from < until && (until > file->checked || from < file->written_out));
 }
 
 int journal_file_free_until(struct journal_file *file, int64_t end)

@@ -27,12 +27,12 @@ struct journal_file {
     int fd; /* only for reading, so that a lease can tell whether its writer has it open */
     int routed_fd;
     bool locks_reads; /* a read would wait for a writer */
-    bool in_memory;   /* nothing of it outlasts a power cut */
     bool unordered;   /* its file system commits changes in any order */
     _Atomic int64_t routed, freed;
-    /* For whoever routes it. */
-    int64_t written_out; /* how far it has been seen on the disk */
-    bool is_synced;      /* bytes have reached the disk before they were routed */
+    _Atomic int64_t checked;     /* the writes before this have returned, and were looked for */
+    _Atomic int64_t written_out; /* how far it has been seen on the disk */
+    /* For whoever checks it: bytes up to the first can be checked once it is past the second. */
+    int64_t unchecked_end, last_write_end;
     /* For one in the sink underneath, which has no mark on disk; see journal/underneath_file.h. */
     bool is_underneath;
     uint64_t identity;
@@ -58,10 +58,11 @@ int journal_file_set_routed(struct journal_file *file, int64_t routed);
 /* The same, and no later change of another file reaches the disk before it. */
 int journal_file_commit_routed(struct journal_file *file, int64_t routed);
 /* The kernel serves a synchronous write by itself, and the only trace is that its bytes are on the
- * disk. This looks for that among the new bytes, and waits while a throttle is on. */
-void journal_file_find_synced(struct journal_file *file, int64_t from, int64_t until);
-/* Whether a synchronous write may have put any of these bytes there. Does not wait. */
-bool journal_file_may_be_synced(struct journal_file *file, int64_t from, int64_t until);
+ * disk once it has returned. It runs one write at a time, so a later write or the close shows that.
+ * This looks for the trace in as many of `size` bytes as it can. Waits while a throttle is on. */
+void journal_file_check(struct journal_file *file, int64_t size, bool is_closed);
+/* False only if no synchronous write has acknowledged any of these bytes, or ever will. */
+bool journal_file_may_be_synced(const struct journal_file *file, int64_t from, int64_t until);
 /* Gives back the disk space of what is before `end`. Waits while a throttle is on. */
 int journal_file_free_until(struct journal_file *file, int64_t end);
 int journal_file_sync(const struct journal_file *file);

@@ -392,7 +392,7 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
                                        .context = &update,
                                        .durable = input_is_complete(writer->input) ||
                                                   writer->durable > 0 ||
-                                                  (writer->input && writer->input->is_on_disk),
+                                                  (writer->input && writer->input->may_be_synced),
                                        .transaction = transaction};
     int result = input_grows(writer->input) ? send_growing(writer, update.position, hooks)
                                             : batcher_send(writer->batcher, hooks);
@@ -463,7 +463,7 @@ static int process_input(struct writer *writer, int64_t until, enum stream_end e
         tally_put((struct tally){.bytes = until - input->seen}, &transaction);
     else
         writer->cut_short = block.is_cut_short;
-    input->is_on_disk =
+    input->may_be_synced =
         input_grows(input) && journal_file_may_be_synced(input->journal, input->position, until);
     end = block.is_last ? STREAM_CLOSED : end;
     result = process(writer, block.content.bytes, end, now, &transaction);

@@ -1,6 +1,7 @@
 #include "ship/retention_take.h"
 
 #include <inttypes.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/os/copy.h"
@@ -13,6 +14,9 @@
 #include "files/matching/naming.h"
 #include "ship/retention_config.h"
 #include "ship/retention_intent.h"
+
+/* Marks a directory of the source that files have been moved to. The mount hides it. */
+#define TARGET_NAME "user.completion.target"
 
 enum { MOST_NAMES_TRIED = 1000 };
 
@@ -287,6 +291,10 @@ static int move_file(struct taking *taking)
         return result;
     if (fstat(taking->directory, &status) < 0)
         return last_error();
+    if (stays_in_source(taking) && fgetxattr(taking->directory, TARGET_NAME, NULL, 0) < 0 &&
+        fsetxattr(taking->directory, TARGET_NAME, "", 0, 0) < 0 && errno != EOPNOTSUPP &&
+        errno != EPERM)
+        return last_error();
     choose_access(taking, &way);
     /* Its other links are to keep their mode. */
     const bool may_rename =
@@ -333,6 +341,23 @@ static bool is_being_compressed(const struct source_file *file)
             return true;
     }
     return false;
+}
+
+/* A file that was moved and then compressed is a new one, without the original's override. */
+static bool is_compressed_in_target(const struct source_file *file)
+{
+    return packing_of_name(file->path) != PACKING_NONE &&
+           getxattr(fd_path(file->directory).text, TARGET_NAME, NULL, 0) >= 0;
+}
+
+/* ESTALE, since it no longer counts among the completed files. */
+static int leave_in_target(const struct taker *taker, const struct source_file *file,
+                           struct error *error)
+{
+    int result = clock_is_rehearsal(taker->options.clock)
+                     ? 0
+                     : catalog_set_override(catalog_of(taker), file, OVERRIDE_PENDING);
+    return result < 0 ? FAIL_CODE(error, result, "cannot mark %s as moved", file->path) : -ESTALE;
 }
 
 /* For a rename that the watcher has not seen, as before a mount or on another machine. */
@@ -440,6 +465,8 @@ int taker_take(struct taker *taker, const struct consumer_config *consumer_confi
     if (!clock_is_rehearsal(taker->options.clock) &&
         (may_be_rotating(&file.status) || is_being_compressed(&file)))
         return -EAGAIN;
+    if (is_compressed_in_target(&file))
+        return leave_in_target(taker, &file, error);
     if (rule->move_to && (result = find_target(taker, rule->move_to, &file, &target, error)) < 0)
         return result;
     struct taking taking = {.taker = taker,

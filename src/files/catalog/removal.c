@@ -1,9 +1,16 @@
 #include "files/catalog/removal.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/os/log.h"
+#include "base/text.h"
+
+/* Then the file's inode number, a dash, and the version that is to be removed. */
+#define ASIDE_PREFIX TEMPORARY_PREFIX "removed-"
+
+static atomic_uint under_way; /* removals whose files may be set aside just now */
 
 static int check_unchanged(const struct source_file *file, const char *name)
 {
@@ -46,21 +53,29 @@ static void put_back(const struct source_file *file, const char *aside)
                 renamed ? other : aside);
 }
 
-static char *name_aside(const struct source_file *file)
+/* `version` gets 0, which no file has, if the name has none. */
+static bool is_aside_name(const char *name, uint64_t *inode, uint64_t *version)
 {
-    return xasprintf(TEMPORARY_PREFIX "removed-%" PRIu64, file->status.id.inode);
+    char *rest = NULL;
+    if (!text_starts_with(name, ASIDE_PREFIX) || !is_digit(name[strlen(ASIDE_PREFIX)]))
+        return false;
+    *inode = strtoull(name + strlen(ASIDE_PREFIX), &rest, 10);
+    const bool has_version = *rest == '-' && strlen(rest + 1) == 2 * sizeof *version;
+    *version = has_version ? strtoull(rest + 1, &rest, 16) : 0;
+    return !*rest;
 }
 
 /* A writer that is waiting for the lease has found the file already, and an unlink cannot be
  * undone. So the file first moves to where no further writer finds it, and is then checked again.
  */
-int removal_unlink(const struct source_file *file, const struct lease *lease)
+static int set_aside_and_unlink(const struct source_file *file, const struct lease *lease)
 {
     const char *name = path_name(file->path);
     /* Renaming a file of an overlay's lower layer would copy it. */
     if (lease->fd < 0 || (lease->on_overlay && lease->upper < 0))
         return unlink_unless_wanted(file, name, lease);
-    AUTO_FREE char *aside = name_aside(file);
+    AUTO_FREE char *aside = xasprintf(ASIDE_PREFIX "%" PRIu64 "-%016" PRIx64, file->status.id.inode,
+                                      source_file_version(&file->status));
     int result = rename_exclusive(file->directory, name, file->directory, aside);
     /* A full disk may have no room for another name, and is in need of this removal. */
     if (result == -ENOSPC || result == -EDQUOT)
@@ -70,24 +85,62 @@ int removal_unlink(const struct source_file *file, const struct lease *lease)
     result = check_unchanged(file, aside);
     if (result == 0)
         result = unlink_unless_wanted(file, aside, lease);
+    if (result == -ENOENT) /* another mount of this source has tidied it away */
+        return 0;
     if (result < 0)
         put_back(file, aside);
     return result;
 }
 
+int removal_unlink(const struct source_file *file, const struct lease *lease)
+{
+    under_way++;
+    int result = set_aside_and_unlink(file, lease);
+    under_way--;
+    return result;
+}
+
+static int unlink_version(const struct source_file *moved, uint64_t version)
+{
+    AUTO_LEASE struct lease lease = LEASE_NONE;
+    int result =
+        source_file_version(&moved->status) == version ? removal_begin(moved, &lease) : -EBUSY;
+    return result < 0 ? result : unlink_unless_wanted(moved, moved->path, &lease);
+}
+
 int removal_finish(const struct source_file *file, uint64_t version)
 {
-    AUTO_FREE char *aside = name_aside(file);
-    struct source_file moved = {.path = aside, .directory = file->directory, .fd = -1};
-    int result = file_status_at(file->directory, aside, &moved.status);
-    if (result < 0 || !file_id_equals(moved.status.id, file->status.id))
+    AUTO_CLOSEDIR DIR *listing = NULL;
+    int result = open_listing(file->directory, "", &listing);
+    for (struct dirent *entry;
+         result == 0 && (result = read_entry(listing, &entry)) == 0 && entry;) {
+        struct source_file moved = {.path = entry->d_name, .directory = file->directory, .fd = -1};
+        if (!is_aside_name(moved.path, &(uint64_t){0}, &(uint64_t){0}) ||
+            file_status_at(moved.directory, moved.path, &moved.status) < 0 ||
+            !file_id_equals(moved.status.id, file->status.id))
+            continue;
+        if ((result = unlink_version(&moved, version)) < 0 && result != -ENOENT)
+            put_back(file, moved.path);
         return result == -ENOENT ? 0 : result;
-    struct lease lease = LEASE_NONE;
-    result = source_file_version(&moved.status) == version ? removal_begin(&moved, &lease) : -EBUSY;
-    if (result == 0)
-        result = unlink_unless_wanted(file, aside, &lease);
-    if (result < 0)
-        put_back(file, aside);
-    lease_release(&lease);
+    }
     return result;
+}
+
+bool removal_tidy(int directory, const char *name)
+{
+    struct source_file moved = {.path = name, .directory = directory, .fd = -1};
+    uint64_t inode = 0;
+    uint64_t version = 0;
+    if (!is_aside_name(name, &inode, &version) || under_way > 0 ||
+        file_status_at(directory, name, &moved.status) < 0 || !S_ISREG(moved.status.stat.st_mode) ||
+        (!version && inode != moved.status.id.inode))
+        return false;
+    int result = unlink_version(&moved, version);
+    if (result != -EBUSY)
+        return result == 0;
+    AUTO_FREE char *kept = xasprintf("kept-%" PRIu64, moved.status.id.inode);
+    if (rename_exclusive(directory, name, directory, kept) < 0)
+        return false; /* it is tried again when it is next seen */
+    log_warning("a crash left %s, which may have changed since; it is now %s", name, kept);
+    return true;
 }

@@ -6,6 +6,7 @@
 #include "base/os/lease.h"
 #include "base/os/log.h"
 #include "base/os/walk.h"
+#include "files/catalog/removal.h"
 
 static void add_watch(struct watched_source *watched, struct directory *directory, int fd)
 {
@@ -75,6 +76,8 @@ static bool scan_file(const char *path, int directory, const struct file_status 
                       void *context)
 {
     struct watched_source *watched = context;
+    if (removal_tidy(directory, path_name(path)))
+        return true;
     const struct source_file source = {
         .path = path, .directory = directory, .fd = -1, .status = *status};
     struct file *file = watched_file(watched, watched->scanning, path_name(path));

@@ -4,6 +4,7 @@
 #include "mount/fuse/loop.h"
 
 #include "base/os/dirents.h"
+#include "files/catalog/removal.h"
 #include "mount/common/lookup.h"
 #include "mount/common/open.h"
 #include "mount/common/waits.h"
@@ -169,7 +170,8 @@ static bool describe(struct reply *reply, const struct dirent64 *found,
                  .st_ino = shown_inode(vfs, area, listing->device, found->d_ino,
                                        found->d_type == DT_DIR)}};
     if ((area->list_files && found->d_type != DT_DIR && found->d_type != DT_UNKNOWN) ||
-        is_reserved_name(vfs, directory, found->d_name))
+        is_reserved_name(vfs, directory, found->d_name) ||
+        removal_tidy(reply->handle->slot->fd, found->d_name))
         return false;
     if (is_dot_name(found->d_name) ||
         (!reply->with_attributes && (!area->shows || found->d_type == DT_DIR)))

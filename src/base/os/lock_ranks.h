@@ -36,6 +36,7 @@ enum lock_rank {
     LOCK_HOST_BARRIER,
     LOCK_CLOSER,
     LOCK_OUTPUT_DIRS,
+    LOCK_LISTERS,
     LOCK_LINKS,
 
     /* Consumers and stores. */

@@ -53,6 +53,8 @@ void way_add(struct way *way, const char *name, int directory)
     if (directory >= 0 && fstat(directory, &status) == 0 && has_acl(directory) &&
         (!(status.st_mode & S_IXOTH) || acl_shuts_out(directory, status.st_mode & 05)))
         status.st_mode &= 0700;
+    if (directory >= 0 && !(status.st_mode & S_IROTH) && has_acl(directory))
+        status.st_mode &= ~(mode_t)S_IRGRP; /* which is the mask */
     ARRAY_PUSH(way,
                ((struct gate){xstrdup(name), status.st_uid, status.st_gid, status.st_mode & 0777}));
 }
@@ -90,23 +92,22 @@ void way_free(struct way *way)
     *way = (struct way){0};
 }
 
+mode_t rights_within(mode_t mode, mode_t limit, bool is_same_group)
+{
+    /* A group may have less than others, as under 0705. */
+    const mode_t everyone = limit & limit >> 3 & 07;
+    return mode & 077 & (is_same_group ? limit : everyone << 3 | everyone);
+}
+
 static void pass_gate(const struct gate *gate, struct stat *status)
 {
-    const bool lets_group = gate->mode & S_IXGRP;
-    mode_t group = status->st_mode & 070;
-    mode_t others = status->st_mode & 07;
-    if (gate->mode & S_IXOTH) {
-        others = lets_group || status->st_gid == gate->group ? others : 0;
-        group = lets_group ? group : 0;
-    } else if (lets_group && status->st_gid != gate->group) { /* they read it as others */
-        group &= others << 3;
-        others = 0;
-        status->st_gid = gate->group;
-    } else {
-        group = lets_group ? group : 0;
-        others = 0;
-    }
-    status->st_mode = (status->st_mode & ~(mode_t)077) | group | others;
+    const mode_t passed = (gate->mode & S_IXGRP ? 070 : 0) | (gate->mode & S_IXOTH ? 07 : 0);
+    const bool is_same_group = status->st_gid == gate->group;
+    const bool takes_group = passed == 070;
+    status->st_mode = (status->st_mode & ~(mode_t)077) |
+                      (takes_group ? rights_within(passed, status->st_mode, is_same_group)
+                                   : rights_within(status->st_mode, passed, is_same_group));
+    status->st_gid = takes_group ? gate->group : status->st_gid;
 }
 
 void rights_narrow(const struct way *way, int fd, struct stat *status)
@@ -164,73 +165,99 @@ static int make_directory(int parent, const char *name, const struct way *way)
                                                                              : last_error();
 }
 
-static int open_step(int parent, const char *name, bool makes, const struct way *way)
+static int open_part(int parent, const char *name)
 {
-    int fd = checked_fd(openat(parent, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
-    if (fd != -ENOENT || !makes)
-        return fd;
-    int result = make_directory(parent, name, way);
-    return result < 0 ? result : checked_fd(openat(parent, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    return checked_fd(openat(parent, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
 }
 
-int rights_open_directory(const char *path, bool makes, const struct way *way)
+static char *step_into(const char *directory, const char *name)
+{
+    if (!text_equals(name, ".."))
+        return *name && !is_dot_name(name) ? path_join(directory, name) : xstrdup(directory);
+    return strrchr(directory, '/') == directory ? xstrdup("/") : path_directory(directory);
+}
+
+/* 1 with a link's target, or 0 for anything else. */
+static int read_trusted_link(int fd, char target[PATH_MAX])
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return last_error();
+    if (!S_ISLNK(status.st_mode))
+        return 0;
+    if (!rights_is_trusted(status.st_uid))
+        return -ELOOP;
+    return readlinkat(fd, "", target, PATH_MAX - 1) < 0 ? last_error() : 1;
+}
+
+int rights_follow(const char *path, struct follower follower, char **reached)
 {
     AUTO_FREE char *names = xstrdup(path);
-    AUTO_CLOSE int fd = checked_fd(open("/", O_PATH | O_CLOEXEC));
+    AUTO_CLOSE int fd = open_part(AT_FDCWD, "/");
     int links = 0;
+    replace_string(reached, "/");
     for (char *rest = names, *name; fd >= 0 && (name = strsep(&rest, "/"));) {
-        struct stat status;
         char target[PATH_MAX] = "";
-        AUTO_CLOSE int next = open_step(fd, *name ? name : ".", makes, way);
-        if (next < 0 || fstat(next, &status) < 0)
-            return next < 0 ? next : last_error();
-        if (!S_ISLNK(status.st_mode)) {
+        AUTO_FREE char *directory = *reached;
+        *reached = step_into(directory, name);
+        AUTO_CLOSE int next = follower.open(fd, *name ? name : ".", *reached, follower.context);
+        int is_link = next < 0 ? next : read_trusted_link(next, target);
+        if (is_link < 0)
+            return is_link;
+        if (!is_link) {
             close_fd(&fd);
             fd = take_fd(&next);
             continue;
         }
-        if (!rights_is_trusted(status.st_uid) || ++links > MOST_LINKS)
+        if (++links > MOST_LINKS)
             return -ELOOP;
-        if (readlinkat(next, "", target, sizeof target - 1) < 0)
-            return last_error();
+        replace_string(reached, *target == '/' ? "/" : directory);
         if (*target == '/') {
             close_fd(&fd);
-            fd = checked_fd(open("/", O_PATH | O_CLOEXEC));
+            fd = open_part(AT_FDCWD, "/");
         }
-        rest = xasprintf("%s/%s", target, rest ? rest : "");
+        rest = rest ? xasprintf("%s/%s", target, rest) : xstrdup(target);
         free(names);
         names = rest;
     }
+    return take_fd(&fd);
+}
+
+static int open_existing(int parent, const char *name, const char *path UNUSED,
+                         const void *context UNUSED)
+{
+    return open_part(parent, name);
+}
+
+static int open_or_make(int parent, const char *name, const char *path UNUSED, const void *way)
+{
+    int fd = open_part(parent, name);
+    if (fd != -ENOENT)
+        return fd;
+    int result = make_directory(parent, name, way);
+    return result < 0 ? result : open_part(parent, name);
+}
+
+int rights_open_directory(const char *path, bool makes, const struct way *way)
+{
+    AUTO_FREE char *reached = NULL;
+    AUTO_CLOSE int fd =
+        rights_follow(path, (struct follower){makes ? open_or_make : open_existing, way}, &reached);
     return fd < 0 ? fd : checked_fd(openat(fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
 int rights_resolve(const char *path, char **resolved)
 {
-    char text[PATH_MAX] = "";
-    if (*path != '/' && !getcwd(text, sizeof text))
+    char start[PATH_MAX] = "";
+    if (*path != '/' && !getcwd(start, sizeof start))
         return last_error();
-    AUTO_FREE char *whole = path_join(text, path);
-    for (int links = 0; links < MOST_LINKS; links++) {
-        struct stat status;
-        AUTO_FREE char *parent = path_directory(whole);
-        AUTO_CLOSE int directory = rights_open_directory(parent, false, NULL);
-        AUTO_CLOSE int fd =
-            directory < 0 ? directory : open_step(directory, path_name(whole), false, NULL);
-        if (fd < 0 || fstat(fd, &status) < 0 || !fd_target(directory, text))
-            return fd < 0 ? fd : last_error();
-        if (!S_ISLNK(status.st_mode)) {
-            *resolved = path_join(text, path_name(whole));
-            return 0;
-        }
-        char target[PATH_MAX] = "";
-        if (!rights_is_trusted(status.st_uid))
-            break;
-        if (readlinkat(fd, "", target, sizeof target - 1) < 0)
-            return last_error();
-        free(whole);
-        whole = path_join(*target == '/' ? "" : text, target);
-    }
-    return -ELOOP;
+    AUTO_FREE char *whole = path_join(start, path);
+    AUTO_FREE char *reached = NULL;
+    AUTO_CLOSE int fd = rights_follow(whole, (struct follower){open_existing, NULL}, &reached);
+    if (fd < 0)
+        return fd;
+    *resolved = xstrdup(reached);
+    return 0;
 }
 
 static bool is_member(uid_t user, gid_t assumed, gid_t group)

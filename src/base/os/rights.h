@@ -39,11 +39,22 @@ bool way_is_owned_like(const struct way *way, const struct way *other);
 void way_free(struct way *way);
 #define AUTO_WAY __attribute__((cleanup(way_free)))
 
+/* The bits of `mode` for its group and others that `limit` gives to the same people. */
+mode_t rights_within(mode_t mode, mode_t limit, bool is_same_group);
 /* Turns the status of a file, open as `fd`, into that for a copy which lies elsewhere. */
 void rights_narrow(const struct way *way, int fd, struct stat *status);
 /* Whether others than its owner and group may read a file of that status. */
 bool rights_is_public(const struct stat *status);
 
+/* Opens each part of a path without following it: `name` in `parent`, which is at `path`. */
+struct follower {
+    int (*open)(int parent, const char *name, const char *path, const void *context);
+    const void *context;
+};
+
+/* Goes along an absolute path, and returns the descriptor of its end. ELOOP for another user's
+ * link. `reached` is replaced by where it has stopped, with no link on the way there. */
+int rights_follow(const char *path, struct follower follower, char **reached);
 /* Opens the absolute `path` of a directory, and with `makes`, makes what is missing. Such a one
  * that has the name of one on `way`, which may be NULL, is as closed as that. ELOOP for another
  * user's link. */

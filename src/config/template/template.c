@@ -85,3 +85,33 @@ bool template_is_fixed(const struct template *template)
 {
     return template->parts.count == starts_with_text(template);
 }
+
+/* NOLINTNEXTLINE(misc-no-recursion): a template's depth is bounded */
+static bool uses_field(const struct node *node)
+{
+    bool uses = node && node->operation == OP_FIELD;
+    for (size_t i = 0; node && !uses && i < MOST_ARGUMENTS; i++)
+        uses = uses_field(node->arguments[i]);
+    return uses;
+}
+
+size_t template_plain_levels(const struct template *template, const struct template_values *values)
+{
+    size_t first = 0;
+    while (first < template->parts.count && !uses_field(template->parts.items[first]))
+        first++;
+    if (first == template->parts.count)
+        return SIZE_MAX;
+    struct node stand_in = {.operation = OP_TEXT, .text = (char[]){"x"}};
+    struct template head = *template;
+    memset(&head.parts, 0, sizeof head.parts);
+    for (size_t i = 0; i <= first; i++)
+        ARRAY_PUSH(&head.parts, i < first ? template->parts.items[i] : &stand_in);
+    AUTO_BUFFER struct buffer text = {0};
+    int result = template_render(&head, values, &text, &(struct error){0});
+    free((void *)head.parts.items);
+    size_t levels = 0;
+    for (const char *c = result < 0 ? template_start(template) : buffer_text(&text); *c; c++)
+        levels += *c == '/';
+    return levels;
+}

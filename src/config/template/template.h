@@ -84,5 +84,7 @@ int template_render(const struct template *template, const struct template_value
 int template_time(const struct template *template, const struct template_values *values,
                   int64_t *time, struct error *cause);
 
+/* How many slashes its result has before the first field; SIZE_MAX if it uses none. */
+size_t template_plain_levels(const struct template *template, const struct template_values *values);
 /* The first instant after `instant` for which it shows another time; NEVER if it shows none. */
 int64_t template_window_end(const struct template *template, int64_t instant);

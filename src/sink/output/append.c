@@ -108,6 +108,28 @@ static bool is_directory(const struct store *store, const char *path)
     return fd >= 0;
 }
 
+/* Whether the path of an output shows values that not everyone may read. */
+static bool is_secret(const struct append *append)
+{
+    return (append->owner.mode & 044) != 044 && append->shown &&
+           (append->shown->in_file_names || append->shown->plain_levels[AREA_OUTPUT] != SIZE_MAX);
+}
+
+static int hide_values(const struct appender *appender, enum area_kind kind, const char *path,
+                       const struct output_row *row)
+{
+    const struct append *append = appender->append;
+    struct output_dirs *dirs = appender->parts.store->dirs;
+    if (!append->shown || row->destination || kind == AREA_ERROR)
+        return 0;
+    int result = output_dirs_hide_values(dirs, path, append->shown->plain_levels[kind],
+                                         append->owner, append->user);
+    return result < 0 || kind == AREA_LINK || !append->shown->in_file_names
+               ? result
+               : output_dirs_hide_name(dirs, row->final_directory, NULL, append->owner,
+                                       append->user);
+}
+
 static int create_file(const struct appender *appender, const struct group *group,
                        struct output *output)
 {
@@ -140,11 +162,21 @@ static int create_file(const struct appender *appender, const struct group *grou
     row->link = *link ? output_dirs_locate(appender->parts.store->dirs, link) : NULL;
     struct output_dirs *dirs = appender->parts.store->dirs;
     PIN_OUTPUT_DIR(dirs, row->final_directory);
-    if ((result = output_dirs_close(dirs, append->closed, row->final_directory, append->user)) < 0)
+    const enum area_kind kind = placement->set_aside  ? AREA_ERROR
+                                : placement->diverted ? AREA_LATE
+                                                      : AREA_OUTPUT;
+    if ((result = output_dirs_close(dirs, append->closed, row->final_directory, append->user)) <
+            0 ||
+        (result = hide_values(appender, kind, place, row)) < 0)
         return result;
     AUTO_FREE char *links = row->link ? path_directory(row->link) : NULL;
-    if (links && output_dirs_close(dirs, append->closed, links, append->user) < 0)
+    if (links && (output_dirs_close(dirs, append->closed, links, append->user) < 0 ||
+                  hide_values(appender, AREA_LINK, link, row) < 0))
         replace_string(&row->link, NULL); /* no record depends on it */
+    if (row->link && is_secret(append)) {
+        AUTO_FREE char *front = row->link;
+        row->link = link_closed_for(front, append->owner);
+    }
     replace_string(&row->directory, row->destination ? NULL : row->final_directory);
     return output_create(output, row->framed && !row->destination ? aim.prefix : NULL, aim.suffix);
 }

@@ -19,10 +19,17 @@ struct commit_hooks {
     void *announcer;
 };
 
+/* Where the values of fields show in one writer's places. */
+struct shown_values {
+    size_t plain_levels[AREA_COUNT]; /* before the first name with one; SIZE_MAX for none */
+    bool in_file_names;
+};
+
 struct append {
     const struct batch *batch;
     const struct output_policy *policy;
     const struct closed_dirs *closed; /* or NULL */
+    const struct shown_values *shown; /* or NULL */
     uid_t user;
     struct owner owner;
     uint64_t writer, file; /* as contributors; 0 for none */

@@ -9,6 +9,8 @@
 #include "base/text.h"
 
 #define NEW_LINK TEMPORARY_PREFIX "link"
+/* Then a private directory's name. */
+#define CLOSED_LINKS ".links."
 
 static struct mutex lock = MUTEX_INITIALIZER(LOCK_LINKS);
 static struct log_limit failures;
@@ -90,6 +92,50 @@ static bool may_take(const struct store *store, const struct output_policy *poli
            status.st_uid == owner;
 }
 
+char *link_closed_for(const char *link, struct owner file)
+{
+    AUTO_FREE char *parent = path_directory(link);
+    AUTO_FREE char *own =
+        private_dir_name((struct owner){file.uid, file.gid, file.mode & S_IRGRP ? 050 : 0});
+    AUTO_FREE char *rest = xasprintf(CLOSED_LINKS "%s/%s", own, path_name(link));
+    return path_join(parent, rest);
+}
+
+/* The link that programs know, and the way from there to the row's own if that is a closed one. */
+struct front {
+    char *directory;
+    const char *way; /* or NULL */
+};
+
+static struct front front_of(const struct output_row *row)
+{
+    AUTO_FREE char *parent = path_directory(row->link);
+    if (!text_starts_with(path_name(parent), CLOSED_LINKS))
+        return (struct front){xstrdup(parent), NULL};
+    return (struct front){path_directory(parent), row->link + (path_name(parent) - parent)};
+}
+
+/* A closed link's target, as from one directory further up. */
+static const char *from_front(const char *target)
+{
+    return target + (text_starts_with(target, "../") ? strlen("../") : 0);
+}
+
+/* As read_link, but through a closed link. */
+static int read_front(int directory, const char *name, char target[PATH_MAX])
+{
+    char inner[PATH_MAX];
+    int result = read_link(directory, name, target);
+    if (result < 0 || !text_starts_with(target, CLOSED_LINKS))
+        return result;
+    AUTO_FREE char *parent = path_directory(target);
+    AUTO_CLOSE int closed = open_beneath(directory, parent, O_PATH | O_DIRECTORY);
+    if (closed < 0 || read_link(closed, name, inner) < 0)
+        return -ENOENT;
+    text_format(target, PATH_MAX, "%s", from_front(inner));
+    return 0;
+}
+
 void link_take(const struct store *store, const struct output_row *row,
                const struct output_policy *policy, uid_t owner, bool is_over)
 {
@@ -97,21 +143,44 @@ void link_take(const struct store *store, const struct output_row *row,
         return;
     char old[PATH_MAX];
     const char *name = path_name(row->link);
+    const struct front front = front_of(row);
+    AUTO_FREE char *front_directory = front.directory;
     AUTO_FREE char *target = target_of(store, row, row->temporary);
     AUTO_FREE char *parent = path_directory(row->link);
-    AUTO_CLOSE int directory = output_dirs_is_reserved(store->dirs, row->link)
-                                   ? -EPERM
-                                   : output_dirs_make(store->dirs, parent, 0);
+    AUTO_CLOSE int own = output_dirs_is_reserved(store->dirs, row->link)
+                             ? -EPERM
+                             : output_dirs_make(store->dirs, parent, 0);
+    AUTO_CLOSE int directory = own < 0 ? own : output_dirs_open(store->dirs, front_directory);
+    if (directory < 0) {
+        report(row, directory);
+        return;
+    }
     GUARD(&lock);
-    int result = directory < 0 ? directory : read_link(directory, name, old);
-    if (directory >= 0 && result == -ENOENT)
-        result = checked(symlinkat(target, directory, name));
-    else if (directory >= 0 && result == 0 && !may_take(store, policy, owner, old))
+    int result = read_front(directory, name, old);
+    if (result == 0 && !may_take(store, policy, owner, old))
         result = -EBUSY;
-    else if (directory >= 0 && result == 0 &&
-             !(is_over && is_open_elsewhere(directory, old, target)))
-        result = replace_link(directory, name, target);
+    if (result == 0 && is_over &&
+        is_open_elsewhere(directory, old, front.way ? from_front(target) : target))
+        return;
+    if (result == 0 || result == -ENOENT)
+        result = front.way ? replace_link(own, name, target) : 0;
+    const char *wanted = front.way ? front.way : target;
+    if (result == 0 && symlinkat(wanted, directory, name) < 0)
+        result = errno == EEXIST ? replace_link(directory, name, wanted) : last_error();
     report(row, result);
+}
+
+static int remove_link(const struct store *store, const struct output_row *row, int directory)
+{
+    char old[PATH_MAX];
+    const char *name = path_name(row->link);
+    const struct front front = front_of(row);
+    AUTO_FREE char *front_directory = front.directory;
+    AUTO_CLOSE int above = front.way ? output_dirs_open(store->dirs, front_directory) : -1;
+    if (front.way && above >= 0 && read_link(above, name, old) == 0 &&
+        text_equals(old, front.way) && unlinkat(above, name, 0) < 0)
+        return last_error();
+    return checked(unlinkat(directory, name, 0));
 }
 
 void link_hand_on(const struct store *store, const struct output_row *row, const char *from,
@@ -127,6 +196,6 @@ void link_hand_on(const struct store *store, const struct output_row *row, const
     AUTO_CLOSE int directory = output_dirs_open(store->dirs, parent);
     GUARD(&lock);
     if (directory >= 0 && read_link(directory, name, old) == 0 && text_equals(old, own))
-        report(row, target ? replace_link(directory, name, target)
-                           : checked(unlinkat(directory, name, 0)));
+        report(row,
+               target ? replace_link(directory, name, target) : remove_link(store, row, directory));
 }

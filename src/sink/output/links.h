@@ -13,3 +13,6 @@ void link_take(const struct store *store, const struct output_row *row,
  * Call while `from` is still taken, or the link could be that of the next file with this name. */
 void link_hand_on(const struct store *store, const struct output_row *row, const char *from,
                   const char *to);
+/* Anyone can read a link. So one whose target shows the values of a `file` that is not for everyone
+ * is kept at this path, in a closed directory, and `link` leads there. */
+NEVER_NULL char *link_closed_for(const char *link, struct owner file);

@@ -7,14 +7,15 @@
 #include "base/hash.h"
 #include "base/os/thread.h"
 #include "base/text.h"
+#include "sink/output/listers.h"
 
 /* Marks a directory as the sink's. The mount hides all stored attributes with this prefix. */
 #define MADE_NAME "user.completion.made"
 /* Marks one that it keeps as closed as a directory in the sink. */
 #define CLOSED_NAME "user.completion.closed"
+/* Marks one of its own outside the source, which is never pruned. */
+#define OUTSIDE_NAME "user.completion.outside"
 #define PRIVATE_PREFIX "private-"
-
-enum { MOST_LINKS = 40 }; /* as in the kernel */
 
 struct output_dirs {
     struct layout_paths paths;
@@ -151,22 +152,23 @@ static bool is_private_name(const char *name, struct owner *rights)
 }
 
 /* With no `rights`, it gets its parent's. */
-static int make_child(int parent, const char *name, bool marked, const struct owner *rights,
+static int make_child(int parent, const char *name, const char *mark, const struct owner *rights,
                       bool *is_new)
 {
-    struct stat above;
-    if (fstat(parent, &above) < 0)
-        return last_error();
+    struct owner above;
+    int found = listers_plain_owner(parent, &above);
+    if (found < 0)
+        return found;
     /* Below a directory such as /tmp, output is still not for everyone to change. */
-    mode_t mode = above.st_mode & S_IWOTH ? 0755 : (above.st_mode & 0777) | S_IRWXU;
+    mode_t mode = above.mode & S_IWOTH ? 0755 : (above.mode & 0777) | S_IRWXU;
     int made = checked(mkdirat(parent, name, rights ? S_IRWXU : mode));
     if (made < 0 && made != -EEXIST)
         return made;
     *is_new = made == 0;
     AUTO_CLOSE int child = open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
     struct stat own;
-    if (child >= 0 && made == 0 && marked) /* with no mark, it is only never pruned */
-        (void)fsetxattr(child, MADE_NAME, "", 0, 0);
+    if (child >= 0 && made == 0 && mark) /* with no mark, it counts as someone else's */
+        (void)fsetxattr(child, mark, "", 0, 0);
     /* The checks are against another directory being swapped in under that name. */
     if (child >= 0 && made == 0 && rights) {
         int result = checked(fstat(child, &own));
@@ -177,7 +179,7 @@ static int make_child(int parent, const char *name, bool marked, const struct ow
     if (child < 0 || made < 0 || geteuid() != 0)
         return take_fd(&child);
     if (fstat(child, &own) < 0 || (own.st_nlink <= 2 && (own.st_mode & 0777 & ~mode) == 0 &&
-                                   fchown(child, above.st_uid, above.st_gid) < 0 && errno != EPERM))
+                                   fchown(child, above.uid, above.gid) < 0 && errno != EPERM))
         return last_error();
     return take_fd(&child);
 }
@@ -208,13 +210,15 @@ static int make(struct output_dirs *dirs, const char *directory, uid_t spender,
         int room = check_room(fd, spender);
         if (room == 0)
             room = rights_make_closed(way, fd, name);
-        bool marked = directory[0] != '/' && !dirs->leaves_no_mark;
+        const char *mark = dirs->leaves_no_mark ? NULL
+                           : *directory == '/'  ? OUTSIDE_NAME
+                                                : MADE_NAME;
         bool is_new = false;
         struct owner named;
         const struct owner *own = !dirs->leaves_no_mark && is_private_name(name, &named) ? &named
                                   : rest[strlen(name)]                                   ? NULL
                                                                                          : rights;
-        int child = room < 0 ? room : make_child(fd, name, marked, own, &is_new);
+        int child = room < 0 ? room : make_child(fd, name, mark, own, &is_new);
         if (is_new && child >= 0 && own && own == rights) /* else it only keeps these rights */
             (void)fsetxattr(child, CLOSED_NAME, "", 0, 0);
         close_fd(&fd);
@@ -244,21 +248,22 @@ int output_dirs_make(struct output_dirs *dirs, const char *directory, uid_t spen
 static int close_one(struct output_dirs *dirs, const char *path, struct owner rights, uid_t spender,
                      bool lasts)
 {
-    struct stat status;
+    struct owner now;
     AUTO_CLOSE int fd = make(dirs, path, spender, NULL, &rights);
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return fd < 0 ? fd : last_error();
+    int result = fd < 0 ? fd : listers_plain_owner(fd, &now);
+    if (result < 0)
+        return result;
     const bool is_prunable = fgetxattr(fd, MADE_NAME, NULL, 0) >= 0;
-    const mode_t mode = status.st_mode & 055;
+    const mode_t mode = now.mode & 055;
     if (!is_prunable && fgetxattr(fd, CLOSED_NAME, NULL, 0) < 0)
-        return (mode & ~rights.mode) != 0 || ((mode & 050) && status.st_gid != rights.gid);
+        return (mode & ~rights.mode) != 0 || ((mode & 050) && now.gid != rights.gid);
     if (is_prunable && lasts &&
         (fsetxattr(fd, CLOSED_NAME, "", 0, 0) < 0 || fremovexattr(fd, MADE_NAME) < 0) &&
         errno != ENODATA)
         return last_error();
-    return mode == rights.mode && status.st_uid == rights.uid && status.st_gid == rights.gid
+    return mode == rights.mode && now.uid == rights.uid && now.gid == rights.gid
                ? 0
-               : rights_give_directory(fd, rights.uid, rights.gid, rights.mode);
+               : listers_set_plain_owner(fd, rights);
 }
 
 int output_dirs_close(struct output_dirs *dirs, const struct closed_dirs *closed, const char *path,
@@ -278,6 +283,45 @@ int output_dirs_close(struct output_dirs *dirs, const struct closed_dirs *closed
         }
     }
     return MIN(result, 0);
+}
+
+static bool is_own(int directory)
+{
+    return fgetxattr(directory, MADE_NAME, NULL, 0) >= 0 ||
+           fgetxattr(directory, CLOSED_NAME, NULL, 0) >= 0 ||
+           fgetxattr(directory, OUTSIDE_NAME, NULL, 0) >= 0;
+}
+
+int output_dirs_hide_name(struct output_dirs *dirs, const char *directory, const char *name,
+                          struct owner file, uid_t spender)
+{
+    if ((file.mode & 044) == 044 || output_dirs_is_reserved(dirs, directory))
+        return 0;
+    AUTO_CLOSE int fd = output_dirs_make(dirs, directory, spender);
+    if (fd < 0)
+        return fd;
+    const bool shows_already = name && faccessat(fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+    return shows_already || !is_own(fd) ? 0 : listers_narrow(fd, file);
+}
+
+int output_dirs_hide_values(struct output_dirs *dirs, const char *path, size_t plain_levels,
+                            struct owner file, uid_t spender)
+{
+    AUTO_FREE char *names = xstrdup(path);
+    int result = 0;
+    for (char *rest = names, *name; result == 0 && (name = strsep(&rest, "/"));) {
+        if (is_private_name(name, &(struct owner){0})) /* which is not the template's */
+            continue;
+        if (plain_levels > 0) {
+            plain_levels--;
+            continue;
+        }
+        AUTO_FREE char *way = xmemdup(path, name > names ? MAX((size_t)(name - names) - 1, 1) : 0);
+        AUTO_FREE char *directory = output_dirs_locate(dirs, way);
+        if (*name)
+            result = output_dirs_hide_name(dirs, directory, name, file, spender);
+    }
+    return result;
 }
 
 void output_dirs_pin(struct output_dir_pin *pin)
@@ -361,56 +405,29 @@ int output_dirs_sync(struct output_dirs *dirs, const char *directory)
     return result < 0 ? result : output_dirs_sync_way(dirs, directory);
 }
 
-/* Returns 1 with a link's target, or 0 for anything else. The source is not looked at: no link is
- * followed there, and it may be under this mount, which nobody serves during a takeover. */
-static int read_trusted_link(const struct output_dirs *dirs, const char *path,
-                             char target[PATH_MAX], struct error *error)
+/* Any directory stands in for a part that is missing or in the source. No link is followed there,
+ * and it may be under this mount, which nobody serves during a takeover. */
+static int open_outside(int parent UNUSED, const char *name UNUSED, const char *path,
+                        const void *paths)
 {
-    struct stat status;
-    if (inside_source(&dirs->paths, path) || lstat(path, &status) < 0 || !S_ISLNK(status.st_mode))
-        return 0;
-    if (status.st_uid != 0 && status.st_uid != geteuid())
-        return FAIL(error, -ELOOP,
-                    "%s is a symbolic link of another user; write the path it stands for", path);
-    ssize_t size = readlink(path, target, PATH_MAX - 1);
-    if (size < 0)
-        return FAIL_CODE(error, last_error(), "cannot resolve %s", path);
-    target[size] = '\0';
-    return 1;
-}
-
-static char *step_into(const char *directory, const char *name)
-{
-    if (text_equals(name, ".."))
-        return path_directory(directory);
-    return *name && !is_dot_name(name) ? path_join(directory, name) : xstrdup(directory);
+    int fd = inside_source(paths, path) ? -1 : open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    return checked_fd(fd >= 0 ? fd : open("/", O_PATH | O_CLOEXEC));
 }
 
 int output_dirs_resolve_start(const struct output_dirs *dirs, char **start, struct error *error)
 {
-    AUTO_FREE char *remaining = xstrdup(*start);
-    AUTO_FREE char *resolved = xstrdup("/");
-    char *rest = remaining;
     /* What is behind the last slash may be cut short by a variable. */
-    for (int links = 0; strchr(rest, '/');) {
-        AUTO_FREE char *next = step_into(resolved, strsep(&rest, "/"));
-        char target[PATH_MAX] = "";
-        int is_link = read_trusted_link(dirs, next, target, error);
-        if (is_link < 0)
-            return is_link;
-        if (!is_link) {
-            replace_string(&resolved, next);
-            continue;
-        }
-        if (++links > MOST_LINKS)
-            return FAIL_CODE(error, -ELOOP, "cannot resolve %s", next);
-        if (target[0] == '/')
-            replace_string(&resolved, "/");
-        rest = xasprintf("%s/%s", target, rest);
-        free(remaining);
-        remaining = rest;
-    }
+    AUTO_FREE char *rest = xstrdup(path_name(*start));
+    AUTO_FREE char *way = xmemdup(*start, strlen(*start) - strlen(rest));
+    AUTO_FREE char *reached = NULL;
+    AUTO_CLOSE int fd = rights_follow(way, (struct follower){open_outside, &dirs->paths}, &reached);
+    struct stat link;
+    if (fd == -ELOOP && lstat(reached, &link) == 0 && !rights_is_trusted(link.st_uid))
+        return FAIL(error, fd,
+                    "%s is a symbolic link of another user; write the path it stands for", reached);
+    if (fd < 0)
+        return FAIL_CODE(error, fd, "cannot resolve %s", reached);
     free(*start);
-    *start = xasprintf("%s/%s", resolved, rest);
+    *start = xasprintf("%s/%s", reached, rest);
     return 0;
 }

@@ -51,6 +51,13 @@ struct closed_dirs {
  * as it is, and if it is more open, the next below it is closed instead. `closed` may be NULL. */
 int output_dirs_close(struct output_dirs *dirs, const struct closed_dirs *closed, const char *path,
                       uid_t spender);
+/* Makes a located directory, in which the values of `file` are about to give a `name`, which may be
+ * NULL. If it is the sink's, those who may not read that file can no longer list it. */
+int output_dirs_hide_name(struct output_dirs *dirs, const char *directory, const char *name,
+                          struct owner file, uid_t spender);
+/* The same for each name of what a template gave, after the first `plain_levels`. */
+int output_dirs_hide_values(struct output_dirs *dirs, const char *path, size_t plain_levels,
+                            struct owner file, uid_t spender);
 /* A directory of the sink's with this name, or with a dot and this at the end of its name, is
  * always made with those rights: whoever asks first, and also by a recovery. */
 NEVER_NULL char *private_dir_name(struct owner rights);

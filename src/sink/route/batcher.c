@@ -46,6 +46,7 @@ static bool configure(struct batcher *batcher)
         return false;
     find_error_directory(batcher);
     batcher->append.closed = &router->privacy.closed;
+    batcher->append.shown = &router->shown;
     batcher->append.policy = &router->profile->output;
     batcher->counted =
         record_counts_find(batcher->parts->record_counts, router->profile->name, (struct slice){0});

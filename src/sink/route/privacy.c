@@ -7,18 +7,15 @@
 /* Its value: owner, group, mode, whether it is contested, and the path in the sink. */
 #define CLOSED_ATTRIBUTE "closed"
 
+/* Only one group can be kept. */
 static struct owner narrowed(struct owner above, struct owner directory)
 {
-    const mode_t others = above.mode & directory.mode & 05;
-    const mode_t its_group = directory.mode & above.mode & 050;
-    if (above.gid == directory.gid)
-        return (struct owner){directory.uid, directory.gid, its_group | others};
-    /* Only one group can be kept. A group may also have less than others, as under 0705. */
-    if ((its_group & above.mode << 3) || (others & ~(directory.mode >> 3)))
-        return (struct owner){directory.uid, directory.gid,
-                              (its_group & above.mode << 3) | (others & above.mode >> 3)};
-    return (struct owner){directory.uid, above.gid,
-                          (above.mode & directory.mode << 3 & 050) | others};
+    const bool is_same_group = above.gid == directory.gid;
+    const mode_t with_own = rights_within(directory.mode & 055, above.mode, is_same_group);
+    const mode_t with_above = rights_within(above.mode & 055, directory.mode, is_same_group);
+    return (with_own & 050) || (with_own & ~with_above)
+               ? (struct owner){directory.uid, directory.gid, with_own}
+               : (struct owner){directory.uid, above.gid, with_above};
 }
 
 bool descent_enter(struct descent *descent, struct owner directory, bool *is_contested)

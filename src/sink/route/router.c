@@ -14,6 +14,30 @@ static void forget_places(struct router *router)
     router->placed_period = NEVER;
 }
 
+static struct template_values values_of(const struct router *router, int64_t time, int64_t now)
+{
+    return (struct template_values){.time = time,
+                                    .arrival = now,
+                                    .fields = router->fields.values,
+                                    .attributes = router->attributes,
+                                    .file = router->file,
+                                    .instance = router->identity.instance,
+                                    .hostname = router->identity.hostname};
+}
+
+static void find_shown_values(struct router *router)
+{
+    const struct profile *profile = router->profile;
+    const struct template_values values = values_of(router, 0, 0);
+    const struct template *templates[AREA_COUNT] = {profile->directory, profile->late_directory,
+                                                    NULL, profile->link};
+    for (enum area_kind kind = 0; kind < AREA_COUNT; kind++)
+        router->shown.plain_levels[kind] =
+            templates[kind] ? template_plain_levels(templates[kind], &values) : SIZE_MAX;
+    router->shown.in_file_names =
+        template_fields(profile->prefix) || template_fields(profile->suffix);
+}
+
 static void forget_results(struct router *router)
 {
     memset(router->windows, 0, sizeof router->windows);
@@ -27,6 +51,7 @@ static void forget_results(struct router *router)
         AUTO_FREE char *full_name = xasprintf("user.%s", name);
         router->attributes[i] = attributes_get(buffer_slice(&router->packed_attributes), full_name);
     }
+    find_shown_values(router);
 }
 
 void router_configure(struct router *router, const struct profile *profile, const char *file,
@@ -95,17 +120,6 @@ static inline int64_t deadline_of(struct router *router, const struct template *
 {
     int64_t end = window_end(router, template, time);
     return (end == NEVER ? time : end - 1) + router->profile->output.late_limit;
-}
-
-static struct template_values values_of(const struct router *router, int64_t time, int64_t now)
-{
-    return (struct template_values){.time = time,
-                                    .arrival = now,
-                                    .fields = router->fields.values,
-                                    .attributes = router->attributes,
-                                    .file = router->file,
-                                    .instance = router->identity.instance,
-                                    .hostname = router->identity.hostname};
 }
 
 /* For the path that has just been rendered from `start` on. */

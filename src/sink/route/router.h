@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/time/timestamp.h"
+#include "sink/output/append.h"
 #include "sink/route/cut.h"
 #include "sink/route/fields.h"
 #include "sink/route/known_places.h"
@@ -47,6 +48,7 @@ struct router {
     struct buffer packed_attributes;
     struct slice attributes[MAX_FIELDS];
     struct privacy privacy;
+    struct shown_values shown;
     struct route route; /* of the last record */
     /* What was worked out last, since the next record is mostly the same. */
     struct window windows[3]; /* by the outcome that a template is for */

@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import re
+import signal
 import subprocess
 import time
 
@@ -31,12 +32,17 @@ def test_tail_follows_the_link_across_files_and_a_crash(fs, compression):
     fs.mount({**LINK, "sink.compression": compression}, NOON)
     logger, seen = fs.open(fs.sink / "a.log"), fs.put("../seen", b"")
     words = ["-F", "-n+1", "-s0.02", "--max-unchanged-stats=1", fs.path / "now/a.log"]
-    fs.spawn("tail", *words, stdout=fs.open(seen), stderr=subprocess.DEVNULL)
+    tail = fs.spawn("tail", *words, stdout=fs.open(seen), stderr=subprocess.DEVNULL)
     steps = [fs.kill_server, lambda: fs.clock("2026-03-12T13:00:00Z"), fs.flush, fs.flush]
     for count, step in enumerate(steps, 1):
         logger.write(b"%d\n" % count)
         wait_for(lambda: seen.read_bytes().split() == [b"%d" % (n + 1) for n in range(count)])
+        # A look between a file's rename and its link's would have tail start that file over.
+        tail.send_signal(signal.SIGSTOP)
+        wait_for(lambda: all("\nState:\tT" in text for text in thread_statuses(tail.pid)))
         step()
+        fs.files()
+        tail.send_signal(signal.SIGCONT)
     link = fs.source / "now/a.log"
     assert link.read_bytes() == b"4\n" if compression == "none" else not link.is_symlink()
 

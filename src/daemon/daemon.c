@@ -15,6 +15,7 @@
 #include "daemon/keeper/keeper.h"
 #include "ship/index/pins.h"
 #include "ship/retention_config.h"
+#include "sink/journal/underneath_file.h"
 #include "sink/route/routes.h"
 #include "state/schema.h"
 
@@ -364,6 +365,7 @@ static int inherit_descriptors(const struct daemon *daemon)
     for (size_t i = 0; i < MOST_CONNECTIONS; i++)
         shared_state_claim(server_state->followers.slots[i].fd);
     pins_claim_descriptors();
+    underneath_files_claim_descriptors();
     state_claim_descriptors(&server_state->state);
     if (daemon->keeper_state->phase == PHASE_MOUNTED)
         filesystem_claim_descriptors();

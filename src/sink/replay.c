@@ -69,6 +69,7 @@ static void narrow(struct replay *replay)
     AUTO_CLOSE int root =
         output_dirs_open(routes_parts(replay->streams->routes)->dirs, is_outside ? "/" : "");
     way_find(root, parent + is_outside, &way);
+    replay->status.stat.st_mode = rights_without_acl(replay->fd, &replay->status.stat);
     rights_narrow(&(struct way){.items = way.items + 1, .count = way.count - 1}, replay->fd,
                   &replay->status.stat);
 }

@@ -133,6 +133,7 @@ static int recover(struct sink *sink)
         return result;
     }
     journals_recover(sink->journals, &journaled, state->machine_restarted);
+    underneath_review(sink->underneath);
     journals_start(sink->journals);
     /* What cannot be finished now is logged and tried again. */
     (void)flush(sink, OCCASION_MOUNT, &ignored);
@@ -212,6 +213,7 @@ struct entries *sink_entries(struct sink *sink)
 void sink_end_resumption(struct sink *sink)
 {
     entries_end_resumption(sink->entries);
+    underneath_review(sink->underneath);
     journals_start(sink->journals);
     underneath_start(sink->underneath, false);
     /* So that the horizon holds back the markers of what they have. */

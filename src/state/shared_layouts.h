@@ -34,6 +34,7 @@ enum region {
     REGION_ANNOUNCED,
     REGION_NOTIFICATIONS,
     REGION_PINS,
+    REGION_UNDERNEATH,
 };
 
 enum { SHARED_PATH_SIZE = 4096 };
@@ -666,3 +667,13 @@ struct shared_pins {
     struct shared_pin of[SHARED_PINS];
 };
 ASSERT_LAYOUT(AT(shared_pins, of, 8));
+
+/* REGION_UNDERNEATH: the descriptors of files in the sink underneath, by their numbers. */
+
+enum { SHARED_FOLLOWED = 1 << 20 };
+
+struct shared_followed {
+    _Atomic int32_t end;                          /* none has had this number, or a higher one */
+    _Atomic uint64_t identities[SHARED_FOLLOWED]; /* 0 for any other descriptor */
+};
+ASSERT_LAYOUT(AT(shared_followed, identities, 8));

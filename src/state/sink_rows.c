@@ -349,3 +349,18 @@ int census_load(struct database *database, enum census *census)
     *census = (enum census)value;
     return result;
 }
+
+int underneath_fact_load(struct database *database, uint64_t *identity)
+{
+    int64_t value = 0;
+    int result = query_value(database, "SELECT value FROM facts WHERE name = ?",
+                             PARAMETERS(TEXT("underneath_id")), &value);
+    *identity = (uint64_t)value;
+    return result;
+}
+
+int underneath_fact_save(struct database *database, uint64_t identity)
+{
+    return database_run(database, "INSERT OR REPLACE INTO facts (name, value) VALUES (?, ?)",
+                        PARAMETERS(TEXT("underneath_id"), INTEGER(identity)));
+}

@@ -132,3 +132,7 @@ int census_save(struct database *database, enum census census);
 int census_load(struct database *database, enum census *census);
 /* The census is unknown again if the last mount had another directory as its source. */
 int census_note_source(struct database *database, uint64_t source);
+
+/* The identity of the sink underneath that has been given every directory with a row; or 0. */
+int underneath_fact_load(struct database *database, uint64_t *identity);
+int underneath_fact_save(struct database *database, uint64_t identity);

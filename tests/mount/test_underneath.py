@@ -297,6 +297,88 @@ def test_links_are_left_alone_and_output_is_the_owners(fs):
     assert rights(fs.source / "out" / name) == (nobody.pw_uid, nobody.pw_gid, 0o600)
 
 
+@pytest.mark.parametrize("server", ["down", "killed"])
+def test_a_backlog_has_the_permissions_of_today(fs, server):
+    real = start(fs)
+    files = [real / f"{name}/{name}.log" for name in "abcdefgh"]
+    for file in files:
+        file.parent.mkdir()
+        append(file, b"public\n")
+    (real / "closed").mkdir(0o700)
+    assert routed(fs) == b"public\n" * len(files)
+    pid = fs.unmount() if server == "down" else fs.freeze_server()
+    files[0].chmod(0o600)
+    files[1] = files[1].rename(real / "closed/b.log")
+    for file in files[2:]:
+        file.parent.chmod(0o700)
+    for file in files:
+        append(file, b"secret\n")
+    if server == "down":
+        fs.remount()
+    else:
+        with fs.awaiting_servers():
+            os.kill(pid, signal.SIGKILL)
+    assert modes_of(fs, b"secret\n") == [0o600] * len(files)
+
+
+def modes_of(fs, content):
+    fs.flush()
+    files = [path for path in (fs.source / "out").rglob("*") if path.is_file()]
+    return [rights(path)[2] for path in files if content in path.read_bytes()]
+
+
+def test_an_acl_opens_the_output_to_no_one_else(fs):
+    real = start(fs)
+    setfacl = need_program("setfacl")
+    cases = [(0o600, "u:4003:r", 0o600), (0o640, "u:4003:rw", 0o640)]
+    cases += [(0o644, "u:4003:-", 0o600), (0o644, "g:4003:-", 0o640)]
+    for number, (mode, entry, expected) in enumerate(cases):
+        writer = fs.open(real / f"{number}.log")
+        os.fchmod(writer.fileno(), mode)
+        run(setfacl, "-m", entry, real / f"{number}.log")
+        writer.write(b"%d\n" % number)
+        assert modes_of(fs, b"%d\n" % number) == [expected]
+    real.chmod(0o700)
+    run(setfacl, "-m", "u:4003:rwx", real)
+    fs.remount()
+    assert rights(fs.sink / "app")[2] == 0o700 and rights(real)[2] == 0o770
+    append(fs.sink / "a.log", b"")
+    (fs.sink / "a.log").chmod(0o600)
+    assert run(setfacl, "-m", "u:4003:r", fs.sink / "a.log", status=None).returncode
+    assert rights(fs.sink / "a.log")[2] == 0o600
+
+
+def test_directories_that_went_while_it_was_down_stay_away(fs):
+    real = start(fs, {"sinks": {"web": {}}}).parent
+    for name in ("app/secret", "gone", "web/gone"):
+        (fs.sink / name).mkdir()
+    fs.unmount()
+    for name in ("gone", "web/gone", "web"):
+        (real / name).rmdir()
+    (real / "app").rename(real / "old")
+    (real / "app").mkdir()
+    fs.remount()
+    for top in (real, fs.sink):
+        found = {str(path.relative_to(top)) for path in top.rglob("*")}
+        assert found - {".settlefs"} == {"app", "old", "old/secret", "web"}
+
+
+def test_a_deleted_file_is_routed_by_the_next_server(fs):
+    file = start(fs, clock=NOON) / "a.log"
+    writer = fs.open(file)
+    writer.write(b"0\n")
+    assert routed(fs) == b"0\n"
+    file.unlink()
+    for number, replace in enumerate([fs.restart, fs.kill_server], 1):
+        replace()
+        writer.write(b"%d\n" % number)
+        assert sorted(routed(fs).split()) == numbered(0, number + 1).split()
+    descriptors = Path(f"/proc/{fs.server_pid}/fd")
+    writer.close()
+    pass_minutes(fs, lambda: not fs.status()["open_writers"])
+    wait_for(lambda: "a.log" not in run("ls", "-l", descriptors, status=None).stdout)
+
+
 def test_the_directory_of_a_dynamic_user(fs):
     """As systemd sets up LogsDirectory=sink/app."""
     need_root()

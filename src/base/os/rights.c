@@ -31,13 +31,15 @@ static bool has_acl(int fd)
     return getxattr(fd_path(fd).text, "system.posix_acl_access", NULL, 0) > 0;
 }
 
+struct stored_acl {
+    struct posix_acl_xattr_header header;
+    struct posix_acl_xattr_entry entries[128];
+};
+
 /* Whether its ACL gives some user or group less than `mode` gives to others. */
 static bool acl_shuts_out(int fd, mode_t mode)
 {
-    struct {
-        struct posix_acl_xattr_header header;
-        struct posix_acl_xattr_entry entries[128];
-    } acl = {0};
+    struct stored_acl acl = {0};
     if (getxattr(fd_path(fd).text, "system.posix_acl_access", &acl, sizeof acl) < 0)
         return errno == ERANGE;
     for (size_t i = 0; i < sizeof acl.entries / sizeof *acl.entries; i++)
@@ -45,6 +47,26 @@ static bool acl_shuts_out(int fd, mode_t mode)
             (mode & 07 & ~(mode_t)le16toh(acl.entries[i].e_perm)))
             return true;
     return false;
+}
+
+mode_t rights_without_acl(int fd, const struct stat *status)
+{
+    struct stored_acl acl = {0};
+    mode_t mode = status->st_mode;
+    if (getxattr(fd_path(fd).text, "system.posix_acl_access", &acl, sizeof acl) < 0)
+        return errno == ENODATA || errno == EOPNOTSUPP ? mode : mode & ~(mode_t)077;
+    const mode_t mask = mode >> 3 & 07;
+    for (size_t i = 0; i < sizeof acl.entries / sizeof *acl.entries; i++) {
+        const unsigned tag = le16toh(acl.entries[i].e_tag);
+        const mode_t denied = 07 & ~(mask & le16toh(acl.entries[i].e_perm));
+        /* One whom it names may be in the group, or among the others. */
+        const bool is_user = tag == ACL_USER && le32toh(acl.entries[i].e_id) != status->st_uid;
+        if (is_user || tag == ACL_GROUP_OBJ)
+            mode &= ~(denied << 3);
+        if (is_user || tag == ACL_GROUP)
+            mode &= ~denied;
+    }
+    return mode;
 }
 
 void way_add(struct way *way, const char *name, int directory)

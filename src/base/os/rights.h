@@ -43,6 +43,8 @@ void way_free(struct way *way);
 mode_t rights_within(mode_t mode, mode_t limit, bool is_same_group);
 /* Turns the status of a file, open as `fd`, into that for a copy which lies elsewhere. */
 void rights_narrow(const struct way *way, int fd, struct stat *status);
+/* The mode for a copy that has no ACL: it gives no one more than the ACL of `fd` does. */
+mode_t rights_without_acl(int fd, const struct stat *status);
 /* Whether others than its owner and group may read a file of that status. */
 bool rights_is_public(const struct stat *status);
 

@@ -187,8 +187,8 @@ struct journal *journal_open(struct journals *journals, const struct journal_wis
     return journal;
 }
 
-static bool renew_followed(struct journals *journals, uint64_t identity,
-                           const struct origin *origin)
+bool journals_renew_followed(struct journals *journals, uint64_t identity,
+                             const struct origin *origin)
 {
     GUARD(&journals->lock);
     LIST_EACH (struct journal, journal, &journals->list, link) {
@@ -207,7 +207,7 @@ int journals_follow(struct journals *journals, int fd, uint64_t identity,
                     const struct origin *origin)
 {
     AUTO_CLOSE int own = fd;
-    if (renew_followed(journals, identity, origin))
+    if (journals_renew_followed(journals, identity, origin))
         return 0;
     if (!allowance_take(journals->allowance, origin->user, 1))
         return -ENFILE;

@@ -42,6 +42,9 @@ struct journal *journal_open(struct journals *journals, const struct journal_wis
  * attributes of `origin`. Takes over `fd`. One thread calls at a time. ENFILE for too many. */
 int journals_follow(struct journals *journals, int fd, uint64_t identity,
                     const struct origin *origin);
+/* Only the second of those. False if it is not routed. */
+bool journals_renew_followed(struct journals *journals, uint64_t identity,
+                             const struct origin *origin);
 
 struct followed_file {
     const struct journal_file *file;

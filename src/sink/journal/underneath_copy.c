@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/os/rights.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
 #include "base/units.h"
@@ -176,7 +177,7 @@ static int replace_packed(struct journals *journals, const struct underneath_cop
     if ((result = free_given(journals, comparison, draft, packed)) < 0)
         return result;
     AUTO_CLOSE int fd = reopen(draft, O_RDONLY | O_NONBLOCK);
-    if (fd < 0 || fchmod(fd, packed->st_mode & ACCESSPERMS) < 0)
+    if (fd < 0 || fchmod(fd, rights_without_acl(*copy->fd, packed) & ACCESSPERMS) < 0)
         return fd < 0 ? fd : last_error();
     /* If it has been rotated on meanwhile, it is found again under its new name. */
     result = file_status_at(copy->directory, path_name(copy->path), &status);

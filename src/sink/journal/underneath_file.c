@@ -1,13 +1,16 @@
 #include "sink/journal/underneath_file.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "base/os/rights.h"
 #include "base/os/walk.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
 #include "sink/stream/contents.h"
+#include "state/shared_state.h"
 
 /* In its input's name, between that of a journal and its identity. */
 #define NAME_INFIX "-underneath-"
@@ -15,6 +18,74 @@
 #define CLOCK_TICK_NS (10 * NS_PER_MS)
 
 enum { HEAD_SIZE = 4096, PIECE_SIZE = 65536, SHORTEST_HOLE = 16 };
+
+static bool has_identity(int directory, const char *name, uint64_t identity)
+{
+    struct file_status status;
+    return file_status_at(directory, name, &status) == 0 && S_ISREG(status.stat.st_mode) &&
+           file_id_lasting_hash(status.id) == identity;
+}
+
+/* --- From one server to the next --- */
+
+static struct shared_followed *shared;
+static ARRAY(int) inherited;
+
+static void map_shared(void)
+{
+    shared = shared_state_map(REGION_UNDERNEATH, sizeof *shared);
+}
+
+static void need_shared(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    (void)pthread_once(&once, map_shared); /* fails only for a wrong argument */
+}
+
+static _Atomic uint64_t *share(int fd, uint64_t identity)
+{
+    if (fd >= SHARED_FOLLOWED)
+        return NULL;
+    need_shared();
+    shared->end = MAX(shared->end, fd + 1);
+    shared->identities[fd] = identity;
+    return &shared->identities[fd];
+}
+
+void underneath_files_claim_descriptors(void)
+{
+    need_shared();
+    for (int fd = 0; fd < shared->end; fd++) {
+        if (!shared->identities[fd])
+            continue;
+        /* A release that does not know them may have served in between, and closed them. */
+        if (has_identity(fd, "", shared->identities[fd])) {
+            shared_state_claim(fd);
+            ARRAY_PUSH(&inherited, fd);
+        } else {
+            shared->identities[fd] = 0;
+        }
+    }
+}
+
+void underneath_files_close_inherited(void)
+{
+    for (size_t i = 0; i < inherited.count; i++) {
+        shared->identities[inherited.items[i]] = 0;
+        close_fd(&inherited.items[i]);
+    }
+    free(inherited.items);
+    memset(&inherited, 0, sizeof inherited);
+}
+
+/* Anew, since the last server may have died with a lease on its own. */
+static int open_inherited(uint64_t identity)
+{
+    for (size_t i = 0; i < inherited.count; i++)
+        if (shared->identities[inherited.items[i]] == identity)
+            return reopen(inherited.items[i], O_RDONLY | O_NONBLOCK);
+    return -ENOENT;
+}
 
 /* --- Finding it --- */
 
@@ -28,6 +99,7 @@ static struct journal_file *wrap(const struct journal_folders *folders, const ch
                                   .routed_fd = -1,
                                   .is_underneath = true,
                                   .identity = identity,
+                                  .shared_identity = share(fd, identity),
                                   .followed_ns = real_ns()};
     return file;
 }
@@ -43,13 +115,6 @@ struct journal_file *underneath_file_new(const struct journal_folders *folders, 
 bool is_underneath_name(const char *name)
 {
     return strstr(name, NAME_INFIX) != NULL;
-}
-
-static bool has_identity(int directory, const char *name, uint64_t identity)
-{
-    struct file_status status;
-    return file_status_at(directory, name, &status) == 0 && S_ISREG(status.stat.st_mode) &&
-           file_id_lasting_hash(status.id) == identity;
 }
 
 struct search {
@@ -103,13 +168,15 @@ int underneath_file_find(const struct journal_folders *folders, const struct wri
     AUTO_FREE char *name = NULL;
     AUTO_CLOSE int directory = journal_folder_open(folders->items[FOLDER_SOURCE], false);
     bool is_retired = directory >= 0 && has_identity(directory, input->name, identity);
-    if (!is_retired) {
+    AUTO_CLOSE int fd = open_inherited(identity);
+    if (fd < 0 && !is_retired) {
         close_fd(&directory);
         directory = locate(folders, writer_origin(writer).path, identity, &name);
     }
-    AUTO_CLOSE int fd =
-        directory < 0 ? directory
-                      : open_beneath(directory, name ? name : input->name, O_RDONLY | O_NONBLOCK);
+    if (fd < 0)
+        fd = directory < 0
+                 ? directory
+                 : open_beneath(directory, name ? name : input->name, O_RDONLY | O_NONBLOCK);
     if (fd < 0 || !has_identity(fd, "", identity))
         return fd < 0 ? fd : -ENOENT;
     *file = wrap(folders, input->name, take_fd(&fd), identity);
@@ -190,6 +257,18 @@ static void note_cut(struct journal_file *file, int64_t routed)
     file->cut_ns = real_ns();
 }
 
+/* A block may come before the news of a chmod, and for a file with no name there is none. */
+static int narrow_mode(struct writer *writer, int fd)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return last_error();
+    struct owner owner = writer_origin(writer).owner;
+    owner.mode &= rights_without_acl(fd, &status) | ~(mode_t)077;
+    (void)writer_set_owner(writer, owner); /* a failure shows with its records */
+    return 0;
+}
+
 int underneath_file_prepare(struct writer *writer, int64_t size)
 {
     struct journal_file *file = writer_input(writer)->journal;
@@ -197,6 +276,9 @@ int underneath_file_prepare(struct writer *writer, int64_t size)
     if (size > file->written_out && fdatasync(file->fd) < 0)
         return last_error();
     file->written_out = size;
+    const int narrowed = narrow_mode(writer, file->fd);
+    if (narrowed < 0)
+        return narrowed;
     const struct input_progress progress = writer_progress(writer);
     if (underneath_file_is_rewritten(file, progress.seen)) {
         int result = writer_move_input(writer, 0);

@@ -15,6 +15,11 @@
 /* Where systemd keeps the directories of services with DynamicUser. */
 #define DYNAMIC_USERS_NAME "private"
 
+/* A file that has lost its name is within reach only by its descriptor, so those pass from server
+ * to server. They are claimed first, and closed once each file has been found. */
+void underneath_files_claim_descriptors(void);
+void underneath_files_close_inherited(void);
+
 /* Takes over `fd`, which is open for reading. `number` is its writer's. */
 NEVER_NULL struct journal_file *underneath_file_new(const struct journal_folders *folders, int fd,
                                                     uint64_t identity, uint64_t number);
@@ -29,7 +34,8 @@ bool underneath_file_is_rewritten(const struct journal_file *file, int64_t seen)
 /* Where the hole at the start of any file ends: 0 if there is none, or a negative errno. */
 int64_t underneath_first_hole(int fd, int64_t size);
 /* Before a block, with a `size` that it has had. Moves the writer back to the start if the file was
- * truncated, and past a hole. Returns whether it has moved, or a negative errno. */
+ * truncated, and past a hole, and narrows its mode to the file's. Returns whether it has moved, or
+ * a negative errno. */
 int underneath_file_prepare(struct writer *writer, int64_t size);
 /* After a block. */
 int underneath_file_free_routed(struct writer *writer);

@@ -3,6 +3,7 @@
 
 #include "base/os/thread.h"
 #include "base/time/timespec.h"
+#include "sink/journal/underneath_file.h"
 
 static void resume_entry(struct entries *entries, uint64_t number)
 {
@@ -115,6 +116,7 @@ int entries_resume(struct entries *entries)
     if (result < 0)
         return result;
     journals_recover(entries->options.journals, &journaled, false);
+    underneath_files_close_inherited();
     AUTO_SHARED_KEYS struct shared_keys names =
         shared_store_list(entries->options.shared_store, SHARED_NAME);
     AUTO_SHARED_KEYS struct shared_keys handles =

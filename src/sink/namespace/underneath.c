@@ -47,7 +47,11 @@ struct underneath {
     int inotify, source_watch;
     int root, mark; /* negative unless this mount keeps it */
     struct hash watches;
+    /* The identity of the mark whose tree has been given every directory, so that one which is
+     * missing there has been removed; or 0. It is kept in the database. */
+    uint64_t exported_to;
     bool needs_scan;
+    bool only_reviews; /* no further file is followed, since nothing is routed yet */
     bool awaits_copy;  /* a file is not followed yet, since it may turn out to be one */
     bool is_new;       /* its root has been made under this mount, so any files are meant for it */
     int64_t next_scan; /* monotonic, or NEVER */
@@ -68,6 +72,16 @@ static void scan_within(struct underneath *underneath, int64_t delay)
 static struct owner owner_of(const struct stat *status)
 {
     return (struct owner){status->st_uid, status->st_gid, status->st_mode};
+}
+
+/* The sink has no ACLs, so a directory's mode there must not show the mask as the group's. */
+static int real_owner(int fd, struct owner *owner)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return last_error();
+    *owner = (struct owner){status.st_uid, status.st_gid, rights_without_acl(fd, &status)};
+    return 0;
 }
 
 static char *path_of(struct entry *entry, const char *name)
@@ -187,7 +201,32 @@ static int export_entry(const struct underneath *underneath, const char *path, b
     AUTO_CLOSE int fd = open_beneath(parent, path_name(path), O_RDONLY | O_DIRECTORY);
     if (fd == -ENOENT)
         return make_directory(underneath, parent, path_name(path), owner_of(&status));
-    return fd < 0 ? fd : overrides ? give_owner(fd, owner_of(&status)) : 0;
+    if (fd < 0 || !overrides)
+        return MIN(fd, 0);
+    struct owner real = {0};
+    if (real_owner(fd, &real) == 0 && real.mode == status.st_mode) /* which spares an ACL's mask */
+        return checked(fchown(fd, status.st_uid, status.st_gid));
+    return give_owner(fd, owner_of(&status));
+}
+
+static void note_exported(struct underneath *underneath, uint64_t identity)
+{
+    if (underneath->exported_to == identity)
+        return;
+    underneath->exported_to = identity;
+    complain(underneath, "note the state of", "",
+             underneath_fact_save(underneath->entries->options.database, identity));
+}
+
+/* False if it is missing there through no one's choice. */
+static bool try_export(struct underneath *underneath, const char *path, bool overrides)
+{
+    int result = export_entry(underneath, path, overrides);
+    complain(underneath, "make", path, result);
+    if (result == 0 || is_not_there(result))
+        return true;
+    note_exported(underneath, 0);
+    return false;
 }
 
 /* Whether systemd has taken it for a service with DynamicUser, and its link is there or to come. */
@@ -199,14 +238,15 @@ static bool has_become_dynamic(const struct underneath *underneath, const char *
     return fd >= 0 && entry && S_ISDIR(entry_stat(entry).st_mode);
 }
 
-static void export_tree(struct underneath *underneath, const char *path, bool overrides)
+static bool export_tree(struct underneath *underneath, const char *path, bool overrides)
 {
     AUTO_STRINGS struct strings paths = {0};
     list_lasting(underneath, path, &paths);
+    bool is_whole = true;
     for (size_t i = 0; i < paths.count; i++)
         if (overrides || !has_become_dynamic(underneath, paths.items[i]))
-            complain(underneath, "make", paths.items[i],
-                     export_entry(underneath, paths.items[i], overrides));
+            is_whole &= try_export(underneath, paths.items[i], overrides);
+    return is_whole;
 }
 
 /* Does underneath what was noted, if the entry has moved. After a kill, the next server does. */
@@ -293,7 +333,7 @@ static bool has_directories(const struct underneath *underneath)
 }
 
 /* Opens the root anew, and makes or adopts it if that is due. */
-static int claim_root(struct underneath *underneath)
+static int claim_root(struct underneath *underneath, bool *is_adopted)
 {
     bool is_new = underneath->is_new;
     underneath->is_new = false;
@@ -323,9 +363,8 @@ static int claim_root(struct underneath *underneath)
     underneath->root = take_fd(&root);
     underneath->mark = take_fd(&lock);
     finish_rename(underneath);
-    export_tree(underneath, "", adopts);
-    /* Files that outlast a power cut without the mark would keep the next mount out. */
-    return adopts ? checked(fsync(underneath->root)) : 0;
+    *is_adopted = adopts;
+    return 0;
 }
 
 /* --- From the source to the sink --- */
@@ -378,12 +417,21 @@ static int import_entry(const struct underneath *underneath, const char *path, s
     return is_same ? 0 : entry_set_owner(entry, owner);
 }
 
+static int import_directory(const struct underneath *underneath, const char *path, int parent,
+                            const char *name)
+{
+    struct owner owner = {0};
+    AUTO_CLOSE int fd = open_beneath(parent, name, O_PATH | O_DIRECTORY);
+    int result = fd < 0 ? fd : real_owner(fd, &owner);
+    return result < 0 ? result : import_entry(underneath, path, owner);
+}
+
 /* What has open files, or is a named sink, stays and is made again. */
 static void import_removal(const struct underneath *underneath, const char *path)
 {
     AUTO_STRINGS struct strings paths = {0};
     AUTO_CLOSE int fd = open_beneath(underneath->root, path, O_PATH);
-    if (fd == -ENOENT)
+    if (fd == -ENOENT || fd == -ENOTDIR)
         list_lasting(underneath, path, &paths);
     for (size_t i = paths.count; i-- > 0;) {
         AUTO_FREE char *above = path_directory(paths.items[i]);
@@ -395,6 +443,49 @@ static void import_removal(const struct underneath *underneath, const char *path
     }
 }
 
+/* Drops the directories that have been removed underneath unseen, and makes those that are new. */
+static int reconcile(struct underneath *underneath, bool is_adopted)
+{
+    struct file_status mark;
+    int result = file_status_at(underneath->mark, "", &mark);
+    if (result < 0)
+        return result;
+    const uint64_t identity = file_id_lasting_hash(mark.id);
+    AUTO_STRINGS struct strings paths = {0};
+    if (!is_adopted && identity == underneath->exported_to)
+        list_lasting(underneath, "", &paths);
+    for (size_t i = 1; i < paths.count; i++)
+        if (!path_below(MARK_NAME, paths.items[i]))
+            import_removal(underneath, paths.items[i]);
+    const bool is_whole = export_tree(underneath, "", is_adopted);
+    /* Files that outlast a power cut without the mark would keep the next mount out. */
+    result = is_adopted ? checked(fsync(underneath->root)) : 0;
+    note_exported(underneath, is_whole ? identity : 0);
+    return result;
+}
+
+/* With the rights that the output of the file `fd` may have. It borrows `attributes`. */
+static struct origin find_origin(const struct underneath *underneath, const char *path, int fd,
+                                 bool is_dynamic, struct stat status, struct buffer *attributes)
+{
+    AUTO_WAY struct way way = {0};
+    AUTO_FREE char *above = path_directory(path);
+    if (is_dynamic)
+        way_add(&way, DYNAMIC_USERS_NAME, -1);
+    else
+        way_find(underneath->root, above, &way);
+    status.st_mode = rights_without_acl(fd, &status);
+    /* The root is like the source's own, which guards the output as well. */
+    rights_narrow(&(struct way){.items = way.items + !is_dynamic, .count = way.count - !is_dynamic},
+                  fd, &status);
+    entry_inherit(underneath->entries->root, path, &status, attributes);
+    return (struct origin){.path = path,
+                           .user = status.st_uid,
+                           .owner = owner_of(&status),
+                           .appends = true,
+                           .attributes = buffer_slice(attributes)};
+}
+
 static int follow_file(struct underneath *underneath, int directory, const char *path,
                        bool is_dynamic)
 {
@@ -403,6 +494,13 @@ static int follow_file(struct underneath *underneath, int directory, const char 
     int result = found < 0 ? found : file_status_at(found, "", &status);
     if (result < 0 || !S_ISREG(status.stat.st_mode))
         return result;
+    struct journals *journals = underneath->entries->options.journals;
+    AUTO_BUFFER struct buffer attributes = {0};
+    struct origin origin =
+        find_origin(underneath, path, found, is_dynamic, status.stat, &attributes);
+    if (journals_renew_followed(journals, file_id_lasting_hash(status.id), &origin) ||
+        underneath->only_reviews)
+        return 0;
     /* Routing empties it, and its other name may be that of a file which is to be kept. */
     if (status.stat.st_nlink > 1)
         return -EMLINK;
@@ -417,7 +515,6 @@ static int follow_file(struct underneath *underneath, int directory, const char 
     AUTO_CLOSE int fd = reopen(found, O_RDONLY | O_NONBLOCK);
     if (fd < 0)
         return fd;
-    struct journals *journals = underneath->entries->options.journals;
     result = underneath_copy_trim(
         journals, &(struct underneath_copy){directory, underneath->mark, path, &fd, &status});
     if (result == COPY_UNFINISHED) {
@@ -429,22 +526,8 @@ static int follow_file(struct underneath *underneath, int directory, const char 
     AUTO_FREE char *name = xstrdup(path);
     if (result == COPY_UNPACKED)
         name[strlen(name) - strlen(packing_extension(packing_of_name(name)))] = '\0';
-    AUTO_BUFFER struct buffer attributes = {0};
-    AUTO_WAY struct way way = {0};
-    AUTO_FREE char *above = path_directory(path);
-    if (is_dynamic)
-        way_add(&way, DYNAMIC_USERS_NAME, -1);
-    else
-        way_find(underneath->root, above, &way);
-    /* The root is like the source's own, which guards the output as well. */
-    rights_narrow(&(struct way){.items = way.items + !is_dynamic, .count = way.count - !is_dynamic},
-                  fd, &status.stat);
-    entry_inherit(underneath->entries->root, path, &status.stat, &attributes);
-    const struct origin origin = {.path = name,
-                                  .user = status.stat.st_uid,
-                                  .owner = owner_of(&status.stat),
-                                  .appends = true,
-                                  .attributes = buffer_slice(&attributes)};
+    attributes.size = 0; /* it may have been waited for, or replaced */
+    origin = find_origin(underneath, name, fd, is_dynamic, status.stat, &attributes);
     return journals_follow(journals, take_fd(&fd), file_id_lasting_hash(status.id), &origin);
 }
 
@@ -491,7 +574,9 @@ static void look_at(struct underneath *underneath, const struct watch *watch, in
                                (!watch->is_dynamic &&
                                 is_dynamic_link(underneath, directory, path, &status.stat)))) {
         if (!watch->is_dynamic)
-            result = import_entry(underneath, path, owner_of(&status.stat));
+            result = S_ISDIR(status.stat.st_mode)
+                         ? import_directory(underneath, path, directory, name)
+                         : import_entry(underneath, path, owner_of(&status.stat));
         if (strlen(path) <= PATH_MAX / 4) /* as in the sink */
             add_watch(waiting, path, watch->is_dynamic || S_ISLNK(status.stat.st_mode));
     }
@@ -523,19 +608,23 @@ static void scan_directory(struct underneath *underneath, struct watch *watch,
 
 static void scan(struct underneath *underneath)
 {
-    struct stat status;
+    bool is_adopted = false;
     struct watch_list waiting = {0};
     struct hash old = underneath->watches;
     underneath->watches = (struct hash){0};
     underneath->needs_scan = underneath->awaits_copy = false;
     underneath->next_scan = NEVER;
-    int result = claim_root(underneath);
+    int result = claim_root(underneath, &is_adopted);
+    if (underneath->root >= 0)
+        result = reconcile(underneath, is_adopted);
+    else
+        note_exported(underneath, 0);
     complain(underneath, "use", "", result);
     if (result == -ENOSPC || underneath->source_watch < 0)
         scan_within(underneath, RETRY_DELAY);
-    if (underneath->root >= 0 && fstat(underneath->root, &status) == 0) {
+    if (underneath->root >= 0) {
         complain(underneath, "take the owner of", "",
-                 import_entry(underneath, "", owner_of(&status)));
+                 import_directory(underneath, "", underneath->root, ""));
         add_watch(&waiting, "", false);
     }
     while (waiting.count > 0)
@@ -579,6 +668,8 @@ static void begin(struct underneath *underneath)
     underneath->is_local = underneath->needs_scan = !has_unseen_writers(underneath->source);
     if (!underneath->is_local)
         return;
+    complain(underneath, "recall the state of", "",
+             underneath_fact_load(underneath->entries->options.database, &underneath->exported_to));
     underneath->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     if (underneath->inotify >= 0)
         underneath->source_watch = inotify_add_watch(
@@ -647,6 +738,24 @@ struct underneath *underneath_new(struct entries *entries, const struct layout_p
                                       .next_scan = NEVER};
     mutex_init(&underneath->lock, LOCK_UNDERNEATH);
     return underneath;
+}
+
+static void note_any(const struct followed_file *file UNUSED, void *context)
+{
+    *(bool *)context = true;
+}
+
+void underneath_review(struct underneath *underneath)
+{
+    bool has_files = false;
+    GUARD(&underneath->lock);
+    journals_list_followed(underneath->entries->options.journals, note_any, &has_files);
+    if (!has_files)
+        return;
+    underneath->is_running = underneath->only_reviews = true;
+    catch_up(underneath);
+    underneath->is_running = underneath->only_reviews = false;
+    underneath->needs_scan = true;
 }
 
 void underneath_start(struct underneath *underneath, bool waits)
@@ -718,12 +827,14 @@ int underneath_create(struct underneath *underneath, struct entry *directory, co
     if (S_ISREG(owner.mode))
         return entry_create(directory, name, owner, request, entry);
     GUARD(&underneath->lock);
+    if (!underneath->has_looked) /* the first look would take the new one for removed */
+        begin_change(underneath);
     int result = entry_create(directory, name, owner, request, entry);
     if (result < 0)
         return result;
     AUTO_FREE char *path = path_of(directory, name);
     begin_change(underneath);
-    complain(underneath, "make", path, export_entry(underneath, path, false));
+    try_export(underneath, path, false);
     return 0;
 }
 

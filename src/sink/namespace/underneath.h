@@ -18,6 +18,8 @@ bool underneath_is_usable(int source, const char *name);
 /* Borrows all. */
 NEVER_NULL struct underneath *underneath_new(struct entries *entries,
                                              const struct layout_paths *paths);
+/* Before the journals start: gives the files that they have recovered the rights of today. */
+void underneath_review(struct underneath *underneath);
 /* With `waits`, it returns after the first look at the source. */
 void underneath_start(struct underneath *underneath, bool waits);
 /* Takes NULL. No file is handed over after it. */

@@ -26,6 +26,8 @@ void journal_file_free(struct journal_file *file)
 {
     if (!file)
         return;
+    if (file->shared_identity)
+        *file->shared_identity = 0;
     close_fd(&file->fd);
     close_fd(&file->routed_fd);
     free(file->name);

@@ -36,6 +36,7 @@ struct journal_file {
     /* For one in the sink underneath, which has no mark on disk; see journal/underneath_file.h. */
     bool is_underneath;
     uint64_t identity;
+    _Atomic uint64_t *shared_identity; /* which leaves `fd` to the next server; or NULL */
     bool is_in_folder, starts_with_hole;
     size_t head_size; /* until then, so many bytes at its start have this hash */
     uint64_t head_hash;

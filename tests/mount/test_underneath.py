@@ -226,6 +226,15 @@ def test_a_copy_gives_only_what_its_original_has_lost(fs):
     assert lines == [b"a log of its own", b"four", b"one", b"three", b"two"]
 
 
+def test_a_copy_that_routing_overtook_gives_nothing(fs):
+    file, lines = start(fs) / "a.log", numbered(0, 3000)
+    append(file, lines)
+    assert routed(fs) == lines
+    copy = file.with_name("a.log.1")
+    append(copy, (bytes(1000) + lines[1000:4096]).ljust(len(lines), b"\0"))
+    assert routed(fs) == lines and copy.read_bytes() == bytes(len(lines))
+
+
 def test_a_kill_in_the_rename_of_a_directory_leaves_one_name(fs):
     real = start(fs)
     append(real / "a.log", b"one\n")

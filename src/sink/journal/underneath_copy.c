@@ -237,5 +237,7 @@ int underneath_copy_trim(struct journals *journals, const struct underneath_copy
     if (is_packed)
         return trim_packed(journals, copy, packing, &comparison);
     int64_t hole = underneath_first_hole(*copy->fd, comparison.size);
-    return hole <= 0 ? (int)hole : free_given(journals, &comparison, *copy->fd, &status->stat);
+    if (hole < 0 || (hole == 0 && !underneath_is_torn_copy(*copy->fd, comparison.size)))
+        return (int)hole;
+    return free_given(journals, &comparison, *copy->fd, &status->stat);
 }

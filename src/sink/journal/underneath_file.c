@@ -9,6 +9,7 @@
 #include "base/os/walk.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
+#include "sink/output/torn.h"
 #include "sink/stream/contents.h"
 #include "state/shared_state.h"
 
@@ -249,6 +250,18 @@ static int64_t end_of_hole(const struct journal_file *file, int64_t from, int64_
 int64_t underneath_first_hole(int fd, int64_t size)
 {
     return end_of_hole(&(struct journal_file){.fd = fd}, 0, size);
+}
+
+bool underneath_is_torn_copy(int fd, int64_t size)
+{
+    const struct journal_file file = {.fd = fd};
+    AUTO_FREE char *piece = xreallocarray(NULL, 1, PIECE_SIZE);
+    const int64_t start = end_of_zeros(&file, 0, size);
+    const ssize_t got = start < SHORTEST_HOLE ? 0 : pread_all(fd, piece, PIECE_SIZE, start);
+    const size_t length = got > 0 ? strnlen(piece, (size_t)got) : 0;
+    const int64_t end = start + (int64_t)length;
+    return length > 0 && end % SECTOR_SIZE == 0 && memchr(piece, '\n', length) &&
+           end_of_zeros(&file, end, size) >= MIN(size, end + SHORTEST_HOLE);
 }
 
 static void note_cut(struct journal_file *file, int64_t routed)

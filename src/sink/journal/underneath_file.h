@@ -33,6 +33,9 @@ int underneath_file_find(const struct journal_folders *folders, const struct wri
 bool underneath_file_is_rewritten(const struct journal_file *file, int64_t seen);
 /* Where the hole at the start of any file ends: 0 if there is none, or a negative errno. */
 int64_t underneath_first_hole(int fd, int64_t size);
+/* Whether it has a hole, lines, and a hole again from a sector's start, as when routing has
+ * overtaken the program that copied it. */
+bool underneath_is_torn_copy(int fd, int64_t size);
 /* Before a block, with a `size` that it has had. Moves the writer back to the start if the file was
  * truncated, and past a hole, and narrows its mode to the file's. Returns whether it has moved, or
  * a negative errno. */

@@ -23,8 +23,8 @@ BUILD = Path(os.environ.get("SETTLEFS_BUILD", PROJECT / "build/default")).resolv
 EXAMPLES = PROJECT / "examples"
 LONG = bool(os.environ.get("SETTLEFS_LONG"))
 NOPASSTHROUGH = os.environ.get("SETTLEFS_NOPASSTHROUGH") == "1"
-MOUNT_TIMEOUT = 3600 if LONG else 120
 PATIENCE = int(os.environ.get("SETTLEFS_PATIENCE", 30))  # seconds to wait for a condition
+MOUNT_TIMEOUT = 3600 if LONG else 4 * PATIENCE
 UUID = "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
 NOON = "2026-03-12T12:00:00Z"
 STRATEGY = "fs.completion.strategy.class"

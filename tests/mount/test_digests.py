@@ -132,6 +132,7 @@ def test_a_mount_below_the_source_that_does_not_answer_stops_nothing_else(new_fs
     below.mount()
     mount(fs)
     wait_for(lambda: backlog(fs)["owed_files"] == 1)
+    fs.flush()  # the scan has ended, and the next is two seconds away
     server = below.freeze_server()
     try:
         put(fs, "next")

@@ -28,7 +28,8 @@ def recorder(fs, before=""):
 def test_ls(fs):
     fs.put("d/app-2026-03-12.log", b"x" * 2048)
     fs.put("old-2026-03-01.log")
-    fs.mount(SCHEDULED, "2026-03-12T20:49:00Z").shell("head -c 1024 d/*")
+    config = {**SCHEDULED, "completion.reader.users": str(os.geteuid())}  # for Linux before 6.6
+    fs.mount(config, "2026-03-12T20:49:00Z").shell("head -c 1024 d/*")
     rows = [line.split() for line in fs.shell("settlefs ls .").stdout.splitlines()]
     assert rows[0] == ["PATH", "STATE", "SIZE", "READ", "DUE", "REASON"]
     assert rows[1][:8] == [

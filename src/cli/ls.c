@@ -46,22 +46,25 @@ static void list_file(struct lister *lister, const char *path, int64_t size)
     AUTO_FREE char *offset_text = client_attribute(path, "user.completion.offset");
     AUTO_FREE char *owed = client_attribute(path, "user.completion.owed");
     AUTO_FREE char *expires = client_attribute(path, "user.completion.expires");
+    AUTO_FREE char *log = client_attribute(path, "user.completion.log");
     int64_t offset = offset_text ? strtoll(offset_text, NULL, 10) : 0;
     AUTO_FREE char *shown = as_given(lister, path);
     if (lister->arguments->json) {
-        print_json(json_pack("{so so so sI sI so so so so}", "path", json_text(shown), "state",
-                             json_text(state), "strategy", json_text(strategy), "size",
-                             (json_int_t)size, "offset", (json_int_t)offset, "due", json_text(due),
-                             "reason", json_text(reason), "owed", names_json(owed), "expires",
-                             json_text(expires)));
+        print_json(json_pack("{so so so so sI sI so so so so}", "log", json_text(log), "path",
+                             json_text(shown), "state", json_text(state), "strategy",
+                             json_text(strategy), "size", (json_int_t)size, "offset",
+                             (json_int_t)offset, "due", json_text(due), "reason", json_text(reason),
+                             "owed", names_json(owed), "expires", json_text(expires)));
         return;
     }
     AUTO_FREE char *progress =
         size > 0 ? xasprintf("%d%%", (int)(100 * (double)MIN(offset, size) / (double)size)) : NULL;
     AUTO_FREE char *when = relative_timestamp(due, lister->start.now);
     AUTO_FREE char *expiry = relative_timestamp(expires, lister->start.now);
+    const bool shows_log = log && strategy && text_equals(strategy, "rotated") &&
+                           !text_equals(path_name(log), path_name(path));
     TABLE_ROW(&lister->table, shown, state, readable_size(size).text, progress, when,
-              owed && *owed ? owed : NULL, expiry, reason);
+              owed && *owed ? owed : NULL, expiry, shows_log ? log : NULL, reason);
 }
 
 static int descending(const void *a, const void *b)
@@ -124,7 +127,7 @@ enum exit_status run_ls(struct arguments *arguments)
     }
     struct lister lister = {.arguments = arguments,
                             .table.headings = {"PATH", "STATE", ">SIZE", ">READ", "DUE", "?OWED",
-                                               "?EXPIRES", "REASON"}};
+                                               "?EXPIRES", "?LOG", "REASON"}};
     for (size_t i = 0; i < MAX(arguments->operand_count, 1); i++)
         list_operand(&lister, arguments->operand_count > 0 ? arguments->operands[i] : ".");
     table_finish(&lister.table);

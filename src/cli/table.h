@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 #include "base/json.h"
 
-enum { TABLE_MAX_COLUMNS = 8 };
+enum { TABLE_MAX_COLUMNS = 9 };
 
 struct table {
     /* One that starts with > is aligned right, and one with ? is left out while it has no cell. */

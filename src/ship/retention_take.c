@@ -115,7 +115,8 @@ static int choose_name(struct taking *taking, bool takes_copy)
         struct file_status there;
         free(taking->name);
         taking->name = try == 0 ? xstrdup(own)
-                                : shown_name(own, timespec_ms(file->status.stat.st_mtim), try - 1);
+                                : shown_name(own, NUMBER_BY_NAME,
+                                             timespec_ms(file->status.stat.st_mtim), try - 1);
         int result = file_status_at(taking->directory, taking->name, &there);
         if (result < 0)
             return result == -ENOENT ? 0 : result;

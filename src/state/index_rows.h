@@ -50,6 +50,7 @@ struct file_row {
     enum file_row_state state;
     bool unread; /* it waits for its digest, and no consumer sees it yet */
     bool marker;
+    int numbering;            /* an enum numbering; not stored */
     bool is_nearly_completed; /* rotated, and only not yet quiet; not stored */
     bool is_rewritten;        /* see match_is_rewrite */
     bool has_copy;            /* another row has, or had, its id */

@@ -54,6 +54,9 @@ static const char *const state_steps[] = {
 
     /* Format 3. */
     "ALTER TABLE held ADD block_end INTEGER;",
+
+    /* Format 4. */
+    "CREATE TABLE rotations (file INTEGER PRIMARY KEY, kind INTEGER, path BLOB, log BLOB);",
 };
 
 static const char *const index_steps[] = {

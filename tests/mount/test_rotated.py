@@ -4,7 +4,8 @@ import gzip
 import os
 import time
 
-from harness import STRATEGY, need_program, run, tree, wait_for
+import pytest
+from harness import STRATEGY, append, need_program, run, tree, wait_for
 
 DAY = 86400
 ROTATED = {STRATEGY: "rotated"}
@@ -112,3 +113,114 @@ def test_never_under_a_list_of_globs(fs):
     fs.mount({**ROTATED, "rules": [rule]})
     assert list(tree(fs.view)) == ["a.1", "audit/old/a.1"]
     assert (fs.state("wtmp.1"), fs.attribute("wtmp.1", "strategy")) == ("PENDING", "never")
+
+
+# From the oldest to the newest. A plus marks those that are finished.
+SERIES = """
+    +log20260310.txt +log20260311.txt +log20260311_001.txt +log20260312.txt log20260312_001.txt
+    +agent-20260311.ndjson agent-20260312.ndjson
+    +2026-03-11.access.log 2026-03-12.access.log
+    +2026-01/app-01-31-2026-1.log.gz +2026-02/app-02-01-2026-1.log.gz app.log
+    +2026-01/app-2026-01-31.log +2026-02/app-2026-02-01.log app.log
+    +2025/12/31/app.log +2026/01/01/app.log 2026/01/02/app.log
+    +2026-03-11/dns.23:00:00-00:00:00.log.gz current/dns.log
+    +trace.2.txt +trace.1.txt trace.txt
+    +api.1.log +api.2.log api.3.log
+    +api.log.1 +api.log.2 api.log.3
+    +s-2026-03-11.log +s-2026-03-11.log.1 +s-2026-03-12.log +s-2026-03-12.log.1 s-2026-03-12.log.2
+    +@4000000069b2a1c00a1b2c3c.s current
+    +gc.log.00 +gc.log.09 +gc.log.10 gc.log
+    web-1.log web-2.log log.192.0.2.7 log.192.0.2.8 mysql-bin.000123 mysql-bin.000124
+    2026-03-11/backup.tar.gz 2026-03-12/backup.tar.gz 2026-03-11/wtmp 2026-03-12/wtmp
+""".strip().splitlines()
+
+
+def test_series_that_were_there_before_the_mount(fs):
+    finished = []
+    for number, series in enumerate(SERIES):
+        for age, name in enumerate(reversed(series.split())):
+            path = f"n{chr(97 + number)}/{name.lstrip('+')}"
+            data = bytes(384) if "wtmp" in name else b"a line\n"
+            data = gzip.compress(data) if name.endswith(".gz") else data
+            fs.put(path, data, time.time() - (age + 1) * DAY)
+            finished += [path] if name.startswith("+") else []
+    assert sorted(tree(fs.mount(ROTATED).view)) == sorted(finished)
+    assert fs.attribute("nh/trace.2.txt", "log") == "nh/trace.txt"
+    assert fs.attribute("nf/2025/12/31/app.log", "log") == "nf/app.log"
+    assert fs.attribute("nn/web-1.log", "log") == "nn/web-1.log"
+
+
+@pytest.mark.parametrize("way", ["path", "source"])
+@pytest.mark.parametrize(
+    "rotation, name",
+    [
+        ("mv app.log yesterday; : > app.log", "yesterday"),
+        ("mv app.log app.log.old", "app.log.old"),
+        ("mv app.log old/app.log; sleep .2; : > app.log", "old/app.log"),
+        ("mv app.log x; : > app.log; sleep .2; gzip x", "x.gz"),
+        ("cp -p app.log old/saved; : > app.log", "old/saved"),
+        ("cp -p app.log app.1.log; : > app.log", "app.1.log"),
+    ],
+)
+def test_what_is_seen_to_be_rotated_is_so_under_any_name(fs, way, rotation, name):
+    fs.put("app.log", modified=1000)
+    fs.put("old/other", modified=1000)
+    assert not tree(fs.mount({"consumers": {"c": {}}}).path / ".outbox/c")
+    run("sh", "-ec", rotation, cwd=getattr(fs, way))
+    wait_for(lambda: list(tree(fs.view)) == [name])
+    assert len(tree(fs.path / ".outbox/c")) == 1
+    assert list(tree(fs.remount().view)) == [name]
+    assert fs.attribute(name, "log") == "app.log"
+    assert "app.log" in run("settlefs", "ls", fs.path / name).stdout.replace(name, "")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "mv state.tmp state; echo next > state.tmp",
+        "mv app.log other.log",
+        "mv data old; : > data",
+        "cp -p app.log backup",
+        "mv app.log app.log.old; sleep .2; mv app.log.old app.log",
+    ],
+)
+def test_other_renames_and_copies_finish_nothing(fs, change):
+    for name, data in {"state.tmp": b"x\n", "app.log": b"a line\n", "data": bytes(99)}.items():
+        fs.put(name, data, 1000)
+    outbox = fs.mount({"consumers": {"c": {}}}).path / ".outbox/c"
+    assert not tree(outbox)
+    run("sh", "-ec", change, cwd=fs.source)
+    assert not tree(outbox) and not tree(fs.view)
+
+
+def test_the_newest_of_a_series_stays_live_when_the_others_have_been_taken(fs):
+    for number in (1, 2, 3):
+        fs.put(f"api.log.{number}", modified=1000 * number)
+    fs.mount({"retention.keep": "1h"})
+    wait_for(lambda: os.listdir(fs.source) == ["api.log.3"])
+    assert fs.remount().state("api.log.3") == "PENDING"
+    fs.put("api.log.4")
+    wait_for(lambda: os.listdir(fs.source) == ["api.log.4"])
+
+
+def test_the_first_file_of_a_new_day_finishes_that_in_the_directory_before(fs):
+    archive = fs.base / "archive"
+    fs.put("2026/03/31/app.log", modified=1000)
+    fs.mount({"consumers": {"c": {"consumer.destination": f"rclone::local:{archive}"}}}).flush()
+    fs.put("2026/04/01/app.log")
+    wait_for((archive / "2026/03/31/app.log").exists)
+
+
+def test_copies_that_were_there_before_are_of_their_log_and_so_are_the_next(fs):
+    fs.put("a.log")
+    time.sleep(2.2)  # a birth cannot be set
+    fs.put("a.2.log", b"two\n", 1000)
+    fs.put("a.1.log", b"one\n")
+    append(fs.source / "a.log", b"more\n")
+    fs.mount({"consumers": {"c": {}}}, "2099-01-01T00:00:00Z")
+    assert list(tree(fs.view)) == ["a.1.log", "a.2.log"]
+    fs.flush()
+    rotation = "mv a.2.log a.3.log; mv a.1.log a.2.log; cp a.log a.1.log; : > a.log"
+    run("sh", "-ec", rotation, cwd=fs.source)
+    wait_for(lambda: len(tree(fs.path / ".outbox/c")) == 3)
+    assert {fs.attribute(f"a.{number}.log", "log") for number in (1, 2, 3)} == {"a.log"}

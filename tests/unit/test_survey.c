@@ -69,6 +69,7 @@ static void take_oldest_first(int folder_count, int series_count)
                                                         .name = name,
                                                         .directory = folder->fd,
                                                         .same_rule = count_name},
+                                             .numbering = &(enum numbering){0},
                                              .owner = geteuid()};
             struct settlefs_verdict verdict = {0};
             rotated_strategy.should_complete(rotated, &file.public, &verdict);

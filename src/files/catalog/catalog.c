@@ -14,6 +14,7 @@ struct catalog {
     struct bus *bus;
     struct file_table *table;
     struct shared_store *shared_store;
+    struct rotations *rotations;
 };
 
 /* A row as it is stored, and as it should be now. */
@@ -324,13 +325,17 @@ int catalog_new(struct database *database, int source, struct bus *bus, struct c
 {
     struct file_table *table = NULL;
     struct shared_store *shared_store = shared_store_open(REGION_CATALOG);
-    int result = file_table_new(database, shared_store, source, find_row, &table, error);
+    struct rotations *rotations = NULL;
+    int result = rotations_new(database, source, &rotations);
+    result = result < 0 ? FAIL_CODE(error, result, "cannot read which files were rotated")
+                        : file_table_new(database, shared_store, source, find_row, &table, error);
     if (result < 0) {
+        rotations_free(rotations);
         shared_store_close(shared_store);
         return result;
     }
     *catalog = NEW(struct catalog);
-    **catalog = (struct catalog){database, source, bus, table, shared_store};
+    **catalog = (struct catalog){database, source, bus, table, shared_store, rotations};
     bus_subscribe(bus, EVENT_SEALED, on_sealed, *catalog);
     bus_subscribe(bus, EVENT_PUBLISHED, on_published, *catalog);
     return 0;
@@ -342,10 +347,16 @@ void catalog_free(struct catalog *catalog)
         return;
     file_table_free(catalog->table);
     shared_store_close(catalog->shared_store);
+    rotations_free(catalog->rotations);
     free(catalog);
 }
 
 struct shared_store *catalog_shared_store(struct catalog *catalog)
 {
     return catalog->shared_store;
+}
+
+struct rotations *catalog_rotations(struct catalog *catalog)
+{
+    return catalog->rotations;
 }

@@ -5,6 +5,7 @@
 
 #include "base/bus.h"
 #include "base/heap.h"
+#include "files/catalog/rotations.h"
 #include "files/catalog/source_file.h"
 #include "state/catalog_rows.h"
 #include "state/shared_store.h"
@@ -29,6 +30,7 @@ int catalog_new(struct database *database, int source, struct bus *bus, struct c
 void catalog_free(struct catalog *catalog);
 /* For what else is known of files and is to outlive the server. */
 struct shared_store *catalog_shared_store(struct catalog *catalog);
+struct rotations *catalog_rotations(struct catalog *catalog);
 
 struct progress catalog_look(struct catalog *catalog, const struct source_file *file);
 /* The same, and quicker for the files of one pass over a directory, which `listing` numbers; or 0.

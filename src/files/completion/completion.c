@@ -70,6 +70,8 @@ static void ask(struct completion *completion, struct question *question,
 {
     question->progress =
         catalog_look_listed(completion->catalog, question->file, question->listing);
+    question->history = rotations_look(catalog_rotations(completion->catalog), question->file);
+    AUTO_FREE char *log = question->history.log;
     question->now = clock_now(completion->clock);
     struct rules *rules = completion_rules(completion);
     const struct file_status *status = &question->file->status;
@@ -95,6 +97,31 @@ bool completion_should_read(struct completion *completion, const struct source_f
     struct judgement judgement;
     ask(completion, &(struct question){.file = file, .wants_should_read = true}, &judgement);
     return judgement.should_read;
+}
+
+char *completion_log_of(struct completion *completion, const struct source_file *file,
+                        const struct judgement *judgement)
+{
+    const struct history history = rotations_look(catalog_rotations(completion->catalog), file);
+    if (history.log)
+        return history.log;
+    const struct rotation rotation = rotation_of(path_name(file->path));
+    const bool is_own =
+        judgement->numbering == NUMBER_BY_NAME && !path_dated_part(file->path) &&
+        !name_is_tai64n(path_name(file->path)) &&
+        (rotation.kind == ROTATION_NONE ||
+         (rotation.kind == ROTATION_NUMBER && path_name(file->path)[rotation.start] == '-'));
+    return is_own
+               ? xmemdup(file->path, (size_t)(path_name(file->path) - file->path) + rotation.plain)
+               : log_path(file->path);
+}
+
+bool completion_goes_by_rotation(struct completion *completion, const char *path)
+{
+    struct rules *rules = completion_rules(completion);
+    bool does = judge_goes_by_rotation(rules_find(rules, path)->strategy);
+    rules_release(rules);
+    return does;
 }
 
 bool completion_goes_by_reads(struct completion *completion, const char *path)

@@ -27,6 +27,10 @@ void completion_judge(struct completion *completion, const struct source_file *f
                       uint64_t listing, struct judgement *judgement);
 bool completion_should_read(struct completion *completion, const struct source_file *file);
 
+/* The path of the log that it belongs to. */
+NEVER_NULL char *completion_log_of(struct completion *completion, const struct source_file *file,
+                                   const struct judgement *judgement);
+bool completion_goes_by_rotation(struct completion *completion, const char *path);
 /* Whether reads could have a say in the state of a file at this path, or are asked for. */
 bool completion_goes_by_reads(struct completion *completion, const char *path);
 bool completion_counts_reader(struct completion *completion, const char *path, uid_t reader);

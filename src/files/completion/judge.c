@@ -10,20 +10,30 @@ struct judge {
     void *library; /* NULL if built in */
     void *data;
     path_judge *judge_path; /* or NULL */
-    bool may_go_by_reads;
+    bool may_go_by_reads, goes_by_rotation;
 };
 
 struct judge *judge_new(const struct settlefs_strategy *strategy, void *library, void *data)
 {
     struct judge *judge = NEW(struct judge);
-    *judge = (struct judge){*strategy, library, data, NULL,
-                            library || strategy->should_complete == eof_strategy.should_complete};
+    *judge = (struct judge){*strategy,
+                            library,
+                            data,
+                            NULL,
+                            library || strategy->should_complete == eof_strategy.should_complete,
+                            strategy->should_complete == rotated_strategy.should_complete};
     return judge;
 }
 
 void judge_note_member(struct judge *judge, const struct judge *member)
 {
     judge->may_go_by_reads |= member->may_go_by_reads;
+    judge->goes_by_rotation |= member->goes_by_rotation;
+}
+
+bool judge_goes_by_rotation(const struct judge *judge)
+{
+    return judge->goes_by_rotation;
 }
 
 bool judge_may_go_by_reads(const struct judge *judge)

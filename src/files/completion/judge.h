@@ -14,6 +14,7 @@ void judge_free(struct judge *judge);
 
 /* For a judge that combines others. */
 void judge_note_member(struct judge *judge, const struct judge *member);
+bool judge_goes_by_rotation(const struct judge *judge);
 /* Any plug-in may. */
 bool judge_may_go_by_reads(const struct judge *judge);
 const char *judge_name(const struct judge *judge);

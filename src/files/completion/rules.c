@@ -122,6 +122,14 @@ const struct rule *rules_find(const struct rules *rules, const char *path)
     return rule;
 }
 
+bool rules_go_by_rotation(const struct rules *rules)
+{
+    for (size_t i = 0; i < rules->list.count; i++)
+        if (judge_goes_by_rotation(rules->list.items[i].strategy))
+            return true;
+    return false;
+}
+
 bool rules_have_command(const struct rules *rules)
 {
     for (size_t i = 0; i < rules->list.count; i++)
@@ -181,6 +189,7 @@ static struct host_file describe(const struct rules *rules, const struct questio
                 .same_rule = same_rule,
             },
         .judged.owner = file->status.stat.st_uid,
+        .judged.history = question->history,
         .source = file,
         .rules = rules,
         .rule = rules_find(rules, file->path),
@@ -202,6 +211,11 @@ void rules_judge(const struct rules *rules, const struct question *question,
     *verdict = (struct settlefs_verdict){.due = SETTLEFS_NEVER};
     judgement->awaited = SETTLEFS_NEVER;
     host.judged.awaited = &judgement->awaited;
+    judgement->numbering = question->history.kind == HISTORY_NONE      ? NUMBER_BY_NAME
+                           : question->history.kind == HISTORY_COUNTED ? NUMBER_COUNTS_UP
+                                                                       : NUMBER_SHIFTS;
+    judgement->goes_by_rotation = !is_output && !temporary && judge_goes_by_rotation(strategy);
+    host.judged.numbering = &judgement->numbering;
     host.judged.marker = judgement->marker;
     judgement->marker[0] = '\0';
     if (temporary)

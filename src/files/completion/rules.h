@@ -26,7 +26,8 @@ struct judgement {
     char strategy[64];
     char marker[NAME_MAX + 1]; /* the file beside it that says it is finished; or empty */
     bool should_read;          /* only if asked for */
-    bool has_command;
+    enum numbering numbering;
+    bool has_command, goes_by_rotation;
     bool crashed; /* INVALID, because judging this file has crashed two servers */
 };
 
@@ -41,6 +42,7 @@ static inline bool judgement_owes_command(const struct judgement *judgement,
 struct question {
     const struct source_file *file;
     struct progress progress;
+    struct history history;
     int64_t now;
     uint64_t listing;
     bool wants_should_read;
@@ -58,6 +60,7 @@ struct rules *rules_hold(struct rules *rules);
 void rules_release(struct rules *rules);
 
 NEVER_NULL const struct rule *rules_find(const struct rules *rules, const char *path);
+bool rules_go_by_rotation(const struct rules *rules);
 bool rules_have_command(const struct rules *rules);
 bool rule_counts_reader(const struct rule *rule, uid_t reader);
 void rules_judge(const struct rules *rules, const struct question *question,

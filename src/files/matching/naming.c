@@ -7,12 +7,14 @@
 #include "base/os/paths.h"
 #include "base/text.h"
 #include "base/time/calendar.h"
-#include "files/completion/rotation.h"
 
-char *shown_name(const char *name, int64_t modified, unsigned try)
+char *shown_name(const char *name, enum numbering numbering, int64_t modified, unsigned try)
 {
-    const struct rotation rotation = rotation_of(name);
-    bool numbered = rotation.kind == ROTATION_NUMBER;
+    const struct rotation rotation =
+        numbering == NUMBER_SHIFTS ? rotation_suspected(name) : rotation_of(name);
+    /* The number of web-1.log.gz may be a host's. */
+    bool numbered = rotation.kind == ROTATION_NUMBER && numbering != NUMBER_COUNTS_UP &&
+                    (numbering == NUMBER_SHIFTS || name[rotation.start] == '.');
     if (!numbered && try == 0)
         return xstrdup(name);
     char mark[64] = "-";
@@ -27,20 +29,6 @@ char *shown_name(const char *name, int64_t modified, unsigned try)
     const struct slice stem = {name, numbered ? rotation.start : rotation.plain};
     size_t room = NAME_MAX - MIN(strlen(mark) + strlen(rest), (size_t)NAME_MAX);
     return xasprintf("%.*s%s%s", (int)utf8_fit(stem, room), name, mark, rest);
-}
-
-char *log_name(const char *name)
-{
-    /* As if it were compressed, since app-1.log counts as rotated only then. */
-    AUTO_FREE char *packed = xasprintf("%.*s.gz", (int)rotation_of(name).plain, name);
-    return rotation_live_name(packed, rotation_of(packed));
-}
-
-bool is_same_log(const char *name, const char *other)
-{
-    AUTO_FREE char *first = log_name(name);
-    AUTO_FREE char *second = log_name(other);
-    return text_equals(first, second);
 }
 
 void earlier_paths(const char *path, struct strings *paths)

@@ -5,6 +5,8 @@
 
 #include "base/memory.h"
 #include "base/os/rights.h"
+#include "files/catalog/rotations.h"
+#include "files/completion/rotation.h"
 
 extern const struct settlefs_strategy eof_strategy, scheduled_strategy, daily_strategy,
     published_strategy, idle_strategy, closed_strategy, marker_strategy, superseded_strategy,
@@ -14,6 +16,8 @@ extern const struct settlefs_strategy eof_strategy, scheduled_strategy, daily_st
 struct judged_file {
     struct settlefs_file public;
     uid_t owner;
+    struct history history;
+    enum numbering *numbering;
     int64_t *awaited;
     char *marker; /* with room for a name */
 };

@@ -2,6 +2,7 @@
 
 #include "base/os/files.h"
 #include "base/text.h"
+#include "files/catalog/source_file.h"
 
 #define DIGITS "0123456789"
 
@@ -26,6 +27,18 @@ bool name_is_compressed(const char *name)
         if (text_equals_any_case(path_extension(name), extensions[i]))
             return true;
     return false;
+}
+
+bool file_is_text(int directory, const char *name)
+{
+    char start[512];
+    struct source_file file = {.path = name, .directory = directory, .fd = -1};
+    if (name_is_compressed(name))
+        return !strcasestr(name, ".tar") && !strcasestr(name, ".tgz");
+    AUTO_CLOSE int fd =
+        file_status_at(directory, name, &file.status) < 0 ? -1 : source_file_open(&file);
+    ssize_t size = fd < 0 ? -1 : pread_all(fd, start, sizeof start, 0);
+    return size >= 0 && !memchr(start, '\0', (size_t)size);
 }
 
 static bool name_is_backup(const char *name)

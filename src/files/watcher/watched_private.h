@@ -7,6 +7,7 @@
 #include "base/os/log.h"
 #include "files/watcher/inner_mounts.h"
 #include "files/watcher/mark_set.h"
+#include "files/watcher/rotation_watch.h"
 #include "files/watcher/watched_source.h"
 
 #define NAME_EVENTS (IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO)
@@ -31,7 +32,7 @@ struct directory {
     unsigned happened;        /* the dependencies met since the last update */
     int64_t awake_until;      /* in monotonic_ms(); after that, only while it is needed */
     struct moment since;      /* until its first scan is over, what is older is no news */
-    bool queued, blind;
+    bool queued, queued_siblings, blind;
     uint8_t scan;
 };
 
@@ -65,7 +66,7 @@ struct departure {
     uint32_t cookie; /* 0 if there is none */
     enum activity activity;
     char *directory; /* its path, if it is one */
-    bool is_temporary;
+    char *file;      /* its path, if it is one */
 };
 
 struct watched_source {
@@ -73,6 +74,7 @@ struct watched_source {
     const struct source_observer *observer;
     struct announced *announced;
     struct inner_mounts *mounts;
+    struct rotation_watch *rotations;
     int inotify;
     struct hash directories, watches, unreadable;
     struct departure departure;

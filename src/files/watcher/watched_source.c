@@ -25,7 +25,41 @@ static void end_departure(struct watched_source *watched)
     if (watched->departure.directory && watched->observer)
         watched->observer->lost_directory(watched->observer->context, watched->departure.directory);
     free(watched->departure.directory);
+    free(watched->departure.file);
     watched->departure = (struct departure){0};
+}
+
+/* The first file in the directory of a new date may finish those of the dates before. */
+static void wake_earlier_dates(struct watched_source *watched, struct directory *directory)
+{
+    AUTO_FREE char *inside = xasprintf("%s/", directory->path.name);
+    const char *dated = directory->queued_siblings ? NULL : path_dated_part(inside);
+    if (!dated)
+        return;
+    directory->queued_siblings = true;
+    struct directory *top = directory;
+    while (top->parent && strlen(top->path.name) > (size_t)(dated - inside))
+        top = top->parent;
+    ARRAY(struct directory *) below = {0};
+    ARRAY_PUSH(&below, top);
+    while (below.count > 0) {
+        struct directory *next = below.items[--below.count];
+        LIST_EACH (struct directory, child, &next->children, sibling)
+            ARRAY_PUSH(&below, child);
+        if (next->files.count > 0 && (next->needs & SETTLEFS_NAMES_BESIDE)) {
+            next->happened |= SETTLEFS_NAMES_BESIDE;
+            queue(watched, next);
+        }
+    }
+    free(below.items);
+}
+
+/* It may have come with its files, and as 2027/ with 01/ in it. */
+static void wake_for_new_directory(struct watched_source *watched, struct directory *directory)
+{
+    struct directory *first = LIST_FIRST(&directory->children, struct directory, sibling);
+    wake_earlier_dates(watched, first ? first : directory);
+    (first ? first : directory)->queued_siblings = false;
 }
 
 static void handle_file_event(struct watched_source *watched, struct directory *directory,
@@ -38,14 +72,21 @@ static void handle_file_event(struct watched_source *watched, struct directory *
                                                                          : ACTIVITY_WRITE;
     file->activity = (uint8_t)MAX(file->activity, (uint8_t)activity);
     touch(watched, directory, file);
-    if (ends_rename && !watched->departure.is_temporary && watched->observer) {
-        AUTO_FREE char *path = path_join(directory->path.name, event->name);
-        watched_publish(watched, EVENT_RENAMED, path);
+    AUTO_FREE char *path = event->mask & (IN_MOVED_FROM | IN_MOVED_TO)
+                               ? path_join(directory->path.name, event->name)
+                               : NULL;
+    const char *from = ends_rename ? watched->departure.file : NULL;
+    if (from && !is_temporary(from)) {
+        rotation_watch_renamed(watched->rotations, from, path);
+        if (watched->observer)
+            watched_publish(watched, EVENT_RENAMED, path);
     }
     if (event->mask & IN_MOVED_FROM) /* the observer hears of no write to a temporary file */
         watched->departure = (struct departure){
             event->cookie, is_temporary(event->name) ? ACTIVITY_WRITE : file->activity, NULL,
-            is_temporary(event->name)};
+            xstrdup(path)};
+    if (event->mask & (IN_CREATE | IN_MOVED_TO))
+        wake_earlier_dates(watched, directory);
 }
 
 static void handle_directory_event(struct watched_source *watched, const char *path,
@@ -59,7 +100,7 @@ static void handle_directory_event(struct watched_source *watched, const char *p
         strings_add(&watched->unscanned, path);
     if (event->mask & IN_MOVED_FROM)
         watched->departure =
-            (struct departure){event->cookie, ACTIVITY_UNKNOWN, xstrdup(path), false};
+            (struct departure){event->cookie, ACTIVITY_UNKNOWN, xstrdup(path), NULL};
     else if (observer && ends_rename && watched->departure.directory)
         observer->moved_directory(observer->context, watched->departure.directory, path);
     else if (observer && (event->mask & (IN_MOVED_TO | IN_DELETE)))
@@ -170,6 +211,7 @@ static void update_file(struct watched_source *watched, struct directory *direct
     } else if (result == 0 || is_not_there(result)) {
         if (watched->observer)
             watched->observer->lost(watched->observer->context, path);
+        rotation_watch_lost(watched->rotations, path);
         watched_lose_file(watched, directory, file);
     } else {
         watched_note_unreadable(watched, fd < 0 ? directory->path.name : path, result);
@@ -189,7 +231,7 @@ static void update_directory(struct watched_source *watched, struct directory *d
     AUTO_STRINGS struct strings names = directory->touched;
     directory->touched = (struct strings){0};
     directory->happened = 0;
-    directory->queued = false;
+    directory->queued = directory->queued_siblings = false;
     watched->listing = completion_new_listing(watched->with.completion);
     AUTO_CLOSE int fd =
         open_beneath(watched->with.source, directory->path.name, O_PATH | O_DIRECTORY);
@@ -231,8 +273,13 @@ bool watched_source_update(struct watched_source *watched, int64_t now)
         begin_pass(watched, true);
         whole = watched_rescan(watched);
     }
-    for (size_t i = 0; i < watched->unscanned.count; i++)
+    for (size_t i = 0; i < watched->unscanned.count; i++) {
         watched_scan(watched, watched->unscanned.items[i]);
+        struct directory *found =
+            hash_find_name(&watched->directories, watched->unscanned.items[i]);
+        if (found && watched->everything)
+            wake_for_new_directory(watched, found);
+    }
     strings_free(&watched->unscanned);
     for (struct deadline *due; (due = heap_pop_due(&watched->dues, now));) {
         const struct timer *timer = CONTAINER_OF(due, struct timer, due);
@@ -250,17 +297,24 @@ bool watched_source_update(struct watched_source *watched, int64_t now)
     watched->has_news = false;
     if (watched->awake == 0) /* a user may have only so many */
         close_fd(&watched->inotify);
-    return end_pass(watched, whole);
+    AUTO_STRINGS struct strings rotated = {0};
+    rotation_watch_end_pass(watched->rotations, whole && watched->everything, &rotated);
+    for (size_t i = 0; i < rotated.count; i++)
+        watched_source_touch(watched, rotated.items[i]);
+    return end_pass(watched, whole) || rotated.count > 0;
 }
 
 struct watched_source *watched_source_new(const struct watched_source_options *options)
 {
     struct watched_source *watched = NEW(struct watched_source);
-    *watched = (struct watched_source){.with = *options,
-                                       .announced = announced_open(),
-                                       .mounts = inner_mounts_new(options->source),
-                                       .inotify = -1,
-                                       .rescan = true};
+    *watched = (struct watched_source){
+        .with = *options,
+        .announced = announced_open(),
+        .rotations = rotation_watch_new(catalog_rotations(completion_catalog(options->completion)),
+                                        options->source),
+        .mounts = inner_mounts_new(options->source),
+        .inotify = -1,
+        .rescan = true};
     (void)watched_add_directory(watched, NULL, "");
     return watched;
 }
@@ -273,6 +327,7 @@ void watched_source_free(struct watched_source *watched)
         watched_free_directory(watched, directory);
     announced_close(watched->announced);
     inner_mounts_free(watched->mounts);
+    rotation_watch_free(watched->rotations);
     hash_free(&watched->directories);
     hash_free(&watched->watches);
     hash_free_named(&watched->unreadable);

@@ -24,7 +24,11 @@ void watched_judge(struct watched_source *watched, struct directory *directory, 
         watched_drop_file(watched, directory, file);
         return;
     }
+    if (completion_goes_by_rotation(watched->with.completion, source->path))
+        rotation_watch_before(watched->rotations, source);
     completion_judge(watched->with.completion, source, watched->listing, &judgement);
+    if (judgement.goes_by_rotation)
+        rotation_watch_after(watched->rotations, source, &judgement, activity);
     const struct settlefs_verdict *verdict = &judgement.verdict;
     uint64_t version =
         verdict->state == SETTLEFS_COMPLETED ? source_file_version(&source->status) : 0;

@@ -106,7 +106,8 @@ static bool take_requests(struct watcher *watcher, int64_t not_before, struct re
            condition_wait_until(&watcher->changed, &watcher->lock, not_before))
         continue;
     struct rules *rules = completion_rules(watcher->completion);
-    *everything = watcher->followers > 0 || rules_have_command(rules) || needy_observer(watcher);
+    *everything = watcher->followers > 0 || rules_have_command(rules) ||
+                  rules_go_by_rotation(rules) || needy_observer(watcher);
     rules_release(rules);
     watcher->active = true;
     *requests = watcher->requests;

@@ -56,6 +56,14 @@ static int get_digest(struct vfs *vfs, const struct source_file *file,
     return 0;
 }
 
+static int get_log(struct vfs *vfs, const struct source_file *file,
+                   const struct judgement *judgement, struct buffer *value)
+{
+    AUTO_FREE char *log = completion_log_of(vfs->completion, file, judgement);
+    buffer_add_text(value, log);
+    return 0;
+}
+
 static int64_t expiry_of(struct vfs *vfs, const struct source_file *file,
                          const struct judgement *judgement)
 {
@@ -80,6 +88,8 @@ static int get_completion(struct vfs *vfs, struct node *node, const char *name,
         return get_owed(vfs, &located.file, &judgement, value);
     if (text_equals(name, "sha256"))
         return get_digest(vfs, &located.file, &judgement, value);
+    if (text_equals(name, "log"))
+        return get_log(vfs, &located.file, &judgement, value);
     const struct settlefs_verdict *verdict = &judgement.verdict;
     enum override override = judgement.progress.override;
     AUTO_FREE char *reason = text_equals(name, "reason") ? text_printable(verdict->reason) : NULL;

@@ -50,7 +50,8 @@ static int give_name(struct index *index, struct file_row *row)
     int result = 0;
     for (unsigned try = 0; result == 0; try++) {
         free(row->shown);
-        row->shown = shown_name(path_name(row->path), modified_ms(row), try);
+        row->shown =
+            shown_name(path_name(row->path), (enum numbering)row->numbering, modified_ms(row), try);
         result = claim_name(index, row);
     }
     return MIN(result, 0);

@@ -19,6 +19,7 @@ enum { ALWAYS_READ = 64 * 1024 };
 struct arrival {
     const struct source_file *file;
     bool completed, is_nearly_completed;
+    enum numbering numbering;
     enum activity activity;
     struct file_row at;     /* the row at its path */
     struct file_row latest; /* the last row of its inode */
@@ -116,6 +117,7 @@ static void describe(const struct index *index, struct arrival *arrival, uint64_
         .state = arrival->completed ? ROW_COMPLETED : ROW_PENDING,
         .marker = strings_contain(&index->consumer_config->markers, path_name(file->path)),
         .is_nearly_completed = arrival->is_nearly_completed,
+        .numbering = (int)arrival->numbering,
         .stamp = stamp,
         .since = index_now(index),
         .disk_size = (int64_t)status->st_blocks * 512,
@@ -295,7 +297,8 @@ static bool keeps_shown_name(const struct index *index, const struct file_row *b
         return before->modified_ns == row->modified_ns && text_equals(before->path, row->path);
     const char *name = path_name(row->path);
     return text_equals(before->path, row->path) ||
-           (path_is_beside(before->path, row->path) && rotation_of(name).kind != ROTATION_NONE &&
+           (path_is_beside(before->path, row->path) &&
+            rotation_suspected(name).kind != ROTATION_NONE &&
             is_same_log(path_name(before->path), name));
 }
 
@@ -490,11 +493,12 @@ int intake_take(struct index *index, const struct source_file *file,
     const bool is_nearly_completed = !completed && judgement->awaited != NEVER &&
                                      text_equals(judgement->strategy, "rotated") &&
                                      consumer_config_covering(index->consumer_config, file->path);
-    __attribute__((cleanup(arrival_free))) struct arrival arrival = {.file = file,
-                                                                     .completed = completed,
-                                                                     .is_nearly_completed =
-                                                                         is_nearly_completed,
-                                                                     .activity = activity};
+    __attribute__((cleanup(arrival_free))) struct arrival arrival = {
+        .file = file,
+        .completed = completed,
+        .is_nearly_completed = is_nearly_completed,
+        .numbering = judgement->numbering,
+        .activity = activity};
     const struct file_row *at = &arrival.at;
     int result =
         index_change(index); /* also for a mere look, which then takes no lock of its own */

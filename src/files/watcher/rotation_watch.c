@@ -1,0 +1,348 @@
+/* A rename is a rotation if the old name is a log's: files have been rotated from it before, the
+ * new name is made from it, or another file takes it. A copy is one if its original is truncated
+ * just after. Neither counts for a file that is not text, or that had a temporary name. */
+#include "files/watcher/rotation_watch.h"
+
+#include "base/duration.h"
+#include "base/hash.h"
+#include "base/os/now.h"
+#include "base/regex.h"
+#include "base/text.h"
+#include "files/completion/rotation.h"
+#include "files/strategies/series_order.h"
+
+#define COPY_TIME (10 * SECOND) /* from a copy's last write to the truncation, or the other way */
+
+enum { HEAD = 256, MOST_LIVE = 65536, MOST_WAITING = 4096, MOST_RECENT = 1024 };
+
+/* A pending file, as it was last seen. */
+struct live {
+    struct named path;
+    uint64_t file, head;
+    int64_t size, head_size;
+};
+
+/* A file that has been renamed. It waits here until its old name is taken. */
+struct move {
+    struct named to;
+    char *from;
+    uint64_t file; /* in `vacated`; in `moves`, the passes that it has waited */
+};
+
+struct recent {
+    char *path;
+    struct live was; /* for a truncation */
+    int64_t time;
+};
+
+struct recents {
+    struct recent *items;
+    size_t count, capacity;
+};
+
+struct rotation_watch {
+    struct rotations *rotations;
+    int source;
+    struct hash live, moves;
+    struct hash vacated; /* paths that a move has left, each a struct move that is named after it */
+    struct recents written, truncated;
+    struct strings changed;
+};
+
+struct rotation_watch *rotation_watch_new(struct rotations *rotations, int source)
+{
+    struct rotation_watch *watch = NEW(struct rotation_watch);
+    *watch = (struct rotation_watch){.rotations = rotations, .source = source};
+    return watch;
+}
+
+static void drop_move(struct hash *table, struct move *move)
+{
+    if (!move)
+        return;
+    hash_remove_name(table, &move->to);
+    free(move->from);
+    free(move);
+}
+
+static struct move *add_move(struct hash *table, const char *key, const char *other)
+{
+    struct move *move = NEW(struct move);
+    move->from = xstrdup(other);
+    drop_move(table, hash_find_name(table, key));
+    hash_insert_name(table, &move->to, key);
+    return move;
+}
+
+static void drop_moves(struct hash *table)
+{
+    HASH_EACH (struct move, move, table)
+        drop_move(table, move);
+    hash_free(table);
+}
+
+static void drop_older(struct recents *recents, int64_t time)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < recents->count; i++) {
+        if (recents->items[i].time >= time)
+            recents->items[kept++] = recents->items[i];
+        else
+            free(recents->items[i].path);
+    }
+    recents->count = kept;
+}
+
+void rotation_watch_free(struct rotation_watch *watch)
+{
+    hash_free_named(&watch->live);
+    drop_moves(&watch->moves);
+    drop_moves(&watch->vacated);
+    drop_older(&watch->written, NEVER);
+    drop_older(&watch->truncated, NEVER);
+    free(watch->written.items);
+    free(watch->truncated.items);
+    strings_free(&watch->changed);
+    free(watch);
+}
+
+void rotation_watch_renamed(struct rotation_watch *watch, const char *from, const char *to)
+{
+    struct move *earlier = hash_find_name(&watch->moves, from);
+    AUTO_FREE char *first = xstrdup(earlier ? earlier->from : from);
+    drop_move(&watch->moves, earlier);
+    if (watch->moves.count < MOST_WAITING)
+        (void)add_move(&watch->moves, to, first);
+}
+
+/* What a program writes under such a name, it then renames to publish it. */
+static bool is_draft(const char *name, const char *published)
+{
+    return *name == '.' || is_temporary(name) || text_starts_with(name, published) ||
+           regex_matches_once(
+               "(?i)te?mp.*|.*[._-](?:te?mp|part|partial|new|swp|upload)(?:[._-].*)?",
+               slice_of(name), NULL);
+}
+
+/* Gives how many bytes it has, up to `size`, and their hash. */
+static int64_t read_head(const struct source_file *file, int64_t size, uint64_t *hash)
+{
+    char head[HEAD];
+    AUTO_CLOSE int fd = size > 0 ? source_file_open(file) : -1;
+    ssize_t got = fd < 0 ? 0 : pread_all(fd, head, (size_t)MIN(size, (int64_t)HEAD), 0);
+    *hash = hash_bytes(head, (size_t)MAX(got, 0));
+    return MAX(got, 0);
+}
+
+static void note_rotation(struct rotation_watch *watch, const struct source_file *file,
+                          enum history_kind kind, const char *log)
+{
+    rotations_note(watch->rotations, file, kind, log);
+    strings_add(&watch->changed, file->path);
+}
+
+static bool is_taken_over(const struct rotation_watch *watch, const char *path,
+                          const struct source_file *file)
+{
+    AUTO_SOURCE_FILE struct source_file next;
+    return source_file_find(watch->source, path, &next) == 0 &&
+           !file_id_equals(next.status.id, file->status.id) &&
+           rights_speaks_for(next.status.stat.st_uid, file->status.stat.st_uid, next.directory);
+}
+
+/* app.log.1 becomes app.log.2, and both are of app.log. */
+static char *log_of_move(const char *from, const char *to)
+{
+    const char *old_name = path_name(from);
+    const bool had_suffix =
+        rotation_suspected(old_name).kind != ROTATION_NONE && is_same_log(old_name, path_name(to));
+    return had_suffix ? log_path(from) : xstrdup(from);
+}
+
+static bool is_renumbered(const char *old_name, const char *name)
+{
+    return rotation_suspected(old_name).kind == ROTATION_NUMBER &&
+           rotation_suspected(name).kind == ROTATION_NUMBER && is_same_log(old_name, name) &&
+           strverscmp(name, old_name) > 0;
+}
+
+static void follow_move(struct rotation_watch *watch, const struct source_file *file,
+                        const char *from)
+{
+    const char *name = path_name(file->path);
+    const char *old_name = path_name(from);
+    const bool keeps_name = text_equals(name, old_name);
+    if (text_equals(from, file->path) || (!keeps_name && is_draft(old_name, name)) ||
+        is_temporary(old_name) || !file_is_text(file->directory, name))
+        return;
+    AUTO_FREE char *log = log_of_move(from, file->path);
+    if (rotations_is_log(watch->rotations, from) || is_taken_over(watch, from, file) ||
+        is_renumbered(old_name, name) ||
+        (name_is_rotated_from(name, old_name) &&
+         rotation_suspected(old_name).kind == ROTATION_NONE))
+        rotations_note(watch->rotations, file, HISTORY_RENAMED, log);
+    else if (watch->vacated.count < MOST_WAITING)
+        add_move(&watch->vacated, from, file->path)->file = file_id_lasting_hash(file->status.id);
+}
+
+/* The logger has come back to its name. */
+static void follow_return(struct rotation_watch *watch, const struct source_file *file)
+{
+    struct move *move = hash_find_name(&watch->vacated, file->path);
+    AUTO_SOURCE_FILE struct source_file old = {.directory = -1, .fd = -1};
+    if (move && source_file_find(watch->source, move->from, &old) == 0 &&
+        file_id_lasting_hash(old.status.id) == move->file &&
+        is_taken_over(watch, file->path, &old)) {
+        AUTO_FREE char *log = log_of_move(file->path, old.path);
+        note_rotation(watch, &old, HISTORY_RENAMED, log);
+    }
+    drop_move(&watch->vacated, move);
+}
+
+void rotation_watch_before(struct rotation_watch *watch, const struct source_file *file)
+{
+    struct move *move = hash_find_name(&watch->moves, file->path);
+    const struct history history = rotations_look(watch->rotations, file);
+    AUTO_FREE char *log = history.log;
+    const bool is_back = log && history.kind != HISTORY_COUNTED &&
+                         rotations_is_log(watch->rotations, file->path) &&
+                         text_equals(log, file->path);
+    if (log)
+        rotations_note(watch->rotations, file,
+                       is_back                                   ? HISTORY_NONE
+                       : move && history.kind == HISTORY_COUNTED ? HISTORY_RENAMED
+                                                                 : history.kind,
+                       log);
+    else if (move)
+        follow_move(watch, file, move->from);
+    drop_move(&watch->moves, move);
+    follow_return(watch, file);
+}
+
+static void add_recent(struct recents *recents, const char *path, struct live was)
+{
+    const int64_t now = monotonic_ms();
+    if (recents->count == MOST_RECENT)
+        drop_older(recents, recents->items[MOST_RECENT / 2].time + 1);
+    ARRAY_PUSH(recents, ((struct recent){xstrdup(path), was, now}));
+}
+
+static void follow_content(struct rotation_watch *watch, const struct source_file *file,
+                           enum activity activity)
+{
+    const struct stat *status = &file->status.stat;
+    struct live now = {.file = file_id_lasting_hash(file->status.id), .size = status->st_size};
+    struct live *live = hash_find_name(&watch->live, file->path);
+    const bool is_known = live && live->file == now.file;
+    if (is_known && activity != ACTIVITY_MODIFY && live->size == now.size)
+        return;
+    uint64_t head = 0;
+    const bool is_truncated =
+        is_known &&
+        (now.size <= live->size || read_head(file, live->head_size, &head) != live->head_size ||
+         head != live->head);
+    if (is_truncated || (!is_known && activity == ACTIVITY_MODIFY && now.size == 0))
+        add_recent(&watch->truncated, file->path, is_known ? *live : now);
+    if (!live && watch->live.count >= MOST_LIVE)
+        return;
+    if (!live) {
+        live = NEW(struct live);
+        hash_insert_name(&watch->live, &live->path, file->path);
+    }
+    if (!is_known || is_truncated || live->head_size < HEAD)
+        live->head_size = read_head(file, now.size, &live->head);
+    live->file = now.file;
+    live->size = now.size;
+}
+
+void rotation_watch_after(struct rotation_watch *watch, const struct source_file *file,
+                          const struct judgement *judgement, enum activity activity)
+{
+    const struct history history = rotations_look(watch->rotations, file);
+    AUTO_FREE char *log = history.log;
+    if (!log && judgement->numbering == NUMBER_COUNTS_UP) {
+        AUTO_FREE char *series = log_path(file->path);
+        rotations_note(watch->rotations, file, HISTORY_COUNTED, series);
+    }
+    if (log && history.kind != HISTORY_COUNTED)
+        return;
+    /* A copy is made in one go, so only a young file can be one. */
+    const int64_t born = file->status.id.birth_ns;
+    if (activity >= ACTIVITY_WRITE && file->status.stat.st_size > 0 &&
+        (!born || real_ns() - born < 10 * MINUTE * NS_PER_MS))
+        add_recent(&watch->written, file->path, (struct live){0});
+    if (judgement->verdict.state == SETTLEFS_PENDING)
+        follow_content(watch, file, activity);
+    else
+        rotation_watch_lost(watch, file->path);
+}
+
+void rotation_watch_lost(struct rotation_watch *watch, const char *path)
+{
+    struct live *live = hash_find_name(&watch->live, path);
+    if (!live)
+        return;
+    hash_remove_name(&watch->live, &live->path);
+    free(live);
+}
+
+/* If nothing was seen of the log before it was truncated, the names must tell. */
+static bool is_copy_of(const struct rotation_watch *watch, const struct source_file *copy,
+                       const struct recent *truncation)
+{
+    const struct live *was = &truncation->was;
+    AUTO_SOURCE_FILE struct source_file log;
+    uint64_t head = 0;
+    if (source_file_find(watch->source, truncation->path, &log) < 0 ||
+        copy->status.stat.st_size < was->size ||
+        copy->status.id.birth_ns < log.status.id.birth_ns ||
+        !rights_speaks_for(log.status.stat.st_uid, copy->status.stat.st_uid, copy->directory))
+        return false;
+    if (was->head_size == 0)
+        return name_is_rotated_from(path_name(copy->path), path_name(log.path)) &&
+               !source_file_has_writer(copy);
+    return read_head(copy, was->head_size, &head) == was->head_size && head == was->head &&
+           !source_file_has_writer(copy) &&
+           (name_is_rotated_from(path_name(copy->path), path_name(log.path)) ||
+            file_is_text(copy->directory, path_name(copy->path)));
+}
+
+static bool find_copy(struct rotation_watch *watch, const struct recent *truncation)
+{
+    for (size_t i = watch->written.count; i-- > 0;) {
+        const char *path = watch->written.items[i].path;
+        AUTO_SOURCE_FILE struct source_file copy = {.directory = -1, .fd = -1};
+        if (text_equals(path, truncation->path) || rotations_is_log(watch->rotations, path) ||
+            (i + 1 < watch->written.count && text_equals(path, watch->written.items[i + 1].path)) ||
+            source_file_find(watch->source, path, &copy) < 0 ||
+            !is_copy_of(watch, &copy, truncation))
+            continue;
+        const struct history history = rotations_look(watch->rotations, &copy);
+        free(history.log);
+        if (history.kind == HISTORY_COPIED || history.kind == HISTORY_RENAMED)
+            continue;
+        note_rotation(watch, &copy, HISTORY_COPIED, truncation->path);
+        return true;
+    }
+    return false;
+}
+
+void rotation_watch_end_pass(struct rotation_watch *watch, bool whole, struct strings *changed)
+{
+    drop_older(&watch->written, monotonic_ms() - COPY_TIME);
+    /* Its copy is written first, so one pass more is all that a truncation has to wait for. */
+    for (size_t i = 0; i < watch->truncated.count; i++) {
+        struct recent *truncation = &watch->truncated.items[i];
+        truncation->time = find_copy(watch, truncation) || truncation->time == 1 ? 0 : 1;
+    }
+    drop_older(&watch->truncated, 1);
+    /* What was renamed once more, or into a directory that is new, is seen in the next pass. */
+    HASH_EACH (struct move, move, &watch->moves)
+        if (move->file++ > 0)
+            drop_move(&watch->moves, move);
+    if (watch->vacated.count == MOST_WAITING)
+        drop_moves(&watch->vacated);
+    rotations_settle(watch->rotations, whole);
+    *changed = watch->changed;
+    watch->changed = (struct strings){0};
+}

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import signal
 import time
 
 import pytest
@@ -129,6 +130,7 @@ SERIES = """
     +api.log.1 +api.log.2 api.log.3
     +s-2026-03-11.log +s-2026-03-11.log.1 +s-2026-03-12.log +s-2026-03-12.log.1 s-2026-03-12.log.2
     +@4000000069b2a1c00a1b2c3c.s current
+    +old/a.2.log +old/a.1.log a.log
     +gc.log.00 +gc.log.09 +gc.log.10 gc.log
     web-1.log web-2.log log.192.0.2.7 log.192.0.2.8 mysql-bin.000123 mysql-bin.000124
     2026-03-11/backup.tar.gz 2026-03-12/backup.tar.gz 2026-03-11/wtmp 2026-03-12/wtmp
@@ -147,7 +149,7 @@ def test_series_that_were_there_before_the_mount(fs):
     assert sorted(tree(fs.mount(ROTATED).view)) == sorted(finished)
     assert fs.attribute("nh/trace.2.txt", "log") == "nh/trace.txt"
     assert fs.attribute("nf/2025/12/31/app.log", "log") == "nf/app.log"
-    assert fs.attribute("nn/web-1.log", "log") == "nn/web-1.log"
+    assert fs.attribute("no/web-1.log", "log") == "no/web-1.log"
 
 
 @pytest.mark.parametrize("way", ["path", "source"])
@@ -224,3 +226,12 @@ def test_copies_that_were_there_before_are_of_their_log_and_so_are_the_next(fs):
     run("sh", "-ec", rotation, cwd=fs.source)
     wait_for(lambda: len(tree(fs.path / ".outbox/c")) == 3)
     assert {fs.attribute(f"a.{number}.log", "log") for number in (1, 2, 3)} == {"a.log"}
+
+
+def test_a_file_that_is_rotated_and_compressed_before_it_is_looked_at(fs):
+    fs.put("app.log", modified=1000)
+    fs.mount({"consumers": {"c": {}}}).flush()
+    server = fs.freeze_server()
+    run("sh", "-c", "mv app.log x; : > app.log; gzip x", cwd=fs.source, status=None)
+    os.kill(server, signal.SIGCONT)
+    wait_for(lambda: list(tree(fs.path / ".outbox/c")) == ["x.gz"])

@@ -75,6 +75,18 @@ static bool is_past(struct surveys *surveys, const struct settlefs_file *file, c
     return false;
 }
 
+/* With logrotate's olddir, it is mostly one directory up. */
+static bool find_live(const struct settlefs_file *file, const char *live, bool may_be_above,
+                      struct series_member *member)
+{
+    AUTO_FREE char *above = path_join("..", live);
+    const bool is_found = series_member_find(file->directory, live, member) ||
+                          (may_be_above && strchr(file->path, '/') &&
+                           series_member_find(file->directory, above, member));
+    member->name = live;
+    return is_found;
+}
+
 /* Xorg.1.log and gc.log.0 are live. */
 static bool is_shifted(const struct settlefs_file *file, struct rotation rotation, const char *live,
                        struct settlefs_verdict *verdict)
@@ -89,7 +101,7 @@ static bool is_shifted(const struct settlefs_file *file, struct rotation rotatio
     if (is_usual && (name[rotation.plain] || !doubtful))
         return true;
     /* Whereas worker.1.log is written beside worker.log, a rotated one ends as that begins. */
-    if (series_member_find(file->directory, live, &sibling) && counts_for(sibling.owner, file) &&
+    if (find_live(file, live, inner, &sibling) && counts_for(sibling.owner, file) &&
         (!inner || sibling.begun_ns / NS_PER_MS >= file->modified - SECOND ||
          counted_series_is_of_copies(file, &sibling)) &&
         (is_usual || file_is_text(file->directory, name))) {

@@ -116,12 +116,12 @@ void rotation_watch_renamed(struct rotation_watch *watch, const char *from, cons
 }
 
 /* What a program writes under such a name, it then renames to publish it. */
-static bool is_draft(const char *name, const char *published)
+static bool is_draft(const char *old_name, const char *name)
 {
-    return *name == '.' || is_temporary(name) || text_starts_with(name, published) ||
+    return *old_name == '.' || is_temporary(old_name) || text_starts_with(old_name, name) ||
            regex_matches_once(
                "(?i)te?mp.*|.*[._-](?:te?mp|part|partial|new|swp|upload)(?:[._-].*)?",
-               slice_of(name), NULL);
+               slice_of(old_name), NULL);
 }
 
 /* Gives how many bytes it has, up to `size`, and their hash. */
@@ -155,14 +155,14 @@ static char *log_of_move(const char *from, const char *to)
 {
     const char *old_name = path_name(from);
     const bool had_suffix =
-        rotation_suspected(old_name).kind != ROTATION_NONE && is_same_log(old_name, path_name(to));
+        rotation_suspected(old_name).kind != ROTATION_NONE && is_same_log(path_name(to), old_name);
     return had_suffix ? log_path(from) : xstrdup(from);
 }
 
 static bool is_renumbered(const char *old_name, const char *name)
 {
     return rotation_suspected(old_name).kind == ROTATION_NUMBER &&
-           rotation_suspected(name).kind == ROTATION_NUMBER && is_same_log(old_name, name) &&
+           rotation_suspected(name).kind == ROTATION_NUMBER && is_same_log(name, old_name) &&
            strverscmp(name, old_name) > 0;
 }
 
@@ -202,6 +202,9 @@ static void follow_return(struct rotation_watch *watch, const struct source_file
 void rotation_watch_before(struct rotation_watch *watch, const struct source_file *file)
 {
     struct move *move = hash_find_name(&watch->moves, file->path);
+    /* Its new name may have been compressed away before it was looked at. */
+    AUTO_FREE char *plain = xmemdup(file->path, rotation_of(file->path).plain);
+    const struct move *origin = move ? move : hash_find_name(&watch->moves, plain);
     const struct history history = rotations_look(watch->rotations, file);
     AUTO_FREE char *log = history.log;
     const bool is_back = log && history.kind != HISTORY_COUNTED &&
@@ -213,8 +216,8 @@ void rotation_watch_before(struct rotation_watch *watch, const struct source_fil
                        : move && history.kind == HISTORY_COUNTED ? HISTORY_RENAMED
                                                                  : history.kind,
                        log);
-    else if (move)
-        follow_move(watch, file, move->from);
+    else if (origin)
+        follow_move(watch, file, origin->from);
     drop_move(&watch->moves, move);
     follow_return(watch, file);
 }

@@ -142,6 +142,8 @@ static int recover(struct sink *sink)
     host_barrier_start(sink->host_barrier);
     if (result == 0)
         result = state_mark_recovered(state);
+    if (result == 0)
+        result = entries_restore_bookkeeping(sink->entries);
     return result == -ENOSPC ? 0 : result; /* the mirror is how room is made */
 }
 

@@ -413,7 +413,7 @@ enum sink_record_kind {
     SHARED_PROGRESS = 7, /* a writer; shared_progress */
     SHARED_PENDING = 8,  /* a writer, with a piece's index as its part; none; that piece */
     SHARED_WHOLE = 9,    /* a whole file; shared_whole; the cause for setting it aside */
-    SHARED_NAME = 10,    /* an entry; shared_name; its name */
+    SHARED_NAME = 10,    /* an entry; shared_name; its name, a link's target */
     SHARED_ATTRIBUTES = 11, /* an entry; none; its attributes, packed */
     SHARED_CONTENT = 12,    /* an entry; shared_content */
     SHARED_HANDLE = 13,     /* a handle; shared_handle; its path */
@@ -519,8 +519,12 @@ ASSERT_LAYOUT(SIZE_IS(shared_progress, 72) && AT(shared_progress, stored, 24) &&
 struct shared_whole {
     int64_t failed_at;
     uint8_t staged;
+    int64_t start, filled; /* these four as in struct whole_file */
+    uint8_t is_grown, is_mapped;
 };
-ASSERT_LAYOUT(SIZE_IS(shared_whole, 16) && AT(shared_whole, staged, 8));
+ASSERT_LAYOUT(SIZE_IS(shared_whole, 40) && AT(shared_whole, staged, 8) &&
+              AT(shared_whole, start, 16) && AT(shared_whole, filled, 24) &&
+              AT(shared_whole, is_grown, 32) && AT(shared_whole, is_mapped, 33));
 
 struct shared_name {
     uint64_t parent; /* 0 for the root, and once removed */
@@ -529,16 +533,20 @@ struct shared_name {
     uint32_t maker, last_writer;
     uint32_t concealed;
     uint8_t removed;
+    uint64_t file; /* the entry that it is a further name of, or 0 */
 };
-ASSERT_LAYOUT(SIZE_IS(shared_name, 48) && AT(shared_name, made_by, 8) &&
+ASSERT_LAYOUT(SIZE_IS(shared_name, 56) && AT(shared_name, made_by, 8) &&
               AT(shared_name, owner, 16) && AT(shared_name, maker, 28) &&
               AT(shared_name, last_writer, 32) && AT(shared_name, concealed, 36) &&
-              AT(shared_name, removed, 40));
+              AT(shared_name, removed, 40) && AT(shared_name, file, 48));
 
 struct last_write {
     uint64_t request, handle;
 };
 ASSERT_LAYOUT(SIZE_IS(last_write, 16) && AT(last_write, handle, 8));
+
+/* Whether a file is one that a logger keeps for itself. */
+enum bookkeeping { BOOKKEEPING_NO = 0, BOOKKEEPING_MAYBE = 1, BOOKKEEPING_YES = 2 };
 
 /* What an entry's own lock guards. */
 struct shared_content {
@@ -547,11 +555,13 @@ struct shared_content {
     struct last_write last_write;
     int64_t expires; /* INT64_MAX while it is open */
     uint8_t streaming;
+    uint64_t bookkeeping;
 };
-ASSERT_LAYOUT(SIZE_IS(shared_content, 72) && AT(shared_content, accessed_ns, 8) &&
+ASSERT_LAYOUT(SIZE_IS(shared_content, 80) && AT(shared_content, accessed_ns, 8) &&
               AT(shared_content, modified_ns, 16) && AT(shared_content, changed_ns, 24) &&
               AT(shared_content, whole, 32) && AT(shared_content, last_write, 40) &&
-              AT(shared_content, expires, 56) && AT(shared_content, streaming, 64));
+              AT(shared_content, expires, 56) && AT(shared_content, streaming, 64) &&
+              AT(shared_content, bookkeeping, 72));
 
 enum { MOST_PROCESSES_NOTED = 16 };
 
@@ -569,7 +579,10 @@ struct shared_handle {
     uint8_t unknown_writer; /* a write came from no process in particular */
     uint8_t opener_killed;  /* and nothing has been written since */
     uint8_t writer_killed;  /* with a journal: it is a whole file, and will be set aside */
-    uint8_t unused[5];      /* so that two can be compared as bytes */
+    uint8_t continues; /* it neither replaces the file nor has O_APPEND, and began at the end */
+    uint8_t exclusive; /* it was opened with O_EXCL */
+    uint8_t sized;     /* it continued, and then the file was truncated to the size that it had */
+    uint8_t unused[2]; /* so that two can be compared as bytes */
     /* For each of `processes`, its id if it has closed a descriptor since it last wrote. */
     int32_t closed_as[MOST_PROCESSES_NOTED];
 };
@@ -581,7 +594,9 @@ ASSERT_LAYOUT(SIZE_IS(shared_handle, 256) && AT(shared_handle, writer, 8) &&
               AT(shared_handle, appends, 181) && AT(shared_handle, fresh, 182) &&
               AT(shared_handle, closed, 183) && AT(shared_handle, unknown_writer, 184) &&
               AT(shared_handle, opener_killed, 185) && AT(shared_handle, writer_killed, 186) &&
-              AT(shared_handle, unused, 187) && AT(shared_handle, closed_as, 192));
+              AT(shared_handle, continues, 187) && AT(shared_handle, exclusive, 188) &&
+              AT(shared_handle, sized, 189) && AT(shared_handle, unused, 190) &&
+              AT(shared_handle, closed_as, 192));
 
 /* From a journal's close on, since its handle's record goes then. */
 struct shared_journal_end {

@@ -11,6 +11,7 @@ struct loader {
         void (*marker)(const struct marker_row *row, void *context);
         void (*held)(const struct held_row *row, void *context);
         void (*directory)(const struct directory_row *row, void *context);
+        void (*bookkeeping)(const struct bookkeeping_row *row, void *context);
     } take;
     void *context;
 };
@@ -249,6 +250,40 @@ int directory_rows_load(struct database *database,
     return database_query(
         database, "SELECT path, uid, gid, mode, attributes FROM sink_directories ORDER BY path",
         NULL, read_directory, &(struct loader){.take.directory = take, .context = context});
+}
+
+int bookkeeping_row_save(struct database *database, const struct bookkeeping_row *row)
+{
+    return database_run(database,
+                        "INSERT OR REPLACE INTO sink_bookkeeping (path, uid, gid, mode, bytes) "
+                        "VALUES (?, ?, ?, ?, ?)",
+                        PARAMETERS(TEXT(row->path), INTEGER(row->owner.uid),
+                                   INTEGER(row->owner.gid), INTEGER(row->owner.mode),
+                                   BYTES(row->bytes)));
+}
+
+int bookkeeping_row_delete(struct database *database, const char *path)
+{
+    return database_run(database, "DELETE FROM sink_bookkeeping WHERE path = ?",
+                        PARAMETERS(TEXT(path)));
+}
+
+static void read_bookkeeping(struct row *row, void *context)
+{
+    const struct loader *loader = context;
+    AUTO_FREE char *path = column_text(row, "path");
+    loader->take.bookkeeping(
+        &(struct bookkeeping_row){path, column_owner(row), column_bytes(row, "bytes")},
+        loader->context);
+}
+
+int bookkeeping_rows_load(struct database *database,
+                          void (*take)(const struct bookkeeping_row *row, void *context),
+                          void *context)
+{
+    return database_query(database, "SELECT path, uid, gid, mode, bytes FROM sink_bookkeeping",
+                          NULL, read_bookkeeping,
+                          &(struct loader){.take.bookkeeping = take, .context = context});
 }
 
 /* A header's key is /OWNER/PATH. One that an earlier release stored has the path alone. */

@@ -120,6 +120,19 @@ int directory_rows_load(struct database *database,
                         void (*take)(const struct directory_row *row, void *context),
                         void *context);
 
+/* A file that a logger keeps for itself in the sink, while there is no mount. */
+struct bookkeeping_row {
+    const char *path;
+    struct owner owner;
+    struct slice bytes;
+};
+
+int bookkeeping_row_save(struct database *database, const struct bookkeeping_row *row);
+int bookkeeping_row_delete(struct database *database, const char *path);
+int bookkeeping_rows_load(struct database *database,
+                          void (*take)(const struct bookkeeping_row *row, void *context),
+                          void *context);
+
 /* The last header written to a user's file at a path in the sink. Each user has a share of bytes,
  * in which the latest are kept. */
 int header_row_save(struct database *database, uid_t owner, const char *path, struct slice header);

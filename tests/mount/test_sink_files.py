@@ -170,7 +170,7 @@ def test_what_a_stream_cannot_do_is_refused(fs):
     with fails_with("EXDEV"):
         os.rename(fs.sink / "f", fs.path / "f")
     with fails_with("EPERM"):
-        os.symlink("/", fs.sink / "link")
+        os.mkfifo(fs.sink / "fifo")
 
 
 def test_the_limit_on_open_files_is_a_clear_refusal(fs):

@@ -394,8 +394,9 @@ def test_the_directory_of_a_dynamic_user(fs):
     fs.mount({TEMPLATE: "out/${file:dir()}/", STRATEGY: "idle"}, clock="2036-01-01T00:00:00Z")
     (fs.path / "private").mkdir(0o700)
     (fs.path / "private/sink/app").mkdir(parents=True)
-    with fails_with("EPERM"):
-        (fs.sink / "app").symlink_to("../elsewhere")
+    (fs.sink / "app").symlink_to("../elsewhere")
+    assert not os.path.lexists(fs.source / "sink/app")
+    (fs.sink / "app").unlink()
     (fs.sink / "app").symlink_to("../private/sink/app")
     os.chown(fs.path / "private/sink/app", 61234, 61234)
     append(fs.sink / "app/a.log", b"one\n")

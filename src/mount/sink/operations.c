@@ -361,25 +361,45 @@ static void on_mkdir(fuse_req_t request, fuse_ino_t parent, const char *name, mo
     on_mknod(request, parent, name, S_IFDIR | mode, 0);
 }
 
-/* Only the link that systemd makes for a service with DynamicUser. */
+/* Only the link that systemd makes for a service with DynamicUser means anything to the sink. The
+ * others are for the kernel to follow, with their user's rights. */
 static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent, const char *name)
 {
     const struct fuse_ctx *caller = fuse_req_ctx(request);
     struct entry *directory = sink_entry_of(request, parent);
     struct entry *entry = NULL;
-    AUTO_FREE char *allowed = underneath_link_target(underneath_of(request), directory, name);
-    int result = rights_is_trusted(caller->uid) && text_equals(target, allowed)
-                     ? underneath_create(underneath_of(request), directory, name,
-                                         (struct owner){caller->uid, caller->gid, S_IFLNK | 0777},
-                                         request_unique(), &entry)
+    const struct owner owner = {caller->uid, caller->gid, S_IFLNK | 0777};
+    AUTO_FREE char *dynamic = underneath_link_target(underneath_of(request), directory, name);
+    int result =
+        rights_is_trusted(caller->uid) && text_equals(target, dynamic)
+            ? underneath_create(underneath_of(request), directory, name, owner, request_unique(),
+                                &entry)
+            : entry_create_symlink(directory, name, target, owner, request_unique(), &entry);
+    reply_found(request, result, entry);
+}
+
+/* Only for its owner, since a file's last name decides where its records go. */
+static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const char *name)
+{
+    struct entry *entry = sink_entry_of(request, id);
+    const uid_t user = fuse_req_ctx(request)->uid;
+    int result = rights_is_trusted(user) || user == entry_stat(entry).st_uid
+                     ? entry_link(entry, sink_entry_of(request, parent), name, request_unique())
                      : -EPERM;
+    if (result == 0) {
+        entry_hold(entry);
+        refresh_attributes(vfs_of(request), id);
+        refresh_twins(vfs_of(request), node_of(vfs_of(request), id));
+    }
     reply_found(request, result, entry);
 }
 
 static void on_readlink(fuse_req_t request, fuse_ino_t id)
 {
-    AUTO_FREE char *target =
-        underneath_link_target(underneath_of(request), sink_entry_of(request, id), "");
+    struct entry *entry = sink_entry_of(request, id);
+    AUTO_FREE char *target = entry_target(entry)
+                                 ? xstrdup(entry_target(entry))
+                                 : underneath_link_target(underneath_of(request), entry, "");
     reply_bytes(request, target, (ssize_t)strlen(target));
 }
 
@@ -391,6 +411,7 @@ static void reply_removed(fuse_req_t request, int result)
 
 static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
+    vfs_of(request)->sink_changes++; /* a file with another name may be published */
     reply_removed(request, underneath_remove(underneath_of(request), sink_entry_of(request, parent),
                                              name, false));
 }
@@ -501,6 +522,7 @@ static const struct fuse_lowlevel_ops operations = {
     .mknod = on_mknod,
     .mkdir = on_mkdir,
     .symlink = on_symlink,
+    .link = on_link,
     .readlink = on_readlink,
     .unlink = on_unlink,
     .rmdir = on_rmdir,

@@ -103,7 +103,8 @@ static void journal_sample(struct journal *journal)
     if (journal->file->is_underneath && !journal->queued)
         journal->needs_look |=
             size < journal->size || underneath_file_is_rewritten(journal->file, journal->seen);
-    if (size <= journal->size)
+    if (size <= journal->size ||
+        (journal->file->is_underneath && !closed && underneath_file_has_room(journal->file, size)))
         return;
     journal_expire_in(journal, MINUTE);
     journal->size = size;

@@ -202,6 +202,15 @@ bool underneath_file_is_rewritten(const struct journal_file *file, int64_t seen)
     return got >= 0 && hash_bytes(head, (size_t)got) != file->head_hash;
 }
 
+bool underneath_file_has_room(const struct journal_file *file, int64_t size)
+{
+    char tail[SHORTEST_HOLE] = {0};
+    return size >= SHORTEST_HOLE &&
+           pread_all(file->fd, tail, sizeof tail, size - SHORTEST_HOLE) >= 0 &&
+           memcmp(tail, (char[SHORTEST_HOLE]){0}, sizeof tail) == 0 &&
+           journal_file_has_writer(file);
+}
+
 static int note_head(struct journal_file *file)
 {
     char head[HEAD_SIZE];

@@ -31,6 +31,9 @@ int underneath_file_find(const struct journal_folders *folders, const struct wri
 
 /* Whether it has been truncated since it was read up to `seen`. */
 bool underneath_file_is_rewritten(const struct journal_file *file, int64_t seen);
+/* Whether its first `size` bytes end in room that a writer has made, and may still fill through a
+ * mapping. That must not be taken for a hole. */
+bool underneath_file_has_room(const struct journal_file *file, int64_t size);
 /* Where the hole at the start of any file ends: 0 if there is none, or a negative errno. */
 int64_t underneath_first_hole(int fd, int64_t size);
 /* Whether it has a hole, lines, and a hole again from a sector's start, as when routing has

@@ -54,7 +54,8 @@ bool entry_charge(struct entry *entry)
 {
     ASSERT_HELD(&entry->entries->lock);
     struct allowance *memory = entry->entries->memory;
-    int64_t cost = entry->removed ? 0 : ENTRY_COST + (int64_t)entry->attributes.size;
+    size_t size = entry->attributes.size + text_or_none(entry->target).size;
+    int64_t cost = entry->removed ? 0 : ENTRY_COST + (int64_t)size;
     if (!allowance_take(memory, entry->maker, cost - entry->charged))
         return false;
     allowance_give_back(memory, entry->maker, entry->charged - cost);
@@ -116,19 +117,43 @@ struct entry *entry_add(struct entries *entries, struct entry *directory, const 
     return entry;
 }
 
-void entry_note_name(const struct entry *entry)
+void entry_stand_for(struct entry *name, struct entry *file)
+{
+    name->file = file;
+    list_append(&file->other_names, &name->among_names);
+    file->status.st_nlink++;
+}
+
+struct entry *entry_find(const struct entry *directory, const char *name)
+{
+    struct entry *entry = hash_find_name(&directory->children, name);
+    return entry && entry->file ? entry->file : entry;
+}
+
+const char *entry_target(const struct entry *entry)
+{
+    return entry->target;
+}
+
+void entry_put_name(const struct entry *entry, struct transaction *transaction)
 {
     ASSERT_HELD(&entry->entries->lock);
-    AUTO_TRANSACTION struct transaction transaction = {0};
     const struct shared_name shared = {entry->parent ? entry->parent->status.st_ino : 0,
                                        entry->made_by,
                                        owner_to_shared(entry_owner(entry)),
                                        entry->maker,
                                        entry->last_writer,
                                        entry->concealed,
-                                       entry->removed};
-    TRANSACTION_PUT_WITH(&transaction, shared_key_of(SHARED_NAME, entry->status.st_ino), &shared,
-                         text_or_none(entry->name.name));
+                                       entry->removed,
+                                       entry->file ? entry->file->status.st_ino : 0};
+    TRANSACTION_PUT_WITH(transaction, shared_key_of(SHARED_NAME, entry->status.st_ino), &shared,
+                         text_or_none(entry->name.name), text_or_none(entry->target));
+}
+
+void entry_note_name(const struct entry *entry)
+{
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    entry_put_name(entry, &transaction);
     shared_store_commit(entry->entries->options.shared_store, &transaction);
 }
 
@@ -153,6 +178,7 @@ void entry_free(struct entry *entry)
     hash_free(&entry->children);
     buffer_free(&entry->attributes);
     close_fd(&entry->lock_anchor);
+    free(entry->target);
     free(entry->name.name);
     free(entry);
 }
@@ -255,7 +281,7 @@ int entry_admit(struct entry *root, const char *path, struct stat *file, struct 
     const struct entry *directory = root;
     const struct entry *next = root;
     for (; next && rest && S_ISDIR(next->status.st_mode);
-         next = hash_find_name(&directory->children, strsep(&rest, "/"))) {
+         next = entry_find(directory, strsep(&rest, "/"))) {
         directory = next;
         ARRAY_PUSH(&way, directory->status);
     }
@@ -349,12 +375,18 @@ static struct entry *child_directory(struct entry *directory, const char *name)
     return child;
 }
 
+struct entry *directory_at(struct entries *entries, const char *path)
+{
+    struct entry *directory = entries->root;
+    AUTO_FREE char *names = xstrdup(path);
+    for (char *rest = names, *name; (name = strsep(&rest, "/")) && *name;)
+        directory = child_directory(directory, name);
+    return directory;
+}
+
 static void take_row(const struct directory_row *row, void *context)
 {
-    struct entry *directory = ((struct entries *)context)->root;
-    AUTO_FREE char *path = xstrdup(row->path);
-    for (char *rest = path, *name; (name = strsep(&rest, "/")) && *name;)
-        directory = child_directory(directory, name);
+    struct entry *directory = directory_at(context, row->path);
     directory->status.st_uid = row->owner.uid;
     directory->status.st_gid = row->owner.gid;
     directory->status.st_mode = S_IFDIR | (row->owner.mode & 07777);

@@ -28,6 +28,8 @@ struct entries_options {
 int entries_new(const struct entries_options *options, struct entries **entries);
 /* Stop the clock first. */
 void entries_free(struct entries *entries);
+/* At a new mount, after recovery: puts back the files that loggers keep for themselves. */
+int entries_restore_bookkeeping(struct entries *entries);
 /* Gives each named sink its directory. */
 void entries_name_sinks(struct entries *entries, const struct strings *names);
 /* At unmount: closes every handle, and sets aside what is unfinished. */
@@ -48,10 +50,16 @@ void entries_end_resumption(struct entries *entries);
 /* A `request` is the kernel's number for it. A call that is repeated with the same one, as after a
  * takeover, succeeds and has no second effect. */
 
-/* These two give a reference. `owner.mode` includes the file type. */
+/* These three give a reference. `owner.mode` includes the file type. */
 int entry_lookup(struct entry *directory, const char *name, struct entry **entry);
 int entry_create(struct entry *directory, const char *name, struct owner owner, uint64_t request,
                  struct entry **entry);
+int entry_create_symlink(struct entry *directory, const char *name, const char *target,
+                         struct owner owner, uint64_t request, struct entry **entry);
+/* Gives it a further name. Its records go by its oldest. */
+int entry_link(struct entry *entry, struct entry *directory, const char *name, uint64_t request);
+/* Borrowed. NULL unless entry_create_symlink has made it. */
+const char *entry_target(const struct entry *entry);
 void entry_hold(struct entry *entry);
 void entry_release(struct entry *entry, uint64_t references);
 

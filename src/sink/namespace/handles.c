@@ -3,6 +3,7 @@
 #include "sink/namespace/private.h"
 
 #include "base/os/thread.h"
+#include "base/text.h"
 #include "base/time/timespec.h"
 #include "sink/stream/contents.h"
 
@@ -30,7 +31,8 @@ static void entry_put_content(struct entry *entry, const struct stat *status,
                                           entry->whole ? whole_file_key(entry->whole) : 0,
                                           last_write,
                                           expires,
-                                          entry->streaming};
+                                          entry->streaming,
+                                          entry->bookkeeping};
     TRANSACTION_PUT(&entry->transaction, shared_key_of(SHARED_CONTENT, status->st_ino), &shared);
 }
 
@@ -64,7 +66,7 @@ static void entry_set_size(struct entry *entry, int64_t size)
 void entry_linger(struct entry *entry)
 {
     GUARD(&entry->entries->lock);
-    if (S_ISREG(entry->status.st_mode))
+    if (S_ISREG(entry->status.st_mode) && !entry->file)
         entry_expire_in(entry, entry->handles.count > 0 ? NEVER : entry->whole ? HOUR : MINUTE);
 }
 
@@ -114,9 +116,44 @@ void entry_finish_whole(struct entry *entry, const struct origin *origin, const 
     entry_note_content(entry, NULL);
 }
 
+/* Uploaders use hidden names too. A logger shows itself by a log of its own in that directory, or
+ * by writing the file again. */
+static bool judge_bookkeeping(struct entry *entry, bool is_rewritten)
+{
+    ASSERT_HELD(&entry->io);
+    const struct whole_file *whole = entry->whole;
+    if (entry->bookkeeping == BOOKKEEPING_NO || !whole || !whole->staged || whole->writers > 0 ||
+        whole_file_is_rejected(whole))
+        return false;
+    GUARD(&entry->entries->lock);
+    if (!may_be_bookkeeping(entry->name.name, whole->size))
+        return false;
+    const struct entry *directory = entry->parent;
+    if (is_rewritten ||
+        (directory && directory->has_log && directory->logger == entry->last_writer))
+        entry->bookkeeping = BOOKKEEPING_YES;
+    return entry->bookkeeping == BOOKKEEPING_YES;
+}
+
+bool entry_is_bookkeeping(struct entry *entry)
+{
+    return judge_bookkeeping(entry, false);
+}
+
+void entry_discard_whole(struct entry *entry)
+{
+    whole_file_discard(entry->whole);
+    entry->whole = NULL;
+    entry_note_content(entry, NULL);
+}
+
 /* What was there stays with those who have it open, and is never overwritten. */
 static void entry_start_afresh(struct entry *entry)
 {
+    if (judge_bookkeeping(entry, true))
+        entry_discard_whole(entry);
+    if (entry->whole && entry->whole->size == 0)
+        entry->whole->start = 0;
     if (entry->whole && entry->whole->size > 0) {
         AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
         if (entry->whole->writers == 0)
@@ -141,6 +178,11 @@ static void handle_leave_whole(struct entry_handle *handle)
         whole_file_reject(whole, KILLED);
     if (--whole->writers > 0)
         return;
+    /* As in a stream, the lines of a logger that was killed are good. */
+    if (!handle_keeps_whole(handle) && whole_file_trim_mapped_log(whole) && whole->cause &&
+        text_equals(whole->cause, KILLED))
+        replace_string(&whole->cause, NULL);
+    (void)entry_is_bookkeeping(entry); /* while its logger is the last that was seen */
     AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
     if (entry_stat(entry).st_nlink == 0)
         owned.origin.path = handle->path;
@@ -170,6 +212,8 @@ static int choose_kind(struct entry_handle *handle, struct slice bytes, int64_t 
     entry->streaming = !whole && !staged;
     if (entry->streaming)
         return 0;
+    if (staged && !handle->own.exclusive && entry->bookkeeping == BOOKKEEPING_NO)
+        entry->bookkeeping = BOOKKEEPING_MAYBE;
     /* What the file held before has been published, and cannot be added to. */
     return !appends && offset > 0 && size > 0 ? -ESPIPE : entry_start_whole(entry, !whole);
 }
@@ -179,9 +223,10 @@ static int write_whole(struct entry_handle *handle, struct slice bytes, int64_t 
 {
     struct entry *entry = handle->entry;
     struct whole_file *whole = handle->whole;
-    int result = whole_file_write(whole, handle->own.user, bytes, appends ? whole->size : offset);
+    int result = whole_file_write(whole, handle->own.user, bytes,
+                                  appends ? whole->start + whole->size : offset);
     if (result == 0 && handle->whole == entry->whole)
-        entry_set_size(entry, whole->size);
+        entry_set_size(entry, whole->start + whole->size);
     if (result == 0) {
         tally_put((struct tally){.bytes = (int64_t)bytes.size}, &entry->transaction);
         entry->last_write = (struct last_write){request, handle->number};
@@ -198,8 +243,12 @@ static int handle_prepare_writer(struct entry_handle *handle)
     if (handle->writer && version == handle->attributes_version)
         return 0;
     AUTO_ORIGIN struct owned_origin owned = entry_origin(handle->entry);
-    struct origin origin = {handle->path,        handle->own.user,        owned.origin.owner,
-                            handle->own.appends, owned.origin.attributes, owned.origin.file};
+    struct origin origin = {handle->path,
+                            handle->own.user,
+                            owned.origin.owner,
+                            handle->own.appends || handle->own.continues,
+                            owned.origin.attributes,
+                            owned.origin.file};
     if (!handle->writer)
         handle->writer = writer_new(entries->options.streams->writers, &origin);
     else if (entry_stat(handle->entry).st_nlink > 0) /* a removed one has lost its directories */
@@ -221,6 +270,9 @@ static int write_records(struct entry_handle *handle, struct slice bytes, int64_
             handle->path);
         return -ESPIPE;
     }
+    if (!handle->writer && offset != size)
+        handle->own.continues = false;
+    handle->own.sized = false;
     int result = handle_prepare_writer(handle);
     if (result < 0)
         return result;
@@ -310,6 +362,8 @@ int entry_write(struct entry_handle *handle, uint64_t process, struct slice byte
         handle->whole || entry->streaming ? 0 : choose_kind(handle, bytes, offset, appends);
     if (result < 0)
         return result;
+    if (handle->whole && !process) /* the kernel writes pages back in no one's name */
+        handle->whole->is_mapped = true;
     return handle->whole ? write_whole(handle, bytes, offset, appends, request)
                          : write_records(handle, bytes, offset, appends, request);
 }
@@ -348,19 +402,46 @@ int entry_sync(struct entry_handle *handle)
     return outputs_sync_contributor(routes_parts(options->streams->routes)->outputs, file);
 }
 
+/* What the file held before has been published, so only what is added is kept. */
+static int entry_make_room(struct entry *entry, int64_t current)
+{
+    int result = entry_start_whole(entry, false);
+    if (result < 0)
+        return result;
+    entry->whole->start = current;
+    entry->whole->is_grown = true;
+    entry_set_size(entry, current);
+    return 0;
+}
+
+/* Some programs that replace a file open it as a logger does, and truncate it instead: .NET before
+ * it writes, and scp afterwards. */
+static void note_truncation(struct entry *entry, int64_t size)
+{
+    LIST_EACH (struct entry_handle, handle, &entry->handles, link) {
+        if (!handle->own.continues)
+            continue;
+        handle->own.continues = handle->writer || size > 0;
+        handle->own.sized = handle->writer && size > 0;
+        entry_note_content(entry, handle);
+    }
+}
+
 int entry_truncate(struct entry *entry, int64_t size)
 {
     GUARD(&entry->io);
     int64_t current = entry_stat(entry).st_size;
     bool reserves_room =
-        !entry->whole && !entry->streaming && current == 0 && size > 0 && entry->handles.count > 0;
-    int result = reserves_room ? entry_start_whole(entry, false) : 0;
+        !entry->whole && !entry->streaming && size > current && entry->handles.count > 0;
+    int result = reserves_room ? entry_make_room(entry, current) : 0;
     if (result == 0 && entry->whole)
         result = whole_file_truncate(entry->whole, size);
     else if (result == 0 && size != 0 && size != current)
         result = -EINVAL;
-    if (result == 0)
+    if (result == 0) {
         entry_set_size(entry, size);
+        note_truncation(entry, size);
+    }
     entry_note_content(entry, NULL);
     return result;
 }
@@ -392,6 +473,12 @@ void handle_enlist(struct entry_handle *handle)
     handle->opener = handle->own.opener;
     handle->entry->journals += handle->journal != NULL;
     handle->entry->readers += !handle->own.writes;
+    struct entry *directory = handle->entry->parent;
+    if (directory && handle->own.writes && (handle->own.appends || handle->own.continues) &&
+        !is_staging_name(path_name(handle->path))) {
+        directory->has_log = true;
+        directory->logger = handle->user;
+    }
     if (handle->own.writes)
         list_append(writers_like(handle), &handle->among_writers);
 }
@@ -441,6 +528,8 @@ int entry_open(struct entry *entry, int flags, uid_t user, pid_t opener,
                                           .opener = opener,
                                           .writes = (flags & O_ACCMODE) != O_RDONLY,
                                           .appends = (flags & O_APPEND) != 0,
+                                          .continues = !(flags & (O_APPEND | O_TRUNC | O_EXCL)),
+                                          .exclusive = (flags & O_EXCL) != 0,
                                           .fresh = (flags & (O_TRUNC | O_CREAT)) != 0}};
     mutex_lock(&entries->lock);
     bool removed = entry->removed;
@@ -532,6 +621,18 @@ static void count_brief_opens(const struct entry_handle *handle)
     entry->brief_opens = is_brief ? before + 1 : 0;
 }
 
+/* For a writer that was taken for an appender, and has turned out to be a copy. */
+static void publish_copy(const struct entry_handle *handle)
+{
+    struct routes *routes = handle->entry->entries->options.streams->routes;
+    struct profiles *profiles = routes_hold_profiles(routes);
+    const bool is_due =
+        profiles_find(profiles, handle->path, &(const char *){0})->publish_on_close == PUBLISH_AUTO;
+    profiles_release(profiles);
+    if (is_due && writer_finish_input(handle->writer) == 0) /* else closing tries again */
+        outputs_end_contributor(routes_parts(routes)->outputs, writer_number(handle->writer), true);
+}
+
 void entry_close(struct entry_handle *handle)
 {
     struct entry *entry = handle->entry;
@@ -552,6 +653,8 @@ void entry_close(struct entry_handle *handle)
         handle_leave_whole(handle);
         handle->whole = NULL;
     }
+    if (handle->own.sized && handle->writer)
+        publish_copy(handle);
     if (handle->journal)
         journal_close(handle->journal, handle->own.writer_killed ? KILLED : NULL);
     else if (handle->writer)

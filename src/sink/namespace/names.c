@@ -121,7 +121,7 @@ enum { HANDLES_FOR_A_USER = 4096, HANDLES_FOR_THE_MOUNT = 16384 };
 int entry_lookup(struct entry *directory, const char *name, struct entry **entry)
 {
     GUARD(&directory->entries->lock);
-    *entry = hash_find_name(&directory->children, name);
+    *entry = entry_find(directory, name);
     if (!*entry)
         return strlen(name) > NAME_MAX ? -ENAMETOOLONG : -ENOENT;
     (*entry)->references++;
@@ -137,12 +137,21 @@ static int check_new_name(const struct entry *directory, const char *name)
                                                                                  : 0;
 }
 
-int entry_create(struct entry *directory, const char *name, struct owner owner, uint64_t request,
-                 struct entry **entry)
+struct new_entry {
+    struct owner owner;
+    const char *target; /* for a symbolic link */
+    struct entry *file; /* for a hard link */
+};
+
+static int create(struct entry *directory, const char *name, struct new_entry wish,
+                  uint64_t request, struct entry **entry)
 {
     struct entries *entries = directory->entries;
+    struct owner owner = wish.owner;
     bool is_directory = S_ISDIR(owner.mode);
     GUARD(&entries->lock);
+    if (wish.file && wish.file->removed)
+        return -ENOENT;
     struct entry *existing = hash_find_name(&directory->children, name);
     if (existing && existing->made_by == request) {
         existing->references++;
@@ -157,19 +166,87 @@ int entry_create(struct entry *directory, const char *name, struct owner owner, 
         owner.mode |= is_directory ? S_ISGID : 0;
     }
     struct entry *made = entry_add(entries, directory, name, owner);
+    replace_string(&made->target, wish.target);
+    made->status.st_size = (off_t)text_or_none(wish.target).size;
     result = !entry_charge(made) ? -ENOSPC : is_directory ? directory_save(made) : 0;
     if (result < 0) {
         entry_detach(made);
         entry_free(made);
         return result;
     }
-    if (S_ISREG(owner.mode))
+    if (wish.file)
+        entry_stand_for(made, wish.file);
+    else if (S_ISREG(owner.mode))
         entry_expire_in(made, MINUTE);
     made->made_by = request;
     entry_note_name(made);
     made->references++;
     *entry = made;
     return 0;
+}
+
+int entry_create(struct entry *directory, const char *name, struct owner owner, uint64_t request,
+                 struct entry **entry)
+{
+    return create(directory, name, (struct new_entry){.owner = owner}, request, entry);
+}
+
+int entry_create_symlink(struct entry *directory, const char *name, const char *target,
+                         struct owner owner, uint64_t request, struct entry **entry)
+{
+    return create(directory, name, (struct new_entry){.owner = owner, .target = target}, request,
+                  entry);
+}
+
+int entry_link(struct entry *entry, struct entry *directory, const char *name, uint64_t request)
+{
+    const struct stat status = entry_stat(entry);
+    if (!S_ISREG(status.st_mode) && !entry->target)
+        return -EPERM;
+    const struct new_entry wish = {.owner = {status.st_uid, status.st_gid, status.st_mode},
+                                   .file = entry};
+    struct entry *made = NULL;
+    int result = create(directory, name, wish, request, &made);
+    if (made)
+        entry_release(made, 1);
+    return result;
+}
+
+/* With the lock held: takes one name from a file that has several. If that is its own, it moves to
+ * the next. Returns the hard link that is left over, with a reference. */
+static struct entry *drop_name(struct entry *file, struct entry *named)
+{
+    struct entry *spare =
+        named != file ? named : LIST_FIRST(&file->other_names, struct entry, among_names);
+    struct entry *directory = spare->parent;
+    list_remove(&file->other_names, &spare->among_names);
+    spare->file = NULL;
+    file->status.st_nlink--;
+    entry_detach(spare);
+    entry_charge(spare);
+    if (named == file) {
+        entry_detach(file);
+        entry_attach(file, directory, spare->name.name);
+        file->entries->attributes_version++;
+    }
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    entry_put_name(spare, &transaction);
+    entry_put_name(file, &transaction);
+    shared_store_commit(file->entries->options.shared_store, &transaction);
+    return spare;
+}
+
+/* A file that waited for its real name may have it now. */
+static void note_new_name(struct entry *entry)
+{
+    AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
+    GUARD(&entry->io);
+    entry_finish_whole(entry, &owned.origin, NULL);
+    if (!entry->whole || entry->bookkeeping == BOOKKEEPING_YES)
+        return;
+    entry->bookkeeping = BOOKKEEPING_MAYBE;
+    (void)entry_is_bookkeeping(entry); /* while it has a directory to tell by */
+    entry_note_content(entry, NULL);
 }
 
 /* With the lock held. On success the directory's reference has passed to the caller. */
@@ -190,9 +267,12 @@ static int unlink_entry(struct entry *entry, bool is_directory)
 }
 
 /* Takes over a reference. */
-static void let_go(struct entry *entry, const struct origin *origin, const char *cause)
+static void let_go(struct entry *entry, const struct origin *origin, const char *cause,
+                   void (*end_bookkeeping)(struct entry *entry))
 {
     mutex_lock(&entry->io);
+    if (entry_is_bookkeeping(entry))
+        end_bookkeeping(entry);
     entry_finish_whole(entry, origin, cause);
     mutex_unlock(&entry->io);
     entry_release(entry, 1);
@@ -206,22 +286,33 @@ int entry_remove(struct entry *directory, const char *name, bool is_directory)
         return result;
     AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
     mutex_lock(&directory->entries->lock);
-    result = entry->removed ? -ENOENT : unlink_entry(entry, is_directory);
-    entry->references -= result == 0;
+    struct entry *spare = NULL;
+    if (entry_find(directory, name) != entry)
+        result = -ENOENT;
+    else if (entry->other_names.count > 0 && !is_directory)
+        spare = drop_name(entry, hash_find_name(&directory->children, name));
+    else if ((result = unlink_entry(entry, is_directory)) == 0)
+        entry->references--;
     mutex_unlock(&directory->entries->lock);
-    if (result == 0)
-        let_go(entry, &owned.origin, "it was removed before it was finished");
+    if (spare) {
+        entry_release(spare, 1);
+        note_new_name(entry);
+        entries_inform_journals(entry->entries);
+    }
+    if (result == 0 && !spare)
+        let_go(entry, &owned.origin, "it was removed before it was finished", entry_discard_whole);
     else
         entry_release(entry, 1);
     return result;
 }
 
-static int move(struct entry *entry, struct entry *directory, const char *name)
+static int move(struct entry *old_directory, const char *old_name, struct entry *directory,
+                const char *name)
 {
-    GUARD(&entry->entries->lock);
-    if (entry->removed || entry->named_sink || hash_find_name(&directory->children, name))
-        return entry->removed ? -ENOENT : entry->named_sink ? -EBUSY : -EEXIST;
-    struct entry *old_directory = entry->parent;
+    GUARD(&directory->entries->lock);
+    struct entry *entry = hash_find_name(&old_directory->children, old_name);
+    if (!entry || entry->named_sink || hash_find_name(&directory->children, name))
+        return !entry ? -ENOENT : entry->named_sink ? -EBUSY : -EEXIST;
     AUTO_FREE char *old_path = entry_path(entry);
     int result = check_new_name(directory, name);
     if (result < 0)
@@ -238,6 +329,12 @@ static int move(struct entry *entry, struct entry *directory, const char *name)
     return result;
 }
 
+static bool has_name(const struct entry *entry, const struct entry *directory, const char *name)
+{
+    GUARD(&entry->entries->lock);
+    return entry_find(directory, name) == entry;
+}
+
 int entry_rename(struct entry *directory, const char *name, struct entry *new_directory,
                  const char *new_name, bool may_replace)
 {
@@ -245,15 +342,16 @@ int entry_rename(struct entry *directory, const char *name, struct entry *new_di
     int result = entry_lookup(directory, name, &entry);
     if (result < 0)
         return result;
+    if (may_replace && has_name(entry, new_directory, new_name)) { /* both stay, says POSIX */
+        entry_release(entry, 1);
+        return 0;
+    }
     if (may_replace && !entry->named_sink)
         result = entry_remove(new_directory, new_name, S_ISDIR(entry_stat(entry).st_mode));
     if (result == 0 || result == -ENOENT)
-        result = move(entry, new_directory, new_name);
-    if (result == 0) {
-        AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
-        GUARD(&entry->io);
-        entry_finish_whole(entry, &owned.origin, NULL);
-    }
+        result = move(directory, name, new_directory, new_name);
+    if (result == 0)
+        note_new_name(entry);
     if (directory != new_directory)
         entries_inform_journals(entry->entries);
     entry_release(entry, 1);
@@ -283,15 +381,37 @@ static struct entry *next_expired(struct entries *entries)
     return entry;
 }
 
+enum { MOST_NAMES_OF_A_LOGGER = 256 };
+
+/* multilog and its kin lock a file in their directory, and count on the others to stay. */
+static bool is_kept_by_logger(const struct entry *directory)
+{
+    if (directory->children.count > MOST_NAMES_OF_A_LOGGER)
+        return false;
+    HASH_EACH (struct entry, child, &directory->children)
+        if (child->lock_anchor >= 0)
+            return true;
+    return false;
+}
+
 static void expire(void *context)
 {
     struct entries *entries = context;
     for (struct entry *entry; (entry = next_expired(entries)); entry_release(entry, 1)) {
         AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
         GUARD(&entry->io);
+        const bool is_bookkeeping = entry_is_bookkeeping(entry);
+        ARRAY(struct entry *) spares = {0};
         mutex_lock(&entries->lock);
         /* It may have been opened, and even closed again, since its time was up. */
         bool expired = entry->handles.count == 0 && !entry->removed && !entry->expiry.position;
+        if (expired && (entry->whole ? is_bookkeeping : is_kept_by_logger(entry->parent))) {
+            entry_expire_in(entry, entry->whole ? HOUR : MINUTE);
+            expired = false;
+        }
+        while (expired && entry->other_names.count > 0)
+            ARRAY_PUSH(&spares, drop_name(entry, LIST_FIRST(&entry->other_names, struct entry,
+                                                            among_names)));
         if (expired) {
             entry_detach(entry);
             entry_charge(entry);
@@ -299,6 +419,11 @@ static void expire(void *context)
             entry->references--;
         }
         mutex_unlock(&entries->lock);
+        for (size_t i = 0; i < spares.count; i++)
+            entry_release(spares.items[i], 1);
+        free((void *)spares.items);
+        if (is_bookkeeping)
+            entry_note_content(entry, NULL);
         if (expired)
             entry_finish_whole(entry, &owned.origin, "it kept its staging name for an hour");
     }
@@ -354,7 +479,8 @@ void entries_close_all(struct entries *entries, bool writers_gone)
     for (size_t i = 0; i < all.count; i++) {
         AUTO_ORIGIN struct owned_origin owned = entry_origin(all.items[i]);
         entry_close_handles(all.items[i], writers_gone);
-        let_go(all.items[i], &owned.origin, "it still had its staging name at unmount");
+        let_go(all.items[i], &owned.origin, "it still had its staging name at unmount",
+               bookkeeping_save);
     }
     free(all.items);
 }

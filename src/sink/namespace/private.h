@@ -1,5 +1,5 @@
 /* Entries as this folder sees them, and no other. Its files call in this order: names.c,
- * resumption.c, handles.c, entry.c. */
+ * bookkeeping.c, resumption.c, handles.c, entry.c. */
 #pragma once
 
 #include "base/os/allowance.h"
@@ -34,7 +34,15 @@ struct entry_handle {
 struct entry {
     struct named name; /* in its parent's children */
     struct entries *entries;
+    char *target; /* of a symbolic link, unless it is that of a DynamicUser */
     /* Under the lock of struct entries. */
+    /* A hard link is an entry that only stands for its `file`, and is among that one's
+     * `other_names`. A file is not removed while it has any. */
+    struct entry *file;
+    struct list other_names;
+    struct list_link among_names;
+    bool has_log; /* a directory in which a file has been appended to, */
+    uid_t logger; /* last by this user */
     struct list_link everywhere;
     struct entry *parent; /* NULL for the root, and once removed */
     struct hash children;
@@ -56,6 +64,7 @@ struct entry {
     struct list handles;
     struct whole_file *whole; /* open, or waiting for its rename */
     bool streaming;           /* its open writers write records */
+    enum bookkeeping bookkeeping;
     struct last_write last_write;
     atomic_uint journals;
     atomic_uint brief_opens;   /* in a row */
@@ -95,8 +104,15 @@ NEVER_NULL struct entry *entry_add(struct entries *entries, struct entry *direct
 NEVER_NULL struct entry *entry_allocate(struct entries *entries, uint64_t number,
                                         struct owner owner);
 /* Commit to the shared store what this lock guards. */
+void entry_put_name(const struct entry *entry, struct transaction *transaction);
 void entry_note_name(const struct entry *entry);
 void entry_note_attributes(const struct entry *entry);
+/* Makes `name` a hard link to `file`. */
+void entry_stand_for(struct entry *name, struct entry *file);
+/* What has that name, or what it is a hard link to; or NULL. */
+struct entry *entry_find(const struct entry *directory, const char *name);
+/* Makes the directories of `path` that are missing. */
+NEVER_NULL struct entry *directory_at(struct entries *entries, const char *path);
 void entry_free(struct entry *entry);
 void entry_attach(struct entry *entry, struct entry *directory, const char *name);
 /* Takes it out of its directory, whose reference passes to the caller. */
@@ -117,6 +133,14 @@ int directories_load(struct entries *entries);
  * that has no staging name; with a `cause`, it sets it aside whatever its name. */
 void entry_finish_whole(struct entry *entry, const struct origin *origin, const char *cause);
 int entry_pass_on_owner(struct entry *entry);
+
+/* Whether it is a file that a logger keeps for itself, and which is therefore never set aside.
+ * Both need the entry's own lock. */
+bool entry_is_bookkeeping(struct entry *entry);
+void entry_discard_whole(struct entry *entry);
+/* Such files wait in the database between mounts. This needs the entry's own lock, and leaves
+ * what it cannot save to be set aside. */
+void bookkeeping_save(struct entry *entry);
 
 /* Commits to the shared store what the entry's own lock guards, and one of its handles if given. */
 void entry_note_content(struct entry *entry, struct entry_handle *handle);

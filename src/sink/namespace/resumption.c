@@ -13,6 +13,8 @@ static void resume_entry(struct entries *entries, uint64_t number)
     SHARED_STORE_READ(shared_store, shared_key_of(SHARED_NAME, number), &own, &shared);
     struct entry *entry = entry_allocate(entries, number, owner_of_shared(own.owner));
     replace_string(&entry->name.name, shared.texts[0].data);
+    replace_string(&entry->target, shared.texts[1].data);
+    entry->status.st_size = (off_t)shared.texts[1].size;
     entry->made_by = own.made_by;
     entry->maker = own.maker;
     entry->last_writer = own.last_writer;
@@ -37,6 +39,9 @@ static void resume_names(struct entries *entries, const struct shared_keys *name
         struct shared_name own;
         struct shared_record shared;
         SHARED_STORE_READ(entries->options.shared_store, names->items[i], &own, &shared);
+        if (own.file)
+            entry_stand_for(hash_get(&entries->resumed_entries, names->items[i].id),
+                            hash_get(&entries->resumed_entries, own.file));
         if (own.parent)
             entry_attach(hash_get(&entries->resumed_entries, names->items[i].id),
                          hash_get(&entries->resumed_entries, own.parent), shared.texts[0].data);
@@ -69,6 +74,7 @@ static void resume_content(struct entry *entry, struct hash *whole_files)
 
     entry->last_write = shared.last_write;
     entry->streaming = shared.streaming;
+    entry->bookkeeping = (enum bookkeeping)shared.bookkeeping;
     entry->whole = resume_whole(entry, shared.whole, whole_files);
     /* Not one whose file was finished at the last moment, and lingers for less now. */
     GUARD(&entry->entries->lock);
@@ -149,6 +155,8 @@ static void settle(struct entry *entry)
 {
     AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
     GUARD(&entry->io);
+    if (entry->removed && entry->handles.count == 0 && entry_is_bookkeeping(entry))
+        entry_discard_whole(entry);
     entry_finish_whole(entry, &owned.origin,
                        entry->removed ? "it was removed before it was finished" : NULL);
     mutex_lock(&entry->entries->lock);

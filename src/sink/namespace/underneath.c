@@ -51,10 +51,11 @@ struct underneath {
      * missing there has been removed; or 0. It is kept in the database. */
     uint64_t exported_to;
     bool needs_scan;
-    bool only_reviews; /* no further file is followed, since nothing is routed yet */
-    bool awaits_copy;  /* a file is not followed yet, since it may turn out to be one */
-    bool is_new;       /* its root has been made under this mount, so any files are meant for it */
-    int64_t next_scan; /* monotonic, or NEVER */
+    bool only_reviews;  /* no further file is followed, since nothing is routed yet */
+    bool awaits_copy;   /* a file is not followed yet, since it may turn out to be one */
+    bool awaits_unlink; /* or since it has a name elsewhere */
+    bool is_new;        /* its root has been made under this mount, so any files are meant for it */
+    int64_t next_scan;  /* monotonic, or NEVER */
 };
 
 static void complain(struct underneath *underneath, const char *what, const char *path, int result)
@@ -133,6 +134,13 @@ static struct entry *find_entry(const struct underneath *underneath, const char 
     return entry;
 }
 
+/* Whether it is on both sides. A user's link never is, so root makes none for them. */
+static bool is_lasting(struct entry *entry)
+{
+    GUARD(&entry->entries->lock);
+    return !S_ISREG(entry->status.st_mode) && !entry->target && !entry->file;
+}
+
 static void note_lasting(const char *name, const struct stat *status, void *context)
 {
     if (!S_ISREG(status->st_mode))
@@ -149,8 +157,11 @@ static void list_lasting(const struct underneath *underneath, const char *path,
         AUTO_ENTRY struct entry *entry = find_entry(underneath, paths->items[i]);
         if (entry)
             entry_list(entry, note_lasting, &names);
-        for (size_t j = 0; j < names.count; j++)
-            ARRAY_PUSH(paths, path_join(paths->items[i], names.items[j]));
+        for (size_t j = 0; j < names.count; j++) {
+            AUTO_ENTRY struct entry *child = NULL;
+            if (entry_lookup(entry, names.items[j], &child) == 0 && is_lasting(child))
+                ARRAY_PUSH(paths, path_join(paths->items[i], names.items[j]));
+        }
     }
 }
 
@@ -190,8 +201,10 @@ static int export_entry(const struct underneath *underneath, const char *path, b
 {
     AUTO_ENTRY struct entry *entry = find_entry(underneath, path);
     AUTO_CLOSE int parent = open_parent(underneath, path);
-    if (!entry || parent < 0)
-        return entry ? parent : 0;
+    if (!entry || !is_lasting(entry))
+        return 0;
+    if (parent < 0)
+        return parent;
     const struct stat status = entry_stat(entry);
     if (S_ISLNK(status.st_mode)) {
         AUTO_FREE char *target = link_target(underneath, path);
@@ -327,9 +340,9 @@ bool underneath_is_usable(int source, const char *name)
 
 static bool has_directories(const struct underneath *underneath)
 {
-    AUTO_STRINGS struct strings names = {0};
-    entry_list(underneath->entries->root, note_lasting, &names);
-    return names.count > 0;
+    AUTO_STRINGS struct strings paths = {0};
+    list_lasting(underneath, "", &paths);
+    return paths.count > 1;
 }
 
 /* Opens the root anew, and makes or adopts it if that is due. */
@@ -410,7 +423,7 @@ static int import_entry(const struct underneath *underneath, const char *path, s
             return result;
     }
     const struct stat status = entry_stat(entry);
-    if ((status.st_mode ^ owner.mode) & S_IFMT)
+    if (((status.st_mode ^ owner.mode) & S_IFMT) || !is_lasting(entry))
         return -EEXIST;
     bool is_same =
         status.st_uid == owner.uid && status.st_gid == owner.gid && status.st_mode == owner.mode;
@@ -437,9 +450,9 @@ static void import_removal(const struct underneath *underneath, const char *path
         AUTO_FREE char *above = path_directory(paths.items[i]);
         AUTO_ENTRY struct entry *parent = find_entry(underneath, above);
         AUTO_ENTRY struct entry *entry = find_entry(underneath, paths.items[i]);
-        mode_t mode = entry ? entry_stat(entry).st_mode : S_IFREG;
-        if (parent && !S_ISREG(mode))
-            (void)entry_remove(parent, path_name(paths.items[i]), S_ISDIR(mode));
+        if (parent && entry && is_lasting(entry))
+            (void)entry_remove(parent, path_name(paths.items[i]),
+                               S_ISDIR(entry_stat(entry).st_mode));
     }
 }
 
@@ -486,6 +499,25 @@ static struct origin find_origin(const struct underneath *underneath, const char
                            .attributes = buffer_slice(attributes)};
 }
 
+/* Whether all the names of the file `fd` are in this directory. */
+static bool has_only_names_in(int directory, int fd)
+{
+    struct stat before;
+    struct stat after;
+    nlink_t names = 0;
+    AUTO_CLOSEDIR DIR *listing = NULL;
+    if (fstat(fd, &before) < 0 || open_listing(directory, "", &listing) < 0)
+        return false;
+    for (struct dirent *next; read_entry(listing, &next) == 0 && next;) {
+        struct file_status other;
+        names += file_status_at(directory, next->d_name, &other) == 0 &&
+                 other.stat.st_ino == before.st_ino && other.stat.st_dev == before.st_dev;
+    }
+    /* A name that was changed meanwhile may have been counted twice. */
+    return fstat(fd, &after) == 0 && names == after.st_nlink &&
+           timespec_ns(after.st_ctim) == timespec_ns(before.st_ctim);
+}
+
 static int follow_file(struct underneath *underneath, int directory, const char *path,
                        bool is_dynamic)
 {
@@ -502,8 +534,19 @@ static int follow_file(struct underneath *underneath, int directory, const char 
         underneath->only_reviews)
         return 0;
     /* Routing empties it, and its other name may be that of a file which is to be kept. */
-    if (status.stat.st_nlink > 1)
+    if (status.stat.st_nlink > 1 && !has_only_names_in(directory, found)) {
+        /* One that is being written may only have changed under the count. */
+        if (real_ns() - timespec_ns(status.stat.st_ctim) < SECOND * NS_PER_MS) {
+            scan_within(underneath, SECOND);
+            return 0;
+        }
+        underneath->awaits_unlink = true;
         return -EMLINK;
+    }
+    if (may_be_bookkeeping(path_name(path), status.stat.st_size)) {
+        scan_within(underneath, HOUR); /* it may outgrow that */
+        return 0;
+    }
     int64_t born = status.id.birth_ns ? status.id.birth_ns : timespec_ns(status.stat.st_ctim);
     int64_t patience = HOUR - (real_ns() - born) / NS_PER_MS;
     if (is_staging_name(path_name(path)) && patience > 0) {
@@ -612,7 +655,7 @@ static void scan(struct underneath *underneath)
     struct watch_list waiting = {0};
     struct hash old = underneath->watches;
     underneath->watches = (struct hash){0};
-    underneath->needs_scan = underneath->awaits_copy = false;
+    underneath->needs_scan = underneath->awaits_copy = underneath->awaits_unlink = false;
     underneath->next_scan = NEVER;
     int result = claim_root(underneath, &is_adopted);
     if (underneath->root >= 0)
@@ -649,6 +692,8 @@ static void note_event(struct underneath *underneath, const struct inotify_event
         return;
     AUTO_FREE char *path = path_join(watch->path, name);
     if (event->mask & (IN_DELETE | IN_MOVED_FROM)) {
+        if (underneath->awaits_unlink)
+            scan_within(underneath, SECOND);
         if (!watch->is_dynamic)
             import_removal(underneath, path);
     } else if (!(event->mask & IN_ISDIR)) {
@@ -838,10 +883,13 @@ int underneath_create(struct underneath *underneath, struct entry *directory, co
     return 0;
 }
 
+/* As a plain file if it is only in the mount. */
 static mode_t mode_of(struct entry *directory, const char *name)
 {
     AUTO_ENTRY struct entry *entry = NULL;
-    return entry_lookup(directory, name, &entry) < 0 ? S_IFREG : entry_stat(entry).st_mode;
+    return entry_lookup(directory, name, &entry) < 0 || !is_lasting(entry)
+               ? S_IFREG
+               : entry_stat(entry).st_mode;
 }
 
 static bool has_real_content(const struct underneath *underneath, const char *path)

@@ -4,7 +4,8 @@
  * thread may call.
  *
  * A service with systemd's DynamicUser has its directory in private/sink/ of the source, and a link
- * to that in the sink. Those are the only links there, and the files behind them are routed too. */
+ * to that in the sink. Only those links are on both sides, and the files behind them are routed
+ * too. */
 #pragma once
 
 #include "sink/layout.h"
@@ -46,7 +47,7 @@ int underneath_set_owner(struct underneath *underneath, struct entry *entry, str
  * So the first call gives ESTALE, at which the kernel looks the name up and calls again. */
 int underneath_make_dynamic(struct underneath *underneath, struct entry *directory,
                             const char *name, const char *target, bool is_repeated);
-/* The only target that a link may have: one of that `name` in `entry`, or with "" `entry` itself.
+/* The target of such a link: one of that `name` in `entry`, or with "" `entry` itself.
  */
 NEVER_NULL char *underneath_link_target(const struct underneath *underneath, struct entry *entry,
                                         const char *name);

@@ -4,6 +4,7 @@
 
 #include "base/os/log.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "base/unpack.h"
 #include "sink/route/label.h"
 #include "sink/stream/contents.h"
@@ -18,10 +19,23 @@ struct planner {
 
 static struct log_limit refusals;
 
+#define LARGEST_BOOKKEEPING MIB
+
+static bool has_staging_suffix(const char *name)
+{
+    return text_ends_with(name, ".part") || text_ends_with(name, ".partial") ||
+           text_ends_with(name, ".filepart") || text_ends_with(name, ".tmp");
+}
+
 bool is_staging_name(const char *name)
 {
-    return name[0] == '.' || text_ends_with(name, ".part") || text_ends_with(name, ".partial") ||
-           text_ends_with(name, ".filepart") || text_ends_with(name, ".tmp");
+    return name[0] == '.' || has_staging_suffix(name);
+}
+
+bool may_be_bookkeeping(const char *name, int64_t size)
+{
+    return name[0] == '.' && !has_staging_suffix(name) && !text_ends_with(name, ".log") &&
+           size <= LARGEST_BOOKKEEPING;
 }
 
 static void planner_free(struct planner *planner)
@@ -116,10 +130,14 @@ uint64_t whole_file_key(const struct whole_file *file)
 void whole_file_put(const struct whole_file *file, struct transaction *transaction)
 {
     uint64_t key = whole_file_key(file);
-    TRANSACTION_PUT_WITH(
-        transaction, shared_key_of(SHARED_WHOLE, key),
-        (&(struct shared_whole){.failed_at = file->failed_at, .staged = file->staged}),
-        text_or_none(file->cause));
+    TRANSACTION_PUT_WITH(transaction, shared_key_of(SHARED_WHOLE, key),
+                         (&(struct shared_whole){.failed_at = file->failed_at,
+                                                 .staged = file->staged,
+                                                 .start = file->start,
+                                                 .filled = file->filled,
+                                                 .is_grown = file->is_grown,
+                                                 .is_mapped = file->is_mapped}),
+                         text_or_none(file->cause));
     TRANSACTION_PUT(transaction, shared_key_of(SHARED_EXTENT, key),
                     (&(struct shared_extent){.size = file->size, .deadline = file->began}));
     TRANSACTION_PUT(transaction, shared_key_of(SHARED_PARTITION, key), &(char){0});
@@ -145,6 +163,10 @@ struct whole_file *whole_file_resume(struct routes *routes, const struct origin 
                                 .size = bytes.size,
                                 .began = bytes.deadline,
                                 .staged = own.staged,
+                                .start = own.start,
+                                .filled = own.filled,
+                                .is_grown = own.is_grown,
+                                .is_mapped = own.is_mapped,
                                 .failed_at = own.failed_at};
     replace_string(&file->cause, shared.texts[0].data);
     /* To hold its directory's marker back again. Sending aims it anew, and reports failures. */
@@ -220,8 +242,31 @@ static void unpin(struct pin *pinned)
 
 #define AUTO_UNPIN __attribute__((cleanup(unpin)))
 
+static size_t size_without_last_nuls(struct slice bytes)
+{
+    while (bytes.size > 0 && !bytes.data[bytes.size - 1])
+        bytes.size--;
+    return bytes.size;
+}
+
+/* How many of `size` bytes at `offset` lie before the file. */
+static size_t count_before_start(const struct whole_file *file, size_t size, int64_t offset)
+{
+    return offset < file->start ? MIN(size, (size_t)(file->start - offset)) : 0;
+}
+
 int whole_file_write(struct whole_file *file, uid_t user, struct slice bytes, int64_t offset)
 {
+    /* A mapping writes whole pages, and so gives back the NULs that it has read. */
+    const size_t before = count_before_start(file, bytes.size, offset);
+    if (size_without_last_nuls((struct slice){bytes.data, before}) > 0) {
+        whole_file_reject(file, "a part that had been published was written again");
+        return -ESPIPE;
+    }
+    if (before > 0 && before == bytes.size)
+        return 0;
+    bytes = slice_from(bytes, before);
+    offset += (int64_t)before - file->start;
     AUTO_UNPIN struct pin pinned = pin(file);
     int64_t size = MAX(file->size, offset + (int64_t)bytes.size);
     int result = pinned.fd < 0
@@ -233,6 +278,9 @@ int whole_file_write(struct whole_file *file, uid_t user, struct slice bytes, in
     }
     if (offset <= file->failed_at && file->failed_at < offset + (int64_t)bytes.size)
         file->failed_at = -1;
+    const size_t filled = file->is_grown ? size_without_last_nuls(bytes) : 0;
+    if (filled > 0)
+        file->filled = MAX(file->filled, offset + (int64_t)filled);
     file->size = size;
     return 0;
 }
@@ -240,16 +288,42 @@ int whole_file_write(struct whole_file *file, uid_t user, struct slice bytes, in
 ssize_t whole_file_read(struct whole_file *file, char *bytes, size_t size, int64_t offset)
 {
     AUTO_UNPIN struct pin pinned = pin(file);
-    return pinned.fd < 0 ? pinned.fd : pread_all(pinned.fd, bytes, size, offset);
+    const size_t before = count_before_start(file, size, offset);
+    memset(bytes, 0, before);
+    ssize_t got = pinned.fd < 0 ? pinned.fd
+                                : pread_all(pinned.fd, bytes + before, size - before,
+                                            MAX(offset - file->start, 0));
+    return got < 0 ? got : got + (ssize_t)before;
 }
 
 int whole_file_truncate(struct whole_file *file, int64_t size)
 {
+    const int64_t start = MIN(file->start, size);
+    size -= start;
     int result = outputs_reserve(routes_parts(file->routes)->outputs, file->output, size);
     if (result < 0 || (result = output_truncate(file->output, size)) < 0)
         return result == -ESTALE ? -EIO : result;
+    file->start = start;
     file->size = size;
+    file->filled = MIN(file->filled, size);
     return 0;
+}
+
+static bool holds_lines(const struct whole_file *file)
+{
+    char head[4096];
+    char last = 0;
+    AUTO_UNPIN struct pin pinned = pin(file);
+    if (pinned.fd < 0 || pread_all(pinned.fd, &last, 1, file->filled - 1) != 1 || last != '\n')
+        return false;
+    ssize_t got = pread_all(pinned.fd, head, MIN(sizeof head, (size_t)file->filled), 0);
+    return got > 0 && !starts_as_binary((struct slice){head, (size_t)got});
+}
+
+bool whole_file_trim_mapped_log(struct whole_file *file)
+{
+    return file->is_mapped && file->filled > 0 && holds_lines(file) &&
+           whole_file_truncate(file, file->start + file->filled) == 0;
 }
 
 int whole_file_set_times(struct whole_file *file, const struct timespec times[2])
@@ -285,6 +359,8 @@ enum whole_file_end whole_file_choose_end(struct whole_file *file, const char *p
     profiles_release(profiles);
     if (is_kept || file->staged)
         return is_kept ? WHOLE_SEND : WHOLE_HAND_OVER;
+    if (file->is_grown && file->size == 0) /* a logger that had nothing to say */
+        return WHOLE_DISCARD;
     AUTO_UNPIN struct pin pinned = pin(file);
     if (pinned.fd < 0)
         return WHOLE_SEND;

@@ -14,13 +14,19 @@ struct whole_file {
     bool staged;       /* it is in the spool, and will be cut into records if it can be */
     char *cause;       /* for setting it aside, whatever happens next; or NULL */
     int64_t failed_at; /* the offset of a write that failed and has not been repeated; or -1 */
+    int64_t filled;    /* only NULs have been written past this */
     /* Its holder's to set. */
     unsigned writers; /* open handles */
     bool accepts_late;
+    int64_t start;  /* the offset of its first byte in the sink file, whose beginning has gone */
+    bool is_grown;  /* it began with a truncation that made room */
+    bool is_mapped; /* it has been written through a mapping */
 };
 
 /* Names that programs give a file while they copy it. */
 bool is_staging_name(const char *name);
+/* Those of them that a logger may also give a file of its own, which is small. */
+bool may_be_bookkeeping(const char *name, int64_t size);
 
 /* Unless it is `staged`, it is made beside its final name if that is known, so that sending is a
  * rename. */
@@ -35,11 +41,15 @@ uint64_t whole_file_key(const struct whole_file *file);
  */
 void whole_file_put(const struct whole_file *file, struct transaction *transaction);
 
+/* Offsets and sizes count from `start` bytes before the file, and those read as NULs. */
 int whole_file_write(struct whole_file *file, uid_t user, struct slice bytes, int64_t offset);
 ssize_t whole_file_read(struct whole_file *file, char *bytes, size_t size, int64_t offset);
 int whole_file_truncate(struct whole_file *file, int64_t size);
 int whole_file_set_times(struct whole_file *file, const struct timespec times[2]);
 int whole_file_sync(struct whole_file *file);
+/* If it holds lines that were written through a mapping, cuts off the room that is left behind
+ * them, and returns true. */
+bool whole_file_trim_mapped_log(struct whole_file *file);
 /* Whatever happens next, it goes to the error directory. The first cause stays. */
 void whole_file_reject(struct whole_file *file, const char *cause);
 bool whole_file_is_rejected(const struct whole_file *file);

@@ -306,24 +306,24 @@ int entry_remove(struct entry *directory, const char *name, bool is_directory)
     return result;
 }
 
-static int move(struct entry *old_directory, const char *old_name, struct entry *directory,
-                const char *name)
+static int move(struct entry *directory, const char *name, struct entry *new_directory,
+                const char *new_name)
 {
-    GUARD(&directory->entries->lock);
-    struct entry *entry = hash_find_name(&old_directory->children, old_name);
-    if (!entry || entry->named_sink || hash_find_name(&directory->children, name))
+    GUARD(&new_directory->entries->lock);
+    struct entry *entry = hash_find_name(&directory->children, name);
+    if (!entry || entry->named_sink || hash_find_name(&new_directory->children, new_name))
         return !entry ? -ENOENT : entry->named_sink ? -EBUSY : -EEXIST;
     AUTO_FREE char *old_path = entry_path(entry);
-    int result = check_new_name(directory, name);
+    int result = check_new_name(new_directory, new_name);
     if (result < 0)
         return result;
     entry_detach(entry);
-    entry_attach(entry, directory, name);
+    entry_attach(entry, new_directory, new_name);
     entry->entries->attributes_version++;
     result = S_ISDIR(entry->status.st_mode) ? directory_save_moved(entry, old_path) : 0;
     if (result < 0) {
         entry_detach(entry);
-        entry_attach(entry, old_directory, path_name(old_path));
+        entry_attach(entry, directory, path_name(old_path));
     }
     entry_note_name(entry);
     return result;
@@ -394,39 +394,54 @@ static bool is_kept_by_logger(const struct entry *directory)
     return false;
 }
 
+struct spare_links {
+    struct entry **items; /* each with a reference */
+    size_t count, capacity;
+};
+
+/* With the lock held. */
+static void remove_all_names(struct entry *entry, struct spare_links *spares)
+{
+    while (entry->other_names.count > 0) {
+        struct entry *spare =
+            drop_name(entry, LIST_FIRST(&entry->other_names, struct entry, among_names));
+        ARRAY_PUSH(spares, spare);
+    }
+    entry_detach(entry);
+    entry_charge(entry);
+    entry_note_name(entry);
+    entry->references--;
+}
+
+static void expire_entry(struct entry *entry)
+{
+    AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
+    GUARD(&entry->io);
+    const bool is_bookkeeping = entry_is_bookkeeping(entry);
+    struct spare_links spares = {0};
+    mutex_lock(&entry->entries->lock);
+    /* It may have been opened, and even closed again, since its time was up. */
+    bool expired = entry->handles.count == 0 && !entry->removed && !entry->expiry.position;
+    if (expired && (entry->whole ? is_bookkeeping : is_kept_by_logger(entry->parent))) {
+        entry_expire_in(entry, entry->whole ? HOUR : MINUTE);
+        expired = false;
+    }
+    if (expired)
+        remove_all_names(entry, &spares);
+    mutex_unlock(&entry->entries->lock);
+    for (size_t i = 0; i < spares.count; i++)
+        entry_release(spares.items[i], 1);
+    free((void *)spares.items);
+    if (is_bookkeeping)
+        entry_note_content(entry, NULL);
+    if (expired)
+        entry_finish_whole(entry, &owned.origin, "it kept its staging name for an hour");
+}
+
 static void expire(void *context)
 {
-    struct entries *entries = context;
-    for (struct entry *entry; (entry = next_expired(entries)); entry_release(entry, 1)) {
-        AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
-        GUARD(&entry->io);
-        const bool is_bookkeeping = entry_is_bookkeeping(entry);
-        ARRAY(struct entry *) spares = {0};
-        mutex_lock(&entries->lock);
-        /* It may have been opened, and even closed again, since its time was up. */
-        bool expired = entry->handles.count == 0 && !entry->removed && !entry->expiry.position;
-        if (expired && (entry->whole ? is_bookkeeping : is_kept_by_logger(entry->parent))) {
-            entry_expire_in(entry, entry->whole ? HOUR : MINUTE);
-            expired = false;
-        }
-        while (expired && entry->other_names.count > 0)
-            ARRAY_PUSH(&spares, drop_name(entry, LIST_FIRST(&entry->other_names, struct entry,
-                                                            among_names)));
-        if (expired) {
-            entry_detach(entry);
-            entry_charge(entry);
-            entry_note_name(entry);
-            entry->references--;
-        }
-        mutex_unlock(&entries->lock);
-        for (size_t i = 0; i < spares.count; i++)
-            entry_release(spares.items[i], 1);
-        free((void *)spares.items);
-        if (is_bookkeeping)
-            entry_note_content(entry, NULL);
-        if (expired)
-            entry_finish_whole(entry, &owned.origin, "it kept its staging name for an hour");
-    }
+    for (struct entry *entry; (entry = next_expired(context)); entry_release(entry, 1))
+        expire_entry(entry);
 }
 
 void entries_free(struct entries *entries)

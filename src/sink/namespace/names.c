@@ -218,6 +218,7 @@ static struct entry *drop_name(struct entry *file, struct entry *named)
 {
     struct entry *spare =
         named != file ? named : LIST_FIRST(&file->other_names, struct entry, among_names);
+    ASSERT(spare);
     struct entry *directory = spare->parent;
     list_remove(&file->other_names, &spare->among_names);
     spare->file = NULL;
@@ -287,10 +288,11 @@ int entry_remove(struct entry *directory, const char *name, bool is_directory)
     AUTO_ORIGIN struct owned_origin owned = entry_origin(entry);
     mutex_lock(&directory->entries->lock);
     struct entry *spare = NULL;
-    if (entry_find(directory, name) != entry)
+    struct entry *named = hash_find_name(&directory->children, name);
+    if (!named || (named != entry && named->file != entry))
         result = -ENOENT;
     else if (entry->other_names.count > 0 && !is_directory)
-        spare = drop_name(entry, hash_find_name(&directory->children, name));
+        spare = drop_name(entry, named);
     else if ((result = unlink_entry(entry, is_directory)) == 0)
         entry->references--;
     mutex_unlock(&directory->entries->lock);

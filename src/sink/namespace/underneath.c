@@ -51,11 +51,10 @@ struct underneath {
      * missing there has been removed; or 0. It is kept in the database. */
     uint64_t exported_to;
     bool needs_scan;
-    bool only_reviews;  /* no further file is followed, since nothing is routed yet */
-    bool awaits_copy;   /* a file is not followed yet, since it may turn out to be one */
-    bool awaits_unlink; /* or since it has a name elsewhere */
-    bool is_new;        /* its root has been made under this mount, so any files are meant for it */
-    int64_t next_scan;  /* monotonic, or NEVER */
+    bool only_reviews; /* no further file is followed, since nothing is routed yet */
+    bool awaits_copy;  /* a file is not followed yet, since it may turn out to be one */
+    bool is_new;       /* its root has been made under this mount, so any files are meant for it */
+    int64_t next_scan; /* monotonic, or NEVER */
 };
 
 static void complain(struct underneath *underneath, const char *what, const char *path, int result)
@@ -530,18 +529,18 @@ static int follow_file(struct underneath *underneath, int directory, const char 
     AUTO_BUFFER struct buffer attributes = {0};
     struct origin origin =
         find_origin(underneath, path, found, is_dynamic, status.stat, &attributes);
+    if (status.stat.st_nlink > 1) /* no event tells when only its other name is left */
+        scan_within(underneath, MINUTE);
     if (journals_renew_followed(journals, file_id_lasting_hash(status.id), &origin) ||
         underneath->only_reviews)
         return 0;
     /* Routing empties it, and its other name may be that of a file which is to be kept. */
     if (status.stat.st_nlink > 1 && !has_only_names_in(directory, found)) {
         /* One that is being written may only have changed under the count. */
-        if (real_ns() - timespec_ns(status.stat.st_ctim) < SECOND * NS_PER_MS) {
-            scan_within(underneath, SECOND);
-            return 0;
-        }
-        underneath->awaits_unlink = true;
-        return -EMLINK;
+        if (real_ns() - timespec_ns(status.stat.st_ctim) >= SECOND * NS_PER_MS)
+            return -EMLINK;
+        scan_within(underneath, SECOND);
+        return 0;
     }
     if (may_be_bookkeeping(path_name(path), status.stat.st_size)) {
         scan_within(underneath, HOUR); /* it may outgrow that */
@@ -655,7 +654,7 @@ static void scan(struct underneath *underneath)
     struct watch_list waiting = {0};
     struct hash old = underneath->watches;
     underneath->watches = (struct hash){0};
-    underneath->needs_scan = underneath->awaits_copy = underneath->awaits_unlink = false;
+    underneath->needs_scan = underneath->awaits_copy = false;
     underneath->next_scan = NEVER;
     int result = claim_root(underneath, &is_adopted);
     if (underneath->root >= 0)
@@ -692,8 +691,6 @@ static void note_event(struct underneath *underneath, const struct inotify_event
         return;
     AUTO_FREE char *path = path_join(watch->path, name);
     if (event->mask & (IN_DELETE | IN_MOVED_FROM)) {
-        if (underneath->awaits_unlink)
-            scan_within(underneath, SECOND);
         if (!watch->is_dynamic)
             import_removal(underneath, path);
     } else if (!(event->mask & IN_ISDIR)) {

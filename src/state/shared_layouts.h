@@ -533,12 +533,14 @@ struct shared_name {
     uint32_t maker, last_writer;
     uint32_t concealed;
     uint8_t removed;
-    uint64_t file; /* the entry that it is a further name of, or 0 */
+    uint64_t file;    /* the entry that it is a further name of, or 0 */
+    int64_t birth_ns; /* 0 if it is not known */
 };
-ASSERT_LAYOUT(SIZE_IS(shared_name, 56) && AT(shared_name, made_by, 8) &&
+ASSERT_LAYOUT(SIZE_IS(shared_name, 64) && AT(shared_name, made_by, 8) &&
               AT(shared_name, owner, 16) && AT(shared_name, maker, 28) &&
               AT(shared_name, last_writer, 32) && AT(shared_name, concealed, 36) &&
-              AT(shared_name, removed, 40) && AT(shared_name, file, 48));
+              AT(shared_name, removed, 40) && AT(shared_name, file, 48) &&
+              AT(shared_name, birth_ns, 56));
 
 struct last_write {
     uint64_t request, handle;

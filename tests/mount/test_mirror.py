@@ -5,14 +5,16 @@ import fcntl
 import itertools
 import mmap
 import os
+import re
 import sqlite3
 import stat
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import append, fails_with, need_program, need_root, run, tree, wait_for
+from harness import STRATEGY, append, fails_with, need_program, need_root, run, tree, wait_for
 
 pytestmark = pytest.mark.passthrough
 
@@ -244,3 +246,36 @@ def test_many_threads_create_read_rename_and_ship(fs):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(8)))
     assert tree(fs.source) == {}
+
+
+def birth(path):
+    return float(run("stat", "--cached=never", "-c", "%.9W", path).stdout)
+
+
+def need_birth_times(fs):
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 6) or not birth(fs.source):
+        pytest.skip("needs Linux 6.6, and a disk with birth times")
+
+
+def test_statx_gives_what_the_source_has_with_the_birth_time(fs):
+    need_birth_times(fs)
+    fs.put("d/a.log.1", modified=1577934245)
+    fs.put("d/a.log")
+    (fs.source / "link").symlink_to("d")
+    fs.mount({STRATEGY: "rotated"})
+    show = ["stat", "-c", "%.9W %.9X %.9Y %.9Z %s %b %f %u %g %h"]
+    for name in ["d", "d/a.log.1", "link"]:
+        assert run(*show, fs.path / name).stdout == run(*show, fs.source / name).stdout
+    wait_for((fs.path / ".completed/d/a.log.1").exists)
+    assert birth(fs.path / ".completed/d/a.log.1") == birth(fs.source / "d/a.log.1")
+
+
+def test_a_name_in_the_sink_keeps_its_birth_time(fs):
+    need_birth_times(fs)
+    before = time.time()
+    file = fs.mount().open(fs.sink / "a.log")
+    born = birth(fs.sink / "a.log")
+    assert before - 1 < born <= time.time()
+    file.write(b"one\n")
+    fs.kill_server()
+    assert birth(fs.sink / "a.log") == born

@@ -30,7 +30,8 @@ void source_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
     }
     struct stat status;
     double seconds = describe_node(vfs, node, &located.file, lasting, &status);
-    reply_attributes(request, &status, located.by_name ? seconds : 0);
+    reply_attributes_and_birth(request, &status, located.file.status.id.birth_ns,
+                               located.by_name ? seconds : 0);
 }
 
 void requested_times(const struct stat *wanted, int changes, struct timespec times[2])

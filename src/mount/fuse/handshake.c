@@ -95,18 +95,33 @@ int handshake_resume(struct connection *connection)
     return result;
 }
 
-bool handshake_screen(struct connection *connection, struct fuse_in_header *request)
+/* Few versions of libfuse know statx. The request itself stays as it is, since it tells the form of
+ * the reply, also to the next server. */
+static void serve_as_getattr(struct connection *connection, const struct fuse_in_header *request)
 {
-    /* Some builds of libfuse 3.18 never answer this one. All say ENOSYS to a kind that does not
-     * exist, and the kernel then uses getattr. */
-    if (request->opcode == PROTOCOL_STATX)
-        request->opcode = 0;
-    if (request->opcode != FUSE_INIT || connection->greeted)
-        return true;
-    int result = answer_kernel(connection, request);
-    if (result < 0)
-        log_error("cannot agree with the kernel: %s", error_text(result));
-    return false;
+    struct {
+        struct fuse_in_header header;
+        struct fuse_getattr_in body;
+    } copy;
+    memcpy(&copy, request, sizeof copy);
+    copy.header.opcode = FUSE_GETATTR;
+    copy.header.len = sizeof copy;
+    fuse_session_process_buf(connection->session,
+                             &(struct fuse_buf){.size = sizeof copy, .mem = &copy});
+}
+
+void handshake_serve(struct connection *connection, struct fuse_in_header *request)
+{
+    if (request->opcode == FUSE_INIT && !connection->greeted) {
+        int result = answer_kernel(connection, request);
+        if (result < 0)
+            log_error("cannot agree with the kernel: %s", error_text(result));
+    } else if (request->opcode == PROTOCOL_STATX) {
+        serve_as_getattr(connection, request);
+    } else {
+        fuse_session_process_buf(connection->session,
+                                 &(struct fuse_buf){.size = request->len, .mem = request});
+    }
 }
 
 void handshake_negotiate(void *context, struct fuse_conn_info *info)

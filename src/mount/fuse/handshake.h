@@ -8,7 +8,7 @@
 
 /* After mounting, and before the first request. Replays an earlier server's handshake. */
 int handshake_resume(struct connection *connection);
-/* Sees each request before libfuse does. False if it has dealt with it. */
-bool handshake_screen(struct connection *connection, struct fuse_in_header *request);
+/* Gives a request to libfuse, in a form that every version knows. */
+void handshake_serve(struct connection *connection, struct fuse_in_header *request);
 /* libfuse's init. `context` is the connection. */
 void handshake_negotiate(void *context, struct fuse_conn_info *info);

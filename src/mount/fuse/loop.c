@@ -265,12 +265,9 @@ static void process(const struct loop *loop, struct cell *cell)
         (void)write_all(loop->device, &refusal, sizeof refusal); /* as in reply.h */
         return;
     }
-    if (!handshake_screen(loop->options.connection, header))
-        return;
     struct crash_mark mark;
     crash_mark(&mark, &cell->slot.crashes);
-    fuse_session_process_buf(loop->options.connection->session,
-                             &(struct fuse_buf){.size = header->len, .mem = header});
+    handshake_serve(loop->options.connection, header);
     crash_unmark(&mark);
 }
 

@@ -5,7 +5,28 @@
 #include <stdint.h>
 #include <sys/ioctl.h>
 
+/* Its request starts as that of a getattr does. */
 #define PROTOCOL_STATX 52
+
+struct protocol_time {
+    int64_t seconds;
+    uint32_t nanoseconds, unused;
+};
+
+struct protocol_statx_out {
+    uint64_t valid_seconds;
+    uint32_t valid_nanoseconds, flags;
+    uint64_t spare[2];
+    uint32_t mask, block_size;
+    uint64_t attributes;
+    uint32_t links, uid, gid;
+    uint16_t mode, padding;
+    uint64_t inode, size, blocks, attributes_mask;
+    struct protocol_time accessed, born, changed, modified;
+    uint32_t special_major, special_minor, device_major, device_minor;
+    uint64_t unused[14];
+};
+_Static_assert(sizeof(struct protocol_statx_out) == 288, "statx's reply");
 
 /* Flags of the handshake. The upper half travels in `flags2`. */
 #define PROTOCOL_KILLPRIV_V2 (UINT64_C(1) << 28)

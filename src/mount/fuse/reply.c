@@ -1,6 +1,10 @@
 #include "mount/fuse/reply.h"
 
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
 #include "base/assert.h"
+#include "base/time/timespec.h"
 #include "mount/fuse/protocol.h"
 
 fuse_req_t answering(fuse_req_t request)
@@ -58,9 +62,43 @@ void reply_bytes(fuse_req_t request, const char *bytes, ssize_t size)
         (void)send_bytes(request, bytes, (size_t)size);
 }
 
+static struct protocol_time time_of(struct timespec time)
+{
+    return (struct protocol_time){time.tv_sec, (uint32_t)time.tv_nsec, 0};
+}
+
+void reply_attributes_and_birth(fuse_req_t request, const struct stat *status, int64_t birth_ns,
+                                double seconds)
+{
+    if (request_opcode() != PROTOCOL_STATX) {
+        (void)fuse_reply_attr(answering(request), status, seconds);
+        return;
+    }
+    const struct timespec valid = timespec_of_ns((int64_t)(seconds * NS_PER_SECOND));
+    const struct protocol_statx_out answer = {.valid_seconds = (uint64_t)valid.tv_sec,
+                                              .valid_nanoseconds = (uint32_t)valid.tv_nsec,
+                                              .mask =
+                                                  STATX_BASIC_STATS | (birth_ns ? STATX_BTIME : 0),
+                                              .block_size = (uint32_t)status->st_blksize,
+                                              .links = (uint32_t)status->st_nlink,
+                                              .uid = status->st_uid,
+                                              .gid = status->st_gid,
+                                              .mode = (uint16_t)status->st_mode,
+                                              .inode = status->st_ino,
+                                              .size = (uint64_t)status->st_size,
+                                              .blocks = (uint64_t)status->st_blocks,
+                                              .accessed = time_of(status->st_atim),
+                                              .born = time_of(timespec_of_ns(birth_ns)),
+                                              .changed = time_of(status->st_ctim),
+                                              .modified = time_of(status->st_mtim),
+                                              .special_major = major(status->st_rdev),
+                                              .special_minor = minor(status->st_rdev)};
+    (void)send_bytes(request, &answer, sizeof answer);
+}
+
 void reply_attributes(fuse_req_t request, const struct stat *status, double seconds)
 {
-    (void)fuse_reply_attr(answering(request), status, seconds);
+    reply_attributes_and_birth(request, status, 0, seconds);
 }
 
 bool page_add(struct page *page, const char *name, const struct fuse_entry_param *entry, off_t next)

@@ -17,6 +17,9 @@ void reply_value(fuse_req_t request, size_t size, int result, struct slice value
 void reply_written(fuse_req_t request, ssize_t result);
 void reply_bytes(fuse_req_t request, const char *bytes, ssize_t size);
 void reply_attributes(fuse_req_t request, const struct stat *status, double seconds);
+/* For a getattr, which may stand for a statx. `birth_ns` is 0 if it is not known. */
+void reply_attributes_and_birth(fuse_req_t request, const struct stat *status, int64_t birth_ns,
+                                double seconds);
 
 /* The answer to a readdir, or with `plus` a readdirplus, as it is filled. */
 struct page {

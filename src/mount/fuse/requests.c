@@ -487,6 +487,11 @@ uint64_t request_unique(void)
     return current->unique;
 }
 
+uint32_t request_opcode(void)
+{
+    return current->cell->header.opcode;
+}
+
 uint64_t request_turn(void)
 {
     return current->turn;

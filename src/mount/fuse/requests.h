@@ -74,6 +74,7 @@ struct waiter *request_waiter(void);
 int request_park(void);
 /* The kernel's number for it. Never 0. */
 uint64_t request_unique(void);
+uint32_t request_opcode(void);
 /* Its place in the order of reading. */
 uint64_t request_turn(void);
 /* Whether its caller has had a signal. */

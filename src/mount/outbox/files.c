@@ -154,7 +154,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
         return;
     }
     describe_node(vfs, node, &owed.file, false, &status);
-    reply_attributes(request, &status, 0);
+    reply_attributes_and_birth(request, &status, owed.file.status.id.birth_ns, 0);
 }
 
 /* If it is not where the index says, the watcher may not have heard of a change yet. May park. */

@@ -304,7 +304,8 @@ static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
     bool is_empty = entry_reads_as_empty_to(sink_entry_of(request, id), fuse_req_ctx(request)->pid);
     if (is_empty)
         status.st_size = status.st_blocks = 0;
-    reply_attributes(request, &status, is_empty ? 0 : CACHE_SECONDS);
+    reply_attributes_and_birth(request, &status, entry_birth_ns(sink_entry_of(request, id)),
+                               is_empty ? 0 : CACHE_SECONDS);
 }
 
 static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, int changes,

@@ -94,6 +94,7 @@ struct entry *entry_allocate(struct entries *entries, uint64_t number, struct ow
     entry->references = 1;
     entry->lock_anchor = -1;
     entry->maker = owner.uid;
+    entry->birth_ns = real_ns();
     entry->status = (struct stat){.st_ino = number,
                                   .st_mode = owner.mode,
                                   .st_nlink = S_ISDIR(owner.mode) ? 2 : 1,
@@ -145,7 +146,8 @@ void entry_put_name(const struct entry *entry, struct transaction *transaction)
                                        entry->last_writer,
                                        entry->concealed,
                                        entry->removed,
-                                       entry->file ? entry->file->status.st_ino : 0};
+                                       entry->file ? entry->file->status.st_ino : 0,
+                                       entry->birth_ns};
     TRANSACTION_PUT_WITH(transaction, shared_key_of(SHARED_NAME, entry->status.st_ino), &shared,
                          text_or_none(entry->name.name), text_or_none(entry->target));
 }
@@ -227,6 +229,11 @@ void entry_expire_in(struct entry *entry, int64_t linger)
 bool entry_is_leaving(const struct entry *entry)
 {
     return entry->is_leaving;
+}
+
+int64_t entry_birth_ns(const struct entry *entry)
+{
+    return entry->birth_ns;
 }
 
 struct stat entry_stat(struct entry *entry)

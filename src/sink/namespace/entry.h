@@ -74,6 +74,7 @@ void entry_list(struct entry *directory,
 /* Whether it is about to be renamed out of the sink, so that its name must not be cached. */
 bool entry_is_leaving(const struct entry *entry);
 struct stat entry_stat(struct entry *entry);
+int64_t entry_birth_ns(const struct entry *entry);
 int entry_set_owner(struct entry *entry, struct owner owner);
 int entry_set_times(struct entry *entry, struct timespec accessed, struct timespec modified);
 int entry_truncate(struct entry *entry, int64_t size);

@@ -35,6 +35,7 @@ struct entry {
     struct named name; /* in its parent's children */
     struct entries *entries;
     char *target; /* of a symbolic link, unless it is that of a DynamicUser */
+    int64_t birth_ns;
     /* Under the lock of struct entries. */
     /* A hard link is an entry that only stands for its `file`, and is among that one's
      * `other_names`. A file is not removed while it has any. */

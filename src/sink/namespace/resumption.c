@@ -15,6 +15,7 @@ static void resume_entry(struct entries *entries, uint64_t number)
     replace_string(&entry->name.name, shared.texts[0].data);
     replace_string(&entry->target, shared.texts[1].data);
     entry->status.st_size = (off_t)shared.texts[1].size;
+    entry->birth_ns = own.birth_ns ? own.birth_ns : entry->birth_ns;
     entry->made_by = own.made_by;
     entry->maker = own.maker;
     entry->last_writer = own.last_writer;

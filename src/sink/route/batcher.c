@@ -277,7 +277,7 @@ void batcher_add_end(struct batcher *batcher)
     struct router *router = &batcher->router;
     if (!batcher->header_unused || router->profile->inputs.fields.count > 0)
         return;
-    router_route_whole(router, batcher->append.now);
+    router_route_header(router, batcher->append.now);
     follow_route(batcher, 0);
     batch_add(&batcher->batch,
               router->route.outcome == OUTCOME_ERROR ? batcher_header(batcher) : slice_of(""),

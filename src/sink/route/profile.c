@@ -1,12 +1,11 @@
 #include "sink/route/profile.h"
 
-#include <strings.h>
-
 #include "base/os/files.h"
 #include "base/os/host.h"
 #include "base/text.h"
 #include "base/unpack.h"
 #include "config/templates.h"
+#include "files/completion/rotation.h"
 #include "ship/delivery/destination.h"
 #include "sink/route/delimited.h"
 
@@ -383,12 +382,28 @@ size_t unpacked_length(const char *name)
     return strlen(name) - strlen(packing_extension(packing_of_name(name)));
 }
 
+char *records_name(const char *path)
+{
+    char *plain = xmemdup(path, unpacked_length(path));
+    const char *name = path_name(plain);
+    const struct rotation rotation = rotation_of(name);
+    AUTO_FREE char *live = xmemdup(name, rotation.start);
+    const char *extension = path_extension(live);
+    /* With no extension before it, a number may well tell writers apart, as in log.192.0.2.7. */
+    if (rotation.kind != ROTATION_NONE && !name[rotation.end] && *extension &&
+        is_letter(extension[1]))
+        plain[(size_t)(name - plain) + unpacked_length(live)] = '\0';
+    return plain;
+}
+
 static const struct profile *by_name(const struct profile *profile, const char *path)
 {
-    size_t length = unpacked_length(path);
-    bool is_table = profile->for_tables && length > 4 &&
-                    (strncasecmp(path + length - 4, ".csv", 4) == 0 ||
-                     strncasecmp(path + length - 4, ".tsv", 4) == 0);
+    if (!profile->for_tables)
+        return profile;
+    AUTO_FREE char *name = records_name(path);
+    const char *extension = path_extension(path_name(name));
+    bool is_table =
+        text_equals_any_case(extension, ".csv") || text_equals_any_case(extension, ".tsv");
     return is_table ? profile->for_tables : profile;
 }
 

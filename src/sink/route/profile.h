@@ -55,6 +55,8 @@ void profiles_release(struct profiles *profiles);
 
 /* The length of a name without the ending, such as .gz, that is taken off when it is unpacked. */
 size_t unpacked_length(const char *name);
+/* The path that a file's records go by: `app.json` for `app.json.2.gz`. */
+NEVER_NULL char *records_name(const char *path);
 /* The profile for a path in the sink. `below` is the rest of the path, below its own sink. */
 NEVER_NULL const struct profile *profiles_find(const struct profiles *profiles, const char *path,
                                                const char **below);

@@ -20,7 +20,7 @@ static struct template_values values_of(const struct router *router, int64_t tim
                                     .arrival = now,
                                     .fields = router->fields.values,
                                     .attributes = router->attributes,
-                                    .file = router->file,
+                                    .file = router->is_whole ? router->file : router->records_file,
                                     .instance = router->identity.instance,
                                     .hostname = router->identity.hostname};
 }
@@ -62,8 +62,9 @@ void router_configure(struct router *router, const struct profile *profile, cons
     router->profile = profile;
     router->identity = identity;
     AUTO_FREE UNUSED char *before = router->file; /* which `file` may be */
-    router->file =
-        xmemdup(file, profile_needs_fields(profile) ? unpacked_length(file) : strlen(file));
+    router->file = xstrdup(file);
+    free(router->records_file);
+    router->records_file = records_name(file);
     if (header.size > 0 && profile->format == FORMAT_DELIMITED)
         fields_take_header(&router->fields, profile, buffer_slice(&header), &router->route.cause);
     forget_results(router);
@@ -86,6 +87,7 @@ void router_free(struct router *router)
     buffer_free(&router->time_text);
     forget_places(router);
     free(router->file);
+    free(router->records_file);
 }
 
 size_t router_footprint(const struct router *router)
@@ -306,12 +308,18 @@ static int route_by_time(struct router *router, int64_t now)
                  late ? OUTCOME_LATE : OUTCOME_OK, divert ? now : time, now);
 }
 
-void router_route_whole(struct router *router, int64_t now)
+void router_route_header(struct router *router, int64_t now)
 {
     if (profile_needs_fields(router->profile))
         router_set_aside(router, NOT_TEXT, now);
     else if (route_by_time(router, now) < 0)
         router_set_aside(router, router->route.cause.message, now);
+}
+
+void router_route_whole(struct router *router, int64_t now)
+{
+    router->is_whole = true;
+    router_route_header(router, now);
 }
 
 /* A blank stays between two words or numbers, which would else become one. */

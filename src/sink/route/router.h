@@ -40,7 +40,8 @@ struct window {
 /* Starts zeroed, then gets router_configure. */
 struct router {
     const struct profile *profile;
-    char *file;
+    char *file, *records_file; /* the second is as records_name gives it */
+    bool is_whole;             /* so that templates get the first */
     struct identity identity;
     bool accepts_late; /* whatever the profile says */
     struct fields fields;
@@ -71,6 +72,7 @@ void router_trim(struct router *router);
 
 /* Each leaves its answer in router->route, until the router is next used. */
 void router_route(struct router *router, const struct cut *cut, int64_t now);
-/* For what has no fields: a whole file, or a header alone. */
+/* These two are for what has no fields. */
+void router_route_header(struct router *router, int64_t now);
 void router_route_whole(struct router *router, int64_t now);
 void router_set_aside(struct router *router, const char *cause, int64_t now);

@@ -8,6 +8,7 @@
 #include "sink/stream/unpacker.h"
 
 #define XZ_START "\3757zXZ"
+#define CPIO_START "07070"
 #define LZ4_START "\x04\x22\x4d\x18"
 
 enum { HEAD_SIZE = 65536, SHORTEST_HOLE = 16, LARGEST_EMPTY_ARCHIVE = 1024 };
@@ -32,10 +33,42 @@ static bool starts_packed(struct slice bytes)
                                starts_like(bytes, LZ4_START)));
 }
 
+/* Whether it is lines of text in spite of its NULs. Binary formats have other control bytes, or a
+ * header of many padded fields, as tar has; in UTF-16, NULs come close together. */
+static bool has_only_stray_nuls(struct slice bytes)
+{
+    enum {
+        MOST_RUNS_IN_FIRST_LINE = 4,
+        LONGEST_RUN = 255,
+        BYTES_PER_RUN = 3,
+        BYTES_PER_CONTROL = 100
+    };
+    size_t nuls = 0;
+    size_t runs = 0;
+    size_t run = 0;
+    size_t controls = 0;
+    bool has_line = false;
+    if (!bytes.data[0] || starts_like(bytes, CPIO_START))
+        return false;
+    for (size_t i = 0; i < bytes.size; i++) {
+        run = bytes.data[i] ? 0 : run + 1;
+        nuls += run > 0;
+        runs += run == 1;
+        controls += run == 0 && is_foreign_to_text(bytes.data[i]);
+        has_line |= bytes.data[i] == '\n';
+        if (run > LONGEST_RUN || (!has_line && runs > MOST_RUNS_IN_FIRST_LINE))
+            return false;
+    }
+    const size_t others = bytes.size - nuls;
+    return has_line && nuls <= others && runs <= others / BYTES_PER_RUN &&
+           controls <= others / BYTES_PER_CONTROL;
+}
+
 bool starts_as_binary(struct slice bytes)
 {
-    return memchr(bytes.data, '\0', bytes.size) || starts_like(bytes, UTF16_LITTLE_BOM) ||
-           starts_like(bytes, UTF16_BIG_BOM) || starts_packed(bytes);
+    return (memchr(bytes.data, '\0', bytes.size) && !has_only_stray_nuls(bytes)) ||
+           starts_like(bytes, UTF16_LITTLE_BOM) || starts_like(bytes, UTF16_BIG_BOM) ||
+           starts_packed(bytes);
 }
 
 /* With one entry, whose size in the central directory is 0. */
@@ -78,6 +111,11 @@ struct text_test {
 
 static bool may_be_text(struct text_test *test, struct slice bytes)
 {
+    struct slice text = bytes;
+    while (test->others == 0 && text.size > 0 && !text.data[0])
+        text = slice_from(text, 1);
+    if (test->others == 0 && memchr(text.data, '\0', text.size) && has_only_stray_nuls(text))
+        test->others = HEAD_SIZE;
     for (size_t i = 0; i < bytes.size && test->others < HEAD_SIZE; i++) {
         if (!bytes.data[i]) {
             test->run++;

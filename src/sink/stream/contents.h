@@ -3,6 +3,12 @@
 
 #include "sink/route/profile.h"
 
+/* A control byte that neither lays text out nor colours it. */
+static inline bool is_foreign_to_text(char byte)
+{
+    return (unsigned char)byte < ' ' && (byte < '\t' || byte > '\r') && byte != '\033';
+}
+
 /* Whether a file that starts so must be kept in one piece until it is closed. */
 bool starts_as_binary(struct slice bytes);
 /* Whether it is an archive of nothing, which a logger makes of a sink file that reads as empty.

@@ -242,8 +242,8 @@ static bool skip_padding(struct unpack *unpack, struct slice *in)
     return in->size == 0 || !unpack->in_padding;
 }
 
-static ssize_t run_step(struct unpack *unpack, struct slice *in, char *out, size_t room,
-                        struct error *cause)
+ssize_t unpack_step(struct unpack *unpack, struct slice *in, char *out, size_t room,
+                    struct error *cause)
 {
     const struct codec *codec = &codecs[unpack->packing];
     const size_t offered = MIN(in->size, (size_t)INT_MAX);
@@ -283,7 +283,7 @@ ssize_t unpack_some(struct unpack *unpack, struct slice *in, char *out, size_t r
             return FAIL(cause, -EILSEQ, "it cannot be unpacked: other bytes follow its end");
         if (!unpack->in_frame && in->size == 0)
             return 0;
-        ssize_t size = run_step(unpack, in, out, MIN(room, (size_t)INT_MAX), cause);
+        ssize_t size = unpack_step(unpack, in, out, MIN(room, (size_t)INT_MAX), cause);
         if (size != 0 || in->size == 0)
             return size;
     }

@@ -39,5 +39,8 @@ void unpack_free(struct unpack **slot);
  * nothing is held back. EILSEQ, with a cause, for damage and past the limit. */
 ssize_t unpack_some(struct unpack *unpack, struct slice *in, char *out, size_t room,
                     struct error *cause);
+/* The same for a real packing, but it stops where a frame ends, which unpack_end then tells. */
+ssize_t unpack_step(struct unpack *unpack, struct slice *in, char *out, size_t room,
+                    struct error *cause);
 /* After the last piece. EILSEQ if the file is cut short. */
 int unpack_end(const struct unpack *unpack, struct error *cause);

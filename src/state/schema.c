@@ -56,6 +56,7 @@ static const char *const state_steps[] = {
     "ALTER TABLE held ADD block_end INTEGER;",
 
     /* Format 4. */
+    "ALTER TABLE held ADD COLUMN routed_text INTEGER DEFAULT 0;"
     "CREATE TABLE sink_bookkeeping (path BLOB PRIMARY KEY, uid INTEGER, gid INTEGER,"
     " mode INTEGER, bytes BLOB);"
     "CREATE TABLE rotations (file INTEGER PRIMARY KEY, kind INTEGER, path BLOB, log BLOB);",

@@ -501,6 +501,7 @@ enum progress_flags {
     PROGRESS_HEADER_UNUSED = 8,
     PROGRESS_JOURNAL = 16,
     PROGRESS_IN_ARRAY = 32,
+    PROGRESS_PACKED = 64,
 };
 
 struct shared_progress {
@@ -510,11 +511,12 @@ struct shared_progress {
     uint64_t flags;
     int64_t held_since; /* the last write, while it holds whole lines */
     int64_t seen;
+    uint64_t routed_text; /* as in a held row */
 };
-ASSERT_LAYOUT(SIZE_IS(shared_progress, 72) && AT(shared_progress, stored, 24) &&
+ASSERT_LAYOUT(SIZE_IS(shared_progress, 80) && AT(shared_progress, stored, 24) &&
               AT(shared_progress, durable, 32) && AT(shared_progress, position, 40) &&
               AT(shared_progress, flags, 48) && AT(shared_progress, held_since, 56) &&
-              AT(shared_progress, seen, 64));
+              AT(shared_progress, seen, 64) && AT(shared_progress, routed_text, 72));
 
 struct shared_whole {
     int64_t failed_at;

@@ -151,11 +151,12 @@ int held_row_save(struct database *database, const struct held_row *row, size_t 
     int result = database_run(
         database,
         "INSERT OR REPLACE INTO held (id, path, writer, uid, gid, mode, header, attributes, flags, "
-        "backlog, position, backlog_size) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "backlog, position, backlog_size, routed_text) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "?)",
         PARAMETERS(INTEGER(row->id), TEXT(row->path), INTEGER(row->writer), INTEGER(row->owner.uid),
                    INTEGER(row->owner.gid), INTEGER(row->owner.mode), BYTES(row->header),
                    BYTES(row->attributes), INTEGER(row->flags), TEXT(row->input),
-                   INTEGER(row->position), INTEGER(row->input_size)));
+                   INTEGER(row->position), INTEGER(row->input_size), INTEGER(row->routed_text)));
     if (result < 0)
         return result;
     result = drop_held_bytes(database, row->id, kept);
@@ -190,6 +191,7 @@ static void read_held(struct row *row, void *context)
         .header = column_bytes(row, "header"),
         .attributes = column_bytes(row, "attributes"),
         .flags = (unsigned)column_integer(row, "flags"),
+        .routed_text = column_integer(row, "routed_text"),
         .input = input,
         .position = column_integer(row, "position"),
         .input_size = column_integer(row, "backlog_size"),
@@ -201,10 +203,11 @@ static void read_held(struct row *row, void *context)
 int held_rows_load(struct database *database,
                    void (*take)(const struct held_row *row, void *context), void *context)
 {
-    return database_query(database,
-                          "SELECT id, path, writer, uid, gid, mode, header, attributes, flags, "
-                          "backlog, position, backlog_size, block_end FROM held ORDER BY id",
-                          NULL, read_held, &(struct loader){.take.held = take, .context = context});
+    return database_query(
+        database,
+        "SELECT routed_text, id, path, writer, uid, gid, mode, header, attributes, flags, "
+        "backlog, position, backlog_size, block_end FROM held ORDER BY id",
+        NULL, read_held, &(struct loader){.take.held = take, .context = context});
 }
 
 static void read_bytes(struct row *row, void *context)

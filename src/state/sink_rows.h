@@ -81,6 +81,7 @@ enum held_flags {
     HELD_HEADER_UNUSED = 8, /* no row has followed the header yet */
     HELD_JOURNAL = 16,      /* its input is a journal */
     HELD_IN_ARRAY = 32,     /* they are inside an array of JSON */
+    HELD_PACKED = 64,       /* they are members; see sink/stream/members.h */
 };
 
 /* Bytes that a writer has had accepted, and that are in no output file yet. */
@@ -94,6 +95,7 @@ struct held_row {
     /* If set, the bytes are not in the database but in this file; see sink/stream/input.h. */
     const char *input;
     int64_t position, input_size;
+    int64_t routed_text; /* how much of the first member is routed, unpacked */
     int64_t block_end; /* of a journal: the bytes up to here are being written. Saving clears it */
 };
 

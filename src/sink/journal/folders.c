@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "sink/output/torn.h"
+#include "sink/stream/members.h"
 
 /* A journal fails a write that only partly fits by storing that part, and needs room to be routed.
  */
@@ -63,12 +64,26 @@ int journal_folders_find(const struct journal_folders *folders, const char *name
                              : result;
 }
 
+/* Members have NULs of their own, and checksums that tell of any smaller hole. */
+static size_t first_empty_sector(struct slice bytes)
+{
+    static const char empty[SECTOR_SIZE];
+    for (size_t at = 0; at + SECTOR_SIZE <= bytes.size; at += SECTOR_SIZE)
+        if (memcmp(bytes.data + at, empty, SECTOR_SIZE) == 0)
+            return at;
+    return bytes.size;
+}
+
 int64_t journal_sound_end(const struct journal_file *file, int64_t from, int64_t until)
 {
     AUTO_JOURNAL_BYTES struct journal_bytes stretch = {0};
     int64_t start = from - from % SECTOR_SIZE;
     int result = journal_file_read(file, start, until, &stretch);
-    return result < 0 ? 0 : start + (int64_t)first_hole(stretch.bytes);
+    if (result < 0)
+        return 0;
+    const bool is_packed =
+        from < until && starts_as_member(slice_from(stretch.bytes, (size_t)(from - start)));
+    return start + (int64_t)(is_packed ? first_empty_sector : first_hole)(stretch.bytes);
 }
 
 /* One that was being written to its outputs, as far as the database knows. */

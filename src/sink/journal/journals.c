@@ -120,7 +120,8 @@ static struct journal *journal_allocate(struct journals *journals, struct writer
                                 .sink_file = origin.file,
                                 .user = origin.user,
                                 .orphan = !file->is_underneath,
-                                .undecided = input->starts_file && seen == input->start,
+                                .undecided = input->starts_file && seen == input->start &&
+                                             !writer_progress(writer).is_packed,
                                 .limit = INT64_MAX,
                                 .cause = file->is_underneath ? NULL : xstrdup(UNFINISHED),
                                 .size = seen,

@@ -16,6 +16,7 @@
 #include "base/wait_group.h"
 #include "sink/journal/underneath_file.h"
 #include "sink/stream/contents.h"
+#include "sink/stream/members.h"
 
 /* --- Arrivals, and holding up a writer that is far ahead. All under the lock --- */
 
@@ -38,6 +39,17 @@ int64_t journal_goal(const struct journal *journal)
     return MAX(journal->seen, MIN(journal->size, journal->limit));
 }
 
+/* A file underneath that no one has open is an archive, until a logger appends to it. */
+static bool is_packed_log(struct journal *journal)
+{
+    const struct journal_file *file = journal->file;
+    const enum first_member first = first_member_in(file, journal->seen, journal->size);
+    const bool is_log =
+        first == FIRST_MEMBER_TEXT && (!file->is_underneath || journal_file_has_writer(file));
+    journal->may_be_members = first != FIRST_MEMBER_NONE && !is_log && journal->limit == INT64_MAX;
+    return is_log;
+}
+
 /* The first look comes right after the first write, and stands in for it. */
 static void decide_kind(struct journal *journal)
 {
@@ -45,7 +57,14 @@ static void decide_kind(struct journal *journal)
     int64_t end = MIN(journal_goal(journal), journal->seen + FIRST_WRITE);
     journal->undecided = false;
     if (journal_file_read(journal->file, journal->seen, end, &first) == 0 &&
-        starts_as_binary(first.bytes))
+        starts_as_binary(first.bytes) && (journal->copy || !is_packed_log(journal)))
+        journal->limit = journal->seen;
+}
+
+static void decide_again(struct journal *journal)
+{
+    journal->limit = INT64_MAX;
+    if (!is_packed_log(journal))
         journal->limit = journal->seen;
 }
 
@@ -112,6 +131,8 @@ static void journal_sample(struct journal *journal)
     journal->quiet_ticks = 0;
     if (journal->undecided && !journal->file->is_underneath)
         decide_kind(journal);
+    else if (journal->may_be_members)
+        decide_again(journal);
     note_arrival(journal, (struct arrival){journal_goal(journal), now});
 }
 
@@ -526,6 +547,7 @@ static void sample_afresh(struct journal *journal, int64_t seen)
     journal->size = journal->seen = seen;
     journal->limit = INT64_MAX;
     journal->undecided = seen == 0;
+    journal->may_be_members = false;
     journal->needs_look = true;
     journal_expire_in(journal, MINUTE);
     journal_sample(journal);
@@ -559,8 +581,10 @@ static int prepare_underneath(struct journal *journal, int64_t size)
 static void decide_underneath(struct journal *journal)
 {
     decide_kind(journal);
-    if (routes_format_of(journal->journals->streams->routes, journal->name) == FORMAT_WHOLE_FILE)
+    if (routes_format_of(journal->journals->streams->routes, journal->name) == FORMAT_WHOLE_FILE) {
         journal->limit = journal->seen;
+        journal->may_be_members = false;
+    }
     if (journal->limit == INT64_MAX)
         return;
     journal->arrivals.count = 0;

@@ -35,9 +35,10 @@ struct journal {
     pid_t opener;
     struct strings areas;
     bool orphan, closed;
-    bool undecided; /* whether it is a whole file */
-    int64_t limit;  /* what lies beyond is not cut into records */
-    char *cause;    /* for setting that aside; it stays as it is from the close on */
+    bool undecided;      /* whether it is a whole file */
+    bool may_be_members; /* it is one so far, but that may change as it grows */
+    int64_t limit;       /* what lies beyond is not cut into records */
+    char *cause;         /* for setting that aside; it stays as it is from the close on */
     int64_t size, sampled_at;
     int64_t grown_at;      /* monotonic */
     int64_t size_at_check; /* the last */

@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "base/unpack.h"
 #include "sink/journal/underneath_file.h"
+#include "sink/stream/members.h"
 
 #define DRAFT_NAME "unpacked"
 #define SEPARATORS ".-_"
@@ -229,6 +230,10 @@ int underneath_copy_trim(struct journals *journals, const struct underneath_copy
         return age < EMPTY_PATIENCE ? COPY_UNFINISHED : COPY_READY;
     if (start[0] && !is_packed)
         return COPY_READY;
+    const struct journal_file file = {.fd = *copy->fd, .is_underneath = true};
+    if (is_open && is_packed &&
+        first_member_in(&file, 0, status->stat.st_size) == FIRST_MEMBER_TEXT)
+        return COPY_READY; /* a live log, since what is packed of a routed one starts with NULs */
     if (is_open)
         return age < OPEN_PATIENCE ? COPY_UNFINISHED : COPY_READY;
     comparison.size = status->stat.st_size;

@@ -11,6 +11,7 @@
 #include "base/time/timespec.h"
 #include "sink/output/torn.h"
 #include "sink/stream/contents.h"
+#include "sink/stream/members.h"
 #include "state/shared_state.h"
 
 /* In its input's name, between that of a journal and its identity. */
@@ -253,7 +254,8 @@ static int64_t end_of_hole(const struct journal_file *file, int64_t from, int64_
     AUTO_FREE char *piece = xreallocarray(NULL, 1, PIECE_SIZE);
     if ((got = pread_all(file->fd, piece, PIECE_SIZE, end)) < 0)
         return got;
-    return starts_as_binary((struct slice){piece, (size_t)got}) ? from : end;
+    const struct slice behind = {piece, (size_t)got};
+    return starts_as_binary(behind) && first_member_of(behind) == FIRST_MEMBER_NONE ? from : end;
 }
 
 int64_t underneath_first_hole(int fd, int64_t size)

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/time/timespec.h"
 #include "sink/stream/contents.h"
+#include "sink/stream/members.h"
 
 /* --- What the shared store has of it --- */
 
@@ -206,7 +207,9 @@ static int choose_kind(struct entry_handle *handle, struct slice bytes, int64_t 
     struct entry *entry = handle->entry;
     int64_t size = entry_stat(entry).st_size;
     bool gap = !appends && offset > 0 && size == 0;
-    bool whole = gap || handle_keeps_whole(handle) || starts_as_binary(bytes);
+    bool whole =
+        gap || handle_keeps_whole(handle) ||
+        (starts_as_binary(bytes) && !(appends && first_member_of(bytes) == FIRST_MEMBER_TEXT));
     /* A logger appends, and will never rename. */
     bool staged = !appends && is_staging_name(path_name(handle->path));
     entry->streaming = !whole && !staged;

@@ -10,9 +10,11 @@
 #include "base/os/thread.h"
 #include "base/units.h"
 #include "sink/route/batcher.h"
+#include "sink/stream/members.h"
 #include "sink/stream/splitter.h"
 
 #define QUOTED_CELL_PATIENCE MINUTE
+#define RETRY_DELAY (5 * SECOND)
 
 struct writers {
     struct routes *routes;
@@ -24,6 +26,14 @@ struct writers {
     _Atomic int64_t spare_memory;
 };
 
+/* A writer of members holds them packed, and counts packed bytes, until all their text is routed.
+ */
+struct packed_state {
+    bool is_packed;
+    size_t routed_text; /* of the first that it holds */
+    size_t tried;       /* how many bytes were left when they were last unpacked */
+};
+
 struct writer {
     struct writers *writers;
     uint64_t number;
@@ -32,6 +42,7 @@ struct writer {
     struct mutex lock; /* for what follows */
     struct batcher *batcher;
     struct splitter splitter;
+    struct packed_state packed;
     bool closed, waits;
     bool cut_short;        /* its program did not close it, so an unfinished line is no record */
     struct buffer pending; /* accepted, and not a whole record yet */
@@ -59,7 +70,8 @@ struct held_update {
 _Static_assert((int)HELD_DURABLE == PROGRESS_DURABLE && (int)HELD_OVERSIZED == PROGRESS_OVERSIZED &&
                    (int)HELD_MID_LINE == PROGRESS_MID_LINE &&
                    (int)HELD_HEADER_UNUSED == PROGRESS_HEADER_UNUSED &&
-                   (int)HELD_JOURNAL == PROGRESS_JOURNAL && (int)HELD_IN_ARRAY == PROGRESS_IN_ARRAY,
+                   (int)HELD_PACKED == PROGRESS_PACKED && (int)HELD_JOURNAL == PROGRESS_JOURNAL &&
+                   (int)HELD_IN_ARRAY == PROGRESS_IN_ARRAY,
                "a note has the flags of a row");
 
 /* --- What a writer holds, in the shared store and the database --- */
@@ -108,6 +120,7 @@ static unsigned held_flags_of(const struct held_update *update)
            (input_store(update->writer->input).is_journal ? HELD_JOURNAL : 0U) |
            (update->splitter->oversized ? HELD_OVERSIZED : 0U) |
            (update->splitter->in_array ? HELD_IN_ARRAY : 0U) |
+           (update->writer->packed.is_packed ? HELD_PACKED : 0U) |
            (update->splitter->mid_line ? HELD_MID_LINE : 0U) |
            (batcher_header_is_unused(update->writer->batcher) ? HELD_HEADER_UNUSED : 0U);
 }
@@ -139,6 +152,7 @@ static void note_all(struct writer *writer)
     progress->durable = writer->durable;
     progress->position = input_store(writer->input).position;
     progress->seen = input_store(writer->input).seen;
+    progress->routed_text = writer->packed.routed_text;
     progress->flags =
         held_flags_of(&(struct held_update){.writer = writer, .splitter = &writer->splitter});
     TRANSACTION_PUT(&transaction, shared_key_of(SHARED_PROGRESS, writer->number), progress);
@@ -167,6 +181,7 @@ static int save_held(void *context)
         .input = input.name,
         .position = update->position,
         .input_size = input.size,
+        .routed_text = (int64_t)writer->packed.routed_text,
     };
     return held_row_save(writer->writers->database, &row, update->stored,
                          slice_from(update->bytes, update->stored));
@@ -187,7 +202,7 @@ static int rewrite_row(void *context)
 
 static int store_growing(struct writer *writer)
 {
-    const struct input *input = writer->input;
+    struct input *input = writer->input;
     size_t unfinished = (size_t)(input->seen - input->position);
     if (writer->durable == unfinished)
         return 0;
@@ -198,7 +213,11 @@ static int store_growing(struct writer *writer)
         return result;
     writer->durable = unfinished;
     note_all(writer);
-    return 0;
+    if (writer->packed.routed_text == 0)
+        return 0;
+    /* The mark has passed a member whose rest must now outlast a power cut. */
+    input->owes_sync = true;
+    return input_set_mark(input, input->position);
 }
 
 static int store_pending(struct writer *writer)
@@ -295,28 +314,87 @@ static void await_rest(struct writer *writer, int64_t now, bool same_record)
         wait_until(writer, now + QUOTED_CELL_PATIENCE);
 }
 
-/* Gives the batcher every record that `input` completes, and returns the rest. */
+/* Gives the batcher every record that `input` completes, and returns the rest. With a `cause`, an
+ * unfinished line is set aside. */
 static struct slice cut_records(const struct writer *writer, const struct batch_rules *rules,
-                                struct splitter *splitter, struct slice input, enum stream_end end)
+                                struct splitter *splitter, struct slice input, enum stream_end end,
+                                const char *cause)
 {
     struct cut cut;
     unsigned cuts = 0;
     for (bool continues = splitter->oversized;
          splitter_next(splitter, rules->profile, rules->layout, input, end, &cut);
          continues = splitter->oversized) {
-        bool unfinished = writer->cut_short && cut.kind == CUT_RECORD && cut.bytes.size > 0 &&
+        bool unfinished = cause && cut.kind == CUT_RECORD && cut.bytes.size > 0 &&
                           cut.bytes.data[cut.bytes.size - 1] != '\n';
-        batcher_add(writer->batcher, &cut, continues,
-                    unfinished ? "it was unfinished when the daemon stopped" : NULL);
+        batcher_add(writer->batcher, &cut, continues, unfinished ? cause : NULL);
         input = slice_from(input, cut.bytes.size);
         batcher_add_lines(writer->batcher, &input);
         /* A request should not have to wait out a time slice of this. */
         if (input_is_complete(writer->input) && ++cuts % CUTS_BETWEEN_YIELDS == 0)
             sched_yield();
     }
-    if (end == STREAM_CLOSED)
-        batcher_add_end(writer->batcher);
     return input;
+}
+
+/* What one batch does with the bytes that a writer has. */
+struct round {
+    struct splitter splitter;
+    size_t used;    /* they have gone */
+    size_t touched; /* these have records in it: the same, or a member more */
+    size_t whole;   /* of the rest, so many are whole lines or members */
+    bool has_more;  /* another round is needed */
+    bool is_put_off;
+};
+
+static const char *unfinished_cause(const struct writer *writer)
+{
+    return writer->cut_short ? "it was unfinished when the daemon stopped" : NULL;
+}
+
+static void cut_text(const struct writer *writer, const struct batch_rules *rules,
+                     struct slice input, enum stream_end end, struct round *round)
+{
+    const struct slice rest =
+        cut_records(writer, rules, &round->splitter, input, end, unfinished_cause(writer));
+    round->used = round->touched = input.size - rest.size;
+    round->whole = round->splitter.scanned;
+}
+
+/* The batch points into `members`. */
+static void cut_members(struct writer *writer, const struct batch_rules *rules, struct slice input,
+                        enum stream_end end, struct members *members, struct round *round)
+{
+    struct packed_state *packed = &writer->packed;
+    /* Each try starts at the member's start, so those at a long one must be few. */
+    round->is_put_off =
+        end == STREAM_OPEN && packed->tried > LARGEST_FIRST_MEMBER &&
+        input.size < MIN(packed->tried + packed->tried / 4, (size_t)RECORD_MAX_SIZE);
+    if (round->is_put_off)
+        return;
+    members_read(members, input, end == STREAM_CLOSED,
+                 packed->routed_text + 2 * (size_t)RECORD_MAX_SIZE);
+    const struct slice text = buffer_slice(&members->text);
+    const bool is_damaged = members->damaged.size > 0;
+    if (text.size < packed->routed_text && !is_damaged) /* a new mount has not read that far yet */
+        return;
+    const struct slice rest = cut_records(
+        writer, rules, &round->splitter, slice_from(text, MIN(packed->routed_text, text.size)),
+        is_damaged          ? STREAM_CLOSED
+        : members->has_more ? STREAM_OPEN
+                            : end,
+        is_damaged ? "its end is in a member that cannot be unpacked" : unfinished_cause(writer));
+    if (is_damaged)
+        batcher_add(writer->batcher, &(struct cut){CUT_LAST_FRAGMENT, members->damaged, false},
+                    false, members->cause.message);
+    const struct member_end gone = members_end_within(members, text.size - rest.size);
+    const size_t read = members_end_within(members, text.size).packed + members->damaged.size;
+    packed->routed_text = text.size - rest.size - gone.text;
+    round->used = gone.packed + members->damaged.size;
+    round->touched = packed->routed_text > 0 ? read : round->used;
+    round->has_more = members->has_more && (is_damaged || rest.size < text.size);
+    round->whole = (round->has_more ? input.size : read) - round->used;
+    packed->tried = round->has_more ? 0 : input.size - round->used;
 }
 
 struct block {
@@ -339,7 +417,8 @@ static int announce_block(void *context)
 
 /* Durable bytes must be routed again after a power cut, and their hooks see to it that they are
  * not doubled. Any others are then given up, unless the database knows their block. */
-static int send_growing(struct writer *writer, int64_t routed, struct commit_hooks hooks)
+static int send_growing(struct writer *writer, int64_t routed, int64_t touched,
+                        struct commit_hooks hooks)
 {
     if (hooks.durable) {
         writer->input->owes_sync = true;
@@ -351,28 +430,31 @@ static int send_growing(struct writer *writer, int64_t routed, struct commit_hoo
     }
     hooks.begin = begin_block;
     hooks.announce = announce_block;
-    hooks.announcer = &(struct block){writer, routed};
+    hooks.announcer = &(struct block){writer, touched};
     int result = batcher_send(writer->batcher, hooks);
     /* Also for a block with no record. After a failure, the next block sets it again. */
-    (void)input_set_mark(writer->input, result < 0 ? writer->input->position : routed);
+    (void)input_set_mark(writer->input, result < 0 ? writer->input->position : touched);
     return result;
 }
 
-/* Sends the records, and in the same commit what is held now that `used` bytes have gone. */
-static int send_records(struct writer *writer, const struct splitter *splitter, struct slice rest,
-                        size_t used, int64_t now, struct transaction *transaction)
+/* Sends the records, and in the same commit what is held now. */
+static int send_records(struct writer *writer, const struct round *round, struct slice rest,
+                        int64_t now, struct transaction *transaction)
 {
+    const struct splitter *splitter = &round->splitter;
+    const size_t used = round->used;
     size_t still_stored = writer->stored - MIN(writer->stored, used);
     struct held_update update = {
         .writer = writer,
         .splitter = splitter,
-        .bytes = {rest.data, writer->input ? 0 : MAX(splitter->scanned, still_stored)},
+        .bytes = {rest.data, writer->input ? 0 : MAX(round->whole, still_stored)},
         .stored = used > 0 ? 0 : writer->stored,
         .position = writer->input ? writer->input->position + (int64_t)used : 0,
         .durable = input_is_complete(writer->input) || writer->durable > used,
     };
     bool changes = input_is_complete(writer->input) || (input_grows(writer->input) && used > 0) ||
-                   update.stored != writer->stored || update.bytes.size != writer->stored;
+                   update.stored != writer->stored || update.bytes.size != writer->stored ||
+                   writer->packed.routed_text != writer->progress.routed_text;
     struct shared_progress progress = {
         writer->progress.pieces,
         update.bytes.size,
@@ -380,7 +462,8 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
         update.position,
         held_flags_of(&update),
         splitter->scanned > 0 ? now : 0,
-        input_grows(writer->input) ? update.position + (int64_t)rest.size : 0};
+        input_grows(writer->input) ? update.position + (int64_t)rest.size : 0,
+        writer->packed.routed_text};
     uint64_t header = batcher_header_hash(writer->batcher);
     if (header != writer->noted_header)
         note_origin(writer, transaction);
@@ -394,8 +477,10 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
                                                   writer->durable > 0 ||
                                                   (writer->input && writer->input->may_be_synced),
                                        .transaction = transaction};
-    int result = input_grows(writer->input) ? send_growing(writer, update.position, hooks)
-                                            : batcher_send(writer->batcher, hooks);
+    int result = input_grows(writer->input)
+                     ? send_growing(writer, update.position,
+                                    update.position + (int64_t)(round->touched - used), hooks)
+                     : batcher_send(writer->batcher, hooks);
     if (result < 0)
         return result;
     writer->progress = progress;
@@ -410,8 +495,8 @@ static int send_records(struct writer *writer, const struct splitter *splitter, 
     return 0;
 }
 
-static int process(struct writer *writer, struct slice bytes, enum stream_end end, int64_t now,
-                   struct transaction *transaction)
+static int process_round(struct writer *writer, struct slice bytes, enum stream_end end,
+                         int64_t now, struct transaction *transaction, struct round *round)
 {
     ASSERT_HELD(&writer->lock);
     struct buffer *pending = &writer->pending;
@@ -430,14 +515,24 @@ static int process(struct writer *writer, struct slice bytes, enum stream_end en
     if (pending_before > 0)
         buffer_add(pending, bytes.data, bytes.size);
     struct slice input = pending_before > 0 ? buffer_slice(pending) : bytes;
-    struct splitter splitter = writer->splitter;
-    struct slice rest = cut_records(writer, &rules, &splitter, input, end);
-    size_t used = input.size - rest.size;
+    AUTO_MEMBERS struct members members = {0};
+    const struct packed_state packed_before = writer->packed;
+    *round = (struct round){.splitter = writer->splitter};
+    writer->packed.is_packed |= !input_is_complete(writer->input) && !writer->splitter.oversized &&
+                                writer->splitter.searched == 0 && starts_as_member(input);
+    if (writer->packed.is_packed)
+        cut_members(writer, &rules, input, end, &members, round);
+    else
+        cut_text(writer, &rules, input, end, round);
+    if (end == STREAM_CLOSED && !round->has_more)
+        batcher_add_end(writer->batcher);
+    const size_t used = round->used;
+    const struct slice rest = slice_from(input, used);
 
-    result = charge(writer, rest.size)
-                 ? send_records(writer, &splitter, rest, used, rules.now, transaction)
-                 : -ENOMEM;
+    result = charge(writer, rest.size) ? send_records(writer, round, rest, rules.now, transaction)
+                                       : -ENOMEM;
     if (result < 0) {
+        writer->packed = packed_before;
         pending->size = pending_before;
         (void)charge(writer, pending_before); /* it had that much before */
     } else if (pending_before > 0) {
@@ -445,9 +540,30 @@ static int process(struct writer *writer, struct slice bytes, enum stream_end en
     } else if (!input_grows(writer->input)) {
         buffer_add(pending, rest.data, rest.size);
     }
-    if (result == 0)
-        await_rest(writer, rules.now, used == 0);
+    if (result == 0 && round->is_put_off)
+        wait_until(writer, rules.now + RETRY_DELAY);
+    else if (result == 0)
+        await_rest(writer, rules.now,
+                   used == 0 && writer->packed.routed_text == packed_before.routed_text);
     trim(writer);
+    return result;
+}
+
+/* Members may hold more text than one batch should. The first round accepts all the bytes. */
+static int process(struct writer *writer, struct slice bytes, enum stream_end end, int64_t now,
+                   struct transaction *transaction)
+{
+    struct round round = {0};
+    int result = process_round(writer, bytes, end, now, transaction, &round);
+    while (result == 0 && round.has_more) {
+        AUTO_TRANSACTION struct transaction next = {0};
+        bytes = input_grows(writer->input) ? slice_from(bytes, round.used) : slice_of("");
+        if ((result = process_round(writer, bytes, end, now, &next, &round)) < 0 &&
+            end == STREAM_OPEN) {
+            wait_until(writer, now + RETRY_DELAY);
+            return 0;
+        }
+    }
     return result;
 }
 
@@ -485,8 +601,6 @@ static int process_rest(struct writer *writer, enum stream_end end)
 }
 
 /* --- From the first write to the close --- */
-
-#define RETRY_DELAY (5 * SECOND)
 
 #define UNFINISHED_FOR_A_USER (64 * MIB)
 #define UNFINISHED_FOR_THE_MOUNT (256 * MIB)
@@ -712,7 +826,8 @@ struct input_progress writer_progress(struct writer *writer)
         .routed = input->position,
         .seen = input_grows(input) ? input->seen : input->position + (int64_t)writer->pending.size,
         .place_count = batcher_spread(writer->batcher),
-        .is_done = input->is_routed};
+        .is_done = input->is_routed,
+        .is_packed = writer->packed.is_packed};
 }
 
 int writer_route_input(struct writer *writer, const struct arrival *arrival)
@@ -737,13 +852,16 @@ int writer_move_input(struct writer *writer, int64_t position)
     const struct input before = *input;
     input->position = input->seen = position;
     input->starts_file |= position == 0;
+    const struct packed_state packed_before = writer->packed;
     writer->splitter = (struct splitter){0};
+    writer->packed = (struct packed_state){0};
     writer->durable = 0;
     wait_until(writer, NEVER);
     int result = save_durably(writer);
     if (result == 0)
         return input_set_mark(input, position);
     *input = before;
+    writer->packed = packed_before;
     note_all(writer);
     return result;
 }
@@ -787,8 +905,9 @@ int writer_end_input(struct writer *writer)
 
 /* --- Writers that an earlier mount or server left --- */
 
-static void restore_cutting(struct writer *writer, uint64_t flags)
+static void restore_cutting(struct writer *writer, uint64_t flags, size_t routed_text)
 {
+    writer->packed = (struct packed_state){(flags & HELD_PACKED) != 0, routed_text, 0};
     writer->splitter.oversized = (flags & HELD_OVERSIZED) != 0;
     writer->splitter.mid_line = (flags & HELD_MID_LINE) != 0;
     writer->splitter.in_array = (flags & HELD_IN_ARRAY) != 0;
@@ -809,7 +928,7 @@ struct writer *writer_recover(struct writers *writers, const struct held_row *ro
                                        row->position};
     set_input(writer, input_restore(routes_parts(writers->routes), input));
     writer->cut_short = !writer->input;
-    restore_cutting(writer, row->flags);
+    restore_cutting(writer, row->flags, (size_t)row->routed_text);
     buffer_add(&writer->pending, bytes.data, bytes.size);
     writer->stored = bytes.size;
     /* Of a journal, it matters only that the next record starts with durable bytes. */
@@ -849,7 +968,7 @@ struct writer *writer_resume(struct writers *writers, uint64_t number, bool has_
     pending_read(&progress->pieces, number, writers->shared_store, &writer->pending);
     writer->stored = progress->stored;
     writer->durable = progress->durable;
-    restore_cutting(writer, progress->flags);
+    restore_cutting(writer, progress->flags, progress->routed_text);
     GUARD(&writer->lock);
     /* Both matter only if the keeper dies too, and the next write mends both. */
     if (has_row || writer->stored > 0 || writer->input)
@@ -868,8 +987,10 @@ void writer_resume_journal(struct writer *writer, struct journal_file *file, boo
     writer->cut_short = power_was_cut;
     if (power_was_cut && file->routed > input->position) {
         input->position = input->seen = file->routed;
-        (void)save_origin(writer);                    /* the next record saves the row again */
-    } else if (file->routed > input->position) {      /* its block has been taken back */
+        writer->packed.routed_text = 0;
+        (void)save_origin(writer); /* the next record saves the row again */
+    } else if (file->routed > input->position &&
+               writer->packed.routed_text == 0) {     /* its block has been taken back */
         (void)input_set_mark(input, input->position); /* the next block sets it again */
     }
     if (input->seen > input->position || writer->splitter.oversized)

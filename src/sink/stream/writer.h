@@ -78,7 +78,7 @@ struct input_progress {
     int64_t routed;     /* the end of the last record that is in its file */
     int64_t seen;       /* what is between the two is an unfinished record */
     size_t place_count; /* that the last block went to */
-    bool is_done;
+    bool is_done, is_packed;
 };
 
 struct input_progress writer_progress(struct writer *writer);

@@ -477,7 +477,7 @@ static int send_records(struct writer *writer, const struct round *round, struct
                                                   writer->durable > 0 ||
                                                   (writer->input && writer->input->may_be_synced),
                                        .transaction = transaction};
-    int result = input_grows(writer->input)
+    int result = writer->input && input_grows(writer->input)
                      ? send_growing(writer, update.position,
                                     update.position + (int64_t)(round->touched - used), hooks)
                      : batcher_send(writer->batcher, hooks);

@@ -35,7 +35,7 @@ nobase_dist_doc_DATA = README.md CHANGELOG.md \
 	docs/architecture.md docs/completion.md docs/configuration.md \
 	docs/consumers.md docs/journals.md docs/migrating.md docs/mounting.md docs/performance.md docs/promises.md docs/remote.md \
 	docs/records.md docs/retention.md docs/sink.md docs/templates.md docs/upgrades.md \
-	docs/guide.md docs/watching.md examples/alerts.yml \
+	docs/guide.md docs/loggers.md docs/watching.md examples/alerts.yml \
 	examples/README.md examples/plugin/csv_trailer.c \
 	examples/file-pulse/daily.json examples/file-pulse/eof.json \
 	examples/file-pulse/legacy-daily.json examples/file-pulse/monthly.json \

@@ -59,16 +59,17 @@ def services():
 
 
 class Rsyslog:
-    """Writes each line that comes to its port into a file."""
+    """Writes each line that comes to its port into each of some files, in their order."""
 
-    def __init__(self, fs, path):
+    def __init__(self, fs, *paths):
         program, (port,) = Path(need_program("rsyslogd")), free_ports(1)
         (modules,) = program.parents[1].glob("lib/*/rsyslog/imtcp.so")
         settings = fs.base / "rsyslog.conf"
         settings.write_text(
             f"""module(load="imtcp") input(type="imtcp" address="127.0.0.1" port="{port}")
             template(name="bare" type="string" string="%rawmsg%\\n")
-            action(type="omfile" file="{path}" template="bare")"""
+            """
+            + "".join(f'action(type="omfile" file="{path}" template="bare")\n' for path in paths)
         )
         words = ["-n", "-f", settings, "-i", fs.base / "rsyslog.pid", "-M", modules.parent]
         self.port, self.process = port, fs.spawn(program, *words)

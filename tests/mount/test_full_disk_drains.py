@@ -162,11 +162,13 @@ def test_the_logs_index_has_no_holes_to_die_in(fs):
 def test_a_remote_output_with_no_room_to_be_compressed_is_delivered_plain(fs):
     disk = use_disk(fs, "ext4")
     fs.mount({**GZIP, "sink.destination": f"rclone::local:{fs.base}/archive"})
-    append(fs.sink / "f", b"kept\n")
+    kept = os.urandom(500_000).hex().encode() + b"\n"  # a few blocks may come free
+    append(fs.sink / "f", kept)
+    fs.wait_for_records(1)
     with kept_full(disk):
         fs.flush()
         wait_for(lambda: list(fs.base.glob("archive/out/f_*")))
-    assert list(tree(fs.base / "archive").values()) == [b"kept\n"]
+    assert list(tree(fs.base / "archive").values()) == [kept]
     assert not list(fs.base.glob("archive/out/*.gz"))
 
 

@@ -235,3 +235,35 @@ def test_a_file_that_is_rotated_and_compressed_before_it_is_looked_at(fs):
     run("sh", "-c", "mv app.log x; : > app.log; gzip x", cwd=fs.source, status=None)
     os.kill(server, signal.SIGCONT)
     wait_for(lambda: list(tree(fs.path / ".outbox/c")) == ["x.gz"])
+
+
+@pytest.mark.parametrize("is_seen", [False, True])
+def test_a_log_that_is_compressed_to_another_name_is_offered_once(fs, is_seen):
+    fs.put("app.log", modified=1000 if is_seen else None)
+    outbox = fs.mount({"consumers": {"c": {}}}).path / ".outbox/c"
+    fs.flush()
+    fs.shell("mv app.log app.2026-03-11.log169382.tmp; : > app.log")
+    fs.flush()
+    fs.shell("gzip < app.*.tmp > app.2026-03-11.log.gz; rm app.*.tmp")
+    wait_for(lambda: fs.attribute("app.2026-03-11.log.gz", "state") == "COMPLETED")
+    assert len(tree(outbox)) == 1
+
+
+def test_a_log_that_is_rotated_into_a_new_directory(fs):
+    fs.put("app.log", modified=1000)
+    fs.mount({"consumers": {"c": {}}}).flush()
+    server = fs.freeze_server()
+    run("sh", "-c", "mkdir old; mv app.log old/x; : > app.log", cwd=fs.source, status=None)
+    os.kill(server, signal.SIGCONT)
+    wait_for(lambda: list(tree(fs.path / ".outbox/c")) == ["old/x"])
+
+
+def test_another_log_is_no_copy_of_one_that_is_truncated(fs):
+    fs.put("a/app.log", b"")
+    fs.put("a/rows.csv", b"time,text\n")
+    fs.mount({"consumers": {"c": {}}}, "2099-01-01T00:00:00Z").flush()
+    fs.put("b/app.log.2026-03-12")
+    fs.put("b/other.csv", b"time,text\n1,one\n")
+    fs.shell(": > a/app.log; : > a/rows.csv")
+    fs.flush()
+    assert not tree(fs.path / ".outbox/c") and not tree(fs.view)

@@ -266,6 +266,19 @@ bool name_is_tai64n(const char *name)
            (text_equals(name + 1 + DIGITS, ".s") || text_equals(name + 1 + DIGITS, ".u"));
 }
 
+/* As in Zeek's dns.22:00:00-23:00:00.log. */
+static struct rotation find_hours(const char *name)
+{
+    const size_t length = strlen(name);
+    for (const char *dot = name; *dot && (dot = strchr(dot + 1, '.'));) {
+        const size_t size = strspn(dot + 1, "0123456789:-");
+        const size_t start = (size_t)(dot - name);
+        if (memchr(dot + 1, ':', size) && dot[size + 1] == '.')
+            return (struct rotation){ROTATION_DATE, start, start + 1 + size, length};
+    }
+    return (struct rotation){ROTATION_NONE, length, length, length};
+}
+
 char *log_name(const char *name)
 {
     if (name_is_tai64n(name))
@@ -273,7 +286,7 @@ char *log_name(const char *name)
     AUTO_FREE char *once = rotation_live_name(name, rotation_suspected(name));
     /* winston has both a date and a number. */
     const struct rotation rest = rotation_of(once);
-    return rest.kind == ROTATION_DATE ? rotation_live_name(once, rest) : xstrdup(once);
+    return rotation_live_name(once, rest.kind == ROTATION_DATE ? rest : find_hours(once));
 }
 
 bool is_same_log(const char *name, const char *other)

@@ -1,5 +1,6 @@
 #include "files/matching/matcher.h"
 
+#include "base/duration.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "base/time/calendar.h"
@@ -7,7 +8,8 @@
 #include "files/matching/naming.h"
 
 enum rank {
-    RANK_COMPRESSED_LATER = 1,
+    RANK_COMPRESSED_ELSEWHERE = 1,
+    RANK_COMPRESSED_LATER,
     RANK_COMPRESSED_LATER_IN_PLACE,
     RANK_COMPRESSED,
     RANK_RESTORED,
@@ -124,6 +126,18 @@ static int rank_by_time(const struct file_row *file, const struct file_row *row,
                : 0;
 }
 
+/* logback and Zeek give the copy another name, and remove the original as soon as it is written.
+ * Two dates of one log are two days. */
+static bool went_with_copy(const struct file_row *plain, const struct file_row *packed)
+{
+    const char *name = path_name(plain->path);
+    const char *packed_name = path_name(packed->path);
+    const int64_t went = plain->state > ROW_COMPLETED ? plain->since : packed->since;
+    return plain->content.size > 0 && went - floor_div(packed->modified_ns, NS_PER_MS) < MINUTE &&
+           !(rotation_of(name).kind == ROTATION_DATE &&
+             rotation_of(packed_name).kind == ROTATION_DATE && is_same_log(name, packed_name));
+}
+
 /* Loggers do not, but keep its name, and remove the original only when the copy is written. */
 static int rank_by_name(const struct file_row *file, const struct file_row *row,
                         struct match_facts facts)
@@ -143,9 +157,9 @@ static int rank_by_name(const struct file_row *file, const struct file_row *row,
         return 0;
     bool was_renumbered = is_beside && rotation_of(name).kind == ROTATION_NUMBER &&
                           is_same_log(path_name(plain->path), name);
-    return was_renumbered || (has_plain_name_of(file, row) && file->content.size > 0)
-               ? RANK_COMPRESSED_LATER
-               : 0;
+    if (was_renumbered || (has_plain_name_of(file, row) && file->content.size > 0))
+        return RANK_COMPRESSED_LATER;
+    return went_with_copy(plain, packed) ? RANK_COMPRESSED_ELSEWHERE : 0;
 }
 
 struct match match_origin(const struct file_row *file, const struct file_row *row,

@@ -3,6 +3,8 @@
  * just after. Neither counts for a file that is not text, or that had a temporary name. */
 #include "files/watcher/rotation_watch.h"
 
+#include <inttypes.h>
+
 #include "base/duration.h"
 #include "base/hash.h"
 #include "base/os/now.h"
@@ -13,13 +15,13 @@
 
 #define COPY_TIME (10 * SECOND) /* from a copy's last write to the truncation, or the other way */
 
-enum { HEAD = 256, MOST_LIVE = 65536, MOST_WAITING = 4096, MOST_RECENT = 1024 };
+enum { SAMPLE = 256, MOST_LIVE = 65536, MOST_WAITING = 4096, MOST_RECENT = 1024 };
 
 /* A pending file, as it was last seen. */
 struct live {
     struct named path;
-    uint64_t file, head;
-    int64_t size, head_size;
+    uint64_t file, sample;
+    int64_t size;
 };
 
 /* A file that has been renamed. It waits here until its old name is taken. */
@@ -106,6 +108,20 @@ void rotation_watch_free(struct rotation_watch *watch)
     free(watch);
 }
 
+/* No path starts with a slash. */
+static char *key_of_file(uint64_t file)
+{
+    return xasprintf("/%" PRIx64, file);
+}
+
+void rotation_watch_left(struct rotation_watch *watch, const char *from)
+{
+    const struct live *live = hash_find_name(&watch->live, from);
+    AUTO_FREE char *key = live ? key_of_file(live->file) : NULL;
+    if (key && watch->moves.count < MOST_WAITING)
+        (void)add_move(&watch->moves, key, from);
+}
+
 void rotation_watch_renamed(struct rotation_watch *watch, const char *from, const char *to)
 {
     struct move *earlier = hash_find_name(&watch->moves, from);
@@ -124,14 +140,15 @@ static bool is_draft(const char *old_name, const char *name)
                slice_of(old_name), NULL);
 }
 
-/* Gives how many bytes it has, up to `size`, and their hash. */
-static int64_t read_head(const struct source_file *file, int64_t size, uint64_t *hash)
+/* A hash of both ends of its first `size` bytes. Many logs start alike. */
+static uint64_t sample_of(const struct source_file *file, int64_t size)
 {
-    char head[HEAD];
+    char bytes[2][SAMPLE] = {{0}};
+    const int64_t length = MIN(size, (int64_t)SAMPLE);
     AUTO_CLOSE int fd = size > 0 ? source_file_open(file) : -1;
-    ssize_t got = fd < 0 ? 0 : pread_all(fd, head, (size_t)MIN(size, (int64_t)HEAD), 0);
-    *hash = hash_bytes(head, (size_t)MAX(got, 0));
-    return MAX(got, 0);
+    const bool is_read = fd >= 0 && pread_all(fd, bytes[0], (size_t)length, 0) == length &&
+                         pread_all(fd, bytes[1], (size_t)length, size - length) == length;
+    return is_read ? hash_bytes(bytes, sizeof bytes) | 1 : 0;
 }
 
 static void note_rotation(struct rotation_watch *watch, const struct source_file *file,
@@ -199,12 +216,23 @@ static void follow_return(struct rotation_watch *watch, const struct source_file
     drop_move(&watch->vacated, move);
 }
 
+/* Its new name may have been compressed away before it was looked at, or be in a directory that was
+ * not watched yet. */
+static const struct move *find_hidden_move(const struct rotation_watch *watch,
+                                           const struct source_file *file)
+{
+    if (watch->moves.count == 0)
+        return NULL;
+    AUTO_FREE char *plain = xmemdup(file->path, rotation_of(file->path).plain);
+    AUTO_FREE char *key = key_of_file(file_id_lasting_hash(file->status.id));
+    const struct move *move = hash_find_name(&watch->moves, plain);
+    return move ? move : hash_find_name(&watch->moves, key);
+}
+
 void rotation_watch_before(struct rotation_watch *watch, const struct source_file *file)
 {
     struct move *move = hash_find_name(&watch->moves, file->path);
-    /* Its new name may have been compressed away before it was looked at. */
-    AUTO_FREE char *plain = xmemdup(file->path, rotation_of(file->path).plain);
-    const struct move *origin = move ? move : hash_find_name(&watch->moves, plain);
+    const struct move *origin = move ? move : find_hidden_move(watch, file);
     const struct history history = rotations_look(watch->rotations, file);
     AUTO_FREE char *log = history.log;
     const bool is_back = log && history.kind != HISTORY_COUNTED &&
@@ -239,12 +267,10 @@ static void follow_content(struct rotation_watch *watch, const struct source_fil
     const bool is_known = live && live->file == now.file;
     if (is_known && activity != ACTIVITY_MODIFY && live->size == now.size)
         return;
-    uint64_t head = 0;
-    const bool is_truncated =
-        is_known &&
-        (now.size <= live->size || read_head(file, live->head_size, &head) != live->head_size ||
-         head != live->head);
-    if (is_truncated || (!is_known && activity == ACTIVITY_MODIFY && now.size == 0))
+    const bool is_truncated = is_known && sample_of(file, live->size) != live->sample;
+    /* It may have been written and truncated since the last look. */
+    const bool is_empty = activity == ACTIVITY_MODIFY && now.size == 0;
+    if (is_truncated || is_empty)
         add_recent(&watch->truncated, file->path, is_known ? *live : now);
     if (!live && watch->live.count >= MOST_LIVE)
         return;
@@ -252,8 +278,7 @@ static void follow_content(struct rotation_watch *watch, const struct source_fil
         live = NEW(struct live);
         hash_insert_name(&watch->live, &live->path, file->path);
     }
-    if (!is_known || is_truncated || live->head_size < HEAD)
-        live->head_size = read_head(file, now.size, &live->head);
+    live->sample = sample_of(file, now.size);
     live->file = now.file;
     live->size = now.size;
 }
@@ -289,25 +314,37 @@ void rotation_watch_lost(struct rotation_watch *watch, const char *path)
     free(live);
 }
 
-/* If nothing was seen of the log before it was truncated, the names must tell. */
+/* For when nothing was seen of the log's bytes. A log that is made with O_TRUNC looks truncated
+ * too, and other logs have such names. */
+static bool is_named_as_copy(const struct source_file *copy, const struct source_file *log)
+{
+    AUTO_FREE char *directory = path_directory(copy->path);
+    const char *name = path_name(copy->path);
+    return copy->status.id.birth_ns > log->status.id.birth_ns &&
+           name_is_rotated_from(name, path_name(log->path)) &&
+           (path_is_beside(copy->path, log->path) ||
+            (path_is_beside(directory, log->path) &&
+             rotation_suspected(name).kind == ROTATION_NUMBER));
+}
+
 static bool is_copy_of(const struct rotation_watch *watch, const struct source_file *copy,
                        const struct recent *truncation)
 {
     const struct live *was = &truncation->was;
+    const int64_t size = copy->status.stat.st_size;
     AUTO_SOURCE_FILE struct source_file log;
-    uint64_t head = 0;
-    if (source_file_find(watch->source, truncation->path, &log) < 0 ||
-        copy->status.stat.st_size < was->size ||
+    if (source_file_find(watch->source, truncation->path, &log) < 0 || size < was->size ||
         copy->status.id.birth_ns < log.status.id.birth_ns ||
         !rights_speaks_for(log.status.stat.st_uid, copy->status.stat.st_uid, copy->directory))
         return false;
-    if (was->head_size == 0)
-        return name_is_rotated_from(path_name(copy->path), path_name(log.path)) &&
-               !source_file_has_writer(copy);
-    return read_head(copy, was->head_size, &head) == was->head_size && head == was->head &&
-           !source_file_has_writer(copy) &&
-           (name_is_rotated_from(path_name(copy->path), path_name(log.path)) ||
-            file_is_text(copy->directory, path_name(copy->path)));
+    const bool is_named = is_named_as_copy(copy, &log);
+    if (!was->sample)
+        return is_named && !source_file_has_writer(copy);
+    /* A few bytes may be a heading that other logs have too. */
+    return sample_of(copy, was->size) == was->sample && !source_file_has_writer(copy) &&
+           (is_named || ((was->size >= SAMPLE || size == was->size ||
+                          name_is_rotated_from(path_name(copy->path), path_name(log.path))) &&
+                         file_is_text(copy->directory, path_name(copy->path))));
 }
 
 static bool find_copy(struct rotation_watch *watch, const struct recent *truncation)

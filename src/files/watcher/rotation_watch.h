@@ -11,6 +11,8 @@ struct rotation_watch;
 NEVER_NULL struct rotation_watch *rotation_watch_new(struct rotations *rotations, int source);
 void rotation_watch_free(struct rotation_watch *watch);
 
+/* For each half of a rename. The second may not be seen. */
+void rotation_watch_left(struct rotation_watch *watch, const char *from);
 void rotation_watch_renamed(struct rotation_watch *watch, const char *from, const char *to);
 /* For each file that a strategy which goes by rotation is about to judge, and then has. */
 void rotation_watch_before(struct rotation_watch *watch, const struct source_file *file);

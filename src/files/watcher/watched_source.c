@@ -81,6 +81,8 @@ static void handle_file_event(struct watched_source *watched, struct directory *
         if (watched->observer)
             watched_publish(watched, EVENT_RENAMED, path);
     }
+    if (event->mask & IN_MOVED_FROM)
+        rotation_watch_left(watched->rotations, path);
     if (event->mask & IN_MOVED_FROM) /* the observer hears of no write to a temporary file */
         watched->departure = (struct departure){
             event->cookie, is_temporary(event->name) ? ACTIVITY_WRITE : file->activity, NULL,

@@ -44,6 +44,15 @@ struct opening {
     int64_t serial;
 };
 
+enum { CONTENTS_REMEMBERED = 256 };
+
+/* A row that has lately been read, or has left. A copy under an unrelated name has another key. */
+struct recent_content {
+    uint64_t digest; /* a hash of it */
+    int64_t serial;
+    bool is_packed;
+};
+
 struct listener {
     void (*call)(void *context);
     void *context;
@@ -69,7 +78,8 @@ struct index {
     int64_t last_serial, completed_bytes;
     int64_t looked; /* the rows up to this one may have been seen by a consumer */
     struct opening opens[OPENS_REMEMBERED];
-    size_t open_count, uncommitted;
+    struct recent_content contents[CONTENTS_REMEMBERED];
+    size_t open_count, content_count, uncommitted;
     ARRAY(int64_t) markers; /* seen in this pass; they are offered at its end, after their files */
     struct strings unswept; /* directories that have lost their names in this pass */
     int64_t reading_budget, serial_before_pass;

@@ -36,12 +36,25 @@ static void arrival_free(struct arrival *arrival)
     file_row_free(&arrival->origin);
 }
 
+static struct recent_content recent_content_of(const struct file_row *row)
+{
+    return (struct recent_content){hash_bytes(&row->content.digest, sizeof row->content.digest),
+                                   row->serial, row->content.packing != PACKING_NONE};
+}
+
+static void remember_content(struct index *index, const struct file_row *row)
+{
+    if (row->content.size > 0)
+        index->contents[index->content_count++ % CONTENTS_REMEMBERED] = recent_content_of(row);
+}
+
 int intake_retire(struct index *index, const struct file_row *before, bool lives_on)
 {
     AUTO_FILE_ROW struct file_row row = file_row_copy(before);
     row.state = lives_on || !(row.owed || row.unread) ? ROW_GONE : ROW_VANISHED;
     row.since = index_now(index);
     index->has_vanished |= row.state == ROW_VANISHED;
+    remember_content(index, &row);
     int result = row.serial > index->looked ? debts_drop_name(index, &row) : 0;
     return result < 0 ? result : debts_settle(index, before, &row, -1);
 }
@@ -220,6 +233,24 @@ static int find_candidates(struct index *index, const struct arrival *arrival,
                        PARAMETERS(TEXT(directory), TEXT(plain), TEXT(last), INTEGER(row->content.packing), INTEGER(row->file)), found);
 }
 
+static int find_recent_candidates(struct index *index, const struct file_row *row,
+                                  struct file_rows *found)
+{
+    const struct recent_content own = recent_content_of(row);
+    const size_t most = found->count + 8;
+    int result = 0;
+    for (size_t age = 1; result == 0 && index->has_packed && found->count < most &&
+                         age <= MIN(index->content_count, (size_t)CONTENTS_REMEMBERED);
+         age++) {
+        const struct recent_content *other =
+            &index->contents[(index->content_count - age) % CONTENTS_REMEMBERED];
+        if (other->digest == own.digest && other->is_packed != own.is_packed)
+            result = file_rows_find(index->database, SELECT_FILE_ROWS "WHERE serial = ?",
+                                    PARAMETERS(INTEGER(other->serial)), found);
+    }
+    return result;
+}
+
 /* Two files that are the same share acknowledgements, so each owner must speak for the other. */
 static bool may_be_same(const struct arrival *arrival, const struct file_row *row)
 {
@@ -249,6 +280,8 @@ static int find_origin(struct index *index, struct arrival *arrival)
 {
     AUTO_FILE_ROWS struct file_rows found = {0};
     int result = find_candidates(index, arrival, &found);
+    if (result == 0)
+        result = find_recent_candidates(index, &arrival->row, &found);
     int best = 0;
     for (size_t i = 0; result == 0 && i < found.count; i++) {
         const struct file_row *row = &found.items[i];
@@ -383,6 +416,7 @@ static int store(struct index *index, struct arrival *arrival, const struct file
     row->expires = consumer_config_expiry(index->consumer_config, row->path, row->aged_from);
     row->stamp = row->marker && !row->owed ? 0 : row->stamp;
     row->serial = row->serial ? row->serial : ++index->last_serial;
+    remember_content(index, row);
     if (!row->stamp)
         ARRAY_PUSH(&index->markers, row->serial);
     return debts_settle(index, before, row, -1);
@@ -536,6 +570,7 @@ int intake_identify_held(struct index *index, const struct file_row *before,
     row->content = *content;
     row->key = match_key(row->path, &content->digest);
     row->unread = false;
+    remember_content(index, row);
     int result = index_change(index);
     if (result == 0 && (result = find_origin(index, &arrival)) == 0 && arrival.relation)
         result = join_family(index, row, &arrival.origin);

@@ -113,7 +113,8 @@ int entry_write(struct entry_handle *handle, uint64_t process, struct slice byte
                 bool appends, uint64_t request);
 ssize_t entry_read(struct entry_handle *handle, char *bytes, size_t size, int64_t offset);
 int entry_sync(struct entry_handle *handle);
-/* Whether it is a stream that this thread has open, and only to read. */
+/* Whether it is a stream that is open only to read, by this thread or, as when logrotate hands it
+ * to gzip, by all. */
 bool entry_reads_as_empty_to(struct entry *entry, pid_t process);
 /* Whether it matters if its writer has been killed. */
 bool entry_is_whole(struct entry_handle *handle);

@@ -569,15 +569,18 @@ uint64_t entry_handle_number(const struct entry_handle *handle)
 bool entry_reads_as_empty_to(struct entry *entry, pid_t process)
 {
     bool reads = false;
+    bool has_bytes = false;
     if (entry->readers == 0)
         return false;
     GUARD(&entry->io);
     LIST_EACH (struct entry_handle, handle, &entry->handles, link) {
-        if (handle->own.opener == process && (handle->own.writes || handle_whole(handle)))
+        const bool gives_bytes = handle->own.writes || handle_whole(handle);
+        if (handle->own.opener == process && gives_bytes)
             return false;
         reads |= handle->own.opener == process;
+        has_bytes |= gives_bytes;
     }
-    return reads && process != 0;
+    return (reads || !has_bytes) && process != 0;
 }
 
 bool entry_is_whole(struct entry_handle *handle)

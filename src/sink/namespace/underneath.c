@@ -344,13 +344,30 @@ static bool has_directories(const struct underneath *underneath)
     return paths.count > 1;
 }
 
+/* A child that is yet to execute its program shares the lock, and would keep it. */
+static void release_root(struct underneath *underneath)
+{
+    if (underneath->mark >= 0)
+        complain(underneath, "unlock", "", checked(flock(underneath->mark, LOCK_UN)));
+    close_fd(&underneath->root);
+    close_fd(&underneath->mark);
+}
+
+/* EBUSY if another mount of the source has it. So may, for a moment, a killed server's child. */
+static int lock_mark(int mark)
+{
+    for (int tries = 20; flock(mark, LOCK_EX | LOCK_NB) < 0; sleep_ms(10))
+        if (errno != EWOULDBLOCK || tries-- == 0)
+            return errno == EWOULDBLOCK ? -EBUSY : last_error();
+    return 0;
+}
+
 /* Opens the root anew, and makes or adopts it if that is due. */
 static int claim_root(struct underneath *underneath, bool *is_adopted)
 {
     bool is_new = underneath->is_new;
     underneath->is_new = false;
-    close_fd(&underneath->root);
-    close_fd(&underneath->mark);
+    release_root(underneath);
     AUTO_CLOSE int root =
         open_beneath(underneath->source, underneath->name, O_RDONLY | O_DIRECTORY);
     if (root == -ENOENT && has_directories(underneath)) {
@@ -370,8 +387,9 @@ static int claim_root(struct underneath *underneath, bool *is_adopted)
     if (mark < 0)
         return mark == -ENOENT ? -EEXIST : mark;
     AUTO_CLOSE int lock = reopen(mark, O_RDONLY | O_DIRECTORY);
-    if (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) < 0) /* another mount of the source has it */
-        return lock < 0 ? lock : errno == EWOULDBLOCK ? -EBUSY : last_error();
+    int result = lock < 0 ? lock : lock_mark(lock);
+    if (result < 0)
+        return result;
     underneath->root = take_fd(&root);
     underneath->mark = take_fd(&lock);
     finish_rename(underneath);
@@ -831,8 +849,7 @@ void underneath_free(struct underneath *underneath)
     hash_free_items(&underneath->watches);
     close_fd(&underneath->inotify);
     close_fd(&underneath->wakeup);
-    close_fd(&underneath->root);
-    close_fd(&underneath->mark);
+    release_root(underneath);
     free(underneath);
 }
 

@@ -18,17 +18,10 @@ from loggers import IMITATIONS, LINE, REAL, build_programs, lines_in, unpacked
 from servers import services
 
 WAYS = ["beside", "under", "sink"]
-# These meet the known faults of docs/loggers.md.
-FAULTY_IN_SINK = ["logrotate-create", "rsyslog"]
-FAULTY_IN_SOURCE = """logrotate-olddir logback zeek logrotate-copytruncate rotatelogs cronolog
-    java-util-logging winston-daily-rotate-file pino-roll dotnet-append tracing-appender""".split()
 
 
 def cases(table):
     pairs = [(name, way) for way in WAYS for name in table]
-    pairs = [
-        (n, w) for n, w in pairs if n not in (FAULTY_IN_SINK if w == "sink" else FAULTY_IN_SOURCE)
-    ]
     return pytest.mark.parametrize("name, way", pairs)
 
 

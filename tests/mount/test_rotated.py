@@ -267,3 +267,9 @@ def test_another_log_is_no_copy_of_one_that_is_truncated(fs):
     fs.shell(": > a/app.log; : > a/rows.csv")
     fs.flush()
     assert not tree(fs.path / ".outbox/c") and not tree(fs.view)
+
+
+def test_workers_that_start_together_are_no_series(fs):
+    for number in (1, 2, 3):
+        fs.put(f"worker.{number}.log", b"started\n", 1000 + number / 10)
+    assert not tree(fs.mount(ROTATED).view)

@@ -10,6 +10,7 @@
 #define OVERLAP_NS NS_PER_SECOND /* a logger may flush its old file after it has made the next */
 
 enum { SLOWEST_NS_PER_BYTE = 100 }; /* of a copy */
+enum { SMALLEST_FULL = 512 };       /* bytes */
 enum { MOST_SKIPPED = 3 };          /* numbers that are missing in between */
 
 static char *numbered(const char *name, struct counter counter, int number)
@@ -37,6 +38,18 @@ static bool follows(const struct series_member *later, const struct series_membe
 {
     return later->modified_ns > earlier->modified_ns &&
            later->begun_ns >= earlier->modified_ns - OVERLAP_NS;
+}
+
+/* For two numbers. Both may have had their last line in one instant. Workers that start together
+ * write a line or two each, whereas a file that is rotated so soon is full. */
+static bool is_next(const struct series_member *later, const struct series_member *earlier,
+                    bool may_be_workers)
+{
+    if (may_be_workers && earlier->size < SMALLEST_FULL &&
+        later->begun_ns - earlier->begun_ns < OVERLAP_NS)
+        return false;
+    return follows(later, earlier) || (later->begun_ns > earlier->begun_ns &&
+                                       later->begun_ns >= earlier->modified_ns - OVERLAP_NS);
 }
 
 static bool find_neighbour(const struct settlefs_file *file, struct counter counter, int step,
@@ -89,15 +102,19 @@ enum counted counted_series_place(const struct settlefs_file *file, bool is_know
     const bool has_first = find(file, first_name, &first);
     if (has_first && !follows(&own, &first)) /* that is the live log, and numbers count down */
         return COUNTED_NOT;
-    if (find_neighbour(file, counter, 1, &other))
-        return follows(&other, &own) ? COUNTED_FOLLOWED : is_known ? COUNTED_NEWEST : COUNTED_NOT;
     const bool is_dated = rotation_of(first_name).kind == ROTATION_DATE;
+    const bool may_be_workers = !is_dated && !is_known && counter.end < counter.plain;
+    if (find_neighbour(file, counter, 1, &other))
+        return is_next(&other, &own, may_be_workers) ? COUNTED_FOLLOWED
+               : is_known                            ? COUNTED_NEWEST
+                                                     : COUNTED_NOT;
     if (!find_neighbour(file, counter, -1, &other))
         return is_known || (has_first && is_dated && first.size > 0) ? COUNTED_NEWEST : COUNTED_NOT;
     /* Files that were copied here one after the other have times in the order of their names. */
     const bool is_apart = is_dated || own.modified_ns - other.modified_ns > OVERLAP_NS ||
                           own.begun_ns < own.modified_ns;
-    return is_known || (follows(&own, &other) && is_apart) ? COUNTED_NEWEST : COUNTED_NOT;
+    return is_known || (is_next(&own, &other, may_be_workers) && is_apart) ? COUNTED_NEWEST
+                                                                           : COUNTED_NOT;
 }
 
 bool counted_series_is_of_copies(const struct settlefs_file *file, const struct series_member *live)

@@ -535,6 +535,16 @@ static bool has_only_names_in(int directory, int fd)
            timespec_ns(after.st_ctim) == timespec_ns(before.st_ctim);
 }
 
+/* Routing empties a file, and its other name may be that of one which is to be kept. */
+static int refuse_linked(struct underneath *underneath, const struct stat *status)
+{
+    /* One that is being written may only have changed under the count. */
+    if (real_ns() - timespec_ns(status->st_ctim) >= SECOND * NS_PER_MS)
+        return -EMLINK;
+    scan_within(underneath, SECOND);
+    return 0;
+}
+
 static int follow_file(struct underneath *underneath, int directory, const char *path,
                        bool is_dynamic)
 {
@@ -552,14 +562,8 @@ static int follow_file(struct underneath *underneath, int directory, const char 
     if (journals_renew_followed(journals, file_id_lasting_hash(status.id), &origin) ||
         underneath->only_reviews)
         return 0;
-    /* Routing empties it, and its other name may be that of a file which is to be kept. */
-    if (status.stat.st_nlink > 1 && !has_only_names_in(directory, found)) {
-        /* One that is being written may only have changed under the count. */
-        if (real_ns() - timespec_ns(status.stat.st_ctim) >= SECOND * NS_PER_MS)
-            return -EMLINK;
-        scan_within(underneath, SECOND);
-        return 0;
-    }
+    if (status.stat.st_nlink > 1 && !has_only_names_in(directory, found))
+        return refuse_linked(underneath, &status.stat);
     if (may_be_bookkeeping(path_name(path), status.stat.st_size)) {
         scan_within(underneath, HOUR); /* it may outgrow that */
         return 0;

@@ -23,7 +23,7 @@ AC_COMPILE_IFELSE([AC_LANG_SOURCE([[_Static_assert(sizeof(void *) >= 8, "");]])]
 AC_DEFINE([FUSE_USE_VERSION], [35], [The version of libfuse's interface that the source uses.])
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
 PKG_CHECK_MODULES([LIBRARY], [libpcre2-8 jansson >= 2.11 sqlite3 >= 3.25 libcap libcrypto >= 3 \
-  zlib libzstd >= 1.4 liblzma liblz4])
+  zlib libdeflate libisal libzstd >= 1.4 liblzma liblz4])
 dnl bzip2 has no file for pkg-config.
 AC_CHECK_LIB([bz2], [BZ2_bzDecompress], [LIBRARY_LIBS="$LIBRARY_LIBS -lbz2"],
   [AC_MSG_ERROR([settlefs needs libbz2])])

@@ -50,7 +50,7 @@ install_build_packages() {
     install_packages build-essential autoconf automake pkg-config fuse3 libfuse3-dev libpcre2-dev \
         libjansson-dev libsqlite3-dev zlib1g-dev libzstd-dev libcap-dev libcurl4-openssl-dev \
         libssl-dev liblzma-dev libbz2-dev liblz4-dev libexpat1-dev libcmocka-dev attr tzdata \
-        bzip2 lz4 xz-utils zstd
+        libdeflate-dev libisal-dev bzip2 lz4 xz-utils zstd
 }
 
 # unpack_packages NAME PACKAGE...: unpacks Debian's packages into $tools/NAME, unless it is there.

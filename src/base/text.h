@@ -17,6 +17,11 @@ static inline bool is_letter(char c)
     return (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
 }
 
+static inline bool is_in_word(char c)
+{
+    return is_digit(c) || is_letter(c);
+}
+
 static inline bool is_space(char c)
 {
     return c == ' ' || c == '\t' || c == '\r' || c == '\n';

@@ -5,9 +5,9 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "base/records/json_vector.h"
 #include "base/text.h"
 #include "base/time/record_time.h"
-#include "sink/route/json_vector.h"
 #include "sink/route/router.h"
 
 /* Notes each record's size, kind and outcome. Returns the bytes cut off. */

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/os/process.h"
-#include "base/time/record_time.h"
+#include "base/time/line_time.h"
 #include "files/matching/content.h"
 
 #define SEQ "seq 100000"

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "../tools/properties.h"
+#include "base/records/json_vector.h"
 #include "base/text.h"
-#include "sink/route/json_vector.h"
 #include "sink/route/router.h"
 #include "sink/stream/splitter.h"
 

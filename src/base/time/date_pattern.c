@@ -265,10 +265,14 @@ void date_move_to_zone(struct date_fields *fields, zone_t zone)
     set_instant(fields, wall - fields->zone, zone);
 }
 
-bool date_pattern_parse(const char *pattern, struct slice text, struct date_fields *fields)
+size_t date_pattern_parse_start(const char *pattern, struct slice text, struct date_fields *fields)
 {
-    if (date_pattern_is_epoch(pattern))
-        return parse_epoch(text, fields);
+    if (date_pattern_is_epoch(pattern)) {
+        size_t size = 0;
+        while (size < text.size && (is_digit(text.data[size]) || text.data[size] == '.'))
+            size++;
+        return size > 0 && parse_epoch((struct slice){text.data, size}, fields) ? size : 0;
+    }
     struct parser parser = {.pattern = pattern, .text = text};
     struct parser optional[MAX_NESTING]; /* where each open [section] began */
     int depth = 0;
@@ -281,13 +285,18 @@ bool date_pattern_parse(const char *pattern, struct slice text, struct date_fiel
             depth--;
         } else if (!take_element(&parser)) {
             if (depth == 0)
-                return false;
+                return 0;
             parser = optional[--depth];
             parser.pattern = skip_section(parser.pattern);
         }
     }
     *fields = parser.fields;
-    return parser.text.size == 0;
+    return text.size - parser.text.size;
+}
+
+bool date_pattern_parse(const char *pattern, struct slice text, struct date_fields *fields)
+{
+    return text.size > 0 && date_pattern_parse_start(pattern, text, fields) == text.size;
 }
 
 /* Not so where one field takes what belongs to the next. */

@@ -46,6 +46,8 @@ bool date_pattern_is_epoch(const char *pattern);
 void date_move_to_zone(struct date_fields *fields, zone_t zone);
 /* Reads all of `text` by a checked pattern. */
 bool date_pattern_parse(const char *pattern, struct slice text, struct date_fields *fields);
+/* The same for as much as it takes. Returns how many bytes; 0 if it does not fit. */
+size_t date_pattern_parse_start(const char *pattern, struct slice text, struct date_fields *fields);
 
 bool date_has_year(const struct date_fields *fields);
 /* The day that the fields name, in `year` if they hold none. A missing day is the first of the

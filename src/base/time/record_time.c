@@ -25,37 +25,64 @@ static const char *const recognised_patterns[] = {
     "yyyy-MM-dd h:mm:ss[.S] a[ z]",                                /* spreadsheets */
 };
 
-/* What is asked, and the answer. */
-struct reading {
-    zone_t zone;
-    int64_t now, instant;
-};
-
-static enum zone_meaning read_by_pattern(struct reading *reading, struct slice text,
-                                         const char *pattern)
+static enum zone_meaning resolve(struct time_reading *reading, const struct date_fields *fields)
 {
     const int longest_leap_gap = 8;
-    struct date_fields fields;
-    if (!date_pattern_parse(pattern, text, &fields))
-        return ZONE_UNKNOWN;
-    int latest = calendar_split(reading->now + 32 * DAY).year;
+    const bool has_year = date_has_year(fields);
+    int latest = has_year ? 0 : calendar_split(reading->now + 32 * DAY).year;
     for (int year = latest; year >= latest - longest_leap_gap; year--) {
         int64_t day = 0;
         zone_t zone = ZONE_UTC;
-        bool exists = date_resolve_day(&fields, year, ISO_WEEKS, &day);
-        int64_t wall = day * DAY + date_time_of_day(&fields);
-        enum zone_meaning meaning = date_zone(&fields, wall, reading->zone, &zone);
-        if (meaning != ZONE_KNOWN || (!exists && date_has_year(&fields)))
+        bool exists = date_resolve_day(fields, year, ISO_WEEKS, &day);
+        int64_t wall = day * DAY + date_time_of_day(fields);
+        enum zone_meaning meaning = date_zone(fields, wall, reading->zone, &zone);
+        if (meaning != ZONE_KNOWN || (!exists && has_year))
             return exists ? meaning : ZONE_UNKNOWN;
         reading->instant = zone_instant_near(zone, wall, reading->now);
-        if (exists && (date_has_year(&fields) || reading->instant <= reading->now + 31 * DAY))
+        if (exists && (has_year || reading->instant <= reading->now + 31 * DAY)) {
+            reading->used_zone |= !date_has(fields, DATE_ZONE) || fields->zone_name.size > 0;
+            reading->used_now |= !has_year;
             return ZONE_KNOWN;
+        }
     }
     return ZONE_UNKNOWN;
 }
 
+static enum zone_meaning read_by_pattern(struct time_reading *reading, struct slice text,
+                                         const char *pattern)
+{
+    struct date_fields fields;
+    return date_pattern_parse(pattern, text, &fields) ? resolve(reading, &fields) : ZONE_UNKNOWN;
+}
+
+/* From 2001 to 2032, seconds, milli-, micro- and nanoseconds have no other plausible reading. */
+static bool read_usual_number(struct time_reading *reading, struct slice text)
+{
+    const size_t millisecond_digits = 13;
+    size_t point = 0;
+    while (point < text.size && is_digit(text.data[point]))
+        point++;
+    if (point < 10 || point > 19 || point % 3 != 1 ||
+        (point < text.size && text.data[point] != '.'))
+        return false;
+    int64_t instant = 0;
+    size_t digits = 0;
+    for (size_t at = 0; at < text.size; at++) {
+        if (at != point && !is_digit(text.data[at]))
+            return false;
+        if (at != point && digits++ < millisecond_digits)
+            instant = instant * 10 + text.data[at] - '0';
+    }
+    for (; digits < millisecond_digits; digits++)
+        instant *= 10;
+    if (instant < 1000000000 * SECOND || instant >= 1970000000 * SECOND)
+        return false;
+    reading->instant = instant;
+    return true;
+}
+
 /* 0 for what is no time at all, and 3 for about now. */
-static int plausibility(const struct reading *reading, long double instant)
+static int plausibility(const struct time_reading *reading, long double instant)
 {
     if (instant < (long double)YEAR_1973 || instant >= (long double)YEAR_2200)
         return 0;
@@ -64,19 +91,19 @@ static int plausibility(const struct reading *reading, long double instant)
 }
 
 /* Such as 202603121105; else 0. */
-static int64_t read_calendar_number(const struct reading *reading, struct slice text)
+static int64_t read_calendar_number(const struct time_reading *reading, struct slice text)
 {
     const char *pattern = text.size == 10   ? "yyyyMMddHH"
                           : text.size == 12 ? "yyyyMMddHHmm"
                           : text.size == 17 ? "yyyyMMddHHmmssSSS"
                                             : NULL;
-    struct reading own = *reading;
+    struct time_reading own = *reading;
     return pattern && read_by_pattern(&own, text, pattern) == ZONE_KNOWN ? own.instant : 0;
 }
 
 /* A number is a time only where one of its readings is more plausible than all others. Returns how
  * many are. */
-static int read_number(struct reading *reading, struct slice text)
+static int read_number(struct time_reading *reading, struct slice text)
 {
     char number[40];
     if (text.size >= sizeof number)
@@ -95,6 +122,7 @@ static int read_number(struct reading *reading, struct slice text)
                                     (long double)read_calendar_number(reading, text)};
     int best = 1;
     int count = 0;
+    bool is_wall_time = false;
     for (size_t i = 0; i < COUNT_OF(readings); i++) {
         int rank = plausibility(reading, readings[i]);
         if (rank < best)
@@ -102,7 +130,10 @@ static int read_number(struct reading *reading, struct slice text)
         count = rank > best ? 1 : count + 1;
         best = rank;
         reading->instant = (int64_t)(readings[i] + 1e-4L); /* .123 is a hair less in binary */
+        is_wall_time = i == COUNT_OF(readings) - 1;
     }
+    reading->used_now |= count == 1;
+    reading->used_zone |= count == 1 && is_wall_time;
     return count;
 }
 
@@ -119,8 +150,19 @@ static struct slice strip_brackets(struct slice text)
     return follows_offset ? (struct slice){text.data, size} : text;
 }
 
-static enum zone_meaning recognise(struct reading *reading, struct slice text, int *numbers)
+/* An abbreviation can mean something else to another reader. */
+static bool iso_has_offset(struct slice text)
 {
+    const zone_t none = 1;
+    zone_t zone = none;
+    return timestamp_read_iso(text, &(int64_t){0}, &zone) == ZONE_KNOWN && zone != none &&
+           (zone == ZONE_UTC || is_digit(text.data[text.size - 1]));
+}
+
+static enum zone_meaning recognise(struct time_reading *reading, struct slice text, int *numbers)
+{
+    if (read_usual_number(reading, text))
+        return ZONE_KNOWN;
     size_t digits = 0;
     while (digits < text.size && is_digit(text.data[digits]))
         digits++;
@@ -129,8 +171,10 @@ static enum zone_meaning recognise(struct reading *reading, struct slice text, i
     /* Fourteen digits would be an absurd count of anything. */
     enum zone_meaning meaning =
         digits <= 8 || digits == 14 ? timestamp_read_iso(text, &wall, &zone) : ZONE_UNKNOWN;
-    if (meaning == ZONE_KNOWN)
+    if (meaning == ZONE_KNOWN) {
         reading->instant = zone_instant_near(zone, wall, reading->now);
+        reading->used_zone = reading->used_zone || !iso_has_offset(text);
+    }
     if (meaning == ZONE_UNKNOWN && digits > 0 && (*numbers = read_number(reading, text)) == 1)
         return ZONE_KNOWN;
     for (size_t i = 0; meaning == ZONE_UNKNOWN && i < COUNT_OF(recognised_patterns); i++)
@@ -138,18 +182,25 @@ static enum zone_meaning recognise(struct reading *reading, struct slice text, i
     return meaning;
 }
 
+static enum zone_meaning read_whole(struct time_reading *reading, struct slice text,
+                                    const char *pattern, int *numbers)
+{
+    text = slice_trim(text);
+    return text.size > LONGEST_TIME ? ZONE_UNKNOWN
+           : pattern                ? read_by_pattern(reading, text, pattern)
+                                    : recognise(reading, strip_brackets(text), numbers);
+}
+
 int record_time_parse(struct slice text, const char *pattern, zone_t zone, int64_t now,
                       int64_t *instant, struct error *error)
 {
-    struct reading reading = {zone, now, 0};
+    struct time_reading reading = {.zone = zone, .now = now, .used_zone = true};
     int numbers = 0;
-    text = slice_trim(text);
-    enum zone_meaning meaning = text.size > LONGEST_TIME ? ZONE_UNKNOWN
-                                : pattern                ? read_by_pattern(&reading, text, pattern)
-                                          : recognise(&reading, strip_brackets(text), &numbers);
+    enum zone_meaning meaning = read_whole(&reading, text, pattern, &numbers);
     *instant = reading.instant;
     if (meaning == ZONE_KNOWN)
         return 0;
+    text = slice_trim(text);
     int shown = (int)MIN(text.size, LONGEST_TIME);
     if (meaning == ZONE_AMBIGUOUS)
         return FAIL(error, -EINVAL,
@@ -166,73 +217,18 @@ int record_time_parse(struct slice text, const char *pattern, zone_t zone, int64
             : "is not recognised; set sink.time.format (day and month order is never guessed)");
 }
 
-static bool is_time_of_day(const char *text)
+bool record_time_read(struct time_reading *reading, struct slice text, const char *pattern)
 {
-    return is_digit(text[0]) && text[1] == ':' && is_digit(text[2]) && is_digit(text[3]) &&
-           text[4] == ':' && is_digit(text[5]) && is_digit(text[6]);
+    int numbers = 0;
+    return read_whole(reading, text, pattern, &numbers) == ZONE_KNOWN;
 }
 
-static bool is_in_word(char c)
+bool record_time_read_start(struct time_reading *reading, struct slice text, const char *pattern)
 {
-    return is_digit(c) || is_letter(c);
-}
-
-static bool ends_word(struct slice line, size_t at)
-{
-    return is_in_word(line.data[at - 1]) && (at == line.size || !is_in_word(line.data[at]));
-}
-
-/* Each try costs many patterns, so only what could be a date is tried before a time of day. */
-static size_t earliest_start(struct slice line, size_t from)
-{
-    enum { MOST_BEFORE = 24 };
-    size_t start = from;
-    while (start > 0 && from - start < MOST_BEFORE &&
-           (is_in_word(line.data[start - 1]) ||
-            (line.data[start - 1] && strchr(" ,-./:", line.data[start - 1]))))
-        start--;
-    return start;
-}
-
-/* And after it only a fraction, a zone, a year, and AM or PM. */
-static size_t latest_end(struct slice line, size_t to)
-{
-    enum { MOST_AFTER = 22 };
-    size_t end = to;
-    for (; end < line.size && end - to < MOST_AFTER; end++) {
-        char c = line.data[end];
-        if (!is_digit(c) && (c < 'A' || c > 'Z') && !(c && strchr(" +,-.:", c)))
-            break;
-    }
-    return end;
-}
-
-/* Tries whole words around the time of day at `from`: the most that make a time. */
-static bool read_around(struct reading *reading, struct slice line, size_t from, size_t to)
-{
-    for (size_t start = earliest_start(line, from); start < from; start++) {
-        if (!is_in_word(line.data[start]) || (start > 0 && is_in_word(line.data[start - 1])))
-            continue;
-        for (size_t end = latest_end(line, to); end >= to; end--) {
-            int numbers = 0;
-            if (ends_word(line, end) &&
-                recognise(reading, (struct slice){line.data + start, end - start}, &numbers) ==
-                    ZONE_KNOWN)
-                return true;
-        }
-    }
-    return false;
-}
-
-bool record_time_find(struct slice line, zone_t zone, int64_t now, int64_t *instant)
-{
-    const size_t length = strlen("0:00:00");
-    struct reading reading = {zone, now, 0};
-    size_t at = 0;
-    while (at + length <= line.size && !is_time_of_day(line.data + at))
-        at++;
-    if (at + length > line.size || !read_around(&reading, line, at, at + length))
+    struct date_fields fields;
+    const size_t size = date_pattern_parse_start(pattern, text, &fields);
+    if (size == 0 ||
+        (size < text.size && is_in_word(text.data[size - 1]) && is_in_word(text.data[size])))
         return false;
-    *instant = reading.instant;
-    return true;
+    return resolve(reading, &fields) == ZONE_KNOWN;
 }

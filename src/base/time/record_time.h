@@ -10,5 +10,15 @@ enum { LONGEST_TIME = 100 }; /* bytes */
  * worded to follow "its time". */
 int record_time_parse(struct slice text, const char *pattern, zone_t zone, int64_t now,
                       int64_t *instant, struct error *error);
-/* The first such time in a line, of those that have hours, minutes and seconds. */
-bool record_time_find(struct slice line, zone_t zone, int64_t now, int64_t *instant);
+
+/* What is asked, and the answer. */
+struct time_reading {
+    zone_t zone;
+    int64_t now, instant;
+    bool used_zone, used_now; /* whether any answer so far has depended on them */
+};
+
+/* The same, with no cause. */
+bool record_time_read(struct time_reading *reading, struct slice text, const char *pattern);
+/* The words that `text` starts with, by a pattern. */
+bool record_time_read_start(struct time_reading *reading, struct slice text, const char *pattern);

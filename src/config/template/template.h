@@ -2,9 +2,8 @@
  * out/${YYYY()}/${str:toLower(record:value("/host"))}. Once parsed, any thread may use one. */
 #pragma once
 
+#include "base/records/json_paths.h"
 #include "base/time/zone.h"
-
-enum { MAX_FIELDS = 32 };
 
 enum template_kind { TEMPLATE_DIRECTORY, TEMPLATE_NAME, TEMPLATE_TIME_BASIS };
 

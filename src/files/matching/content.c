@@ -3,7 +3,7 @@
 #include "base/hash.h"
 #include "base/heap.h"
 #include "base/os/files.h"
-#include "base/time/record_time.h"
+#include "base/records/record_times.h"
 
 enum {
     PIECE = 128 * 1024, /* stays in the processor's cache from one use to the next */
@@ -138,30 +138,29 @@ static bool unpack_piece(struct content_reader *reader, int64_t *budget)
     return true;
 }
 
-static int64_t first_time(struct slice text, int64_t modified)
+static int64_t first_time(struct record_times *times, struct slice text)
 {
     int64_t time = NEVER;
-    while (text.size > 0) {
+    while (times && text.size > 0 && time == NEVER) {
         const char *end = memchr(text.data, '\n', text.size);
         size_t length = end ? (size_t)(end - text.data) : text.size;
-        if (record_time_find((struct slice){text.data, length}, ZONE_LOCAL, modified, &time))
-            return time;
+        (void)record_times_read(times, (struct slice){text.data, length}, &time);
         text = slice_from(text, length + (end != NULL));
     }
-    return NEVER;
+    return time;
 }
 
 /* The first line of `text` may lack its start, unless it `is_whole`. */
-static int64_t last_time(struct slice text, bool is_whole, int64_t modified)
+static int64_t last_time(struct record_times *times, struct slice text, bool is_whole)
 {
     for (const char *end; (end = memrchr(text.data, '\n', text.size));) {
         size_t kept = (size_t)(end - text.data);
-        int64_t time = first_time(slice_from(text, kept + 1), modified);
+        int64_t time = first_time(times, slice_from(text, kept + 1));
         if (time != NEVER)
             return time;
         text.size = kept;
     }
-    return is_whole ? first_time(text, modified) : NEVER;
+    return is_whole ? first_time(times, text) : NEVER;
 }
 
 static struct content finish(struct content_reader *reader)
@@ -170,15 +169,18 @@ static struct content finish(struct content_reader *reader)
     const struct slice head = buffer_slice(&summary->head);
     const struct slice tail = buffer_slice(&summary->tail);
     const struct digest stored = sha256_finish(reader->stored_sum);
+    const struct record_rules rules = record_rules_default(reader->modified);
+    AUTO_RECORD_TIMES struct record_times *times = NULL;
+    (void)record_times_new(&rules, &times, &(struct error){0}); /* these rules are sound */
     return (struct content){
         .digest = summary->sum ? sha256_finish(summary->sum) : stored,
         .stored_digest = stored,
         .packing = reader->packing,
         .size = summary->size,
         .lines = summary->line_ends + (tail.size > 0 && tail.data[tail.size - 1] != '\n'),
-        .first_time = first_time((struct slice){head.data, MIN(head.size, (size_t)TIME_BYTES)},
-                                 reader->modified),
-        .last_time = last_time(tail, summary->size <= TIME_BYTES, reader->modified),
+        .first_time =
+            first_time(times, (struct slice){head.data, MIN(head.size, (size_t)TIME_BYTES)}),
+        .last_time = last_time(times, tail, summary->size <= TIME_BYTES),
         .old_hash = hash_mix(hash_bytes(head.data, head.size), (uint32_t)summary->size)};
 }
 

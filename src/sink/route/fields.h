@@ -1,7 +1,7 @@
 /* Reads the fields that a profile's templates use out of one writer's records. */
 #pragma once
 
-#include "sink/route/delimited.h"
+#include "base/records/delimited.h"
 #include "sink/route/profile.h"
 
 /* Starts zeroed. */

@@ -2,12 +2,12 @@
 
 #include "base/os/files.h"
 #include "base/os/host.h"
+#include "base/records/delimited.h"
 #include "base/text.h"
 #include "base/unpack.h"
 #include "config/templates.h"
 #include "files/completion/rotation.h"
 #include "ship/delivery/destination.h"
-#include "sink/route/delimited.h"
 
 struct builder {
     struct profile *profile;

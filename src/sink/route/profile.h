@@ -3,11 +3,11 @@
 
 #include <stdatomic.h>
 
+#include "base/records/json_fields.h"
 #include "base/regex.h"
 #include "config/config.h"
 #include "config/template/template.h"
 #include "sink/output/policy.h"
-#include "sink/route/json_fields.h"
 
 struct profile {
     char *name;                 /* NULL for the top level */

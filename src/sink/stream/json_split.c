@@ -1,8 +1,8 @@
 #include "sink/stream/json_split.h"
 
+#include "base/records/json_paths.h"
 #include "base/text.h"
 #include "sink/route/cut.h"
-#include "sink/route/json_paths.h"
 
 enum { LONGEST_OPENING = 4096 };
 

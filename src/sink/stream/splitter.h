@@ -1,8 +1,8 @@
 /* Cuts a stream of bytes into records, the same way however it was cut into writes. */
 #pragma once
 
+#include "base/records/delimited.h"
 #include "sink/route/cut.h"
-#include "sink/route/delimited.h"
 #include "sink/route/profile.h"
 #include "sink/stream/json_split.h"
 

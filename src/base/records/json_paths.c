@@ -1,4 +1,4 @@
-#include "sink/route/json_paths.h"
+#include "base/records/json_paths.h"
 
 char *field_path_take_name(const char **path)
 {

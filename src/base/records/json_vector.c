@@ -1,12 +1,12 @@
-#include "sink/route/json_vector.h"
+#include "base/records/json_vector.h"
 
 #ifdef __x86_64__
 
 #include <immintrin.h>
 
+#include "base/records/json_string.h"
 #include "base/short_bytes.h"
 #include "base/text.h"
-#include "sink/route/json_string.h"
 
 /* The scanner is written once, and compiled whole into the function for each instruction set. */
 #define INLINE static inline __attribute__((always_inline))

@@ -1,7 +1,7 @@
 /* Picks fields out of a JSON record while validating it, and builds no tree. */
 #pragma once
 
-#include "sink/route/json_paths.h"
+#include "base/records/json_paths.h"
 
 /* Gives each path's string, number or boolean as text, which is in `record` or `scratch`; anything
  * else has no data. False if the record is no valid object. */

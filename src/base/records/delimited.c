@@ -1,4 +1,4 @@
-#include "sink/route/delimited.h"
+#include "base/records/delimited.h"
 
 #include "base/text.h"
 

@@ -1,10 +1,10 @@
-#include "sink/route/json_fields.h"
+#include "base/records/json_fields.h"
 
 #include <endian.h>
 
+#include "base/records/json_string.h"
+#include "base/records/json_vector.h"
 #include "base/text.h"
-#include "sink/route/json_string.h"
-#include "sink/route/json_vector.h"
 
 struct scanner {
     const char *at, *end;

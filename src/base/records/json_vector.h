@@ -2,7 +2,7 @@
  * plain scanner of json_fields.c says what is wrong, and the tests hold them to its answers. */
 #pragma once
 
-#include "sink/route/json_paths.h"
+#include "base/records/json_paths.h"
 
 /* True, with the same values, exactly when json_fields_read_plainly finds nothing wrong. */
 typedef bool json_vector_scanner(const struct json_paths *paths, struct slice record,

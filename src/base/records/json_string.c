@@ -1,4 +1,4 @@
-#include "sink/route/json_string.h"
+#include "base/records/json_string.h"
 
 #include "base/text.h"
 

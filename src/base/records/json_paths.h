@@ -1,9 +1,12 @@
 /* The places in a JSON record from which fields are taken. */
 #pragma once
 
-#include "config/template/template.h"
+#include <stdint.h>
 
-enum { JSON_MAX_DEPTH = 256 };
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum { JSON_MAX_DEPTH = 256, MAX_FIELDS = 32 };
 
 struct json_step {
     char *key; /* NULL for an array's item */

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "cli/command.h"
+#include "daemon/keeper/protocol.h"
 #include "daemon/successor.h"
 #include "mount/inotify/notify_helper.h"
 
@@ -103,7 +104,8 @@ static enum exit_status run(int count, char **words)
         return row_to_take_over(count - 1, words + 1);
     if (count == 4 && text_equals(first, NOTIFY_HELPER_OPTION))
         return (enum exit_status)notify_helper_run(words[2], words[3]);
-    const struct command *command = find_command(first);
+    /* A keeper that goes on has left the directory in which its source's name means something. */
+    const struct command *command = getenv(SHARED_STATE_VARIABLE) ? commands : find_command(first);
     if (!command)
         return STATUS_USAGE;
     int skipped = command != &commands[0];

@@ -230,6 +230,16 @@ def test_a_program_that_fails_after_all_gives_way_to_the_old(fs):
     fs.restart()
 
 
+def test_a_restart_of_a_mount_whose_source_is_named_almost_like_a_command(fs):
+    (fs.base / "s").mkdir()
+    words = ["settlefs", "s", "mount", "-f", "-o", "state=state"]
+    keeper = fs.spawn("timeout", "60", *words, cwd=fs.base)
+    wait_for(lambda: is_mounted(fs.path))
+    before = fs.status()["server_pid"]
+    fs.restart()
+    assert fs.status()["server_pid"] != before and keeper.poll() is None
+
+
 def test_restart_all_goes_on_past_a_failure(new_fs):
     """In a mount namespace of its own, so that it finds no mount but these."""
     need_root()

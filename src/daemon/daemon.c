@@ -224,6 +224,9 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     if (served)
         keeper_state->phase = PHASE_UNMOUNTING;
     metrics_file_stop(daemon->metrics);
+    if (served &&
+        daemon->filesystem) /* the next mount cannot see a rotation that has just happened */
+        watcher_catch_up(daemon->watcher, UNMOUNT_PATIENCE_MS);
     consumer_workers_stop(daemon->consumer_workers);
     retention_stop(daemon->retention);
     bool writers_gone = daemon->filesystem && filesystem_unmount(daemon->filesystem);

@@ -133,6 +133,8 @@ SERIES = """
     +old/a.2.log +old/a.1.log a.log
     +gc.log.00 +gc.log.09 +gc.log.10 gc.log
     web-1.log web-2.log log.192.0.2.7 log.192.0.2.8 mysql-bin.000123 mysql-bin.000124
+    16384 16384.1 16384.2 16384.3
+    +a-12-11-2026.log +a-30-11-2026.log +a-01-12-2026.log a-02-12-2026.log
     2026-03-11/backup.tar.gz 2026-03-12/backup.tar.gz 2026-03-11/wtmp 2026-03-12/wtmp
 """.strip().splitlines()
 
@@ -161,6 +163,7 @@ def test_series_that_were_there_before_the_mount(fs):
         ("mv app.log old/app.log; sleep .2; : > app.log", "old/app.log"),
         ("mv app.log x; : > app.log; sleep .2; gzip x", "x.gz"),
         ("cp -p app.log old/saved; : > app.log", "old/saved"),
+        ("mkdir new; cp -p app.log new/saved; : > app.log", "new/saved"),
         ("cp -p app.log app.1.log; : > app.log", "app.1.log"),
     ],
 )
@@ -273,3 +276,9 @@ def test_workers_that_start_together_are_no_series(fs):
     for number in (1, 2, 3):
         fs.put(f"worker.{number}.log", b"started\n", 1000 + number / 10)
     assert not tree(fs.mount(ROTATED).view)
+
+
+def test_a_numbered_name_that_files_are_rotated_from_is_live(fs):
+    fs.put("worker.1", modified=1000)
+    fs.mount(ROTATED).shell("mv worker.1 worker.1.1; echo x > worker.1; touch -d @2000 worker.1")
+    wait_for(lambda: list(tree(fs.view)) == ["worker.1.1"])

@@ -118,6 +118,9 @@ struct history rotations_look(struct rotations *rotations, const struct source_f
     const struct rotated_file *found =
         hash_first(&rotations->files, file_id_lasting_hash(file->status.id));
     found = found ? found : find_original(rotations, file->path);
+    if (!found && is_digit(file->path[strlen(file->path) - 1]) &&
+        hash_find_name(&rotations->logs, file->path))
+        return (struct history){HISTORY_LIVE, NULL};
     return found ? (struct history){found->kind, xstrdup(found->log->path.name)}
                  : (struct history){0};
 }

@@ -11,6 +11,7 @@ enum history_kind {
     HISTORY_RENAMED, /* away from its log's live name */
     HISTORY_COPIED,  /* from its log, which was then truncated */
     HISTORY_COUNTED, /* it is in a series that counts upwards, whose earlier files may go */
+    HISTORY_LIVE,    /* files have been rotated away from its numbered name; not stored */
 };
 
 struct history {

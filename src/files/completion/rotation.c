@@ -59,8 +59,8 @@ static int64_t read_day(const char *text, const char *form)
 /* Returns its length; 0 if `text` does not start with a date. */
 static size_t read_date(const char *text, int64_t *day)
 {
-    static const char *const forms[] = {"yyyy-MM-dd", "yyyyMMdd", "MM-dd-yyyy", "yyyy-MM",
-                                        "ssssssssss"};
+    static const char *const forms[] = {"yyyy-MM-dd", "yyyyMMdd", "MM-dd-yyyy",
+                                        "dd-MM-yyyy", "yyyy-MM",  "ssssssssss"};
     for (size_t i = 0; i < COUNT_OF(forms); i++)
         if ((*day = read_day(text, forms[i])) != 0)
             return strlen(forms[i]);
@@ -215,6 +215,14 @@ bool rotation_is_later(const char *name, const char *other)
     struct rotation_time a = time_of(name);
     struct rotation_time b = time_of(other);
     return a.day != b.day ? a.day > b.day : b.time >= 0 && a.time > b.time;
+}
+
+bool rotation_may_be_later(const char *name, const char *other)
+{
+    const struct rotation rotation = rotation_of(name);
+    const char *date = name + rotation.start + is_separator(name[rotation.start]);
+    return rotation.kind == ROTATION_DATE && is_separator(date[2]) &&
+           time_of(name).day != time_of(other).day;
 }
 
 bool name_is_loosely_dated(const char *name)

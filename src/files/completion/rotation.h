@@ -23,6 +23,8 @@ NEVER_NULL char *rotation_live_name(const char *name, struct rotation rotation);
 /* For two names of the kind ROTATION_DATE. What follows a day orders them only if it is a time of
  * day, and not a worker's number or a port. */
 bool rotation_is_later(const char *name, const char *other);
+/* With the year last, day and month may be either way round, so only times can order two days. */
+bool rotation_may_be_later(const char *name, const char *other);
 
 /* A number that may count a series upwards. */
 struct counter {

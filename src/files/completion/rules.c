@@ -211,7 +211,7 @@ void rules_judge(const struct rules *rules, const struct question *question,
     *verdict = (struct settlefs_verdict){.due = SETTLEFS_NEVER};
     judgement->awaited = SETTLEFS_NEVER;
     host.judged.awaited = &judgement->awaited;
-    judgement->numbering = question->history.kind == HISTORY_NONE      ? NUMBER_BY_NAME
+    judgement->numbering = !question->history.log                      ? NUMBER_BY_NAME
                            : question->history.kind == HISTORY_COUNTED ? NUMBER_COUNTS_UP
                                                                        : NUMBER_SHIFTS;
     judgement->goes_by_rotation = !is_output && !temporary && judge_goes_by_rotation(strategy);

@@ -44,11 +44,21 @@ static bool has_taken_over(const struct settlefs_file *file, const char *name, b
     return false;
 }
 
+static bool began_later(const struct settlefs_file *file, const char *name)
+{
+    struct series_member other;
+    return rotation_may_be_later(name, file->name) &&
+           series_member_find(file->directory, name, &other) && !name_is_compressed(name) &&
+           other.begun_ns / NS_PER_MS > file->modified - SECOND &&
+           other.modified_ns / NS_PER_MS > file->modified;
+}
+
 static bool is_followed(const struct settlefs_file *file, const struct strings *latest,
                         bool compressed, struct settlefs_verdict *verdict)
 {
     for (size_t i = 0; i < latest->count; i++)
-        if (rotation_is_later(latest->items[i], file->name) &&
+        if ((rotation_is_later(latest->items[i], file->name) ||
+             began_later(file, latest->items[i])) &&
             has_taken_over(file, latest->items[i], compressed, verdict))
             return true;
     return false;
@@ -172,6 +182,13 @@ static bool is_day_past(struct surveys *surveys, const struct settlefs_file *fil
     return is_over;
 }
 
+/* PostgreSQL's tables are 16384, 16384.1 and so on. */
+static bool is_segment(const char *name, struct rotation rotation)
+{
+    return rotation.kind != ROTATION_DATE && rotation.start > 3 &&
+           strspn(name, "0123456789") == rotation.start && !name[rotation.end];
+}
+
 /* Why it counts as rotated, to follow "It" and, if that was seen, to precede its log; or NULL, with
  * the verdict set. */
 static const char *find_cause(struct surveys *surveys, const struct settlefs_file *file,
@@ -182,6 +199,10 @@ static const char *find_cause(struct surveys *surveys, const struct settlefs_fil
     const bool compressed = file->name[rotation.plain] != '\0';
     if (history == HISTORY_RENAMED || history == HISTORY_COPIED)
         return history == HISTORY_RENAMED ? "was renamed away from" : "is what was truncated off";
+    if (history == HISTORY_LIVE || is_segment(file->name, rotation)) {
+        verdict_set(verdict, SETTLEFS_PENDING, "Its number is a part of its name.");
+        return NULL;
+    }
     if (name_is_tai64n(file->name))
         return "has the name of a finished log";
     verdict_set(verdict, SETTLEFS_PENDING,
@@ -198,6 +219,10 @@ static const char *find_cause(struct surveys *surveys, const struct settlefs_fil
             return "has been followed by a later file";
         verdict->depends_on |= SETTLEFS_WRITES_BESIDE;
         verdict_set(verdict, SETTLEFS_PENDING, "It is the newest of a series that counts upwards.");
+        return NULL;
+    }
+    if (place != COUNTED_NOT) {
+        verdict_set(verdict, SETTLEFS_PENDING, "It is no text, and its numbers count upwards.");
         return NULL;
     }
     if (is_numbered && is_named_so(surveys, file, rotation, verdict))

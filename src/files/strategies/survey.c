@@ -155,8 +155,15 @@ static struct series_member *leaders_for(struct parties *parties, uid_t owner)
 
 static void compete(bool dated, const struct series_member *member, struct series_member *leaders)
 {
-    if (dated && (!leaders->name || rotation_is_later(member->name, leaders->name)))
+    if (dated && (!leaders->name || rotation_is_later(member->name, leaders->name))) {
+        if (leaders->name && rotation_may_be_later(leaders->name, member->name) &&
+            takes_lead(LAST_MODIFIED, leaders, &leaders[1]))
+            leaders[1] = *leaders;
         *leaders = *member;
+    }
+    if (dated && rotation_may_be_later(member->name, leaders->name) &&
+        takes_lead(LAST_MODIFIED, member, &leaders[1]))
+        leaders[1] = *member;
     for (enum lead lead = 0; !dated && lead < LEAD_COUNT; lead++)
         if (takes_lead(lead, member, &leaders[lead]))
             leaders[lead] = *member;
@@ -171,7 +178,7 @@ static void choose_leaders(bool dated, int directory, const struct buffer *names
         const char *name = names->data + at;
         const char *latest = dated ? leaders_for(&parties, ANYONE)->name : NULL;
         struct series_member member;
-        if ((latest && !rotation_is_later(name, latest)) ||
+        if ((latest && !rotation_is_later(name, latest) && !rotation_may_be_later(name, latest)) ||
             !series_member_find(directory, name, &member))
             continue;
         const bool speaks = all_speak || rights_speaks_for(member.owner, ANYONE, directory);

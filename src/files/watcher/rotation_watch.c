@@ -294,10 +294,12 @@ void rotation_watch_after(struct rotation_watch *watch, const struct source_file
     }
     if (log && history.kind != HISTORY_COUNTED)
         return;
-    /* A copy is made in one go, so only a young file can be one. */
+    /* A copy is made in one go, so only a young file can be one. In a new directory its writes go
+     * unseen. */
     const int64_t born = file->status.id.birth_ns;
-    if (activity >= ACTIVITY_WRITE && file->status.stat.st_size > 0 &&
-        (!born || real_ns() - born < 10 * MINUTE * NS_PER_MS))
+    const int64_t age = born ? (real_ns() - born) / NS_PER_MS : MINUTE;
+    if (file->status.stat.st_size > 0 &&
+        age < (activity >= ACTIVITY_WRITE ? 10 * MINUTE : COPY_TIME))
         add_recent(&watch->written, file->path, (struct live){0});
     if (judgement->verdict.state == SETTLEFS_PENDING)
         follow_content(watch, file, activity);

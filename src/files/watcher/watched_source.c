@@ -72,7 +72,7 @@ static void handle_file_event(struct watched_source *watched, struct directory *
                                                                          : ACTIVITY_WRITE;
     file->activity = (uint8_t)MAX(file->activity, (uint8_t)activity);
     touch(watched, directory, file);
-    AUTO_FREE char *path = event->mask & (IN_MOVED_FROM | IN_MOVED_TO)
+    AUTO_FREE char *path = event->mask & (IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE)
                                ? path_join(directory->path.name, event->name)
                                : NULL;
     const char *from = ends_rename ? watched->departure.file : NULL;
@@ -81,7 +81,7 @@ static void handle_file_event(struct watched_source *watched, struct directory *
         if (watched->observer)
             watched_publish(watched, EVENT_RENAMED, path);
     }
-    if (event->mask & IN_MOVED_FROM)
+    if (event->mask & (IN_MOVED_FROM | IN_DELETE)) /* some link first, and then unlink */
         rotation_watch_left(watched->rotations, path);
     if (event->mask & IN_MOVED_FROM) /* the observer hears of no write to a temporary file */
         watched->departure = (struct departure){

@@ -120,5 +120,6 @@ int send_to_destination(const struct send_job *job, struct remote_pool *pool, bo
     AUTO_FREE char *place = sending.upload.place;
     if (result < 0)
         return result;
-    return explain_state(index_acknowledge_at(job->index, job->consumer, row, place), error);
+    const struct stored_copy copy = {place, row->size, row->content.stored_digest, false};
+    return explain_state(index_acknowledge_at(job->index, job->consumer, row, &copy), error);
 }

@@ -116,9 +116,15 @@ int index_list_of(struct index *index, int consumer, uid_t owner, int64_t after,
                   struct file_rows *rows);
 /* Has committed when it returns. `unlinked` says that the kernel knows that the name is gone. */
 int index_acknowledge(struct index *index, int consumer, const struct file_row *row, bool unlinked);
-/* The same for a destination, which has the file at `place`. */
+/* What a destination has of a file. Borrows everything. */
+struct stored_copy {
+    const char *path; /* below the destination */
+    int64_t size;
+    struct digest digest; /* of the bytes there */
+    bool is_converted;    /* so they do not unpack to the file's content */
+};
 int index_acknowledge_at(struct index *index, int consumer, const struct file_row *row,
-                         const char *place);
+                         const struct stored_copy *copy);
 /* Durably notes where a file is about to be sent. Gives the path and size of an earlier attempt, if
  * that had another path; then notes nothing unless `anew`. */
 int index_note_attempt(struct index *index, int consumer, const struct file_row *row, bool anew,

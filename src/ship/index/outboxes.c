@@ -288,9 +288,9 @@ int index_acknowledge(struct index *index, int consumer, const struct file_row *
 }
 
 int index_acknowledge_at(struct index *index, int consumer, const struct file_row *row,
-                         const char *place)
+                         const struct stored_copy *copy)
 {
-    return acknowledge(index, consumer, row, place, false);
+    return acknowledge(index, consumer, row, copy->path, false);
 }
 
 struct attempt {

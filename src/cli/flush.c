@@ -11,7 +11,25 @@
 /* On a terminal one line is rewritten; elsewhere a line is added now and then. */
 enum { TERMINAL_INTERVAL_MS = 500, LOG_INTERVAL_MS = 10000, TERMINAL_WIDTH = 79 };
 
-static char *describe_progress(const char *mount)
+static void describe_consumers(const json_t *status, struct buffer *text, const char **failure)
+{
+    const int64_t unread = json_get_integer(json_object_get(status, "digests"), "waiting_files");
+    const char *name = NULL;
+    const json_t *consumer = NULL;
+    if (unread > 0)
+        buffer_printf(text, ", %" PRId64 " to digest", unread);
+    json_object_foreach (json_object_get(status, "consumers"), name, consumer) {
+        const char *kind = json_get_text(consumer, "kind", "");
+        const int64_t owed = json_get_integer(consumer, "owed_files");
+        if (owed == 0 || !(text_equals(kind, "command") || text_equals(kind, "destination")))
+            continue;
+        buffer_printf(text, ", %" PRId64 " to %s (%s)", owed, name,
+                      readable_size(json_get_integer(consumer, "owed_bytes")).text);
+        *failure = json_get_text(consumer, "last_error", *failure);
+    }
+}
+
+static char *describe_progress(const char *mount, bool awaits_consumers)
 {
     json_auto_t *status = NULL;
     struct error error;
@@ -19,12 +37,16 @@ static char *describe_progress(const char *mount)
         return xstrdup(error.message);
     const json_t *uploads = json_object_get(status, "uploads");
     const char *failure = json_get_text(uploads, "last_error", NULL);
-    AUTO_FREE char *text = xasprintf("%zu to close, %" PRId64 " to deliver (%s)%s%s",
-                                     json_array_size(json_object_get(status, "open_files")),
-                                     json_get_integer(uploads, "queued"),
-                                     readable_size(json_get_integer(uploads, "queued_bytes")).text,
-                                     failure ? "; last error: " : "", failure ? failure : "");
-    return text_printable(text);
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_printf(&text, "%zu to close, %" PRId64 " to deliver (%s)",
+                  json_array_size(json_object_get(status, "open_files")),
+                  json_get_integer(uploads, "queued"),
+                  readable_size(json_get_integer(uploads, "queued_bytes")).text);
+    if (awaits_consumers)
+        describe_consumers(status, &text, &failure);
+    if (failure)
+        buffer_printf(&text, "; last error: %s", failure);
+    return text_printable(buffer_text(&text));
 }
 
 static int await_answer(struct channel *channel, void *context, struct error *error)
@@ -36,7 +58,9 @@ static int await_answer(struct channel *channel, void *context, struct error *er
         int64_t next = monotonic_ms() + (terminal ? TERMINAL_INTERVAL_MS : LOG_INTERVAL_MS);
         int result = client_receive(channel, MIN(next, arguments->deadline), &answer, error);
         AUTO_FREE char *progress =
-            result == -ETIMEDOUT ? describe_progress(arguments->operands[0]) : NULL;
+            result == -ETIMEDOUT
+                ? describe_progress(arguments->operands[0], arguments->deadline != NEVER)
+                : NULL;
         if (shown)
             (void)fprintf(stderr, "\r%*s\r", TERMINAL_WIDTH, "");
         if (!progress)
@@ -54,8 +78,10 @@ static int await_answer(struct channel *channel, void *context, struct error *er
 enum exit_status run_flush(struct arguments *arguments)
 {
     struct error error;
-    if (client_call(arguments->operands[0], client_request("flush"), CLIENT_TRIES, await_answer,
-                    arguments, &error) < 0)
+    json_t *request = client_request("flush");
+    json_put(request, "consumers", json_boolean(arguments->deadline != NEVER));
+    if (client_call(arguments->operands[0], request, CLIENT_TRIES, await_answer, arguments,
+                    &error) < 0)
         return command_failed(&error);
     return STATUS_DONE;
 }

@@ -217,17 +217,41 @@ static bool was_aborted(const struct daemon *daemon)
     return false;
 }
 
+static void drain_consumers(struct daemon *daemon, enum consumer_kind kind, int64_t deadline)
+{
+    if (!consumer_workers_have(daemon->consumer_workers, kind))
+        return;
+    watcher_catch_up(daemon->watcher, deadline - monotonic_ms());
+    index_await_digests(daemon->index, deadline);
+    watcher_catch_up(daemon->watcher, deadline - monotonic_ms());
+    consumer_workers_drain(daemon->consumer_workers, kind, deadline);
+}
+
+/* Commands read through the mount, so their turn comes while that is still there. */
+static void drain_commands(struct daemon *daemon)
+{
+    struct pollfd ended = {.fd = daemon->ended, .events = POLLIN};
+    poll_until(&ended, 1, 0);
+    if (ended.revents || !consumer_workers_have(daemon->consumer_workers, CONSUMER_COMMAND))
+        return;
+    (void)sink_flush(daemon->sink, &(struct error){0}); /* sink_finish reports what is left */
+    drain_consumers(daemon, CONSUMER_COMMAND, monotonic_ms() + DRAIN_PATIENCE_MS);
+}
+
 static enum exit_status stop(struct daemon *daemon, enum exit_status status)
 {
     struct keeper_state *keeper_state = daemon->keeper_state;
     bool served = status == STATUS_DONE;
-    if (served)
+    if (served) {
+        drain_commands(daemon);
         keeper_state->phase = PHASE_UNMOUNTING;
+    }
     metrics_file_stop(daemon->metrics);
     if (served &&
         daemon->filesystem) /* the next mount cannot see a rotation that has just happened */
         watcher_catch_up(daemon->watcher, UNMOUNT_PATIENCE_MS);
-    consumer_workers_stop(daemon->consumer_workers);
+    if (served)
+        consumer_workers_stop_commands(daemon->consumer_workers);
     retention_stop(daemon->retention);
     bool writers_gone = daemon->filesystem && filesystem_unmount(daemon->filesystem);
     if (writers_gone && was_aborted(daemon)) {
@@ -242,8 +266,13 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
         clock_stop(daemon->clock);
     if (served && !sink_finish(daemon->sink, writers_gone))
         status = STATUS_FAILED; /* something is left for the next mount */
-    if (served)
-        delivery_drain(daemon->delivery, monotonic_ms() + DRAIN_PATIENCE_MS);
+    if (served) {
+        const int64_t deadline = monotonic_ms() + DRAIN_PATIENCE_MS;
+        (void)delivery_hurry(daemon->delivery); /* the two go on side by side */
+        drain_consumers(daemon, CONSUMER_DESTINATION, deadline);
+        delivery_drain(daemon->delivery, deadline);
+    }
+    consumer_workers_stop(daemon->consumer_workers);
     if (daemon->followers)
         followers_end(daemon->followers);
     keeper_state->status = status;

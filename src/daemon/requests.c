@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/time/timestamp.h"
 #include "daemon/successor.h"
+#include "ship/index/sending.h"
 
 enum {
     HANGUP_CHECK_MS = 250,
@@ -51,7 +52,19 @@ static void await_offers(struct daemon *daemon)
     watcher_settle(daemon->watcher, 0);
 }
 
-static json_t *flush(struct daemon *daemon, const struct channel *channel)
+static int await_consumers(struct daemon *daemon, const struct channel *channel, int64_t ticket,
+                           struct error *error)
+{
+    for (int64_t pause = 1; index_check_sent(daemon->index, ticket) < 0;
+         pause = MIN(2 * pause, HANGUP_CHECK_MS)) {
+        if (has_hung_up(channel))
+            return FAIL(error, -ECANCELED, "the flush was given up");
+        sleep_ms(pause);
+    }
+    return 0;
+}
+
+static json_t *flush(struct daemon *daemon, const struct channel *channel, bool awaits_consumers)
 {
     struct error error;
     if (sink_flush(daemon->sink, &error) < 0)
@@ -60,6 +73,9 @@ static json_t *flush(struct daemon *daemon, const struct channel *channel)
     uint64_t ticket = delivery_hurry(delivery);
     await_offers(daemon);
     consumer_workers_hurry(daemon->consumer_workers);
+    if (awaits_consumers &&
+        await_consumers(daemon, channel, index_ticket(daemon->index), &error) < 0)
+        return failure(error.message);
     while (!delivery_await(delivery, ticket, monotonic_ms() + HANGUP_CHECK_MS))
         if (has_hung_up(channel))
             return failure("the flush was given up");
@@ -221,7 +237,7 @@ static json_t *answer(struct daemon *daemon, const struct channel *channel, cons
     if (text_equals(command, "status"))
         return status(daemon, request);
     if (text_equals(command, "flush"))
-        return flush(daemon, channel);
+        return flush(daemon, channel, json_is_true(json_object_get(request, "consumers")));
     if (text_equals(command, "reload"))
         return reload(daemon);
     if (text_equals(command, "restart"))

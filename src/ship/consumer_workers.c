@@ -121,6 +121,42 @@ void consumer_workers_stop(struct consumer_workers *consumer_workers)
     dismiss(&list);
 }
 
+void consumer_workers_stop_commands(struct consumer_workers *consumer_workers)
+{
+    struct workers_list commands = {0};
+    struct workers_list *list = &consumer_workers->list;
+    mutex_lock(&consumer_workers->lock);
+    for (size_t i = list->count; i-- > 0;) {
+        if (workers_consumer(list->items[i])->kind != CONSUMER_COMMAND)
+            continue;
+        ARRAY_PUSH(&commands, list->items[i]);
+        list->items[i] = list->items[--list->count];
+    }
+    mutex_unlock(&consumer_workers->lock);
+    dismiss(&commands);
+}
+
+bool consumer_workers_have(struct consumer_workers *consumer_workers, enum consumer_kind kind)
+{
+    GUARD(&consumer_workers->lock);
+    for (size_t i = 0; i < consumer_workers->list.count; i++)
+        if (workers_consumer(consumer_workers->list.items[i])->kind == kind)
+            return true;
+    return false;
+}
+
+void consumer_workers_drain(struct consumer_workers *consumer_workers, enum consumer_kind kind,
+                            int64_t deadline)
+{
+    const struct workers_list *list = &consumer_workers->list;
+    for (size_t i = 0; i < list->count; i++)
+        if (workers_consumer(list->items[i])->kind == kind)
+            workers_hurry(list->items[i]);
+    for (size_t i = 0; i < list->count; i++)
+        if (workers_consumer(list->items[i])->kind == kind)
+            workers_settle(list->items[i], deadline);
+}
+
 void consumer_workers_free(struct consumer_workers *consumer_workers)
 {
     if (!consumer_workers)

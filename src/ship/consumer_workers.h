@@ -12,6 +12,12 @@ NEVER_NULL struct consumer_workers *consumer_workers_new(struct index *index, st
  * One caller at a time, as for the next. */
 void consumer_workers_renew(struct consumer_workers *consumer_workers);
 void consumer_workers_stop(struct consumer_workers *consumer_workers);
+void consumer_workers_stop_commands(struct consumer_workers *consumer_workers);
+bool consumer_workers_have(struct consumer_workers *consumer_workers, enum consumer_kind kind);
+/* Gives each file of such consumers one more try, until `deadline`, which is monotonic. Not beside
+ * a call that renews or stops them. */
+void consumer_workers_drain(struct consumer_workers *consumer_workers, enum consumer_kind kind,
+                            int64_t deadline);
 /* Once they have stopped and the index tells of nothing any more. */
 void consumer_workers_free(struct consumer_workers *consumer_workers);
 

@@ -112,7 +112,7 @@ int send_to_destination(const struct send_job *job, struct remote_pool *pool, bo
                               {.kind = row->marker && row->size == 0 ? UPLOAD_MARKER : UPLOAD_FILE,
                                .source = {fd, file.status.stat, false, &way},
                                .directory = directory,
-                               .name = row->shown,
+                               .name = row->marker ? path_name(row->path) : row->shown,
                                .id = row->id,
                                .note_begun = note_begun,
                                .context = &context}};

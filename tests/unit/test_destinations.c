@@ -6,6 +6,7 @@
 #include "base/os/files.h"
 #include "ship/delivery/destination.h"
 #include "ship/delivery/rclone_environment.h"
+#include "ship/delivery/rclone_names.h"
 
 static void check(const char *destination, const char *expected)
 {
@@ -142,4 +143,20 @@ int main(void)
         cmocka_unit_test(rclone_gets_only_what_sets_up_a_store),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
+}
+
+TEST(names_in_rclones_spelling_come_back_as_they_were)
+{
+    static const char *const pairs[][2] = {
+        {"a/b c:\u00e9", "a/b c:\u00e9"},
+        {"\n\u240a\x7f\u2421\u2420", "\u240a\u201b\u240a\u2421\u201b\u2421\u2420"},
+        {"\u201b\uff0f\u201b", "\u201b\u201b\u201b\uff0f\u201b\u201b"},
+        {"\uff0e/a\uff0e/\uff0e\uff0e", "\u201b\uff0e/a\uff0e/\u201b\uff0e\u201b\uff0e"},
+    };
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        AUTO_FREE char *encoded = rclone_encode_path(pairs[i][0]);
+        AUTO_FREE char *decoded = rclone_decode_path(encoded);
+        assert_string_equal(encoded, pairs[i][1]);
+        assert_string_equal(decoded, pairs[i][0]);
+    }
 }

@@ -146,8 +146,12 @@ int destination_remote(const char *destination, struct remote *remote, struct er
         spell_azure(groups, &text);
     } else if (matches("(?i)s3a?://([\\w.-]+(?:/.*|))", destination, groups)) {
         spell_s3(groups[1].data, &text);
-    } else if (matches("rclone:(" WITH_OPTIONS ":.*)", destination, groups)) {
-        buffer_add_text(&text, groups[1].data);
+    } else if (matches("rclone:(" WITH_OPTIONS ")(:.*)", destination, groups)) {
+        /* With that option rclone finds an empty file under every name. The last value counts. */
+        const bool is_blind =
+            matches("rclone:" WITH_OPTIONS ",no_head_object\\b.*", destination, NULL);
+        buffer_printf(&text, "%.*s%s%.*s", GROUP(1), is_blind ? ",no_head_object=false" : "",
+                      GROUP(2));
     } else {
         return FAIL(error, -EINVAL,
                     "use local, hdfs://HOST:PORT/PATH, s3://BUCKET/PATH, "

@@ -84,24 +84,32 @@ static int holds(struct remote_store *store, const char *path, const struct uplo
     return explain(store, path, result, error);
 }
 
+static int open_file(const struct remote_store *store, const char *path)
+{
+    AUTO_CLOSE int directory = open_directory_of(store, path, false, NULL);
+    return directory < 0 ? directory
+                         : open_beneath(directory, path_name(path), O_RDONLY | O_NONBLOCK);
+}
+
+static int read_range(struct remote_store *store, const char *path, struct byte_range range,
+                      bool (*take)(void *context, struct slice bytes), void *context,
+                      struct error *error)
+{
+    AUTO_CLOSE int fd = open_file(store, path);
+    return explain(store, path,
+                   fd < 0 ? fd : remote_store_read_here(store, fd, range, take, context), error);
+}
+
 static int read_back(struct remote_store *store, const char *path,
                      bool (*take)(void *context, struct slice bytes), void *context,
                      struct error *error)
 {
-    const size_t piece = 65536;
-    AUTO_FREE char *bytes = xreallocarray(NULL, 1, piece);
-    AUTO_CLOSE int directory = reach_directory(store, path, NULL);
-    AUTO_CLOSE int fd =
-        directory < 0 ? directory : open_beneath(directory, path_name(path), O_RDONLY | O_NONBLOCK);
-    if (fd == -EACCES && directory >= 0) /* somebody else's */
-        return 0;
-    if (fd < 0 || fsync(fd) < 0 || fsync(directory) < 0)
-        return explain(store, path, fd < 0 ? fd : last_error(), error);
-    for (int64_t offset = 0;; offset += (int64_t)piece) {
-        ssize_t got = *store->stopping ? -ECANCELED : pread_all(fd, bytes, piece, offset);
-        if (got <= 0 || !take(context, (struct slice){bytes, (size_t)got}))
-            return explain(store, path, (int)MIN(got, 0), error);
-    }
+    AUTO_CLOSE int fd = open_file(store, path);
+    AUTO_CLOSE int directory = fd < 0 ? fd : reach_directory(store, path, NULL);
+    if (directory < 0 || fsync(fd) < 0 || fsync(directory) < 0)
+        return explain(store, path, directory < 0 ? directory : last_error(), error);
+    return explain(store, path, remote_store_read_here(store, fd, WHOLE_FILE, take, context),
+                   error);
 }
 
 /* A copy that rclone makes, to keep to its limit on bandwidth. */
@@ -169,4 +177,5 @@ static int remove_file(struct remote_store *store, const char *path, struct erro
                : explain(store, path, result < 0 ? result : checked(fsync(directory)), error);
 }
 
-const struct store_calls disk_store_calls = {look, holds, read_back, put, put_empty, remove_file};
+const struct store_calls disk_store_calls = {look,      holds,       read_back, put,
+                                             put_empty, remove_file, read_range};

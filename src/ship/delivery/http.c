@@ -94,10 +94,24 @@ static void return_client(struct http *http, CURL *client)
     ARRAY_PUSH(&http->idle, client);
 }
 
+struct receiver {
+    CURL *client;
+    struct http_call *call;
+};
+
+static void note_status(const struct receiver *receiver)
+{
+    long *status = &receiver->call->status;
+    if (curl.curl_easy_getinfo(receiver->client, CURLINFO_RESPONSE_CODE, status) != CURLE_OK)
+        *status = 0;
+}
+
 /* NOLINTNEXTLINE(readability-non-const-parameter): libcurl's signature */
 static size_t collect(char *bytes, size_t size, size_t count, void *context)
 {
-    struct http_call *call = context;
+    const struct receiver *receiver = context;
+    struct http_call *call = receiver->call;
+    note_status(receiver);
     return call->take(call, (struct slice){bytes, size * count}) ? size * count : 0;
 }
 
@@ -115,8 +129,10 @@ static curl_socket_t open_socket(void *context UNUSED, curlsocktype purpose UNUS
     return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
 
-static bool set_request(const struct http *http, CURL *client, struct http_call *call)
+static bool set_request(const struct http *http, struct receiver *receiver)
 {
+    CURL *client = receiver->client;
+    struct http_call *call = receiver->call;
     char *path = curl.curl_easy_escape(client, call->path, 0);
     if (!path)
         return false;
@@ -129,9 +145,9 @@ static bool set_request(const struct http *http, CURL *client, struct http_call 
            SET(CURLOPT_MAXAGE_CONN, LONGEST_IDLE_SECONDS) &&
            SET(CURLOPT_OPENSOCKETFUNCTION, open_socket) &&
            (call->json ? SET(CURLOPT_POSTFIELDS, call->json) : SET(CURLOPT_HTTPGET, 1L)) &&
-           SET(CURLOPT_WRITEFUNCTION, collect) && SET(CURLOPT_WRITEDATA, call) &&
-           SET(CURLOPT_XFERINFOFUNCTION, check_on) && SET(CURLOPT_XFERINFODATA, call) &&
-           SET(CURLOPT_NOPROGRESS, 0L);
+           SET(CURLOPT_WRITEFUNCTION, collect) && SET(CURLOPT_WRITEDATA, receiver) &&
+           SET(CURLOPT_RANGE, call->range) && SET(CURLOPT_XFERINFOFUNCTION, check_on) &&
+           SET(CURLOPT_XFERINFODATA, call) && SET(CURLOPT_NOPROGRESS, 0L);
 #undef SET
 }
 
@@ -140,11 +156,11 @@ int http_perform(struct http *http, struct http_call *call, struct error *error)
     CURL *client = take_client(http);
     if (!client)
         return FAIL(error, -ENOMEM, "libcurl cannot make a client");
+    struct receiver receiver = {client, call};
     CURLcode code =
-        set_request(http, client, call) ? curl.curl_easy_perform(client) : CURLE_FAILED_INIT;
+        set_request(http, &receiver) ? curl.curl_easy_perform(client) : CURLE_FAILED_INIT;
     bool was_ended = code == CURLE_WRITE_ERROR || code == CURLE_ABORTED_BY_CALLBACK;
-    if (curl.curl_easy_getinfo(client, CURLINFO_RESPONSE_CODE, &call->status) != CURLE_OK)
-        call->status = 0;
+    note_status(&receiver);
     /* Closing its connection later would call back into `call`. */
     if (curl.curl_easy_setopt(client, CURLOPT_NOPROGRESS, 1L) != CURLE_OK)
         log_fatal("libcurl refuses an option");

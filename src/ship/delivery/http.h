@@ -21,7 +21,8 @@ struct http_call {
     /* Each may end the call, which then fails with ECANCELED. The second is asked every second. */
     bool (*take)(struct http_call *call, struct slice bytes);
     bool (*goes_on)(struct http_call *call);
-    long status; /* of the answer, afterwards */
+    long status;       /* of the answer, from its first byte on */
+    const char *range; /* FIRST-LAST or FIRST-; or NULL */
 };
 
 /* Succeeds with any answer. */

@@ -1,6 +1,8 @@
 #include "ship/delivery/rclone.h"
 
+#include <inttypes.h>
 #include <limits.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -22,10 +24,15 @@
 /* An address cannot hold every remote's name, so the remote gets this one too. */
 #define ALIAS "SETTLEFSDESTINATION"
 
+/* rclone converts no name for a back end whose encoding is the one of its own paths. */
+#define NAMES_AS_THEY_ARE "None,Slash,Ctl,Del,Dot"
+
 enum {
     START_PATIENCE_MS = 30000,
     LARGEST_ANSWER = 1024 * 1024,
+    ABORT_PATIENCE_MS = 3000,
     HTTP_OK = 200,
+    HTTP_PARTIAL = 206,
     HTTP_NOT_FOUND = 404,
     /* Summing a file shows no progress, and is taken to go at least this fast. */
     BYTES_SUMMED_IN_A_MS = 20000,
@@ -40,8 +47,10 @@ struct rclone {
     struct login login;
     struct http *http;
     _Atomic int64_t patience;
-    atomic_uint calls; /* under way */
-    atomic_bool has_stalled;
+    atomic_uint calls, transfers; /* under way */
+    atomic_bool has_stalled, may_abort, is_interrupted;
+    _Atomic int64_t aborts_until; /* monotonic */
+    sem_t launched;
 };
 
 int rclone_load_libraries(struct error *error)
@@ -113,16 +122,6 @@ static int await_port(struct rclone *rclone, struct error *error)
     return FAIL(error, -EIO, "rclone did not start: %s", error->message);
 }
 
-/* Its log only repeats the errors that calls return, and might hold secrets. */
-static void *drain(void *argument)
-{
-    const struct rclone *rclone = argument;
-    char ignored[4096];
-    while (read(rclone->output, ignored, sizeof ignored) > 0)
-        continue;
-    return NULL;
-}
-
 static char *setting_or(const char *name, const char *fallback)
 {
     const char *value = getenv(name);
@@ -149,8 +148,16 @@ static int launch(struct rclone *rclone, const char *remote, struct error *error
     AUTO_FREE char *alias = xasprintf("RCLONE_CONFIG_" ALIAS "_REMOTE=%s", remote);
     AUTO_FREE char *connecting = setting_or("RCLONE_CONTIMEOUT", "20s");
     AUTO_FREE char *retries = setting_or("RCLONE_LOW_LEVEL_RETRIES", "3");
+    AUTO_FREE char *s3_names = setting_or("RCLONE_S3_ENCODING", NAMES_AS_THEY_ARE);
+    AUTO_FREE char *hdfs_names = setting_or("RCLONE_HDFS_ENCODING", "Colon");
     const char *const environment[] = {
-        users, alias, connecting, retries, ("RCLONE_CONFIG_" ALIAS "_TYPE=alias"), NULL};
+        users, alias, connecting, retries, s3_names, hdfs_names,
+        ("RCLONE_LOCAL_ENCODING=" NAMES_AS_THEY_ARE), ("RCLONE_CONFIG_" ALIAS "_TYPE=alias"),
+        /* An upload is checked here. rclone 1.60 would ask for it by its version, which takes
+         * another right, and any would find the ETag of an encrypted one wrong. */
+        "RCLONE_S3_NO_HEAD=true", "RCLONE_S3_USE_MULTIPART_ETAG=false",
+        /* Or it finds an empty file under every name. */
+        "RCLONE_S3_NO_HEAD_OBJECT=false", "RCLONE_AZUREBLOB_NO_HEAD_OBJECT=false", NULL};
     result = process_start(&(struct process_options){.arguments = arguments,
                                                      .environment = environment,
                                                      .output = ends[1],
@@ -163,8 +170,31 @@ static int launch(struct rclone *rclone, const char *remote, struct error *error
     return result;
 }
 
+struct start {
+    struct rclone *rclone;
+    const char *remote;
+    struct error *error;
+    int result;
+};
+
+/* The process ends with the thread that starts it, so it has one of its own. */
+static void *launch_and_drain(void *argument)
+{
+    struct start *start = argument;
+    struct rclone *rclone = start->rclone;
+    const int result = start->result = launch(rclone, start->remote, start->error);
+    (void)sem_post(&rclone->launched); /* it fails only by overflow */
+    /* Its log only repeats the errors that calls return, and might hold secrets. */
+    char ignored[4096];
+    while (result == 0 && TEMP_FAILURE_RETRY(read(rclone->output, ignored, sizeof ignored)) > 0)
+        continue;
+    return NULL;
+}
+
 static void free_ended(struct rclone *rclone)
 {
+    thread_join(rclone->drain);
+    (void)sem_destroy(&rclone->launched);
     close_fd(&rclone->output);
     close_fd(&rclone->login.file);
     http_free(rclone->http);
@@ -179,32 +209,44 @@ int rclone_start(const char *remote, struct rclone **rclone, struct error *error
         return result;
     struct rclone *made = NEW(struct rclone);
     made->output = made->login.file = -1;
-    result = launch(made, remote, error);
-    if (result < 0) {
+    struct start start = {made, remote, error, 0};
+    (void)sem_init(&made->launched, 0, 0); /* these two fail only on wrong arguments */
+    thread_start(&made->drain, "rclone", launch_and_drain, &start);
+    (void)TEMP_FAILURE_RETRY(sem_wait(&made->launched));
+    if (start.result < 0) {
         free_ended(made);
-        return result;
+        return start.result;
     }
-    thread_start(&made->drain, "rclone", drain, made);
     *rclone = made;
     return 0;
 }
 
 bool rclone_is_running(const struct rclone *rclone)
 {
-    return !process_has_ended(&rclone->process, 0);
+    return !rclone->is_interrupted && !process_has_ended(&rclone->process, 0);
+}
+
+void rclone_allow_aborts(struct rclone *rclone)
+{
+    rclone->may_abort = true;
 }
 
 void rclone_interrupt(struct rclone *rclone)
 {
-    (void)kill(-rclone->process.pid, SIGKILL); /* it may have ended by itself */
+    const bool aborts = rclone->may_abort && rclone->transfers > 0;
+    if (atomic_exchange(&rclone->is_interrupted, true))
+        return;
+    if (aborts)
+        rclone->aborts_until = monotonic_ms() + ABORT_PATIENCE_MS;
+    (void)kill(-rclone->process.pid, aborts ? SIGTERM : SIGKILL); /* it may have ended by itself */
 }
 
 void rclone_free(struct rclone *rclone)
 {
     if (!rclone)
         return;
+    (void)process_has_ended(&rclone->process, (int)MAX(0, rclone->aborts_until - monotonic_ms()));
     process_kill(&rclone->process);
-    thread_join(rclone->drain);
     free_ended(rclone);
 }
 
@@ -230,7 +272,7 @@ static bool collect(struct http_call *call, struct slice bytes)
 {
     struct exchange *exchange = CONTAINER_OF(call, struct exchange, call);
     exchange->moved_at = monotonic_ms();
-    if (exchange->take)
+    if (exchange->take && (call->status == HTTP_OK || call->status == HTTP_PARTIAL))
         return exchange->take(exchange->context, bytes);
     buffer_add(&exchange->answer, bytes.data, bytes.size);
     return exchange->answer.size <= LARGEST_ANSWER;
@@ -242,10 +284,15 @@ static bool is_in_time(struct http_call *call)
     return monotonic_ms() - exchange->moved_at <= exchange->rclone->patience + exchange->allowance;
 }
 
+static bool goes_on(struct http_call *call)
+{
+    return !CONTAINER_OF(call, struct exchange, call)->rclone->is_interrupted && is_in_time(call);
+}
+
 static struct exchange exchange_of(struct rclone *rclone, const char *path, const char *json)
 {
     int64_t now = monotonic_ms();
-    return (struct exchange){.call = {path, json, collect, is_in_time, 0},
+    return (struct exchange){.call = {path, json, collect, goes_on, 0, NULL},
                              .rclone = rclone,
                              .moved_at = now,
                              .looked_at = now};
@@ -277,12 +324,12 @@ static int64_t bytes_written(const struct rclone *rclone)
 
 /* rclone counts a chunk as sent once it is in memory, from where a slow line may take minutes. So
  * a transfer that is alone, as it is after a failure, is also judged by what the process writes. */
-static bool is_transfer_in_time(struct http_call *call)
+static bool transfer_goes_on(struct http_call *call)
 {
     struct exchange *exchange = CONTAINER_OF(call, struct exchange, call);
     struct rclone *rclone = exchange->rclone;
     if (monotonic_ms() - exchange->looked_at < rclone->patience / 4)
-        return true;
+        return !rclone->is_interrupted;
     int64_t sent = bytes_sent(rclone, exchange->transfer);
     int64_t written = bytes_written(rclone);
     exchange->looked_at = monotonic_ms();
@@ -291,7 +338,7 @@ static bool is_transfer_in_time(struct http_call *call)
         exchange->moved_at = exchange->looked_at;
     exchange->sent = sent;
     exchange->written = written;
-    return is_in_time(call);
+    return goes_on(call);
 }
 
 static int perform(struct exchange *exchange, struct error *error)
@@ -327,9 +374,11 @@ int rclone_call_on_bytes(struct rclone *rclone, const char *method, json_t *para
     exchange.allowance = size / BYTES_SUMMED_IN_A_MS;
     exchange.transfer = json_get_text(own, "srcRemote", NULL);
     if (exchange.transfer)
-        exchange.call.goes_on = is_transfer_in_time;
+        exchange.call.goes_on = transfer_goes_on;
     log_debug("delivery: calling rclone's %s", method);
+    rclone->transfers += exchange.transfer != NULL;
     int result = perform(&exchange, error);
+    rclone->transfers -= exchange.transfer != NULL;
     AUTO_BUFFER struct buffer response = exchange.answer;
     if (result < 0)
         return result == -ECANCELED ? -E2BIG : result;
@@ -349,15 +398,31 @@ int rclone_call(struct rclone *rclone, const char *method, json_t *parameters, j
     return rclone_call_on_bytes(rclone, method, parameters, 0, answer, error);
 }
 
-int rclone_read(struct rclone *rclone, const char *path,
+int rclone_read(struct rclone *rclone, const char *path, struct byte_range range,
                 bool (*take)(void *context, struct slice bytes), void *context, struct error *error)
 {
     AUTO_FREE char *address = xasprintf("[" ALIAS ":]/%s", path);
+    const bool has_end = range.size < INT64_MAX - range.offset;
+    AUTO_FREE char *bytes =
+        has_end ? xasprintf("%" PRId64 "-%" PRId64, range.offset, range.offset + range.size - 1)
+                : xasprintf("%" PRId64 "-", range.offset);
     struct exchange exchange = exchange_of(rclone, address, NULL);
+    exchange.call.range = has_end || range.offset > 0 ? bytes : NULL;
     exchange.take = take;
     exchange.context = context;
     int result = perform(&exchange, error);
+    AUTO_BUFFER struct buffer response = exchange.answer;
     if (result < 0 && result != -ECANCELED)
         return result;
-    return exchange.call.status == HTTP_OK ? 0 : FAIL(error, -EIO, "cannot read %s back", path);
+    if (exchange.call.status == (exchange.call.range ? HTTP_PARTIAL : HTTP_OK))
+        return 0;
+    /* It gives a cause only if it could not find the file. */
+    json_auto_t *parsed = json_loads(buffer_text(&response), 0, NULL);
+    const char *cause = json_get_text(parsed, "error", NULL);
+    if (!cause)
+        return FAIL(error, exchange.call.status == HTTP_NOT_FOUND ? -EACCES : -EIO,
+                    "cannot read %s: the store does not open it", path);
+    const bool is_missing = text_ends_with(cause, ": object not found");
+    set_redacted(error, cause);
+    return FAIL(error, is_missing ? -ENOENT : -EIO, "cannot read %s: %s", path, error->message);
 }

@@ -21,7 +21,7 @@
 bool rclone_inherits(const char *setting)
 {
     return !text_starts_with(setting, "RCLONE_") ||
-           regex_matches_once("RCLONE_(?:" CONFIGURATION "|" CONNECTION "|" BANDWIDTH
-                              "|(?:" BACK_ENDS ")_\\w+)=",
+           regex_matches_once("RCLONE_(?!.*_NO_HEAD_OBJECT=)(?:" CONFIGURATION "|" CONNECTION
+                              "|" BANDWIDTH "|(?:" BACK_ENDS ")_\\w+)=",
                               (struct slice){setting, strcspn(setting, "=") + 1}, NULL);
 }

@@ -55,6 +55,7 @@ static void drop_ref(struct remote_pool *pool, struct remote_ref *ref)
     list_remove(&pool->refs, &ref->link);
     rclone_free(ref->store.rclone);
     free(ref->store.remote);
+    free(ref->store.s3_root);
     free(ref->store.checksum);
     free(ref->store.directory);
     free(ref);
@@ -125,7 +126,13 @@ static int survey(struct remote_store *store, struct error *error)
                              json_pack("{so}", "fs", json_text(store->remote)), &answer, error);
     const json_t *features = json_object_get(answer, "Features");
     const char *root = json_get_text(answer, "Root", "");
-    store->publishes = text_starts_with(json_get_text(answer, "String", ""), "hdfs:");
+    const char *kind = json_get_text(answer, "String", "");
+    store->publishes = text_starts_with(kind, "hdfs:");
+    store->converts_names = store->publishes || text_starts_with(kind, "Azure ");
+    if (text_starts_with(kind, "S3 ")) {
+        store->s3_root = xstrdup(root);
+        rclone_allow_aborts(store->rclone);
+    }
     store->renames = json_is_true(json_object_get(features, "Move"));
     replace_string(&store->checksum,
                    json_string_value(json_array_get(json_object_get(answer, "Hashes"), 0)));

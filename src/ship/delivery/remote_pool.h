@@ -20,7 +20,6 @@ void remote_pool_allow_readable(struct remote_pool *pool, bool allows);
 typedef int remote_task(struct remote_store *store, void *context, struct error *error);
 
 /* Gives the task's result. After a failure the store is asked about a name of no file, and
- * *is_down says that it could not answer that either. With NULL, any failure counts as that. The
- * calling thread must outlive every use of the pool. */
+ * *is_down says that it could not answer that either. With NULL, any failure counts as that. */
 int remote_pool_run(struct remote_pool *pool, remote_task *task, void *context, bool *is_down,
                     struct error *error);

@@ -24,8 +24,12 @@ struct remote_store {
     char *remote;
     char *checksum;  /* the kind that the store has; or NULL */
     char *directory; /* for a store that is a directory of this machine; or NULL */
+    char *s3_root;   /* BUCKET/PATH, for S3; or NULL */
     bool renames;    /* else it is an object store, where an upload shows only once it is whole */
     bool publishes;  /* every file is readable by all there */
+    bool converts_names; /* so rclone speaks of them as in rclone_names.h */
+    /* A file was read back whole, and its checksum was not that of its bytes, as under SSE-KMS. */
+    atomic_bool has_false_checksums;
     const atomic_bool *stopping, *may_publish;
     struct mutex lock; /* for `calls` to use */
     struct known_directory known[DIRECTORIES_REMEMBERED];
@@ -66,7 +70,8 @@ struct store_calls {
     /* 1 if that file has the source's bytes, as safely as after `put`; else 0. */
     int (*holds)(struct remote_store *store, const char *path, const struct upload_source *source,
                  struct error *error);
-    /* Hands its bytes to `take`, until that returns false. They are as safe as after `put`. */
+    /* Hands its bytes to `take`, until that returns false. They are as safe as after `put`.
+     * ENOENT if there is no such file, and EACCES if the store does not open it. */
     int (*read)(struct remote_store *store, const char *path,
                 bool (*take)(void *context, struct slice bytes), void *context,
                 struct error *error);
@@ -77,6 +82,10 @@ struct store_calls {
                      struct error *error);
     /* Succeeds if there is no such file. */
     int (*remove)(struct remote_store *store, const char *path, struct error *error);
+    /* As `read`, for the bytes that the file has in a range. It syncs nothing. */
+    int (*read_range)(struct remote_store *store, const char *path, struct byte_range range,
+                      bool (*take)(void *context, struct slice bytes), void *context,
+                      struct error *error);
 };
 
 /* For a directory on one of this machine's disks, and for every other store. */
@@ -85,8 +94,14 @@ extern const struct store_calls disk_store_calls, rclone_store_calls;
 /* Has rclone copy one open file to another, at the bandwidth that it is allowed. */
 int remote_store_copy_here(struct remote_store *store, const struct upload_source *source, int to,
                            struct error *error);
+/* Hands those bytes of an open file to `take`, until that returns false. */
+int remote_store_read_here(const struct remote_store *store, int fd, struct byte_range range,
+                           bool (*take)(void *context, struct slice bytes), void *context);
 /* The names of the files in a directory, which need not exist. */
 int remote_store_list(struct remote_store *store, const char *directory, struct strings *names,
                       struct error *error);
+/* Aborts the unfinished uploads to exactly that path, whose parts S3 would keep and bill for. A
+ * failure is only logged. `size` is that of the file that was being sent. */
+void remote_store_abort_uploads(struct remote_store *store, const char *path, int64_t size);
 /* The empty file with which this host finds out what it may do in a directory. */
 NEVER_NULL char *remote_store_probe_path(const char *directory);

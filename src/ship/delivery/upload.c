@@ -201,6 +201,8 @@ static int holds_content(struct remote_store *store, const struct upload *upload
     int result = store->calls->read(store, upload->place, sum_piece, &summing, error);
     const struct sums theirs = finish_summing(&summing);
     struct sums ours = {0};
+    if (result == -EACCES && store->calls == &disk_store_calls) /* somebody else's */
+        return 0;
     if (result < 0 || summing.seen != size)
         return result;
     if ((result = sum_file(upload->source.fd, true, store->stopping, &ours)) < 0)
@@ -294,6 +296,17 @@ static int set_marker(struct remote_store *store, struct upload *upload, struct 
     return stands || finding.size > 0 ? 0 : store->calls->remove(store, upload->place, error);
 }
 
+/* A try that a crash or an outage has ended could not abort its own upload. */
+static void abort_earlier_tries(struct remote_store *store, const struct upload *upload)
+{
+    const int64_t size = MAX(upload->source.status.st_size, upload->begun_size);
+    AUTO_FREE char *begun = upload->begun ? text_valid_utf8(upload->begun, ESCAPE_PERCENT) : NULL;
+    if (begun && !text_equals(begun, upload->place))
+        remote_store_abort_uploads(store, begun, size);
+    if (!upload->is_first_try)
+        remote_store_abort_uploads(store, upload->place, size);
+}
+
 int upload_run(struct remote_store *store, struct upload *upload, struct error *error)
 {
     int result = upload->kind != UPLOAD_FILE ? set_marker(store, upload, error)
@@ -301,5 +314,7 @@ int upload_run(struct remote_store *store, struct upload *upload, struct error *
                                              : send_under_free_name(store, upload, error);
     if (result < 0)
         replace_string(&upload->place, NULL);
+    else if (upload->kind == UPLOAD_FILE)
+        abort_earlier_tries(store, upload);
     return MIN(result, 0);
 }

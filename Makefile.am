@@ -41,7 +41,7 @@ nobase_dist_doc_DATA = README.md CHANGELOG.md \
 	examples/file-pulse/legacy-daily.json examples/file-pulse/monthly.json \
 	examples/file-pulse/weekly-sunday.json examples/file-pulse/weekly.json \
 	examples/recipes/backfill.json examples/recipes/drop-folder.json examples/recipes/nginx.json \
-	examples/recipes/ship-yesterday.json \
+	examples/recipes/parquet.json examples/recipes/ship-yesterday.json examples/recipes/to-parquet \
 	examples/streamsets/hourly.json examples/streamsets/single-file.json
 
 EXTRA_DIST = .clang-format .clang-tidy .shellcheckrc CONTRIBUTING.md LICENSE debian scripts \

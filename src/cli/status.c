@@ -115,6 +115,9 @@ static void print_consumers(json_t *consumers)
             print_line("held", "%" PRId64 " removed files (%s) for %s",
                        json_get_integer(consumer, "held_files"),
                        readable_size(json_get_integer(consumer, "held_bytes")).text, name);
+        if (json_get_integer(consumer, "failed_files") > 0)
+            print_line("failed", "%" PRId64 " files for %s; `settlefs flush` tries them again",
+                       json_get_integer(consumer, "failed_files"), name);
         if (text_equals(json_get_text(consumer, "kind", ""), "dropped"))
             print_line("dropped",
                        "%s has left the configuration; its files are kept until it is back, or "

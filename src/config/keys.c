@@ -65,8 +65,8 @@ const struct key_info key_table[KEY_COUNT] = {
         .help = "A program and its arguments, run with the path of each completed file."},
     [KEY_ON_COMPLETED_TIMEOUT] = {"on.completed.timeout", TYPE_DURATION, RULE_KEY | IN_CONSUMER,
         "1h",
-        .help = "After this long, that program or a consumer's command is killed and tried again "
-                "later. 0 is off.",
+        .help = "After this long, that program, or a consumer's command or converter, is killed "
+                "and tried again later. 0 is off.",
         .lowest = -1},
     [KEY_RECURSIVE] = {"fs.listing.recursive.enabled", TYPE_CHOICE, RULE_KEY, NULL,
         .help = "If false, files in subdirectories are never completed. Unless set, true.",
@@ -108,9 +108,31 @@ const struct key_info key_table[KEY_COUNT] = {
     [KEY_CONSUMER_DESTINATION] = {"consumer.destination", TYPE_TEXT, IN_CONSUMER, NULL,
         .help = "A remote store, written as for sink.destination, to which each file is "
                 "delivered."},
+    [KEY_CONSUMER_DIRECTORY] = {"consumer.directory.template", TYPE_DIRECTORY_TEMPLATE,
+        IN_CONSUMER, NULL,
+        .help = "Where a file goes below the destination, by its modification time, its path and "
+                "the host's name. Unless set, to its directory in the source."},
+    [KEY_CONSUMER_COMPRESSION] = {"consumer.compression", TYPE_CHOICE, IN_CONSUMER, "none",
+        .help = "Applied on the way to the destination, to a file that is not compressed yet. Its "
+                "name gains .gz or .zst.",
+        CHOICES("none", "gzip", "zstd")},
+    [KEY_CONSUMER_CONVERT] = {"consumer.convert", TYPE_COMMAND, IN_CONSUMER, NULL,
+        .help = "A program and its arguments, run with an input and an output path. The "
+                "destination gets what it writes."},
+    [KEY_CONSUMER_SUFFIX] = {"consumer.convert.suffix", TYPE_TEXT, IN_CONSUMER, NULL,
+        .help = "Takes the place of a converted file's extension. It gets a leading dot if it has "
+                "none."},
     [KEY_CONSUMER_COMMAND] = {"consumer.command", TYPE_COMMAND, IN_CONSUMER, NULL,
         .help = "A program and its arguments, run with each file's path in the outbox. Exit "
                 "status 0 acknowledges the file."},
+    [KEY_CONSUMER_PARALLEL] = {"consumer.parallel", TYPE_COUNT, IN_CONSUMER, NULL,
+        .help = "How many files a command or a destination gets at once. With 1 they go strictly "
+                "oldest first. Unless set, 8 for a command, and sink.spool.transfers for a "
+                "destination.",
+        .lowest = 1, .highest = 64},
+    [KEY_CONSUMER_ATTEMPTS] = {"consumer.attempts", TYPE_COUNT, IN_CONSUMER, "0",
+        .help = "After this many failures a file is failed: still owed and kept, but tried again "
+                "only at settlefs flush. 0 is for ever."},
     [KEY_CONSUMER_USER] = {"consumer.user", TYPE_TEXT, IN_CONSUMER, NULL,
         .help = "A user, by name or number, who may acknowledge files in the outbox without "
                 "write access to the source."},

@@ -45,8 +45,8 @@ static int open_index(struct daemon *daemon, struct consumer_config *consumer_co
     daemon->index = index_new(
         &(struct index_options){daemon->state->path, daemon->state->instance, daemon->paths.source,
                                 daemon->clock, daemon->bus, refresh_watcher, daemon->watcher});
-    daemon->consumer_workers =
-        consumer_workers_new(daemon->index, daemon->bus, daemon->paths.source, outboxes);
+    daemon->consumer_workers = consumer_workers_new(
+        daemon->index, daemon->bus, daemon->paths.source, outboxes, daemon->state->path);
     watcher_set_observer(daemon->watcher, index_observer(daemon->index));
     if (daemon->filesystem)
         filesystem_set_index(daemon->filesystem, daemon->index, daemon->watcher);

@@ -53,6 +53,8 @@ static const struct metric {
     {"digests/failing", "digest_failing_files", "Those of them that cannot be read."},
     {"consumers/*consumer/owed_files", "consumer_owed_files", "Files that a consumer is owed."},
     {"consumers/*consumer/owed_bytes", "consumer_owed_bytes", "The bytes of those files."},
+    {"consumers/*consumer/failed_files", "consumer_failed_files",
+     "Owed files that have used up consumer.attempts."},
     {"consumers/*consumer/held_files", "consumer_held_files",
      "Owed files that are gone from the source."},
     {"consumers/*consumer/held_bytes", "consumer_held_bytes", "The bytes of those files."},

@@ -55,13 +55,14 @@ static void await_offers(struct daemon *daemon)
 static int await_consumers(struct daemon *daemon, const struct channel *channel, int64_t ticket,
                            struct error *error)
 {
-    for (int64_t pause = 1; index_check_sent(daemon->index, ticket) < 0;
-         pause = MIN(2 * pause, HANGUP_CHECK_MS)) {
+    for (int64_t pause = 1;; pause = MIN(2 * pause, HANGUP_CHECK_MS)) {
+        int result = index_check_sent(daemon->index, ticket, error);
+        if (result != -EAGAIN)
+            return result;
         if (has_hung_up(channel))
             return FAIL(error, -ECANCELED, "the flush was given up");
         sleep_ms(pause);
     }
-    return 0;
 }
 
 static json_t *flush(struct daemon *daemon, const struct channel *channel, bool awaits_consumers)
@@ -72,6 +73,7 @@ static json_t *flush(struct daemon *daemon, const struct channel *channel, bool 
     struct delivery *delivery = daemon->delivery;
     uint64_t ticket = delivery_hurry(delivery);
     await_offers(daemon);
+    (void)index_retry_failed(daemon->index); /* it logs a failure, and those files stay failed */
     consumer_workers_hurry(daemon->consumer_workers);
     if (awaits_consumers &&
         await_consumers(daemon, channel, index_ticket(daemon->index), &error) < 0)

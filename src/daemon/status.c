@@ -5,12 +5,14 @@
 
 #include "base/os/thread.h"
 #include "base/time/timestamp.h"
+#include "ship/index/sending.h"
 
 static json_t *describe_consumers(struct daemon *daemon)
 {
     json_t *consumers = json_object();
 
     index_describe(daemon->index, consumers);
+    index_describe_failed(daemon->index, consumers);
     consumer_workers_describe(daemon->consumer_workers, consumers);
     return consumers;
 }

@@ -9,8 +9,11 @@
 #include "base/text.h"
 #include "base/time/calendar.h"
 #include "config/lookup.h"
+#include "config/templates.h"
 #include "ship/delivery/destination.h"
 #include "ship/retention_config.h"
+
+enum { LONGEST_SUFFIX = 32 };
 
 /* It names a directory, and stands in lists with commas and in the labels of metrics. */
 static bool is_consumer_name(const char *name)
@@ -34,11 +37,81 @@ static void load_destination(struct consumer *consumer, const struct settings *s
                    "%sit has both consumer.command and consumer.destination; keep one, or make "
                    "two consumers",
                    settings->place);
+    else if (strstr(destination, "${"))
+        settings_complain(settings, KEY_CONSUMER_DESTINATION, &report->errors,
+                          "it takes no template; put that part in consumer.directory.template");
     else if (destination[0] == '/' || text_equals_any_case(destination, "local"))
         settings_complain(settings, KEY_CONSUMER_DESTINATION, &report->errors,
                           "for a local directory, write rclone::local:/PATH");
     else if (destination_remote(destination, &remote, &error) < 0)
         settings_complain(settings, KEY_CONSUMER_DESTINATION, &report->errors, "%s", error.message);
+}
+
+static void load_directory(struct consumer *consumer, const struct settings *settings,
+                           struct report *report)
+{
+    struct template_inputs inputs = {0};
+    consumer->directory =
+        settings_template(settings, KEY_CONSUMER_DIRECTORY,
+                          (struct template_setting){
+                              .kind = TEMPLATE_DIRECTORY, .inputs = &inputs, .zone = ZONE_LOCAL},
+                          report);
+    template_inputs_free(&inputs);
+    AUTO_FREE char *text = xasprintf("/%s/", settings_text(settings, KEY_CONSUMER_DIRECTORY));
+    if (template_needs(consumer->directory) & (NEEDS_FIELD | NEEDS_ATTRIBUTE | NEEDS_INSTANCE))
+        settings_complain(settings, KEY_CONSUMER_DIRECTORY, &report->errors,
+                          "only time variables, file variables and the host name can be used here");
+    else if (template_start(consumer->directory)[0] == '/' || strstr(text, "/../"))
+        settings_complain(settings, KEY_CONSUMER_DIRECTORY, &report->errors,
+                          "give a path below the destination, with no leading slash and no ..");
+}
+
+static void load_conversion(struct consumer *consumer, const struct config *config,
+                            const struct settings *settings, struct report *report)
+{
+    static const enum packing packings[] = {[COMPRESSION_NONE] = PACKING_NONE,
+                                            [COMPRESSION_GZIP] = PACKING_GZIP,
+                                            [COMPRESSION_ZSTD] = PACKING_ZSTD};
+    const struct value *convert = &settings->values[KEY_CONSUMER_CONVERT];
+    const char *suffix = settings_text(settings, KEY_CONSUMER_SUFFIX);
+    consumer->packing = packings[settings_number(settings, KEY_CONSUMER_COMPRESSION)];
+    consumer->convert = config_command(config, settings, KEY_CONSUMER_CONVERT, report);
+    if (convert->text && convert->list.count == 0)
+        settings_complain(settings, KEY_CONSUMER_CONVERT, &report->errors,
+                          "it is empty; write [\"program\", \"argument\"]");
+    if (!suffix)
+        return;
+    consumer->suffix = xasprintf("%s%s", *suffix == '.' ? "" : ".", suffix);
+    if (!convert->text)
+        settings_complain(settings, KEY_CONSUMER_SUFFIX, &report->errors,
+                          "it needs consumer.convert");
+    else if (!is_plain_name(consumer->suffix) || strstr(suffix, "${") ||
+             strlen(suffix) > LONGEST_SUFFIX)
+        settings_complain(settings, KEY_CONSUMER_SUFFIX, &report->errors,
+                          "give a plain extension of up to %d bytes, such as .parquet",
+                          LONGEST_SUFFIX);
+}
+
+static void load_sending(struct consumer *consumer, const struct config *config,
+                         const struct settings *settings, struct report *report)
+{
+    static const enum key for_destinations[] = {KEY_CONSUMER_DIRECTORY, KEY_CONSUMER_COMPRESSION,
+                                                KEY_CONSUMER_CONVERT};
+    static const enum key for_both[] = {KEY_CONSUMER_PARALLEL, KEY_CONSUMER_ATTEMPTS};
+    for (size_t i = 0; i < COUNT_OF(for_destinations); i++)
+        if (settings->values[for_destinations[i]].text && consumer->kind != CONSUMER_DESTINATION)
+            settings_complain(settings, for_destinations[i], &report->errors,
+                              "it needs consumer.destination");
+    for (size_t i = 0; i < COUNT_OF(for_both); i++)
+        if (settings->values[for_both[i]].text && consumer->kind == CONSUMER_OUTBOX &&
+            !settings->values[KEY_CONSUMER_COMMAND].text)
+            settings_complain(settings, for_both[i], &report->errors,
+                              "it needs consumer.command or consumer.destination");
+    consumer->parallel = settings_number(settings, KEY_CONSUMER_PARALLEL);
+    consumer->attempts = settings_number(settings, KEY_CONSUMER_ATTEMPTS);
+    if (settings_text(settings, KEY_CONSUMER_DIRECTORY))
+        load_directory(consumer, settings, report);
+    load_conversion(consumer, config, settings, report);
 }
 
 static struct consumer load_consumer(const struct config *config, const struct settings *settings,
@@ -60,6 +133,7 @@ static struct consumer load_consumer(const struct config *config, const struct s
                           "it is empty; write [\"program\", \"argument\"]");
     if (settings->values[KEY_CONSUMER_DESTINATION].text)
         load_destination(&consumer, settings, report);
+    load_sending(&consumer, config, settings, report);
     if (!is_consumer_name(consumer.name))
         report_add(&report->errors,
                    "%sa consumer's name has up to %d letters, digits, dots, hyphens and "
@@ -145,6 +219,9 @@ void consumer_config_release(struct consumer_config *consumer_config)
         free(consumer->destination);
         strings_free(&consumer->match);
         strings_free(&consumer->command);
+        template_free(consumer->directory);
+        strings_free(&consumer->convert);
+        free(consumer->suffix);
     }
     free(consumer_config->consumers.items);
     strings_free(&consumer_config->markers);

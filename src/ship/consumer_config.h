@@ -5,7 +5,9 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
+#include "base/unpack.h"
 #include "config/config.h"
+#include "config/template/template.h"
 #include "sink/layout.h"
 
 enum { LONGEST_CONSUMER_NAME = 64 };
@@ -18,6 +20,11 @@ struct consumer {
     struct strings match;   /* none: every file */
     struct strings command; /* its program's path absolute */
     int64_t command_timeout;
+    int64_t parallel, attempts; /* 0 if not set */
+    struct template *directory; /* at the destination; or NULL */
+    enum packing packing;
+    struct strings convert; /* like `command` */
+    char *suffix;           /* with its dot; or NULL */
     char *destination;
     bool has_user;
     uid_t user;

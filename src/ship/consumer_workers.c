@@ -2,6 +2,7 @@
 
 #include "base/os/thread.h"
 #include "base/text.h"
+#include "ship/conversion.h"
 #include "ship/workers.h"
 
 struct workers_list {
@@ -13,6 +14,7 @@ struct consumer_workers {
     struct index *index;
     int source;
     char *outboxes;
+    const char *state_path;
     struct mutex lock;
     struct workers_list list;
 };
@@ -36,25 +38,34 @@ static void pass_on_news(void *context)
 }
 
 struct consumer_workers *consumer_workers_new(struct index *index, struct bus *bus, int source,
-                                              const char *outboxes)
+                                              const char *outboxes, const char *state_path)
 {
     struct consumer_workers *consumer_workers = NEW(struct consumer_workers);
-    *consumer_workers =
-        (struct consumer_workers){.index = index, .source = source, .outboxes = xstrdup(outboxes)};
+    *consumer_workers = (struct consumer_workers){
+        .index = index, .source = source, .outboxes = xstrdup(outboxes), .state_path = state_path};
+    conversion_remove_leftovers(state_path);
     mutex_init(&consumer_workers->lock, LOCK_CONSUMER_WORKERS);
     bus_subscribe(bus, EVENT_OFFERED, note_offer, consumer_workers);
     index_subscribe(index, pass_on_news, consumer_workers);
     return consumer_workers;
 }
 
+static bool are_the_same_words(const struct strings *a, const struct strings *b)
+{
+    for (size_t i = 0; a->count == b->count && i < a->count; i++)
+        if (!text_equals(a->items[i], b->items[i]))
+            return false;
+    return a->count == b->count;
+}
+
+/* Whether consumer.parallel is unset, 1 or more decides how workers are built. */
 static bool does_the_same(const struct consumer *a, const struct consumer *b)
 {
     if (!text_equals(a->name, b->name) || a->kind != b->kind ||
-        a->command.count != b->command.count)
+        MIN(a->parallel, 2) != MIN(b->parallel, 2) ||
+        !are_the_same_words(&a->command, &b->command) ||
+        !are_the_same_words(&a->convert, &b->convert))
         return false;
-    for (size_t i = 0; i < a->command.count; i++)
-        if (!text_equals(a->command.items[i], b->command.items[i]))
-            return false;
     return a->kind != CONSUMER_DESTINATION || text_equals(a->destination, b->destination);
 }
 
@@ -98,11 +109,14 @@ void consumer_workers_renew(struct consumer_workers *consumer_workers)
         if (consumer->kind == CONSUMER_OUTBOX)
             continue;
         struct workers *workers = keep(&old, consumer);
-        const struct workers_options options = {consumer_workers->index, consumer_config, consumer,
+        const struct workers_options options = {consumer_workers->index,
+                                                consumer_config,
+                                                consumer,
                                                 consumer_workers->source,
-                                                consumer_workers->outboxes};
+                                                consumer_workers->outboxes,
+                                                consumer_workers->state_path};
         if (workers)
-            workers_set_limits(workers, consumer_config, consumer);
+            workers_set_config(workers, consumer_config, consumer);
         ARRAY_PUSH(&list, workers ? workers : workers_new(&options));
     }
     consumer_config_release(consumer_config);

@@ -7,7 +7,8 @@ struct consumer_workers;
 
 /* Borrows all but `outboxes`, their directory in the mount. */
 NEVER_NULL struct consumer_workers *consumer_workers_new(struct index *index, struct bus *bus,
-                                                         int source, const char *outboxes);
+                                                         int source, const char *outboxes,
+                                                         const char *state_path);
 /* Once the mount is usable, and after each reload: brings them in line with the index's settings.
  * One caller at a time, as for the next. */
 void consumer_workers_renew(struct consumer_workers *consumer_workers);

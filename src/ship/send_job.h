@@ -11,13 +11,16 @@ struct send_job {
     int consumer;
     const struct file_row *row;
     int source;
+    const struct consumer *settings;
+    const char *state_path;
+    struct user_command limits; /* for a command or a converter: all but its words and path */
+    const atomic_bool *stopping;
 };
 
 /* Each gives ESTALE if the file is not, or is no longer, what was offered. */
 
 /* The command gets the file's path in `outbox`. */
-int send_by_command(const struct send_job *job, const char *outbox, struct user_command command,
-                    struct error *error);
+int send_by_command(const struct send_job *job, const char *outbox, struct error *error);
 /* `is_down` is as for remote_pool_run. */
 int send_to_destination(const struct send_job *job, struct remote_pool *pool, bool *is_down,
                         struct error *error);

@@ -7,7 +7,9 @@
  *
  * A job that fails stays, with its own back-off, while its owner has few such. Any other is let go,
  * and sweeps, which back off as a whole, try it again. So failing files take bounded memory and a
- * bounded part of the time, and a new file neither waits for them nor has them read. */
+ * bounded part of the time, and a new file neither waits for them nor has them read.
+ *
+ * With consumer.parallel 1 there is none of that, but one job that always takes the oldest file. */
 #include "ship/workers.h"
 
 #include "base/hash.h"
@@ -16,11 +18,14 @@
 #include "base/os/thread.h"
 #include "base/os/wakeup.h"
 #include "base/time/timestamp.h"
+#include "ship/index/sending.h"
 #include "ship/send_job.h"
 
 enum {
     COMMANDS_AT_A_TIME = 8,
     READ_AHEAD = 64,
+    READ_AHEAD_IN_ORDER = 256,
+    SETTLE_CHECK_MS = 10,
     MOST_NEWS = 1024,
     MOST_FAILING = 256,
     /* The rest after a sweep is about ten times the processor's time that it took. */
@@ -47,6 +52,7 @@ struct file_job {
     struct owner_queue *owner;
     size_t *count; /* that it is in */
     char *shown_path;
+    uint64_t id;
 };
 
 struct sweep {
@@ -59,6 +65,16 @@ struct sweep {
     int64_t rest_us;
 };
 
+struct sequence {
+    struct job job;
+    struct file_rows rows; /* the oldest files; these two are the job's own */
+    size_t next;
+    uint64_t passes; /* counts the index's changes */
+    bool is_due;     /* the job is with the runner */
+    bool is_stale;   /* there may be older files than `rows` */
+    bool is_waiting; /* for the index to change */
+};
+
 struct workers {
     struct workers_options options;
     char *outbox;
@@ -67,15 +83,19 @@ struct workers {
     struct jobs *senders, *reader;
     _Atomic int64_t command_timeout;
     _Atomic size_t read_ahead;
+    atomic_bool stopping;
     struct log_limit failures;
-    struct mutex lock;  /* for what follows */
-    struct job reading; /* of the index, to make jobs */
-    uint64_t wakings;
-    bool is_reading_due, wants_scans, wants_hurry, has_flood, stopping;
+    struct mutex lock;                     /* for what follows */
+    struct job reading;                    /* of the index, to make jobs */
+    struct consumer_config *latest_config; /* it has a reference */
+    const struct consumer *latest;
+    uint64_t wakings, hurries;
+    bool is_reading_due, wants_scans, wants_hurry, has_flood;
     struct strings offered, news; /* the first become the second at the end of a pass */
     struct hash files, owners;
     struct list scans;
     struct sweep sweep;
+    struct sequence sequence;
     char *last_error;
     int64_t last_error_at;
 };
@@ -173,13 +193,16 @@ static enum job_result put_off(struct file_job *file)
     return drop_job(file);
 }
 
-static void note_failure(struct workers *workers, const char *path, const char *message)
+static void note_failure(struct workers *workers, const char *path, const char *message,
+                         bool is_last)
 {
+    GUARD(&workers->lock);
     free(workers->last_error);
     workers->last_error = xasprintf("%s: %s", path, message);
     workers->last_error_at = real_ms();
-    log_limited(&workers->failures, "the consumer %s did not take %s, and will be tried again: %s",
-                workers->options.consumer->name, path, message);
+    log_limited(
+        &workers->failures, "the consumer %s did not take %s, and will be tried again%s: %s",
+        workers->options.consumer->name, path, is_last ? " only at settlefs flush" : "", message);
 }
 
 static int64_t timeout_of(void *workers)
@@ -191,39 +214,120 @@ static int send_file(struct workers *workers, int number, const struct file_row 
                      struct error *error)
 {
     const struct workers_options *options = &workers->options;
-    const struct send_job job = {options->index, number, row, options->source};
-    if (workers->pool)
-        return send_to_destination(&job, workers->pool, is_down, error);
-    return send_by_command(&job, workers->outbox,
-                           (struct user_command){.words = &options->consumer->command,
-                                                 .stop = workers->stop,
-                                                 .timeout = timeout_of,
-                                                 .context = workers},
-                           error);
+    struct send_job job = {
+        .index = options->index,
+        .consumer = number,
+        .row = row,
+        .source = options->source,
+        .state_path = options->state_path,
+        .limits = {.stop = workers->stop, .timeout = timeout_of, .context = workers},
+        .stopping = &workers->stopping};
+    mutex_lock(&workers->lock);
+    struct consumer_config *config = consumer_config_hold(workers->latest_config);
+    job.settings = workers->latest;
+    mutex_unlock(&workers->lock);
+    int result = workers->pool ? send_to_destination(&job, workers->pool, is_down, error)
+                               : send_by_command(&job, workers->outbox, error);
+    consumer_config_release(config);
+    return result;
+}
+
+enum outcome { SENT, NOT_OWED, TO_RETRY, STORE_DOWN, GIVEN_UP };
+
+static enum outcome try_file(struct workers *workers, int number, const char *shown_path,
+                             uint64_t id)
+{
+    struct index *index = workers->options.index;
+    AUTO_FILE_ROW struct file_row row = {0};
+    struct error error = {0};
+    bool is_down = false;
+    int result = number < 0 ? number : index_find_shown(index, number, shown_path, &row);
+    if (result < 0 || row.id != id) /* the index logs its own failures */
+        return result == 0 || result == -ENOENT ? NOT_OWED : TO_RETRY;
+    if (index_has_failed(index, number, &row))
+        return GIVEN_UP;
+    if ((result = send_file(workers, number, &row, &is_down, &error)) == 0)
+        return SENT;
+    if (workers->stopping || result == -ESTALE) /* the index will hear of a file that has changed */
+        return is_down ? STORE_DOWN : TO_RETRY;
+    /* An outage is not the file's fault. */
+    const bool is_last = !is_down && index_note_failure(index, number, &row) == 0 &&
+                         index_has_failed(index, number, &row);
+    note_failure(workers, row.path, error.message, is_last);
+    return is_down ? STORE_DOWN : is_last ? GIVEN_UP : TO_RETRY;
 }
 
 static enum job_result run_file_job(struct job *job)
 {
     struct file_job *file = CONTAINER_OF(job, struct file_job, job);
     struct workers *workers = file->workers;
-    struct index *index = workers->options.index;
-    AUTO_FILE_ROW struct file_row row = {0};
-    struct error error = {0};
-    bool is_down = false;
-    int number = index_number_of(index, workers->options.consumer->name);
-    int found = number < 0 ? number : index_find_shown(index, number, file->shown_path, &row);
-    int result = found < 0 ? found : send_file(workers, number, &row, &is_down, &error);
+    const int number = index_number_of(workers->options.index, workers->options.consumer->name);
+    mutex_lock(&workers->lock);
+    const uint64_t hurries = workers->hurries;
+    mutex_unlock(&workers->lock);
+    const enum outcome outcome = try_file(workers, number, file->shown_path, file->id);
     GUARD(&workers->lock);
     /* It may be owed under another name, which was passed over for this job's sake. */
-    workers->sweep.is_wanted |= found == -ENOENT;
-    if (result == 0 && job->failures > 0) /* what was mended may have failed the others too */
+    workers->sweep.is_wanted |= outcome == NOT_OWED;
+    if (outcome == SENT && job->failures > 0) /* what was mended may have failed the others too */
         jobs_hurry_one(workers->reader, &workers->sweep.timer);
-    if (result == 0 || found == -ENOENT || workers->stopping)
+    if (outcome == GIVEN_UP && hurries != workers->hurries) /* it may have another attempt now */
+        return JOB_AGAIN;
+    if (outcome == SENT || outcome == NOT_OWED || outcome == GIVEN_UP || workers->stopping)
         return drop_job(file);
-    /* The index logs its own failures, and will hear of a file that has changed. */
-    if (found == 0 && result != -ESTALE)
-        note_failure(workers, row.path, error.message);
-    return is_down ? JOB_TARGET_DOWN : put_off(file);
+    return outcome == STORE_DOWN ? JOB_TARGET_DOWN : put_off(file);
+}
+
+static bool goes_in_order(const struct workers *workers)
+{
+    return workers->options.consumer->parallel == 1;
+}
+
+static void wake_sequence(struct workers *workers)
+{
+    ASSERT_HELD(&workers->lock);
+    struct sequence *sequence = &workers->sequence;
+    workers->wakings++;
+    if (!sequence->is_due)
+        jobs_add(workers->senders, &sequence->job, 0);
+    sequence->is_due = sequence->is_stale = true;
+    sequence->is_waiting = false;
+}
+
+static enum job_result run_sequence(struct job *job)
+{
+    struct workers *workers = CONTAINER_OF(job, struct workers, sequence.job);
+    struct sequence *sequence = &workers->sequence;
+    const int number = index_number_of(workers->options.index, workers->options.consumer->name);
+    mutex_lock(&workers->lock);
+    const uint64_t passes = sequence->passes;
+    const bool reads = sequence->is_stale || sequence->next == sequence->rows.count;
+    sequence->is_stale = false;
+    mutex_unlock(&workers->lock);
+    int result = 0;
+    if (reads) {
+        file_rows_free(&sequence->rows);
+        sequence->next = 0;
+        result =
+            index_list_oldest(workers->options.index, number, READ_AHEAD_IN_ORDER, &sequence->rows);
+    }
+    enum outcome outcome = result < 0 && result != -EAGAIN ? TO_RETRY : NOT_OWED;
+    if (result == 0 && sequence->rows.count > 0) {
+        const struct file_row *row = &sequence->rows.items[sequence->next++];
+        AUTO_FREE char *shown_path = file_row_shown_path(row);
+        outcome = try_file(workers, number, shown_path, row->id);
+    }
+    if (outcome == SENT || outcome == GIVEN_UP)
+        return JOB_AGAIN;
+    sequence->next = sequence->rows.count;
+    if (outcome != NOT_OWED)
+        return outcome == STORE_DOWN ? JOB_TARGET_DOWN : JOB_FAILED;
+    GUARD(&workers->lock);
+    if (!reads || sequence->is_stale || passes != sequence->passes)
+        return JOB_AGAIN;
+    sequence->is_due = false;
+    sequence->is_waiting = result < 0 || sequence->rows.count > 0;
+    return JOB_DONE;
 }
 
 NEVER_NULL static struct owner_queue *queue_of(struct workers *workers, uid_t uid)
@@ -251,7 +355,8 @@ static void add_job(struct workers *workers, const struct file_row *row, enum or
                               .workers = workers,
                               .owner = owner,
                               .count = count,
-                              .shown_path = file_row_shown_path(row)};
+                              .shown_path = file_row_shown_path(row),
+                              .id = row->id};
     (*count)++;
     hash_insert(&workers->files, &file->link, row->id);
     jobs_add(workers->senders, &file->job, 0);
@@ -402,25 +507,34 @@ struct workers *workers_new(const struct workers_options *options)
     if (consumer->kind == CONSUMER_DESTINATION)
         workers->pool =
             remote_pool_new(consumer->destination, options->consumer_config->stall_timeout);
-    workers->senders = jobs_new((struct jobs_options){.name = "consumer",
-                                                      .threads = 1,
-                                                      .serves_every_owner = !workers->pool,
-                                                      .longest_retry = longest_retry(workers)});
+    workers->senders =
+        jobs_new((struct jobs_options){.name = "consumer",
+                                       .threads = 1,
+                                       .serves_every_owner = !workers->pool && !consumer->parallel,
+                                       .longest_retry = longest_retry(workers)});
     workers->reader = jobs_new((struct jobs_options){
         .name = "consumer", .threads = 1, .first_retry = 20, .longest_retry = 5 * SECOND});
     workers->reading.run = read_index;
     workers->sweep.timer.run = ring_sweep;
+    workers->sequence.job.run = run_sequence;
     workers->wants_scans = true;
     consumer_config_hold(options->consumer_config);
     mutex_init(&workers->lock, LOCK_WORKERS);
-    workers_set_limits(workers, options->consumer_config, consumer);
+    workers_set_config(workers, options->consumer_config, consumer);
     return workers;
 }
 
-void workers_set_limits(struct workers *workers, const struct consumer_config *consumer_config,
+void workers_set_config(struct workers *workers, struct consumer_config *consumer_config,
                         const struct consumer *consumer)
 {
-    const size_t threads = workers->pool ? (size_t)consumer_config->transfers : COMMANDS_AT_A_TIME;
+    const int64_t usual = workers->pool ? consumer_config->transfers : COMMANDS_AT_A_TIME;
+    const size_t threads = (size_t)(consumer->parallel ? consumer->parallel : usual);
+    mutex_lock(&workers->lock);
+    struct consumer_config *earlier = workers->latest_config;
+    workers->latest_config = consumer_config_hold(consumer_config);
+    workers->latest = consumer;
+    mutex_unlock(&workers->lock);
+    consumer_config_release(earlier);
     workers->command_timeout = consumer->command_timeout;
     workers->read_ahead = MAX(READ_AHEAD, 2 * threads);
     jobs_set_threads(workers->senders, threads);
@@ -454,6 +568,8 @@ void workers_free(struct workers *workers)
     hash_free_items(&workers->owners);
     strings_free(&workers->offered);
     strings_free(&workers->news);
+    file_rows_free(&workers->sequence.rows);
+    consumer_config_release(workers->latest_config);
     consumer_config_release(workers->options.consumer_config);
     close_fd(&workers->stop);
     free(workers->last_error);
@@ -469,6 +585,10 @@ const struct consumer *workers_consumer(const struct workers *workers)
 void workers_note_offer(struct workers *workers, const char *shown_path)
 {
     GUARD(&workers->lock);
+    if (goes_in_order(workers)) {
+        workers->sequence.is_stale = true;
+        return;
+    }
     workers->has_flood |= workers->offered.count + workers->news.count >= MOST_NEWS;
     if (!workers->has_flood)
         strings_add(&workers->offered, shown_path);
@@ -477,6 +597,12 @@ void workers_note_offer(struct workers *workers, const char *shown_path)
 void workers_wake(struct workers *workers)
 {
     GUARD(&workers->lock);
+    if (goes_in_order(workers)) {
+        workers->sequence.passes++;
+        if (workers->sequence.is_stale || workers->sequence.is_waiting)
+            wake_sequence(workers);
+        return;
+    }
     for (size_t i = 0; !workers->has_flood && i < workers->offered.count; i++)
         strings_add(&workers->news, workers->offered.items[i]);
     strings_free(&workers->offered);
@@ -492,6 +618,12 @@ void workers_wake(struct workers *workers)
 void workers_hurry(struct workers *workers)
 {
     GUARD(&workers->lock);
+    workers->hurries++;
+    if (goes_in_order(workers)) {
+        wake_sequence(workers);
+        jobs_hurry(workers->senders);
+        return;
+    }
     workers->wants_scans = workers->wants_hurry = true;
     wake_reader(workers);
     jobs_hurry(workers->reader);
@@ -503,15 +635,25 @@ static uint64_t count_wakings(struct workers *workers)
     return workers->wakings;
 }
 
+static bool is_waiting(struct workers *workers)
+{
+    GUARD(&workers->lock);
+    return workers->sequence.is_waiting;
+}
+
 /* Each of the two runners gives the other work. */
 void workers_settle(struct workers *workers, int64_t deadline)
 {
-    uint64_t before = 0;
-    do
-        before = count_wakings(workers);
-    while (jobs_await_tried(workers->reader, deadline) &&
-           jobs_await_tried(workers->senders, deadline) && count_wakings(workers) != before &&
-           monotonic_ms() < deadline);
+    do {
+        const uint64_t before = count_wakings(workers);
+        if (!jobs_await_tried(workers->reader, deadline) ||
+            !jobs_await_tried(workers->senders, deadline))
+            return;
+        if (is_waiting(workers))
+            sleep_ms(SETTLE_CHECK_MS);
+        else if (count_wakings(workers) == before)
+            return;
+    } while (monotonic_ms() < deadline);
 }
 
 void workers_describe(struct workers *workers, json_t *object)

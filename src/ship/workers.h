@@ -11,7 +11,8 @@ struct workers_options {
     struct consumer_config *consumer_config; /* it takes a reference */
     const struct consumer *consumer;
     int source;
-    const char *outboxes; /* their directory in the mount */
+    const char *outboxes;   /* their directory in the mount */
+    const char *state_path; /* borrowed */
 };
 
 NEVER_NULL struct workers *workers_new(const struct workers_options *options);
@@ -20,8 +21,8 @@ void workers_stop(struct workers *workers);
 void workers_free(struct workers *workers);
 /* As it was when they were made. */
 const struct consumer *workers_consumer(const struct workers *workers);
-/* Takes the limits of the same consumer under new settings, also for the jobs that are running. */
-void workers_set_limits(struct workers *workers, const struct consumer_config *consumer_config,
+/* Takes the same consumer's new settings. Its limits also hold for the jobs that are running. */
+void workers_set_config(struct workers *workers, struct consumer_config *consumer_config,
                         const struct consumer *consumer);
 
 /* None of these three calls the index. */

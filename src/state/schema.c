@@ -125,6 +125,11 @@ static const char *const index_steps[] = {
     "CREATE INDEX held_unread ON files (size) WHERE state = 4 AND unread;"
     "CREATE INDEX renamed ON folders (number) WHERE is_renamed;"
 
+    /* What was sent, and how often the file has failed. A row may have only the latter. */
+    "ALTER TABLE attempts ADD digest BLOB;"
+    "ALTER TABLE attempts ADD is_converted INTEGER DEFAULT 0;"
+    "ALTER TABLE attempts ADD failures INTEGER DEFAULT 0;"
+
     /* When a name was given, or last found in use; 0 if that is not known. */
     "ALTER TABLE names ADD used INTEGER DEFAULT 0;"
     "CREATE INDEX names_by_use ON names (used);"

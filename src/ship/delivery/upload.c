@@ -193,8 +193,8 @@ static int send_with_unique_name(struct remote_store *store, struct upload *uplo
                      finding.found == FOUND_FILE ? NAME_IS_TORN : NAME_IS_OURS, error);
 }
 
-/* Whether the place has the file's content, packed or not. */
-static int holds_content(struct remote_store *store, const struct upload *upload, int64_t size,
+/* Whether the place has what was sent earlier, or the file's content, packed or not. */
+static int holds_content(struct remote_store *store, struct upload *upload, int64_t size,
                          struct error *error)
 {
     struct summing summing = {.size = size, .stored = sha256_new(), .unpacks = true};
@@ -205,9 +205,22 @@ static int holds_content(struct remote_store *store, const struct upload *upload
         return 0;
     if (result < 0 || summing.seen != size)
         return result;
-    if ((result = sum_file(upload->source.fd, true, store->stopping, &ours)) < 0)
-        return FAIL_CODE(error, result, "cannot read the file");
-    return digest_equals(&ours.content, &theirs.content);
+    if (!digest_equals(&theirs.stored, &upload->begun_digest)) {
+        if ((result = sum_file(upload->source.fd, true, store->stopping, &ours)) < 0)
+            return FAIL_CODE(error, result, "cannot read the file");
+        if (!digest_equals(&ours.content, &theirs.content))
+            return 0;
+    }
+    upload->found = theirs.stored;
+    return 1;
+}
+
+static char *name_to_try(const char *name, uint64_t id, unsigned try, const struct digest *digest)
+{
+    if (try < 2)
+        return try == 0 ? xstrdup(name) : name_with(name, id, "");
+    AUTO_FREE char *more = xasprintf("_%.32s-%u", digest_format(digest).text, try - 1);
+    return name_with(name, id, more);
 }
 
 /* A crash may have come between an upload and its acknowledgement, and a rotation after it. */
@@ -215,12 +228,14 @@ static int find_earlier_upload(struct remote_store *store, struct upload *upload
                                struct error *error)
 {
     AUTO_FREE char *directory = path_directory(upload->begun);
-    AUTO_FREE char *other = name_with(path_name(upload->begun), upload->id, "");
-    const char *const names[] = {path_name(upload->begun), other};
+    const struct digest *digest =
+        digest_is_known(&upload->origin) ? &upload->origin : &upload->begun_digest;
+    const unsigned names = digest_is_known(digest) ? 3 : 2;
     int result = 0;
-    for (size_t i = 0; result == 0 && i < COUNT_OF(names); i++) {
+    for (unsigned try = 0; result == 0 && try < names; try++) {
+        AUTO_FREE char *name = name_to_try(path_name(upload->begun), upload->id, try, digest);
         struct finding finding;
-        result = look_at(store, upload, directory, names[i], NAME_IS_SHARED, &finding, error);
+        result = look_at(store, upload, directory, name, NAME_IS_SHARED, &finding, error);
         if (result < 0 || finding.found != FOUND_FILE || finding.size != upload->begun_size)
             continue;
         result = holds(store, upload, &finding, error);
@@ -245,34 +260,27 @@ static void remove_earlier_temporary(struct remote_store *store, const struct up
         log_warning("%s may be left at its store: %s", temporary, error.message);
 }
 
-static char *name_to_try(const struct upload *upload, unsigned try, const struct digest *digest)
-{
-    if (try < 2)
-        return try == 0 ? xstrdup(upload->name) : name_with(upload->name, upload->id, "");
-    AUTO_FREE char *more = xasprintf("_%.32s-%u", digest_format(digest).text, try - 1);
-    return name_with(upload->name, upload->id, more);
-}
-
 /* An id is no proof of the bytes, so nothing is replaced. Where the store will not say what it has,
  * only a name with the digest is safe. */
 static int send_under_free_name(struct remote_store *store, struct upload *upload,
                                 struct error *error)
 {
-    struct digest digest = {0};
+    struct digest digest = upload->origin;
     int result = upload->begun ? find_earlier_upload(store, upload, error) : 0;
     if (upload->begun && result >= 0)
         remove_earlier_temporary(store, upload);
     for (unsigned try = 0; result == 0 && try < MOST_NAMES; try++) {
-        if (try == 2 && (result = upload_digest(upload->source.fd, store->stopping, &digest)) < 0)
+        if (try == 2 && !digest_is_known(&digest) &&
+            (result = upload_digest(upload->source.fd, store->stopping, &digest)) < 0)
             return FAIL_CODE(error, result, "cannot read the file");
-        AUTO_FREE char *name = name_to_try(upload, try, &digest);
+        AUTO_FREE char *name = name_to_try(upload->name, upload->id, try, &digest);
         struct finding finding;
         result = look_at(store, upload, upload->directory, name, NAME_IS_SHARED, &finding, error);
         if (result < 0)
             return result;
         if (finding.found == FOUND_NOTHING)
             result = send_file(store, upload, name, NAME_IS_SHARED, error);
-        else if (finding.found == FOUND_UNKNOWN && digest_is_known(&digest))
+        else if (finding.found == FOUND_UNKNOWN && try >= 2)
             result = send_file(store, upload, name, NAME_IS_OURS, error);
         else
             result = holds(store, upload, &finding, error);

@@ -18,18 +18,21 @@ struct upload {
     /* No one else gives it, so a torn upload there is replaced. It may be `name`, or NULL. With it,
      * even an equal file under `name` is another's, unless an upload has begun there. */
     const char *unique_name;
-    uint64_t id; /* without that */
+    uint64_t id;          /* without that */
+    struct digest origin; /* of what it was made from, if that may give other bytes next time */
 
     /* The path under which an upload may have begun, as last noted; or NULL. The file may have been
-     * renamed, compressed or unpacked since, and then `begun_size` is the size that it had. */
+     * renamed, compressed, unpacked or made anew since, so the next two say what was sent then. */
     const char *begun;
     int64_t begun_size;
-    bool is_first_try; /* by this mount or another; false if that is not known */
+    struct digest begun_digest; /* need not be known */
+    bool is_first_try;          /* by this mount or another; false if that is not known */
     /* Makes that durable for a name in `directory`, before a byte is sent. */
     int (*note_begun)(const struct upload *upload, const char *name, struct error *error);
     void *context;
 
     char *place; /* after a success, where it is below the destination; the caller's to free */
+    struct digest found; /* of the `begun_size` bytes there, if those are not the source's */
 };
 
 int upload_run(struct remote_store *store, struct upload *upload, struct error *error);

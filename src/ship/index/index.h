@@ -125,10 +125,6 @@ struct stored_copy {
 };
 int index_acknowledge_at(struct index *index, int consumer, const struct file_row *row,
                          const struct stored_copy *copy);
-/* Durably notes where a file is about to be sent. Gives the path and size of an earlier attempt, if
- * that had another path; then notes nothing unless `anew`. */
-int index_note_attempt(struct index *index, int consumer, const struct file_row *row, bool anew,
-                       char **earlier, int64_t *earlier_size);
 
 /* Adds the names of those who are owed a completed file. For one that the index has not seen as it
  * is, they are all whose `match` covers it. */

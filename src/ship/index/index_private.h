@@ -86,7 +86,7 @@ struct index {
     struct hash replayed;          /* files that no one will miss, by their lasting hash */
     bool usable;                   /* the database has `accounts` */
     bool has_packed, has_old_rows; /* or has had such a row; see match_is_old */
-    bool is_renaming, has_more_to_forget;
+    bool is_in_pass, is_renaming, has_more_to_forget;
     bool awaits_copies;  /* before it counts what has vanished as missed */
     bool named;          /* a name has been given since `named_mark` */
     uint64_t named_mark; /* of the database */

@@ -293,51 +293,6 @@ int index_acknowledge_at(struct index *index, int consumer, const struct file_ro
     return acknowledge(index, consumer, row, copy->path, false);
 }
 
-struct attempt {
-    char *path;
-    int64_t size;
-};
-
-static void read_attempt(struct row *row, void *context)
-{
-    struct attempt *attempt = context;
-    attempt->path = column_text(row, "path");
-    attempt->size = column_integer(row, "size");
-}
-
-static int save_attempt(struct index *index, int consumer, const struct file_row *row,
-                        const char *path)
-{
-    GUARD(&index->lock);
-    int result = index_change(index);
-    if (result == 0)
-        result = database_run(
-            index->database, "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?)",
-            PARAMETERS(INTEGER(row->id), INTEGER(consumer), TEXT(path), INTEGER(row->size)));
-    return index_check(index, result < 0 ? result : index_commit(index));
-}
-
-int index_note_attempt(struct index *index, int consumer, const struct file_row *row, bool anew,
-                       char **earlier, int64_t *earlier_size)
-{
-    AUTO_FREE char *path = file_row_shown_path(row);
-    struct attempt attempt = {0};
-    int result =
-        anew ? 0
-             : database_query(
-                   index->database, "SELECT path, size FROM attempts WHERE id = ? AND consumer = ?",
-                   PARAMETERS(INTEGER(row->id), INTEGER(consumer)), read_attempt, &attempt);
-    if (attempt.path && !text_equals(attempt.path, path)) {
-        *earlier = attempt.path;
-        *earlier_size = attempt.size;
-        return result;
-    }
-    if (result == 0 && !attempt.path)
-        result = save_attempt(index, consumer, row, path);
-    free(attempt.path);
-    return result < 0 ? result : database_sync(index->database);
-}
-
 void index_list_owed(struct index *index, const struct source_file *file, struct strings *names)
 {
     AUTO_FILE_ROW struct file_row row = {0};

@@ -364,7 +364,7 @@ static bool end(void *context, bool whole)
     if (index_takes_news(index))
         index_check(index, end_pass(index, whole, &unswept));
     index->had_vanished = index->has_vanished;
-    index->has_vanished = false;
+    index->has_vanished = index->is_in_pass = false;
     index_notify(index);
     return index->had_vanished || index->has_more_to_forget;
 }
@@ -373,6 +373,7 @@ static void begin(void *context, bool whole)
 {
     struct index *index = context;
     GUARD(&index->lock);
+    index->is_in_pass = true;
     index->reading_budget = READ_IN_A_PASS;
     index->serial_before_pass = index->last_serial;
     index->is_completing |= whole && index->usable;

@@ -245,7 +245,10 @@ static void load_delivery(struct builder *builder)
     if (text_equals_any_case(destination, "local"))
         return;
     AUTO_REMOTE struct remote remote = {0};
-    if (destination_remote(destination, &remote, &error) < 0)
+    if (strstr(destination, "${"))
+        COMPLAIN(builder, KEY_DESTINATION,
+                 "it takes no template; put that part in sink.directory.template");
+    else if (destination_remote(destination, &remote, &error) < 0)
         COMPLAIN(builder, KEY_DESTINATION, "%s", error.message);
     profile->output.destination = xstrdup(destination);
 }

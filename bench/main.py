@@ -11,6 +11,7 @@ import consumers
 import delivery
 import loggers
 import mirror
+import packing
 import routing
 import scale
 import stalls
@@ -37,6 +38,7 @@ WORKLOADS = {
     "million": mirror.million,
     "consumers": consumers.consumers,
     "digest": consumers.digest,
+    "compression": packing.compression,
     "partitions": scale.partitions,
     "writers": scale.writers,
     "stream": scale.stream,

@@ -1,6 +1,7 @@
 #include "base/unpack.h"
 
 #include <bzlib.h>
+#include <isa-l/igzip_lib.h>
 #include <limits.h>
 #include <lz4frame.h>
 #include <lzma.h>
@@ -22,7 +23,12 @@ enum { MOST_GROWTH = 250 };
 struct unpack {
     enum packing packing;
     union {
-        z_stream gzip;
+        /* ISA-L is the faster by far, but misreads a header that comes in pieces. */
+        struct {
+            z_stream header;
+            struct inflate_state *body;
+            bool in_body;
+        } gzip;
         ZSTD_DCtx *zstd;
         lzma_stream xz;
         bz_stream bzip2;
@@ -43,30 +49,54 @@ struct step {
 
 static bool open_gzip(struct unpack *unpack)
 {
-    unpack->gzip = (z_stream){0};
-    return inflateInit2(&unpack->gzip, GZIP_WINDOW) == Z_OK;
+    unpack->gzip.header = (z_stream){0};
+    unpack->gzip.body = xreallocarray(NULL, 1, sizeof *unpack->gzip.body);
+    return inflateInit2(&unpack->gzip.header, GZIP_WINDOW) == Z_OK;
+}
+
+static const char *step_gzip_header(struct unpack *unpack, struct step *step)
+{
+    const int before_block = 128;
+    z_stream *stream = &unpack->gzip.header;
+    stream->next_in = (const unsigned char *)step->in;
+    stream->avail_in = (unsigned)step->in_size;
+    stream->next_out = (unsigned char *)step->out;
+    stream->avail_out = 0;
+    int code = inflate(stream, Z_BLOCK);
+    step->in_size = stream->avail_in;
+    if (code == Z_OK && (stream->data_type & before_block)) {
+        isal_inflate_init(unpack->gzip.body);
+        unpack->gzip.body->crc_flag = ISAL_GZIP_NO_HDR_VER;
+        unpack->gzip.in_body = true;
+        code = inflateReset(stream);
+    }
+    return code == Z_OK || code == Z_BUF_ERROR ? NULL : stream->msg ? stream->msg : zError(code);
 }
 
 static const char *step_gzip(struct unpack *unpack, struct step *step)
 {
-    z_stream *stream = &unpack->gzip;
-    stream->next_in = (const unsigned char *)step->in;
-    stream->avail_in = (unsigned)step->in_size;
-    stream->next_out = (unsigned char *)step->out;
-    stream->avail_out = (unsigned)step->out_size;
-    int code = inflate(stream, Z_NO_FLUSH);
-    step->in_size = stream->avail_in;
-    step->out_size = stream->avail_out;
-    step->ends_frame = code == Z_STREAM_END;
-    if (code == Z_STREAM_END)
-        code = inflateReset(stream);
-    return code == Z_OK || code == Z_BUF_ERROR ? NULL : stream->msg ? stream->msg : zError(code);
+    struct inflate_state *body = unpack->gzip.body;
+    if (!unpack->gzip.in_body)
+        return step_gzip_header(unpack, step);
+    body->next_in = (uint8_t *)step->in;
+    body->avail_in = (uint32_t)step->in_size;
+    body->next_out = (uint8_t *)step->out;
+    body->avail_out = (uint32_t)step->out_size;
+    int code = isal_inflate(body);
+    step->in_size = body->avail_in;
+    step->out_size = body->avail_out;
+    step->ends_frame = body->block_state == ISAL_BLOCK_FINISH;
+    unpack->gzip.in_body = !step->ends_frame;
+    return code == ISAL_DECOMP_OK            ? NULL
+           : code == ISAL_INCORRECT_CHECKSUM ? "incorrect data check"
+                                             : "its data is damaged";
 }
 
 /* Closing fails only for what was not opened, here and below. */
 static void close_gzip(struct unpack *unpack)
 {
-    (void)inflateEnd(&unpack->gzip);
+    (void)inflateEnd(&unpack->gzip.header);
+    free(unpack->gzip.body);
 }
 
 static bool open_zstd(struct unpack *unpack)

@@ -57,6 +57,7 @@ static const char *const state_steps[] = {
 
     /* Format 4. */
     "ALTER TABLE held ADD COLUMN routed_text INTEGER DEFAULT 0;"
+    "ALTER TABLE outputs ADD record_rules BLOB;"
     "CREATE TABLE sink_bookkeeping (path BLOB PRIMARY KEY, uid INTEGER, gid INTEGER,"
     " mode INTEGER, bytes BLOB);"
     "CREATE TABLE rotations (file INTEGER PRIMARY KEY, kind INTEGER, path BLOB, log BLOB);",

@@ -450,10 +450,11 @@ struct shared_extent {
     int64_t size, records;
     uint8_t mid_line;
     int64_t deadline, closes; /* while it is open; for a whole file, the first is when it began */
+    int64_t began;            /* when it got its first record; 0 if that is not known */
 };
-ASSERT_LAYOUT(SIZE_IS(shared_extent, 40) && AT(shared_extent, records, 8) &&
+ASSERT_LAYOUT(SIZE_IS(shared_extent, 48) && AT(shared_extent, records, 8) &&
               AT(shared_extent, mid_line, 16) && AT(shared_extent, deadline, 24) &&
-              AT(shared_extent, closes, 32));
+              AT(shared_extent, closes, 32) && AT(shared_extent, began, 40));
 
 struct shared_partition {
     uint64_t hash;

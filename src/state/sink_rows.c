@@ -28,14 +28,15 @@ int output_row_save(struct database *database, const struct output_row *row)
         database,
         "INSERT OR REPLACE INTO outputs (id, stage, directory, temporary, identity, destination, "
         "final_directory, name, other_name, compression, framed, kept, unconfirmed, "
-        "error_directory, claimed_name, start_pattern, label, link) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "error_directory, claimed_name, start_pattern, label, link, record_rules) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         PARAMETERS(INTEGER(row->id), INTEGER(row->stage), TEXT(row->directory),
                    TEXT(row->temporary), INTEGER(row->identity), TEXT(row->destination),
                    TEXT(row->final_directory), TEXT(row->name), TEXT(row->other_name),
                    INTEGER(row->compression), INTEGER(row->framed), INTEGER(row->kept),
                    INTEGER(row->tail), TEXT(row->error_directory), TEXT(row->claimed_name),
-                   TEXT(row->start_pattern), BYTES(buffer_slice(&row->label)), TEXT(row->link)));
+                   TEXT(row->start_pattern), BYTES(buffer_slice(&row->label)), TEXT(row->link),
+                   BYTES(buffer_slice(&row->record_rules))));
 }
 
 int output_row_delete(struct database *database, int64_t id)
@@ -68,6 +69,9 @@ static void read_output(struct row *row, void *context)
     const struct slice label = column_bytes(row, "label");
     if (label.size > 0)
         buffer_add(&output.label, label.data, label.size);
+    const struct slice rules = column_bytes(row, "record_rules");
+    if (rules.size > 0)
+        buffer_add(&output.record_rules, rules.data, rules.size);
     loader->take.output(&output, loader->context);
 }
 
@@ -78,7 +82,7 @@ int output_rows_load(struct database *database, void (*take)(struct output_row *
         database,
         "SELECT id, stage, directory, temporary, identity, destination, final_directory, name, "
         "other_name, compression, framed, kept, unconfirmed, error_directory, claimed_name, "
-        "start_pattern, label, link FROM outputs ORDER BY id",
+        "start_pattern, label, link, record_rules FROM outputs ORDER BY id",
         NULL, read_output, &(struct loader){.take.output = take, .context = context});
 }
 
@@ -102,6 +106,7 @@ void output_row_free(struct output_row *row)
     for (size_t i = 0; i < COUNT_OF(strings); i++)
         free(strings[i]);
     buffer_free(&row->label);
+    buffer_free(&row->record_rules);
     *row = (struct output_row){0};
 }
 

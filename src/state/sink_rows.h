@@ -45,11 +45,12 @@ struct output_row {
     bool framed;             /* it holds records, so a torn end can be cut off */
     int64_t kept;            /* a record ends here */
     enum output_tail tail;
-    char *start_pattern;   /* of its records, if they can have several lines */
-    char *error_directory; /* for what recovery cuts off */
-    char *claimed_name;    /* the remote name that was found free and may be uploaded to */
-    char *link;            /* sink.current.link, as located; or NULL */
-    struct buffer label;   /* of a file that is set aside: its attributes, packed */
+    char *start_pattern;        /* of its records, if they can have several lines */
+    char *error_directory;      /* for what recovery cuts off */
+    char *claimed_name;         /* the remote name that was found free and may be uploaded to */
+    char *link;                 /* sink.current.link, as located; or NULL */
+    struct buffer label;        /* of a file that is set aside: its attributes, packed */
+    struct buffer record_rules; /* for compressing it; see record_rules_save */
 };
 
 int output_row_save(struct database *database, const struct output_row *row);

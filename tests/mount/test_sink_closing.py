@@ -274,3 +274,20 @@ def test_lines_of_different_writers_never_mix(fs, names):
     assert len(found) == 16 * 300
     for writer in range(16):
         assert [line for line in found if line.startswith(b"%d " % writer)] == lines(writer)
+
+
+@pytest.mark.parametrize("interruption", [None, "restart", "kill_server"])
+def test_a_file_closes_at_its_greatest_age_however_busy(fs, interruption):
+    daily = {TEMPLATE: "out/${YYYY()}${MM()}${DD()}", "sink.idle.timeout": "8s"}
+    fs.mount({**daily, "sink.max.file.age": "10s"}, NOON).shell("echo a >> sink/f")
+    fs.clock("2026-03-12T12:00:07Z")
+    if interruption:
+        getattr(fs, interruption)()
+    fs.shell("echo b >> sink/f")
+    fs.clock("2026-03-12T12:00:09.999Z")
+    assert fs.output() == [("out/20260312/_tmp_f_0", b"a\nb\n")]
+    fs.clock("2026-03-12T12:00:10Z")
+    assert fs.output() == [("out/20260312/f_*", b"a\nb\n")]
+    fs.shell("echo c >> sink/f")
+    fs.clock("2026-03-12T12:00:17Z")
+    assert ("out/20260312/_tmp_f_0", b"c\n") in fs.output()

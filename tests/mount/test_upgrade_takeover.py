@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from datetime import datetime
 
 import pytest
 from harness import (
@@ -313,3 +314,16 @@ def test_logs_that_are_rotated_between_two_releases_are_not_shipped_again(fs, en
     install(fs, BUILD / "settlefs")
     fs.remount()
     shipping.finish()
+
+
+def test_an_open_file_ages_from_when_the_old_release_began_it(fs):
+    config = {**FLAT, "sink.compression": "gzip"}
+    mount_old(fs, config).shell("echo a >> sink/f")
+    began = time.time()
+    upgrade(fs)
+    fs.reload({**config, "sink.max.file.age": "10m"})
+    fs.shell("echo b >> sink/f")
+    (output,) = fs.status()["open_files"]
+    assert began + 540 < datetime.fromisoformat(output["closes"]).timestamp() <= began + 600
+    fs.flush()
+    assert [gzip.decompress(data) for _, data in fs.output()] == [b"a\nb\n"]

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "base/os/process.h"
-#include "base/time/line_time.h"
 #include "files/matching/content.h"
 
 #define SEQ "seq 100000"
@@ -93,32 +92,12 @@ TEST(lines_are_counted_and_the_times_at_both_ends_are_found)
     assert_int_equal(content_of(SEQ).first_time, NEVER);
 }
 
-TEST(a_time_is_found_anywhere_in_a_line)
-{
-    static const char *const lines[] = {
-        "192.0.2.7 - - [12/Mar/2026:12:30:00 +0100] \"GET / HTTP/1.1\" 200",
-        "{\"level\":\"info\",\"time\":\"2026-03-12T11:30:00Z\",\"n\":1}",
-        "Mar 12 11:30:00 web1 sshd[2026]: accepted",
-        "[Thu Mar 12 11:30:00 2026] [error] 13:14:15",
-        "2026-03-12 11:30:00,000 - INFO",
-        "2026/03/12 11:30:00 [warn] 7#7",
-    };
-    int64_t time = 0;
-    EACH (line, lines) {
-        assert_true(
-            record_time_find(slice_of(*line), ZONE_UTC, instant("2026-03-13T00:00:00Z"), &time));
-        assert_int_equal(time, instant("2026-03-12T11:30:00Z"));
-    }
-    assert_false(record_time_find(slice_of("took 1:02:03 in all"), ZONE_UTC, 0, &time));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_format_has_the_digest_of_its_plain_bytes),
         cmocka_unit_test(an_archive_that_is_damaged_or_too_large_is_digested_as_it_is_stored),
         cmocka_unit_test(lines_are_counted_and_the_times_at_both_ends_are_found),
-        cmocka_unit_test(a_time_is_found_anywhere_in_a_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

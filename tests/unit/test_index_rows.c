@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "config/keys.h"
 #include "files/matching/naming.h"
-#include "sink/output/compress.h"
 
 TEST(a_number_gives_way_to_the_time_and_a_repeat_gains_it)
 {

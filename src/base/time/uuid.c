@@ -15,6 +15,11 @@ int64_t uuid_next_serial(int64_t previous)
     return MAX(previous + 1, now);
 }
 
+int64_t uuid_serial_time(int64_t serial)
+{
+    return serial / (1 << COUNTER_BITS);
+}
+
 struct uuid uuid_make(int64_t serial)
 {
     uint64_t time = (uint64_t)serial >> COUNTER_BITS;

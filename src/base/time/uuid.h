@@ -11,6 +11,7 @@ struct uuid {
 /* The number after `previous`: the time in milliseconds above a counter of 12 bits. It grows
  * even when the clock steps back. */
 int64_t uuid_next_serial(int64_t previous);
+int64_t uuid_serial_time(int64_t serial);
 /* A UUID that starts with `serial` and ends at random. */
 struct uuid uuid_make(int64_t serial);
 void random_bytes(void *bytes, size_t size);

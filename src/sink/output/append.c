@@ -4,6 +4,7 @@
 
 #include "base/assert.h"
 #include "base/hash.h"
+#include "base/time/uuid.h"
 #include "sink/output/links.h"
 
 /* What one batch adds to one output. */
@@ -158,6 +159,8 @@ static int create_file(const struct appender *appender, const struct group *grou
     if (placement->label.size > 0)
         buffer_add(&row->label, group_label(append->batch, group).data, placement->label.size);
     replace_string(&row->start_pattern, policy->start_pattern);
+    if (row->framed && aim.compression != COMPRESSION_NONE)
+        buffer_add(&row->record_rules, policy->record_rules.data, policy->record_rules.size);
     const char *link = policy->has_link && !placement->diverted ? place_link(place) : "";
     row->link = *link ? output_dirs_locate(appender->parts.store->dirs, link) : NULL;
     struct output_dirs *dirs = appender->parts.store->dirs;
@@ -423,6 +426,14 @@ static void roll_back(const struct appender *appender, const struct addition *ad
         close_claimed(appender, addition->claim);
 }
 
+static int64_t closing_time(const struct append *append, const struct claim *claim)
+{
+    const struct output_policy *policy = append->policy;
+    const int64_t idle = policy->idle_timeout ? append->now + policy->idle_timeout : NEVER;
+    const int64_t old = policy->max_age ? claim->extent.began + policy->max_age : NEVER;
+    return MIN(claim->deadline, MIN(idle, old));
+}
+
 static void note_addition(const struct appender *appender, const struct addition *addition)
 {
     const struct append *append = appender->append;
@@ -445,9 +456,11 @@ static void note_addition(const struct appender *appender, const struct addition
     /* When the clocks go back, one directory can have a second window. */
     if (placement->extends)
         claim->deadline = MAX(claim->deadline, placement->closes);
-    bool idles = append->policy->idle_timeout && !placement->oversized;
-    claim->closes =
-        MIN(claim->deadline, idles ? append->now + append->policy->idle_timeout : NEVER);
+    if (addition->created)
+        claim->extent.began = append->now;
+    else if (!claim->extent.began)
+        claim->extent.began = MIN(append->now, uuid_serial_time(output_row(claim->output)->id));
+    claim->closes = placement->oversized ? claim->deadline : closing_time(append, claim);
     claim_put(claim, addition->created && !addition->full, transaction);
     if (!addition->full)
         return;

@@ -8,11 +8,12 @@
 struct extent {
     int64_t size, records;
     bool mid_line; /* its last record has no line end */
+    int64_t began; /* when it got its first record; 0 if that is not known */
 };
 
 static inline struct extent extent_of_shared(const struct shared_extent *shared)
 {
-    return (struct extent){shared->size, shared->records, shared->mid_line};
+    return (struct extent){shared->size, shared->records, shared->mid_line, shared->began};
 }
 
 struct closer;

@@ -300,7 +300,7 @@ void claim_put(const struct claim *claim, bool with_key, struct transaction *tra
     TRANSACTION_PUT(
         transaction, shared_key_of(SHARED_EXTENT, key),
         (&(struct shared_extent){claim->extent.size, claim->extent.records, claim->extent.mid_line,
-                                 claim->deadline, claim->closes}));
+                                 claim->deadline, claim->closes, claim->extent.began}));
     if (with_key)
         TRANSACTION_PUT_WITH(
             transaction, shared_key_of(SHARED_PARTITION, key),

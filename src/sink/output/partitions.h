@@ -14,7 +14,7 @@ struct claim {
     struct output *output; /* NULL if none is open; the partition's reference goes with it */
     struct extent extent;
     int64_t deadline;
-    int64_t closes; /* the deadline, or the idle timeout if that is sooner */
+    int64_t closes; /* the deadline, or the idle timeout or greatest age if sooner */
 };
 
 struct partitions;

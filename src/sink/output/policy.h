@@ -21,7 +21,8 @@ struct output_policy {
     char *marker;        /* or NULL */
     char *start_pattern; /* of records that have several lines; or NULL */
     enum compression compression;
-    int64_t max_records, max_size, idle_timeout, sync_interval; /* 0 is off */
+    struct buffer record_rules;                                          /* see record_rules_save */
+    int64_t max_records, max_size, max_age, idle_timeout, sync_interval; /* 0 is off */
     int64_t late_limit;
     struct sink_area areas[AREA_COUNT];
     bool has_link;      /* a place that is not diverted ends with it, or with an empty string */

@@ -6,8 +6,9 @@
 #include "base/assert.h"
 #include "base/os/copy.h"
 #include "base/os/log.h"
+#include "base/records/pack.h"
 #include "base/text.h"
-#include "sink/output/compress.h"
+#include "base/time/timespec.h"
 #include "sink/output/labelling.h"
 #include "sink/output/links.h"
 #include "sink/output/names.h"
@@ -24,7 +25,28 @@ static const char *home_of(const struct store *store, const struct output_row *r
 static int compress_copy(const struct copy *copy, int to)
 {
     const struct output_row *row = copy->context;
-    return compress_file(copy->from, to, (enum compression)row->compression);
+    struct pack_request request = {
+        .from = copy->from,
+        .to = to,
+        .packing = row->compression == COMPRESSION_GZIP ? PACKING_GZIP : PACKING_ZSTD,
+        .rules = record_rules_default(timespec_ms(copy->status->st_mtim))};
+    /* A whole file has none, nor has a stray or a file that an older release began. */
+    if (!record_rules_load(buffer_slice(&row->record_rules), &request.rules))
+        request.rules.start_pattern = row->start_pattern;
+    return pack(&request, &(struct packed){0});
+}
+
+static int copy_every_byte(const struct copy *copy, int to)
+{
+    const size_t piece = 32 * 1024L;
+    AUTO_FREE char *bytes = xcalloc(piece, 1);
+    for (int64_t offset = 0;;) {
+        ssize_t size = pread_all(copy->from, bytes, piece, offset);
+        int result = size < 0 ? (int)size : write_all(to, bytes, (size_t)size);
+        if (result < 0 || size == 0)
+            return result;
+        offset += size;
+    }
 }
 
 static int write_copy(struct output *output, int from, int directory, const char *name)
@@ -34,15 +56,17 @@ static int write_copy(struct output *output, int from, int directory, const char
     if (fstat(from, &status) < 0)
         return last_error();
     status.st_mode |= S_IRUSR | S_IWUSR; /* until it has its final name */
-    /* After a failed sync, bytes that are only in memory may pass for a hole. */
-    bool reads_all = row->compression != COMPRESSION_NONE || output_sync_has_failed(output);
-    return copy_into_place(&(struct copy){.from = from,
-                                          .status = &status,
-                                          .directory = directory,
-                                          .temporary = name,
-                                          .spender = output_spender(output),
-                                          .fill = reads_all ? compress_copy : NULL,
-                                          .context = row});
+    struct copy copy = {.from = from,
+                        .status = &status,
+                        .directory = directory,
+                        .temporary = name,
+                        .spender = output_spender(output),
+                        .context = row};
+    if (row->compression != COMPRESSION_NONE)
+        copy.fill = compress_copy;
+    else if (output_sync_has_failed(output)) /* bytes that are only in memory may pass for a hole */
+        copy.fill = copy_every_byte;
+    return copy_into_place(&copy);
 }
 
 static int give_up(struct output *output, struct publication *publication)

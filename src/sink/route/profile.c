@@ -3,6 +3,7 @@
 #include "base/os/files.h"
 #include "base/os/host.h"
 #include "base/records/delimited.h"
+#include "base/records/record_times.h"
 #include "base/text.h"
 #include "base/unpack.h"
 #include "config/templates.h"
@@ -232,6 +233,30 @@ static void load_format(struct builder *builder)
         load_field(builder, field);
 }
 
+static void save_record_rules(const struct builder *builder)
+{
+    struct profile *profile = builder->profile;
+    struct record_rules rules = {.zone = profile->zone,
+                                 .start_pattern = profile->output.start_pattern};
+    if (profile->format == FORMAT_DELIMITED)
+        rules.layout = profile->has_header ? LAYOUT_TABLE : LAYOUT_TABLE_WITHOUT_HEADER;
+    char column[32];
+    if (profile->time_field >= 0) {
+        rules.time_format = profile->time_format;
+        rules.field = profile->format == FORMAT_JSON
+                          ? profile->inputs.fields.items[profile->time_field]
+                          : profile->field_names.items[profile->time_field];
+        if (profile->format == FORMAT_TEXT)
+            rules.record_pattern = settings_text(builder->settings, KEY_RECORD_PATTERN);
+    }
+    if (rules.field && rules.layout == LAYOUT_TABLE_WITHOUT_HEADER) {
+        text_format(column, sizeof column, "%zu",
+                    delimited_column_of(&profile->column_names, rules.field));
+        rules.field = column;
+    }
+    record_rules_save(&rules, &profile->output.record_rules);
+}
+
 static void load_delivery(struct builder *builder)
 {
     struct profile *profile = builder->profile;
@@ -292,6 +317,7 @@ static struct profile *build(struct builder builder)
     profile->late_action = (enum late_action)settings_number(settings, KEY_LATE_ACTION);
     profile->output.max_records = settings_number(settings, KEY_MAX_RECORDS);
     profile->output.max_size = settings_number(settings, KEY_MAX_FILE_SIZE);
+    profile->output.max_age = settings_number(settings, KEY_MAX_FILE_AGE);
     profile->output.idle_timeout = settings_number(settings, KEY_SINK_IDLE_TIMEOUT);
     profile->output.sync_interval = settings_number(settings, KEY_SYNC_INTERVAL);
     profile->publish_on_close =
@@ -300,6 +326,7 @@ static struct profile *build(struct builder builder)
     profile->output.compression = (enum compression)settings_number(settings, KEY_COMPRESSION);
     load_templates(&builder);
     load_format(&builder);
+    save_record_rules(&builder);
     load_delivery(&builder);
     load_hosts(&builder);
     return profile;
@@ -342,6 +369,7 @@ static void profile_free(struct profile *profile)
     strings_free(&profile->hosts);
     free(profile->time_format);
     free(profile->output.start_pattern);
+    buffer_free(&profile->output.record_rules);
     free(profile->output.marker);
     free(profile->output.destination);
     free(profile);

@@ -47,25 +47,55 @@ static void add_to(json_t *group, const char *field, int64_t amount)
     json_put(group, field, json_integer(json_get_integer(group, field) + amount));
 }
 
+struct aside_file {
+    const char *path, *origin, *cause;
+    int64_t records;
+    bool is_open;
+};
+
+static void add_file(json_t *groups, const struct aside_file *file)
+{
+    AUTO_FREE char *both =
+        xasprintf("%s\n%s", file->origin ? file->origin : "", file->cause ? file->cause : "");
+    AUTO_FREE char *key = text_valid_utf8(both, ESCAPE_BACKSLASH);
+    if (!json_object_get(groups, key))
+        json_put(groups, key,
+                 json_pack("{so so s[]}", "origin", json_text(file->origin), "cause",
+                           json_text(file->cause), "files"));
+    json_t *group = json_object_get(groups, key);
+    add_to(group, "records", file->records);
+    add_to(group, "open_files", file->is_open);
+    if (!file->is_open)
+        json_push(json_object_get(group, "files"), json_text(file->path));
+}
+
 static void count_file(struct search *search, const char *path, int fd, const struct buffer *label)
 {
     AUTO_FREE char *origin = text_in(label, LABEL_ORIGIN);
     AUTO_FREE char *cause = text_in(label, LABEL_CAUSE);
     AUTO_FREE char *records = text_in(label, LABEL_RECORDS);
-    AUTO_FREE char *both = xasprintf("%s\n%s", origin ? origin : "", cause ? cause : "");
-    AUTO_FREE char *key = text_valid_utf8(both, ESCAPE_BACKSLASH);
-    if (!origin && search->is_shared)
-        return;
-    if (!json_object_get(search->groups, key))
-        json_put(search->groups, key,
-                 json_pack("{so so s[]}", "origin", json_text(origin), "cause", json_text(cause),
-                           "files"));
-    json_t *group = json_object_get(search->groups, key);
-    bool is_open = is_temporary(path);
-    add_to(group, "records", records ? strtoll(records, NULL, 10) : count_lines(fd, path));
-    add_to(group, "open_files", is_open);
-    if (!is_open)
-        json_push(json_object_get(group, "files"), json_text(path));
+    if (origin || !search->is_shared)
+        add_file(search->groups,
+                 &(struct aside_file){path, origin, cause,
+                                      records ? strtoll(records, NULL, 10) : count_lines(fd, path),
+                                      is_temporary(path)});
+}
+
+/* One for a destination, as the mount describes it. */
+static void count_remote_file(json_t *groups, const json_t *file)
+{
+    const json_t *label = json_object_get(file, "label");
+    const char *path = json_get_text(file, "path", "");
+    const char *origin = json_get_text(label, LABEL_ORIGIN, NULL);
+    const char *records = json_get_text(label, LABEL_RECORDS, NULL);
+    const char *spooled = records ? NULL : json_get_text(file, "spooled", NULL);
+    AUTO_CLOSE int fd = spooled ? checked_fd(open(spooled, O_RDONLY | O_CLOEXEC)) : -1;
+    const int64_t count = records  ? strtoll(records, NULL, 10)
+                          : fd < 0 ? 1
+                                   : count_lines(fd, spooled);
+    if (origin)
+        add_file(groups, &(struct aside_file){path, origin, json_get_text(label, LABEL_CAUSE, NULL),
+                                              count, json_is_true(json_object_get(file, "open"))});
 }
 
 static bool visit(const char *below, int directory, const struct file_status *status UNUSED,
@@ -142,7 +172,9 @@ enum exit_status run_errors(struct arguments *arguments)
     json_auto_t *seen = json_object();
     struct search search = {.groups = groups, .seen = seen};
     struct error error;
-    if (client_ask(arguments->operands[0], client_request("aside"), &answer, &error) < 0)
+    json_t *request = client_request("aside");
+    json_put(request, "remote", json_true());
+    if (client_ask(arguments->operands[0], request, &answer, &error) < 0)
         return command_failed(&error);
     const json_t *areas = json_object_get(answer, "areas");
     for (int shared = 0; shared <= 1;
@@ -150,6 +182,9 @@ enum exit_status run_errors(struct arguments *arguments)
         for (size_t i = 0; i < json_array_size(areas); i++)
             if (json_is_true(json_object_get(json_array_get(areas, i), "shared")) == shared)
                 search_area(&search, answer, json_array_get(areas, i));
+    const json_t *remote = json_object_get(answer, "remote");
+    for (size_t i = 0; i < json_array_size(remote); i++)
+        count_remote_file(groups, json_array_get(remote, i));
     print_groups(groups, arguments->json);
     return search.has_failed ? STATUS_FAILED : STATUS_DONE;
 }

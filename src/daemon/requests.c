@@ -14,6 +14,7 @@
 enum {
     HANGUP_CHECK_MS = 250,
     STATUS_PATIENCE_MS = 1000,
+    STORE_PATIENCE_MS = 5000,
     DIGEST_PATIENCE_MS = 30000,
     COMMAND_PATIENCE_MS = 2000,
     DELIVERY_PATIENCE_MS = 30000
@@ -161,13 +162,17 @@ static json_t *forget(struct daemon *daemon, const char *consumer)
     return json_object();
 }
 
-static json_t *list_aside(struct daemon *daemon)
+static json_t *list_aside(struct daemon *daemon, const json_t *request)
 {
-    json_t *areas = json_array();
+    json_auto_t *remote = json_array();
     sink_settle(daemon->sink);
+    if (json_is_true(json_object_get(request, "remote")) &&
+        delivery_describe_aside(daemon->delivery, monotonic_ms() + STORE_PATIENCE_MS, remote) < 0)
+        return failure("cannot read the state");
+    json_t *areas = json_array();
     sink_describe_aside(daemon->sink, areas);
-    return json_pack("{so so so}", "mountpoint", json_text(daemon->mountpoint), "source",
-                     json_text(daemon->source_path), "areas", areas);
+    return json_pack("{so so so sO}", "mountpoint", json_text(daemon->mountpoint), "source",
+                     json_text(daemon->source_path), "areas", areas, "remote", remote);
 }
 
 /* A path may be any bytes, so it comes as their numbers. */
@@ -249,7 +254,7 @@ static json_t *answer(struct daemon *daemon, const struct channel *channel, cons
     if (text_equals(command, "forget"))
         return forget(daemon, json_get_text(request, "consumer", ""));
     if (text_equals(command, "aside"))
-        return list_aside(daemon);
+        return list_aside(daemon, request);
     if (text_equals(command, "replay"))
         return replay(daemon, request);
     if (text_equals(command, "clock"))

@@ -60,6 +60,7 @@ static const char *const state_steps[] = {
     "ALTER TABLE outputs ADD record_rules BLOB;"
     "CREATE TABLE sink_bookkeeping (path BLOB PRIMARY KEY, uid INTEGER, gid INTEGER,"
     " mode INTEGER, bytes BLOB);"
+    "CREATE TABLE delivered_aside (id INTEGER PRIMARY KEY, destination BLOB, path BLOB, label BLOB);"
     "CREATE TABLE rotations (file INTEGER PRIMARY KEY, kind INTEGER, path BLOB, log BLOB);",
 };
 

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "base/time/clock.h"
 #include "base/time/timestamp.h"
+#include "ship/delivery/aside_rows.h"
 #include "ship/delivery/destination.h"
 #include "ship/delivery/remote_pool.h"
 #include "ship/delivery/upload.h"
@@ -55,8 +56,8 @@ struct row_ids {
 struct delivery {
     struct delivery_options options;
     struct log_limit failures;
-    struct jobs *cleaner;
-    struct job cleanup;
+    struct jobs *cleaner, *reviewer;
+    struct job cleanup, review;
     struct mutex lock; /* for what follows, and the destinations */
     pthread_cond_t progressed;
     struct hash destinations;
@@ -65,7 +66,7 @@ struct delivery {
     size_t transfers;
     int64_t patience;
     bool allows_readable;
-    bool stopping, is_cleanup_due;
+    bool stopping, is_cleanup_due, is_review_due;
     uint64_t tickets;
     int64_t queued_bytes, last_error_at;
     char *last_error;
@@ -141,6 +142,9 @@ static int deliver(struct delivery *delivery, struct item *item, bool *is_down, 
         int result = send_item(delivery, item, fd, &path, is_down, error);
         if (result < 0)
             return result;
+        if (row->label.size > 0 && (result = aside_row_save(options->database, row, path)) < 0)
+            log_limited(&delivery->failures, "settlefs errors will not list %s: %s", path,
+                        error_text(result));
         if (unlinkat(spool, row->temporary, 0) < 0)
             return FAIL_CODE(error, last_error(), "cannot remove %s from the spool",
                              row->temporary);
@@ -292,12 +296,72 @@ static void free_destination(struct destination *destination)
     free(destination);
 }
 
+struct review {
+    struct database *database;
+    const struct aside_row *row;
+};
+
+static int forget_if_gone(struct remote_store *store, void *context, struct error *error)
+{
+    const struct review *review = context;
+    struct finding finding = {0};
+    int result = store->calls->look(store, review->row->path, NAME_IS_OURS, &finding, error);
+    if (result == 0 && finding.found == FOUND_NOTHING)
+        (void)aside_row_delete(review->database, review->row->id); /* or else the next time */
+    return result;
+}
+
+/* NULL once it is stopping. */
+static struct remote_pool *pool_of(struct delivery *delivery, const char *destination)
+{
+    GUARD(&delivery->lock);
+    return delivery->stopping ? NULL : destination_named(delivery, destination)->pool;
+}
+
+/* Forgets the files that were set aside and have been removed from their stores. */
+static enum job_result run_review(struct job *job)
+{
+    struct delivery *delivery = CONTAINER_OF(job, struct delivery, review);
+    struct review review = {delivery->options.database, NULL};
+    struct aside_rows rows = {0};
+    mutex_lock(&delivery->lock);
+    delivery->is_review_due = false;
+    mutex_unlock(&delivery->lock);
+    (void)aside_rows_load(review.database, &rows); /* describing them reports that */
+    const struct remote_pool *down = NULL;
+    for (size_t i = 0; i < rows.count; i++) {
+        struct remote_pool *pool = pool_of(delivery, rows.items[i].destination);
+        bool is_down = false;
+        review.row = &rows.items[i];
+        if (pool && pool != down &&
+            remote_pool_run(pool, forget_if_gone, &review, &is_down, &(struct error){0}) < 0 &&
+            is_down)
+            down = pool;
+    }
+    aside_rows_free(&rows);
+    return JOB_DONE;
+}
+
+int delivery_describe_aside(struct delivery *delivery, int64_t deadline, json_t *array)
+{
+    mutex_lock(&delivery->lock);
+    if (!delivery->is_review_due)
+        jobs_add(delivery->reviewer, &delivery->review, 0);
+    delivery->is_review_due = true;
+    mutex_unlock(&delivery->lock);
+    (void)jobs_await_idle(delivery->reviewer,
+                          deadline); /* what is not known to be gone is listed */
+    return aside_rows_describe(delivery->options.database, array);
+}
+
 struct delivery *delivery_new(struct delivery_options options)
 {
     struct delivery *delivery = NEW(struct delivery);
     delivery->options = options;
     delivery->cleaner = jobs_new((struct jobs_options){.name = "deliver", .threads = 1});
     delivery->cleanup.run = run_cleanup;
+    delivery->reviewer = jobs_new((struct jobs_options){.name = "deliver", .threads = 1});
+    delivery->review.run = run_review;
     delivery->transfers = 1;
     delivery->patience = MINUTE;
     delivery->last_error_at = NEVER;
@@ -317,6 +381,7 @@ void delivery_free(struct delivery *delivery)
         remote_pool_stop(destination->pool);
     }
     mutex_unlock(&delivery->lock);
+    jobs_free(delivery->reviewer);
     HASH_EACH (struct destination, destination, &delivery->destinations)
         free_destination(destination);
     jobs_free(delivery->cleaner);

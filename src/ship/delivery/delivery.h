@@ -42,3 +42,5 @@ bool delivery_await(struct delivery *delivery, uint64_t ticket, int64_t deadline
 /* Waits while files keep arriving: until each has had a try or its store is down, or `deadline`. */
 void delivery_drain(struct delivery *delivery, int64_t deadline);
 json_t *delivery_describe(struct delivery *delivery);
+/* As aside_rows_describe. Until `deadline`, it waits for the stores to say which files are gone. */
+int delivery_describe_aside(struct delivery *delivery, int64_t deadline, json_t *array);

@@ -27,6 +27,14 @@ void label_apply(int fd, struct slice label, int64_t records)
         set_one(fd, LABEL_RECORDS, slice_of(count));
 }
 
+void label_note_records(struct buffer *label, int64_t records)
+{
+    if (label->size == 0 || records <= 0)
+        return;
+    AUTO_FREE char *count = xasprintf("%" PRId64, records);
+    (void)attributes_set(label, LABEL_RECORDS, slice_of(count)); /* a full label does without */
+}
+
 int label_read(int fd, struct buffer *label)
 {
     AUTO_FREE char *names = xreallocarray(NULL, 1, XATTR_LIST_MAX + XATTR_SIZE_MAX);

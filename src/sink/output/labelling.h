@@ -14,5 +14,7 @@
 
 /* `records` is 0 if it is not known. A failure is only logged: the records matter more. */
 void label_apply(int fd, struct slice label, int64_t records);
+/* For a file that keeps its label in its row alone. */
+void label_note_records(struct buffer *label, int64_t records);
 /* Appends all of a file's attributes, packed. */
 int label_read(int fd, struct buffer *label);

@@ -114,7 +114,7 @@ static int remove_original(struct output *output)
     return 0;
 }
 
-static int hand_to_delivery(struct output *output, const char *name)
+static int hand_to_delivery(struct output *output, const char *name, int64_t records)
 {
     const struct store *store = output_store(output);
     struct output_row *row = output_row(output);
@@ -123,6 +123,7 @@ static int hand_to_delivery(struct output *output, const char *name)
     int result = directory < 0 ? directory : file_status_at(directory, name, &status);
     if (result < 0)
         return result;
+    label_note_records(&row->label, records);
     struct output_row queued = *row;
     AUTO_FREE char *temporary = xstrdup(name);
     queued.stage = PHASE_QUEUED;
@@ -237,7 +238,7 @@ static int finish_plain(struct output *output, struct publication *publication)
     if ((result = output_row_save(store->database, row)) < 0 ||
         (result = database_sync(store->database)) < 0)
         return result;
-    return row->destination ? hand_to_delivery(output, row->temporary)
+    return row->destination ? hand_to_delivery(output, row->temporary, publication->records)
                             : give_final_name(output, row->directory, row->temporary, publication);
 }
 
@@ -278,7 +279,7 @@ static int finish_copy(struct output *output, struct publication *publication)
     int result = row->destination ? database_sync(output_store(output)->database) : 0;
     if (result < 0)
         return result;
-    result = row->destination ? hand_to_delivery(output, name)
+    result = row->destination ? hand_to_delivery(output, name, publication->records)
                               : give_final_name(output, row->final_directory, name, publication);
     if (result != -ENOENT || !row->identity)
         return result;
@@ -328,7 +329,7 @@ static int finish_original(struct output *output, struct publication *publicatio
             return result;
     } else if (row->compression == COMPRESSION_NONE &&
                text_equals(row->directory, spool_path(store->spool))) {
-        return hand_to_delivery(output, row->temporary);
+        return hand_to_delivery(output, row->temporary, publication->records);
     }
     /* So that a writer's fsync need not wait for the copy. */
     result = output_dirs_sync(store->dirs, row->directory);

@@ -79,6 +79,7 @@ def test_an_upload_that_an_unmount_breaks_off_is_aborted(fs, s3):
     wait_for(lambda: not s3.uploads)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["sink", "consumer"])
 def test_the_parts_that_a_crash_leaves_are_aborted_and_no_one_elses(fs, s3, way):
     s3.takes_parts.clear()

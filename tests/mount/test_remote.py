@@ -258,3 +258,13 @@ def test_only_a_remote_destination_needs_libcurl(fs):
     assert not fs.try_mount(config, env=env)
     assert library in fs.log
     fs.mount(env=env)
+
+
+def test_a_name_is_changed_only_where_its_store_cannot_hold_it(fs, store, remote):
+    remote.mount(FLAT)
+    for name in ("a\uff0fb", "c:d"):
+        (fs.sink / name).write_bytes(b"\0")
+    fs.flush()
+    slash = "\u201b\uff0f" if isinstance(store, Azurite) else "\uff0f"
+    colon = "\uff1a" if isinstance(store, Hdfs) else ":"
+    assert sorted(remote.files()) == [f"out/a{slash}b", f"out/c{colon}d"]

@@ -1,12 +1,15 @@
 #include "support.h"
 
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/os/files.h"
+#include "base/os/process.h"
 #include "ship/delivery/destination.h"
 #include "ship/delivery/rclone_environment.h"
 #include "ship/delivery/rclone_names.h"
+#include "ship/delivery/remote_pool.h"
 
 static void check(const char *destination, const char *expected)
 {
@@ -132,19 +135,6 @@ TEST(rclone_gets_only_what_sets_up_a_store)
         assert_false(rclone_inherits(withheld[i]));
 }
 
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(azure_in_each_cloud),
-        cmocka_unit_test(s3_by_either_tools_variables),
-        cmocka_unit_test(secrets_are_refused_and_paths_to_them_are_not),
-        cmocka_unit_test(hdfs_by_address),
-        cmocka_unit_test(hdfs_by_hadoops_files),
-        cmocka_unit_test(rclone_gets_only_what_sets_up_a_store),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}
-
 TEST(names_in_rclones_spelling_come_back_as_they_were)
 {
     static const char *const pairs[][2] = {
@@ -159,4 +149,76 @@ TEST(names_in_rclones_spelling_come_back_as_they_were)
         assert_string_equal(encoded, pairs[i][1]);
         assert_string_equal(decoded, pairs[i][0]);
     }
+}
+
+static bool gather(void *buffer, struct slice bytes)
+{
+    buffer_add(buffer, bytes.data, bytes.size);
+    return true;
+}
+
+static int read_ranges(struct remote_store *store, void *path, struct error *error)
+{
+    static const struct {
+        struct byte_range range;
+        const char *bytes;
+    } rows[] = {{{2, 3}, "234"},
+                {{0, 1}, "0"},
+                {{8, 5}, "89"},
+                {{7, INT64_MAX}, "789"},
+                {{0, INT64_MAX}, "0123456789"},
+                {{3, 0}, ""},
+                {{10, 4}, ""},
+                {{20, 4}, ""}};
+    AUTO_CLOSE int fd = memfd_create("digits", MFD_CLOEXEC);
+    struct upload_source source = {.fd = fd};
+    assert_int_equal(write_all(fd, "0123456789", 10) || fstat(fd, &source.status), 0);
+    AUTO_BUFFER struct buffer got = {0};
+    assert_int_equal(store->calls->read(store, path, gather, &got, error), -ENOENT);
+    assert_int_equal(got.size, 0);
+    const struct put_request request = {path, "_tmp_digits", NAME_IS_OURS, true};
+    assert_int_equal(store->calls->put(store, &source, &request, error), 0);
+    EACH (row, rows) {
+        got.size = 0;
+        if (store->calls->read_range(store, path, row->range, gather, &got, error) < 0)
+            fail_msg("%s", error->message);
+        assert_string_equal(buffer_text(&got), row->bytes);
+    }
+    return store->calls->remove(store, path, error);
+}
+
+TEST(a_range_of_a_file_is_read_from_a_disk_and_through_rclone)
+{
+    char folder[] = "/tmp/settlefs-ranges-XXXXXX";
+    clear_environment();
+    assert_int_equal(setenv("RCLONE_CONFIG", "/dev/null", 1), 0);
+    AUTO_FREE char *program = process_find("rclone");
+    if (!program)
+        skip();
+    AUTO_FREE char *disk = xasprintf("rclone::local:%s", mkdtemp(folder));
+    const char *const destinations[] = {disk, "rclone::memory:bucket"};
+    char names[][8] = {"a", "b\nc"};
+    EACH (destination, destinations) {
+        struct remote_pool *pool = remote_pool_new(*destination, 60000);
+        EACH (name, names)
+            assert_int_equal(remote_pool_run(pool, read_ranges, *name, NULL, &(struct error){0}),
+                             0);
+        remote_pool_free(pool);
+    }
+    assert_int_equal(rmdir(folder), 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(azure_in_each_cloud),
+        cmocka_unit_test(s3_by_either_tools_variables),
+        cmocka_unit_test(secrets_are_refused_and_paths_to_them_are_not),
+        cmocka_unit_test(hdfs_by_address),
+        cmocka_unit_test(hdfs_by_hadoops_files),
+        cmocka_unit_test(rclone_gets_only_what_sets_up_a_store),
+        cmocka_unit_test(names_in_rclones_spelling_come_back_as_they_were),
+        cmocka_unit_test(a_range_of_a_file_is_read_from_a_disk_and_through_rclone),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }

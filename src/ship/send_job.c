@@ -57,13 +57,17 @@ int send_by_command(const struct send_job *job, const char *outbox, struct error
     return explain_state(index_acknowledge(job->index, job->consumer, job->row, false), error);
 }
 
-/* One note stands for all of a file's names. */
-static int note_begun(const struct upload *upload, const char *name UNUSED, struct error *error)
+static int note_attempt(const struct sending *sending, struct error *error)
 {
-    const struct sending *sending = upload->context;
     const struct send_job *job = sending->job;
     return explain_state(index_note_attempt(job->index, job->consumer, job->row, &sending->attempt),
                          error);
+}
+
+/* One note stands for all of a file's names. An earlier one has had to stay until now. */
+static int note_begun(const struct upload *upload, const char *name UNUSED, struct error *error)
+{
+    return upload->begun ? note_attempt(upload->context, error) : 0;
 }
 
 /* ESTALE unless the open file has the bytes that were offered. They are read only if its change
@@ -196,6 +200,8 @@ static int run_upload(struct remote_store *store, void *context, struct error *e
 {
     struct sending *sending = context;
     int result = check_unchanged(sending, error);
+    if (result == 0 && !sending->upload.begun)
+        result = note_attempt(sending, error);
     if (result < 0 || (result = upload_run(store, &sending->upload, error)) < 0)
         return result;
     return sending->made >= 0 ? 0 : check_unchanged(sending, error);

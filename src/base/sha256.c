@@ -42,6 +42,16 @@ struct digest_text digest_format(const struct digest *digest)
     return out;
 }
 
+struct digest digest_parse(const char *text)
+{
+    struct digest digest = {{0}};
+    size_t size = 0;
+    return OPENSSL_hexstr2buf_ex(digest.bytes, sizeof digest.bytes, &size, text, '\0') &&
+                   size == sizeof digest.bytes
+               ? digest
+               : (struct digest){{0}};
+}
+
 struct sha256 *sha256_new(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -67,4 +77,11 @@ void sha256_free(struct sha256 **slot)
 {
     EVP_MD_CTX_free((EVP_MD_CTX *)*slot);
     *slot = NULL;
+}
+
+struct digest sha256_of(struct slice bytes)
+{
+    AUTO_SHA256 struct sha256 *sum = sha256_new();
+    sha256_add(sum, bytes.data, bytes.size);
+    return sha256_finish(sum);
 }

@@ -18,6 +18,8 @@ struct digest_text {
 
 /* In hexadecimal, as sha256sum prints it. */
 struct digest_text digest_format(const struct digest *digest);
+/* One that is not known, if the text is no digest. */
+struct digest digest_parse(const char *text);
 
 struct sha256;
 
@@ -27,3 +29,4 @@ void sha256_add(struct sha256 *sum, const void *bytes, size_t size);
 struct digest sha256_finish(struct sha256 *sum);
 void sha256_free(struct sha256 **slot);
 #define AUTO_SHA256 __attribute__((cleanup(sha256_free)))
+struct digest sha256_of(struct slice bytes);

@@ -2,6 +2,7 @@
 
 #include <getopt.h>
 
+#include "base/glob.h"
 #include "base/os/log.h"
 #include "base/time/clock.h"
 #include "base/time/timestamp.h"
@@ -22,6 +23,10 @@ static const struct option long_options[] = {
     {"all", no_argument, NULL, LONG(OPTION_ALL)},
     {"probe", no_argument, NULL, LONG(OPTION_PROBE)},
     {"dry-run", no_argument, NULL, LONG(OPTION_DRY_RUN)},
+    {"read", no_argument, NULL, LONG(OPTION_READ)},
+    {"since", required_argument, NULL, LONG(OPTION_SINCE)},
+    {"until", required_argument, NULL, LONG(OPTION_UNTIL)},
+    {"match", required_argument, NULL, LONG(OPTION_MATCH)},
     {"help", no_argument, NULL, 'h'},
     {0},
 };
@@ -35,6 +40,21 @@ static void set_timeout(struct arguments *arguments, const char *text, struct re
     arguments->deadline = timeout < 0 ? NEVER : monotonic_ms() + timeout;
 }
 
+static void set_time(const char *option, const char *text, int64_t *time, struct report *report)
+{
+    struct error error;
+    if (timestamp_parse_argument(text, time, &error) < 0)
+        report_add(&report->errors, "%s: %s", option, error.message);
+}
+
+static void add_glob(struct arguments *arguments, const char *glob, struct report *report)
+{
+    struct error error;
+    if (glob_check(glob, &error) < 0)
+        report_add(&report->errors, "--match: %s", error.message);
+    strings_add(&arguments->match, glob);
+}
+
 static void set_option(struct arguments *arguments, enum option_bit option, const char *value,
                        struct report *report)
 {
@@ -44,6 +64,12 @@ static void set_option(struct arguments *arguments, enum option_bit option, cons
         mount_options_add(&arguments->options, value, report);
     else if (option == OPTION_TIMEOUT)
         set_timeout(arguments, value, report);
+    else if (option == OPTION_SINCE)
+        set_time("--since", value, &arguments->since, report);
+    else if (option == OPTION_UNTIL)
+        set_time("--until", value, &arguments->until, report);
+    else if (option == OPTION_MATCH)
+        add_glob(arguments, value, report);
     else if (option == OPTION_AT)
         arguments->at = value;
     else if (option == OPTION_STATE)
@@ -52,6 +78,7 @@ static void set_option(struct arguments *arguments, enum option_bit option, cons
         arguments->name = value;
     arguments->foreground |= option == OPTION_FOREGROUND;
     arguments->dry_run |= option == OPTION_DRY_RUN;
+    arguments->reads |= option == OPTION_READ;
     arguments->probe |= option == OPTION_PROBE;
     arguments->all |= option == OPTION_ALL;
     arguments->json |= option == OPTION_JSON;
@@ -73,7 +100,8 @@ bool arguments_parse(const struct command *command, int count, char **words,
                      struct arguments *arguments, bool *wants_help)
 {
     struct report report = {0};
-    arguments->deadline = NEVER;
+    arguments->deadline = arguments->until = NEVER;
+    arguments->since = INT64_MIN;
     for (int found, index = -1;
          (found = getopt_long(count, words, ":c:o:fh", long_options, &index)) != -1; index = -1) {
         unsigned option = found == 'c'   ? OPTION_CONFIG
@@ -94,6 +122,8 @@ bool arguments_parse(const struct command *command, int count, char **words,
     arguments->operands = words + optind;
     arguments->operand_count = (size_t)(count - optind);
     mount_options_finish(&arguments->options, &report);
+    if (arguments->until < arguments->since)
+        report_add(&report.errors, "--until is before --since");
     if (arguments->json && arguments->prometheus)
         report_add(&report.errors, "give --json or --prometheus, not both");
     if (arguments->operand_count < command->fewest_operands ||

@@ -1,11 +1,13 @@
 #include "cli/client.h"
 
 #include <grp.h>
+#include <sys/prctl.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/os/mounts.h"
 #include "base/os/process.h"
+#include "base/text.h"
 #include "mount/filesystem.h"
 
 char *client_attribute(const char *path, const char *name)
@@ -50,6 +52,12 @@ int client_locate(const char *path, char **located, struct error *error)
     return 0;
 }
 
+static int become(struct owner user)
+{
+    return setgroups(0, NULL) < 0 || setgid(user.gid) < 0 || setuid(user.uid) < 0 ? last_error()
+                                                                                  : 0;
+}
+
 struct inspection {
     const char *path;
     struct owner owner;
@@ -61,9 +69,7 @@ static int ask_as_owner(void *argument)
     const struct inspection *inspection = argument;
     struct mount_info info;
     struct error error;
-    return setgroups(0, NULL) < 0 || setgid(inspection->owner.gid) < 0 ||
-           setuid(inspection->owner.uid) < 0 ||
-           client_inspect(inspection->path, &info, &error) < 0 ||
+    return become(inspection->owner) < 0 || client_inspect(inspection->path, &info, &error) < 0 ||
            write_all(inspection->answer, info.state, strlen(info.state)) < 0;
 }
 
@@ -88,7 +94,7 @@ static int inspect_as_owner(const char *path, struct owner owner, struct mount_i
     return 0;
 }
 
-static int find_state(const char *path, struct mount_info *info, uid_t *daemon_user,
+static int find_state(const char *path, struct mount_info *info, struct owner *daemon_user,
                       struct error *error)
 {
     /* The last name is not looked at, since it may be a mount that root cannot enter. */
@@ -104,7 +110,7 @@ static int find_state(const char *path, struct mount_info *info, uid_t *daemon_u
         return FAIL(error, -ENOENT,
                     access(path, F_OK) == 0 ? "%s is not a settlefs mount" : "%s does not exist",
                     path);
-    *daemon_user = owner.uid;
+    *daemon_user = owner;
     /* By way of the mount, which also lets every close that came before take effect. */
     int result = client_inspect(mountpoint, info, error);
     return result == -EACCES && geteuid() == 0 && owner.uid != 0
@@ -116,7 +122,7 @@ int client_send(const char *path, json_t *request, struct channel *channel, stru
 {
     json_auto_t *owned = request;
     struct mount_info info;
-    uid_t expected = 0;
+    struct owner expected = {0};
     uid_t actual = 0;
     AUTO_FREE char *located = NULL;
     int result = client_locate(path, &located, error);
@@ -133,7 +139,7 @@ int client_send(const char *path, json_t *request, struct channel *channel, stru
                     "permission denied: only root and the mounting user may do that");
     result = channel->fd < 0 ? channel->fd : channel_peer(channel, &actual);
     if (result == 0)
-        result = actual == expected ? channel_send(channel, json_incref(owned)) : -EPERM;
+        result = actual == expected.uid ? channel_send(channel, json_incref(owned)) : -EPERM;
     /* A daemon that refuses has closed already, and its reason is waiting to be read. */
     return result < 0 && result != -EPIPE
                ? FAIL_CODE(error, result, "cannot reach the daemon of %s", path)
@@ -178,4 +184,30 @@ int client_ask(const char *path, json_t *request, json_t **answer, struct error 
 json_t *client_request(const char *command)
 {
     return json_pack("{ss}", "command", command);
+}
+
+int client_act_as_mount(const char *path, const json_t *environment, struct error *error)
+{
+    struct mount_info info;
+    struct owner user = {0};
+    AUTO_FREE char *located = NULL;
+    AUTO_FREE char *zone = NULL;
+    int result = client_locate(path, &located, error);
+    if (result < 0 || (result = find_state(located, &info, &user, error)) < 0)
+        return result;
+    replace_string(&zone, getenv("TZ"));
+    if ((user.uid != geteuid() && (result = become(user)) < 0) ||
+        (result = checked(clearenv())) < 0)
+        return FAIL_CODE(error, result, "cannot act as the user of %s", path);
+    /* A child must be able to open its descriptors. */
+    result = checked(prctl(PR_SET_DUMPABLE, 1));
+    for (size_t i = 0; result == 0 && i < json_array_size(environment); i++) {
+        const char *setting = json_string_value(json_array_get(environment, i));
+        AUTO_FREE char *name = setting ? xmemdup(setting, strcspn(setting, "=")) : NULL;
+        if (name && *name && setting[strlen(name)] && !text_equals(name, "TZ"))
+            result = checked(setenv(name, setting + strlen(name) + 1, 1));
+    }
+    if (result == 0 && zone)
+        result = checked(setenv("TZ", zone, 1));
+    return result < 0 ? FAIL_CODE(error, result, "cannot take on the environment of %s", path) : 0;
 }

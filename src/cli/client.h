@@ -37,3 +37,7 @@ int client_await_answer(struct channel *channel, void *answer, struct error *err
 /* The usual client_call. */
 int client_ask(const char *path, json_t *request, json_t **answer, struct error *error);
 json_t *client_request(const char *command);
+
+/* Takes on the `environment` of the mount's server, but for the time zone. That is its user's to
+ * choose, so root first becomes that user. Before there are threads. */
+int client_act_as_mount(const char *path, const json_t *environment, struct error *error);

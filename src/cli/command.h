@@ -18,6 +18,10 @@ enum option_bit {
     OPTION_ALL = 1 << 9,
     OPTION_PROBE = 1 << 10,
     OPTION_DRY_RUN = 1 << 11,
+    OPTION_READ = 1 << 12,
+    OPTION_SINCE = 1 << 13,
+    OPTION_UNTIL = 1 << 14,
+    OPTION_MATCH = 1 << 15,
 };
 
 struct arguments {
@@ -26,8 +30,10 @@ struct arguments {
     size_t operand_count;
     struct mount_options options; /* -o, and -c as its `config` */
     const char *at, *state, *name;
+    int64_t since, until; /* INT64_MIN and NEVER unless given */
+    struct strings match;
     int64_t deadline; /* of --timeout, monotonic; or NEVER */
-    bool foreground, json, prometheus, all, probe, dry_run;
+    bool foreground, json, prometheus, all, probe, dry_run, reads;
 };
 
 struct command {
@@ -47,6 +53,8 @@ enum exit_status run_status(struct arguments *arguments);
 enum exit_status run_flush(struct arguments *arguments);
 enum exit_status run_errors(struct arguments *arguments);
 enum exit_status run_replay(struct arguments *arguments);
+enum exit_status run_verify(struct arguments *arguments);
+enum exit_status run_restore(struct arguments *arguments);
 enum exit_status run_clock(struct arguments *arguments);
 enum exit_status run_wait(struct arguments *arguments);
 enum exit_status run_events(struct arguments *arguments);

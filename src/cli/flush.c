@@ -7,9 +7,10 @@
 #include "base/units.h"
 #include "cli/client.h"
 #include "cli/command.h"
+#include "cli/progress.h"
 
 /* On a terminal one line is rewritten; elsewhere a line is added now and then. */
-enum { TERMINAL_INTERVAL_MS = 500, LOG_INTERVAL_MS = 10000, TERMINAL_WIDTH = 79 };
+enum { TERMINAL_INTERVAL_MS = 500, LOG_INTERVAL_MS = 10000 };
 
 static void describe_consumers(const json_t *status, struct buffer *text, const char **failure)
 {
@@ -21,6 +22,8 @@ static void describe_consumers(const json_t *status, struct buffer *text, const 
     json_object_foreach (json_object_get(status, "consumers"), name, consumer) {
         const char *kind = json_get_text(consumer, "kind", "");
         const int64_t owed = json_get_integer(consumer, "owed_files");
+        if (json_is_true(json_object_get(consumer, "manifest_waits")))
+            *failure = json_get_text(consumer, "last_error", *failure);
         if (owed == 0 || !(text_equals(kind, "command") || text_equals(kind, "destination")))
             continue;
         buffer_printf(text, ", %" PRId64 " to %s (%s)", owed, name,
@@ -53,7 +56,7 @@ static int await_answer(struct channel *channel, void *context, struct error *er
 {
     const struct arguments *arguments = context;
     bool terminal = isatty(STDERR_FILENO);
-    for (bool shown = false;; shown = terminal) {
+    for (;;) {
         json_auto_t *answer = NULL;
         int64_t next = monotonic_ms() + (terminal ? TERMINAL_INTERVAL_MS : LOG_INTERVAL_MS);
         int result = client_receive(channel, MIN(next, arguments->deadline), &answer, error);
@@ -61,15 +64,13 @@ static int await_answer(struct channel *channel, void *context, struct error *er
             result == -ETIMEDOUT
                 ? describe_progress(arguments->operands[0], arguments->deadline != NEVER)
                 : NULL;
-        if (shown)
-            (void)fprintf(stderr, "\r%*s\r", TERMINAL_WIDTH, "");
+        progress_clear();
         if (!progress)
             return result;
         if (monotonic_ms() >= arguments->deadline)
             return FAIL(error, result, "timed out with %s", progress);
         if (terminal)
-            (void)fprintf(stderr, "%.*s", (int)utf8_fit(slice_of(progress), TERMINAL_WIDTH),
-                          progress);
+            progress_show(progress);
         else
             (void)fprintf(stderr, "settlefs: %s\n", progress);
     }

@@ -39,6 +39,12 @@ static const struct command commands[] = {
     {"replay", "[--dry-run] [--name NAME] [--json] FILE...",
      "route the records of files that were set aside again, and remove the files",
      OPTION_DRY_RUN | OPTION_NAME | OPTION_JSON, 1, SIZE_MAX, run_replay},
+    {"verify", "[--read] [--json] MOUNT|DESTINATION",
+     "name each file of an archive that is missing or changed; with --read, fetch and digest each",
+     OPTION_READ | OPTION_JSON, 1, 1, run_verify},
+    {"restore", "[--since TIME] [--until TIME] [--match GLOB] MOUNT|DESTINATION DIR",
+     "fetch an archive's files into a directory, checked, and overwrite nothing",
+     OPTION_SINCE | OPTION_UNTIL | OPTION_MATCH, 2, 2, run_restore},
     {"clock", "MOUNT TIME",
      "move a rehearsal clock, and wait for all that falls due",
      OPTION_JSON, 2, 2, run_clock},
@@ -124,6 +130,7 @@ static enum exit_status run(int count, char **words)
         print_command_help(command);
     else
         print_help(commands, command_count);
+    strings_free(&arguments.match);
     mount_options_free(&arguments.options);
     return status;
 }

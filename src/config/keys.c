@@ -136,6 +136,10 @@ const struct key_info key_table[KEY_COUNT] = {
     [KEY_CONSUMER_USER] = {"consumer.user", TYPE_TEXT, IN_CONSUMER, NULL,
         .help = "A user, by name or number, who may acknowledge files in the outbox without "
                 "write access to the source."},
+    [KEY_CONSUMER_ARCHIVE] = {"consumer.archive", TYPE_CHOICE, IN_CONSUMER, "false",
+        .help = "If true, files stay at the destination. settlefs writes manifests there, checks a "
+                "file there before retention takes it, and reads it back from there.",
+        CHOICES("false", "true")},
     [KEY_DIRECTORY_TEMPLATE] = {"sink.directory.template", TYPE_DIRECTORY_TEMPLATE, SINK_KEY,
         "out/${file:dir()}/${YYYY()}-${MM()}-${DD()}-${hh()}",
         .help = "Where records go: below the source, or an absolute path. With no variable and "

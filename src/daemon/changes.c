@@ -82,6 +82,7 @@ bool daemon_reload(struct daemon *daemon, struct report *report)
             log_error("%s", error.message);
         if (!has_consumers)
             completion_set_rules(daemon->completion, rules_hold(setup.rules));
+        archives_renew(daemon->archives);
         retention_resume(daemon->retention);
         daemon_warn_of_dropped(daemon, report);
         watcher_refresh(daemon->watcher);

@@ -42,9 +42,10 @@ static int open_index(struct daemon *daemon, struct consumer_config *consumer_co
                       struct error *error)
 {
     AUTO_FREE char *outboxes = path_join(daemon->mountpoint, daemon->paths.outbox_name);
-    daemon->index = index_new(
-        &(struct index_options){daemon->state->path, daemon->state->instance, daemon->paths.source,
-                                daemon->clock, daemon->bus, refresh_watcher, daemon->watcher});
+    daemon->index = index_new(&(struct index_options){
+        daemon->state->path, daemon->state->instance, daemon->paths.source, daemon->clock,
+        daemon->bus, refresh_watcher, daemon->watcher, daemon->completion});
+    daemon->archives = archives_new(daemon->index, daemon->bus, daemon->state->instance);
     daemon->consumer_workers = consumer_workers_new(
         daemon->index, daemon->bus, daemon->paths.source, outboxes, daemon->state->path);
     watcher_set_observer(daemon->watcher, index_observer(daemon->index));
@@ -52,6 +53,7 @@ static int open_index(struct daemon *daemon, struct consumer_config *consumer_co
         filesystem_set_index(daemon->filesystem, daemon->index, daemon->watcher);
     int result =
         index_set_consumer_config(daemon->index, consumer_config_hold(consumer_config), error);
+    archives_renew(daemon->archives);
     AUTO_REPORT struct report report = {0};
     if (!shared_state_is_inherited())
         daemon_warn_of_dropped(daemon, &report);
@@ -125,7 +127,7 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
     daemon->retention = retention_new(&(struct retention_options){
         daemon->paths, daemon->state->path, daemon->index, daemon->completion,
         sink_output_dirs(daemon->sink), daemon->clock, daemon->bus, &server_state->retained,
-        describe_aside, daemon->sink});
+        describe_aside, daemon->sink, daemon->archives});
     result = control_new(daemon->state->directory, daemon->state_path, &server_state->control,
                          daemon_handle_request, daemon, &daemon->control);
     if (result < 0)
@@ -273,6 +275,9 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
         delivery_drain(daemon->delivery, deadline);
     }
     consumer_workers_stop(daemon->consumer_workers);
+    if (served) /* or else the next mount writes them */
+        (void)archives_flush(daemon->archives, monotonic_ms() + DRAIN_PATIENCE_MS,
+                             &(struct error){0});
     if (daemon->followers)
         followers_end(daemon->followers);
     keeper_state->status = status;
@@ -288,6 +293,7 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     watcher_free(daemon->watcher);
     consumer_workers_free(daemon->consumer_workers);
     retention_free(daemon->retention);
+    archives_free(daemon->archives);
     index_free(daemon->index);
     state_counts_free(daemon->state_counts);
     completion_free(daemon->completion);

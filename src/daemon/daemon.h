@@ -28,6 +28,7 @@ struct daemon {
     struct watcher *watcher;
     struct index *index;
     struct consumer_workers *consumer_workers;
+    struct archives *archives;
     struct retention *retention;
     struct notifier *notifier;
     struct bus *bus;

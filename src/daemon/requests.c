@@ -2,6 +2,7 @@
 #include "daemon/daemon.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/os/files.h"
 #include "base/os/thread.h"
@@ -17,6 +18,7 @@ enum {
     STORE_PATIENCE_MS = 5000,
     DIGEST_PATIENCE_MS = 30000,
     COMMAND_PATIENCE_MS = 2000,
+    MANIFEST_PATIENCE_MS = 10000,
     DELIVERY_PATIENCE_MS = 30000
 };
 
@@ -66,6 +68,19 @@ static int await_consumers(struct daemon *daemon, const struct channel *channel,
     }
 }
 
+/* With no `channel`, they get one try, and the status has any failure. */
+static int await_manifests(struct daemon *daemon, const struct channel *channel,
+                           struct error *error)
+{
+    while (archives_flush(daemon->archives, monotonic_ms() + MANIFEST_PATIENCE_MS, error) < 0 &&
+           channel) {
+        if (has_hung_up(channel))
+            return -ECANCELED;
+        sleep_ms(STATUS_PATIENCE_MS);
+    }
+    return 0;
+}
+
 static json_t *flush(struct daemon *daemon, const struct channel *channel, bool awaits_consumers)
 {
     struct error error;
@@ -78,6 +93,8 @@ static json_t *flush(struct daemon *daemon, const struct channel *channel, bool 
     consumer_workers_hurry(daemon->consumer_workers);
     if (awaits_consumers &&
         await_consumers(daemon, channel, index_ticket(daemon->index), &error) < 0)
+        return failure(error.message);
+    if (await_manifests(daemon, awaits_consumers ? channel : NULL, &error) < 0)
         return failure(error.message);
     while (!delivery_await(delivery, ticket, monotonic_ms() + HANGUP_CHECK_MS))
         if (has_hung_up(channel))
@@ -160,6 +177,29 @@ static json_t *forget(struct daemon *daemon, const char *consumer)
     log_notice("the consumer %s is owed nothing any more", consumer);
     watcher_refresh(daemon->watcher);
     return json_object();
+}
+
+/* The command reaches the stores by itself, with the mount's credentials. */
+static json_t *describe_archives(struct daemon *daemon)
+{
+    json_t *environment = json_array();
+    for (char **setting = environ; *setting; setting++)
+        json_push(environment, json_text(*setting));
+    /* If a store is down, the command finds that out. */
+    (void)archives_flush(daemon->archives, monotonic_ms() + MANIFEST_PATIENCE_MS,
+                         &(struct error){0});
+    return json_pack("{so so}", "archives", archives_describe(daemon->archives), "environment",
+                     environment);
+}
+
+static json_t *resend(struct daemon *daemon, const json_t *request)
+{
+    const char *consumer = json_get_text(request, "consumer", "");
+    const char *manifest = json_get_text(request, "manifest", NULL);
+    const uint64_t id = strtoull(json_get_text(request, "id", ""), NULL, 16);
+    return json_pack("{sb}", "sent",
+                     manifest ? archives_rewrite(daemon->archives, consumer, manifest)
+                              : archives_resend(daemon->archives, consumer, id));
 }
 
 static json_t *list_aside(struct daemon *daemon, const json_t *request)
@@ -253,6 +293,10 @@ static json_t *answer(struct daemon *daemon, const struct channel *channel, cons
         return offer_keeper(daemon);
     if (text_equals(command, "forget"))
         return forget(daemon, json_get_text(request, "consumer", ""));
+    if (text_equals(command, "archives"))
+        return describe_archives(daemon);
+    if (text_equals(command, "resend"))
+        return resend(daemon, request);
     if (text_equals(command, "aside"))
         return list_aside(daemon, request);
     if (text_equals(command, "replay"))

@@ -134,6 +134,11 @@ static struct consumer load_consumer(const struct config *config, const struct s
     if (settings->values[KEY_CONSUMER_DESTINATION].text)
         load_destination(&consumer, settings, report);
     load_sending(&consumer, config, settings, report);
+    if (settings_number(settings, KEY_CONSUMER_ARCHIVE) && !consumer.destination)
+        settings_complain(settings, KEY_CONSUMER_ARCHIVE, &report->errors,
+                          "it needs a consumer.destination");
+    else if (settings_number(settings, KEY_CONSUMER_ARCHIVE))
+        consumer.archive = hash_mix(hash_text(consumer.name), hash_text(consumer.destination)) | 1;
     if (!is_consumer_name(consumer.name))
         report_add(&report->errors,
                    "%sa consumer's name has up to %d letters, digits, dots, hyphens and "

@@ -26,6 +26,7 @@ struct consumer {
     struct strings convert; /* like `command` */
     char *suffix;           /* with its dot; or NULL */
     char *destination;
+    uint64_t archive; /* 0 unless it is one; else stands for its name and destination. Stored */
     bool has_user;
     uid_t user;
 };

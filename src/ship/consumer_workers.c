@@ -61,7 +61,7 @@ static bool are_the_same_words(const struct strings *a, const struct strings *b)
 /* Whether consumer.parallel is unset, 1 or more decides how workers are built. */
 static bool does_the_same(const struct consumer *a, const struct consumer *b)
 {
-    if (!text_equals(a->name, b->name) || a->kind != b->kind ||
+    if (!text_equals(a->name, b->name) || a->kind != b->kind || a->archive != b->archive ||
         MIN(a->parallel, 2) != MIN(b->parallel, 2) ||
         !are_the_same_words(&a->command, &b->command) ||
         !are_the_same_words(&a->convert, &b->convert))

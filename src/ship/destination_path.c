@@ -5,11 +5,12 @@
 #include "base/text.h"
 #include "base/time/calendar.h"
 #include "files/matching/naming.h"
+#include "ship/archive/manifest.h"
 
 enum { LONGEST_EXTENSION = 16 };
 
-int destination_directory(const struct consumer *consumer, const struct file_row *row,
-                          char **directory, struct error *error)
+static int lay_out(const struct consumer *consumer, const struct file_row *row, char **directory,
+                   struct error *error)
 {
     if (!consumer->directory) {
         *directory = path_directory(row->path);
@@ -33,6 +34,18 @@ int destination_directory(const struct consumer *consumer, const struct file_row
     }
     *directory = strings_join(&parts, "/");
     return 0;
+}
+
+int destination_directory(const struct consumer *consumer, const struct file_row *row,
+                          char **directory, struct error *error)
+{
+    int result = lay_out(consumer, row, directory, error);
+    /* Or a user's file could pass for a manifest, which root's `restore` believes. */
+    if (result == 0 && consumer->archive && path_below(MANIFESTS_NAME, *directory)) {
+        AUTO_FREE char *wanted = *directory;
+        *directory = xasprintf(MANIFESTS_NAME "_%s", wanted + strlen(MANIFESTS_NAME));
+    }
+    return result;
 }
 
 char *name_with_ending(const char *name, const char *ending)

@@ -395,6 +395,7 @@ void retention_stop(struct retention *retention)
     if (!retention)
         return;
     retention->taker.stopping = true;
+    archives_stop_confirming(retention->taker.options.archives);
     jobs_stop(retention->jobs);
 }
 

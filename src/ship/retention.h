@@ -2,7 +2,7 @@
 #pragma once
 
 #include "files/completion/completion.h"
-#include "ship/index/index.h"
+#include "ship/archive/archives.h"
 #include "sink/output/output_dirs.h"
 #include "state/shared_layouts.h"
 
@@ -21,6 +21,7 @@ struct retention_options {
     /* As sink_describe_aside. */
     void (*describe_aside)(void *context, json_t *array);
     void *context;
+    struct archives *archives;
 };
 
 /* Once the index has settings, and before the watcher starts. Undoes what a crash has left half

@@ -451,6 +451,20 @@ static int explain(int result, const struct intent *intent, struct error *error)
                : FAIL_CODE(error, result, "cannot delete %s", intent->path);
 }
 
+/* Only a file that could go is worth the question, and no lock is held while it is asked. */
+static int confirm_archives(struct taking *taking, const struct file_row *row, struct error *error)
+{
+    struct archives *archives = taking->taker->options.archives;
+    if (!archives_are_in_use(archives))
+        return 0;
+    int result = seize(taking);
+    let_go(taking);
+    if (result < 0)
+        return explain(result, &taking->intent, error);
+    result = archives_confirm(archives, taking->file, row, error);
+    return taking->taker->stopping ? -ECANCELED : result;
+}
+
 int taker_take(struct taker *taker, const struct consumer_config *consumer_config, uint64_t epoch,
                const struct file_row *row, struct error *error)
 {
@@ -477,6 +491,8 @@ int taker_take(struct taker *taker, const struct consumer_config *consumer_confi
                             .intent = {.id = file.status.id, .path = row->path, .target = target},
                             .directory = -1};
     bool is_rehearsal = clock_is_rehearsal(taker->options.clock);
+    if (!is_rehearsal && (result = confirm_archives(&taking, row, error)) < 0)
+        return result;
     result = is_rehearsal    ? rehearse(&taking, rule->move_to)
              : rule->move_to ? move_file(&taking)
                              : delete_file(&taking);

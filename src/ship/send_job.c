@@ -4,6 +4,7 @@
 
 #include "base/os/log.h"
 #include "base/time/timespec.h"
+#include "ship/archive/archives.h"
 #include "ship/conversion.h"
 #include "ship/delivery/upload.h"
 #include "ship/destination_path.h"
@@ -293,5 +294,11 @@ int send_to_destination(const struct send_job *job, struct remote_pool *pool, bo
     if (result < 0)
         return result;
     const struct stored_copy copy = copy_of(&sending);
+    const struct archive_delivery delivery = {
+        row, &file, sending.made < 0 || sending.attempt.is_converted ? fd : sending.made, &copy,
+        job->stopping};
+    if (job->settings->archive && !row->marker &&
+        (result = archive_note_delivery(job->index, job->settings->archive, &delivery)) < 0)
+        return FAIL_CODE(error, result, "cannot note it for a manifest");
     return explain_state(index_acknowledge_at(job->index, job->consumer, row, &copy), error);
 }

@@ -137,6 +137,15 @@ static const char *const index_steps[] = {
     "CREATE INDEX names_by_use ON names (used);"
     /* When it left the settings; 0 while it is there, and once it is forgotten. */
     "ALTER TABLE consumers ADD left_at INTEGER DEFAULT 0;"
+    /* A manifest's line for each delivery to an archive; `manifest` is 0 until it is in one. */
+    "CREATE TABLE archived (number INTEGER PRIMARY KEY, archive INTEGER, id INTEGER,"
+    " serial INTEGER, manifest INTEGER DEFAULT 0, log BLOB, line BLOB);"
+    "CREATE INDEX archived_by_id ON archived (id, archive);"
+    "CREATE INDEX archived_by_manifest ON archived (archive, manifest);"
+    /* Number 0 only says that the archive is known. */
+    "CREATE TABLE manifests (archive INTEGER, number INTEGER, path BLOB, digest BLOB, heading BLOB,"
+    " is_stored INTEGER, PRIMARY KEY (archive, number)) WITHOUT ROWID;"
+    "CREATE INDEX unstored ON manifests (archive, number) WHERE NOT is_stored;"
     /* The path at which the consumer has the file. */
     "ALTER TABLE receipts ADD place BLOB;",
 };

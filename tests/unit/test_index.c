@@ -84,7 +84,7 @@ static void begin(const char *settings, int lines, int64_t rehearsal)
     rig.clock = clock_new(rehearsal);
     rig.bus = bus_new();
     rig.index = index_new(&(struct index_options){rig.path, "test", rig.source, rig.clock, rig.bus,
-                                                  do_nothing, NULL});
+                                                  do_nothing, NULL, NULL});
     configure(settings);
     AUTO_SETUP struct setup setup = setup_with(settings);
     assert_int_equal(database_open("../state.db", &rig.database, &error), 0);

@@ -12,6 +12,7 @@ enum rank {
     RANK_COMPRESSED_LATER,
     RANK_COMPRESSED_LATER_IN_PLACE,
     RANK_COMPRESSED,
+    RANK_FETCHED,
     RANK_RESTORED,
     RANK_COMPRESSED_IN_PLACE,
     RANK_RESTORED_IN_PLACE,
@@ -162,6 +163,34 @@ static int rank_by_name(const struct file_row *file, const struct file_row *row,
     return went_with_copy(plain, packed) ? RANK_COMPRESSED_ELSEWHERE : 0;
 }
 
+/* From an archive, perhaps with another time or packing. It has the name that it was shipped under,
+ * which has settlefs's own time in it, or else has a date and comes with its directory. */
+static bool was_fetched(const struct file_row *file, const struct file_row *row)
+{
+    const char *name = path_name(file->path);
+    if (!row->shown || file->content.size == 0 || rotation_of(name).kind != ROTATION_DATE ||
+        !slice_equals((struct slice){name, rotation_of(name).plain},
+                      (struct slice){row->shown, rotation_of(row->shown).plain}))
+        return false;
+    AUTO_FREE char *own = path_directory(file->path);
+    AUTO_FREE char *theirs = path_directory(row->path);
+    AUTO_FREE char *ending = xasprintf("/%s", theirs);
+    return !text_equals(row->shown, path_name(row->path)) || text_ends_with(own, ending) ||
+           (row->state == ROW_GONE &&
+            (!*theirs || text_equals(own, theirs) || has_time_of(file, row)));
+}
+
+static struct match match_changed(const struct file_row *file, const struct file_row *row,
+                                  struct match_facts facts)
+{
+    if (file->content.packing == row->content.packing ||
+        (match_is_old(row) && file->content.packing && row->content.packing))
+        return match_restored(file, row, facts);
+    int rank = rank_by_time(file, row, facts);
+    rank = rank ? rank : rank_by_name(file, row, facts);
+    return rank ? (struct match){RELATION_COPY, rank} : no_match;
+}
+
 struct match match_origin(const struct file_row *file, const struct file_row *row,
                           struct match_facts facts)
 {
@@ -170,10 +199,7 @@ struct match match_origin(const struct file_row *file, const struct file_row *ro
     if (file->file == row->file && file->size == row->size &&
         (facts.knows_births || file->modified_ns == row->modified_ns))
         return (struct match){facts.row_is_there ? RELATION_COPY : RELATION_SELF, RANK_SAME_INODE};
-    if (file->content.packing == row->content.packing ||
-        (match_is_old(row) && file->content.packing && row->content.packing))
-        return match_restored(file, row, facts);
-    int rank = rank_by_time(file, row, facts);
-    rank = rank ? rank : rank_by_name(file, row, facts);
-    return rank ? (struct match){RELATION_COPY, rank} : no_match;
+    const struct match match = match_changed(file, row, facts);
+    return match.rank == 0 && was_fetched(file, row) ? (struct match){RELATION_COPY, RANK_FETCHED}
+                                                     : match;
 }

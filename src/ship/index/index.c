@@ -116,6 +116,16 @@ static int note_departures(struct index *index)
                                        read_departures, index);
 }
 
+static int open_archives(struct index *index)
+{
+    int result = 0;
+    for (size_t slot = 0; result == 0 && slot < index->consumer_config->consumers.count; slot++) {
+        const uint64_t archive = index->consumer_config->consumers.items[slot].archive;
+        result = archive ? archived_open(index, archive, index->accounts[slot].number) : 0;
+    }
+    return result;
+}
+
 static int update_accounts(struct index *index)
 {
     struct known known = {.index = index};
@@ -133,7 +143,7 @@ static int update_accounts(struct index *index)
     for (size_t slot = 0; result == 0 && slot < index->consumer_config->consumers.count; slot++)
         if (!index->accounts[slot].bit)
             result = open_account(index, slot, &known.taken);
-    if (result < 0 || (result = index_commit(index)) < 0)
+    if (result < 0 || (result = open_archives(index)) < 0 || (result = index_commit(index)) < 0)
         return result;
     return index_load_totals(index);
 }
@@ -315,9 +325,6 @@ int64_t index_aged_from(struct index *index, const struct source_file *file)
 {
     AUTO_FILE_ROW struct file_row row = {0};
     const int64_t modified = timespec_ms(file->status.stat.st_mtim);
-    if (modified <= index_now(index) &&
-        file->status.stat.st_mtim.tv_sec <= file->status.stat.st_ctim.tv_sec)
-        return modified;
     GUARD(&index->lock);
     return index->usable && file_row_at(index->database, file->path, &row) == 0 &&
                    match_is_version(&row, &file->status)

@@ -10,7 +10,9 @@
 #include "base/json.h"
 #include "base/os/rights.h"
 #include "base/time/clock.h"
+#include "files/completion/completion.h"
 #include "files/watcher/observer.h"
+#include "ship/archive/manifest.h"
 #include "ship/consumer_config.h"
 #include "state/index_rows.h"
 
@@ -27,6 +29,7 @@ struct index_options {
     /* Asks for a whole pass of the watcher. */
     void (*refresh)(void *context);
     void *context;
+    struct completion *completion;
 };
 
 NEVER_NULL struct index *index_new(const struct index_options *options);
@@ -131,6 +134,41 @@ int index_acknowledge_at(struct index *index, int consumer, const struct file_ro
 void index_list_owed(struct index *index, const struct source_file *file, struct strings *names);
 /* Gives `object` a member for each consumer. */
 void index_describe(struct index *index, json_t *object);
+
+/* Archives, each of which goes by its consumer's `archive`. */
+
+/* The path of its log. */
+NEVER_NULL char *index_log_of(struct index *index, const struct file_row *row,
+                              const struct source_file *file);
+/* Just before it is acknowledged, which commits both. */
+int index_note_archived(struct index *index, uint64_t archive, const struct file_row *row,
+                        const struct manifest_entry *entry);
+
+enum archived_state { ARCHIVED_NOT, ARCHIVED_UNLISTED, ARCHIVED };
+
+/* Gives that state: whether the consumer has acknowledged it, and a stored manifest has its line.
+ * *line stays NULL if it was acknowledged with none. */
+int index_find_archived(struct index *index, const char *consumer, uint64_t archive, uint64_t id,
+                        char **line);
+/* 0 if the archive never got it. */
+int64_t index_archived_serial(struct index *index, uint64_t archive, uint64_t id);
+/* Takes an acknowledgement back. 1 if the file or a copy is still here, and else 0. */
+int index_owe_again(struct index *index, const char *consumer, int64_t serial);
+
+struct manifest_text {
+    char *path;
+    struct buffer text;
+};
+
+void manifest_text_free(struct manifest_text *manifest);
+#define AUTO_MANIFEST_TEXT __attribute__((cleanup(manifest_text_free)))
+/* Puts all lines into manifests. `folder` is for the first of a chain. */
+int index_gather_manifests(struct index *index, uint64_t archive, const char *folder);
+/* 1 with one that is yet to be stored, or else 0. */
+int index_next_manifest(struct index *index, uint64_t archive, struct manifest_text *manifest);
+/* 1 if the archive has a manifest of that path, and else 0. */
+int index_note_manifest(struct index *index, uint64_t archive, const char *path, bool is_stored);
+int index_list_manifests(struct index *index, uint64_t archive, struct strings *paths);
 
 /* Retention. */
 

@@ -1,5 +1,5 @@
-/* The index as its own files see it, and no other. They call in this order: index.c, outboxes.c,
- * passes.c, holding.c, intake.c, debts.c, session.c. All of these need its lock. */
+/* The index as its own files see it, and no other. They call in this order: index.c, archived.c,
+ * outboxes.c, passes.c, holding.c, intake.c, debts.c, session.c. All of these need its lock. */
 #pragma once
 
 #include "base/hash.h"
@@ -150,6 +150,10 @@ int holding_reconcile(struct index *index);
 /* Keeps the last tenth of the disk free while the database cannot be written. What goes is counted
  * as missed later. */
 void holding_make_room(struct index *index);
+
+/* archived.c. A new archive is owed again what its consumer had and is still here, so that its
+ * manifests list that too. */
+int archived_open(struct index *index, uint64_t archive, int consumer);
 
 /* passes.c */
 struct source_observer passes_observer(struct index *index);

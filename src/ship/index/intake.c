@@ -7,6 +7,7 @@
 
 #include "base/os/rights.h"
 #include "base/text.h"
+#include "base/time/calendar.h"
 #include "base/time/timespec.h"
 #include "files/completion/rotation.h"
 #include "files/matching/content.h"
@@ -14,6 +15,8 @@
 
 /* What the watcher reads of any file without drawing on its pass's budget. */
 enum { ALWAYS_READ = 64 * 1024 };
+
+#define LONGEST_UNSEEN_RENAME (10 * SECOND)
 
 /* One file on its way into the index. */
 struct arrival {
@@ -223,6 +226,14 @@ static int find_candidates(struct index *index, const struct arrival *arrival,
                                  INTEGER(index->has_packed ? INT64_MAX : second + NS_PER_SECOND),
                                  INTEGER(row->file)),
                       found);
+    if (result == 0 &&
+        rotation_of(path_name(row->path)).kind == ROTATION_DATE) /* it may have been fetched back */
+        result = file_rows_find(
+            index->database,
+            SELECT_FILE_ROWS "INDEXED BY by_key WHERE key = ? AND key AND modified < ? AND file <> "
+                             "? ORDER BY modified DESC LIMIT 4",
+            PARAMETERS(INTEGER(row->key), INTEGER(second + NS_PER_SECOND), INTEGER(row->file)),
+            found);
     if (result < 0 || !index->has_packed)
         return result;
     AUTO_FREE char *directory = path_directory(row->path);
@@ -353,7 +364,7 @@ static int take_over(struct index *index, const struct file_row *before, struct 
     if (before->state == row->state || before->state == ROW_VANISHED)
         row->since = before->since;
     if (before->modified_ns == row->modified_ns)
-        row->aged_from = MIN(row->aged_from, before->aged_from);
+        row->aged_from = before->aged_from;
     if (keeps_shown_name(index, before, row)) {
         replace_string(&row->shown, before->shown);
         return 0;
@@ -390,6 +401,19 @@ static int supersede(struct index *index, const struct arrival *arrival, int64_t
     return intake_retire(index, &old, is_same_inode && row->size >= old.size);
 }
 
+/* Unlike a compressed copy, it began after its original had gone; and unlike a file that was
+ * renamed unseen, it was away for a while. */
+static bool has_come_back(const struct index *index, const struct arrival *arrival)
+{
+    const struct file_row *origin = &arrival->origin;
+    const int64_t born = floor_div(arrival->file->status.id.birth_ns, NS_PER_MS);
+    if (origin->state != ROW_GONE || clock_is_rehearsal(index->options.clock))
+        return false;
+    if (origin->file == arrival->row.file && born)
+        return index_now(index) - origin->since > LONGEST_UNSEEN_RENAME;
+    return arrival->relation == RELATION_SELF || born > origin->since;
+}
+
 /* `blank` is a row of the file's version that no consumer has seen, or NULL. */
 static int store(struct index *index, struct arrival *arrival, const struct file_row *blank)
 {
@@ -410,6 +434,8 @@ static int store(struct index *index, struct arrival *arrival, const struct file
     int result = before->serial ? take_over(index, before, row) : 0;
     if (result == 0 && arrival->relation == RELATION_COPY)
         result = join_family(index, row, &arrival->origin);
+    if (arrival->relation && has_come_back(index, arrival))
+        row->aged_from = index_now(index);
     if (result < 0 || (!arrival->completed && !before->serial && !row->key && !row->owed &&
                        !row->is_nearly_completed))
         return result;

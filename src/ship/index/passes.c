@@ -239,7 +239,15 @@ static int forget(struct index *index, const struct file_row *row)
 {
     AUTO_FREE char *directory = path_directory(row->path);
     int64_t copies = 0;
+    int64_t is_archived = 0;
     int result = index_change(index);
+    if (result == 0)
+        result =
+            query_value(index->database, "SELECT 1 AS value FROM archived WHERE id = ? LIMIT 1",
+                        PARAMETERS(INTEGER(row->id)), &is_archived);
+    if (result == 0 && is_archived) /* it may be restored at any time */
+        return database_run(index->database, "UPDATE files SET since = ? WHERE serial = ?",
+                            PARAMETERS(INTEGER(index_now(index)), INTEGER(row->serial)));
     if (result == 0)
         result = database_run(index->database, "DELETE FROM files WHERE serial = ?",
                               PARAMETERS(INTEGER(row->serial)));

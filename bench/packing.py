@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from report import Times, compare, measure
-from rig import BLOCK, Rig, files_in, find, require, run, scratch, timed, wait_for
+from rig import BLOCK, Mount, Rig, find, require, run, scratch, timed, wait_for
 
 SIZE = 10**8
 TARGETS = {"gzip": ("gzip -6", 1 / 0.6), "zstd": ("zstd -3", 1 / 2.5)}
@@ -49,8 +49,16 @@ def seconds_of(pid: int) -> float:
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
+def deliver(mount: Mount, store: Path, name: str) -> Path:
+    mount.flush()
+    wait_for(lambda: list(store.rglob(name)), 0.02)
+    mount.flush()
+    (path,) = store.rglob(name)
+    return path
+
+
 def land(rig: Rig, kind: str, log: Path, archive: Path) -> float:
-    """Counts the keeper, the server and the writer."""
+    """Counts the keeper, the server and the writer, on a mount that has already delivered a file."""
     with scratch() as source, scratch() as store:
         config = {
             "sink.compression": kind,
@@ -59,16 +67,16 @@ def land(rig: Rig, kind: str, log: Path, archive: Path) -> float:
         with rig.settlefs(source, config) as mount:
             status = mount.status()
             pids = status["pid"], status["server_pid"]
+            (mount.path / "sink/first.log").write_text("a line\n")
+            deliver(mount, store, "first_*")
             before = sum(map(seconds_of, pids)) + seconds_of_children()
             run("dd", f"if={log}", f"of={mount.path}/sink/a.log", f"bs={BLOCK}", "status=none")
-            mount.flush()
-            wait_for(lambda: any(path.name.startswith("a_") for path in files_in(store)), 0.02)
-            mount.flush()
-            seconds = sum(map(seconds_of, pids)) + seconds_of_children() - before
-            (made,) = files_in(source / "out")
+            writer = seconds_of_children()
+            delivered = deliver(mount, store, "a_*")
+            seconds = sum(map(seconds_of, pids)) + writer - before
+            (made,) = source.glob("out/**/a_*")
             digest = os.getxattr(mount.path / made.relative_to(source), "user.completion.sha256")
         require(digest.decode() == run("sha256sum", log).split()[0], "the digest")
-        (delivered,) = files_in(store)
         run("cp", delivered, archive)
         return seconds
 

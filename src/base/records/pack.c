@@ -26,6 +26,7 @@
 
 #include <libdeflate.h>
 #include <sched.h>
+#include <zlib.h>
 #include <zstd.h>
 
 #include "base/duration.h"
@@ -54,7 +55,10 @@ enum {
     ROW_SIZE = 32,
     LARGEST_TABLE = 64 << 20,
     FIRST_READ = 16 * 1024,
+    FASTEST_GZIP_LEVEL = 4,
     GZIP_LEVEL = 6,
+    SAMPLE_SIZE = 256 * 1024,
+    PARTS_PER_SAMPLE = 64,
     ZSTD_LEVEL = 3,
 };
 
@@ -272,14 +276,38 @@ struct packer {
     struct buffer out, rows;
 };
 
+static void set_gzip_level(struct packer *packer, int level)
+{
+    libdeflate_free_compressor(packer->gzip);
+    if (!(packer->gzip = libdeflate_alloc_compressor(level)))
+        log_fatal("out of memory");
+}
+
+/* The fastest that does as well as gzip -6, which differs from log to log. The margin is for what
+ * a part loses by starting afresh. */
+static void choose_gzip_level(struct packer *packer, struct slice sample)
+{
+    const size_t margin = 64;
+    uLongf usual = compressBound(sample.size);
+    char *out = buffer_reserve(&packer->out, usual);
+    if (compress2((Bytef *)out, &usual, (const Bytef *)sample.data, sample.size, GZIP_LEVEL) !=
+        Z_OK)
+        log_fatal("out of memory");
+    for (int level = FASTEST_GZIP_LEVEL; level <= GZIP_LEVEL; level++) {
+        set_gzip_level(packer, level);
+        if (level < GZIP_LEVEL &&
+            libdeflate_deflate_compress(packer->gzip, sample.data, sample.size, out,
+                                        usual - usual / margin) > 0)
+            return;
+    }
+}
+
 static void packer_start(struct packer *packer)
 {
     packer->sum = sha256_new();
     if (packer->request->packing == PACKING_GZIP)
-        packer->gzip = libdeflate_alloc_compressor(GZIP_LEVEL);
-    else
-        packer->zstd = ZSTD_createCCtx();
-    if (!packer->gzip && !packer->zstd)
+        set_gzip_level(packer, GZIP_LEVEL);
+    else if (!(packer->zstd = ZSTD_createCCtx()))
         log_fatal("out of memory");
 }
 
@@ -319,6 +347,10 @@ static size_t compress_part(struct packer *packer, struct slice text)
 static int write_part(void *context, const struct pack_part *part, struct slice text)
 {
     struct packer *packer = context;
+    /* Not for the first, so that a small file does without. */
+    if (packer->gzip && packer->rows.size / ROW_SIZE % PARTS_PER_SAMPLE == 1 &&
+        text.size >= PART_SIZE)
+        choose_gzip_level(packer, (struct slice){text.data, SAMPLE_SIZE});
     if ((packer->out.size = compress_part(packer, text)) == 0)
         return -EIO;
     packer->packed->size += (int64_t)text.size;

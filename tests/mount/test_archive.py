@@ -80,7 +80,7 @@ def test_manifests_form_a_chain_and_describe_each_file(archive):
     entry = archive.entries()[0]
     digest = hashlib.sha256(day(1)).hexdigest()
     assert entry.pop("id") and entry == {
-        "path": "web/app.log-20260301T000000Z",
+        "path": "web/app.log-20260301T000102Z",
         "source": "web/app.log.9",
         "log": "web/app.log",
         "size": len(day(1)),

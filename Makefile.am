@@ -45,7 +45,7 @@ nobase_dist_doc_DATA = README.md CHANGELOG.md \
 	examples/streamsets/hourly.json examples/streamsets/single-file.json
 
 EXTRA_DIST = .clang-format .clang-tidy .shellcheckrc CONTRIBUTING.md LICENSE debian scripts \
-	bench/consumers.py bench/delivery.py bench/main.py bench/mirror.py bench/packing.py bench/report.py bench/rig.py bench/scale.py \
+	bench/archive.py bench/consumers.py bench/delivery.py bench/main.py bench/mirror.py bench/packing.py bench/report.py bench/rig.py bench/scale.py \
 	bench/stalls.py bench/writes.py bench/takeover.py bench/loggers.py bench/routing.py bench/underneath.py \
 	examples/scratch-mount.sh examples/streamsets/replay examples/tour \
 	system/settlefs.pc.in system/settlefs@.service.in system/settlefs-beside@.service.in \

@@ -7,6 +7,7 @@ import signal
 import time
 from pathlib import Path
 
+import archive
 import consumers
 import delivery
 import loggers
@@ -43,6 +44,7 @@ WORKLOADS = {
     "writers": scale.writers,
     "stream": scale.stream,
     "delivery": delivery.delivery,
+    "verify": archive.verify,
 }
 
 

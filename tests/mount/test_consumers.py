@@ -417,6 +417,8 @@ def test_ten_rolls_of_log4j2_reach_three_consumers_once(fs, pattern):
     for day, text in enumerate(days):
         if day == 7:
             fs.unmount()
+        if day > 0:  # no copy is older than its original
+            os.utime(fs.source / "app.log", (MARCH_12 + day * 86400,) * 2)
         log4j2.log(text)
         wait_for(
             lambda: len(os.listdir(fs.source)) == len(list(fs.source.glob("*.gz"))) + 1 == day + 1

@@ -42,6 +42,7 @@ static int fill(const struct copy *copy, int to)
 /* So that a restore that was cut short can be run again. ENOENT if the name is free. */
 static int check_present(int directory, const struct manifest_entry *entry, struct error *error)
 {
+    static const atomic_bool never;
     struct digest digest = {0};
     struct stat status;
     AUTO_CLOSE int fd = open_beneath(directory, path_name(entry->path), O_RDONLY | O_NONBLOCK);
@@ -49,7 +50,7 @@ static int check_present(int directory, const struct manifest_entry *entry, stru
         return fd;
     if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
         status.st_size == entry->stored_size &&
-        upload_digest(fd, &(atomic_bool){false}, &digest) == 0 &&
+        upload_digest(fd, &never, &digest) == 0 &&
         digest_equals(&digest, &entry->stored_digest))
         return 0;
     return FAIL(error, -EEXIST, "another file has its name");

@@ -49,8 +49,7 @@ static int check_present(int directory, const struct manifest_entry *entry, stru
     if (fd == -ENOENT)
         return fd;
     if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-        status.st_size == entry->stored_size &&
-        upload_digest(fd, &never, &digest) == 0 &&
+        status.st_size == entry->stored_size && upload_digest(fd, &never, &digest) == 0 &&
         digest_equals(&digest, &entry->stored_digest))
         return 0;
     return FAIL(error, -EEXIST, "another file has its name");
@@ -61,7 +60,7 @@ static int restore_file(struct restorer *restorer, const struct manifest_entry *
 {
     AUTO_FREE char *below = path_directory(entry->path);
     AUTO_FREE char *path = path_join(restorer->directory, below);
-    AUTO_CLOSE int directory = rights_open_directory(path, true, NULL);
+    AUTO_CLOSE int directory = rights_open_directory(path, true, &entry->closed);
     if (directory < 0)
         return FAIL_CODE(error, directory, "cannot make %s", path);
     int result = check_present(directory, entry, error);
@@ -116,6 +115,20 @@ static bool is_wanted(const struct arguments *arguments, const struct manifest_e
            globs_match_or_alias(&arguments->match, entry->source, &aliases);
 }
 
+/* A host that has lost its state starts another chain, and sends its files again in the packing
+ * that they then have. */
+static bool is_repeat(struct hash *seen, struct archived_file *file)
+{
+    const struct manifest_entry *entry = &file->entry;
+    const uint64_t key =
+        hash_mix(hash_mix(hash_bytes(&entry->digest, sizeof entry->digest), hash_text(entry->log)),
+                 hash_mix(file->host, (uint64_t)(entry->modified_ns / NS_PER_SECOND)));
+    const struct archived_file *first = hash_get(seen, key);
+    if (!first)
+        hash_put(seen, key, file);
+    return first && first->chain != file->chain && first->entry.is_converted == entry->is_converted;
+}
+
 static void report_manifests(struct open_archive *archive, const struct strings *paths,
                              const char *problem)
 {
@@ -138,14 +151,16 @@ static int restore(struct open_archive *archive, struct error *error)
     report_manifests(archive, &contents->changed, "changed");
     struct restorer restorer = {.archive = archive, .directory = directory};
     const struct manifest_entry *last = NULL;
+    struct hash seen = {0};
     for (size_t i = 0; i < contents->files.count; i++) {
         const struct manifest_entry *entry = &contents->files.items[i]->entry;
-        /* A host that has lost its state lists its files again. */
-        if ((last && strcmp(last->path, entry->path) == 0) || !is_wanted(arguments, entry))
+        if (!is_wanted(arguments, entry) || is_repeat(&seen, contents->files.items[i]) ||
+            (last && strcmp(last->path, entry->path) == 0))
             continue;
         ARRAY_PUSH(&restorer.wanted, entry);
         last = entry;
     }
+    hash_free_items(&seen);
     result = archive_work_through(restorer.wanted.count, restore_next, archive_tell_progress,
                                   &restorer, error);
     progress_clear();

@@ -7,6 +7,7 @@
 #include "cli/client.h"
 #include "cli/progress.h"
 #include "cli/table.h"
+#include "ship/delivery/rclone_names.h"
 
 enum { MOST_UNLISTED_NAMED = 10 };
 
@@ -16,10 +17,13 @@ struct verifier {
     struct table table;
 };
 
-static void note_listed(const char *path, int64_t size, void *context)
+static void note_listed(const char *listed, int64_t size, void *context)
 {
     struct verifier *verifier = context;
     const struct archive_contents *contents = &verifier->archive->contents;
+    AUTO_FREE char *decoded = rclone_decode_path(listed);
+    const char *path =
+        archive_contents_find(contents, listed) < contents->files.count ? listed : decoded;
     size_t at = archive_contents_find(contents, path);
     /* Markers are empty. */
     if (at == contents->files.count && size > 0 && !path_below(MANIFESTS_NAME, path) &&

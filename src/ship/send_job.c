@@ -295,8 +295,8 @@ int send_to_destination(const struct send_job *job, struct remote_pool *pool, bo
         return result;
     const struct stored_copy copy = copy_of(&sending);
     const struct archive_delivery delivery = {
-        row, &file, sending.made < 0 || sending.attempt.is_converted ? fd : sending.made, &copy,
-        job->stopping};
+        row,  &file, sending.made < 0 || sending.attempt.is_converted ? fd : sending.made,
+        &way, &copy, job->stopping};
     if (job->settings->archive && !row->marker &&
         (result = archive_note_delivery(job->index, job->settings->archive, &delivery)) < 0)
         return FAIL_CODE(error, result, "cannot note it for a manifest");

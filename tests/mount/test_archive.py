@@ -314,3 +314,26 @@ def test_four_hosts_that_are_lost_are_restored_from_their_manifests(new_fs, kind
     )
     expected = b"".join(day(number, name) for name in hosts for number in (1, 2, 3))
     assert sorted(lines.splitlines()) == sorted(expected.splitlines())
+
+
+def test_retention_writes_a_lost_manifest_again_first(archive):
+    fs = archive.mount().ship(1).fs
+    shutil.rmtree(archive.path / "_manifests")
+    fs.reload({**config(archive.destination), **KEEP})
+    wait_for(lambda: not tree(fs.source))
+    assert len(archive.entries()) == 1
+
+
+def test_a_restore_after_a_lost_state_has_each_file_once_and_private(archive):
+    fs, back = archive.fs, archive.fs.base / "back"
+    put(fs, "we\tb/app.log.1", day(1))
+    (fs.source / "we\tb").chmod(0o700)
+    archive.mount(**{"consumer.compression": "zstd"}).flush()
+    fs.unmount()
+    shutil.rmtree(fs.state_folder)
+    run("gzip", fs.source / "we\tb/app.log.1")
+    fs.remount()
+    archive.flush()
+    assert len(archive.entries()) == 2 and not run("settlefs", "verify", fs.path).stderr
+    run("settlefs", "restore", fs.path, back)
+    assert len(tree(back)) == 1 and (back / "we\tb").stat().st_mode & 0o777 == 0o700

@@ -13,9 +13,10 @@
 #include "ship/archive/stored.h"
 #include "ship/delivery/remote_pool.h"
 
-#define GATHERING (30 * SECOND)   /* of lines, for one manifest */
-#define SHORTEST_GATHERING SECOND /* when retention waits for them */
-#define PAUSE_WHILE_DOWN SECOND   /* so that a sweep does not wait for each file */
+#define GATHERING (30 * SECOND)     /* of lines, for one manifest */
+#define SHORTEST_GATHERING SECOND   /* when retention waits for them */
+#define MANIFEST_HOLDS (5 * SECOND) /* a check of one, for the other files that it lists */
+#define PAUSE_WHILE_DOWN SECOND     /* so that a sweep does not wait for each file */
 
 /* One lasts until the mount ends, so it needs no count of its users. */
 struct archive {
@@ -26,6 +27,7 @@ struct archive {
     struct jobs *jobs;
     struct job job;
     struct log_limit failures;
+    int64_t checked, checked_at; /* the manifest that retention saw last, and when; its own */
     /* With the lock. */
     bool is_in_use, is_queued, has_news;
     int64_t written_at, down_until; /* monotonic */
@@ -113,6 +115,13 @@ int archive_note_delivery(struct index *index, uint64_t archive,
                                                        .owner = status->st_uid,
                                                        .group = status->st_gid,
                                                        .mode = status->st_mode};
+    for (size_t i = 0; i < delivery->way->count; i++) {
+        struct gate gate = delivery->way->items[i];
+        if (!*gate.name || (gate.mode & 05) == 05)
+            continue;
+        gate.name = xstrdup(gate.name);
+        ARRAY_PUSH(&entry.closed, gate);
+    }
     return index_note_archived(index, archive, row, &entry);
 }
 
@@ -322,14 +331,19 @@ struct confirmation {
     const struct source_file *file;
     const struct file_row *row;
     struct manifest_entry entry;
+    struct manifest_text manifest; /* that lists it; with no path if that was checked just now */
     int state;
 };
 
-/* A store's own checksum spares fetching a file that it has as it is here. */
+/* A manifest that is gone is written again. A store's own checksum spares fetching a file that it
+ * has as it is here. */
 static int compare(struct remote_store *store, void *context, struct error *error)
 {
     struct confirmation *asked = context;
     const struct manifest_entry *entry = &asked->entry;
+    int result = asked->manifest.path ? store_manifest(store, &asked->manifest, error) : 0;
+    if (result < 0)
+        return result;
     if (!digest_equals(&entry->stored_digest, &asked->row->content.stored_digest))
         return asked->state = stored_read(store, entry, -1, NULL, error);
     if ((asked->state = stored_look(store, entry, error)) != STORED_WHOLE)
@@ -338,7 +352,7 @@ static int compare(struct remote_store *store, void *context, struct error *erro
     if (fd < 0)
         return FAIL_CODE(error, fd, "cannot open it");
     const struct upload_source source = {.fd = fd, .status = asked->file->status.stat};
-    int result = store->calls->holds(store, entry->path, &source, error);
+    result = store->calls->holds(store, entry->path, &source, error);
     asked->state = result > 0 ? STORED_WHOLE : STORED_CHANGED;
     return result;
 }
@@ -376,7 +390,14 @@ static int confirm(struct archive *archive, struct confirmation *asked, struct e
     struct index *index = archive->archives->index;
     const struct file_row *row = asked->row;
     AUTO_FREE char *line = NULL;
-    int result = index_find_archived(index, archive->consumer, archive->key, row->id, &line);
+    int64_t number = 0;
+    int result =
+        index_find_archived(index, archive->consumer, archive->key, row->id, &line, &number);
+    const bool is_checked =
+        number == archive->checked && monotonic_ms() < archive->checked_at + MANIFEST_HOLDS;
+    if (result == ARCHIVED && line && !is_checked)
+        result =
+            index_read_manifest(index, archive->key, number, &asked->manifest) < 0 ? -EIO : result;
     if (result < 0)
         return FAIL_CODE(error, result, "cannot read consumers.db");
     if (result == ARCHIVED_NOT || result == ARCHIVED_UNLISTED)
@@ -385,6 +406,10 @@ static int confirm(struct archive *archive, struct confirmation *asked, struct e
     if (line && manifest_entry_parse(slice_of(line), &asked->entry) &&
         (result = check_bytes(archive, asked, error)) < 0)
         return result;
+    if (asked->manifest.path) {
+        archive->checked = number;
+        archive->checked_at = monotonic_ms();
+    }
     if (asked->state == STORED_WHOLE)
         return 0;
     if (line)
@@ -403,6 +428,7 @@ int archives_confirm(struct archives *archives, const struct source_file *file,
         struct confirmation asked = {.file = file, .row = row};
         int result = confirm(archive, &asked, error);
         manifest_entry_free(&asked.entry);
+        manifest_text_free(&asked.manifest);
         if (result == -EAGAIN || result == -EBUSY)
             return result;
         if (result < 0)

@@ -11,6 +11,7 @@ struct archive_delivery {
     const struct file_row *row;
     const struct source_file *file; /* with the owner and mode that its copy has */
     int fd;                         /* open on it, or on its compressed copy */
+    const struct way *way;
     const struct stored_copy *copy;
     const atomic_bool *stopping;
 };
@@ -34,7 +35,7 @@ int archives_flush(struct archives *archives, int64_t deadline, struct error *er
 
 bool archives_are_in_use(struct archives *archives);
 /* 0 if every archive that has acknowledged the file still has its bytes, and lists it. EAGAIN if it
- * is about to be listed, and EBUSY if it is owed again. */
+ * is about to be listed, and EBUSY if it is owed again. One caller at a time. */
 int archives_confirm(struct archives *archives, const struct source_file *file,
                      const struct file_row *row, struct error *error);
 

@@ -114,7 +114,10 @@ static bool add_files(struct reading *reading, const char *folder, int64_t numbe
     bool is_whole = true;
     while (rest.size > 0) {
         struct archived_file *file = NEW(struct archived_file);
-        *file = (struct archived_file){.chain = hash_text(folder), .manifest = number};
+        *file =
+            (struct archived_file){.chain = hash_text(folder),
+                                   .host = hash_bytes(folder, (size_t)(path_name(folder) - folder)),
+                                   .manifest = number};
         const bool is_read = manifest_entry_parse(next_line(&rest), &file->entry);
         if (is_read)
             add_file(reading, file);

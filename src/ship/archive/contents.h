@@ -7,7 +7,7 @@
 struct archived_file {
     struct hash_link link; /* by its chain and id */
     struct manifest_entry entry;
-    uint64_t chain; /* a hash of its manifest's folder */
+    uint64_t chain, host; /* hashes of its manifest's folder, and of the one above that */
     int64_t manifest;
     int state; /* an enum stored_state, for the caller to set */
 };

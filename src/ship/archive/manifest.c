@@ -17,6 +17,7 @@ void manifest_entry_free(struct manifest_entry *entry)
     free(entry->path);
     free(entry->source);
     free(entry->log);
+    way_free(&entry->closed);
     *entry = (struct manifest_entry){0};
 }
 
@@ -28,6 +29,32 @@ static json_t *digest_json(const struct digest *digest)
 static json_t *time_json(int64_t instant)
 {
     return instant == NEVER ? json_null() : json_string(timestamp_format(instant, ZONE_UTC).text);
+}
+
+static void put_access(json_t *object, const struct gate *access)
+{
+    json_put(object, "uid", json_integer(access->owner));
+    json_put(object, "gid", json_integer(access->group));
+    json_put(object, "mode", json_sprintf("%04o", access->mode & 0777));
+}
+
+static struct gate access_at(const json_t *object)
+{
+    return (struct gate){.owner = (uid_t)json_get_integer(object, "uid"),
+                         .group = (gid_t)json_get_integer(object, "gid"),
+                         .mode =
+                             (mode_t)strtoul(json_get_text(object, "mode", ""), NULL, 8) & 0777};
+}
+
+static json_t *closed_json(const struct way *closed)
+{
+    json_t *all = json_array();
+    for (size_t i = 0; i < closed->count; i++) {
+        json_t *one = json_pack("{so}", "name", json_text(closed->items[i].name));
+        put_access(one, &closed->items[i]);
+        json_push(all, one);
+    }
+    return all;
 }
 
 char *manifest_entry_format(const struct manifest_entry *entry)
@@ -47,9 +74,9 @@ char *manifest_entry_format(const struct manifest_entry *entry)
     json_put(line, "earliest", time_json(entry->earliest));
     json_put(line, "latest", time_json(entry->latest));
     json_put(line, "modified_ns", json_integer(entry->modified_ns));
-    json_put(line, "uid", json_integer(entry->owner));
-    json_put(line, "gid", json_integer(entry->group));
-    json_put(line, "mode", json_sprintf("%04o", entry->mode & 0777));
+    put_access(line, &(struct gate){NULL, entry->owner, entry->group, entry->mode});
+    if (entry->closed.count > 0)
+        json_put(line, "closed", closed_json(&entry->closed));
     return json_line(line);
 }
 
@@ -81,23 +108,30 @@ bool manifest_entry_parse(struct slice line, struct manifest_entry *entry)
 {
     json_auto_t *object = json_loadb(line.data, line.size, 0, NULL);
     const json_t *mode = json_object_get(object, "mode");
-    *entry = (struct manifest_entry){
-        .path = xstrdup(json_get_text(object, "path", "")),
-        .source = xstrdup(json_get_text(object, "source", "")),
-        .log = xstrdup(json_get_text(object, "log", "")),
-        .id = strtoull(json_get_text(object, "id", ""), NULL, 16),
-        .size = json_get_integer(object, "size"),
-        .lines = json_get_integer(object, "lines"),
-        .stored_size = json_get_integer(object, "stored_size"),
-        .digest = digest_at(object, "sha256"),
-        .stored_digest = digest_at(object, "stored_sha256"),
-        .is_converted = json_is_true(json_object_get(object, "converted")),
-        .modified_ns = json_get_integer(object, "modified_ns"),
-        .earliest = time_at(object, "earliest"),
-        .latest = time_at(object, "latest"),
-        .owner = (uid_t)json_get_integer(object, "uid"),
-        .group = (gid_t)json_get_integer(object, "gid"),
-        .mode = (mode_t)strtoul(json_get_text(object, "mode", ""), NULL, 8) & 0777};
+    const json_t *closed = json_object_get(object, "closed");
+    const struct gate access = access_at(object);
+    *entry =
+        (struct manifest_entry){.path = xstrdup(json_get_text(object, "path", "")),
+                                .source = xstrdup(json_get_text(object, "source", "")),
+                                .log = xstrdup(json_get_text(object, "log", "")),
+                                .id = strtoull(json_get_text(object, "id", ""), NULL, 16),
+                                .size = json_get_integer(object, "size"),
+                                .lines = json_get_integer(object, "lines"),
+                                .stored_size = json_get_integer(object, "stored_size"),
+                                .digest = digest_at(object, "sha256"),
+                                .stored_digest = digest_at(object, "stored_sha256"),
+                                .is_converted = json_is_true(json_object_get(object, "converted")),
+                                .modified_ns = json_get_integer(object, "modified_ns"),
+                                .earliest = time_at(object, "earliest"),
+                                .latest = time_at(object, "latest"),
+                                .owner = access.owner,
+                                .group = access.group,
+                                .mode = access.mode};
+    for (size_t i = 0; i < json_array_size(closed); i++) {
+        struct gate gate = access_at(json_array_get(closed, i));
+        gate.name = xstrdup(json_get_text(json_array_get(closed, i), "name", ""));
+        ARRAY_PUSH(&entry->closed, gate);
+    }
     return json_is_string(mode) && stays_below(entry->path) && entry->stored_size >= 0 &&
            digest_is_known(&entry->stored_digest);
 }

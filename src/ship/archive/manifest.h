@@ -10,6 +10,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/os/rights.h"
 #include "base/sha256.h"
 
 #define MANIFESTS_NAME "_manifests"
@@ -29,6 +30,7 @@ struct manifest_entry {
     uid_t owner;
     gid_t group;
     mode_t mode;
+    struct way closed; /* the directories above it in the source that not all may list */
 };
 
 void manifest_entry_free(struct manifest_entry *entry);

@@ -117,16 +117,18 @@ static int find_unlisted(struct index *index, uint64_t archive, int64_t *found)
                        PARAMETERS(INTEGER(archive)), found);
 }
 
-static int find_unstored(struct index *index, uint64_t archive, struct manifest_text *found)
+int index_read_manifest(struct index *index, uint64_t archive, int64_t number,
+                        struct manifest_text *manifest)
 {
-    struct stored_manifest manifest = {0};
-    int result = database_query(index->database,
-                                MANIFESTS "INDEXED BY unstored WHERE archive = ? AND NOT is_stored "
-                                          "ORDER BY number LIMIT 1",
-                                PARAMETERS(INTEGER(archive)), read_manifest, &manifest);
-    *found = (struct manifest_text){manifest.path, manifest.heading};
-    return result < 0 || !manifest.path ? result
-                                        : add_lines(index, archive, manifest.number, &found->text);
+    struct stored_manifest found = {0};
+    GUARD(&index->lock);
+    int result =
+        !index->usable
+            ? -EIO
+            : database_query(index->database, MANIFESTS "WHERE archive = ? AND number = ?",
+                             PARAMETERS(INTEGER(archive), INTEGER(number)), read_manifest, &found);
+    *manifest = (struct manifest_text){found.path, found.heading};
+    return result < 0 ? result : add_lines(index, archive, number, &manifest->text);
 }
 
 int index_gather_manifests(struct index *index, uint64_t archive, const char *folder)
@@ -143,11 +145,19 @@ int index_gather_manifests(struct index *index, uint64_t archive, const char *fo
 
 int index_next_manifest(struct index *index, uint64_t archive, struct manifest_text *manifest)
 {
+    int64_t number = 0;
     mutex_lock(&index->lock);
-    int result = index->usable ? find_unstored(index, archive, manifest) : -EIO;
+    int result = !index->usable
+                     ? -EIO
+                     : query_value(index->database,
+                                   "SELECT number AS value FROM manifests INDEXED BY unstored "
+                                   "WHERE archive = ? AND NOT is_stored ORDER BY number LIMIT 1",
+                                   PARAMETERS(INTEGER(archive)), &number);
     mutex_unlock(&index->lock);
-    /* Or after a power cut, its number would be given to another. */
-    if (result < 0 || !manifest->path || (result = database_sync(index->database)) < 0)
+    /* Synced, or after a power cut its number would be given to another. */
+    if (result < 0 || !number ||
+        (result = index_read_manifest(index, archive, number, manifest)) < 0 ||
+        (result = database_sync(index->database)) < 0)
         return result;
     return 1;
 }
@@ -196,12 +206,14 @@ int index_list_manifests(struct index *index, uint64_t archive, struct strings *
 struct archived {
     char *line;
     bool is_listed;
+    int64_t manifest;
 };
 
 static void read_archived(struct row *row, void *context)
 {
     *(struct archived *)context =
-        (struct archived){column_text(row, "line"), column_integer(row, "is_listed") != 0};
+        (struct archived){column_text(row, "line"), column_integer(row, "is_listed") != 0,
+                          column_integer(row, "manifest")};
 }
 
 static int number_of(const struct index *index, const char *consumer)
@@ -213,7 +225,7 @@ static int number_of(const struct index *index, const char *consumer)
 }
 
 int index_find_archived(struct index *index, const char *consumer, uint64_t archive, uint64_t id,
-                        char **line)
+                        char **line, int64_t *manifest)
 {
     struct archived found = {0};
     int64_t has_receipt = 0;
@@ -227,11 +239,13 @@ int index_find_archived(struct index *index, const char *consumer, uint64_t arch
         return result < 0 ? result : ARCHIVED_NOT;
     result = database_query(
         index->database,
-        "SELECT line, (SELECT is_stored FROM manifests WHERE manifests.archive = archived.archive "
+        "SELECT line, manifest, (SELECT is_stored FROM manifests WHERE manifests.archive = "
+        "archived.archive "
         "AND manifests.number = manifest AND manifest) AS is_listed FROM archived INDEXED BY "
         "archived_by_id WHERE id = ? AND archive = ? ORDER BY number DESC LIMIT 1",
         PARAMETERS(INTEGER(id), INTEGER(archive)), read_archived, &found);
     *line = found.line;
+    *manifest = found.manifest;
     return result < 0 ? result : found.line && !found.is_listed ? ARCHIVED_UNLISTED : ARCHIVED;
 }
 

@@ -149,7 +149,7 @@ enum archived_state { ARCHIVED_NOT, ARCHIVED_UNLISTED, ARCHIVED };
 /* Gives that state: whether the consumer has acknowledged it, and a stored manifest has its line.
  * *line stays NULL if it was acknowledged with none. */
 int index_find_archived(struct index *index, const char *consumer, uint64_t archive, uint64_t id,
-                        char **line);
+                        char **line, int64_t *manifest);
 /* 0 if the archive never got it. */
 int64_t index_archived_serial(struct index *index, uint64_t archive, uint64_t id);
 /* Takes an acknowledgement back. 1 if the file or a copy is still here, and else 0. */
@@ -164,6 +164,8 @@ void manifest_text_free(struct manifest_text *manifest);
 #define AUTO_MANIFEST_TEXT __attribute__((cleanup(manifest_text_free)))
 /* Puts all lines into manifests. `folder` is for the first of a chain. */
 int index_gather_manifests(struct index *index, uint64_t archive, const char *folder);
+int index_read_manifest(struct index *index, uint64_t archive, int64_t number,
+                        struct manifest_text *manifest);
 /* 1 with one that is yet to be stored, or else 0. */
 int index_next_manifest(struct index *index, uint64_t archive, struct manifest_text *manifest);
 /* 1 if the archive has a manifest of that path, and else 0. */

@@ -1,0 +1,1 @@
+#include "cli/cat/logs.h"

@@ -5,6 +5,7 @@
 #include "base/glob.h"
 #include "base/os/log.h"
 #include "base/time/clock.h"
+#include "base/time/date_pattern.h"
 #include "base/time/timestamp.h"
 #include "base/units.h"
 
@@ -27,6 +28,9 @@ static const struct option long_options[] = {
     {"since", required_argument, NULL, LONG(OPTION_SINCE)},
     {"until", required_argument, NULL, LONG(OPTION_UNTIL)},
     {"match", required_argument, NULL, LONG(OPTION_MATCH)},
+    {"follow", no_argument, NULL, LONG(OPTION_FOLLOW)},
+    {"cursor-file", required_argument, NULL, LONG(OPTION_CURSOR_FILE)},
+    {"time-format", required_argument, NULL, LONG(OPTION_TIME_FORMAT)},
     {"help", no_argument, NULL, 'h'},
     {0},
 };
@@ -55,6 +59,14 @@ static void add_glob(struct arguments *arguments, const char *glob, struct repor
     strings_add(&arguments->match, glob);
 }
 
+static void set_time_format(struct arguments *arguments, const char *format, struct report *report)
+{
+    struct error error;
+    if (date_pattern_check(format, &(struct date_fields){0}, &error) < 0)
+        report_add(&report->errors, "--time-format: %s", error.message);
+    arguments->time_format = format;
+}
+
 static void set_option(struct arguments *arguments, enum option_bit option, const char *value,
                        struct report *report)
 {
@@ -70,6 +82,10 @@ static void set_option(struct arguments *arguments, enum option_bit option, cons
         set_time("--until", value, &arguments->until, report);
     else if (option == OPTION_MATCH)
         add_glob(arguments, value, report);
+    else if (option == OPTION_TIME_FORMAT)
+        set_time_format(arguments, value, report);
+    else if (option == OPTION_CURSOR_FILE)
+        arguments->cursor_file = value;
     else if (option == OPTION_AT)
         arguments->at = value;
     else if (option == OPTION_STATE)
@@ -77,6 +93,8 @@ static void set_option(struct arguments *arguments, enum option_bit option, cons
     else if (option == OPTION_NAME)
         arguments->name = value;
     arguments->foreground |= option == OPTION_FOREGROUND;
+    arguments->follows |= option == OPTION_FOLLOW;
+    arguments->shows_names |= option == OPTION_SHOW_NAMES;
     arguments->dry_run |= option == OPTION_DRY_RUN;
     arguments->reads |= option == OPTION_READ;
     arguments->probe |= option == OPTION_PROBE;
@@ -103,10 +121,11 @@ bool arguments_parse(const struct command *command, int count, char **words,
     arguments->deadline = arguments->until = NEVER;
     arguments->since = INT64_MIN;
     for (int found, index = -1;
-         (found = getopt_long(count, words, ":c:o:fh", long_options, &index)) != -1; index = -1) {
+         (found = getopt_long(count, words, ":c:o:fHh", long_options, &index)) != -1; index = -1) {
         unsigned option = found == 'c'   ? OPTION_CONFIG
                           : found == 'o' ? OPTION_LIST
-                          : found == 'f' ? OPTION_FOREGROUND
+                          : found == 'f' ? command->options & (OPTION_FOREGROUND | OPTION_FOLLOW)
+                          : found == 'H' ? OPTION_SHOW_NAMES
                                          : (unsigned)found >> 8;
         if (found == 'h')
             *wants_help = true;

@@ -22,6 +22,10 @@ enum option_bit {
     OPTION_SINCE = 1 << 13,
     OPTION_UNTIL = 1 << 14,
     OPTION_MATCH = 1 << 15,
+    OPTION_FOLLOW = 1 << 16,
+    OPTION_CURSOR_FILE = 1 << 17,
+    OPTION_TIME_FORMAT = 1 << 18,
+    OPTION_SHOW_NAMES = 1 << 19, /* -H */
 };
 
 struct arguments {
@@ -29,11 +33,11 @@ struct arguments {
     char **operands;
     size_t operand_count;
     struct mount_options options; /* -o, and -c as its `config` */
-    const char *at, *state, *name;
+    const char *at, *state, *name, *cursor_file, *time_format;
     int64_t since, until; /* INT64_MIN and NEVER unless given */
     struct strings match;
     int64_t deadline; /* of --timeout, monotonic; or NEVER */
-    bool foreground, json, prometheus, all, probe, dry_run, reads;
+    bool foreground, json, prometheus, all, probe, dry_run, reads, follows, shows_names;
 };
 
 struct command {
@@ -49,6 +53,7 @@ enum exit_status run_check(struct arguments *arguments);
 enum exit_status run_explain(struct arguments *arguments);
 enum exit_status run_route(struct arguments *arguments);
 enum exit_status run_ls(struct arguments *arguments);
+enum exit_status run_cat(struct arguments *arguments);
 enum exit_status run_status(struct arguments *arguments);
 enum exit_status run_flush(struct arguments *arguments);
 enum exit_status run_errors(struct arguments *arguments);

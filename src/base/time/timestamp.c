@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/time/calendar.h"
 #include "base/time/clock.h"
+#include "base/units.h"
 
 struct timestamp timestamp_format(int64_t instant, zone_t zone)
 {
@@ -185,14 +186,63 @@ bool timestamp_parse_common(struct timestamp_memo *memo, struct slice text, zone
     return true;
 }
 
+static bool take_word(struct slice *text, const char *word)
+{
+    const size_t size = strlen(word);
+    if (text->size < size || strncasecmp(text->data, word, size) != 0 ||
+        (text->size > size && text->data[size] != ' '))
+        return false;
+    *text = slice_trim(slice_from(*text, size));
+    return true;
+}
+
+/* A number needs its unit: "15 ago" could mean anything. */
+static bool parse_ago(struct slice text, int64_t now, int64_t *instant)
+{
+    const size_t size = strlen(" ago");
+    int64_t duration = 0;
+    if (text.size <= size || strncasecmp(text.data + text.size - size, " ago", size) != 0)
+        return false;
+    text = slice_trim((struct slice){text.data, text.size - size});
+    AUTO_FREE char *amount = xmemdup(text.data, text.size);
+    if (text.size == 0 || !is_letter(text.data[text.size - 1]) ||
+        units_parse_duration(amount, &duration, &(struct error){0}) < 0)
+        return false;
+    *instant = now - duration;
+    return true;
+}
+
+bool timestamp_parse_relative(const char *text, zone_t zone, int64_t now, int64_t *instant)
+{
+    struct slice rest = slice_trim(slice_of(text));
+    if (rest.size == 0)
+        return false;
+    if (take_word(&rest, "now")) {
+        *instant = now;
+        return rest.size == 0;
+    }
+    if (parse_ago(rest, now, instant))
+        return true;
+    int64_t wall = floor_div(now + zone_offset(zone, now), DAY) * DAY;
+    if (!take_word(&rest, "today") && take_word(&rest, "yesterday"))
+        wall -= DAY;
+    /* With no colon, 2026 would be a time of day. */
+    if (rest.size > 0 &&
+        (!memchr(rest.data, ':', rest.size) || !take_iso_time(&rest, &wall) || rest.size > 0))
+        return false;
+    *instant = zone_instant(zone, wall);
+    return true;
+}
+
 int timestamp_parse_argument(const char *text, int64_t *instant, struct error *error)
 {
-    if (timestamp_parse_iso(slice_of(text), ZONE_LOCAL, instant))
+    if (timestamp_parse_iso(slice_of(text), ZONE_LOCAL, instant) ||
+        timestamp_parse_relative(text, ZONE_LOCAL, real_ms(), instant))
         return 0;
-    return FAIL(
-        error, -EINVAL,
-        "\"%s\" is not a time; write it like 2026-03-11T01:00:00 or 2026-03-11T01:00:00+01:00",
-        text);
+    return FAIL(error, -EINVAL,
+                "\"%s\" is not a time; write it like 2026-03-11T01:00:00, "
+                "2026-03-11T01:00:00+01:00, 14:05, \"yesterday 14:05\" or \"15m ago\"",
+                text);
 }
 
 json_t *json_time(int64_t instant)

@@ -13,7 +13,9 @@ struct timestamp timestamp_format(int64_t instant, zone_t zone);
 
 /* ISO 8601 in its usual spellings. `zone` is for text that names none. */
 bool timestamp_parse_iso(struct slice text, zone_t zone, int64_t *instant);
-/* A TIME given by a person. */
+/* now, today, yesterday, 14:05, yesterday 14:05 or 15m ago. Days are those of `zone`'s calendar. */
+bool timestamp_parse_relative(const char *text, zone_t zone, int64_t now, int64_t *instant);
+/* A TIME given by a person, in either way. */
 int timestamp_parse_argument(const char *text, int64_t *instant, struct error *error);
 
 /* The same in its two parts. *zone stays as it is if the text names none. */

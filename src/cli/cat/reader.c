@@ -1,0 +1,369 @@
+#include "cli/cat/reader.h"
+
+#include "base/duration.h"
+#include "base/records/delimited.h"
+#include "base/text.h"
+#include "cli/cat/content.h"
+
+enum { PIECE = 256 << 10, LONGEST_LINE = 17 << 20 };
+
+enum stage { STAGE_NEW, STAGE_FIRST_ROW, STAGE_LINES, STAGE_ENDED };
+
+struct reader {
+    struct reader_options options;
+    char *path;
+    struct record_rules rules;
+    struct strings texts; /* what `rules` borrows from */
+    struct content *content;
+    enum stage stage;
+    bool has_range;
+    struct time_span outside; /* the file's times, if they are known to miss the range */
+    bool is_outside;
+
+    struct record_times *times;     /* NULL if they are not read */
+    const struct pack_table *table; /* if parts can be passed over by it */
+    size_t next_part;
+    struct buffer first_row; /* of a table */
+    bool owes_header;
+
+    struct buffer text;
+    size_t used, searched; /* of `text`: given out, and known to have no line end after that */
+    int64_t offset, time, first_time;
+    bool is_in_line;
+};
+
+static const char *keep_text(struct reader *reader, const char *text)
+{
+    if (!text)
+        return NULL;
+    strings_add(&reader->texts, text);
+    return reader->texts.items[reader->texts.count - 1];
+}
+
+static bool is_in_range(const struct reader *reader, int64_t time)
+{
+    return !reader->has_range || (time >= reader->options.since && time < reader->options.until);
+}
+
+static bool may_hold(const struct reader *reader, const struct pack_part *part)
+{
+    return pack_part_may_hold(part, &reader->rules, reader->options.since, reader->options.until);
+}
+
+struct reader *reader_new(struct log_file *file, const struct reader_options *options)
+{
+    struct reader *reader = NEW(struct reader);
+    struct record_rules *rules = &reader->rules;
+    reader->options = *options;
+    reader->path = xstrdup(file->path);
+    *rules = file->rules;
+    rules->time_format =
+        keep_text(reader, options->time_format ? options->time_format : rules->time_format);
+    rules->field = keep_text(reader, rules->field);
+    rules->record_pattern = keep_text(reader, rules->record_pattern);
+    rules->start_pattern = keep_text(reader, rules->start_pattern);
+    reader->content = content_new(file, options->sharers);
+    reader->time = reader->first_time = NEVER;
+    reader->has_range = options->since != INT64_MIN || options->until != NEVER;
+    reader->outside = file->times;
+    reader->is_outside = reader->has_range && file->has_times && !file->may_grow &&
+                         record_rules_equal(rules, &file->rules) &&
+                         !may_hold(reader, &(struct pack_part){.times = file->times});
+    return reader;
+}
+
+void reader_free(struct reader **slot)
+{
+    struct reader *reader = *slot;
+    if (!reader)
+        return;
+    record_times_free(&reader->times);
+    content_free(reader->content);
+    strings_free(&reader->texts);
+    buffer_free(&reader->first_row);
+    buffer_free(&reader->text);
+    free(reader->path);
+    free(reader);
+    *slot = NULL;
+}
+
+void reader_start_at(struct reader *reader, int64_t offset, int64_t time)
+{
+    reader->offset = offset;
+    reader->time = reader->first_time = time;
+}
+
+int64_t reader_offset(const struct reader *reader)
+{
+    return reader->offset;
+}
+
+int64_t reader_time(const struct reader *reader)
+{
+    return reader->time;
+}
+
+/* They learn a table's delimiter and columns from its first row. */
+static int make_times(struct reader *reader, struct error *error)
+{
+    struct error cause;
+    record_times_free(&reader->times);
+    if (record_times_new(&reader->rules, &reader->times, &cause) < 0) {
+        reader->stage = STAGE_ENDED;
+        return FAIL(error, -EINVAL, "cannot read the times of %s: %s", reader->path, cause.message);
+    }
+    for (struct slice rest = buffer_slice(&reader->first_row); rest.size > 0;) {
+        const char *end = memchr(rest.data, '\n', rest.size);
+        const size_t size = end ? (size_t)(end - rest.data) + 1 : rest.size;
+        record_times_read(reader->times, (struct slice){rest.data, size}, &(int64_t){0});
+        rest = slice_from(rest, size);
+    }
+    return 0;
+}
+
+static void drop_text(struct reader *reader)
+{
+    reader->text.size = reader->used = reader->searched = 0;
+}
+
+static ssize_t read_more(struct reader *reader, struct error *error)
+{
+    buffer_drop_front(&reader->text, reader->used);
+    reader->searched -= reader->used;
+    reader->used = 0;
+    const ssize_t size =
+        content_read(reader->content, buffer_reserve(&reader->text, PIECE), PIECE, error);
+    reader->text.size += (size_t)MAX(size, 0);
+    return size;
+}
+
+/* Lines before the file's first time belong to the record before the file. */
+static bool is_wanted(const struct reader *reader, const struct pack_part *part)
+{
+    return part->offset + part->size > reader->offset &&
+           (may_hold(reader, part) ||
+            (part->first_time == NEVER && is_in_range(reader, reader->first_time)));
+}
+
+/* Passes over parts, up to one that is wanted. False if there is none. */
+static bool pass_over_parts(struct reader *reader)
+{
+    for (; reader->next_part < reader->table->parts.count; reader->next_part++) {
+        const struct pack_part *part = &reader->table->parts.items[reader->next_part];
+        if (is_wanted(reader, part))
+            return true;
+        if (part->offset + part->size <= reader->offset)
+            continue;
+        reader->offset = part->offset + part->size;
+        if (part->times.latest != NEVER)
+            reader->time = part->times.latest;
+    }
+    return false;
+}
+
+/* For a line that is not reached by way of the one before it. */
+static void take_time_of_part(struct reader *reader, const struct pack_part *part)
+{
+    if (part->offset == reader->offset && part->first_time != NEVER)
+        reader->time = part->first_time;
+}
+
+/* As many in a row as are wanted, so that an archive gives them in few requests. */
+static bool select_parts(struct reader *reader)
+{
+    if (!pass_over_parts(reader))
+        return false;
+    const struct pack_part *parts = reader->table->parts.items;
+    take_time_of_part(reader, &parts[reader->next_part]);
+    while (reader->next_part < reader->table->parts.count &&
+           is_wanted(reader, &parts[reader->next_part]))
+        reader->next_part++;
+    const struct pack_part *last = &parts[reader->next_part - 1];
+    content_select(reader->content, reader->offset, last->offset + last->size);
+    return true;
+}
+
+static int start_lines(struct reader *reader, struct error *error)
+{
+    reader->stage = STAGE_LINES;
+    if (!reader->table)
+        content_select(reader->content, reader->offset, NEVER);
+    else if (!select_parts(reader))
+        reader->stage = STAGE_ENDED;
+    return reader->has_range || reader->options.needs_times ? make_times(reader, error) : 0;
+}
+
+static void pass_over_rest(struct reader *reader)
+{
+    if (reader->outside.latest != NEVER)
+        reader->time = reader->outside.latest;
+    reader->stage = STAGE_ENDED;
+}
+
+static int open_file(struct reader *reader, struct error *error)
+{
+    reader->stage = STAGE_ENDED;
+    if (reader->is_outside && !is_in_range(reader, reader->time)) {
+        pass_over_rest(reader);
+        return 0;
+    }
+    int result = content_open(reader->content, reader->has_range || reader->offset > 0, error);
+    if (result < 0)
+        return result;
+    const struct pack_table *table = content_table(reader->content);
+    if (table && reader->has_range && reader->offset <= table->size &&
+        pack_table_fits(table, &reader->rules))
+        reader->table = table;
+    if (reader->table && !pass_over_parts(reader))
+        return 0;
+    if (reader->rules.layout == LAYOUT_LINES)
+        return start_lines(reader, error);
+    content_select(reader->content, 0, table ? table->parts.items[0].size : NEVER);
+    reader->stage = STAGE_FIRST_ROW;
+    return 0;
+}
+
+/* 0 if it has no end yet. A quoted cell may have line ends. */
+static size_t size_of_row(struct slice text)
+{
+    struct row_scan scan = {0};
+    char delimiter = 0;
+    for (struct slice rest = slice_skip_bom(text);;) {
+        const char *end = memchr(rest.data, '\n', rest.size);
+        if (!end)
+            return 0;
+        const struct slice line = {rest.data, (size_t)(end - rest.data) + 1};
+        if (!delimiter)
+            delimiter = delimited_guess_delimiter(line);
+        rest = slice_from(rest, line.size);
+        if (!delimited_scan_line(&scan, line, delimiter) || !scan.quoted)
+            return text.size - rest.size;
+    }
+}
+
+/* Leaves the stage as it is if the row has yet to be written. */
+static int read_first_row(struct reader *reader, struct error *error)
+{
+    size_t size = 0;
+    ssize_t got = 1;
+    while (got > 0 && (size = size_of_row(buffer_slice(&reader->text))) == 0 &&
+           reader->text.size < LONGEST_LINE)
+        got = read_more(reader, error);
+    if (got == 0 && (reader->options.waits || reader->text.size == 0))
+        return 0;
+    if (got == 0 && !memchr(reader->text.data, '\n', reader->text.size))
+        size = reader->text.size;
+    const struct slice row = slice_skip_bom((struct slice){buffer_slice(&reader->text).data, size});
+    buffer_add(&reader->first_row, row.data, row.size);
+    drop_text(reader);
+    if (reader->rules.layout == LAYOUT_TABLE && reader->offset < (int64_t)size) {
+        reader->offset = (int64_t)size;
+        reader->owes_header = !reader->has_range;
+    }
+    if (got >= 0)
+        return start_lines(reader, error);
+    reader->stage = STAGE_ENDED;
+    return (int)got;
+}
+
+static void give(struct reader *reader, struct slice text, struct lines *lines)
+{
+    reader->owes_header = false;
+    *lines = (struct lines){.text = text,
+                            .time = reader->times ? reader->time : NEVER,
+                            .end = reader->offset,
+                            .is_cut = reader->is_in_line};
+    if (reader->rules.layout == LAYOUT_TABLE)
+        lines->header = buffer_slice(&reader->first_row);
+}
+
+/* False if they are not to be given. */
+static bool take(struct reader *reader, size_t size, bool is_cut, struct lines *lines)
+{
+    struct slice text = {reader->text.data + reader->used, size};
+    if (reader->offset == 0)
+        text = slice_skip_bom(text);
+    if (reader->times && !reader->is_in_line &&
+        record_times_read(reader->times, text, &reader->time) == LINE_TIMED && reader->is_outside) {
+        pass_over_rest(reader);
+        return false;
+    }
+    reader->searched = reader->used += size;
+    reader->offset += (int64_t)size;
+    reader->is_in_line = is_cut;
+    if (text.size == 0 || !is_in_range(reader, reader->time))
+        return false;
+    give(reader, text, lines);
+    return true;
+}
+
+/* Of what can be taken up to a line end; 0 if there is none. */
+static size_t size_of_lines(struct reader *reader)
+{
+    const struct slice rest = slice_from(buffer_slice(&reader->text), reader->searched);
+    const char *end =
+        reader->times ? memchr(rest.data, '\n', rest.size) : memrchr(rest.data, '\n', rest.size);
+    reader->searched = reader->text.size;
+    return end ? (size_t)(end - reader->text.data) + 1 - reader->used : 0;
+}
+
+/* The line that a failure has torn is left out. */
+static void skip_damage(struct reader *reader)
+{
+    drop_text(reader);
+    reader->is_in_line = false;
+    const struct pack_table *table = content_table(reader->content);
+    if (table)
+        reader->offset = content_offset(reader->content);
+    for (size_t i = 0; reader->table && i < reader->table->parts.count; i++)
+        take_time_of_part(reader, &reader->table->parts.items[i]);
+}
+
+static int next_lines(struct reader *reader, struct lines *lines, struct error *error)
+{
+    while (reader->stage == STAGE_LINES) {
+        const size_t size = size_of_lines(reader);
+        const size_t left = reader->text.size - reader->used;
+        if (size > 0 || left > LONGEST_LINE) {
+            if (take(reader, size > 0 ? size : LONGEST_LINE, size == 0, lines))
+                return 0;
+            continue;
+        }
+        const ssize_t got = read_more(reader, error);
+        if (got < 0) {
+            skip_damage(reader);
+            return (int)got;
+        }
+        if (got > 0)
+            continue;
+        if (left > 0 && (reader->options.waits || take(reader, left, false, lines)))
+            return 0;
+        if (left == 0 && !(reader->table && select_parts(reader)))
+            break;
+    }
+    if (reader->owes_header)
+        give(reader, slice_of(""), lines);
+    return 0;
+}
+
+int reader_next(struct reader *reader, struct lines *lines, struct error *error)
+{
+    lines->text = (struct slice){0};
+    int result = reader->stage == STAGE_NEW ? open_file(reader, error) : 0;
+    if (result == 0 && reader->stage == STAGE_FIRST_ROW)
+        result = read_first_row(reader, error);
+    return result < 0 ? result : next_lines(reader, lines, error);
+}
+
+int reader_resume(struct reader *reader, bool waits, struct error *error)
+{
+    int64_t modified = reader->rules.reference;
+    reader->options.waits = waits;
+    int result = content_grow(reader->content, waits, &modified, error);
+    /* A missing year, and an hour that comes twice, go by when the file was written. */
+    if (result < 0 || modified < reader->rules.reference + MINUTE ||
+        reader->used < reader->text.size)
+        return result;
+    reader->rules.reference = modified;
+    return reader->times ? make_times(reader, error) : 0;
+}

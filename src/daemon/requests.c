@@ -180,16 +180,33 @@ static json_t *forget(struct daemon *daemon, const char *consumer)
 }
 
 /* The command reaches the stores by itself, with the mount's credentials. */
-static json_t *describe_archives(struct daemon *daemon)
+static json_t *describe_environment(void)
 {
     json_t *environment = json_array();
     for (char **setting = environ; *setting; setting++)
         json_push(environment, json_text(*setting));
+    return environment;
+}
+
+static json_t *list_archived(struct daemon *daemon, const json_t *request)
+{
+    int result = 0;
+    if (!archives_are_in_use(daemon->archives))
+        return json_object();
+    json_auto_t *files = archives_list_files(daemon->archives, json_get_text(request, "below", ""),
+                                             json_get_text(request, "name", ""), &result);
+    return result < 0 ? failure("consumers.db cannot be used; see the log")
+                      : json_pack("{sO so}", "files", files, "environment", describe_environment());
+}
+
+static json_t *describe_archives(struct daemon *daemon)
+{
+
     /* If a store is down, the command finds that out. */
     (void)archives_flush(daemon->archives, monotonic_ms() + MANIFEST_PATIENCE_MS,
                          &(struct error){0});
     return json_pack("{so so}", "archives", archives_describe(daemon->archives), "environment",
-                     environment);
+                     describe_environment());
 }
 
 static json_t *resend(struct daemon *daemon, const json_t *request)
@@ -295,6 +312,8 @@ static json_t *answer(struct daemon *daemon, const struct channel *channel, cons
         return forget(daemon, json_get_text(request, "consumer", ""));
     if (text_equals(command, "archives"))
         return describe_archives(daemon);
+    if (text_equals(command, "archived"))
+        return list_archived(daemon, request);
     if (text_equals(command, "resend"))
         return resend(daemon, request);
     if (text_equals(command, "aside"))

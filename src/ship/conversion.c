@@ -10,6 +10,7 @@
 #include "base/os/files.h"
 #include "base/os/log.h"
 #include "base/records/pack.h"
+#include "base/records/stamp.h"
 #include "base/units.h"
 
 #define FOLDER_NAME "converting"
@@ -131,15 +132,17 @@ static int pack_into(const struct conversion *conversion, enum packing packing, 
                      struct digest *digest)
 {
     AUTO_CLOSE int fd = to;
+    AUTO_BUFFER struct buffer stamp = {0};
     struct packed packed;
     if (fd < 0)
         return fd;
-    int result = pack(&(struct pack_request){.from = conversion->from,
-                                             .to = fd,
-                                             .packing = packing,
-                                             .rules = record_rules_default(conversion->modified),
-                                             .stopping = conversion->stopping},
-                      &packed);
+    int result = pack(
+        &(struct pack_request){.from = conversion->from,
+                               .to = fd,
+                               .packing = packing,
+                               .rules = stamp_rules(conversion->from, conversion->modified, &stamp),
+                               .stopping = conversion->stopping},
+        &packed);
     if (result < 0 || (result = checked(ftruncate(fd, packed.stored_size))) < 0)
         return result;
     *digest = packed.stored_digest;

@@ -251,6 +251,11 @@ void sink_describe_aside(struct sink *sink, json_t *array)
     routes_describe_aside(sink->routes, array);
 }
 
+void sink_list_areas(struct sink *sink, struct strings *areas)
+{
+    routes_list_areas(sink->routes, areas, areas);
+}
+
 int sink_sync_names(struct sink *sink)
 {
     closer_await_whole_files(outputs_closer(sink->outputs));

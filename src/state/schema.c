@@ -141,6 +141,7 @@ static const char *const index_steps[] = {
     "CREATE TABLE archived (number INTEGER PRIMARY KEY, archive INTEGER, id INTEGER,"
     " serial INTEGER, manifest INTEGER DEFAULT 0, log BLOB, line BLOB);"
     "CREATE INDEX archived_by_id ON archived (id, archive);"
+    "CREATE INDEX archived_by_log ON archived (log);"
     "CREATE INDEX archived_by_manifest ON archived (archive, manifest);"
     /* Number 0 only says that the archive is known. */
     "CREATE TABLE manifests (archive INTEGER, number INTEGER, path BLOB, digest BLOB, heading BLOB,"

@@ -1,5 +1,6 @@
 #include "files/catalog/rotations.h"
 
+#include <linux/limits.h>
 #include <stdatomic.h>
 
 #include "base/hash.h"
@@ -129,6 +130,18 @@ bool rotations_is_log(struct rotations *rotations, const char *path)
 {
     GUARD(&rotations->lock);
     return hash_find_name(&rotations->logs, path) != NULL;
+}
+
+void rotations_list_unusual(struct rotations *rotations, const char *log,
+                            bool (*is_usual)(const char *path, const char *log),
+                            struct buffer *paths)
+{
+    GUARD(&rotations->lock);
+    const struct log *own = hash_find_name(&rotations->logs, log);
+    HASH_EACH (struct rotated_file, file, &rotations->files)
+        if (file->log == own && file->path.name && !is_usual(file->path.name, log) &&
+            paths->size < XATTR_SIZE_MAX - PATH_MAX)
+            buffer_add(paths, file->path.name, strlen(file->path.name) + 1);
 }
 
 void rotations_note(struct rotations *rotations, const struct source_file *file,

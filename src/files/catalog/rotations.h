@@ -29,6 +29,11 @@ void rotations_free(struct rotations *rotations);
 struct history rotations_look(struct rotations *rotations, const struct source_file *file);
 /* Whether files have been rotated away from this path. */
 bool rotations_is_log(struct rotations *rotations, const char *path);
+/* Adds the paths of that log's files that are not `usual`, each with a NUL byte, as far as an
+ * attribute has room. */
+void rotations_list_unusual(struct rotations *rotations, const char *log,
+                            bool (*is_usual)(const char *path, const char *log),
+                            struct buffer *paths);
 
 /* Also notes where the file now is. With HISTORY_NONE, forgets it. */
 void rotations_note(struct rotations *rotations, const struct source_file *file,

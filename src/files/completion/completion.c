@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/os/thread.h"
+#include "base/records/stamp.h"
 
 struct completion {
     struct catalog *catalog;
@@ -102,6 +103,13 @@ bool completion_should_read(struct completion *completion, const struct source_f
 char *completion_log_of(struct completion *completion, const struct source_file *file,
                         const struct judgement *judgement)
 {
+    AUTO_BUFFER struct buffer bytes = {0};
+    AUTO_CLOSE int own = file->fd >= 0 || file->directory < 0
+                             ? -1
+                             : open_beneath(file->directory, path_name(file->path), O_PATH);
+    struct stamp stamp;
+    if (stamp_read(MAX(own, file->fd), &bytes, &stamp))
+        return xstrdup(stamp.log);
     const struct history history = rotations_look(catalog_rotations(completion->catalog), file);
     if (history.log)
         return history.log;

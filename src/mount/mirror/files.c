@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "mount/common/attribute_names.h"
 #include "mount/common/lookup.h"
 #include "mount/common/open.h"
 #include "mount/mirror/append.h"
@@ -47,7 +48,7 @@ static int add_file(fuse_req_t request, struct node *node, const struct source_f
         .kind = HANDLE_FILE, .fd = *fd, .writes = (info->flags & O_ACCMODE) != O_RDONLY};
     const bool is_cached = is_for_mapping(request, file->path, info);
     slot.counts_reads =
-        !slot.writes && !is_cached &&
+        !slot.writes && !is_cached && (info->flags & UNCOUNTED_READS) != UNCOUNTED_READS &&
         completion_counts_reader(vfs->completion, file->path, fuse_req_ctx(request)->uid);
     int result = 0;
     if (slot.writes && file->directory >= 0)

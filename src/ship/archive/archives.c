@@ -7,6 +7,7 @@
 #include "base/os/log.h"
 #include "base/os/now.h"
 #include "base/records/pack.h"
+#include "base/records/stamp.h"
 #include "base/text.h"
 #include "base/time/calendar.h"
 #include "base/time/timestamp.h"
@@ -73,9 +74,10 @@ static struct archive *archive_of(struct archives *archives, const char *consume
 /* A table has the times that the sink went by. A damaged file has none. */
 static int find_times(const struct archive_delivery *delivery, struct time_span *times)
 {
+    AUTO_BUFFER struct buffer stamp = {0};
     AUTO_PACK_TABLE struct pack_table table = {0};
     const struct record_rules rules =
-        record_rules_default(floor_div(delivery->row->modified_ns, NS_PER_MS));
+        stamp_rules(delivery->fd, floor_div(delivery->row->modified_ns, NS_PER_MS), &stamp);
     int fd = delivery->fd;
     struct stat status;
     if (fstat(fd, &status) == 0 &&
@@ -115,6 +117,13 @@ int archive_note_delivery(struct index *index, uint64_t archive,
                                                        .owner = status->st_uid,
                                                        .group = status->st_gid,
                                                        .mode = status->st_mode};
+    AUTO_BUFFER struct buffer bytes = {0};
+    struct stamp stamp;
+    if (stamp_read(delivery->file->fd, &bytes, &stamp)) {
+        replace_string(&entry.log, stamp.log);
+        entry.output = stamp.output;
+        buffer_add(&entry.rules, stamp.rules.data, stamp.rules.size);
+    }
     for (size_t i = 0; i < delivery->way->count; i++) {
         struct gate gate = delivery->way->items[i];
         if (!*gate.name || (gate.mode & 05) == 05)
@@ -448,6 +457,21 @@ json_t *archives_describe(struct archives *archives)
         json_push(all, json_pack("{so so so}", "consumer", json_text(archive->consumer),
                                  "destination", json_text(archive->destination), "manifests",
                                  result < 0 ? json_null() : json_texts(&paths)));
+    }
+    return all;
+}
+
+json_t *archives_list_files(struct archives *archives, const char *directory, const char *name,
+                            int *failure)
+{
+    json_t *all = json_array();
+    struct archive *archive = NULL;
+    for (size_t at = 0; *failure == 0 && (archive = next_archive(archives, &at));) {
+        AUTO_STRINGS struct strings lines = {0};
+        *failure = index_list_archived(archives->index, archive->key, directory, name, &lines);
+        for (size_t i = 0; i < lines.count; i++)
+            json_push(all, json_pack("{so so}", "destination", json_text(archive->destination),
+                                     "line", json_text(lines.items[i])));
     }
     return all;
 }

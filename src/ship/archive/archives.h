@@ -42,6 +42,9 @@ int archives_confirm(struct archives *archives, const struct source_file *file,
 /* An array with each one's consumer, destination and folder, and the manifests that it should have.
  */
 json_t *archives_describe(struct archives *archives);
+/* Another, with the destination and line of each file as index_list_archived gives them. */
+json_t *archives_list_files(struct archives *archives, const char *directory, const char *name,
+                            int *failure);
 /* Gives a consumer's member of the status the last failure with its manifests. */
 void archives_describe_failures(struct archives *archives, json_t *consumers);
 /* For a manifest's path or a file's id that the consumer's archive lacks: whether it will be sent

@@ -18,6 +18,7 @@ void manifest_entry_free(struct manifest_entry *entry)
     free(entry->source);
     free(entry->log);
     way_free(&entry->closed);
+    buffer_free(&entry->rules);
     *entry = (struct manifest_entry){0};
 }
 
@@ -44,6 +45,14 @@ static struct gate access_at(const json_t *object)
                          .group = (gid_t)json_get_integer(object, "gid"),
                          .mode =
                              (mode_t)strtoul(json_get_text(object, "mode", ""), NULL, 8) & 0777};
+}
+
+static json_t *hex_json(struct slice bytes)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    for (size_t i = 0; i < bytes.size; i++)
+        buffer_printf(&text, "%02x", (unsigned char)bytes.data[i]);
+    return json_string(buffer_text(&text));
 }
 
 static json_t *closed_json(const struct way *closed)
@@ -75,6 +84,10 @@ char *manifest_entry_format(const struct manifest_entry *entry)
     json_put(line, "latest", time_json(entry->latest));
     json_put(line, "modified_ns", json_integer(entry->modified_ns));
     put_access(line, &(struct gate){NULL, entry->owner, entry->group, entry->mode});
+    if (entry->output) {
+        json_put(line, "output", json_integer(entry->output));
+        json_put(line, "rules", hex_json(buffer_slice(&entry->rules)));
+    }
     if (entry->closed.count > 0)
         json_put(line, "closed", closed_json(&entry->closed));
     return json_line(line);
@@ -124,9 +137,12 @@ bool manifest_entry_parse(struct slice line, struct manifest_entry *entry)
                                 .modified_ns = json_get_integer(object, "modified_ns"),
                                 .earliest = time_at(object, "earliest"),
                                 .latest = time_at(object, "latest"),
+                                .output = json_get_integer(object, "output"),
                                 .owner = access.owner,
                                 .group = access.group,
                                 .mode = access.mode};
+    for (const char *hex = json_get_text(object, "rules", ""); hex[0] && hex[1]; hex += 2)
+        buffer_add_byte(&entry->rules, (char)strtoul((char[]){hex[0], hex[1], '\0'}, NULL, 16));
     for (size_t i = 0; i < json_array_size(closed); i++) {
         struct gate gate = access_at(json_array_get(closed, i));
         gate.name = xstrdup(json_get_text(json_array_get(closed, i), "name", ""));

@@ -27,6 +27,8 @@ struct manifest_entry {
     bool is_converted;
     int64_t modified_ns;
     int64_t earliest, latest; /* of its records; NEVER if they have no times */
+    int64_t output;           /* for one of the sink, as in its stamp; else 0 */
+    struct buffer rules;      /* likewise */
     uid_t owner;
     gid_t group;
     mode_t mode;

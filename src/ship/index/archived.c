@@ -249,6 +249,28 @@ int index_find_archived(struct index *index, const char *consumer, uint64_t arch
     return result < 0 ? result : found.line && !found.is_listed ? ARCHIVED_UNLISTED : ARCHIVED;
 }
 
+static void add_line(struct row *row, void *lines)
+{
+    ARRAY_PUSH((struct strings *)lines, column_text(row, "line"));
+}
+
+int index_list_archived(struct index *index, uint64_t archive, const char *directory,
+                        const char *name, struct strings *lines)
+{
+    AUTO_FREE char *first = xasprintf("%s%s", directory, *directory ? "/" : "");
+    AUTO_FREE char *end = xasprintf("%s\xff\xff", first);
+    GUARD(&index->lock);
+    return !index->usable
+               ? -EIO
+               : database_query(
+                     index->database,
+                     "SELECT line FROM archived INDEXED BY archived_by_log WHERE log >= ?1 AND log "
+                     "< ?2 AND +archive = ?3 "
+                     "AND (length(?4) = 0 OR substr(log, -length(?4)) = ?4) ORDER BY +number DESC",
+                     PARAMETERS(TEXT(first), TEXT(end), INTEGER(archive), TEXT(name)), add_line,
+                     lines);
+}
+
 int64_t index_archived_serial(struct index *index, uint64_t archive, uint64_t id)
 {
     int64_t serial = 0;

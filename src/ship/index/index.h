@@ -150,6 +150,9 @@ enum archived_state { ARCHIVED_NOT, ARCHIVED_UNLISTED, ARCHIVED };
  * *line stays NULL if it was acknowledged with none. */
 int index_find_archived(struct index *index, const char *consumer, uint64_t archive, uint64_t id,
                         char **line, int64_t *manifest);
+/* The lines for the logs below a directory that end with `name`, the latest first. */
+int index_list_archived(struct index *index, uint64_t archive, const char *directory,
+                        const char *name, struct strings *lines);
 /* 0 if the archive never got it. */
 int64_t index_archived_serial(struct index *index, uint64_t archive, uint64_t id);
 /* Takes an acknowledgement back. 1 if the file or a copy is still here, and else 0. */

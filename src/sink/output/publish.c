@@ -7,6 +7,7 @@
 #include "base/os/copy.h"
 #include "base/os/log.h"
 #include "base/records/pack.h"
+#include "base/records/stamp.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
 #include "sink/output/labelling.h"
@@ -66,7 +67,13 @@ static int write_copy(struct output *output, int from, int directory, const char
         copy.fill = compress_copy;
     else if (output_sync_has_failed(output)) /* bytes that are only in memory may pass for a hole */
         copy.fill = copy_every_byte;
-    return copy_into_place(&copy);
+    int result = copy_into_place(&copy);
+    AUTO_BUFFER struct buffer bytes = {0};
+    AUTO_CLOSE int made = result < 0 ? result : open_beneath(directory, name, O_PATH);
+    struct stamp stamp;
+    if (made >= 0 && stamp_read(from, &bytes, &stamp))
+        (void)stamp_write(made, &stamp); /* not every disk takes one */
+    return result;
 }
 
 static int give_up(struct output *output, struct publication *publication)

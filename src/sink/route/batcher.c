@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/os/latch.h"
 #include "base/os/log.h"
+#include "base/records/stamp.h"
 #include "sink/route/label.h"
 
 enum { LONGEST_REMEMBERED_HEADER = 65536 };
@@ -11,7 +12,7 @@ enum { LONGEST_REMEMBERED_HEADER = 65536 };
 struct batcher {
     struct routes *routes;
     const struct routes_options *parts;
-    char *path, *error_directory;
+    char *path, *error_directory, *log, *own_log;
     uint64_t file;
     bool appends;
     struct profiles *profiles;
@@ -39,12 +40,31 @@ static void find_error_directory(struct batcher *batcher)
     batcher->append.error_directory = batcher->error_directory;
 }
 
+/* Names share outputs as far as the templates leave their parts out. */
+static void name_logs(struct batcher *batcher)
+{
+    const struct profile *profile = batcher->router.profile;
+    const char *file = batcher->router.records_file;
+    const unsigned needs = template_needs(profile->directory) | template_needs(profile->prefix) |
+                           template_needs(profile->suffix);
+    AUTO_FREE char *top =
+        path_join(batcher->parts->paths.sink_name, profile->name ? profile->name : "");
+    AUTO_FREE char *own = path_directory(file);
+    AUTO_FREE char *directory = path_join(top, needs & NEEDS_FILE_DIRECTORY ? own : ANY_DIRECTORY);
+    free(batcher->log);
+    free(batcher->own_log);
+    batcher->append.log = batcher->log =
+        path_join(directory, needs & NEEDS_FILE_NAME ? path_name(file) : ANY_NAME);
+    batcher->append.own_log = batcher->own_log = path_join(top, file);
+}
+
 static bool configure(struct batcher *batcher)
 {
     struct router *router = &batcher->router;
     if (!routes_configure(batcher->routes, batcher->path, router, &batcher->profiles))
         return false;
     find_error_directory(batcher);
+    name_logs(batcher);
     batcher->append.closed = &router->privacy.closed;
     batcher->append.shown = &router->shown;
     batcher->append.policy = &router->profile->output;
@@ -81,6 +101,8 @@ void batcher_free(struct batcher *batcher)
     profiles_release(batcher->profiles);
     free(batcher->error_directory);
     free(batcher->path);
+    free(batcher->log);
+    free(batcher->own_log);
     free(batcher);
 }
 

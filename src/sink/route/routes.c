@@ -150,11 +150,9 @@ bool routes_areas_of(struct routes *routes, const char *path, struct strings *ar
     return own >= 0;
 }
 
-void routes_describe_aside(struct routes *routes, json_t *array)
+void routes_list_areas(struct routes *routes, struct strings *own, struct strings *aside)
 {
     struct profiles *profiles = routes_hold_profiles(routes);
-    AUTO_STRINGS struct strings own = {0};
-    AUTO_STRINGS struct strings aside = {0};
     for (size_t i = 0; i < profiles->list.count; i++) {
         const struct profile *profile = profiles->list.items[i];
         const struct template *templates[] = {profile->directory, profile->late_directory,
@@ -164,9 +162,17 @@ void routes_describe_aside(struct routes *routes, json_t *array)
                 kind > 0 && template_is_fixed(templates[kind])
                     ? output_dirs_locate(routes->parts.dirs, template_start(templates[kind]))
                     : area_of(routes, templates[kind]);
-            strings_intern(kind > 0 ? &aside : &own, area);
+            strings_intern(kind > 0 ? aside : own, area);
         }
     }
+    profiles_release(profiles);
+}
+
+void routes_describe_aside(struct routes *routes, json_t *array)
+{
+    AUTO_STRINGS struct strings own = {0};
+    AUTO_STRINGS struct strings aside = {0};
+    routes_list_areas(routes, &own, &aside);
     for (size_t i = 0; i < aside.count; i++) {
         bool is_shared = !*aside.items[i];
         for (size_t other = 0; other < own.count; other++)
@@ -174,7 +180,6 @@ void routes_describe_aside(struct routes *routes, json_t *array)
         json_push(array, json_pack("{so sb}", "directory", json_text(aside.items[i]), "shared",
                                    is_shared));
     }
-    profiles_release(profiles);
 }
 
 bool areas_reach(const struct strings *areas, const char *spot, bool ancestors)

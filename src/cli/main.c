@@ -27,6 +27,10 @@ static const struct command commands[] = {
     {"ls", "[--state STATE] [--json] PATH...",
      "list the files at or below each path, with state, progress, due time and reason",
      OPTION_STATE | OPTION_JSON, 0, SIZE_MAX, run_ls},
+    {"cat", "[--since TIME] [--until TIME] [--time-format FORMAT] [-f] [--cursor-file FILE] [-H] PATH...",
+     "print the records of logs from all of their files, merged by time; with -f, go on with new ones",
+     OPTION_SINCE | OPTION_UNTIL | OPTION_TIME_FORMAT | OPTION_FOLLOW | OPTION_CURSOR_FILE |
+     OPTION_SHOW_NAMES, 1, SIZE_MAX, run_cat},
     {"status", "[--json | --prometheus] MOUNT",
      "show open output files, counts and the delivery queue",
      OPTION_JSON | OPTION_PROMETHEUS, 1, 1, run_status},

@@ -4,6 +4,7 @@
 #include "mount/common/locks.h"
 #include "mount/common/mount_flags.h"
 #include "mount/common/open.h"
+#include "mount/common/watches.h"
 #include "mount/dispatch.h"
 #include "mount/fuse/loop.h"
 #include "mount/fuse/session.h"
@@ -54,6 +55,7 @@ int filesystem_new(const struct filesystem_options *options, struct filesystem *
     vfs->source_device = root.id.device;
     vfs->nodes = nodes_new();
     vfs->handles = handles_new();
+    vfs->watches = watches_new();
     mutex_init(&vfs->renaming, LOCK_RENAMING);
     for (size_t i = 0; i < LEAVING_LOCKS; i++)
         mutex_init(&vfs->leaving[i], LOCK_LEAVING_VIEW);
@@ -143,6 +145,7 @@ void filesystem_free(struct filesystem *fs)
     notifier_stop(vfs->notifier);
     cells_free(fs->serving.cells);
     locks_free(vfs->locks);
+    watches_free(vfs->watches);
     handles_free(vfs->handles, dispose);
     nodes_free(vfs->nodes);
     view_free(fs->completed);

@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <sys/capability.h>
 #include <sys/fsuid.h>
+#include <sys/inotify.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -87,4 +89,27 @@ void credentials_resume(void)
         log_fatal("a thread cannot get its own identity back");
     acting.capabilities = NULL;
     errno = saved;
+}
+
+/* The C library's call would change every thread. */
+static int set_effective_user(uid_t uid)
+{
+#ifdef SYS_setresuid32
+    return checked(syscall(SYS_setresuid32, -1, uid, -1));
+#else
+    return checked(syscall(SYS_setresuid, -1, uid, -1));
+#endif
+}
+
+int credentials_make_inotify(uid_t uid)
+{
+    credentials_resume();
+    const bool acts = uid != 0 && geteuid() == 0;
+    int result = acts ? set_effective_user(uid) : 0;
+    if (result < 0)
+        return result;
+    int fd = checked_fd(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
+    if (acts && set_effective_user(0) < 0)
+        log_fatal("a thread cannot get its own identity back");
+    return fd;
 }

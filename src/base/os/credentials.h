@@ -15,3 +15,6 @@ int credentials_spend_as(uid_t uid, gid_t gid);
 int credentials_write_as(uid_t uid, gid_t gid);
 /* Keeps errno. Harmless on a thread that is acting for no one. */
 void credentials_resume(void);
+/* An inotify instance that counts against the user's limits, as its watches do. It does not block.
+ */
+int credentials_make_inotify(uid_t uid);

@@ -77,6 +77,7 @@ enum lock_rank {
 
     /* Held for a moment. */
     LOCK_CONTROL,
+    LOCK_UNSENT_WATCHES,
     LOCK_FAILURE_TEXTS,
     LOCK_RETENTION_TOTALS,
     LOCK_CURL_LOADING,

@@ -1,6 +1,8 @@
 /* The extended attributes that the mount answers by itself. */
 #pragma once
 
+#include <sys/inotify.h>
+
 /* For settlefs's own commands, and not listed. Asked of anything but the sink, it gives the time by
  * the mount's clock, 1 in the view or 0 in the mirror, and the state folder, with spaces between.
  */
@@ -12,3 +14,14 @@
 
 #define COMPLETION_PREFIX "user.completion."
 #define OVERRIDE_NAME COMPLETION_PREFIX "override"
+
+/* Likewise for commands: asked of a directory in the mirror, it watches that one in the source, and
+ * gives the watch's number. A token in hexadecimal, a dot and flags follow the prefix. The first
+ * step makes an inotify instance, and the last passes it to WATCH_ADDRESS and the token. ECANCELED
+ * if the server has lost the earlier steps, and EREMOTE where inotify would miss writers. */
+#define WATCH_PREFIX "user.settlefs.watch."
+#define WATCH_ADDRESS "settlefs-watch-"
+enum { WATCH_FIRST = 'f', WATCH_LAST = 'l' };
+#define WATCHED_EVENTS                                                                             \
+    (IN_MODIFY | IN_CLOSE_WRITE | IN_ATTRIB | IN_CREATE | IN_DELETE | IN_MOVE | IN_MOVE_SELF |     \
+     IN_ONLYDIR)

@@ -88,6 +88,7 @@ struct vfs {
     struct nodes *nodes;
     struct handles *handles;
     struct locks *locks;
+    struct watches *watches;
     struct limits limits;
     struct looker lookers[LOOKER_SLOTS];
     atomic_uint sink_changes; /* closes and renames there, which may bring new final names */

@@ -10,6 +10,7 @@
 #include "base/time/timestamp.h"
 #include "mount/common/lookup.h"
 #include "mount/common/waits.h"
+#include "mount/common/watches.h"
 #include "mount/fuse/caller.h"
 #include "mount/fuse/loop.h"
 
@@ -178,6 +179,9 @@ void source_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t
         value = buffer_slice(&computed);
     } else if (text_equals(name, PLACES_ATTRIBUTE)) {
         get_places(vfs, &computed);
+        value = buffer_slice(&computed);
+    } else if (text_starts_with(name, WATCH_PREFIX)) {
+        result = watches_add(request, node_of(vfs, id), name + strlen(WATCH_PREFIX), &computed);
         value = buffer_slice(&computed);
     } else if (text_starts_with(name, COMPLETION_PREFIX) && !text_equals(name, STAMP_ATTRIBUTE)) {
         result = get_completion(vfs, node_of(vfs, id), name + strlen(COMPLETION_PREFIX), &computed);

@@ -29,6 +29,7 @@ WORKLOADS = {
     "eight": writes.eight_writers,
     "blocks": writes.blocks,
     "json": routing.routed_json,
+    "follow": routing.followed_json,
     "echo": loggers.echo_loop,
     "nginx": loggers.nginx,
     "underneath": underneath.underneath,

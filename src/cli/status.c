@@ -111,6 +111,11 @@ static void print_consumers(json_t *consumers)
     const char *name = NULL;
     const json_t *consumer = NULL;
     json_object_foreach (consumers, name, consumer) {
+        if (json_get_text(consumer, "sink", NULL))
+            print_line("following", "%" PRId64 " files into sink/%s for %s, with %s unrouted",
+                       json_get_integer(consumer, "followed_files"),
+                       json_get_text(consumer, "sink", ""), name,
+                       readable_size(json_get_integer(consumer, "unrouted_bytes")).text);
         if (json_get_integer(consumer, "held_files") > 0)
             print_line("held", "%" PRId64 " removed files (%s) for %s",
                        json_get_integer(consumer, "held_files"),

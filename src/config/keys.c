@@ -140,6 +140,9 @@ const struct key_info key_table[KEY_COUNT] = {
         .help = "If true, files stay at the destination. settlefs writes manifests there, checks a "
                 "file there before retention takes it, and reads it back from there.",
         CHOICES("false", "true")},
+    [KEY_CONSUMER_SINK] = {"consumer.sink", TYPE_TEXT, IN_CONSUMER, NULL,
+        .help = "A named sink. The logs that match covers are followed into it while they grow, "
+                "each record once."},
     [KEY_DIRECTORY_TEMPLATE] = {"sink.directory.template", TYPE_DIRECTORY_TEMPLATE, SINK_KEY,
         "out/${file:dir()}/${YYYY()}-${MM()}-${DD()}-${hh()}",
         .help = "Where records go: below the source, or an absolute path. With no variable and "

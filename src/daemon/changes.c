@@ -75,7 +75,9 @@ bool daemon_reload(struct daemon *daemon, struct report *report)
         bool has_consumers = setup.consumer_config->consumers.count > 0;
         if (has_consumers)
             completion_set_rules(daemon->completion, rules_hold(setup.rules));
+        following_pause(daemon->following);
         sink_set_profiles(daemon->sink, profiles_hold(setup.profiles));
+        following_resume(daemon->following, setup.consumer_config);
         struct error error;
         if (index_set_consumer_config(daemon->index, consumer_config_hold(setup.consumer_config),
                                       &error) < 0)

@@ -46,9 +46,14 @@ static int open_index(struct daemon *daemon, struct consumer_config *consumer_co
         daemon->state->path, daemon->state->instance, daemon->paths.source, daemon->clock,
         daemon->bus, refresh_watcher, daemon->watcher, daemon->completion});
     daemon->archives = archives_new(daemon->index, daemon->bus, daemon->state->instance);
-    daemon->consumer_workers = consumer_workers_new(
-        daemon->index, daemon->bus, daemon->paths.source, outboxes, daemon->state->path);
-    watcher_set_observer(daemon->watcher, index_observer(daemon->index));
+    daemon->following = following_new(
+        &(struct following_options){&daemon->paths, daemon->state->database, daemon->completion,
+                                    index_observer(daemon->index)},
+        consumer_config);
+    daemon->consumer_workers =
+        consumer_workers_new(daemon->index, daemon->bus, daemon->paths.source, outboxes,
+                             daemon->state->path, daemon->following);
+    watcher_set_observer(daemon->watcher, following_observer(daemon->following));
     if (daemon->filesystem)
         filesystem_set_index(daemon->filesystem, daemon->index, daemon->watcher);
     int result =
@@ -180,6 +185,7 @@ static void serve(struct daemon *daemon)
 {
     struct keeper_state *keeper_state = daemon->keeper_state;
     server_tell(keeper_state, NEWS_SERVING);
+    following_start(daemon->following, daemon->sink);
     watcher_start(daemon->watcher);
     consumer_workers_renew(daemon->consumer_workers);
     control_start(daemon->control);
@@ -252,6 +258,9 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     if (served &&
         daemon->filesystem) /* the next mount cannot see a rotation that has just happened */
         watcher_catch_up(daemon->watcher, UNMOUNT_PATIENCE_MS);
+    if (served) /* a log that has been removed would not be there for the next mount */
+        following_settle(daemon->following, false, monotonic_ms() + DRAIN_PATIENCE_MS);
+    following_stop(daemon->following);
     if (served)
         consumer_workers_stop_commands(daemon->consumer_workers);
     retention_stop(daemon->retention);
@@ -292,6 +301,7 @@ static enum exit_status stop(struct daemon *daemon, enum exit_status status)
     spool_free(daemon->spool);
     watcher_free(daemon->watcher);
     consumer_workers_free(daemon->consumer_workers);
+    following_free(daemon->following);
     retention_free(daemon->retention);
     archives_free(daemon->archives);
     index_free(daemon->index);

@@ -28,6 +28,7 @@ struct daemon {
     struct watcher *watcher;
     struct index *index;
     struct consumer_workers *consumer_workers;
+    struct following *following;
     struct archives *archives;
     struct retention *retention;
     struct notifier *notifier;

@@ -17,6 +17,7 @@ enum {
     STATUS_PATIENCE_MS = 1000,
     STORE_PATIENCE_MS = 5000,
     DIGEST_PATIENCE_MS = 30000,
+    LOG_PATIENCE_MS = 30000,
     COMMAND_PATIENCE_MS = 2000,
     MANIFEST_PATIENCE_MS = 10000,
     DELIVERY_PATIENCE_MS = 30000
@@ -55,6 +56,19 @@ static void await_offers(struct daemon *daemon)
     watcher_settle(daemon->watcher, 0);
 }
 
+/* Has the followed logs routed as far as they go now. */
+static void await_logs(struct daemon *daemon, bool flushes)
+{
+    if (!following_is_needed(daemon->following))
+        return;
+    await_offers(daemon);
+    following_settle(daemon->following, flushes, monotonic_ms() + LOG_PATIENCE_MS);
+    GUARD(&daemon->changing);
+    if (!daemon->stopping)
+        consumer_workers_drain(daemon->consumer_workers, CONSUMER_SINK,
+                               monotonic_ms() + LOG_PATIENCE_MS);
+}
+
 static int await_consumers(struct daemon *daemon, const struct channel *channel, int64_t ticket,
                            struct error *error)
 {
@@ -84,6 +98,7 @@ static int await_manifests(struct daemon *daemon, const struct channel *channel,
 static json_t *flush(struct daemon *daemon, const struct channel *channel, bool awaits_consumers)
 {
     struct error error;
+    await_logs(daemon, true);
     if (sink_flush(daemon->sink, &error) < 0)
         return failure(error.message);
     struct delivery *delivery = daemon->delivery;
@@ -111,6 +126,7 @@ static json_t *move_clock(struct daemon *daemon, const char *time)
     if (timestamp_parse_argument(time, &target, &error) < 0)
         return failure(error.message);
     /* First, so that what happened before the move is announced with the time it had. */
+    await_logs(daemon, false);
     sink_settle(daemon->sink);
     watcher_settle(daemon->watcher, 0);
     bool backwards = target < clock_now(daemon->clock);

@@ -14,6 +14,7 @@ static json_t *describe_consumers(struct daemon *daemon)
     index_describe(daemon->index, consumers);
     index_describe_failed(daemon->index, consumers);
     consumer_workers_describe(daemon->consumer_workers, consumers);
+    following_describe(daemon->following, consumers);
     archives_describe_failures(daemon->archives, consumers);
     return consumers;
 }

@@ -47,6 +47,31 @@ static void load_destination(struct consumer *consumer, const struct settings *s
         settings_complain(settings, KEY_CONSUMER_DESTINATION, &report->errors, "%s", error.message);
 }
 
+static void load_sink(struct consumer *consumer, const struct config *config,
+                      const struct settings *settings, struct report *report)
+{
+    const char *name = settings->values[KEY_CONSUMER_SINK].text;
+    const struct settings *sink = NULL;
+    for (size_t i = 0; i < config->sinks.count; i++)
+        if (text_equals(config->sinks.items[i]->name, name))
+            sink = config->sinks.items[i];
+    if (consumer->kind != CONSUMER_OUTBOX)
+        settings_complain(settings, KEY_CONSUMER_SINK, &report->errors,
+                          "it does not go with consumer.command or consumer.destination; make two "
+                          "consumers");
+    else if (!sink)
+        settings_complain(settings, KEY_CONSUMER_SINK, &report->errors,
+                          "there is no sink of that name in \"sinks\"");
+    else if (settings_number(sink, KEY_DATA_FORMAT) == FORMAT_WHOLE_FILE)
+        settings_complain(settings, KEY_CONSUMER_SINK, &report->errors,
+                          "that sink takes whole files, and no records; use consumer.destination");
+    else if (consumer->match.count == 0)
+        settings_complain(settings, KEY_CONSUMER_SINK, &report->errors,
+                          "it needs a match that says which logs to follow");
+    consumer->kind = CONSUMER_SINK;
+    consumer->sink = xstrdup(name);
+}
+
 static void load_directory(struct consumer *consumer, const struct settings *settings,
                            struct report *report)
 {
@@ -133,6 +158,8 @@ static struct consumer load_consumer(const struct config *config, const struct s
                           "it is empty; write [\"program\", \"argument\"]");
     if (settings->values[KEY_CONSUMER_DESTINATION].text)
         load_destination(&consumer, settings, report);
+    if (settings->values[KEY_CONSUMER_SINK].text)
+        load_sink(&consumer, config, settings, report);
     load_sending(&consumer, config, settings, report);
     if (settings_number(settings, KEY_CONSUMER_ARCHIVE) && !consumer.destination)
         settings_complain(settings, KEY_CONSUMER_ARCHIVE, &report->errors,
@@ -222,6 +249,7 @@ void consumer_config_release(struct consumer_config *consumer_config)
         struct consumer *consumer = &consumer_config->consumers.items[i];
         free(consumer->name);
         free(consumer->destination);
+        free(consumer->sink);
         strings_free(&consumer->match);
         strings_free(&consumer->command);
         template_free(consumer->directory);

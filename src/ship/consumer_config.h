@@ -12,7 +12,7 @@
 
 enum { LONGEST_CONSUMER_NAME = 64 };
 
-enum consumer_kind { CONSUMER_OUTBOX, CONSUMER_COMMAND, CONSUMER_DESTINATION };
+enum consumer_kind { CONSUMER_OUTBOX, CONSUMER_COMMAND, CONSUMER_DESTINATION, CONSUMER_SINK };
 
 struct consumer {
     char *name;
@@ -26,6 +26,7 @@ struct consumer {
     struct strings convert; /* like `command` */
     char *suffix;           /* with its dot; or NULL */
     char *destination;
+    char *sink;       /* its name; or NULL */
     uint64_t archive; /* 0 unless it is one; else stands for its name and destination. Stored */
     bool has_user;
     uid_t user;

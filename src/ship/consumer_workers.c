@@ -15,6 +15,7 @@ struct consumer_workers {
     int source;
     char *outboxes;
     const char *state_path;
+    struct following *following;
     struct mutex lock;
     struct workers_list list;
 };
@@ -38,11 +39,15 @@ static void pass_on_news(void *context)
 }
 
 struct consumer_workers *consumer_workers_new(struct index *index, struct bus *bus, int source,
-                                              const char *outboxes, const char *state_path)
+                                              const char *outboxes, const char *state_path,
+                                              struct following *following)
 {
     struct consumer_workers *consumer_workers = NEW(struct consumer_workers);
-    *consumer_workers = (struct consumer_workers){
-        .index = index, .source = source, .outboxes = xstrdup(outboxes), .state_path = state_path};
+    *consumer_workers = (struct consumer_workers){.index = index,
+                                                  .source = source,
+                                                  .outboxes = xstrdup(outboxes),
+                                                  .state_path = state_path,
+                                                  .following = following};
     conversion_remove_leftovers(state_path);
     mutex_init(&consumer_workers->lock, LOCK_CONSUMER_WORKERS);
     bus_subscribe(bus, EVENT_OFFERED, note_offer, consumer_workers);
@@ -114,7 +119,8 @@ void consumer_workers_renew(struct consumer_workers *consumer_workers)
                                                 consumer,
                                                 consumer_workers->source,
                                                 consumer_workers->outboxes,
-                                                consumer_workers->state_path};
+                                                consumer_workers->state_path,
+                                                consumer_workers->following};
         if (workers)
             workers_set_config(workers, consumer_config, consumer);
         ARRAY_PUSH(&list, workers ? workers : workers_new(&options));
@@ -141,7 +147,7 @@ void consumer_workers_stop_commands(struct consumer_workers *consumer_workers)
     struct workers_list *list = &consumer_workers->list;
     mutex_lock(&consumer_workers->lock);
     for (size_t i = list->count; i-- > 0;) {
-        if (workers_consumer(list->items[i])->kind != CONSUMER_COMMAND)
+        if (workers_consumer(list->items[i])->kind == CONSUMER_DESTINATION)
             continue;
         ARRAY_PUSH(&commands, list->items[i]);
         list->items[i] = list->items[--list->count];

@@ -1,18 +1,20 @@
-/* The workers of each consumer that has a command or a destination. Any thread may call. */
+/* The workers of each consumer that has a command, a destination or a sink. Any thread may call. */
 #pragma once
 
-#include "ship/index/index.h"
+#include "ship/following.h"
 
 struct consumer_workers;
 
 /* Borrows all but `outboxes`, their directory in the mount. */
 NEVER_NULL struct consumer_workers *consumer_workers_new(struct index *index, struct bus *bus,
                                                          int source, const char *outboxes,
-                                                         const char *state_path);
+                                                         const char *state_path,
+                                                         struct following *following);
 /* Once the mount is usable, and after each reload: brings them in line with the index's settings.
  * One caller at a time, as for the next. */
 void consumer_workers_renew(struct consumer_workers *consumer_workers);
 void consumer_workers_stop(struct consumer_workers *consumer_workers);
+/* And those of sinks, which end with the mount too. */
 void consumer_workers_stop_commands(struct consumer_workers *consumer_workers);
 bool consumer_workers_have(struct consumer_workers *consumer_workers, enum consumer_kind kind);
 /* Gives each file of such consumers one more try, until `deadline`, which is monotonic. Not beside

@@ -58,6 +58,27 @@ int send_by_command(const struct send_job *job, const char *outbox, struct error
     return explain_state(index_acknowledge(job->index, job->consumer, job->row, false), error);
 }
 
+int send_to_sink(const struct send_job *job, struct following *following, struct error *error)
+{
+    AUTO_SOURCE_FILE struct source_file file;
+    int result = find_file(job, &file, error);
+    if (result < 0)
+        return result;
+    AUTO_FREE char *log = index_log_of(job->index, job->row, &file);
+    AUTO_WAY struct way way = {0};
+    index_find_way(job->index, job->row, &way);
+    file.path = job->row->path;
+    const struct completed_file completed = {job->settings->name, log, &file, &way, job->stopping};
+    if ((result = following_finish(following, &completed, error)) < 0)
+        return result;
+    struct stat now;
+    if (fstat(file.fd, &now) < 0)
+        return FAIL_CODE(error, last_error(), "cannot look at it");
+    if (now.st_size != job->row->size || timespec_ns(now.st_mtim) != job->row->modified_ns)
+        return -ESTALE;
+    return explain_state(index_acknowledge(job->index, job->consumer, job->row, false), error);
+}
+
 static int note_attempt(const struct sending *sending, struct error *error)
 {
     const struct send_job *job = sending->job;

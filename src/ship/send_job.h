@@ -1,9 +1,10 @@
-/* Taking one file to one consumer, by its command or to its destination, and acknowledging it. */
+/* Taking one file to one consumer, by its command, to its destination or into its sink, and
+ * acknowledging it. */
 #pragma once
 
 #include "base/os/process.h"
 #include "ship/delivery/remote_pool.h"
-#include "ship/index/index.h"
+#include "ship/following.h"
 
 /* Borrows everything. */
 struct send_job {
@@ -21,6 +22,7 @@ struct send_job {
 
 /* The command gets the file's path in `outbox`. */
 int send_by_command(const struct send_job *job, const char *outbox, struct error *error);
+int send_to_sink(const struct send_job *job, struct following *following, struct error *error);
 /* `is_down` is as for remote_pool_run. */
 int send_to_destination(const struct send_job *job, struct remote_pool *pool, bool *is_down,
                         struct error *error);

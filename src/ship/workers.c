@@ -226,8 +226,9 @@ static int send_file(struct workers *workers, int number, const struct file_row 
     struct consumer_config *config = consumer_config_hold(workers->latest_config);
     job.settings = workers->latest;
     mutex_unlock(&workers->lock);
-    int result = workers->pool ? send_to_destination(&job, workers->pool, is_down, error)
-                               : send_by_command(&job, workers->outbox, error);
+    int result = workers->pool        ? send_to_destination(&job, workers->pool, is_down, error)
+                 : job.settings->sink ? send_to_sink(&job, options->following, error)
+                                      : send_by_command(&job, workers->outbox, error);
     consumer_config_release(config);
     return result;
 }
@@ -507,11 +508,11 @@ struct workers *workers_new(const struct workers_options *options)
     if (consumer->kind == CONSUMER_DESTINATION)
         workers->pool =
             remote_pool_new(consumer->destination, options->consumer_config->stall_timeout);
-    workers->senders =
-        jobs_new((struct jobs_options){.name = "consumer",
-                                       .threads = 1,
-                                       .serves_every_owner = !workers->pool && !consumer->parallel,
-                                       .longest_retry = longest_retry(workers)});
+    workers->senders = jobs_new((struct jobs_options){
+        .name = "consumer",
+        .threads = 1,
+        .serves_every_owner = consumer->kind == CONSUMER_COMMAND && !consumer->parallel,
+        .longest_retry = longest_retry(workers)});
     workers->reader = jobs_new((struct jobs_options){
         .name = "consumer", .threads = 1, .first_retry = 20, .longest_retry = 5 * SECOND});
     workers->reading.run = read_index;
@@ -527,7 +528,9 @@ struct workers *workers_new(const struct workers_options *options)
 void workers_set_config(struct workers *workers, struct consumer_config *consumer_config,
                         const struct consumer *consumer)
 {
-    const int64_t usual = workers->pool ? consumer_config->transfers : COMMANDS_AT_A_TIME;
+    const int64_t usual = workers->pool    ? consumer_config->transfers
+                          : consumer->sink ? 1
+                                           : COMMANDS_AT_A_TIME;
     const size_t threads = (size_t)(consumer->parallel ? consumer->parallel : usual);
     mutex_lock(&workers->lock);
     struct consumer_config *earlier = workers->latest_config;

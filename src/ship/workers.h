@@ -2,7 +2,7 @@
  * is in memory. Any thread may call. */
 #pragma once
 
-#include "ship/index/index.h"
+#include "ship/following.h"
 
 struct workers;
 
@@ -13,6 +13,7 @@ struct workers_options {
     int source;
     const char *outboxes;   /* their directory in the mount */
     const char *state_path; /* borrowed */
+    struct following *following;
 };
 
 NEVER_NULL struct workers *workers_new(const struct workers_options *options);

@@ -233,6 +233,11 @@ struct entry *sink_root(struct sink *sink)
     return entries_root(sink->entries);
 }
 
+const struct streams *sink_streams(struct sink *sink)
+{
+    return &sink->streams;
+}
+
 struct underneath *sink_underneath(struct sink *sink)
 {
     return sink->underneath;

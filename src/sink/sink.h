@@ -45,6 +45,7 @@ void sink_end_resumption(struct sink *sink);
 
 struct output_dirs *sink_output_dirs(struct sink *sink);
 struct entry *sink_root(struct sink *sink);
+const struct streams *sink_streams(struct sink *sink);
 struct underneath *sink_underneath(struct sink *sink);
 /* Returns once every output is final or queued for delivery. */
 int sink_flush(struct sink *sink, struct error *error);

@@ -61,6 +61,14 @@ static const char *const state_steps[] = {
     "CREATE TABLE sink_bookkeeping (path BLOB PRIMARY KEY, uid INTEGER, gid INTEGER,"
     " mode INTEGER, bytes BLOB);"
     "CREATE TABLE delivered_aside (id INTEGER PRIMARY KEY, destination BLOB, path BLOB, label BLOB);"
+    "CREATE TABLE texts (id INTEGER PRIMARY KEY AUTOINCREMENT, key INTEGER, log BLOB, head BLOB,"
+    " reach BLOB, routed INTEGER DEFAULT 0, header BLOB, flags INTEGER DEFAULT 0);"
+    "CREATE INDEX texts_by_key ON texts (key);"
+    "CREATE TABLE followed (id INTEGER PRIMARY KEY, consumer BLOB, identity INTEGER,"
+    " version INTEGER, path BLOB, log BLOB, owner INTEGER, modified INTEGER, reach BLOB,"
+    " is_packed INTEGER, gone INTEGER, text_id INTEGER);"
+    "CREATE INDEX followed_by_identity ON followed (identity);"
+    "CREATE INDEX followed_by_text ON followed (text_id);"
     "CREATE TABLE rotations (file INTEGER PRIMARY KEY, kind INTEGER, path BLOB, log BLOB);",
 };
 

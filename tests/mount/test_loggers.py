@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import pytest
-from harness import PATIENCE, need_program, run, tree, wait_for
+from harness import PATIENCE, TEMPLATE, need_program, run, tree, wait_for
 from loggers import IMITATIONS, LINE, REAL, build_programs, lines_in, unpacked
 from servers import services
 
@@ -31,6 +31,7 @@ class Outcome:
     written: int = 0
     live: list = field(default_factory=list)  # the numbers of the lines in its live file
     archived: list = field(default_factory=list)
+    followed: list = field(default_factory=list)  # by consumer.sink
     files: dict = field(default_factory=dict)  # in the archive
     errors: list = field(default_factory=list)  # files that the sink has set aside
     rotates: bool = True
@@ -49,9 +50,14 @@ class Trial:
         self.fs, self.way, self.archive = fs, way, fs.base / "archive"
         need_program("rclone")
         self.archive.mkdir()
-        fs.mount(
-            {"consumers": {"archive": {"consumer.destination": f"rclone::local:{self.archive}"}}}
-        )
+        self.lake = fs.base / "lake"
+        settings = {
+            "consumers": {"archive": {"consumer.destination": f"rclone::local:{self.archive}"}}
+        }
+        if way == "beside":
+            settings["consumers"]["route"] = {"match": "*/**", "consumer.sink": "lake"}
+            settings["sinks"] = {"lake": {TEMPLATE: f"{self.lake}/"}}
+        fs.mount(settings)
         top = {"beside": fs.source, "under": fs.path, "sink": fs.sink}[way]
         self.loggers = [make(fs, top / name, built) for name, make in table.items()]
         self.failures = {}
@@ -65,6 +71,9 @@ class Trial:
         self.await_archive()
         files, counts = self.archived()
         outcomes = {logger.name: self.outcome(logger, files, counts) for logger in self.loggers}
+        followed = sum(map(lines_in, tree(self.lake).values()), collections.Counter())
+        for name, outcome in outcomes.items():
+            outcome.followed = numbers(followed, name)
         self.fs.close_files()
         self.fs.unmount()  # or it would outlast its timeout while the other trials run
         return outcomes
@@ -173,6 +182,8 @@ def check(outcome, way):
     assert not set(outcome.live) & set(outcome.archived), "the live file was offered"
     assert sorted(outcome.archived + outcome.live) == list(range(outcome.written))
     assert not outcome.errors
+    if way == "beside":
+        assert outcome.followed == list(range(outcome.written))
     if way == "sink":
         assert len(outcome.files) < outcome.written / 5, "lines do not share files"
     elif outcome.rotates:

@@ -2,7 +2,8 @@
 
 Loggers write numbered lines, into the sink and into logs that are rotated and compressed. Consumers
 ship them and retention deletes them, under kills, reloads, outages, full disks and power cuts. In
-the end the source must be empty, and the archive must have each promised line once.
+the end the source must be empty, and the archive must have each promised line once. The logs are
+also followed into a sink, whose files must have their lines once more.
 
 The seed fixes the disks, the settings and the order of faults, though not how threads interleave.
 """
@@ -215,6 +216,13 @@ class Chain:
             "consumers": {
                 "archive": {"consumer.destination": self.store.destination("archive")},
                 "loader": {"consumer.command": ["sh", "-c", LOADER, str(self.loaded)]},
+                "route": {"match": "app.log", "consumer.sink": "lake"},
+            },
+            "sinks": {
+                "lake": {
+                    TEMPLATE: "lake/${file:dir()}/",
+                    "sink.error.directory.template": "lake/errors/",
+                }
             },
         }
 
@@ -371,7 +379,7 @@ class Chain:
             )
             time.sleep(0.2)
 
-    def audit(self, files):
+    def audit(self, files, loggers):
         """What is wrong with a consumer's files, by kind, with a few examples of each."""
         sent = {text for logger in self.loggers for text in logger.sent}
         places, wrong = collections.defaultdict(list), collections.defaultdict(list)
@@ -380,11 +388,11 @@ class Chain:
                 for text in unpack(data).splitlines(keepends=True):
                     places[text].append(name)
         for text, names in places.items():
-            if text not in sent and not all(name.startswith("errors/") for name in names):
+            if text not in sent and not all("errors" in name.split("/") for name in names):
                 wrong["torn"].append((text[:100], names))
             elif text in sent and len(names) > 1:
                 wrong["doubled"].append((text[:20], names))
-        for logger in self.loggers:
+        for logger in loggers:
             assert logger.promised, f"{logger.name} was promised nothing"
             for text in logger.sent:
                 if text in logger.promised and text not in places:
@@ -430,6 +438,12 @@ def is_in_use(mounts):
     return False
 
 
+def apart(files, prefix):
+    """Those without the prefix, and those with it."""
+    inside = {name: data for name, data in files.items() if name.startswith(prefix)}
+    return {name: data for name, data in files.items() if name not in inside}, inside
+
+
 def fill(path):
     with open(path, "ab") as file:
         for size in (1 << 24, 1 << 20, 1 << 16, 1 << 12):
@@ -452,6 +466,8 @@ def test_every_line_reaches_the_archive_once_whatever_happens(fs, seed):
     finally:
         for logger in chain.loggers:
             logger.stopping.set()
-    assert chain.audit(chain.store.files("archive")) == {}
+    archived, followed = apart(chain.store.files("archive"), "lake/")
+    assert chain.audit(archived, chain.loggers) == {}
+    assert chain.audit(followed, chain.file_loggers) == {}
     # A command may be run again, and its files do not say which of them were set aside.
-    assert "lost" not in chain.audit(tree(chain.loaded))
+    assert "lost" not in chain.audit(tree(chain.loaded), chain.loggers)

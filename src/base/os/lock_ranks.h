@@ -6,12 +6,13 @@ enum lock_rank {
     LOCK_UNSET, /* of a mutex that was never initialised */
 
     /* Held for the whole of a long task. */
-    LOCK_RELOAD, /* also for a restart */
+    LOCK_RELOAD,   /* also for a restart */
     LOCK_REPLAY,
     LOCK_ALARMS, /* while they ring */
     LOCK_TIMEOUTS_RUN,
     LOCK_RETENTION_SWEEP,
     LOCK_RETENTION_TAKE,
+    LOCK_VISITING, /* of a followed log */
     LOCK_STATE_COUNTS,
 
     /* A request of the kernel. */
@@ -40,6 +41,7 @@ enum lock_rank {
     LOCK_LINKS,
 
     /* Consumers and stores. */
+    LOCK_FOLLOWING,
     LOCK_INDEX,
     LOCK_DIGESTER,
     LOCK_CONSUMER_WORKERS,

@@ -361,7 +361,7 @@ static json_t *describe_account(struct index *index, size_t slot, const char *ki
 
 void index_describe(struct index *index, json_t *object)
 {
-    static const char *const kinds[] = {"outbox", "command", "destination"};
+    static const char *const kinds[] = {"outbox", "command", "destination", "sink"};
     GUARD(&index->lock);
     size_t slot = 0;
     for (; slot < index->consumer_config->consumers.count; slot++) {

@@ -196,8 +196,7 @@ int index_check_sent(struct index *index, int64_t ticket, struct error *error)
     const size_t count = index->consumer_config->consumers.count;
     int result = 0;
     for (size_t slot = 0; result == 0 && slot < count; slot++)
-        if (consumers[slot].kind == CONSUMER_COMMAND ||
-            consumers[slot].kind == CONSUMER_DESTINATION)
+        if (consumers[slot].kind != CONSUMER_OUTBOX)
             result = check_progress(index, slot, ticket);
     for (size_t slot = 0; result == 0 && slot < count; slot++) {
         int64_t failed = 0;

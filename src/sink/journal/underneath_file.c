@@ -44,7 +44,7 @@ static void need_shared(void)
     (void)pthread_once(&once, map_shared); /* fails only for a wrong argument */
 }
 
-static _Atomic uint64_t *share(int fd, uint64_t identity)
+_Atomic uint64_t *underneath_files_share(int fd, uint64_t identity)
 {
     if (fd >= SHARED_FOLLOWED)
         return NULL;
@@ -68,6 +68,12 @@ void underneath_files_claim_descriptors(void)
             shared->identities[fd] = 0;
         }
     }
+}
+
+void underneath_files_list_inherited(void (*visit)(int fd, void *context), void *context)
+{
+    for (size_t i = 0; i < inherited.count; i++)
+        visit(inherited.items[i], context);
 }
 
 void underneath_files_close_inherited(void)
@@ -101,7 +107,7 @@ static struct journal_file *wrap(const struct journal_folders *folders, const ch
                                   .routed_fd = -1,
                                   .is_underneath = true,
                                   .identity = identity,
-                                  .shared_identity = share(fd, identity),
+                                  .shared_identity = underneath_files_share(fd, identity),
                                   .followed_ns = real_ns()};
     return file;
 }

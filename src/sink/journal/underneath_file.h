@@ -19,6 +19,9 @@
  * to server. They are claimed first, and closed once each file has been found. */
 void underneath_files_claim_descriptors(void);
 void underneath_files_close_inherited(void);
+/* Followed logs pass the same way. Store 0 in what the first gives, unless NULL, before closing. */
+_Atomic uint64_t *underneath_files_share(int fd, uint64_t identity);
+void underneath_files_list_inherited(void (*visit)(int fd, void *context), void *context);
 
 /* Takes over `fd`, which is open for reading. `number` is its writer's. */
 NEVER_NULL struct journal_file *underneath_file_new(const struct journal_folders *folders, int fd,

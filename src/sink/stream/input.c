@@ -13,6 +13,7 @@
 /* Then its identity, since another file may get its name once it has gone, a slash, and its path.
  */
 #define REPLAY_PREFIX "replay/"
+#define FOLLOWED_PREFIX "followed/" /* then the id of its text */
 
 /* Stored in place of the start of a journal that does not start its file. */
 enum { IN_MID_STREAM = -1 };
@@ -24,6 +25,7 @@ static const struct {
     [INPUT_STAGED] = {0},
     [INPUT_REPLAY] = {.accepts_late = true},
     [INPUT_JOURNAL] = {.grows = true},
+    [INPUT_FOLLOWED] = {.accepts_late = true},
 };
 
 bool input_grows(const struct input *input)
@@ -77,6 +79,18 @@ struct input *input_new_journal(const struct routes_options *parts, struct journ
     return input;
 }
 
+char *input_followed_name(int64_t text)
+{
+    return xasprintf(FOLLOWED_PREFIX "%" PRId64, text);
+}
+
+int64_t input_followed_text(const struct input *input)
+{
+    return input && input->kind == INPUT_FOLLOWED
+               ? strtoll(input->name + strlen(FOLLOWED_PREFIX), NULL, 10)
+               : 0;
+}
+
 void input_free(struct input *input)
 {
     if (!input)
@@ -98,6 +112,8 @@ struct stored_input input_store(const struct input *input)
 
 static enum input_kind complete_kind(const char *name)
 {
+    if (text_starts_with(name, FOLLOWED_PREFIX))
+        return INPUT_FOLLOWED;
     return text_starts_with(name, REPLAY_PREFIX) ? INPUT_REPLAY : INPUT_STAGED;
 }
 

@@ -16,6 +16,9 @@
  * synced. Its unfinished record stays in the file and is read again. A mark beside it is raised
  * before each block, so that a power cut doubles nothing. Whoever sees it grow drives it.
  *
+ * A *followed* input is routed as a complete one, but its driver reads it, and its position is in
+ * the row of its text (state/followed_rows.h). It is neither started, removed nor ended.
+ *
  * A new kind is a line in the table of input.c, and a way to find its file by its stored name. */
 #pragma once
 
@@ -23,9 +26,10 @@
 #include "sink/stream/journal_file.h"
 
 enum input_kind {
-    INPUT_STAGED,  /* a file of the spool that has got its real name in the sink */
-    INPUT_REPLAY,  /* a file that was set aside, where it lies */
-    INPUT_JOURNAL, /* see journal_file.h; also a file in the sink underneath */
+    INPUT_STAGED,   /* a file of the spool that has got its real name in the sink */
+    INPUT_REPLAY,   /* a file that was set aside, where it lies */
+    INPUT_JOURNAL,  /* see journal_file.h; also a file in the sink underneath */
+    INPUT_FOLLOWED, /* a log of the source; see follow/visit.h */
 };
 
 struct input {
@@ -53,6 +57,9 @@ NEVER_NULL struct input *input_new_replay(const struct routes_options *parts, co
                                           const struct file_status *status);
 NEVER_NULL struct input *input_new_journal(const struct routes_options *parts,
                                            struct journal_file *journal, bool starts_file);
+/* The stored name of a followed one, and back. The second gives 0 for any other, and for NULL. */
+NEVER_NULL char *input_followed_name(int64_t text);
+int64_t input_followed_text(const struct input *input);
 void input_free(struct input *input);
 
 /* All three are false for NULL. */

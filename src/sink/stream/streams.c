@@ -52,6 +52,8 @@ static void hand_out(const struct recovery *recovery, struct writer_list *journa
         struct writer *writer = recovery->writers.items[i];
         if (input_grows(writer_input(writer))) {
             ARRAY_PUSH(journaled, writer);
+        } else if (input_followed_text(writer_input(writer))) {
+            writer_release(writer); /* resuming it has saved its position */
         } else if (writer_input(writer)) {
             backlog_add(recovery->streams->backlog, writer);
         } else if (!writers) {

@@ -11,7 +11,7 @@
 #include "base/units.h"
 #include "sink/route/batcher.h"
 #include "sink/stream/members.h"
-#include "sink/stream/splitter.h"
+#include "state/followed_rows.h"
 
 #define QUOTED_CELL_PATIENCE MINUTE
 #define RETRY_DELAY (5 * SECOND)
@@ -167,6 +167,10 @@ static int save_held(void *context)
     const struct held_update *update = context;
     const struct writer *writer = update->writer;
     const struct origin origin = batcher_origin(writer->batcher);
+    const int64_t text = input_followed_text(writer->input);
+    if (text)
+        return text_row_save_routed(writer->writers->database, text, update->position,
+                                    batcher_header(writer->batcher), held_flags_of(update));
     if (update->bytes.size == 0 && !writer->input)
         return held_row_delete(writer->writers->database, (int64_t)writer->number);
     const struct stored_input input = input_store(writer->input);
@@ -302,11 +306,16 @@ static void wait_until(struct writer *writer, int64_t when)
     writer->references -= timeouts_set(writer->writers->timeouts, &writer->timeout, when);
 }
 
+static bool has_waiting_lines(const struct splitter *splitter)
+{
+    return !splitter->in_array &&
+           (splitter->scanned > 0 || (splitter->oversized && !splitter->mid_line));
+}
+
 static void await_rest(struct writer *writer, int64_t now, bool same_record)
 {
     const struct splitter *splitter = &writer->splitter;
-    if (input_is_complete(writer->input) || splitter->in_array ||
-        (splitter->scanned == 0 && (!splitter->oversized || splitter->mid_line)))
+    if (input_is_complete(writer->input) || !has_waiting_lines(splitter))
         wait_until(writer, NEVER);
     else if (!splitter_is_patient(splitter))
         wait_until(writer, now + MULTI_LINE_PATIENCE);
@@ -465,6 +474,8 @@ static int send_records(struct writer *writer, const struct round *round, struct
         input_grows(writer->input) ? update.position + (int64_t)rest.size : 0,
         writer->packed.routed_text};
     uint64_t header = batcher_header_hash(writer->batcher);
+    if (input_followed_text(writer->input)) /* its unfinished record will be read again */
+        tally_put((struct tally){.bytes = (int64_t)used}, transaction);
     if (header != writer->noted_header)
         note_origin(writer, transaction);
     if (!writer->input)
@@ -822,7 +833,11 @@ struct input_progress writer_progress(struct writer *writer)
 {
     GUARD(&writer->lock);
     const struct input *input = writer->input;
+    const bool is_patient = splitter_is_patient(&writer->splitter);
+    const int64_t patience = is_patient ? QUOTED_CELL_PATIENCE : MULTI_LINE_PATIENCE;
     return (struct input_progress){
+        .patience = has_waiting_lines(&writer->splitter) ? patience : 0,
+        .is_patient = is_patient,
         .routed = input->position,
         .seen = input_grows(input) ? input->seen : input->position + (int64_t)writer->pending.size,
         .place_count = batcher_spread(writer->batcher),
@@ -837,6 +852,17 @@ int writer_route_input(struct writer *writer, const struct arrival *arrival)
     return arrival
                ? process_input(writer, arrival->end, STREAM_OPEN, arrival->time)
                : process_input(writer, INT64_MAX, STREAM_OPEN, clock_now(writer->writers->clock));
+}
+
+int writer_route_bytes(struct writer *writer, struct slice bytes, enum stream_end end)
+{
+    AUTO_TRANSACTION struct transaction transaction = {0};
+    batcher_await_room(writer->batcher);
+    GUARD(&writer->lock);
+    int result = process(writer, bytes, end, clock_now(writer->writers->clock), &transaction);
+    if (result == 0 && end == STREAM_CLOSED)
+        batcher_leave(writer->batcher);
+    return result;
 }
 
 static int save_durably(struct writer *writer)

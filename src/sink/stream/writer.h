@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sink/stream/input.h"
+#include "sink/stream/splitter.h"
 #include "sink/stream/timeouts.h"
 
 /* What the writers of a mount share. */
@@ -15,7 +16,8 @@ void writers_free(struct writers *writers);
 int writers_flush(struct writers *writers, enum occasion occasion);
 
 NEVER_NULL struct writer *writer_new(struct writers *writers, const struct origin *origin);
-/* One with what a crash left, to be closed or to have its input routed. */
+/* One with what a crash left, to be closed or to have its input routed; or one that goes on with a
+ * followed input. */
 NEVER_NULL struct writer *writer_recover(struct writers *writers, const struct held_row *row,
                                          struct slice bytes);
 /* One that the shared store has. `has_row` says that the database has it too. */
@@ -61,6 +63,8 @@ struct arrival {
 /* Routes the records of a growing input that an arrival completes; or with NULL, the next block of
  * a complete one, which is open. */
 int writer_route_input(struct writer *writer, const struct arrival *arrival);
+/* The same for a followed one, with the bytes that come after those it has seen. */
+int writer_route_bytes(struct writer *writer, struct slice bytes, enum stream_end end);
 /* For a growing input that others may truncate. The first goes on from `position`, where a record
  * starts, and forgets an unfinished one. The second makes the position durable, and the third notes
  * durably that the file's first bytes are gone. */
@@ -78,7 +82,8 @@ struct input_progress {
     int64_t routed;     /* the end of the last record that is in its file */
     int64_t seen;       /* what is between the two is an unfinished record */
     size_t place_count; /* that the last block went to */
-    bool is_done, is_packed;
+    int64_t patience;   /* for the rest of that record, if it has whole lines; or 0 */
+    bool is_done, is_packed, is_patient;
 };
 
 struct input_progress writer_progress(struct writer *writer);

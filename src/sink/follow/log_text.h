@@ -1,0 +1,34 @@
+/* The text of a log file as it is at one moment: unpacked, and without the NULs that copytruncate
+ * leaves at its start under a writer that does not append. For one thread. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/records/position.h"
+
+/* Starts zeroed, and stays where it is. */
+struct log_text {
+    struct file_status status;
+    struct content *content; /* by the text's offsets */
+    bool is_packed;
+    /* After log_text_measure. */
+    struct position end;
+    struct position_windows windows;
+    /* Private. */
+    struct content *stored;
+    int64_t start;
+    const atomic_bool *interrupts;
+    struct error cause;
+};
+
+/* Borrows `fd` and `interrupts`. While that is set, reads fail with EINTR. */
+int log_text_open(struct log_text *text, int fd, const atomic_bool *interrupts);
+/* Reads all of a packed one. EAGAIN if it is being truncated. */
+int log_text_measure(struct log_text *text);
+struct slice log_text_head(const struct log_text *text);
+/* 1 if it has the bytes before `position`, or else 0. */
+int log_text_holds(struct log_text *text, const struct position *position);
+/* For a failure of any of these, or of reading `content`. */
+const char *log_text_cause(const struct log_text *text, int failure);
+void log_text_close(struct log_text *text);
+#define AUTO_LOG_TEXT __attribute__((cleanup(log_text_close)))

@@ -1,44 +1,292 @@
+#include <signal.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/os/log.h"
+#include "base/os/now.h"
+#include "base/os/thread.h"
+#include "base/os/wakeup.h"
+#include "cli/cat/changes.h"
+#include "cli/cat/cursor_file.h"
 #include "cli/cat/merge.h"
 #include "cli/command.h"
 
-/* Every file of every log is open at once. */
-static void allow_many_files(void)
+enum {
+    MOST_SEARCHES = 4,
+    BETWEEN_SEARCHES_MS = 10, /* for a rotation that is under way */
+    MOST_ROUNDS = 10,         /* without -f, of files that keep being truncated */
+    BETWEEN_ROUNDS_MS = 10,
+    POLL_MS = 50,
+    RETRY_MS = 2000,
+    BETWEEN_SAVES_MS = 200,
+    STUCK_PIPE_SECONDS = 2,
+};
+
+struct cat {
+    struct reader_options options;
+    struct origins origins;
+    struct cursor cursor;
+    struct cursor_file file; /* with no path if there is none */
+    struct output output;
+    struct changes changes;
+    bool has_plain;  /* operands outside the sink */
+    bool has_begun;  /* with its first search */
+    bool has_failed; /* so the exit status is 1 */
+    bool has_gap, needs_round;
+    int64_t save_at; /* monotonic; or NEVER */
+};
+
+static volatile sig_atomic_t is_stopping;
+static int stop_fd = -1;
+
+static void stop(int number)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return;
-    limit.rlim_cur = limit.rlim_max;
-    (void)setrlimit(RLIMIT_NOFILE, &limit); /* else the file that is one too many says so */
+    const int saved = errno;
+    if (number == SIGALRM)
+        output_give_up();
+    else if (!is_stopping)
+        alarm(STUCK_PIPE_SECONDS);
+    is_stopping = 1;
+    wakeup_send(stop_fd);
+    errno = saved;
 }
 
-static bool find_logs(const struct arguments *arguments, struct logs *logs)
+/* So that the cursor says just what was written. */
+static int catch_signals(void)
 {
-    bool has_all = true;
-    for (size_t i = 0; i < arguments->operand_count; i++) {
-        struct error error;
-        if (logs_find(logs, arguments->operands[i], &error) < 0) {
-            log_error("%s", error.message);
-            has_all = false;
-        }
+    const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGALRM};
+    int result = stop_fd = wakeup_new();
+    for (size_t i = 0; result >= 0 && i < COUNT_OF(numbers); i++) {
+        struct sigaction before;
+        result = checked(sigaction(numbers[i], NULL, &before));
+        if (result == 0 && (numbers[i] != SIGHUP || before.sa_handler != SIG_IGN))
+            result = checked(sigaction(numbers[i], &(struct sigaction){.sa_handler = stop}, NULL));
     }
-    return has_all;
+    return result;
+}
+
+static void complain(struct cat *cat, const struct error *error)
+{
+    output_complain(&cat->output, error->message);
+    cat->has_failed = true;
+}
+
+static void save(struct cat *cat)
+{
+    struct error error;
+    cat->save_at = NEVER;
+    if (cat->file.path && cursor_file_save(&cat->file, &cat->cursor, &error) < 0) {
+        complain(cat, &error);
+        is_stopping = 1;
+    }
+}
+
+static void save_soon(struct cat *cat)
+{
+    if (cat->file.path)
+        cat->save_at = cat->file.saved_at + BETWEEN_SAVES_MS;
+    if (monotonic_ms() >= cat->save_at)
+        save(cat);
+}
+
+static bool may_go_on(void *context)
+{
+    save_soon(context);
+    return !is_stopping;
+}
+
+static void print(struct cat *cat, struct logs *logs)
+{
+    const struct merge_outcome outcome = merge_print(
+        logs, &(struct merge_options){cat->options, cat->cursor.follows, may_go_on, cat},
+        &cat->output);
+    cursor_end_round(&cat->cursor, logs);
+    cat->has_failed |= outcome.has_failed;
+    cat->needs_round |= outcome.is_stale;
+    if (outcome.needs_retry)
+        cursor_search_in(&cat->cursor, RETRY_MS);
+    save_soon(cat);
+}
+
+/* A log may be between two files, or a name in the sink before its first. */
+static bool may_be_absent(const struct cat *cat, const struct log_origin *origin)
+{
+    AUTO_FREE char *key = path_join(origin->source, origin->wanted);
+    const struct log_marks *known = hash_find_name(&cat->cursor.logs, key);
+    return cat->has_begun || (known && !known->is_new) ||
+           (origin_is_in_sink(origin, origin->wanted) &&
+            (cat->cursor.goes_on || access(origin->operand, F_OK) == 0));
+}
+
+/* False if it may have missed files. */
+static bool find(struct cat *cat, struct logs *logs, bool with_archives)
+{
+    bool is_complete = true;
+    size_t kept = 0;
+    for (size_t i = 0; i < cat->origins.count; i++) {
+        struct error error;
+        const int result = logs_find(logs, &cat->origins.items[i], with_archives, &error);
+        const bool fails =
+            result < 0 && (result != -ENOENT || !may_be_absent(cat, &cat->origins.items[i]));
+        if (fails)
+            complain(cat, &error);
+        is_complete &= result == 0 || result == -ENOENT;
+        kept += !fails || result != -ENOENT;
+    }
+    cat->cursor.follows &= kept > 0;
+    return is_complete;
+}
+
+static void warn_of_archives(struct cat *cat, const struct logs *logs)
+{
+    for (size_t i = 0; i < logs->count; i++) {
+        const struct log *log = logs->items[i];
+        if (log->out_of_reach == INT64_MIN || log->out_of_reach < cat->options.since ||
+            !log->marks->is_new)
+            continue;
+        log_warning("%s has earlier files in an archive, which only root and the mounting user can "
+                    "read",
+                    log->name);
+        cat->has_failed |= cat->options.since != INT64_MIN || cat->options.until != NEVER;
+    }
+}
+
+/* Archives are asked at the start, and then only for files that are missed. */
+static void search_and_print(struct cat *cat)
+{
+    AUTO_LOGS struct logs logs = {0};
+    bool is_complete = true;
+    cat->needs_round = false;
+    cat->cursor.search_at = NEVER;
+    for (int search = 1;; search++) {
+        is_complete = find(cat, &logs, !cat->has_begun || !cat->cursor.follows || search > 1);
+        if (cursor_match(&cat->cursor, &cat->origins, &logs) || search == MOST_SEARCHES)
+            break;
+        logs_free(&logs);
+        sleep_ms((int64_t)(search - 1) * BETWEEN_SEARCHES_MS);
+    }
+    cat->has_begun = true;
+    warn_of_archives(cat, &logs);
+    cat->has_gap |= !cursor_adopt(&cat->cursor, &logs, is_complete);
+    if (!is_complete)
+        cursor_search_in(&cat->cursor, RETRY_MS);
+    print(cat, &logs);
+    if (cat->cursor.follows)
+        cat->needs_round |= changes_watch(&cat->changes, &logs);
+}
+
+/* False if that takes a whole search. */
+static bool print_changed(struct cat *cat, const struct news *news)
+{
+    AUTO_LOGS struct logs logs = {0};
+    if (news->needs_search || (news->has_names && cat->has_plain))
+        return false;
+    for (size_t i = 0; i < cat->origins.count; i++)
+        if (logs_find_outputs(&logs, &cat->origins.items[i], &news->paths) < 0)
+            return false;
+    if (!cursor_adopt_changed(&cat->cursor, &logs, &news->hashes))
+        return false;
+    print(cat, &logs);
+    return true;
+}
+
+/* A loader must learn of a gap, and can go on when it is started again. */
+static bool goes_on(const struct cat *cat)
+{
+    return !is_stopping && !cat->output.failure && !(cat->has_gap && cat->file.path);
+}
+
+static void follow(struct cat *cat)
+{
+    /* A record may be written a little after its time. */
+    const int64_t end = cat->options.until == NEVER
+                            ? NEVER
+                            : monotonic_ms() + cat->options.until + SECOND - real_ms();
+    for (int64_t began = 0; goes_on(cat) && began < end;) {
+        AUTO_NEWS struct news news = {0};
+        const int64_t spent = began ? monotonic_ms() - began : 0;
+        sleep_ms(MAX(0, BETWEEN_ROUNDS_MS - spent));
+        if (cat->needs_round || cat->changes.is_deaf)
+            cursor_search_in(&cat->cursor, cat->needs_round ? 0 : MAX(POLL_MS, 4 * spent));
+        if (!changes_wait(&cat->changes, stop_fd,
+                          MIN(end, MIN(cat->cursor.search_at, cat->save_at)), &news))
+            return;
+        began = monotonic_ms();
+        if (began >= MIN(end, cat->cursor.search_at) || !print_changed(cat, &news))
+            search_and_print(cat);
+    }
+}
+
+static void find_origins(struct cat *cat, const struct arguments *arguments)
+{
+    for (size_t i = 0; i < arguments->operand_count; i++) {
+        struct log_origin origin;
+        struct error error;
+        if (origin_find(arguments->operands[i], &origin, &error) < 0) {
+            complain(cat, &error);
+            origin_free(&origin);
+            continue;
+        }
+        origin.cursor_path = cat->file.path;
+        cat->has_plain |= !origin_is_in_sink(&origin, origin.wanted);
+        ARRAY_PUSH(&cat->origins, origin);
+    }
+}
+
+static int prepare(struct cat *cat, const struct arguments *arguments, struct error *error)
+{
+    /* Every file of every log is open at once. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0 ||
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) < 0)
+        return FAIL_CODE(error, last_error(), "cannot raise the limit on open files");
+    if (!arguments->cursor_file)
+        return 0;
+    int result = catch_signals();
+    return result < 0 ? FAIL_CODE(error, result, "cannot catch signals")
+                      : cursor_file_open(&cat->file, arguments->cursor_file, &cat->cursor, error);
+}
+
+static void run(struct cat *cat, const struct arguments *arguments)
+{
+    find_origins(cat, arguments);
+    search_and_print(cat);
+    if (cat->cursor.follows)
+        follow(cat);
+    for (int round = 1; !cat->cursor.follows && cat->needs_round && goes_on(cat); round++) {
+        if (round == MOST_ROUNDS) {
+            complain(cat, &(struct error){"a log keeps being truncated, so records are left out"});
+            break;
+        }
+        search_and_print(cat);
+    }
+    save(cat);
 }
 
 enum exit_status run_cat(struct arguments *arguments)
 {
-    const struct reader_options options = {.since = arguments->since,
-                                           .until = arguments->until,
-                                           .time_format = arguments->time_format};
-    struct logs logs = {0};
-    struct output output;
-    allow_many_files();
-    output_start(&output, arguments->shows_names);
-    bool is_whole = find_logs(arguments, &logs);
-    is_whole &= merge_print(&logs, &options, &output);
-    is_whole &= output_finish(&output);
-    logs_free(&logs);
-    return is_whole ? STATUS_DONE : STATUS_FAILED;
+    struct cat cat = {.options = {.since = arguments->since,
+                                  .until = arguments->until,
+                                  .time_format = arguments->time_format},
+                      .file.fd = -1,
+                      .save_at = NEVER};
+    struct error error;
+    if (arguments->since > arguments->until) {
+        log_error("--since is after --until");
+        return STATUS_USAGE;
+    }
+    cursor_start(&cat.cursor, arguments->follows || arguments->cursor_file, arguments->follows);
+    output_start(&cat.output, arguments->shows_names);
+    if (prepare(&cat, arguments, &error) < 0)
+        complain(&cat, &error);
+    else
+        run(&cat, arguments);
+    cat.has_failed |= !output_finish(&cat.output);
+    changes_free(&cat.changes);
+    cursor_file_close(&cat.file);
+    cursor_free(&cat.cursor);
+    for (size_t i = 0; i < cat.origins.count; i++)
+        origin_free(&cat.origins.items[i]);
+    free(cat.origins.items);
+    return cat.has_failed || cat.has_gap ? STATUS_FAILED : STATUS_DONE;
 }

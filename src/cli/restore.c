@@ -85,6 +85,12 @@ static int restore_file(struct restorer *restorer, const struct manifest_entry *
                                             .spender = geteuid(),
                                             .fill = fill,
                                             .context = &fetch});
+    AUTO_CLOSE int made = result == 0 && entry->place.output
+                              ? open_beneath(directory, path_name(entry->path), O_PATH)
+                              : -1;
+    if (made >= 0) /* not every disk takes one */
+        (void)stamp_write(made,
+                          &(struct stamp){entry->place, entry->log, buffer_slice(&entry->rules)});
     if (result == 0)
         result = checked(fsync(directory));
     restorer->fetched += result == 0;

@@ -204,20 +204,23 @@ static json_t *describe_environment(void)
     return environment;
 }
 
+/* Held files are looked for first, so that one which is delivered meanwhile is not missed. */
 static json_t *list_archived(struct daemon *daemon, const json_t *request)
 {
-    int result = 0;
-    if (!archives_are_in_use(daemon->archives))
-        return json_object();
+    AUTO_FREE char *outboxes = path_join(daemon->mountpoint, daemon->paths.outbox_name);
+    json_auto_t *held = json_array();
+    if (index_has_consumers(daemon->index)) /* for what has only just been removed */
+        watcher_catch_up(daemon->watcher, COMMAND_PATIENCE_MS);
+    int result = index_describe_held(daemon->index, outboxes, held);
     json_auto_t *files = archives_list_files(daemon->archives, json_get_text(request, "below", ""),
                                              json_get_text(request, "name", ""), &result);
-    return result < 0 ? failure("consumers.db cannot be used; see the log")
-                      : json_pack("{sO so}", "files", files, "environment", describe_environment());
+    return result < 0 || json_array_extend(files, held) < 0
+               ? failure("consumers.db cannot be used; see the log")
+               : json_pack("{sO so}", "files", files, "environment", describe_environment());
 }
 
 static json_t *describe_archives(struct daemon *daemon)
 {
-
     /* If a store is down, the command finds that out. */
     (void)archives_flush(daemon->archives, monotonic_ms() + MANIFEST_PATIENCE_MS,
                          &(struct error){0});

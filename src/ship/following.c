@@ -231,8 +231,8 @@ static int take_turn(const struct followed *followed, struct turn *turn)
     AUTO_FREE char *directory = path_directory(turn->path);
     AUTO_WAY struct way way = {0};
     way_find(source, directory, &way);
-    turn->visit.file = (struct log_file){fd, turn->path, turn->log, turn->is_finished,
-                                         turn->is_completed && turn->is_owed};
+    turn->visit.file = (struct followed_file){fd, turn->path, turn->log, turn->is_finished,
+                                              turn->is_completed && turn->is_owed};
     turn->visit.way = &way;
     turn->visit.has_writer = has_writer;
     GUARD(&following->visiting);

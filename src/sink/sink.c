@@ -37,6 +37,7 @@ void sink_set_profiles(struct sink *sink, struct profiles *profiles)
     apply_profiles(sink, profiles);
     host_barrier_set_profiles(sink->host_barrier, profiles);
     routes_set_profiles(sink->routes, profiles);
+    routes_note_areas(sink->routes);
     journals_find_areas(sink->journals);
     underneath_renew(sink->underneath);
 }
@@ -121,6 +122,7 @@ static int recover(struct sink *sink)
     if (result < 0)
         return result;
     note_source(sink);
+    routes_note_areas(sink->routes);
     /* The outputs first, so that the held records come behind theirs. */
     result = routes_recover(sink->routes, state->machine_restarted);
     if (result < 0)
@@ -254,11 +256,6 @@ int sink_replay(struct sink *sink, const struct replay_wish *wish, json_t *summa
 void sink_describe_aside(struct sink *sink, json_t *array)
 {
     routes_describe_aside(sink->routes, array);
-}
-
-void sink_list_areas(struct sink *sink, struct strings *areas)
-{
-    routes_list_areas(sink->routes, areas, areas);
 }
 
 int sink_sync_names(struct sink *sink)

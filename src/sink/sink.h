@@ -54,8 +54,6 @@ int sink_replay(struct sink *sink, const struct replay_wish *wish, json_t *summa
                 struct error *error);
 /* Adds an object to `array` for each directory at or below which files are set aside. */
 void sink_describe_aside(struct sink *sink, json_t *array);
-/* Adds the directories below which its files on this machine lie. */
-void sink_list_areas(struct sink *sink, struct strings *areas);
 /* Makes its directories durable, and the renames of whole files made so far. */
 int sink_sync_names(struct sink *sink);
 /* Waits for the records and final names that are on their way to a directory of the source: those

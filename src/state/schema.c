@@ -58,6 +58,10 @@ static const char *const state_steps[] = {
     /* Format 4. */
     "ALTER TABLE held ADD COLUMN routed_text INTEGER DEFAULT 0;"
     "ALTER TABLE outputs ADD record_rules BLOB;"
+    "ALTER TABLE outputs ADD sequence INTEGER; ALTER TABLE outputs ADD number INTEGER;"
+    "CREATE TABLE sequences (log INTEGER PRIMARY KEY, id INTEGER, last INTEGER, output INTEGER);"
+    "CREATE TABLE unused_numbers (sequence INTEGER, number INTEGER, UNIQUE (sequence, number));"
+    "CREATE TABLE output_areas (path BLOB PRIMARY KEY);"
     "CREATE TABLE sink_bookkeeping (path BLOB PRIMARY KEY, uid INTEGER, gid INTEGER,"
     " mode INTEGER, bytes BLOB);"
     "CREATE TABLE delivered_aside (id INTEGER PRIMARY KEY, destination BLOB, path BLOB, label BLOB);"
@@ -147,9 +151,9 @@ static const char *const index_steps[] = {
     "ALTER TABLE consumers ADD left_at INTEGER DEFAULT 0;"
     /* A manifest's line for each delivery to an archive; `manifest` is 0 until it is in one. */
     "CREATE TABLE archived (number INTEGER PRIMARY KEY, archive INTEGER, id INTEGER,"
-    " serial INTEGER, manifest INTEGER DEFAULT 0, log BLOB, line BLOB);"
+    " serial INTEGER, manifest INTEGER DEFAULT 0, log BLOB, modified INTEGER, line BLOB);"
     "CREATE INDEX archived_by_id ON archived (id, archive);"
-    "CREATE INDEX archived_by_log ON archived (log);"
+    "CREATE INDEX archived_by_log ON archived (log, modified);"
     "CREATE INDEX archived_by_manifest ON archived (archive, manifest);"
     /* Number 0 only says that the archive is known. */
     "CREATE TABLE manifests (archive INTEGER, number INTEGER, path BLOB, digest BLOB, heading BLOB,"

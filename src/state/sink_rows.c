@@ -28,15 +28,17 @@ int output_row_save(struct database *database, const struct output_row *row)
         database,
         "INSERT OR REPLACE INTO outputs (id, stage, directory, temporary, identity, destination, "
         "final_directory, name, other_name, compression, framed, kept, unconfirmed, "
-        "error_directory, claimed_name, start_pattern, label, link, record_rules) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "error_directory, claimed_name, start_pattern, label, link, record_rules, sequence, "
+        "number) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         PARAMETERS(INTEGER(row->id), INTEGER(row->stage), TEXT(row->directory),
                    TEXT(row->temporary), INTEGER(row->identity), TEXT(row->destination),
                    TEXT(row->final_directory), TEXT(row->name), TEXT(row->other_name),
                    INTEGER(row->compression), INTEGER(row->framed), INTEGER(row->kept),
                    INTEGER(row->tail), TEXT(row->error_directory), TEXT(row->claimed_name),
                    TEXT(row->start_pattern), BYTES(buffer_slice(&row->label)), TEXT(row->link),
-                   BYTES(buffer_slice(&row->record_rules))));
+                   BYTES(buffer_slice(&row->record_rules)), INTEGER(row->sequence),
+                   INTEGER(row->number)));
 }
 
 int output_row_delete(struct database *database, int64_t id)
@@ -65,6 +67,8 @@ static void read_output(struct row *row, void *context)
         .claimed_name = column_text(row, "claimed_name"),
         .start_pattern = column_text(row, "start_pattern"),
         .link = column_text(row, "link"),
+        .sequence = column_integer(row, "sequence"),
+        .number = column_integer(row, "number"),
     };
     const struct slice label = column_bytes(row, "label");
     if (label.size > 0)
@@ -82,7 +86,7 @@ int output_rows_load(struct database *database, void (*take)(struct output_row *
         database,
         "SELECT id, stage, directory, temporary, identity, destination, final_directory, name, "
         "other_name, compression, framed, kept, unconfirmed, error_directory, claimed_name, "
-        "start_pattern, label, link, record_rules FROM outputs ORDER BY id",
+        "start_pattern, label, link, record_rules, sequence, number FROM outputs ORDER BY id",
         NULL, read_output, &(struct loader){.take.output = take, .context = context});
 }
 

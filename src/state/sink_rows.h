@@ -51,6 +51,7 @@ struct output_row {
     char *link;                 /* sink.current.link, as located; or NULL */
     struct buffer label;        /* of a file that is set aside: its attributes, packed */
     struct buffer record_rules; /* for compressing it; see record_rules_save */
+    int64_t sequence, number;   /* as in its stamp; 0 with none */
 };
 
 int output_row_save(struct database *database, const struct output_row *row);

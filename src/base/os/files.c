@@ -214,10 +214,10 @@ static struct timespec timespec_of(struct statx_timestamp time)
     return (struct timespec){.tv_sec = time.tv_sec, .tv_nsec = time.tv_nsec};
 }
 
-int file_status_at(int directory, const char *name, struct file_status *status)
+static int find_status(int directory, const char *name, int flags, struct file_status *status)
 {
     struct statx found;
-    if (statx(directory, name, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT,
+    if (statx(directory, name, flags | AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT,
               STATX_BASIC_STATS | STATX_BTIME, &found) < 0)
         return last_error();
     status->stat = (struct stat){
@@ -241,6 +241,16 @@ int file_status_at(int directory, const char *name, struct file_status *status)
         .birth_ns = found.stx_mask & STATX_BTIME ? timespec_ns(timespec_of(found.stx_btime)) : 0,
     };
     return 0;
+}
+
+int file_status_at(int directory, const char *name, struct file_status *status)
+{
+    return find_status(directory, name, 0, status);
+}
+
+int file_status_afresh(int fd, struct file_status *status)
+{
+    return find_status(fd, "", AT_STATX_FORCE_SYNC, status);
 }
 
 bool file_id_equals(struct file_id a, struct file_id b)

@@ -70,6 +70,8 @@ struct file_status {
 
 /* Follows no link. An empty `name` means `directory` itself, which may be any descriptor. */
 int file_status_at(int directory, const char *name, struct file_status *status);
+/* Past what the kernel has cached of a FUSE or network file system. */
+int file_status_afresh(int fd, struct file_status *status);
 bool file_id_equals(struct file_id a, struct file_id b);
 uint64_t file_id_hash(struct file_id id);
 /* Without the device, whose number can change. Part of the state's format. */

@@ -6,7 +6,7 @@ enum lock_rank {
     LOCK_UNSET, /* of a mutex that was never initialised */
 
     /* Held for the whole of a long task. */
-    LOCK_RELOAD,   /* also for a restart */
+    LOCK_RELOAD, /* also for a restart */
     LOCK_REPLAY,
     LOCK_ALARMS, /* while they ring */
     LOCK_TIMEOUTS_RUN,

@@ -34,33 +34,32 @@ void position_advance(struct position *position, struct position_windows *window
 }
 
 /* With the head in place. It never reads backwards, which is slow in a packed file. */
-static int read_tail(struct content *content, int64_t offset, struct position_windows *windows,
+static int read_tail(struct unpacked *file, int64_t offset, struct position_windows *windows,
                      struct error *cause)
 {
     const size_t size = window_at(offset);
     const size_t fresh = window_at(offset - (int64_t)size);
     memcpy(windows->tail, windows->head + fresh, size - fresh);
-    ssize_t got = fresh > 0 ? content_read(content, windows->tail + size - fresh, fresh,
-                                           offset - (int64_t)fresh, cause)
+    ssize_t got = fresh > 0 ? unpacked_read(file, windows->tail + size - fresh, fresh,
+                                            offset - (int64_t)fresh, cause)
                             : 0;
     return got < 0 ? (int)got : (size_t)got < fresh ? -ENODATA : 0;
 }
 
-static int read_head(struct content *content, int64_t offset, struct position_windows *windows,
+static int read_head(struct unpacked *file, int64_t offset, struct position_windows *windows,
                      struct error *cause)
 {
-    ssize_t got =
-        offset > 0 ? content_read(content, windows->head, window_at(offset), 0, cause) : 0;
+    ssize_t got = offset > 0 ? unpacked_read(file, windows->head, window_at(offset), 0, cause) : 0;
     return got < 0 ? (int)got : (size_t)got < window_at(offset) ? -ENODATA : 0;
 }
 
-int position_take(struct content *content, struct file_id id, int64_t offset,
+int position_take(struct unpacked *file, struct file_id id, int64_t offset,
                   struct position *position, struct position_windows *windows, struct error *cause)
 {
     struct position_windows found = {0};
-    int result = read_head(content, offset, &found, cause);
+    int result = read_head(file, offset, &found, cause);
     if (result == 0)
-        result = read_tail(content, offset, &found, cause);
+        result = read_tail(file, offset, &found, cause);
     if (result < 0)
         return result == -ENODATA ? FAIL(cause, result, "it has become shorter") : result;
     *position = (struct position){id, offset, hash_window(found.head, offset),
@@ -70,15 +69,15 @@ int position_take(struct content *content, struct file_id id, int64_t offset,
     return 0;
 }
 
-int position_check(const struct position *position, struct content *content, enum position_fit *fit,
+int position_check(const struct position *position, struct unpacked *file, enum position_fit *fit,
                    struct position_windows *windows, struct error *cause)
 {
     struct position_windows found = {0};
     *fit = POSITION_FOREIGN;
-    int result = read_head(content, position->offset, &found, cause);
+    int result = read_head(file, position->offset, &found, cause);
     if (result < 0 || hash_window(found.head, position->offset) != position->head)
         return result == -ENODATA ? 0 : result;
-    result = read_tail(content, position->offset, &found, cause);
+    result = read_tail(file, position->offset, &found, cause);
     if (result == -ENODATA)
         *fit = POSITION_BEYOND;
     if (result < 0 || hash_window(found.tail, position->offset) != position->tail)

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/os/files.h"
-#include "base/records/content.h"
+#include "base/records/unpacked.h"
 
 /* Part of stored formats, as are the hashes. */
 enum { POSITION_WINDOW = 1024 };
@@ -30,7 +30,7 @@ struct position_windows {
 void position_advance(struct position *position, struct position_windows *windows,
                       struct slice bytes);
 /* The position at `offset`. ENODATA if the content is shorter. `windows` may be NULL. */
-int position_take(struct content *content, struct file_id id, int64_t offset,
+int position_take(struct unpacked *file, struct file_id id, int64_t offset,
                   struct position *position, struct position_windows *windows, struct error *cause);
 
 enum position_fit {
@@ -41,7 +41,7 @@ enum position_fit {
 
 /* If it fits, this fills `windows`, unless that is NULL. Check a plain file after each read and
  * before using the bytes: then they are not those of a file that was truncated meanwhile. */
-int position_check(const struct position *position, struct content *content, enum position_fit *fit,
+int position_check(const struct position *position, struct unpacked *file, enum position_fit *fit,
                    struct position_windows *windows, struct error *cause);
 /* By inode and birth, since a device's number can change. */
 bool position_is_of(const struct position *position, struct file_id id);

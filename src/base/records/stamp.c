@@ -10,7 +10,8 @@ enum { LARGEST_STAMP = 4 * PATH_MAX };
 int stamp_write(int fd, const struct stamp *stamp)
 {
     AUTO_BUFFER struct buffer bytes = {0};
-    buffer_printf(&bytes, "%" PRId64 " %s", stamp->output, stamp->log);
+    buffer_printf(&bytes, "%" PRId64 " %" PRId64 " %" PRId64 " %s", stamp->place.output,
+                  stamp->place.sequence, stamp->place.number, stamp->log);
     buffer_add_byte(&bytes, '\0');
     buffer_add(&bytes, stamp->rules.data, stamp->rules.size);
     return checked(setxattr(fd_path(fd).text, STAMP_ATTRIBUTE, bytes.data, bytes.size, 0));
@@ -24,12 +25,14 @@ bool stamp_read(int fd, struct buffer *bytes, struct stamp *stamp)
         return false;
     bytes->size = 0;
     buffer_add(bytes, value, (size_t)size);
-    char *rest = NULL;
-    const int64_t output = strtoll(bytes->data, &rest, 10);
-    if (output <= 0 || *rest != ' ')
-        return false;
-    *stamp =
-        (struct stamp){output, rest + 1, slice_from(buffer_slice(bytes), strlen(bytes->data) + 1)};
+    char *rest = bytes->data;
+    int64_t numbers[3];
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if ((numbers[i] = strtoll(rest, &rest, 10)) <= 0 || *rest != ' ')
+            return false;
+    *stamp = (struct stamp){{numbers[0], numbers[1], numbers[2]},
+                            rest + 1,
+                            slice_from(buffer_slice(bytes), strlen(bytes->data) + 1)};
     return true;
 }
 

@@ -9,9 +9,16 @@
 #define ANY_DIRECTORY "**"
 #define ANY_NAME "*"
 
-/* Borrows from the bytes that it was read into. */
+/* The outputs of a log are numbered from 1, so that a reader can tell that one is missing. */
+struct output_place {
+    int64_t output;   /* its id, which rises with each of any log */
+    int64_t sequence; /* the id of the log's first */
+    int64_t number;
+};
+
+/* Borrows from the bytes that it was read into. A compressed copy has the same. */
 struct stamp {
-    int64_t output;     /* rises with each, and stays through compression */
+    struct output_place place;
     const char *log;    /* below the mount */
     struct slice rules; /* as record_rules_save gives them */
 };

@@ -9,10 +9,14 @@
 
 enum { COUNTER_BITS = 12 };
 
+int64_t uuid_serial_at(int64_t time)
+{
+    return time * (1 << COUNTER_BITS);
+}
+
 int64_t uuid_next_serial(int64_t previous)
 {
-    int64_t now = real_ms() * (1 << COUNTER_BITS);
-    return MAX(previous + 1, now);
+    return MAX(previous + 1, uuid_serial_at(real_ms()));
 }
 
 int64_t uuid_serial_time(int64_t serial)

@@ -12,6 +12,7 @@ struct uuid {
  * even when the clock steps back. */
 int64_t uuid_next_serial(int64_t previous);
 int64_t uuid_serial_time(int64_t serial);
+int64_t uuid_serial_at(int64_t time);
 /* A UUID that starts with `serial` and ends at random. */
 struct uuid uuid_make(int64_t serial);
 void random_bytes(void *bytes, size_t size);

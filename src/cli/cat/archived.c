@@ -1,12 +1,14 @@
 /* The files of a log that only an archive still has. The mount says which those are, and they are
  * read from the store with its credentials. */
-#include "cli/cat/origin.h"
+#include "cli/cat/found.h"
 
 #include "base/duration.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "base/time/calendar.h"
 #include "base/time/timespec.h"
 #include "cli/client.h"
+#include "mount/common/attribute_names.h"
 #include "ship/archive/stored.h"
 #include "ship/delivery/destination.h"
 #include "ship/delivery/remote_pool.h"
@@ -31,13 +33,28 @@ struct archived_part {
     int64_t summed;
 };
 
-void archived_free(struct archived_part *part)
+static void archived_free(struct archived_part *part)
 {
     if (!part)
         return;
     manifest_entry_free(&part->entry);
     sha256_free(&part->sum);
     free(part);
+}
+
+void log_file_free(struct log_file *file)
+{
+    free(file->path);
+    close_fd(&file->fd);
+    buffer_free(&file->stamp);
+    archived_free(file->archived);
+}
+
+void found_file_free(struct found_file *found)
+{
+    free(found->log);
+    free(found->path);
+    log_file_free(&found->file);
 }
 
 void archived_close_stores(void)
@@ -83,7 +100,8 @@ static void add_file(struct found_files *found, char *log, struct archived_part 
         .fd = -1,
         .status.stat = {.st_size = entry->stored_size,
                         .st_mtim = {seconds, entry->modified_ns - seconds * NS_PER_SECOND}},
-        .output = entry->output,
+        .place = entry->place,
+        .stamped_log = hash_text(entry->log),
         .rules = record_rules_default(floor_div(entry->modified_ns, NS_PER_MS)),
         .has_times = entry->earliest != NEVER,
         .times = NO_TIME_SPAN,
@@ -110,7 +128,8 @@ static void drop_those_here(struct found_files *found, size_t first)
             const struct found_file *file = &found->items[i];
             const uint64_t key =
                 key_of(&file->digest, by_time * timespec_ns(file->file.status.stat.st_mtim));
-            bool *other = i < first || is_here[i] ? NULL : hash_take(&here, key);
+            bool *other =
+                i < first || is_here[i] || file->file.place.output ? NULL : hash_take(&here, key);
             if (i < first && !is_here[i] && digest_is_known(&file->digest))
                 hash_put(&here, key, &is_here[i]);
             else if (other)
@@ -128,6 +147,19 @@ static void drop_those_here(struct found_files *found, size_t first)
     found->count = kept;
 }
 
+static char *claim(const struct log_origin *origin, const struct manifest_entry *entry)
+{
+    return entry->place.output && origin->is_directory && path_below(origin->wanted, entry->source)
+               ? xstrdup(entry->log)
+               : origin_claim(origin, entry->log);
+}
+
+/* If it has been acknowledged meanwhile, reading it says that it is missing. */
+static void open_held(struct log_file *file)
+{
+    file->fd = open(file->path, O_RDONLY | O_CLOEXEC | UNCOUNTED_READS);
+}
+
 /* The mount gives the latest lines first. A converted copy counts only if there is no other. */
 static void add_lines(const struct log_origin *origin, json_t *answer, struct found_files *found)
 {
@@ -142,7 +174,7 @@ static void add_lines(const struct log_origin *origin, json_t *answer, struct fo
             const bool is_new =
                 manifest_entry_parse(slice_of(json_get_text(one, "line", "")), &part->entry) &&
                 part->entry.is_converted == converted && !hash_get(&ids, part->entry.id);
-            char *log = is_new ? origin_claim(origin, part->entry.log) : NULL;
+            char *log = is_new ? claim(origin, &part->entry) : NULL;
             if (!log) {
                 archived_free(part);
                 continue;
@@ -151,29 +183,31 @@ static void add_lines(const struct log_origin *origin, json_t *answer, struct fo
             part->store =
                 store_of(origin->mount, json_get_text(one, "destination", ""), environment);
             add_file(found, log, part, slack);
+            if (json_is_true(json_object_get(one, "held")))
+                open_held(&found->items[found->count - 1].file);
         }
     }
     hash_free_items(&ids);
 }
 
-int find_archived(struct log_origin *origin, struct found_files *found, struct error *error)
+int find_archived(const struct log_origin *origin, struct found_files *found, struct error *error)
 {
-    if (!origin->may_have_archives)
+    if (!origin->mount)
         return 0;
-    const bool is_in_sink = origin->sink && path_below(origin->sink, origin->wanted);
+    const bool is_in_sink = origin_is_in_sink(origin, origin->wanted);
     AUTO_FREE char *directory = path_directory(origin->wanted);
     json_t *request = client_request("archived");
     json_auto_t *answer = NULL;
+    /* A directory may have had outputs, which go by their logs in the sink. */
     json_put(request, "below",
              json_text(is_in_sink             ? origin->sink
-                       : origin->is_directory ? origin->wanted
+                       : origin->is_directory ? ""
                                               : directory));
     json_put(request, "name",
              json_text(is_in_sink || origin->is_directory ? "" : path_name(origin->wanted)));
     int result = client_ask(origin->mount, request, &answer, error);
-    if (result < 0 && result != -EACCES)
-        return FAIL(error, result, "cannot ask what the archives have: %s", error->message);
-    origin->may_have_archives = json_is_array(json_object_get(answer, "files"));
+    if (result < 0)
+        return result;
     const size_t first = found->count;
     add_lines(origin, answer, found);
     drop_those_here(found, first);
@@ -231,8 +265,8 @@ static int check_bytes(struct archived_part *part, struct slice bytes, int64_t o
                : FAIL(error, -EBADMSG, "it is changed in the archive");
 }
 
-ssize_t archived_read(struct archived_part *part, void *bytes, size_t size, int64_t offset,
-                      struct error *error)
+static ssize_t archived_read(struct archived_part *part, void *bytes, size_t size, int64_t offset,
+                             struct error *error)
 {
     struct store *store = part->store;
     struct fetching fetching = {
@@ -250,4 +284,15 @@ ssize_t archived_read(struct archived_part *part, void *bytes, size_t size, int6
         (result = check_bytes(part, (struct slice){bytes, fetching.got}, offset, error)) < 0)
         return result;
     return (ssize_t)fetching.got;
+}
+
+ssize_t log_file_read(struct log_file *file, void *bytes, size_t size, int64_t offset,
+                      struct error *error)
+{
+    struct error cause;
+    const ssize_t got = file->fd >= 0 ? pread_all(file->fd, bytes, size, offset)
+                                      : archived_read(file->archived, bytes, size, offset, &cause);
+    return got >= 0 ? got
+                    : FAIL(error, (int)got, "cannot read %s, so records are left out: %s",
+                           file->path, file->fd >= 0 ? error_text((int)got) : cause.message);
 }

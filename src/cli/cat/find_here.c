@@ -1,196 +1,16 @@
-/* The files of a log that are on this machine. A mount knows which log a file is of, by what it has
- * seen rotation do; with none, names decide. */
-#include "cli/cat/origin.h"
+/* The files of a log that are on this machine. */
+#include "cli/cat/found.h"
 
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/duration.h"
-#include "base/os/mounts.h"
+#include "base/hash.h"
 #include "base/os/walk.h"
-#include "base/records/stamp.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
-#include "cli/client.h"
 #include "files/completion/rotation.h"
-#include "files/strategies/series_order.h"
-#include "mount/filesystem.h"
-
-void log_file_free(struct log_file *file)
-{
-    free(file->path);
-    close_fd(&file->fd);
-    buffer_free(&file->stamp);
-    archived_free(file->archived);
-}
-
-void found_file_free(struct found_file *found)
-{
-    free(found->log);
-    free(found->path);
-    log_file_free(&found->file);
-}
-
-/* Adds the parts of a value that has NUL bytes between them. */
-static void read_list(const char *path, const char *name, struct strings *parts)
-{
-    const size_t room = 65536;
-    AUTO_FREE char *value = xcalloc(room + 1, 1);
-    const ssize_t size = getxattr(path, name, value, room);
-    for (ssize_t at = 0; at < size; at += (ssize_t)strlen(value + at) + 1)
-        strings_add(parts, value + at);
-}
-
-static char *ask_mount(const struct log_origin *origin, const char *path, const char *attribute)
-{
-    AUTO_FREE char *mounted = origin->mount && *path != '/' ? path_join(origin->mount, path) : NULL;
-    return mounted ? client_attribute(mounted, attribute) : NULL;
-}
-
-static char *locate(const struct log_origin *origin, const char *path)
-{
-    return *path == '/' ? xstrdup(path) : path_join(origin->root, path);
-}
-
-static bool find_status(const struct log_origin *origin, const char *path, struct stat *status)
-{
-    AUTO_FREE char *located = locate(origin, path);
-    return lstat(located, status) == 0;
-}
-
-/* Whereas app.1.log ends before app.log does, worker.1.log is written beside worker.log. */
-static bool is_behind(const struct log_origin *origin, const char *path, const char *log)
-{
-    struct stat own;
-    struct stat live;
-    if (!find_status(origin, log, &live))
-        return text_equals(log, origin->wanted);
-    return find_status(origin, path, &own) &&
-           timespec_ms(own.st_mtim) <= timespec_ms(live.st_mtim) + SECOND;
-}
-
-static char *log_by_name(const struct log_origin *origin, const char *path)
-{
-    const char *name = path_name(path);
-    const struct rotation rotation = rotation_of(name);
-    AUTO_FREE char *log = log_path(path);
-    const bool is_sure = rotation.kind == ROTATION_DATE || path_dated_part(path) ||
-                         name_is_tai64n(name) ||
-                         (rotation.kind == ROTATION_NUMBER && name[rotation.start] == '.');
-    AUTO_FREE char *own = xmemdup(path, (size_t)(name - path) + rotation.plain);
-    return xstrdup(is_sure || (!text_equals(log, own) && is_behind(origin, path, log)) ? log : own);
-}
-
-/* What logrotate has put in its olddir is of the log one directory up. */
-static char *lifted(const struct log_origin *origin, const char *log)
-{
-    struct stat status;
-    AUTO_FREE char *directory = path_directory(log);
-    AUTO_FREE char *parent = path_directory(directory);
-    AUTO_FREE char *above = path_join(parent, path_name(log));
-    return xstrdup(*directory && !find_status(origin, log, &status) &&
-                           find_status(origin, above, &status) && S_ISREG(status.st_mode)
-                       ? above
-                       : log);
-}
-
-static char *log_of(const struct log_origin *origin, const char *path)
-{
-    AUTO_FREE char *known = ask_mount(origin, path, COMPLETION_PREFIX "log");
-    AUTO_FREE char *named = log_by_name(origin, path);
-    if (!known || !text_equals(known, path) || text_equals(named, path))
-        return xstrdup(known ? known : named);
-    AUTO_FREE char *strategy = ask_mount(origin, path, COMPLETION_PREFIX "strategy");
-    return xstrdup(strategy && text_equals(strategy, "rotated") ? known : named);
-}
-
-static const char *below_sink(const struct log_origin *origin, const char *path)
-{
-    return origin->sink ? path_below(origin->sink, path) : NULL;
-}
-
-static char *without_any_directory(const char *directory)
-{
-    return text_equals(path_name(directory), ANY_DIRECTORY) ? path_directory(directory)
-                                                            : xstrdup(directory);
-}
-
-static char *claim_output(const struct log_origin *origin, const char *log)
-{
-    AUTO_FREE char *directory = path_directory(log);
-    AUTO_FREE char *top = without_any_directory(directory);
-    const bool is_anywhere = strlen(top) != strlen(directory);
-    const char *name = path_name(log);
-    if (origin->is_directory)
-        return path_below(origin->wanted, top) || (is_anywhere && path_below(top, origin->wanted))
-                   ? xstrdup(log)
-                   : NULL;
-    AUTO_FREE char *wanted = path_directory(origin->wanted);
-    AUTO_FREE char *series = log_name(name);
-    const char *wanted_name = path_name(origin->wanted);
-    const bool is_there = is_anywhere ? path_below(top, wanted) != NULL : text_equals(top, wanted);
-    return is_there && (text_equals(name, ANY_NAME) || text_equals(name, wanted_name) ||
-                        text_equals(series, wanted_name))
-               ? xstrdup(origin->wanted)
-               : NULL;
-}
-
-char *origin_claim(const struct log_origin *origin, const char *log)
-{
-    if (text_equals(log, origin->wanted) && !origin->is_directory)
-        return xstrdup(log);
-    if (below_sink(origin, log))
-        return origin->is_exact ? NULL : claim_output(origin, log);
-    AUTO_FREE char *own = lifted(origin, log);
-    return text_equals(own, origin->wanted) ||
-                   (origin->is_directory && path_below(origin->wanted, own))
-               ? xstrdup(own)
-               : NULL;
-}
-
-/* Takes the mount's word for its source only where the same files are there. */
-static void use_mount(struct log_origin *origin, const char *mountpoint, const char *path)
-{
-    AUTO_STRINGS struct strings places = {0};
-    read_list(mountpoint, PLACES_ATTRIBUTE, &places);
-    if (places.count < 2)
-        return;
-    origin->mount = xstrdup(mountpoint);
-    origin->sink = xstrdup(places.items[1]);
-    origin->may_have_archives = true;
-    for (size_t i = 2; i < places.count; i++)
-        strings_intern(&origin->outputs, places.items[i]);
-    AUTO_FREE char *again = NULL;
-    const bool is_beside = mount_find_by_source(places.items[0], &again) == 0 &&
-                           text_equals(again, mountpoint) && access(places.items[0], R_OK) == 0;
-    replace_string(&origin->root, is_beside ? places.items[0] : mountpoint);
-    replace_string(&origin->shown, path_below(mountpoint, path) ? mountpoint : places.items[0]);
-}
-
-int origin_find(const char *path, struct log_origin *origin, struct error *error)
-{
-    AUTO_FREE char *located = NULL;
-    AUTO_FREE char *mountpoint = NULL;
-    *origin = (struct log_origin){.root = xstrdup("/"), .shown = xstrdup("/")};
-    int result = client_locate(path, &located, error);
-    if (result < 0)
-        return result;
-    if (mount_find(located, &mountpoint, &(uid_t){0}, &(gid_t){0}) == 0)
-        use_mount(origin, mountpoint, path);
-    const char *below = origin->mount ? path_below(origin->mount, located) : path + 1;
-    origin->wanted = xstrdup(below ? below : "");
-    struct stat status;
-    const bool is_there = stat(origin->mount ? located : path, &status) == 0;
-    if (!is_there && errno != ENOENT)
-        return FAIL_CODE(error, last_error(), "%s", path);
-    origin->is_directory = is_there && S_ISDIR(status.st_mode);
-    if (is_there && S_ISREG(status.st_mode) && !below_sink(origin, origin->wanted)) {
-        AUTO_FREE char *log = log_of(origin, origin->wanted);
-        free(origin->wanted);
-        origin->wanted = below_sink(origin, log) ? xstrdup(log) : lifted(origin, log);
-    }
-    return 0;
-}
+#include "mount/common/attribute_names.h"
+#include "sink/follow/log_text.h"
 
 struct search {
     const struct log_origin *origin;
@@ -209,7 +29,7 @@ static void note_failure(const char *path, int failure, void *context)
 {
     struct search *search = context;
     AUTO_FREE char *below = path_join(search->top, path);
-    AUTO_FREE char *located = locate(search->origin, below);
+    AUTO_FREE char *located = origin_locate(search->origin, below);
     if (search->result == 0)
         search->result = FAIL_CODE(search->error, failure, "cannot read %s", located);
 }
@@ -236,32 +56,62 @@ static bool may_be_wanted(const struct search *search, const char *path)
            strings_contain(&search->unusual, plain);
 }
 
+static char *claim_output(const struct log_origin *origin, const char *path,
+                          const struct stamp *stamp, struct log_file *file)
+{
+    file->place = stamp->place;
+    file->stamped_log = hash_text(stamp->log);
+    file->may_grow = is_temporary(path) && packing_of_name(path) == PACKING_NONE;
+    (void)record_rules_load(stamp->rules, &file->rules); /* or they stay the default ones */
+    return origin->is_directory && path_below(origin->wanted, path)
+               ? xstrdup(stamp->log)
+               : origin_claim(origin, stamp->log);
+}
+
 /* The log that a file is wanted as, or NULL. Fills in what its stamp says. */
 static char *identify(const struct search *search, const char *path, int handle,
                       struct log_file *file)
 {
     const struct log_origin *origin = search->origin;
     struct stamp stamp;
-    if (origin->sink && (origin->is_directory || !search->wants_plain) &&
-        stamp_read(handle, &file->stamp, &stamp)) {
-        file->output = stamp.output;
-        file->may_grow = is_temporary(path) && !name_is_compressed(path_name(path));
-        (void)record_rules_load(stamp.rules, &file->rules); /* or they stay the default ones */
-        const bool is_in_directory = origin->is_directory && path_below(origin->wanted, path);
-        return is_in_directory ? xstrdup(stamp.log) : origin_claim(origin, stamp.log);
-    }
+    if (handle >= 0 && origin->sink && stamp_read(handle, &file->stamp, &stamp))
+        return claim_output(origin, path, &stamp, file);
+    search->found->has_closed_outputs |=
+        handle >= 0 && !search->wants_plain && access(fd_path(handle).text, R_OK) < 0;
     if (!search->wants_plain || is_temporary(path) || !may_be_wanted(search, path))
         return NULL;
-    AUTO_FREE char *log = log_of(origin, path);
+    AUTO_FREE char *log = origin_log_of(origin, path);
     char *claimed = origin_claim(origin, log);
     return claimed || !origin->is_directory ? claimed : xstrdup(log);
 }
 
+/* One that cannot be read counts, so that this is said. */
+static bool is_text(int fd)
+{
+    static const atomic_bool never;
+    AUTO_LOG_TEXT struct log_text text = {0};
+    char start[512];
+    if (log_text_open(&text, fd, &never) < 0)
+        return true;
+    const ssize_t size = unpacked_read(text.content, start, sizeof start, 0, &(struct error){0});
+    return size <= 0 || !memchr(start, '\0', (size_t)size);
+}
+
 static struct digest digest_of(const struct log_origin *origin, const char *path)
 {
-    AUTO_FREE char *text =
-        origin->may_have_archives ? ask_mount(origin, path, COMPLETION_PREFIX "sha256") : NULL;
+    AUTO_FREE char *text = origin_ask(origin, path, COMPLETION_PREFIX "sha256");
     return digest_parse(text ? text : "");
+}
+
+/* Printing those would never end. */
+static bool is_written_by_cat(const struct log_origin *origin, const struct found_file *found)
+{
+    AUTO_FREE char *located = origin_locate(origin, found->path);
+    struct stat status;
+    const struct stat *own = &found->file.status.stat;
+    return (origin->cursor_path && text_equals(located, origin->cursor_path)) ||
+           (fstat(STDOUT_FILENO, &status) == 0 && status.st_ino == own->st_ino &&
+            status.st_dev == own->st_dev);
 }
 
 static int open_found(struct search *search, int directory, struct found_file *found)
@@ -269,13 +119,14 @@ static int open_found(struct search *search, int directory, struct found_file *f
     const char *name = path_name(found->path);
     struct log_file *file = &found->file;
     const struct file_id listed = file->status.id;
-    found->digest = digest_of(search->origin, found->path);
+    if (!file->place.output) /* which is known by its place */
+        found->digest = digest_of(search->origin, found->path);
     file->fd = open_beneath(directory, name, O_RDONLY | O_NONBLOCK | UNCOUNTED_READS);
-    int result = file->fd < 0 ? file->fd : file_status_at(file->fd, "", &file->status);
+    int result = file->fd < 0 ? file->fd : file_status_afresh(file->fd, &file->status);
     search->has_raced |= result == -ENOENT || result == -ESTALE ||
                          (result == 0 && !file_id_equals(listed, file->status.id));
-    if (result == 0 && search->origin->is_directory && !file->output &&
-        !starts_as_text(file->fd, name))
+    if (result == 0 && search->origin->is_directory && !file->place.output &&
+        (is_written_by_cat(search->origin, found) || !is_text(file->fd)))
         return -ENOENT;
     return result;
 }
@@ -296,7 +147,7 @@ static bool visit_file(const char *below, int directory, const struct file_statu
         found.log = identify(search, found.path, handle, &found.file);
     int result = found.log ? open_found(search, directory, &found) : -ENOENT;
     if (result == 0) {
-        found.file.path = locate(search->origin, found.path);
+        found.file.path = origin_locate(search->origin, found.path);
         hash_put(&search->seen, hash_text(found.path), search);
         ARRAY_PUSH(search->found, found);
         return true;
@@ -305,6 +156,22 @@ static bool visit_file(const char *below, int directory, const struct file_statu
         note_failure(below, result, search);
     found_file_free(&found);
     return true;
+}
+
+int find_output(const struct log_origin *origin, const char *path, struct found_files *found)
+{
+    const char *below = path_below(origin->root, path);
+    AUTO_FREE char *parent = path_directory(path);
+    AUTO_CLOSE int directory = checked_fd(open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC));
+    struct file_status status;
+    int result = directory < 0 ? directory : file_status_at(directory, path_name(path), &status);
+    if (result < 0 || !S_ISREG(status.stat.st_mode))
+        return result;
+    struct error error;
+    struct search search = {.origin = origin, .top = "", .found = found, .error = &error};
+    (void)visit_file(below ? below : path, directory, &status, &search);
+    hash_free_items(&search.seen);
+    return search.has_raced ? -ENOENT : search.result;
 }
 
 struct listed_directory {
@@ -330,7 +197,7 @@ static void visit_directory(const char *below, int fd UNUSED, void *context)
 {
     struct walk *walk = context;
     AUTO_FREE char *path = path_join(walk->search.top, below);
-    char *located = locate(walk->search.origin, path);
+    char *located = origin_locate(walk->search.origin, path);
     ARRAY_PUSH(&walk->listed, ((struct listed_directory){located, changed_at(located)}));
 }
 
@@ -366,13 +233,13 @@ static void walk_from(struct walk *walk, const char *path, bool wants_plain)
 static void walk_all(struct walk *walk)
 {
     const struct log_origin *origin = walk->search.origin;
-    const bool is_in_sink = below_sink(origin, origin->wanted) != NULL;
+    const bool is_in_sink = origin_is_in_sink(origin, origin->wanted);
     AUTO_FREE char *own = path_directory(origin->wanted);
     if (!is_in_sink)
         walk_from(walk, origin->is_directory ? origin->wanted : own, true);
     for (size_t i = 0; i < walk->search.unusual.count; i++) {
         AUTO_FREE char *directory = path_directory(walk->search.unusual.items[i]);
-        AUTO_FREE char *located = locate(origin, directory);
+        AUTO_FREE char *located = origin_locate(origin, directory);
         bool is_listed = false;
         for (size_t at = 0; at < walk->listed.count; at++)
             is_listed |= text_equals(walk->listed.items[at].path, located);
@@ -410,6 +277,16 @@ static bool merge_rounds(struct found_files *found, size_t first)
     return news > 0;
 }
 
+/* Where the next directory on the way to it will be made. */
+static void add_nearest(const struct log_origin *origin, const char *path,
+                        struct strings *directories)
+{
+    AUTO_FREE char *nearest = origin_locate(origin, path);
+    while (*nearest && access(nearest, F_OK) < 0)
+        *strrchr(nearest, '/') = '\0';
+    strings_intern(directories, *nearest ? nearest : "/");
+}
+
 /* A listing can miss a file that is renamed meanwhile, so it counts only if no name has changed. */
 static bool end_walk(struct walk *walk, struct strings *directories)
 {
@@ -421,32 +298,35 @@ static bool end_walk(struct walk *walk, struct strings *directories)
         is_stable &= changed_at(directory->path) == directory->changed_ns;
         ARRAY_PUSH(directories, directory->path);
     }
-    if (below_sink(origin, origin->wanted) || directories->count == 0)
-        strings_intern(directories, origin->root); /* where the first output's may be made */
+    const bool is_in_sink = origin_is_in_sink(origin, origin->wanted);
+    AUTO_FREE char *own =
+        origin->is_directory ? xstrdup(origin->wanted) : path_directory(origin->wanted);
+    /* In the root, a mount also tells of new places for outputs. */
+    add_nearest(origin, is_in_sink ? "" : own, directories);
+    for (size_t i = 0; is_in_sink && i < origin->outputs.count; i++)
+        add_nearest(origin, origin->outputs.items[i], directories);
     free(walk->listed.items);
     hash_free_items(&walk->search.seen);
     return is_stable;
 }
 
-int find_here(const struct log_origin *origin, struct found_files *found,
-              struct strings *directories, struct error *error)
+int find_here(const struct log_origin *origin, struct found_files *found, struct error *error)
 {
     enum { MOST_LISTINGS = 20 };
     AUTO_FREE char *series = log_name(path_name(origin->wanted));
-    AUTO_FREE char *mounted = origin->mount ? path_join(origin->mount, origin->wanted) : NULL;
     int result = 0;
     for (int round = 1; round <= MOST_LISTINGS; round++) {
         struct walk walk = {
             .search = {.origin = origin, .series = series, .found = found, .error = error}};
-        if (mounted && !origin->is_directory && !below_sink(origin, origin->wanted))
-            read_list(mounted, COMPLETION_PREFIX "unusual", &walk.search.unusual);
+        if (!origin->is_directory && !origin_is_in_sink(origin, origin->wanted))
+            origin_ask_list(origin, origin->wanted, UNUSUAL_ATTRIBUTE, &walk.search.unusual);
         const size_t before = found->count;
         walk_all(&walk);
         strings_free(&walk.search.unusual);
         result = walk.search.result;
         const bool has_news = merge_rounds(found, before);
         /* In a directory that is always busy, a round that adds nothing must do. */
-        if (end_walk(&walk, directories) || (round > 1 && !has_news))
+        if (end_walk(&walk, &found->directories) || (round > 1 && !has_news))
             break;
     }
     return result;

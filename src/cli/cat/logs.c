@@ -1,39 +1,13 @@
 #include "cli/cat/logs.h"
 
-#include <sys/resource.h>
-
-#include "base/duration.h"
 #include "base/os/now.h"
+#include "base/records/position.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
-#include "cli/cat/origin.h"
 #include "files/completion/rotation.h"
+#include "mount/common/attribute_names.h"
 
 #define COPY_TIME (10 * SECOND) /* from the end of logrotate's copy to its truncation */
-
-static struct log_origin *origin_copy(const struct log_origin *origin, const char *wanted)
-{
-    struct log_origin *copy = NEW(struct log_origin);
-    *copy = (struct log_origin){.root = xstrdup(origin->root),
-                                .shown = xstrdup(origin->shown),
-                                .outputs = strings_copy(&origin->outputs),
-                                .wanted = xstrdup(wanted),
-                                .is_exact = origin->is_directory,
-                                .may_have_archives = origin->may_have_archives};
-    replace_string(&copy->mount, origin->mount);
-    replace_string(&copy->sink, origin->sink);
-    return copy;
-}
-
-static void origin_free(struct log_origin *origin)
-{
-    free(origin->root);
-    free(origin->mount);
-    free(origin->shown);
-    free(origin->sink);
-    free(origin->wanted);
-    strings_free(&origin->outputs);
-}
 
 static bool is_live(const struct found_file *found)
 {
@@ -46,9 +20,10 @@ static int by_age(const void *a, const void *b)
     const struct found_file *first = a;
     const struct found_file *second = b;
     int order = strcmp(first->log, second->log);
-    order = order ? order : ORDER_OF(first->file.output, second->file.output);
-    order =
-        order || !first->file.output ? order : ORDER_OF(first->file.fd >= 0, second->file.fd >= 0);
+    const int64_t output = first->file.place.output;
+    order = order ? order : ORDER_OF(output, second->file.place.output);
+    order = order || !output ? order : ORDER_OF(first->file.fd >= 0, second->file.fd >= 0);
+    order = order || !output ? order : ORDER_OF(second->file.may_grow, first->file.may_grow);
     order = order ? order : ORDER_OF(is_live(first), is_live(second));
     order = order ? order
                   : ORDER_OF(timespec_ns(first->file.status.stat.st_mtim),
@@ -60,22 +35,33 @@ static int by_age(const void *a, const void *b)
                : strverscmp(first->path, second->path);
 }
 
-static bool starts_alike(const struct log_file *copy, const struct log_file *live)
+static bool is_start_of(const struct log_file *copy, const struct log_file *live)
 {
-    char bytes[2][4096];
-    const ssize_t size = pread_all(copy->fd, bytes[0], sizeof bytes[0], 0);
-    return size > 0 && pread_all(live->fd, bytes[1], (size_t)size, 0) == size &&
-           memcmp(bytes[0], bytes[1], (size_t)size) == 0;
+    const int64_t size = copy->status.stat.st_size;
+    const int64_t starts[] = {0, MAX(0, size - POSITION_WINDOW)};
+    const ssize_t length = MIN(size, POSITION_WINDOW);
+    char bytes[2][POSITION_WINDOW];
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (pread_all(copy->fd, bytes[0], (size_t)length, starts[i]) != length ||
+            pread_all(live->fd, bytes[1], (size_t)length, starts[i]) != length ||
+            memcmp(bytes[0], bytes[1], (size_t)length) != 0)
+            return false;
+    return length > 0;
 }
 
-/* logrotate has copied it, and has yet to truncate the live file. */
-static bool is_fresh_copy(const struct log_file *copy, const struct found_file *live)
+/* logrotate has copied it, and has yet to truncate the live file or never will. A short one may
+ * just be a quiet day, so it counts only while it is fresh. */
+static bool is_copy(struct logs *logs, const struct log_file *copy, const struct found_file *live)
 {
     const struct file_status *status = &copy->status;
-    return copy->fd >= 0 && is_live(live) && status->id.birth_ns > live->file.status.id.birth_ns &&
-           real_ms() - timespec_ms(status->stat.st_mtim) < COPY_TIME &&
-           status->stat.st_size <= live->file.status.stat.st_size &&
-           starts_alike(copy, &live->file);
+    const bool is_short = status->stat.st_size < POSITION_WINDOW;
+    if (copy->fd < 0 || copy == &live->file || !is_live(live) ||
+        (status->id.birth_ns && status->id.birth_ns <= live->file.status.id.birth_ns) ||
+        (is_short && real_ms() - timespec_ms(status->stat.st_mtim) >= COPY_TIME) ||
+        !is_start_of(copy, &live->file))
+        return false;
+    logs->has_fresh_copies |= is_short;
+    return true;
 }
 
 static bool has_plain_twin(const struct hash *plain, const struct found_file *found)
@@ -88,148 +74,139 @@ static bool has_plain_twin(const struct hash *plain, const struct found_file *fo
                timespec_ms(twin->status.stat.st_mtim);
 }
 
+/* The last of a dated series is written under its own name. */
+static bool may_grow(const struct found_file *found, bool is_last)
+{
+    if (found->file.place.output)
+        return found->file.may_grow;
+    return found->file.fd >= 0 && !digest_is_known(&found->digest) && (is_live(found) || is_last) &&
+           !found->path[rotation_of(found->path).plain];
+}
+
 /* Takes over the files of one log, which are in order. */
-static void give_files(struct log *log, struct found_file *found, size_t count)
+static void give_files(struct logs *logs, struct log *log, struct found_file *found, size_t count)
 {
     struct hash plain = {0};
     AUTO_FREE bool *is_repeat = xcalloc(count + 1, sizeof *is_repeat);
     for (size_t i = 0; i < count; i++)
-        if (found[i].file.fd >= 0 && !found[i].file.output)
-            hash_put(&plain, hash_bytes(found[i].path, strlen(found[i].path)), &found[i].file);
-    for (size_t i = 0; i < count; i++)
-        is_repeat[i] = found[i].file.output
-                           ? i + 1 < count && found[i + 1].file.output == found[i].file.output
-                           : has_plain_twin(&plain, &found[i]) ||
-                                 (i + 2 == count && is_fresh_copy(&found[i].file, &found[i + 1]));
+        if (found[i].file.fd >= 0 && !found[i].file.place.output)
+            hash_put(&plain, hash_text(found[i].path), &found[i].file);
+    for (size_t i = count; i-- > 0;) {
+        const uint64_t output = (uint64_t)found[i].file.place.output;
+        is_repeat[i] = output ? hash_get(&logs->outputs, output) != NULL
+                              : has_plain_twin(&plain, &found[i]) ||
+                                    is_copy(logs, &found[i].file, &found[count - 1]);
+        if (output && !is_repeat[i])
+            hash_put(&logs->outputs, output, log);
+    }
     hash_free_items(&plain);
     for (size_t i = 0; i < count; i++) {
-        struct log_file *file = &found[i].file;
-        file->may_grow |= is_live(&found[i]) || (i + 1 == count && file->fd >= 0 && !file->output &&
-                                                 !found[i].path[rotation_of(found[i].path).plain]);
-        if (!is_repeat[i]) {
-            ARRAY_PUSH(&log->files, *file);
-            *file = (struct log_file){.fd = -1};
-        }
-        found_file_free(&found[i]);
+        if (is_repeat[i])
+            continue;
+        found[i].file.may_grow = may_grow(&found[i], i + 1 == count);
+        ARRAY_PUSH(&log->files, found[i].file);
+        found[i].file = (struct log_file){.fd = -1};
     }
 }
 
-/* Here first, so that what retention takes meanwhile is found twice rather than not at all. */
-static int find_files(struct log_origin *origin, struct found_files *found,
-                      struct strings *directories, struct error *error)
+struct log *logs_add(struct logs *logs, const struct log_origin *origin, const char *path)
 {
-    struct error second;
-    int result = find_here(origin, found, directories, error);
-    int archived = find_archived(origin, found, result < 0 ? &second : error);
-    if (found->count > 1)
-        qsort(found->items, found->count, sizeof *found->items, by_age);
-    return result < 0 ? result : archived;
-}
-
-static void close_files(struct log *log)
-{
-    for (size_t i = 0; i < log->files.count; i++)
-        log_file_free(&log->files.items[i]);
-    log->files.count = 0;
-}
-
-int log_refresh(struct log *log, struct error *error)
-{
-    struct found_files found = {0};
-    close_files(log);
-    int result = find_files(log->origin, &found, &log->directories, error);
-    give_files(log, found.items, found.count);
-    free(found.items);
-    return result;
-}
-
-/* NULL if it is there already. */
-static struct log *add_log(struct logs *logs, const struct log_origin *origin, const char *path,
-                           const struct strings *directories)
-{
-    for (size_t i = 0; i < logs->count; i++)
-        if (text_equals(logs->items[i]->origin->wanted, path) &&
-            text_equals(logs->items[i]->origin->root, origin->root))
-            return NULL;
-    struct log *log = NEW(struct log);
-    *log = (struct log){.name = path_join(origin->shown, path),
-                        .directories = strings_copy(directories),
-                        .is_polled = origin->mount && text_equals(origin->root, origin->mount),
-                        .origin = origin_copy(origin, path)};
+    AUTO_FREE char *key = *path == '/' ? xstrdup(path) : path_join(origin->source, path);
+    struct log *log = hash_find_name(&logs->by_key, key);
+    if (log)
+        return log;
+    log = NEW(struct log);
+    *log = (struct log){
+        .name = origin_show(origin, path), .origin = origin, .out_of_reach = INT64_MIN};
+    hash_insert_name(&logs->by_key, &log->key, key);
+    log->path = log->key.name + strlen(key) - strlen(path);
     ARRAY_PUSH(logs, log);
     return log;
 }
 
-static void add_logs(struct logs *logs, const struct log_origin *origin, struct found_files *found,
-                     const struct strings *directories)
+static void note_out_of_reach(struct log *log, const struct found_file *oldest)
 {
+    AUTO_FREE char *answer = origin_ask(log->origin, oldest->path, EARLIER_ATTRIBUTE);
+    if (answer)
+        log->out_of_reach = strtoll(answer, NULL, 10);
+}
+
+static void add_found(struct logs *logs, const struct log_origin *origin, struct found_files *found,
+                      bool is_shut_out)
+{
+    if (found->count > 1)
+        qsort(found->items, found->count, sizeof *found->items, by_age);
     for (size_t first = 0, end = 0; first < found->count; first = end) {
         while (end < found->count && text_equals(found->items[end].log, found->items[first].log))
             end++;
-        struct log *log = add_log(logs, origin, found->items[first].log, directories);
-        if (log)
-            give_files(log, found->items + first, end - first);
-        for (size_t i = first; !log && i < end; i++)
-            found_file_free(&found->items[i]);
+        struct log *log = logs_add(logs, origin, found->items[first].log);
+        if (is_shut_out)
+            note_out_of_reach(log, &found->items[first]);
+        if (log->files.count == 0)
+            give_files(logs, log, found->items + first, end - first);
     }
+    for (size_t i = 0; i < found->count; i++)
+        found_file_free(&found->items[i]);
     free(found->items);
+    for (size_t i = 0; i < found->directories.count; i++) {
+        const char *path = found->directories.items[i];
+        const bool is_covered = origin_is_covered(origin) && path_below(origin->mount, path);
+        ARRAY_PUSH(&logs->directories,
+                   ((struct log_directory){xstrdup(path), is_covered ? origin->mount : NULL}));
+    }
+    strings_free(&found->directories);
 }
 
-static int allow_many_files(struct error *error)
+int logs_find(struct logs *logs, struct log_origin *origin, bool with_archives, struct error *error)
 {
-    struct rlimit limit;
-    return getrlimit(RLIMIT_NOFILE, &limit) < 0 ||
-                   setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) < 0
-               ? FAIL_CODE(error, last_error(), "cannot raise the limit on open files")
-               : 0;
-}
-
-int logs_find(struct logs *logs, const char *path, struct error *error)
-{
-    __attribute__((cleanup(origin_free))) struct log_origin origin = {0};
-    AUTO_STRINGS struct strings directories = {0};
-    AUTO_FREE char *absolute = NULL;
     struct found_files found = {0};
-    int result = path_resolve(path, &absolute);
-    if (result < 0)
-        return FAIL_CODE(error, result, "%s", path);
-    if ((result = allow_many_files(error)) < 0 ||
-        (result = origin_find(absolute, &origin, error)) < 0)
-        return result;
-    result = find_files(&origin, &found, &directories, error);
+    struct error second;
+    origin_renew(origin);
+    /* Here first, so that what retention takes meanwhile is found twice rather than not at all. */
+    const int result = find_here(origin, &found, error);
+    const int asked = with_archives ? find_archived(origin, &found, &second) : 0;
     const bool is_empty = found.count == 0;
-    add_logs(logs, &origin, &found, &directories);
-    if (result < 0 || !is_empty || origin.is_directory)
+    add_found(logs, origin, &found, asked == -EACCES);
+    if (result < 0)
         return result;
-    /* A name in the sink has no file before its first record, and need not be there yet. */
-    if (!origin.sink || !path_below(origin.sink, origin.wanted))
-        return FAIL(error, -ENOENT, "%s: there is no such log", path);
-    (void)add_log(logs, &origin, origin.wanted, &directories);
-    return 0;
+    if (asked < 0 && asked != -EACCES)
+        return FAIL(error, -EIO, "cannot ask what the archives have: %s", second.message);
+    if (!is_empty || origin->is_directory)
+        return 0;
+    (void)logs_add(logs, origin, origin->wanted);
+    return FAIL(error, -ENOENT, "%s: there is no such log%s", origin->operand,
+                found.has_closed_outputs ? ", or you may not read it" : "");
+}
+
+int logs_find_outputs(struct logs *logs, const struct log_origin *origin,
+                      const struct strings *paths)
+{
+    const bool has_outputs =
+        origin->sink && (origin->is_directory || origin_is_in_sink(origin, origin->wanted));
+    struct found_files found = {0};
+    int result = 0;
+    for (size_t i = 0; has_outputs && i < paths->count; i++)
+        if (find_output(origin, paths->items[i], &found) < 0 && !is_temporary(paths->items[i]))
+            result = -ENOENT;
+    add_found(logs, origin, &found, false);
+    return result;
 }
 
 void logs_free(struct logs *logs)
 {
     for (size_t i = 0; i < logs->count; i++) {
         struct log *log = logs->items[i];
-        close_files(log);
+        for (size_t at = 0; at < log->files.count; at++)
+            log_file_free(&log->files.items[at]);
         free(log->files.items);
         free(log->name);
-        strings_free(&log->directories);
-        origin_free(log->origin);
-        free(log->origin);
-        free(log);
     }
+    for (size_t i = 0; i < logs->directories.count; i++)
+        free(logs->directories.items[i].path);
+    free(logs->directories.items);
     free((void *)logs->items);
+    hash_free_named(&logs->by_key);
+    hash_free_items(&logs->outputs);
     *logs = (struct logs){0};
     archived_close_stores();
-}
-
-ssize_t log_file_read(struct log_file *file, void *bytes, size_t size, int64_t offset,
-                      struct error *error)
-{
-    if (file->archived)
-        return archived_read(file->archived, bytes, size, offset, error);
-    const ssize_t got = pread_all(file->fd, bytes, size, offset);
-    return got < 0 ? FAIL(error, (int)got, "%s", error_text((int)got)) : got;
 }

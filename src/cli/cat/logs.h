@@ -1,55 +1,47 @@
 /* Which files a log has, wherever they are: rotated, compressed, open, or in an archive. They are
- * opened as they are found, so what rotation and retention do afterwards takes nothing away. For
- * one thread. */
+ * opened as they are found, so what rotation and retention do afterwards takes nothing away. */
 #pragma once
 
-#include "base/os/files.h"
-#include "base/records/record_times.h"
+#include "base/hash.h"
+#include "cli/cat/found.h"
 
-struct archived_part;
-struct log_origin;
-
-/* One content, once, though a compressed copy of it may be there too. */
-struct log_file {
-    char *path; /* as it was found, for messages */
-    int fd;     /* negative if only an archive has it */
-    struct file_status status; /* with no `fd`, just its stored size and modification time */
-    bool may_grow;             /* it is the live file, or an output that the sink has open */
-    /* An output of the sink keeps this through its rename and compression, and others may grow
-     * beside it. Else 0. */
-    int64_t output;
-    struct record_rules rules;
-    bool has_times;         /* so that a file in an archive need not be fetched to be passed over */
-    struct time_span times; /* if so; they may be wider than its records' */
-    struct buffer stamp;    /* what `rules` borrows from */
-    struct archived_part *archived;
-};
+struct log_marks;
 
 struct log {
-    char *name;                   /* the path of its live name, or its name in the sink */
+    struct named key; /* its path, by way of the source */
+    char *name;       /* for people */
+    const struct log_origin *origin;
+    const char *path;             /* the end of `key`, below the origin's root */
     ARRAY(struct log_file) files; /* the oldest first */
-    /* Where it may grow or get new files. inotify hears of all that there, unless `is_polled`: what
-     * is written underneath a mount raises no event in it. */
-    struct strings directories;
-    bool is_polled;
-    struct log_origin *origin;
+    /* When the last file was written that the caller may not fetch from an archive; or INT64_MIN.
+     */
+    int64_t out_of_reach;
+    struct log_marks *marks; /* see cursor.h */
 };
 
-/* Starts zeroed. */
+struct log_directory {
+    char *path;
+    const char *mount; /* that covers it; or NULL */
+};
+
+/* Starts zeroed. Borrows the origins. */
 struct logs {
     struct log **items;
     size_t count, capacity;
+    ARRAY(struct log_directory) directories;
+    bool has_fresh_copies; /* which are left out for now, as logrotate may be making them */
+    struct hash by_key, outputs;
 };
 
-/* Adds the log of a live name, a rotated one or a name in the sink, or all logs below a directory,
- * but none twice. ENOENT if there is no such log. What may not be read is a failure, with the rest
- * added all the same. */
-int logs_find(struct logs *logs, const char *path, struct error *error);
-/* Lists its files anew, and closes the old ones. Take a descriptor out first to keep it. */
-int log_refresh(struct log *log, struct error *error);
+/* Adds the log, or all logs below the directory, but none twice. ENOENT if there is no such log.
+ * What may not be read is a failure, with the rest added all the same. */
+int logs_find(struct logs *logs, struct log_origin *origin, bool with_archives,
+              struct error *error);
+/* Adds only the outputs at these paths. ENOENT if one that had its final name is gone. */
+int logs_find_outputs(struct logs *logs, const struct log_origin *origin,
+                      const struct strings *paths);
+/* Adds it with no files, unless it is there. */
+NEVER_NULL struct log *logs_add(struct logs *logs, const struct log_origin *origin,
+                                const char *path);
 void logs_free(struct logs *logs);
-
-/* Its stored bytes, from here or from its archive, where each call is a request. Short only at the
- * end. */
-ssize_t log_file_read(struct log_file *file, void *bytes, size_t size, int64_t offset,
-                      struct error *error);
+#define AUTO_LOGS __attribute__((cleanup(logs_free)))

@@ -1,162 +1,250 @@
 #include "cli/cat/merge.h"
 
-#include "base/duration.h"
 #include "base/os/log.h"
+#include "base/os/now.h"
+#include "base/time/timespec.h"
+
+enum { BYTES_BETWEEN_MARKS = 60 << 10, PACKING_PATIENCE_MS = 10000 };
 
 /* One log, and how far it has been read. */
-struct strand {
-    struct deadline turn;
+struct turn {
+    struct deadline order;
     const struct log *log;
     struct reader_options options;
-    struct reader **readers; /* for each file; NULL unless it is being read or may grow */
-    size_t file;
-    bool is_started; /* that file */
-    int64_t time;    /* of the last record of the file before */
+    struct reader **readers;       /* for each file; NULL unless it is being read or may grow */
+    struct read_point *reached;    /* for each file before `file` */
+    size_t file, marked;           /* the files before `marked` have theirs in their marks */
+    bool is_started, is_cut_short; /* that file */
+    int64_t time;                  /* of the last record before it */
     bool has_content, goes_by_files;
     struct lines next;
-    struct output_log shown;
 };
 
 struct merge {
-    const struct reader_options *options;
+    const struct merge_options *options;
     struct output *output;
-    struct strand *strands;
-    size_t count;
-    bool is_whole;
+    struct turn *turns;
+    size_t count, unmarked_bytes;
+    bool is_stopped;
+    struct merge_outcome outcome;
 };
+
+static bool has_range(const struct reader_options *options)
+{
+    return options->since != INT64_MIN || options->until != NEVER;
+}
 
 static int64_t modified(const struct log_file *file)
 {
-    return file->status.stat.st_mtim.tv_sec * SECOND + file->status.stat.st_mtim.tv_nsec / 1000000;
+    return timespec_ms(file->status.stat.st_mtim);
 }
 
 /* It was begun when the one before it was last written, unless the two were open at once. */
-bool file_overlaps_range(const struct log *log, size_t index, const struct reader_options *options)
+static bool overlaps_range(const struct log *log, size_t index,
+                           const struct reader_options *options)
 {
     const struct log_file *file = &log->files.items[index];
     int64_t start = index > 0 ? MIN(modified(file - 1), modified(file)) : INT64_MIN;
     if (file->status.id.birth_ns > 0)
-        start = MIN(start, file->status.id.birth_ns / 1000000);
+        start = MIN(start, file->status.id.birth_ns / NS_PER_MS);
     return modified(file) >= options->since && start < options->until;
 }
 
-static void strand_start(struct strand *strand, const struct log *log,
-                         const struct reader_options *options)
+static bool is_to_read(const struct log_file *file)
 {
-    *strand = (struct strand){.log = log, .options = *options, .time = NEVER};
-    strand->shown.name = log->name;
-    strand->readers = (struct reader **)xcalloc(log->files.count + 1, sizeof(struct reader *));
-    /* Now, so that they notice if they are truncated before their turn. */
-    for (size_t i = 0; i < log->files.count; i++)
-        if (log->files.items[i].may_grow)
-            strand->readers[i] = reader_new(&log->files.items[i], options);
+    return file->mark && !file->mark->read.is_at_end;
 }
 
-static void strand_free(struct strand *strand)
+static struct reader *new_reader(const struct turn *turn, struct log_file *file)
 {
-    for (size_t i = 0; i < strand->log->files.count; i++)
-        reader_free(&strand->readers[i]);
-    free((void *)strand->readers);
-    output_log_free(&strand->shown);
+    struct reader_options options = turn->options;
+    options.waits = file->mark->waits;
+    return reader_new(file, &options);
+}
+
+static void turn_start(struct turn *turn, const struct log *log,
+                       const struct reader_options *options)
+{
+    *turn = (struct turn){.log = log, .options = *options, .time = log->marks->time};
+    turn->readers = (struct reader **)xcalloc(log->files.count + 1, sizeof(struct reader *));
+    turn->reached = xcalloc(log->files.count + 1, sizeof *turn->reached);
+    /* Now, so that they notice if they are truncated before their turn. */
+    for (size_t i = 0; i < log->files.count; i++)
+        if (log->files.items[i].may_grow && is_to_read(&log->files.items[i]))
+            turn->readers[i] = new_reader(turn, &log->files.items[i]);
+}
+
+static void turn_free(struct turn *turn)
+{
+    for (size_t i = 0; i < turn->log->files.count; i++)
+        reader_free(&turn->readers[i]);
+    free((void *)turn->readers);
+    free(turn->reached);
+}
+
+/* Until a time is found, the log may turn out to have none, and be read again. */
+static bool is_undecided(const struct turn *turn)
+{
+    return has_range(&turn->options) && turn->time == NEVER &&
+           (!turn->is_started || reader_time(turn->readers[turn->file]) == NEVER);
+}
+
+static void mark_turn(struct turn *turn)
+{
+    if (is_undecided(turn) && turn->has_content)
+        return;
+    for (; turn->marked < turn->file; turn->marked++)
+        if (is_to_read(&turn->log->files.items[turn->marked]))
+            turn->log->files.items[turn->marked].mark->read = turn->reached[turn->marked];
+    turn->log->marks->time = turn->time;
+    if (turn->is_started && !is_undecided(turn)) {
+        struct mark *mark = turn->log->files.items[turn->file].mark;
+        mark->read = reader_point(turn->readers[turn->file], turn->next.text.data, mark->windows);
+    }
+}
+
+static void mark_all(struct merge *merge)
+{
+    merge->unmarked_bytes = 0;
+    merge->is_stopped |= output_flush(merge->output) < 0;
+    for (size_t i = 0; !merge->is_stopped && i < merge->count; i++)
+        mark_turn(&merge->turns[i]);
+    merge->is_stopped = merge->is_stopped || !merge->options->may_go_on(merge->options->context);
 }
 
 /* Once all files are read. False unless that has shown a log with no times. */
-static bool start_again_by_files(struct strand *strand)
+static bool start_again_by_files(struct turn *turn)
 {
-    if ((strand->options.since == INT64_MIN && strand->options.until == NEVER) ||
-        strand->time != NEVER || !strand->has_content)
+    if (!is_undecided(turn) || !turn->has_content)
         return false;
-    log_warning("%s has no times that can be read, so the files that overlap the range are given "
-                "whole; --time-format says how its times are written",
-                strand->log->name);
-    strand->options.since = INT64_MIN;
-    strand->options.until = NEVER;
-    strand->options.needs_times = false;
-    strand->goes_by_files = true;
-    strand->file = 0;
+    if (!turn->log->marks->is_told_timeless)
+        log_warning("%s has no times that can be read, so the files that overlap the range are "
+                    "given whole; --time-format says how its times are written",
+                    turn->log->name);
+    turn->log->marks->is_told_timeless = true;
+    turn->options.since = INT64_MIN;
+    turn->options.until = NEVER;
+    turn->options.needs_times = false;
+    turn->goes_by_files = true;
+    turn->file = turn->marked;
     return true;
 }
 
-/* False at the end of that file. */
-static bool advance_in_file(struct merge *merge, struct strand *strand)
+static void note_failure(struct merge *merge, struct turn *turn, int failure,
+                         const struct error *error)
 {
-    struct log_file *file = &strand->log->files.items[strand->file];
-    struct reader **reader = &strand->readers[strand->file];
+    const struct log_file *file = &turn->log->files.items[turn->file];
+    const bool is_truncated = failure == -ESTALE && file->fd >= 0 && !file->place.output;
+    const bool is_being_packed =
+        failure == -EILSEQ && merge->options->follows &&
+        real_ms() - timespec_ms(file->status.stat.st_ctim) < PACKING_PATIENCE_MS;
+    const bool lasts = failure == -EILSEQ || failure == -ENOTSUP || failure == -EBADMSG ||
+                       (failure == -ESTALE && !file->may_grow);
+    merge->outcome.is_stale |= is_truncated;
+    turn->is_cut_short |= is_truncated || is_being_packed || !lasts;
+    merge->outcome.needs_retry |= turn->is_cut_short && !is_truncated;
+    if (is_truncated || is_being_packed || (failure == -ESTALE && file->may_grow))
+        return;
+    output_complain(merge->output, error->message);
+    merge->outcome.has_failed = true;
+}
+
+static void start_file(const struct merge *merge, struct turn *turn)
+{
+    struct log_file *file = &turn->log->files.items[turn->file];
+    struct reader **reader = &turn->readers[turn->file];
+    struct read_point start = file->mark->read;
+    if (!*reader)
+        *reader = new_reader(turn, file);
+    if (start.position.offset == 0)
+        start.time = turn->time;
+    reader_start_at(*reader, &start, file->mark->is_checked ? file->mark->windows : NULL);
+    if (turn->goes_by_files && !overlaps_range(turn->log, turn->file, &merge->options->reading))
+        reader_pass_over(*reader);
+    turn->is_started = true;
+    turn->is_cut_short = false;
+}
+
+/* False at the end of that file. */
+static bool advance_in_file(struct merge *merge, struct turn *turn)
+{
+    const struct log_file *file = &turn->log->files.items[turn->file];
+    struct reader **reader = &turn->readers[turn->file];
     struct error error;
-    if (!strand->is_started) {
-        if (strand->goes_by_files &&
-            !file_overlaps_range(strand->log, strand->file, merge->options))
-            return false;
-        if (!*reader)
-            *reader = reader_new(file, &strand->options);
-        reader_start_at(*reader, 0, strand->time);
-        strand->is_started = true;
-    }
-    while (reader_next(*reader, &strand->next, &error) < 0) {
-        output_flush(merge->output);
-        log_error("%s", error.message);
-        merge->is_whole = false;
-    }
-    if (strand->next.text.data)
+    if (!turn->is_started && !is_to_read(file))
+        return false;
+    if (!turn->is_started)
+        start_file(merge, turn);
+    for (int result; !turn->is_cut_short && (result = reader_next(*reader, &turn->next, &error));)
+        note_failure(merge, turn, result, &error);
+    if (turn->next.text.data)
         return true;
-    strand->time = reader_time(*reader);
-    strand->has_content |=
-        reader_offset(*reader) > 0 || (file->has_times && file->status.stat.st_size > 0);
-    strand->is_started = false;
+    struct read_point *reached = &turn->reached[turn->file];
+    *reached = reader_point(*reader, false, is_undecided(turn) ? NULL : file->mark->windows);
+    reached->is_at_end = !turn->is_cut_short && !reader_holds_back(*reader);
+    turn->time = reached->time;
+    turn->has_content |= reached->position.offset > file->mark->read.position.offset ||
+                         (file->has_times && file->status.stat.st_size > 0);
+    turn->is_started = false;
     reader_free(reader);
-    /* The next may take long, and have nothing to give. */
-    output_flush(merge->output);
     return false;
 }
 
-static bool advance(struct merge *merge, struct strand *strand)
+static bool advance(struct merge *merge, struct turn *turn)
 {
     do {
-        for (; strand->file < strand->log->files.count; strand->file++) {
-            if (merge->output->failure)
-                return false;
-            if (advance_in_file(merge, strand))
+        while (turn->file < turn->log->files.count && !merge->is_stopped) {
+            if (advance_in_file(merge, turn))
                 return true;
+            /* The next may take long, and have nothing to give. */
+            if (++turn->file < turn->log->files.count &&
+                is_to_read(&turn->log->files.items[turn->file]))
+                mark_all(merge);
         }
-    } while (start_again_by_files(strand));
+    } while (!merge->is_stopped && start_again_by_files(turn));
     return false;
 }
 
 /* By time, and then by the order of the logs, which also keeps the lines of a record together.
  * What has no time comes first. */
-static int64_t turn_of(const struct merge *merge, const struct strand *strand)
+static int64_t order_of(const struct merge *merge, const struct turn *turn)
 {
     const int64_t count = (int64_t)merge->count;
     const int64_t furthest = INT64_MAX / count - 2;
-    const int64_t time = strand->next.time == NEVER ? -furthest : strand->next.time;
-    return MAX(-furthest, MIN(time, furthest)) * count + (strand - merge->strands);
+    const int64_t time = turn->next.time == NEVER ? -furthest : turn->next.time;
+    return MAX(-furthest, MIN(time, furthest)) * count + (turn - merge->turns);
 }
 
-bool merge_print(const struct logs *logs, const struct reader_options *options,
-                 struct output *output)
+struct merge_outcome merge_print(const struct logs *logs, const struct merge_options *options,
+                                 struct output *output)
 {
-    AUTO_FREE struct strand *strands = xcalloc(logs->count + 1, sizeof *strands);
-    struct merge merge = {options, output, strands, logs->count, true};
-    struct reader_options shared = *options;
-    struct heap turns = {0};
+    AUTO_FREE struct turn *turns = xcalloc(logs->count + 1, sizeof *turns);
+    struct merge merge = {
+        .options = options, .output = output, .turns = turns, .count = logs->count};
+    struct reader_options shared = options->reading;
+    struct heap order = {0};
     shared.needs_times |= logs->count > 1;
     shared.sharers = logs->count;
     for (size_t i = 0; i < merge.count; i++)
-        strand_start(&strands[i], logs->items[i], &shared);
+        turn_start(&turns[i], logs->items[i], &shared);
     for (size_t i = 0; i < merge.count; i++)
-        if (advance(&merge, &strands[i]))
-            heap_set(&turns, &strands[i].turn, turn_of(&merge, &strands[i]));
-    while (turns.count > 0) {
-        struct strand *strand = CONTAINER_OF(turns.items[0], struct strand, turn);
-        if (output_add(output, &strand->shown, &strand->next) < 0)
-            break;
-        if (!advance(&merge, strand))
-            heap_set(&turns, &strand->turn, NEVER);
-        else if (turns.count > 1)
-            heap_set(&turns, &strand->turn, turn_of(&merge, strand));
+        if (advance(&merge, &turns[i]))
+            heap_set(&order, &turns[i].order, order_of(&merge, &turns[i]));
+    while (order.count > 0 && !merge.is_stopped) {
+        struct turn *turn = CONTAINER_OF(order.items[0], struct turn, order);
+        output_add(output, &turn->log->marks->shown, &turn->next);
+        merge.unmarked_bytes += turn->next.text.size;
+        turn->next.text.data = NULL;
+        if (merge.unmarked_bytes >= BYTES_BETWEEN_MARKS)
+            mark_all(&merge);
+        if (!advance(&merge, turn))
+            heap_set(&order, &turn->order, NEVER);
+        else if (order.count > 1)
+            heap_set(&order, &turn->order, order_of(&merge, turn));
     }
-    heap_free(&turns);
+    mark_all(&merge);
+    heap_free(&order);
     for (size_t i = 0; i < merge.count; i++)
-        strand_free(&strands[i]);
-    return merge.is_whole;
+        turn_free(&turns[i]);
+    return merge.outcome;
 }

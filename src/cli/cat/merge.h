@@ -1,11 +1,23 @@
-/* Prints logs as they were found: each in the order of its files, and several merged by time. */
+/* Prints logs from their marks on: each in the order of its files, and several merged by time. A
+ * mark moves only past what has been written out. */
 #pragma once
 
-#include "cli/cat/output.h"
+#include "cli/cat/marks.h"
 
-/* False if anything may be left out, which it has said. Stops once the output fails. */
-bool merge_print(const struct logs *logs, const struct reader_options *options,
-                 struct output *output);
+struct merge_options {
+    struct reader_options reading;
+    bool follows;
+    /* Called now and then, with the marks up to date. */
+    bool (*may_go_on)(void *context);
+    void *context;
+};
 
-/* For a log with no times: whether the file at `index` was written to within the range. */
-bool file_overlaps_range(const struct log *log, size_t index, const struct reader_options *options);
+struct merge_outcome {
+    bool has_failed;  /* records are left out, which it has said */
+    bool is_stale;    /* a file was truncated, so its log must be looked for again */
+    bool needs_retry; /* a file may yet become readable */
+};
+
+/* Stops once the output fails. */
+struct merge_outcome merge_print(const struct logs *logs, const struct merge_options *options,
+                                 struct output *output);

@@ -9,6 +9,13 @@
 
 enum { BATCH = 64 << 10 };
 
+static volatile sig_atomic_t gives_up;
+
+void output_give_up(void)
+{
+    gives_up = 1;
+}
+
 void output_start(struct output *output, bool shows_names)
 {
     *output = (struct output){.shows_names = shows_names};
@@ -26,6 +33,8 @@ static void write_out(struct output *output, struct slice bytes)
             size = poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, -1);
         if (size <= 0 && (size == 0 || errno != EINTR))
             output->failure = size == 0 ? -EIO : last_error();
+        else if (gives_up && bytes.size > 0)
+            output->failure = -EPIPE;
     }
 }
 
@@ -79,13 +88,21 @@ static bool remember(struct buffer *last, struct slice header)
     return true;
 }
 
-int output_add(struct output *output, struct output_log *log, const struct lines *lines)
+void output_add(struct output *output, struct output_log *log, const struct lines *lines)
 {
     if (lines->header.size > 0 && remember(&log->header, lines->header) &&
         (remember(&output->header, lines->header) || output->shows_names))
         add_text(output, log, lines->header, false);
     add_text(output, log, lines->text, lines->is_cut);
-    return output->failure;
+}
+
+void output_complain(struct output *output, const char *message)
+{
+    if (hash_get(&output->complaints, hash_text(message)))
+        return;
+    hash_put(&output->complaints, hash_text(message), output);
+    output_flush(output);
+    log_error("%s", message);
 }
 
 bool output_finish(struct output *output)
@@ -93,6 +110,7 @@ bool output_finish(struct output *output)
     const int result = output_flush(output);
     buffer_free(&output->waiting);
     buffer_free(&output->header);
+    hash_free_items(&output->complaints);
     if (result == 0 || result == -EPIPE)
         return true;
     log_error("cannot write to standard output: %s", error_text(result));
@@ -101,5 +119,6 @@ bool output_finish(struct output *output)
 
 void output_log_free(struct output_log *log)
 {
+    free(log->name);
     buffer_free(&log->header);
 }

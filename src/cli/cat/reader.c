@@ -3,9 +3,9 @@
 #include "base/duration.h"
 #include "base/records/delimited.h"
 #include "base/text.h"
-#include "cli/cat/content.h"
+#include "cli/cat/scan.h"
 
-enum { PIECE = 256 << 10, LONGEST_LINE = 17 << 20 };
+enum { PIECE = 256 << 10, MANY_FILES = 8, LONGEST_LINE = 17 << 20 };
 
 enum stage { STAGE_NEW, STAGE_FIRST_ROW, STAGE_LINES, STAGE_ENDED };
 
@@ -14,7 +14,7 @@ struct reader {
     char *path;
     struct record_rules rules;
     struct strings texts; /* what `rules` borrows from */
-    struct content *content;
+    struct scan *scan;
     enum stage stage;
     bool has_range;
     struct time_span outside; /* the file's times, if they are known to miss the range */
@@ -29,7 +29,13 @@ struct reader {
     struct buffer text;
     size_t used, searched; /* of `text`: given out, and known to have no line end after that */
     int64_t offset, time, first_time;
-    bool is_in_line;
+    size_t last_size; /* of the lines that were given last */
+    bool is_in_line, has_text, gives_nothing;
+
+    /* It falls behind `offset` for good once bytes are passed over unread. */
+    struct position position;
+    struct position_windows windows;
+    bool knows_bytes;
 };
 
 static const char *keep_text(struct reader *reader, const char *text)
@@ -62,7 +68,7 @@ struct reader *reader_new(struct log_file *file, const struct reader_options *op
     rules->field = keep_text(reader, rules->field);
     rules->record_pattern = keep_text(reader, rules->record_pattern);
     rules->start_pattern = keep_text(reader, rules->start_pattern);
-    reader->content = content_new(file, options->sharers);
+    reader->scan = scan_new(file, options->sharers);
     reader->time = reader->first_time = NEVER;
     reader->has_range = options->since != INT64_MIN || options->until != NEVER;
     reader->outside = file->times;
@@ -78,7 +84,7 @@ void reader_free(struct reader **slot)
     if (!reader)
         return;
     record_times_free(&reader->times);
-    content_free(reader->content);
+    scan_free(reader->scan);
     strings_free(&reader->texts);
     buffer_free(&reader->first_row);
     buffer_free(&reader->text);
@@ -87,15 +93,48 @@ void reader_free(struct reader **slot)
     *slot = NULL;
 }
 
-void reader_start_at(struct reader *reader, int64_t offset, int64_t time)
+void reader_start_at(struct reader *reader, const struct read_point *start,
+                     const struct position_windows *windows)
 {
-    reader->offset = offset;
-    reader->time = reader->first_time = time;
+    reader->position = start->position;
+    reader->offset = start->position.offset;
+    reader->time = reader->first_time = start->time;
+    reader->knows_bytes = reader->offset == 0 || (start->knows_bytes && windows);
+    if (windows)
+        reader->windows = *windows;
 }
 
-int64_t reader_offset(const struct reader *reader)
+void reader_pass_over(struct reader *reader)
 {
-    return reader->offset;
+    reader->gives_nothing = true;
+}
+
+/* Takes the position up to `offset`, which is in `text`. */
+static void track(struct reader *reader, int64_t offset)
+{
+    const int64_t start = reader->position.offset - (reader->offset - (int64_t)reader->used);
+    reader->knows_bytes &= start >= 0;
+    if (reader->knows_bytes && offset > reader->position.offset)
+        position_advance(
+            &reader->position, &reader->windows,
+            (struct slice){reader->text.data + start, (size_t)(offset - reader->position.offset)});
+}
+
+struct read_point reader_point(struct reader *reader, bool before_last,
+                               struct position_windows *windows)
+{
+    const int64_t offset = reader->offset - (before_last ? (int64_t)reader->last_size : 0);
+    track(reader, offset);
+    struct read_point point = {reader->position, reader->knows_bytes, false, reader->time};
+    point.position.offset = offset;
+    if (windows && reader->knows_bytes)
+        *windows = reader->windows;
+    return point;
+}
+
+bool reader_holds_back(const struct reader *reader)
+{
+    return reader->options.waits && reader->used < reader->text.size;
 }
 
 int64_t reader_time(const struct reader *reader)
@@ -123,16 +162,19 @@ static int make_times(struct reader *reader, struct error *error)
 
 static void drop_text(struct reader *reader)
 {
+    track(reader, reader->offset);
     reader->text.size = reader->used = reader->searched = 0;
 }
 
 static ssize_t read_more(struct reader *reader, struct error *error)
 {
+    track(reader, reader->offset);
     buffer_drop_front(&reader->text, reader->used);
     reader->searched -= reader->used;
     reader->used = 0;
+    const size_t piece = reader->options.sharers > MANY_FILES ? PIECE / 4 : PIECE;
     const ssize_t size =
-        content_read(reader->content, buffer_reserve(&reader->text, PIECE), PIECE, error);
+        scan_read(reader->scan, buffer_reserve(&reader->text, piece), piece, error);
     reader->text.size += (size_t)MAX(size, 0);
     return size;
 }
@@ -179,7 +221,7 @@ static bool select_parts(struct reader *reader)
            is_wanted(reader, &parts[reader->next_part]))
         reader->next_part++;
     const struct pack_part *last = &parts[reader->next_part - 1];
-    content_select(reader->content, reader->offset, last->offset + last->size);
+    scan_select(reader->scan, reader->offset, last->offset + last->size);
     return true;
 }
 
@@ -187,7 +229,7 @@ static int start_lines(struct reader *reader, struct error *error)
 {
     reader->stage = STAGE_LINES;
     if (!reader->table)
-        content_select(reader->content, reader->offset, NEVER);
+        scan_select(reader->scan, reader->offset, NEVER);
     else if (!select_parts(reader))
         reader->stage = STAGE_ENDED;
     return reader->has_range || reader->options.needs_times ? make_times(reader, error) : 0;
@@ -207,10 +249,14 @@ static int open_file(struct reader *reader, struct error *error)
         pass_over_rest(reader);
         return 0;
     }
-    int result = content_open(reader->content, reader->has_range || reader->offset > 0, error);
+    int result = scan_open(reader->scan, reader->has_range || reader->offset > 0, error);
+    const size_t window = (size_t)MIN(reader->offset, (int64_t)POSITION_WINDOW);
+    if (result == 0 && reader->knows_bytes)
+        result = scan_expect(reader->scan, reader->offset,
+                             (struct slice){reader->windows.tail, window}, error);
     if (result < 0)
         return result;
-    const struct pack_table *table = content_table(reader->content);
+    const struct pack_table *table = scan_table(reader->scan);
     if (table && reader->has_range && reader->offset <= table->size &&
         pack_table_fits(table, &reader->rules))
         reader->table = table;
@@ -218,7 +264,7 @@ static int open_file(struct reader *reader, struct error *error)
         return 0;
     if (reader->rules.layout == LAYOUT_LINES)
         return start_lines(reader, error);
-    content_select(reader->content, 0, table ? table->parts.items[0].size : NEVER);
+    scan_select(reader->scan, 0, table ? table->parts.items[0].size : NEVER);
     reader->stage = STAGE_FIRST_ROW;
     return 0;
 }
@@ -269,10 +315,9 @@ static int read_first_row(struct reader *reader, struct error *error)
 static void give(struct reader *reader, struct slice text, struct lines *lines)
 {
     reader->owes_header = false;
-    *lines = (struct lines){.text = text,
-                            .time = reader->times ? reader->time : NEVER,
-                            .end = reader->offset,
-                            .is_cut = reader->is_in_line};
+    reader->last_size = text.size > 0 ? reader->last_size : 0;
+    *lines = (struct lines){
+        .text = text, .time = reader->times ? reader->time : NEVER, .is_cut = reader->is_in_line};
     if (reader->rules.layout == LAYOUT_TABLE)
         lines->header = buffer_slice(&reader->first_row);
 }
@@ -283,6 +328,12 @@ static bool take(struct reader *reader, size_t size, bool is_cut, struct lines *
     struct slice text = {reader->text.data + reader->used, size};
     if (reader->offset == 0)
         text = slice_skip_bom(text);
+    /* copytruncate leaves them before the first line, and a mapped file has them after its last. */
+    if (!reader->is_in_line &&
+        (!reader->has_text || text.size == 0 || text.data[text.size - 1] == '\0'))
+        while (text.size > 0 && text.data[0] == '\0')
+            text = slice_from(text, 1);
+    reader->has_text |= text.size > 0;
     if (reader->times && !reader->is_in_line &&
         record_times_read(reader->times, text, &reader->time) == LINE_TIMED && reader->is_outside) {
         pass_over_rest(reader);
@@ -290,8 +341,9 @@ static bool take(struct reader *reader, size_t size, bool is_cut, struct lines *
     }
     reader->searched = reader->used += size;
     reader->offset += (int64_t)size;
-    reader->is_in_line = is_cut;
-    if (text.size == 0 || !is_in_range(reader, reader->time))
+    reader->last_size = size;
+    reader->is_in_line = is_cut && text.size > 0;
+    if (text.size == 0 || reader->gives_nothing || !is_in_range(reader, reader->time))
         return false;
     give(reader, text, lines);
     return true;
@@ -312,9 +364,9 @@ static void skip_damage(struct reader *reader)
 {
     drop_text(reader);
     reader->is_in_line = false;
-    const struct pack_table *table = content_table(reader->content);
+    const struct pack_table *table = scan_table(reader->scan);
     if (table)
-        reader->offset = content_offset(reader->content);
+        reader->offset = scan_offset(reader->scan);
     for (size_t i = 0; reader->table && i < reader->table->parts.count; i++)
         take_time_of_part(reader, &reader->table->parts.items[i]);
 }
@@ -353,17 +405,4 @@ int reader_next(struct reader *reader, struct lines *lines, struct error *error)
     if (result == 0 && reader->stage == STAGE_FIRST_ROW)
         result = read_first_row(reader, error);
     return result < 0 ? result : next_lines(reader, lines, error);
-}
-
-int reader_resume(struct reader *reader, bool waits, struct error *error)
-{
-    int64_t modified = reader->rules.reference;
-    reader->options.waits = waits;
-    int result = content_grow(reader->content, waits, &modified, error);
-    /* A missing year, and an hour that comes twice, go by when the file was written. */
-    if (result < 0 || modified < reader->rules.reference + MINUTE ||
-        reader->used < reader->text.size)
-        return result;
-    reader->rules.reference = modified;
-    return reader->times ? make_times(reader, error) : 0;
 }

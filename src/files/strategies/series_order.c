@@ -29,23 +29,16 @@ bool name_is_compressed(const char *name)
     return false;
 }
 
-bool starts_as_text(int fd, const char *name)
-{
-    char start[512];
-    if (name_is_compressed(name))
-        return !strcasestr(name, ".tar") && !strcasestr(name, ".tgz");
-    ssize_t size = fd < 0 ? -1 : pread_all(fd, start, sizeof start, 0);
-    return size >= 0 && !memchr(start, '\0', (size_t)size);
-}
-
 bool file_is_text(int directory, const char *name)
 {
+    char start[512];
     struct source_file file = {.path = name, .directory = directory, .fd = -1};
+    if (name_is_compressed(name))
+        return !strcasestr(name, ".tar") && !strcasestr(name, ".tgz");
     AUTO_CLOSE int fd =
-        name_is_compressed(name) || file_status_at(directory, name, &file.status) < 0
-            ? -1
-            : source_file_open(&file);
-    return starts_as_text(fd, name);
+        file_status_at(directory, name, &file.status) < 0 ? -1 : source_file_open(&file);
+    ssize_t size = fd < 0 ? -1 : pread_all(fd, start, sizeof start, 0);
+    return size >= 0 && !memchr(start, '\0', (size_t)size);
 }
 
 static bool name_is_backup(const char *name)

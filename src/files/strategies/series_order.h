@@ -16,7 +16,6 @@ struct series_member {
 /* False for what is not a regular file. Borrows `name`. */
 bool series_member_find(int directory, const char *name, struct series_member *member);
 /* Whether it starts as a log does, and not as a database or an archive of other files. */
-bool starts_as_text(int fd, const char *name);
 bool file_is_text(int directory, const char *name);
 bool name_is_compressed(const char *name);
 /* Whether `name` is what rotation makes of `live`: app.log.1, app.1.log or app-20260311.log. */

@@ -9,8 +9,8 @@
 #include "base/time/calendar.h"
 #include "base/time/timestamp.h"
 #include "mount/common/lookup.h"
+#include "mount/common/readers.h"
 #include "mount/common/waits.h"
-#include "mount/common/watches.h"
 #include "mount/fuse/caller.h"
 #include "mount/fuse/loop.h"
 
@@ -66,21 +66,6 @@ static int get_log(struct vfs *vfs, const struct source_file *file,
     return 0;
 }
 
-static bool is_named_after(const char *path, const char *log)
-{
-    return path_is_beside(path, log) && is_same_log(path_name(path), path_name(log));
-}
-
-static void get_places(struct vfs *vfs, struct buffer *value)
-{
-    AUTO_STRINGS struct strings places = {0};
-    buffer_add(value, vfs->paths.source_path, strlen(vfs->paths.source_path) + 1);
-    buffer_add(value, vfs->paths.sink_name, strlen(vfs->paths.sink_name) + 1);
-    sink_list_areas(vfs->sink, &places);
-    for (size_t i = 0; i < places.count; i++)
-        buffer_add(value, places.items[i], strlen(places.items[i]) + 1);
-}
-
 static int64_t expiry_of(struct vfs *vfs, const struct source_file *file,
                          const struct judgement *judgement)
 {
@@ -105,11 +90,6 @@ static int get_completion(struct vfs *vfs, struct node *node, const char *name,
         return get_owed(vfs, &located.file, &judgement, value);
     if (text_equals(name, "sha256"))
         return get_digest(vfs, &located.file, &judgement, value);
-    if (text_equals(name, "unusual")) {
-        rotations_list_unusual(catalog_rotations(completion_catalog(vfs->completion)),
-                               located.file.path, is_named_after, value);
-        return 0;
-    }
     if (text_equals(name, "log"))
         return get_log(vfs, &located.file, &judgement, value);
     const struct settlefs_verdict *verdict = &judgement.verdict;
@@ -177,11 +157,8 @@ void source_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t
         buffer_printf(&computed, "%" PRId64 " %d %s", clock_now(vfs->clock),
                       node_area(node_of(vfs, id)) >= AREA_FIRST_VIEW, vfs->state_path);
         value = buffer_slice(&computed);
-    } else if (text_equals(name, PLACES_ATTRIBUTE)) {
-        get_places(vfs, &computed);
-        value = buffer_slice(&computed);
-    } else if (text_starts_with(name, WATCH_PREFIX)) {
-        result = watches_add(request, node_of(vfs, id), name + strlen(WATCH_PREFIX), &computed);
+    } else if (text_starts_with(name, READING_PREFIX)) {
+        result = readers_answer(request, node_of(vfs, id), name, &computed);
         value = buffer_slice(&computed);
     } else if (text_starts_with(name, COMPLETION_PREFIX) && !text_equals(name, STAMP_ATTRIBUTE)) {
         result = get_completion(vfs, node_of(vfs, id), name + strlen(COMPLETION_PREFIX), &computed);

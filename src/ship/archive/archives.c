@@ -117,13 +117,7 @@ int archive_note_delivery(struct index *index, uint64_t archive,
                                                        .owner = status->st_uid,
                                                        .group = status->st_gid,
                                                        .mode = status->st_mode};
-    AUTO_BUFFER struct buffer bytes = {0};
-    struct stamp stamp;
-    if (stamp_read(delivery->file->fd, &bytes, &stamp)) {
-        replace_string(&entry.log, stamp.log);
-        entry.output = stamp.output;
-        buffer_add(&entry.rules, stamp.rules.data, stamp.rules.size);
-    }
+    manifest_entry_add_stamp(&entry, delivery->file->fd);
     for (size_t i = 0; i < delivery->way->count; i++) {
         struct gate gate = delivery->way->items[i];
         if (!*gate.name || (gate.mode & 05) == 05)

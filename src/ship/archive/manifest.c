@@ -47,6 +47,17 @@ static struct gate access_at(const json_t *object)
                              (mode_t)strtoul(json_get_text(object, "mode", ""), NULL, 8) & 0777};
 }
 
+void manifest_entry_add_stamp(struct manifest_entry *entry, int fd)
+{
+    AUTO_BUFFER struct buffer bytes = {0};
+    struct stamp stamp;
+    if (!stamp_read(fd, &bytes, &stamp))
+        return;
+    replace_string(&entry->log, stamp.log);
+    entry->place = stamp.place;
+    buffer_add(&entry->rules, stamp.rules.data, stamp.rules.size);
+}
+
 static json_t *hex_json(struct slice bytes)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -84,8 +95,10 @@ char *manifest_entry_format(const struct manifest_entry *entry)
     json_put(line, "latest", time_json(entry->latest));
     json_put(line, "modified_ns", json_integer(entry->modified_ns));
     put_access(line, &(struct gate){NULL, entry->owner, entry->group, entry->mode});
-    if (entry->output) {
-        json_put(line, "output", json_integer(entry->output));
+    if (entry->place.output) {
+        json_put(line, "output", json_integer(entry->place.output));
+        json_put(line, "sequence", json_integer(entry->place.sequence));
+        json_put(line, "number", json_integer(entry->place.number));
         json_put(line, "rules", hex_json(buffer_slice(&entry->rules)));
     }
     if (entry->closed.count > 0)
@@ -123,24 +136,25 @@ bool manifest_entry_parse(struct slice line, struct manifest_entry *entry)
     const json_t *mode = json_object_get(object, "mode");
     const json_t *closed = json_object_get(object, "closed");
     const struct gate access = access_at(object);
-    *entry =
-        (struct manifest_entry){.path = xstrdup(json_get_text(object, "path", "")),
-                                .source = xstrdup(json_get_text(object, "source", "")),
-                                .log = xstrdup(json_get_text(object, "log", "")),
-                                .id = strtoull(json_get_text(object, "id", ""), NULL, 16),
-                                .size = json_get_integer(object, "size"),
-                                .lines = json_get_integer(object, "lines"),
-                                .stored_size = json_get_integer(object, "stored_size"),
-                                .digest = digest_at(object, "sha256"),
-                                .stored_digest = digest_at(object, "stored_sha256"),
-                                .is_converted = json_is_true(json_object_get(object, "converted")),
-                                .modified_ns = json_get_integer(object, "modified_ns"),
-                                .earliest = time_at(object, "earliest"),
-                                .latest = time_at(object, "latest"),
-                                .output = json_get_integer(object, "output"),
-                                .owner = access.owner,
-                                .group = access.group,
-                                .mode = access.mode};
+    *entry = (struct manifest_entry){
+        .path = xstrdup(json_get_text(object, "path", "")),
+        .source = xstrdup(json_get_text(object, "source", "")),
+        .log = xstrdup(json_get_text(object, "log", "")),
+        .id = strtoull(json_get_text(object, "id", ""), NULL, 16),
+        .size = json_get_integer(object, "size"),
+        .lines = json_get_integer(object, "lines"),
+        .stored_size = json_get_integer(object, "stored_size"),
+        .digest = digest_at(object, "sha256"),
+        .stored_digest = digest_at(object, "stored_sha256"),
+        .is_converted = json_is_true(json_object_get(object, "converted")),
+        .modified_ns = json_get_integer(object, "modified_ns"),
+        .earliest = time_at(object, "earliest"),
+        .latest = time_at(object, "latest"),
+        .place = {json_get_integer(object, "output"), json_get_integer(object, "sequence"),
+                  json_get_integer(object, "number")},
+        .owner = access.owner,
+        .group = access.group,
+        .mode = access.mode};
     for (const char *hex = json_get_text(object, "rules", ""); hex[0] && hex[1]; hex += 2)
         buffer_add_byte(&entry->rules, (char)strtoul((char[]){hex[0], hex[1], '\0'}, NULL, 16));
     for (size_t i = 0; i < json_array_size(closed); i++) {

@@ -11,6 +11,7 @@
 
 #include "base/json.h"
 #include "base/os/rights.h"
+#include "base/records/stamp.h"
 #include "base/sha256.h"
 
 #define MANIFESTS_NAME "_manifests"
@@ -26,9 +27,9 @@ struct manifest_entry {
     struct digest digest, stored_digest;
     bool is_converted;
     int64_t modified_ns;
-    int64_t earliest, latest; /* of its records; NEVER if they have no times */
-    int64_t output;           /* for one of the sink, as in its stamp; else 0 */
-    struct buffer rules;      /* likewise */
+    int64_t earliest, latest;  /* of its records; NEVER if they have no times */
+    struct output_place place; /* for one of the sink, as in its stamp; else zeros */
+    struct buffer rules;       /* likewise */
     uid_t owner;
     gid_t group;
     mode_t mode;
@@ -37,6 +38,8 @@ struct manifest_entry {
 
 void manifest_entry_free(struct manifest_entry *entry);
 #define AUTO_MANIFEST_ENTRY __attribute__((cleanup(manifest_entry_free)))
+/* Takes in the stamp of that file, if it has one. */
+void manifest_entry_add_stamp(struct manifest_entry *entry, int fd);
 /* With a newline. */
 NEVER_NULL char *manifest_entry_format(const struct manifest_entry *entry);
 /* False also for a path that leads out of the archive. */

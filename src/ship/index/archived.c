@@ -29,11 +29,12 @@ int index_note_archived(struct index *index, uint64_t archive, const struct file
     GUARD(&index->lock);
     int result = index->usable ? index_change(index) : -EIO;
     if (result == 0)
-        result = database_run(
-            index->database,
-            "INSERT INTO archived (archive, id, serial, log, line) VALUES (?, ?, ?, ?, ?)",
-            PARAMETERS(INTEGER(archive), INTEGER(row->id), INTEGER(row->serial), TEXT(entry->log),
-                       TEXT(line)));
+        result =
+            database_run(index->database,
+                         "INSERT INTO archived (archive, id, serial, log, modified, line) VALUES "
+                         "(?, ?, ?, ?, ?, ?)",
+                         PARAMETERS(INTEGER(archive), INTEGER(row->id), INTEGER(row->serial),
+                                    TEXT(entry->log), INTEGER(entry->modified_ns), TEXT(line)));
     return index_check(index, result);
 }
 
@@ -269,6 +270,59 @@ int index_list_archived(struct index *index, uint64_t archive, const char *direc
                      "AND (length(?4) = 0 OR substr(log, -length(?4)) = ?4) ORDER BY +number DESC",
                      PARAMETERS(TEXT(first), TEXT(end), INTEGER(archive), TEXT(name)), add_line,
                      lines);
+}
+
+int64_t index_last_archived(struct index *index, const char *log, int64_t before_ns)
+{
+    int64_t modified_ns = 0;
+    GUARD(&index->lock);
+    if (index->usable) /* after a failure it is as if there were none */
+        (void)query_value(
+            index->database,
+            "SELECT max(modified) AS value FROM archived WHERE log = ? AND modified < ?",
+            PARAMETERS(TEXT(log), INTEGER(before_ns)), &modified_ns);
+    return modified_ns;
+}
+
+static void describe_held(struct index *index, const struct file_row *row, json_t *files,
+                          const char *outboxes)
+{
+    size_t slot = 0;
+    while (slot < index->consumer_config->consumers.count &&
+           !(row->owed & index->accounts[slot].bit))
+        slot++;
+    AUTO_SOURCE_FILE struct source_file file = {.directory = -1, .fd = -1};
+    if (slot == index->consumer_config->consumers.count || !row->shown ||
+        holding_open(index, row, &file) < 0)
+        return;
+    AUTO_MANIFEST_ENTRY struct manifest_entry entry = {.path = file_row_shown_path(row),
+                                                       .source = xstrdup(row->path),
+                                                       .log = log_path(row->path),
+                                                       .id = row->id,
+                                                       .stored_size = row->size,
+                                                       .digest = row->content.digest,
+                                                       .stored_digest = row->content.stored_digest,
+                                                       .modified_ns = row->modified_ns,
+                                                       .earliest = NEVER,
+                                                       .latest = NEVER};
+    manifest_entry_add_stamp(&entry, file.fd);
+    AUTO_FREE char *line = manifest_entry_format(&entry);
+    AUTO_FREE char *outbox = path_join(outboxes, index->accounts[slot].name);
+    json_push(files, json_pack("{so so sb}", "destination", json_text(outbox), "line",
+                               json_text(line), "held", true));
+}
+
+int index_describe_held(struct index *index, const char *outboxes, json_t *files)
+{
+    AUTO_FILE_ROWS struct file_rows rows = {0};
+    GUARD(&index->lock);
+    int result = index->usable ? file_rows_find(index->database,
+                                                SELECT_FILE_ROWS "INDEXED BY held WHERE state = 4",
+                                                NULL, &rows)
+                               : 0;
+    for (size_t i = 0; i < rows.count; i++)
+        describe_held(index, &rows.items[i], files, outboxes);
+    return result;
 }
 
 int64_t index_archived_serial(struct index *index, uint64_t archive, uint64_t id)

@@ -153,6 +153,10 @@ int index_find_archived(struct index *index, const char *consumer, uint64_t arch
 /* The lines for the logs below a directory that end with `name`, the latest first. */
 int index_list_archived(struct index *index, uint64_t archive, const char *directory,
                         const char *name, struct strings *lines);
+/* When the last file of a log was written that an archive has, of those before then; or 0. */
+int64_t index_last_archived(struct index *index, const char *log, int64_t before_ns);
+/* Adds the held files as archives_list_files would, each with an outbox as its destination. */
+int index_describe_held(struct index *index, const char *outboxes, json_t *files);
 /* 0 if the archive never got it. */
 int64_t index_archived_serial(struct index *index, uint64_t archive, uint64_t id);
 /* Takes an acknowledgement back. 1 if the file or a copy is still here, and else 0. */

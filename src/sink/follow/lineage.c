@@ -21,7 +21,7 @@ enum { TELLING_SIZE = 4096 }; /* more than a header or a banner has */
 enum fate { STILL_THERE, TRUNCATED, AWAY };
 
 struct pair {
-    const struct log_file *file;
+    const struct followed_file *file;
     struct log_text *text;
     const struct followed_row *known;
     enum fate fate;
@@ -151,7 +151,7 @@ static int came_from(const struct lineage *lineage, struct pair *pair)
 }
 
 /* Gives `row` the text of the file that this one came from, if any. Its own log goes first. */
-static int find_origin(const struct lineage *lineage, const struct log_file *file,
+static int find_origin(const struct lineage *lineage, const struct followed_file *file,
                        struct log_text *text, struct followed_row *row)
 {
     AUTO_FOLLOWED_ROWS struct followed_rows alike = {0};
@@ -195,7 +195,7 @@ static int check_known(const struct lineage *lineage, struct log_text *text,
     return 0;
 }
 
-static int save(const struct lineage *lineage, const struct log_file *file,
+static int save(const struct lineage *lineage, const struct followed_file *file,
                 const struct log_text *text, struct followed_row *row)
 {
     if (!row->text.id)
@@ -218,7 +218,7 @@ static int save(const struct lineage *lineage, const struct log_file *file,
 }
 
 /* 1 if it has something to route, and no text yet. */
-static int examine(const struct lineage *lineage, const struct log_file *file,
+static int examine(const struct lineage *lineage, const struct followed_file *file,
                    struct log_text *text, struct followed_row *row)
 {
     int result = log_text_measure(text);
@@ -236,8 +236,8 @@ static int examine(const struct lineage *lineage, const struct log_file *file,
                              memchr(head.data, '\n', head.size));
 }
 
-static int enrol(const struct lineage *lineage, const struct log_file *file, struct log_text *text,
-                 struct followed_row *row)
+static int enrol(const struct lineage *lineage, const struct followed_file *file,
+                 struct log_text *text, struct followed_row *row)
 {
     int result = find_origin(lineage, file, text, row);
     if (result < 0 || (!row->text.id && !row->id && file->needs_origin))
@@ -247,7 +247,7 @@ static int enrol(const struct lineage *lineage, const struct log_file *file, str
 
 /* A copy may be seen before its original, which must then be known first. */
 static int trace_original(const struct lineage *lineage, const char *path,
-                          const struct log_file *copy, const struct log_text *copied)
+                          const struct followed_file *copy, const struct log_text *copied)
 {
     struct file_status status;
     AUTO_CLOSE int fd = open_path(lineage, path, &status);
@@ -258,7 +258,7 @@ static int trace_original(const struct lineage *lineage, const char *path,
     int result = log_text_open(&text, fd, lineage->interrupts);
     if (result < 0 || text.is_packed || (result = log_text_holds(&text, &copied->end)) <= 0)
         return result == -EILSEQ ? 0 : result;
-    const struct log_file file = {fd, path, copy->log, copy->is_finished, false};
+    const struct followed_file file = {fd, path, copy->log, copy->is_finished, false};
     result = followed_row_find(lineage->database, lineage->consumer,
                                file_id_lasting_hash(status.id), &row);
     if (result == 0)
@@ -266,8 +266,8 @@ static int trace_original(const struct lineage *lineage, const char *path,
     return result > 0 ? enrol(lineage, &file, &text, &row) : result;
 }
 
-int lineage_trace(const struct lineage *lineage, const struct log_file *file, struct log_text *text,
-                  struct followed_row *row)
+int lineage_trace(const struct lineage *lineage, const struct followed_file *file,
+                  struct log_text *text, struct followed_row *row)
 {
     int result = examine(lineage, file, text, row);
     if (result <= 0)

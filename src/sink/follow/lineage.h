@@ -15,7 +15,7 @@ struct lineage {
 };
 
 /* Borrows everything. */
-struct log_file {
+struct followed_file {
     int fd;                 /* for reading */
     const char *path, *log; /* where it was last seen, and the log that it belongs to */
     bool is_finished;       /* so a line with no end counts */
@@ -25,7 +25,7 @@ struct log_file {
 /* Measures `text`, which is that file's, makes it durable so far, and saves `row`. That comes as it
  * is stored, and is left with no id if the file has nothing to route yet. EILSEQ if it is no text
  * or damaged, and EAGAIN if it is being truncated. */
-int lineage_trace(const struct lineage *lineage, const struct log_file *file, struct log_text *text,
-                  struct followed_row *row);
+int lineage_trace(const struct lineage *lineage, const struct followed_file *file,
+                  struct log_text *text, struct followed_row *row);
 /* Forgets the files that have been gone for long. */
 int lineage_prune(const struct lineage *lineage);

@@ -9,7 +9,7 @@ static ssize_t read_text(void *context, void *bytes, size_t size, int64_t offset
     struct log_text *text = context;
     return *text->interrupts
                ? -EINTR
-               : content_read(text->stored, bytes, size, text->start + offset, &text->cause);
+               : unpacked_read(text->stored, bytes, size, text->start + offset, &text->cause);
 }
 
 static int skip_zeros(struct log_text *text, int fd)
@@ -19,7 +19,7 @@ static int skip_zeros(struct log_text *text, int fd)
         const ssize_t got = read_text(text, piece, size, 0);
         if (got <= 0)
             return (int)got;
-        text->is_packed = content_is_packed(text->stored);
+        text->is_packed = unpacked_is_packed(text->stored);
         ssize_t zeros = 0;
         while (zeros < got && !piece[zeros])
             zeros++;
@@ -38,8 +38,8 @@ int log_text_open(struct log_text *text, int fd, const atomic_bool *interrupts)
     if (result < 0)
         return result;
     text->interrupts = interrupts;
-    text->stored = content_of_fd(fd, text->status.stat.st_size);
-    text->content = content_new(read_text, text, text->status.stat.st_size);
+    text->stored = unpacked_of_fd(fd, text->status.stat.st_size);
+    text->content = unpacked_new(read_text, text, text->status.stat.st_size);
     return skip_zeros(text, fd);
 }
 
@@ -49,7 +49,7 @@ static int measure_packed(struct log_text *text)
     text->end = (struct position){.id = text->status.id};
     for (;;) {
         const ssize_t got =
-            content_read(text->content, piece, PIECE, text->end.offset, &(struct error){0});
+            unpacked_read(text->content, piece, PIECE, text->end.offset, &(struct error){0});
         if (got <= 0)
             return (int)got;
         position_advance(&text->end, &text->windows, (struct slice){piece, (size_t)got});
@@ -92,6 +92,6 @@ const char *log_text_cause(const struct log_text *text, int failure)
 
 void log_text_close(struct log_text *text)
 {
-    content_free(&text->content);
-    content_free(&text->stored);
+    unpacked_free(&text->content);
+    unpacked_free(&text->stored);
 }

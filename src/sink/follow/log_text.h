@@ -9,13 +9,13 @@
 /* Starts zeroed, and stays where it is. */
 struct log_text {
     struct file_status status;
-    struct content *content; /* by the text's offsets */
+    struct unpacked *content; /* by the text's offsets */
     bool is_packed;
     /* After log_text_measure. */
     struct position end;
     struct position_windows windows;
     /* Private. */
-    struct content *stored;
+    struct unpacked *stored;
     int64_t start;
     const atomic_bool *interrupts;
     struct error cause;

@@ -56,7 +56,7 @@ static struct writer *make_writer(const struct streams *streams, struct entry *r
 static int read_block(struct log_text *text, const struct position *end, char *bytes, size_t size,
                       int64_t offset)
 {
-    const ssize_t got = content_read(text->content, bytes, size, offset, &(struct error){0});
+    const ssize_t got = unpacked_read(text->content, bytes, size, offset, &(struct error){0});
     const int holds = got < 0 ? (int)got : text->is_packed ? 1 : log_text_holds(text, end);
     return holds < 0 ? holds : holds && (size_t)got == size ? 0 : -EAGAIN;
 }

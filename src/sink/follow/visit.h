@@ -10,7 +10,7 @@
 /* Borrows everything. */
 struct visit {
     struct lineage lineage;
-    struct log_file file;
+    struct followed_file file;
     const char *sink;
     const struct way *way; /* to the file */
     bool has_writer;

@@ -4,8 +4,6 @@
 
 #include "base/assert.h"
 #include "base/hash.h"
-#include "base/os/log.h"
-#include "base/records/stamp.h"
 #include "base/time/uuid.h"
 #include "sink/output/links.h"
 
@@ -133,20 +131,6 @@ static int hide_values(const struct appender *appender, enum area_kind kind, con
                                        append->user);
 }
 
-/* A failure is only logged: the records matter more. */
-static void stamp_output(struct output *output, const char *log, const struct output_policy *policy)
-{
-    static struct log_limit failures;
-    const struct stamp stamp = {output_row(output)->id, log, buffer_slice(&policy->record_rules)};
-    const int fd = output_pin(output);
-    const int result = fd < 0 ? fd : stamp_write(fd, &stamp);
-    if (fd >= 0)
-        output_unpin(output);
-    if (result < 0 && result != -EOPNOTSUPP)
-        log_limited(&failures, "`settlefs cat` will find an output of %s by its own path only: %s",
-                    log, error_text(result));
-}
-
 static int create_file(const struct appender *appender, const struct group *group,
                        struct output *output)
 {
@@ -200,7 +184,8 @@ static int create_file(const struct appender *appender, const struct group *grou
     result =
         output_create(output, row->framed && !row->destination ? aim.prefix : NULL, aim.suffix);
     if (result == 0 && !row->destination && append->log)
-        stamp_output(output, placement->diverted ? append->own_log : append->log, policy);
+        output_stamp(output, placement->diverted ? append->own_log : append->log,
+                     buffer_slice(&policy->record_rules));
     return result;
 }
 

@@ -35,8 +35,7 @@ struct append {
     uint64_t writer, file; /* as contributors; 0 for none */
     int64_t now;
     const char *error_directory;
-    const char *log,
-        *own_log; /* for the stamps of its outputs; and of those that it never shares */
+    const char *log, *own_log; /* in the stamps of outputs; and of those that are never shared */
     struct commit_hooks hooks;
 };
 

@@ -2,12 +2,15 @@
 
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "base/os/credentials.h"
 #include "base/os/log.h"
 #include "base/os/thread.h"
+#include "base/records/stamp.h"
 #include "sink/output/labelling.h"
 #include "sink/output/names.h"
 #include "sink/output/temporary.h"
+#include "state/sequence_rows.h"
 
 struct output {
     const struct store *store;
@@ -233,10 +236,26 @@ int output_create(struct output *output, const char *prefix, const char *suffix)
     return 0;
 }
 
+void output_stamp(struct output *output, const char *log, struct slice rules)
+{
+    static struct log_limit failures;
+    struct output_row *row = &output->row;
+    int result = output_row_number(output->store->database, row, hash_text(log));
+    const int fd = result < 0 ? result : output_pin(output);
+    const struct stamp stamp = {{row->id, row->sequence, row->number}, log, rules};
+    result = fd < 0 ? fd : stamp_write(fd, &stamp);
+    if (fd >= 0)
+        output_unpin(output);
+    if (result < 0 && result != -EOPNOTSUPP)
+        log_limited(&failures, "`settlefs cat` will find an output of %s by its own path only: %s",
+                    log, error_text(result));
+}
+
 void output_discard(struct output *output)
 {
     static struct log_limit failures;
     const struct output_row *row = &output->row;
+    (void)output_row_give_up_number(output->store->database, row); /* or a reader misses it */
     int result = temporary_discard(output->store, row);
     if (result < 0)
         log_limited(&failures, "cannot remove %s/%s: %s", row->directory, row->temporary,

@@ -62,6 +62,8 @@ void output_note_aim(const struct output *output, struct transaction *transactio
 void output_forget(struct transaction *transaction, uint64_t key);
 /* As temporary_create. */
 int output_create(struct output *output, const char *prefix, const char *suffix);
+/* See base/records/stamp.h. A failure is only logged: the records matter more. */
+void output_stamp(struct output *output, const char *log, struct slice rules);
 /* Removes the file and its row. */
 void output_discard(struct output *output);
 /* Lets go of its marker: one that has `earned` it as a file of the marker's directory, or not. */

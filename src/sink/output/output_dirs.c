@@ -79,6 +79,11 @@ char *output_dirs_absolute(const struct output_dirs *dirs, const char *path)
     return path_join(*path == '/' ? "" : dirs->paths.mountpoint, path);
 }
 
+const struct layout_paths *output_dirs_paths(const struct output_dirs *dirs)
+{
+    return &dirs->paths;
+}
+
 bool output_dirs_is_reserved(const struct output_dirs *dirs, const char *directory)
 {
     return path_below(dirs->paths.sink_name, directory) ||

@@ -18,6 +18,7 @@ NEVER_NULL struct output_dirs *output_dirs_new_unmarked(struct layout_paths path
 NEVER_NULL struct output_dirs *output_dirs_new_announced(struct layout_paths paths,
                                                          struct bus *bus);
 void output_dirs_free(struct output_dirs *dirs);
+NEVER_NULL const struct layout_paths *output_dirs_paths(const struct output_dirs *dirs);
 /* Whether an absolute directory is the source or the mount point. */
 bool output_dirs_is_root(const struct output_dirs *dirs, const char *directory);
 

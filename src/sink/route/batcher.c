@@ -47,8 +47,8 @@ static void name_logs(struct batcher *batcher)
     const char *file = batcher->router.records_file;
     const unsigned needs = template_needs(profile->directory) | template_needs(profile->prefix) |
                            template_needs(profile->suffix);
-    AUTO_FREE char *top =
-        path_join(batcher->parts->paths.sink_name, profile->name ? profile->name : "");
+    AUTO_FREE char *top = path_join(output_dirs_paths(batcher->parts->dirs)->sink_name,
+                                    profile->name ? profile->name : "");
     AUTO_FREE char *own = path_directory(file);
     AUTO_FREE char *directory = path_join(top, needs & NEEDS_FILE_DIRECTORY ? own : ANY_DIRECTORY);
     free(batcher->log);

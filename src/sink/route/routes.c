@@ -1,9 +1,11 @@
 #include "sink/route/routes.h"
 
 #include "base/os/host.h"
+#include "base/os/log.h"
 #include "base/os/thread.h"
 #include "base/time/uuid.h"
 #include "sink/route/areas.h"
+#include "state/sequence_rows.h"
 
 struct routes {
     struct routes_options parts;
@@ -150,7 +152,7 @@ bool routes_areas_of(struct routes *routes, const char *path, struct strings *ar
     return own >= 0;
 }
 
-void routes_list_areas(struct routes *routes, struct strings *own, struct strings *aside)
+static void list_areas(struct routes *routes, struct strings *own, struct strings *aside)
 {
     struct profiles *profiles = routes_hold_profiles(routes);
     for (size_t i = 0; i < profiles->list.count; i++) {
@@ -168,11 +170,53 @@ void routes_list_areas(struct routes *routes, struct strings *own, struct string
     profiles_release(profiles);
 }
 
+int routes_list_areas(struct routes *routes, struct strings *areas)
+{
+    list_areas(routes, areas, areas);
+    return output_areas_load(routes->parts.database, areas);
+}
+
+/* A reader watches the source's root, where closing a file that has no name wakes it. */
+static void wake_readers(const struct routes *routes)
+{
+    const int source = output_dirs_paths(routes->parts.dirs)->source;
+    AUTO_CLOSE int fd = openat(source, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    if (fd < 0)
+        log_debug("readers are not told of new places: %s", error_text(last_error()));
+}
+
+void routes_note_areas(struct routes *routes)
+{
+    AUTO_STRINGS struct strings known = {0};
+    AUTO_STRINGS struct strings areas = {0};
+    bool has_news = false;
+    list_areas(routes, &areas, &areas);
+    int result = output_areas_load(routes->parts.database, &known);
+    for (size_t i = 0; result == 0 && i < areas.count; i++) {
+        if (strings_contain(&known, areas.items[i]))
+            continue;
+        has_news = true;
+        result = output_area_save(routes->parts.database, areas.items[i]);
+    }
+    if (result < 0) /* those in force are listed anyway, and the next mount tries again */
+        log_debug("cannot note where outputs go: %s", error_text(result));
+    if (has_news && known.count > 0)
+        wake_readers(routes);
+}
+
+bool routes_is_remote(struct routes *routes, const char *directory)
+{
+    AUTO_FREE char *path = path_join(directory, "any");
+    const char *below = NULL;
+    GUARD(&routes->lock);
+    return profiles_find(routes->profiles, path, &below)->output.destination != NULL;
+}
+
 void routes_describe_aside(struct routes *routes, json_t *array)
 {
     AUTO_STRINGS struct strings own = {0};
     AUTO_STRINGS struct strings aside = {0};
-    routes_list_areas(routes, &own, &aside);
+    list_areas(routes, &own, &aside);
     for (size_t i = 0; i < aside.count; i++) {
         bool is_shared = !*aside.items[i];
         for (size_t other = 0; other < own.count; other++)

@@ -50,8 +50,11 @@ bool routes_areas_of(struct routes *routes, const char *path, struct strings *ar
 /* For each local directory at or below which files are set aside: it, and whether it has only
  * those. */
 void routes_describe_aside(struct routes *routes, json_t *array);
-/* Adds where outputs begin, and where late records and errors do. */
-void routes_list_areas(struct routes *routes, struct strings *own, struct strings *aside);
+/* Adds where outputs, late records and errors begin, or did when routes_note_areas was called. */
+int routes_list_areas(struct routes *routes, struct strings *areas);
+void routes_note_areas(struct routes *routes);
+/* Whether what is written to a directory of the sink goes to a sink.destination. */
+bool routes_is_remote(struct routes *routes, const char *directory);
 /* Whether a path of the source is in one of those, or with `ancestors` on the way to one. */
 bool areas_reach(const struct strings *areas, const char *spot, bool ancestors);
 /* The one disk that a path's records, late ones and errors all go to. EXDEV if there are several or

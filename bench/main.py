@@ -13,6 +13,7 @@ import delivery
 import loggers
 import mirror
 import packing
+import reading
 import routing
 import scale
 import stalls
@@ -46,6 +47,9 @@ WORKLOADS = {
     "stream": scale.stream,
     "delivery": delivery.delivery,
     "verify": archive.verify,
+    "cat": reading.ranges,
+    "merge": reading.merging,
+    "live": reading.live,
 }
 
 

@@ -271,10 +271,6 @@ enum exit_status run_cat(struct arguments *arguments)
                       .file.fd = -1,
                       .save_at = NEVER};
     struct error error;
-    if (arguments->since > arguments->until) {
-        log_error("--since is after --until");
-        return STATUS_USAGE;
-    }
     cursor_start(&cat.cursor, arguments->follows || arguments->cursor_file, arguments->follows);
     output_start(&cat.output, arguments->shows_names);
     if (prepare(&cat, arguments, &error) < 0)

@@ -129,6 +129,27 @@ static bool is_same_unread(struct mark *mark, struct log_file *file)
     return mark->read.position.offset == 0 && has_its_inode(mark, file);
 }
 
+static struct log_file file_of_descriptor(const struct mark *mark)
+{
+    struct log_file file = {.path = mark->path, .fd = mark->fd};
+    if (file.fd >= 0 && file_status_afresh(file.fd, &file.status) < 0)
+        file.fd = -1;
+    return file;
+}
+
+/* It was empty at the last look, and has since been written, compressed and removed. */
+static bool is_copy_of_unread(struct mark *mark, struct log_file *file)
+{
+    struct log_file own = file_of_descriptor(mark);
+    if (own.fd < 0 || own.status.stat.st_size == 0 || mark->read.position.offset > 0)
+        return false;
+    AUTO_UNPACKED struct unpacked *text = unpacked_of_fd(own.fd, own.status.stat.st_size);
+    struct position end;
+    return position_take(text, own.status.id, own.status.stat.st_size, &end, NULL,
+                         &(struct error){0}) == 0 &&
+           fit_of(&end, file, NULL) == POSITION_FITS;
+}
+
 static bool is_plain(const struct mark *mark)
 {
     return !mark->place.output;
@@ -153,14 +174,6 @@ static void match_by(struct log *log, bool (*is_its)(struct mark *mark, struct l
 static bool is_new(const struct log *log, const struct log_file *file)
 {
     return !file->mark && !file->place.output && modified_ns(file) > log->marks->passed_ns;
-}
-
-static struct log_file file_of_descriptor(const struct mark *mark)
-{
-    struct log_file file = {.path = mark->path, .fd = mark->fd};
-    if (file.fd >= 0 && file_status_afresh(file.fd, &file.status) < 0)
-        file.fd = -1;
-    return file;
 }
 
 static bool is_still_open(struct mark *mark)
@@ -222,8 +235,9 @@ static bool may_lack_records(const struct log *log)
 
 bool marks_match(struct log *log)
 {
-    bool (*const ways[])(struct mark *, struct log_file *) = {
-        is_same_file, has_same_time, has_same_bytes, is_earlier_copy, is_same_unread};
+    bool (*const ways[])(struct mark *, struct log_file *) = {is_same_file,   has_same_time,
+                                                              has_same_bytes, is_earlier_copy,
+                                                              is_same_unread, is_copy_of_unread};
     for (size_t i = 0; i < COUNT_OF(ways); i++)
         match_by(log, ways[i]);
     bool has_lost_open = false;

@@ -224,6 +224,8 @@ int origin_find(const char *operand, struct log_origin *origin, struct error *er
     if (!is_there && errno != ENOENT)
         return FAIL_CODE(error, last_error(), "%s", operand);
     origin->is_directory = is_there && S_ISDIR(status.st_mode);
+    if (is_there && origin_is_in_sink(origin, origin->wanted) && access(located, R_OK) < 0)
+        return FAIL_CODE(error, last_error(), "%s", operand);
     if (origin_is_in_sink(origin, origin->wanted))
         return check_sink(origin, error);
     if (is_there && !origin->is_directory && !S_ISREG(status.st_mode))

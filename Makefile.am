@@ -35,7 +35,7 @@ nobase_dist_doc_DATA = README.md CHANGELOG.md \
 	docs/architecture.md docs/completion.md docs/configuration.md \
 	docs/consumers.md docs/journals.md docs/migrating.md docs/mounting.md docs/performance.md docs/promises.md docs/remote.md \
 	docs/records.md docs/retention.md docs/sink.md docs/templates.md docs/upgrades.md \
-	docs/guide.md docs/loggers.md docs/watching.md examples/alerts.yml \
+	docs/archive.md docs/guide.md docs/loggers.md docs/reading.md docs/watching.md examples/alerts.yml \
 	examples/README.md examples/plugin/csv_trailer.c \
 	examples/file-pulse/daily.json examples/file-pulse/eof.json \
 	examples/file-pulse/legacy-daily.json examples/file-pulse/monthly.json \
@@ -45,7 +45,7 @@ nobase_dist_doc_DATA = README.md CHANGELOG.md \
 	examples/streamsets/hourly.json examples/streamsets/single-file.json
 
 EXTRA_DIST = .clang-format .clang-tidy .shellcheckrc CONTRIBUTING.md LICENSE debian scripts \
-	bench/archive.py bench/consumers.py bench/delivery.py bench/main.py bench/mirror.py bench/packing.py bench/report.py bench/rig.py bench/scale.py \
+	bench/archive.py bench/consumers.py bench/delivery.py bench/main.py bench/mirror.py bench/packing.py bench/reading.py bench/report.py bench/rig.py bench/scale.py \
 	bench/stalls.py bench/writes.py bench/takeover.py bench/loggers.py bench/routing.py bench/underneath.py \
 	examples/scratch-mount.sh examples/streamsets/replay examples/tour \
 	system/settlefs.pc.in system/settlefs@.service.in system/settlefs-beside@.service.in \

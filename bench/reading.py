@@ -48,7 +48,7 @@ def race(rig: Rig, title: str, size: int, commands: dict[str, str], target: floa
 
 
 def ranges(rig: Rig) -> None:
-    cat, rg = f"{rig.programs['settlefs']} cat", f"{find('rg')} -zIN -j1 {QUARTER_PATTERN}"
+    cat, rg = f"{rig.programs['settlefs']} cat", f"{find('rg')} -zIN {QUARTER_PATTERN}"
     with scratch() as home, scratch() as source:
         log = home / "app.log"
         write_day(rig, log, 410 * 10**6)

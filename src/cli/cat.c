@@ -175,16 +175,29 @@ static void search_and_print(struct cat *cat)
         cat->needs_round |= changes_watch(&cat->changes, &logs);
 }
 
+/* Outputs are renamed as they are looked for, and the next events tell where to. */
+static bool find_changed_outputs(struct cat *cat, struct news *news, struct logs *logs)
+{
+    for (int search = 0; search < MOST_SEARCHES; search++) {
+        if (news->needs_search || (news->has_names && cat->has_plain))
+            return false;
+        for (size_t i = 0; i < cat->origins.count; i++)
+            if (logs_find_outputs(logs, &cat->origins.items[i], &news->paths) < 0)
+                return false;
+        if (cursor_adopt_outputs(&cat->cursor, logs, &news->paths))
+            return true;
+        logs_free(logs);
+        (void)changes_wait(&cat->changes, -1, 0, news);
+    }
+    return false;
+}
+
 /* False if that takes a whole search. */
-static bool print_changed(struct cat *cat, const struct news *news)
+static bool print_changed(struct cat *cat, struct news *news)
 {
     AUTO_LOGS struct logs logs = {0};
-    if (news->needs_search || (news->has_names && cat->has_plain))
-        return false;
-    for (size_t i = 0; i < cat->origins.count; i++)
-        if (logs_find_outputs(&logs, &cat->origins.items[i], &news->paths) < 0)
-            return false;
-    if (!cursor_adopt_changed(&cat->cursor, &logs, &news->hashes))
+    if (!find_changed_outputs(cat, news, &logs) ||
+        !cursor_adopt_changed(&cat->cursor, &logs, &news->hashes))
         return false;
     print(cat, &logs);
     return true;

@@ -208,6 +208,10 @@ static int take_lines(struct cutter *cutter)
         cutter->searched = end ? (size_t)(end - text->data) + 1 : text->size;
         if (!end && cutter->searched - cutter->lines_end < LARGEST_PART)
             return 0;
+        if (end && record_times_row_goes_on(cutter->reader,
+                                            (struct slice){text->data + cutter->lines_end,
+                                                           cutter->searched - cutter->lines_end}))
+            continue;
         cutter->flags |= end ? 0 : SPLITS_RECORD;
         int result = take_line(cutter);
         if (result < 0)

@@ -224,6 +224,15 @@ static enum line_kind read_row(struct record_times *times, struct slice line)
     return read_column(times, line) || read_line(times, line) ? LINE_TIMED : LINE_OWN;
 }
 
+bool record_times_row_goes_on(const struct record_times *times, struct slice lines)
+{
+    enum { LONGEST_ROW = 65536 }; /* since each line has it scanned again */
+    struct row_scan scan = {0};
+    return times->delimiter && !times->row.quoted && lines.size < LONGEST_ROW &&
+           memchr(lines.data, '"', lines.size) &&
+           delimited_scan_line(&scan, lines, times->delimiter) && scan.quoted;
+}
+
 enum line_kind record_times_read(struct record_times *times, struct slice line, int64_t *time)
 {
     enum line_kind kind = times->start_pattern ? LINE_OWN : LINE_UNTIMED;

@@ -66,6 +66,9 @@ enum line_kind {
     LINE_CONTINUES, /* the same, and by the rules it does not */
 };
 
+/* Whether these lines end inside a quoted cell of a table. Its time may come behind that, so they
+ * are best read together with the next. */
+bool record_times_row_goes_on(const struct record_times *times, struct slice lines);
 /* Takes the next line, with or without its end. Sets `time` only for LINE_TIMED. Lines may be left
  * out between records, except for the first line of a table. */
 enum line_kind record_times_read(struct record_times *times, struct slice line, int64_t *time);

@@ -5,7 +5,7 @@
 #include "base/time/timespec.h"
 #include "base/time/uuid.h"
 
-enum { HOLE_PATIENCE_MS = 200, NAMELESS_LOOK_MS = 5000, COPY_LOOK_MS = 10000 };
+enum { NAMELESS_LOOK_MS = 5000, COPY_LOOK_MS = 10000 };
 
 void cursor_start(struct cursor *cursor, bool goes_on, bool follows)
 {
@@ -78,7 +78,7 @@ bool cursor_match(struct cursor *cursor, const struct origins *origins, struct l
     for (size_t i = 0; i < logs->count; i++) {
         struct log *log = logs->items[i];
         link_log(cursor, log);
-        (void)sequences_match(log, cursor->began, cursor->goes_on);
+        sequences_match(log, cursor->began, cursor->goes_on);
         is_sure &= marks_match(log);
         is_sure &= !cursor->goes_on || sequences_ask(log, cursor->began);
     }
@@ -96,6 +96,20 @@ bool cursor_adopt(struct cursor *cursor, struct logs *logs, bool complete)
     if (logs->has_fresh_copies)
         cursor_search_in(cursor, COPY_LOOK_MS);
     return is_whole;
+}
+
+bool cursor_adopt_outputs(struct cursor *cursor, struct logs *logs, struct strings *paths)
+{
+    bool is_in_order = true;
+    for (size_t i = 0; i < logs->count; i++) {
+        struct log *log = logs->items[i];
+        link_log(cursor, log);
+        for (size_t at = 0; at < log->marks->marks.count; at++)
+            log->marks->marks.items[at]->is_found = false;
+        sequences_match(log, cursor->began, true);
+        is_in_order &= sequences_are_in_order(log, paths);
+    }
+    return is_in_order;
 }
 
 static bool add_changed(struct log_marks *all, struct mark *mark, struct logs *logs)
@@ -127,11 +141,8 @@ bool cursor_adopt_changed(struct cursor *cursor, struct logs *logs, const struct
                 return false;
         }
     }
-    for (size_t i = 0; i < logs->count; i++) {
+    for (size_t i = 0; i < logs->count; i++)
         link_log(cursor, logs->items[i]);
-        if (sequences_match(logs->items[i], cursor->began, true))
-            cursor_search_in(cursor, HOLE_PATIENCE_MS);
-    }
     return true;
 }
 

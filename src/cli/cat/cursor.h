@@ -27,8 +27,10 @@ bool cursor_match(struct cursor *cursor, const struct origins *origins, struct l
 /* After the last of those. Unless it was `complete`, nothing is taken for gone. False, after saying
  * so, if records are or may be. */
 bool cursor_adopt(struct cursor *cursor, struct logs *logs, bool complete);
-/* In place of both: `logs` has outputs, and gets the other known files at `paths`, a set of hashes.
- * False if that takes a whole search. */
+/* These two take their place when only some files have changed. The first is for outputs, and is as
+ * sequences_are_in_order. The second adds the other known files at `paths`, a set of hashes, and is
+ * false if that takes a whole search. */
+bool cursor_adopt_outputs(struct cursor *cursor, struct logs *logs, struct strings *paths);
 bool cursor_adopt_changed(struct cursor *cursor, struct logs *logs, const struct hash *paths);
 /* Once they are printed. */
 void cursor_end_round(struct cursor *cursor, struct logs *logs);

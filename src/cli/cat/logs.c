@@ -136,6 +136,12 @@ static void add_found(struct logs *logs, const struct log_origin *origin, struct
 {
     if (found->count > 1)
         qsort(found->items, found->count, sizeof *found->items, by_age);
+    /* The last first, so that none gives records which came after those that another has yet to. */
+    for (size_t i = found->count; i-- > 0;) {
+        struct log_file *file = &found->items[i].file;
+        if (file->place.output && file->may_grow) /* after a failure its size is as it was found */
+            (void)file_status_afresh(file->fd, &file->status);
+    }
     for (size_t first = 0, end = 0; first < found->count; first = end) {
         while (end < found->count && text_equals(found->items[end].log, found->items[first].log))
             end++;

@@ -70,9 +70,11 @@ bool marks_adopt(struct log *log, bool waits, bool drops);
 
 /* sequences.c */
 
-/* Gives marks to the outputs that are not printed. True if that shows one to be missing. `began` is
- * an id from when reading did. */
-bool sequences_match(struct log *log, int64_t began, bool waits);
+/* Gives marks to the outputs that are not printed. `began` is an id from when reading did. */
+void sequences_match(struct log *log, int64_t began, bool waits);
+/* For a log that has only some of its outputs. False if one has new records, and the one before it,
+ * which may have too, is not there; adds its path if that is known. */
+bool sequences_are_in_order(const struct log *log, struct strings *paths);
 /* After a whole search. False if another must show whether outputs are gone. */
 bool sequences_ask(struct log *log, int64_t began);
 /* Gives those up. False, after saying so, if they were not printed. */

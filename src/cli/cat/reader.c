@@ -352,11 +352,16 @@ static bool take(struct reader *reader, size_t size, bool is_cut, struct lines *
 /* Of what can be taken up to a line end; 0 if there is none. */
 static size_t size_of_lines(struct reader *reader)
 {
-    const struct slice rest = slice_from(buffer_slice(&reader->text), reader->searched);
-    const char *end =
-        reader->times ? memchr(rest.data, '\n', rest.size) : memrchr(rest.data, '\n', rest.size);
-    reader->searched = reader->text.size;
-    return end ? (size_t)(end - reader->text.data) + 1 - reader->used : 0;
+    const struct slice text = buffer_slice(&reader->text);
+    for (;;) {
+        const struct slice rest = slice_from(text, reader->searched);
+        const char *end = reader->times ? memchr(rest.data, '\n', rest.size)
+                                        : memrchr(rest.data, '\n', rest.size);
+        reader->searched = end ? (size_t)(end - text.data) + 1 : text.size;
+        const struct slice lines = {text.data + reader->used, reader->searched - reader->used};
+        if (!end || !reader->times || !record_times_row_goes_on(reader->times, lines))
+            return end ? lines.size : 0;
+    }
 }
 
 /* The line that a failure has torn is left out. */

@@ -48,11 +48,10 @@ static bool take_number(struct sequence *sequence, int64_t number)
     return false;
 }
 
-bool sequences_match(struct log *log, int64_t began, bool waits)
+void sequences_match(struct log *log, int64_t began, bool waits)
 {
     struct log_marks *all = log->marks;
     struct hash known = {0};
-    bool has_hole = false;
     for (size_t i = 0; i < all->marks.count; i++)
         if (all->marks.items[i]->place.output)
             hash_put(&known, (uint64_t)all->marks.items[i]->place.output, all->marks.items[i]);
@@ -63,7 +62,6 @@ bool sequences_match(struct log *log, int64_t began, bool waits)
         struct sequence *sequence =
             sequence_of(all, file->place.sequence, file->stamped_log, began);
         struct mark *mark = hash_get(&known, (uint64_t)file->place.output);
-        has_hole |= file->place.number > sequence->last + 1;
         extend(sequence, file->place.number);
         if (!mark && take_number(sequence, file->place.number)) {
             mark = mark_new();
@@ -76,7 +74,39 @@ bool sequences_match(struct log *log, int64_t began, bool waits)
             file->mark = NULL;
     }
     hash_free_items(&known);
-    return has_hole;
+}
+
+static bool is_newly_missing(const struct log_marks *all, struct output_place place)
+{
+    for (size_t i = 0; i < all->sequences.count; i++) {
+        const struct sequence *sequence = &all->sequences.items[i];
+        for (size_t at = 0; sequence->id == place.sequence && at < sequence->missing.count; at++)
+            if (sequence->missing.items[at].last == place.number)
+                return place.number > sequence->answered_last;
+    }
+    return false;
+}
+
+bool sequences_are_in_order(const struct log *log, struct strings *paths)
+{
+    const struct log_marks *all = log->marks;
+    bool is_in_order = true;
+    for (size_t i = 0; i < log->files.count; i++) {
+        const struct log_file *file = &log->files.items[i];
+        struct output_place before = file->place;
+        if (!file->mark || file->mark->read.is_at_end || --before.number <= 0)
+            continue;
+        is_in_order &= !is_newly_missing(all, before);
+        for (size_t at = 0; at < all->marks.count; at++) {
+            const struct mark *mark = all->marks.items[at];
+            if (mark->is_found || mark->place.sequence != before.sequence ||
+                mark->place.number != before.number || !mark->path)
+                continue;
+            strings_intern(paths, mark->path);
+            is_in_order = false;
+        }
+    }
+    return is_in_order;
 }
 
 static bool is_open(const struct sequence *sequence, int64_t number)

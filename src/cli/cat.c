@@ -15,7 +15,7 @@ enum {
     MOST_SEARCHES = 4,
     BETWEEN_SEARCHES_MS = 10, /* for a rotation that is under way */
     MOST_ROUNDS = 10,         /* without -f, of files that keep being truncated */
-    BETWEEN_ROUNDS_MS = 10,
+    BETWEEN_ROUNDS_MS = 5,
     POLL_MS = 50,
     RETRY_MS = 2000,
     BETWEEN_SAVES_MS = 200,
@@ -32,8 +32,11 @@ struct cat {
     bool has_plain;  /* operands outside the sink */
     bool has_begun;  /* with its first search */
     bool has_failed; /* so the exit status is 1 */
+    bool has_missed; /* files, in its last search */
     bool has_gap, needs_round;
-    int64_t save_at; /* monotonic; or NEVER */
+    struct strings uncommitted; /* as the last round's logs had them */
+    unsigned commit_waits;      /* rounds in a row that had some */
+    int64_t save_at;            /* monotonic; or NEVER */
 };
 
 static volatile sig_atomic_t is_stopping;
@@ -101,8 +104,11 @@ static void print(struct cat *cat, struct logs *logs)
         logs, &(struct merge_options){cat->options, cat->cursor.follows, may_go_on, cat},
         &cat->output);
     cursor_end_round(&cat->cursor, logs);
+    strings_free(&cat->uncommitted);
+    cat->uncommitted = strings_copy(&logs->uncommitted);
+    cat->commit_waits = logs->uncommitted.count > 0 ? cat->commit_waits + 1 : 0;
     cat->has_failed |= outcome.has_failed;
-    cat->needs_round |= outcome.is_stale;
+    cat->needs_round |= outcome.is_stale || logs->is_stale;
     if (outcome.needs_retry)
         cursor_search_in(&cat->cursor, RETRY_MS);
     save_soon(cat);
@@ -128,7 +134,8 @@ static bool find(struct cat *cat, struct logs *logs, bool with_archives)
         const int result = logs_find(logs, &cat->origins.items[i], with_archives, &error);
         const bool fails =
             result < 0 && (result != -ENOENT || !may_be_absent(cat, &cat->origins.items[i]));
-        if (fails)
+        /* While a mount is replaced, a search fails for a moment. */
+        if (fails && (!cat->cursor.follows || !cat->has_begun || cat->has_missed))
             complain(cat, &error);
         is_complete &= result == 0 || result == -ENOENT;
         kept += !fails || result != -ENOENT;
@@ -169,7 +176,8 @@ static void search_and_print(struct cat *cat)
     warn_of_archives(cat, &logs);
     cat->has_gap |= !cursor_adopt(&cat->cursor, &logs, is_complete);
     if (!is_complete)
-        cursor_search_in(&cat->cursor, RETRY_MS);
+        cursor_search_in(&cat->cursor, cat->has_missed ? RETRY_MS : RETRY_MS / 4);
+    cat->has_missed = !is_complete;
     print(cat, &logs);
     if (cat->cursor.follows)
         cat->needs_round |= changes_watch(&cat->changes, &logs);
@@ -221,9 +229,13 @@ static void follow(struct cat *cat)
         sleep_ms(MAX(0, BETWEEN_ROUNDS_MS - spent));
         if (cat->needs_round || cat->changes.is_deaf)
             cursor_search_in(&cat->cursor, cat->needs_round ? 0 : MAX(POLL_MS, 4 * spent));
+        const int64_t look_at =
+            cat->commit_waits ? monotonic_ms() + MIN(cat->commit_waits / 4, RETRY_MS / 4U) : NEVER;
         if (!changes_wait(&cat->changes, stop_fd,
-                          MIN(end, MIN(cat->cursor.search_at, cat->save_at)), &news))
+                          MIN(MIN(end, look_at), MIN(cat->cursor.search_at, cat->save_at)), &news))
             return;
+        for (size_t i = 0; i < cat->uncommitted.count; i++)
+            strings_intern(&news.paths, cat->uncommitted.items[i]);
         began = monotonic_ms();
         if (began >= MIN(end, cat->cursor.search_at) || !print_changed(cat, &news))
             search_and_print(cat);
@@ -268,7 +280,8 @@ static void run(struct cat *cat, const struct arguments *arguments)
         follow(cat);
     for (int round = 1; !cat->cursor.follows && cat->needs_round && goes_on(cat); round++) {
         if (round == MOST_ROUNDS) {
-            complain(cat, &(struct error){"a log keeps being truncated, so records are left out"});
+            complain(cat, &(struct error){
+                              "files keep changing as they are read, so records are left out"});
             break;
         }
         search_and_print(cat);
@@ -291,6 +304,7 @@ enum exit_status run_cat(struct arguments *arguments)
     else
         run(&cat, arguments);
     cat.has_failed |= !output_finish(&cat.output);
+    strings_free(&cat.uncommitted);
     changes_free(&cat.changes);
     cursor_file_close(&cat.file);
     cursor_free(&cat.cursor);

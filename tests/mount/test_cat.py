@@ -183,7 +183,7 @@ def test_it_moves_no_offset(fs):
 def test_it_finds_what_the_mount_saw_rotated_under_any_name(fs):
     log = put(fs.source / "web/app.log", lines(0, 5), 5)
     (fs.source / "old").mkdir()
-    fs.mount({"consumers": {"a": {}}})
+    fs.mount({"consumers": {"a": {}}}).flush()
     log.rename(fs.source / "old/app.log.1")
     put(log, lines(5, 9), 9)
     fs.flush()

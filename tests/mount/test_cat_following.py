@@ -1,6 +1,7 @@
 """settlefs cat -f and --cursor-file: nothing is skipped, and nothing comes twice."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -16,6 +17,16 @@ def lines(start, end):
     return b"".join(b"line %06d\n" % number for number in range(start, end))
 
 
+def runs(data):
+    """The first and last number of each run of lines, which a failure shows better."""
+    found = []
+    for number in map(int, re.findall(rb"\d+", data)):
+        if not found or found[-1][1] + 1 != number:
+            found.append([number, number])
+        found[-1][1] = number
+    return found
+
+
 class Follower:
     def __init__(self, fs, *words, **how):
         self.out, self.errors = (fs.base / f"{name}{len(fs.children)}" for name in ("out", "err"))
@@ -23,8 +34,12 @@ class Follower:
             self.child = fs.spawn("settlefs", "cat", "-f", *words, stdout=out, stderr=errors, **how)
 
     def shows(self, data):
-        wait_for(lambda: self.out.stat().st_size >= len(data) or self.child.poll() is not None)
-        assert (self.out.read_bytes(), self.errors.read_text()) == (data, "")
+        try:
+            wait_for(lambda: self.out.stat().st_size >= len(data) or self.child.poll() is not None)
+        finally:
+            shown = self.out.read_bytes()
+            assert (runs(shown), self.errors.read_text()) == (runs(data), "")
+        assert shown == data
 
 
 def shift(log):

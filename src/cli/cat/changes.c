@@ -144,21 +144,21 @@ static void add_group(struct changes *changes, const struct log_directory *direc
 bool changes_watch(struct changes *changes, const struct logs *logs)
 {
     bool has_new = false;
-    bool is_remote = changes->is_deaf && !changes->has_warned;
     int failure = 0;
     for (size_t i = 0; i < logs->directories.count; i++)
         add_group(changes, &logs->directories.items[i]);
     for (size_t i = 0; i < changes->groups.count; i++) {
         const int result = watch_group(changes->groups.items[i], logs, &has_new);
-        is_remote |= result == -EREMOTE;
+        changes->is_remote |= result == -EREMOTE;
         failure = result < 0 && result != -EREMOTE ? result : failure;
     }
-    if (failure < 0 && !changes->has_warned)
+    const bool warns = failure < 0 && failure != -ENOTCONN && failure != -ECONNABORTED;
+    if (warns && !changes->has_warned)
         log_warning("cannot watch for changes, so they are looked for again and again: %s",
                     failure == -ENOSPC ? "fs.inotify.max_user_watches is reached"
                                        : error_text(failure));
-    changes->has_warned |= failure < 0;
-    changes->is_deaf = is_remote || failure < 0;
+    changes->has_warned |= warns;
+    changes->is_deaf = changes->is_remote || failure < 0;
     return has_new;
 }
 

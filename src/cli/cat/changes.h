@@ -10,7 +10,7 @@ struct watch_group;
 struct changes {
     ARRAY(struct watch_group *) groups;
     bool is_deaf; /* to some directory, so the caller must look by itself */
-    bool has_warned;
+    bool is_remote, has_warned;
 };
 
 /* Starts zeroed. */

@@ -5,6 +5,8 @@
 
 #include "base/duration.h"
 #include "base/hash.h"
+#include "base/os/now.h"
+#include "base/os/thread.h"
 #include "base/os/walk.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
@@ -198,7 +200,11 @@ static void visit_directory(const char *below, int fd UNUSED, void *context)
     struct walk *walk = context;
     AUTO_FREE char *path = path_join(walk->search.top, below);
     char *located = origin_locate(walk->search.origin, path);
-    ARRAY_PUSH(&walk->listed, ((struct listed_directory){located, changed_at(located)}));
+    const int64_t now_ns = file_time_ns();
+    const int64_t changed_ns = changed_at(located);
+    /* Times are coarse, so another change in the same tick would not show. */
+    walk->search.has_raced |= changed_ns >= now_ns && changed_ns < now_ns + NS_PER_SECOND;
+    ARRAY_PUSH(&walk->listed, ((struct listed_directory){located, changed_ns}));
 }
 
 /* With no mount, a log in /tmp or a home is no reason to look through all below it. */
@@ -251,9 +257,16 @@ static void walk_all(struct walk *walk)
         walk_from(walk, origin->outputs.items[i], false);
 }
 
-/* Of a file that was found again, or under two names, the last finding stays. True if those from
- * `first` on have any that is new. */
-static bool merge_rounds(struct found_files *found, size_t first)
+static bool has_lost_its_name(const struct log_file *file)
+{
+    struct file_status status;
+    return file_status_afresh(file->fd, &status) < 0 || status.stat.st_nlink == 0;
+}
+
+/* Of a file that was found again, or under two names, the last finding stays. One that only an
+ * earlier round found may have been compressed since. True if those from `first` on have any that
+ * is new. */
+static bool merge_rounds(struct found_files *found, size_t first, bool is_stable)
 {
     struct hash later = {0};
     size_t kept = found->count;
@@ -261,8 +274,9 @@ static bool merge_rounds(struct found_files *found, size_t first)
     for (size_t i = found->count; i-- > 0;) {
         struct found_file *file = &found->items[i];
         const uint64_t key = file_id_hash(file->file.status.id);
-        if (hash_get(&later, key)) {
-            news -= i < first;
+        const bool is_repeat = hash_get(&later, key);
+        news -= is_repeat && i < first;
+        if (is_repeat || (i < first && (is_stable || has_lost_its_name(&file->file)))) {
             found_file_free(file);
             continue;
         }
@@ -324,10 +338,14 @@ int find_here(const struct log_origin *origin, struct found_files *found, struct
         walk_all(&walk);
         strings_free(&walk.search.unusual);
         result = walk.search.result;
-        const bool has_news = merge_rounds(found, before);
-        /* In a directory that is always busy, a round that adds nothing must do. */
-        if (end_walk(&walk, &found->directories) || (round > 1 && !has_news))
+        const bool is_stable = end_walk(&walk, &found->directories);
+        const bool has_news = merge_rounds(found, before, is_stable);
+        /* In a directory that is always busy, a round that adds nothing must do. An output is the
+         * same under any name, so for those that is soon enough. */
+        const bool is_in_sink = origin_is_in_sink(origin, origin->wanted);
+        if (is_stable || (!has_news && round > (is_in_sink ? 1 : MOST_LISTINGS / 4)))
             break;
+        sleep_ms(is_in_sink ? 0 : 3);
     }
     return result;
 }

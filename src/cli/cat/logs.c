@@ -1,5 +1,7 @@
 #include "cli/cat/logs.h"
 
+#include <inttypes.h>
+
 #include "base/os/now.h"
 #include "base/records/position.h"
 #include "base/text.h"
@@ -131,17 +133,51 @@ static void note_out_of_reach(struct log *log, const struct found_file *oldest)
         log->out_of_reach = strtoll(answer, NULL, 10);
 }
 
+/* Bytes that the sink has not committed may be taken back, and come again in another file. False if
+ * it has gone since it was found: for that reason, or to be replaced by its compressed copy. */
+static bool measure_open_output(struct logs *logs, const struct log_origin *origin,
+                                struct log_file *file)
+{
+    AUTO_FREE char *name = xasprintf(COMMITTED_PREFIX "%" PRIx64, (uint64_t)file->place.output);
+    AUTO_FREE char *answer = origin_ask(origin, "", name);
+    const bool is_dead = !answer && (errno == ENOTCONN || errno == ECONNABORTED);
+    struct stat *status = &file->status.stat;
+    const bool is_there = file_status_afresh(file->fd, &file->status) == 0 && status->st_nlink > 0;
+    const int64_t size = answer ? strtoll(answer, NULL, 10) : is_dead ? 0 : INT64_MAX;
+    if (size < status->st_size)
+        strings_add(&logs->uncommitted, file->path);
+    status->st_size = MIN(size, status->st_size);
+    return is_there || answer;
+}
+
+/* No output may give records that came after those which another has yet to give. So the last is
+ * measured first, and those behind one that has gone wait for the next round. */
+static void measure_outputs(struct logs *logs, const struct log_origin *origin,
+                            struct found_files *found)
+{
+    size_t first_waiting = found->count;
+    for (size_t i = found->count; i-- > 0;) {
+        struct log_file *file = &found->items[i].file;
+        const bool has_copy =
+            i + 1 < found->count && found->items[i + 1].file.place.output == file->place.output;
+        if (file->place.output && file->may_grow && !has_copy &&
+            !measure_open_output(logs, origin, file))
+            first_waiting = i;
+    }
+    logs->is_stale |= first_waiting < found->count;
+    for (size_t i = first_waiting; i < found->count; i++) {
+        struct log_file *file = &found->items[i].file;
+        file->may_grow |= file->place.output != 0;
+        file->status.stat.st_size = file->place.output ? 0 : file->status.stat.st_size;
+    }
+}
+
 static void add_found(struct logs *logs, const struct log_origin *origin, struct found_files *found,
                       bool is_shut_out)
 {
     if (found->count > 1)
         qsort(found->items, found->count, sizeof *found->items, by_age);
-    /* The last first, so that none gives records which came after those that another has yet to. */
-    for (size_t i = found->count; i-- > 0;) {
-        struct log_file *file = &found->items[i].file;
-        if (file->place.output && file->may_grow) /* after a failure its size is as it was found */
-            (void)file_status_afresh(file->fd, &file->status);
-    }
+    measure_outputs(logs, origin, found);
     for (size_t first = 0, end = 0; first < found->count; first = end) {
         while (end < found->count && text_equals(found->items[end].log, found->items[first].log))
             end++;
@@ -210,6 +246,7 @@ void logs_free(struct logs *logs)
     for (size_t i = 0; i < logs->directories.count; i++)
         free(logs->directories.items[i].path);
     free(logs->directories.items);
+    strings_free(&logs->uncommitted);
     free((void *)logs->items);
     hash_free_named(&logs->by_key);
     hash_free_items(&logs->outputs);

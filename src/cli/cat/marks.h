@@ -28,7 +28,8 @@ struct sequence {
     uint64_t log; /* as `stamped_log` */
     int64_t last;
     ARRAY(struct number_range) missing;
-    bool is_old; /* what it lacks at the first look was gone before reading began */
+    bool is_old;           /* what it lacks at the first look was gone before reading began */
+    int64_t searched_last; /* `last` after the latest whole search */
     /* What the mount said before the latest search. */
     bool has_answer;
     int64_t answered_last;

@@ -143,7 +143,10 @@ static void note_failure(struct merge *merge, struct turn *turn, int failure,
     merge->outcome.is_stale |= is_truncated;
     turn->is_cut_short |= is_truncated || is_being_packed || !lasts;
     merge->outcome.needs_retry |= turn->is_cut_short && !is_truncated;
-    if (is_truncated || is_being_packed || (failure == -ESTALE && file->may_grow))
+    /* A search says so if the mount stays dead. */
+    const bool is_unmounted = merge->options->follows && file->fd >= 0 &&
+                              (failure == -ENOTCONN || failure == -ECONNABORTED);
+    if (is_truncated || is_being_packed || is_unmounted || (failure == -ESTALE && file->may_grow))
         return;
     output_complain(merge->output, error->message);
     merge->outcome.has_failed = true;

@@ -82,7 +82,7 @@ static bool is_newly_missing(const struct log_marks *all, struct output_place pl
         const struct sequence *sequence = &all->sequences.items[i];
         for (size_t at = 0; sequence->id == place.sequence && at < sequence->missing.count; at++)
             if (sequence->missing.items[at].last == place.number)
-                return place.number > sequence->answered_last;
+                return place.number > sequence->searched_last;
     }
     return false;
 }
@@ -214,6 +214,10 @@ bool sequences_ask(struct log *log, int64_t began)
         (void)sequence_of(all, id, hash_text(log->path), began);
     for (size_t i = 0; i < all->sequences.count; i++) {
         struct sequence *sequence = &all->sequences.items[i];
+        /* A search can miss one that is being renamed, and the next must not be printed first. */
+        for (size_t at = 0; at < sequence->missing.count; at++)
+            is_sure &= sequence->missing.items[at].last <= sequence->searched_last;
+        sequence->searched_last = sequence->last;
         AUTO_FREE char *answer = sequence->has_answer ? NULL
                                                       : ask(log, sequence->log, sequence->id,
                                                             first_unprinted(all, sequence) - 1);

@@ -20,6 +20,9 @@
 /* With LOG.SEQUENCE.AFTER behind it, in hexadecimal: as sequence_describe. Only root and the
  * mounting user learn of another sequence than the one that they name. */
 #define SEQUENCE_PREFIX READING_PREFIX "sequence."
+/* With an output's id behind it, in hexadecimal: how many of its bytes no crash of the server will
+ * take back. There while it is not finished. */
+#define COMMITTED_PREFIX READING_PREFIX "committed."
 /* Of a log's live file: the paths of its files that are not named after it, each with a NUL. */
 #define UNUSUAL_ATTRIBUTE READING_PREFIX "unusual"
 /* Of a file: when the last of its log's earlier files was written that an archive has, in ms. */

@@ -41,6 +41,17 @@ static int get_sequence(fuse_req_t request, const char *question, struct buffer 
     return result;
 }
 
+static int get_committed(struct vfs *vfs, uint64_t output, struct buffer *value)
+{
+    struct shared_store *store = routes_parts(sink_streams(vfs->sink)->routes)->shared_store;
+    struct shared_extent extent;
+    if (!SHARED_STORE_READ(store, shared_key_of(SHARED_EXTENT, output), &extent, NULL) &&
+        !SHARED_STORE_READ(store, shared_key_of(SHARED_OUTPUT, output), &(char){0}, NULL))
+        return -ENODATA;
+    buffer_printf(value, "%" PRId64, extent.size);
+    return 0;
+}
+
 static bool is_named_after(const char *path, const char *log)
 {
     return path_is_beside(path, log) && is_same_log(path_name(path), path_name(log));
@@ -66,6 +77,8 @@ int readers_answer(fuse_req_t request, struct node *node, const char *name, stru
         return watches_add(request, node, name + strlen(WATCH_PREFIX), value);
     if (text_starts_with(name, SEQUENCE_PREFIX))
         return get_sequence(request, name + strlen(SEQUENCE_PREFIX), value);
+    if (text_starts_with(name, COMMITTED_PREFIX))
+        return get_committed(vfs, strtoull(name + strlen(COMMITTED_PREFIX), NULL, 16), value);
     if (text_starts_with(name, REMOTE_PREFIX))
         return routes_is_remote(sink_streams(vfs->sink)->routes, name + strlen(REMOTE_PREFIX))
                    ? 0

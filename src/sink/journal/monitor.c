@@ -6,7 +6,7 @@
 #include "base/os/wakeup.h"
 #include "base/time/timespec.h"
 
-enum { TICK_MS = 40, QUIET_TICKS = 3, GLANCE_MS = 2 };
+enum { TICK_MS = 32, QUIET_TICKS = 3, GLANCE_MS = 2 };
 
 /* Windows end on whole seconds. For this long before one, active journals are sampled with no
  * pause, so that what was written before it is not dated after it. */

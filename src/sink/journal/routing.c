@@ -25,7 +25,7 @@
 #define RELEASE_AT (32 * MIB)
 
 enum {
-    SAME_ARRIVAL_MS = 40,
+    SAME_ARRIVAL_MS = 32,
     /* Whatever routing waits for may be waiting for the throttle, so it is replaced now and then.
      * The new one lines up first, and only the writes that are waiting already get through. */
     RENEWAL_MS = 150,

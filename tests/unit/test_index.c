@@ -34,6 +34,7 @@ static struct {
     struct retention_totals totals;
     struct output_dirs *dirs;
     struct retention *retention;
+    struct archives *archives;
 } rig;
 
 static void shell(const char *script)
@@ -360,9 +361,10 @@ static void assert_kept(const char *expected)
                                        ".completed", "sink",    ".outbox"};
     AUTO_STRINGS struct strings names = {0};
     struct output_dirs *dirs = output_dirs_new(paths);
+    rig.archives = archives_new(rig.index, rig.bus, "instance");
     struct retention *retention = retention_new(
         &(struct retention_options){paths, rig.path, rig.index, rig.completion, dirs, rig.clock,
-                                    rig.bus, &rig.totals, set_nothing_aside, NULL});
+                                    rig.bus, &rig.totals, set_nothing_aside, NULL, rig.archives});
     sleep_ms(25); /* a change time is not trusted before */
     retention_sweep(retention);
     retention_stop(retention);
@@ -377,6 +379,7 @@ static void end_with_retention(void)
 {
     clock_stop(rig.clock);
     retention_free(rig.retention);
+    archives_free(rig.archives);
     output_dirs_free(rig.dirs);
     end();
 }

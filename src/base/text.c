@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "base/magic.h"
+
 bool text_equals(const char *a, const char *b)
 {
     return strcmp(a, b) == 0;
@@ -60,6 +62,12 @@ struct slice slice_trim(struct slice text)
     while (text.size > 0 && is_space(text.data[text.size - 1]))
         text.size--;
     return text;
+}
+
+bool starts_as_utf16(struct slice text)
+{
+    return text.size >= 2 && (memcmp(text.data, UTF16_LITTLE_BOM, 2) == 0 ||
+                              memcmp(text.data, UTF16_BIG_BOM, 2) == 0);
 }
 
 struct slice slice_skip_bom(struct slice text)

@@ -43,6 +43,8 @@ size_t text_distance(const char *a, const char *b);
 
 struct slice slice_trim(struct slice text);
 struct slice slice_skip_bom(struct slice text);
+/* By its BOM. */
+bool starts_as_utf16(struct slice text);
 /* Without a final LF or CRLF. */
 struct slice slice_chomp(struct slice line);
 

@@ -114,6 +114,22 @@ static void refuse_option(int found, int index, char **words, struct report *rep
                name);
 }
 
+static unsigned option_of(const struct command *command, int found)
+{
+    switch (found) {
+    case 'c':
+        return OPTION_CONFIG;
+    case 'o':
+        return OPTION_LIST;
+    case 'f':
+        return command->options & (OPTION_FOREGROUND | OPTION_FOLLOW);
+    case 'H':
+        return OPTION_SHOW_NAMES;
+    default:
+        return (unsigned)found >> 8;
+    }
+}
+
 bool arguments_parse(const struct command *command, int count, char **words,
                      struct arguments *arguments, bool *wants_help)
 {
@@ -122,11 +138,7 @@ bool arguments_parse(const struct command *command, int count, char **words,
     arguments->since = INT64_MIN;
     for (int found, index = -1;
          (found = getopt_long(count, words, ":c:o:fHh", long_options, &index)) != -1; index = -1) {
-        unsigned option = found == 'c'   ? OPTION_CONFIG
-                          : found == 'o' ? OPTION_LIST
-                          : found == 'f' ? command->options & (OPTION_FOREGROUND | OPTION_FOLLOW)
-                          : found == 'H' ? OPTION_SHOW_NAMES
-                                         : (unsigned)found >> 8;
+        const unsigned option = option_of(command, found);
         if (found == 'h')
             *wants_help = true;
         else if (option & command->options)

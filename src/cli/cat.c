@@ -217,6 +217,24 @@ static bool goes_on(const struct cat *cat)
     return !is_stopping && !cat->output.failure && !(cat->has_gap && cat->file.path);
 }
 
+/* Keeps rounds apart, and plans the next search. `spent` is what the last round took. */
+static void pause_after_round(struct cat *cat, int64_t spent)
+{
+    if (spent < BETWEEN_ROUNDS_MS)
+        sleep_ms(BETWEEN_ROUNDS_MS - spent);
+    if (cat->needs_round)
+        cursor_search_in(&cat->cursor, 0);
+    if (cat->changes.is_deaf)
+        cursor_search_in(&cat->cursor, MAX(POLL_MS, 4 * spent));
+}
+
+static int64_t next_look(const struct cat *cat)
+{
+    const int64_t planned = MIN(cat->cursor.search_at, cat->save_at);
+    const int64_t commit = monotonic_ms() + MIN(cat->commit_waits / 4, RETRY_MS / 4U);
+    return cat->commit_waits > 0 && commit < planned ? commit : planned;
+}
+
 static void follow(struct cat *cat)
 {
     /* A record may be written a little after its time. */
@@ -225,19 +243,13 @@ static void follow(struct cat *cat)
                             : monotonic_ms() + cat->options.until + SECOND - real_ms();
     for (int64_t began = 0; goes_on(cat) && began < end;) {
         AUTO_NEWS struct news news = {0};
-        const int64_t spent = began ? monotonic_ms() - began : 0;
-        sleep_ms(MAX(0, BETWEEN_ROUNDS_MS - spent));
-        if (cat->needs_round || cat->changes.is_deaf)
-            cursor_search_in(&cat->cursor, cat->needs_round ? 0 : MAX(POLL_MS, 4 * spent));
-        const int64_t look_at =
-            cat->commit_waits ? monotonic_ms() + MIN(cat->commit_waits / 4, RETRY_MS / 4U) : NEVER;
-        if (!changes_wait(&cat->changes, stop_fd,
-                          MIN(MIN(end, look_at), MIN(cat->cursor.search_at, cat->save_at)), &news))
+        pause_after_round(cat, began ? monotonic_ms() - began : 0);
+        if (!changes_wait(&cat->changes, stop_fd, MIN(end, next_look(cat)), &news))
             return;
         for (size_t i = 0; i < cat->uncommitted.count; i++)
             strings_intern(&news.paths, cat->uncommitted.items[i]);
         began = monotonic_ms();
-        if (began >= MIN(end, cat->cursor.search_at) || !print_changed(cat, &news))
+        if (began >= end || began >= cat->cursor.search_at || !print_changed(cat, &news))
             search_and_print(cat);
     }
 }

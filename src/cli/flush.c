@@ -24,7 +24,7 @@ static void describe_consumers(const json_t *status, struct buffer *text, const 
         const int64_t owed = json_get_integer(consumer, "owed_files");
         if (json_is_true(json_object_get(consumer, "manifest_waits")))
             *failure = json_get_text(consumer, "last_error", *failure);
-        if (owed == 0 || !(text_equals(kind, "command") || text_equals(kind, "destination")))
+        if (owed == 0 || !*kind || text_equals(kind, "outbox"))
             continue;
         buffer_printf(text, ", %" PRId64 " to %s (%s)", owed, name,
                       readable_size(json_get_integer(consumer, "owed_bytes")).text);

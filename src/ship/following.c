@@ -33,7 +33,7 @@ struct followed {
     int fd; /* or negative; it stays as it is once it is set */
     _Atomic uint64_t *shared_identity;
     char *path, *log;
-    int64_t changed_ns;
+    int64_t changed_ns, modified_ns;
     bool is_completed;
     bool is_dismissed; /* the settings no longer cover it */
     bool is_owed;      /* so the index knows whether it is a file that has come back */
@@ -62,6 +62,7 @@ struct following {
     pthread_cond_t settled;
     struct consumer_config *config; /* changed under both */
     struct hash files;
+    ARRAY(struct followed *) arrivals; /* of this pass; they count as queued */
     bool may_have_lost, is_stopped;
     uint64_t tickets;
     size_t awaited;
@@ -231,12 +232,13 @@ static int take_turn(const struct followed *followed, struct turn *turn)
     AUTO_FREE char *directory = path_directory(turn->path);
     AUTO_WAY struct way way = {0};
     way_find(source, directory, &way);
-    turn->visit.file = (struct followed_file){fd, turn->path, turn->log, turn->is_finished,
-                                              turn->is_completed && turn->is_owed};
-    turn->visit.way = &way;
-    turn->visit.has_writer = has_writer;
+    struct visit visit = turn->visit;
+    visit.file = (struct followed_file){fd, turn->path, turn->log, turn->is_finished,
+                                        turn->is_completed && turn->is_owed};
+    visit.way = &way;
+    visit.has_writer = has_writer;
     GUARD(&following->visiting);
-    return pay_visit(following, followed->consumer, &turn->visit, &turn->outcome, &turn->error);
+    return pay_visit(following, followed->consumer, &visit, &turn->outcome, &turn->error);
 }
 
 static void drop(struct followed *followed)
@@ -379,7 +381,12 @@ static void note_file(struct following *following, const struct source_file *fil
             ((!followed || followed->is_dismissed) && !covers(consumer, file->path, log)))
             continue;
         following->may_have_lost |= !followed; /* it may have taken another's name */
-        followed = followed ? followed : add(following, consumer->name, &file->status);
+        if (!followed) {
+            followed = add(following, consumer->name, &file->status);
+            followed->modified_ns = timespec_ns(file->status.stat.st_mtim);
+            followed->is_queued = true;
+            ARRAY_PUSH(&following->arrivals, followed);
+        }
         replace_string(&followed->path, file->path);
         replace_string(&followed->log, log);
         followed->changed_ns = timespec_ns(file->status.stat.st_ctim);
@@ -443,10 +450,27 @@ static bool may_be_away(const struct followed *followed)
            timespec_ns(status.stat.st_ctim) != followed->changed_ns;
 }
 
+static int by_age(const void *a, const void *b)
+{
+    return ORDER_OF((*(struct followed *const *)a)->modified_ns,
+                    (*(struct followed *const *)b)->modified_ns);
+}
+
+/* The oldest first, since it may have the header of the rest. */
+static void queue_arrivals(struct following *following)
+{
+    if (following->arrivals.count > 1)
+        qsort((void *)following->arrivals.items, following->arrivals.count, sizeof(void *), by_age);
+    for (size_t i = 0; i < following->arrivals.count; i++)
+        jobs_add(following->jobs, &following->arrivals.items[i]->job, 0);
+    following->arrivals.count = 0;
+}
+
 static bool end(void *context, bool whole)
 {
     struct following *following = context;
     mutex_lock(&following->lock);
+    queue_arrivals(following);
     if (following->may_have_lost || whole) {
         HASH_EACH (struct followed, followed, &following->files)
             if (!followed->has_news && may_be_away(followed))
@@ -577,6 +601,7 @@ void following_free(struct following *following)
     HASH_EACH (struct followed, followed, &following->files)
         drop(followed);
     hash_free(&following->files);
+    free((void *)following->arrivals.items);
     allowance_free(following->allowance);
     consumer_config_release(following->config);
     free(following);

@@ -124,6 +124,7 @@ def test_mistakes_are_named(fs, rotated):
     assert "--time-format" in refusal("--time-format", "'", rotated, status=2)
     assert "there is no such log" in refusal(fs.source / "ap.log")
     assert "there is no such log" in refusal("-f", fs.source / "ap.log")
+    assert "UTF-16" in refusal(fs.put("wide.log", lines(0, 2).encode("utf-16")))
     assert "neither a log nor a directory" in refusal("/dev/null")
     fs.mount({"sinks": {"far": {"sink.destination": f"rclone::local:{fs.base}/far"}}})
     assert "there is no such log" in refusal(fs.sink / "nothing.log")

@@ -8,7 +8,7 @@ import stat
 import time
 
 import pytest
-from harness import TEMPLATE, append, need_root, run, thread_statuses, tree, wait_for
+from harness import TEMPLATE, append, need_program, need_root, run, thread_statuses, tree, wait_for
 
 OLD = 1_700_000_000
 
@@ -258,3 +258,96 @@ def test_idle_logs_wake_nothing(fs):
 def test_mistakes_are_named(fs, own, sink, message):
     assert not fs.try_mount({"consumers": {"route": own}, "sinks": {"web": sink}})
     assert message in fs.log and not tree(fs.source)
+
+
+def logrotate(fs, *options):
+    rules = fs.base / "rules"
+    rules.write_text("\n".join([f"{fs.source}/logs/app.log {{", "rotate 9", *options, "}\n"]))
+    run(need_program("logrotate"), "-f", "-s", fs.base / "rotated", rules)
+
+
+def test_what_went_to_an_olddir_unseen_is_routed_and_owed(fs):
+    log = fs.put("logs/app.log", lines(0, 10))
+    (log.parent / "old").mkdir()
+    fs.put("logs/old/other.log.1", lines(90, 99), OLD)
+    config = settings(match="logs/*.log")
+    config["consumers"]["shipper"] = {"match": "logs/*.log"}
+    fs.mount(config).wait_for_records(10)
+    fs.unmount()
+    for start in (10, 20, 30):
+        append(log, lines(start, start + 10))
+        os.utime(log, (OLD + start,) * 2)
+        logrotate(fs, "create", "olddir old", "compress", "delaycompress")
+    assert routed(fs.remount()) == lines(0, 40)
+    assert fs.status()["consumers"]["shipper"]["owed_files"] == 3
+
+
+@pytest.mark.parametrize("count", [2, 1000])
+@pytest.mark.parametrize("way", ["create", "copytruncate"])
+def test_runs_with_the_same_bytes_are_routed_though_compressed_unseen(fs, way, count):
+    log = fs.put("logs/app.log", b"")
+    fs.mount(settings())
+    for turn in range(1, 5):
+        append(log, lines(0, count))
+        if turn < 3:
+            fs.wait_for_records(turn * count)
+        wait_for(lambda: fs.put("tick").stat().st_mtime_ns > log.stat().st_mtime_ns)
+        logrotate(fs, way, "compress")
+        if turn < 3:
+            fs.flush()
+        if turn == 2:
+            fs.unmount()
+    assert routed(fs.remount()).count(b"\n") == 4 * count
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_copy_of_a_file_that_went_on_growing_repeats_nothing(fs, is_deleted):
+    log = fs.put("logs/app.log", lines(0, 10))
+    fs.mount(settings()).wait_for_records(10)
+    file = fs.open(log)
+    rename(log)
+    packed = fs.base / "packed"
+    packed.write_bytes(gzip.compress(lines(0, 10)))
+    file.write(lines(10, 20))
+    fs.wait_for_records(20)
+    if is_deleted:
+        os.unlink(f"{log}.1")
+    packed.rename(f"{log}.1.gz")
+    assert routed(fs) == lines(0, 20)
+
+
+def test_an_empty_archive_is_acknowledged(fs):
+    fs.put("logs/app.log.1.gz", gzip.compress(b""), OLD)
+    fs.put("logs/app.log", lines(0, 5))
+    run("settlefs", "flush", "--timeout", "20s", fs.mount(settings()).path)
+    assert routed(fs) == lines(0, 5) and consumer(fs)["acknowledged"] == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_rows_get_the_header_of_the_file_before_them(fs, encoding):
+    sink = {TEMPLATE: "lake/", "sink.time.basis": "${record:value('/t')}"}
+    rows = [f"{number},2020-05-01T00:00:00Z\n" for number in range(6)]
+    for number, row in enumerate(rows):
+        text = "n,t\n" * (number == 0) + row
+        fs.put(f"logs/a.csv.{6 - number}", text.encode(encoding), OLD + number)
+    fs.mount(settings(sink, "logs/*.csv")).flush()
+    found = [line for data in fs.files("lake").values() for line in data.decode().splitlines(True)]
+    assert sorted(set(found)) == [*rows, "n,t\n"] and not fs.files("errors")
+
+
+def test_a_file_that_was_rotated_on_before_it_was_offered_is_not_missed(fs):
+    log = fs.put("logs/app.log", lines(0, 5))
+    fs.mount(settings()).wait_for_records(5)
+    logrotate(fs, "create", "compress", "delaycompress")
+    append(log, lines(5, 10))
+    fs.flush()
+    fs.unmount()
+    logrotate(fs, "create", "compress", "delaycompress")
+    assert routed(fs.remount()) == lines(0, 10) and consumer(fs)["missed"] == 0
+
+
+def test_flush_names_a_file_that_cannot_be_routed(fs):
+    fs.put("logs/app.log.1.gz", gzip.compress(lines(0, 500))[:-9], OLD)
+    fs.mount(settings())
+    wait_for(lambda: consumer(fs)["last_error"])
+    assert "app.log.1.gz" in run("settlefs", "flush", "--timeout", "1s", fs.path, status=1).stderr

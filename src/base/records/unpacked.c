@@ -43,9 +43,9 @@ void unpacked_free(struct unpacked **slot)
     *slot = NULL;
 }
 
-bool unpacked_is_packed(const struct unpacked *file)
+enum packing unpacked_packing(const struct unpacked *file)
 {
-    return file->packing != PACKING_NONE;
+    return file->packing;
 }
 
 static ssize_t read_stored(struct unpacked *file, void *bytes, size_t size, int64_t offset,
@@ -116,6 +116,6 @@ ssize_t unpacked_read(struct unpacked *file, void *bytes, size_t size, int64_t o
         file->packing = packing_of_start((struct slice){start, (size_t)got});
         file->knows_packing = got == sizeof start;
     }
-    return unpacked_is_packed(file) ? read_packed(file, bytes, size, offset, cause)
-                                    : read_stored(file, bytes, size, offset, cause);
+    return file->packing != PACKING_NONE ? read_packed(file, bytes, size, offset, cause)
+                                         : read_stored(file, bytes, size, offset, cause);
 }

@@ -16,5 +16,5 @@ void unpacked_free(struct unpacked **slot);
  * it is damaged or cut short. */
 ssize_t unpacked_read(struct unpacked *file, void *bytes, size_t size, int64_t offset,
                       struct error *cause);
-/* After a read that gave bytes. */
-bool unpacked_is_packed(const struct unpacked *file);
+/* After a read. */
+enum packing unpacked_packing(const struct unpacked *file);

@@ -90,7 +90,7 @@ static bool has_own_zone(const json_t *environment)
     return !own;
 }
 
-static void add_file(struct found_files *found, char *log, struct archived_part *part,
+static void add_file(struct found_files *found, const char *log, struct archived_part *part,
                      int64_t slack)
 {
     const struct manifest_entry *entry = &part->entry;
@@ -109,7 +109,8 @@ static void add_file(struct found_files *found, char *log, struct archived_part 
     if (file.has_times)
         file.times = (struct time_span){entry->earliest - slack, entry->latest + slack};
     (void)record_rules_load(buffer_slice(&entry->rules), &file.rules); /* or it has the default */
-    ARRAY_PUSH(found, ((struct found_file){log, xstrdup(entry->source), file, entry->digest}));
+    ARRAY_PUSH(found,
+               ((struct found_file){xstrdup(log), xstrdup(entry->source), file, entry->digest}));
 }
 
 static uint64_t key_of(const struct digest *digest, int64_t modified_ns)
@@ -174,7 +175,7 @@ static void add_lines(const struct log_origin *origin, json_t *answer, struct fo
             const bool is_new =
                 manifest_entry_parse(slice_of(json_get_text(one, "line", "")), &part->entry) &&
                 part->entry.is_converted == converted && !hash_get(&ids, part->entry.id);
-            char *log = is_new ? claim(origin, &part->entry) : NULL;
+            AUTO_FREE char *log = is_new ? claim(origin, &part->entry) : NULL;
             if (!log) {
                 archived_free(part);
                 continue;

@@ -317,14 +317,10 @@ static size_t first_that_waits(const struct log *log)
                : log->files.count;
 }
 
-bool marks_adopt(struct log *log, bool waits, bool drops)
+/* Leaves the log only the marks that will get no file. Gives its next `passed_ns`. */
+static int64_t sort_out(struct log *log, bool drops)
 {
     struct log_marks *all = log->marks;
-    const bool is_whole = !drops || !may_lack_records(log);
-    if (!is_whole)
-        log_error("%s: records may be gone, since a file that was being read is truncated or "
-                  "removed, or one that followed it",
-                  log->name);
     int64_t passed_ns = all->passed_ns;
     size_t kept = 0;
     for (size_t i = 0; i < all->marks.count; i++) {
@@ -334,11 +330,24 @@ bool marks_adopt(struct log *log, bool waits, bool drops)
         if (!is_plain(mark) || (!mark->is_found && !drops)) {
             all->marks.items[kept++] = mark;
         } else if (!mark->is_found) {
-            passed_ns = mark_is_done(mark) ? MAX(passed_ns, mark->modified_ns) : passed_ns;
+            if (mark_is_done(mark) && mark->modified_ns > passed_ns)
+                passed_ns = mark->modified_ns;
             mark_free(mark);
         }
     }
     all->marks.count = kept;
+    return passed_ns;
+}
+
+bool marks_adopt(struct log *log, bool waits, bool drops)
+{
+    struct log_marks *all = log->marks;
+    const bool is_whole = !drops || !may_lack_records(log);
+    if (!is_whole)
+        log_error("%s: records may be gone, since a file that was being read is truncated or "
+                  "removed, or one that followed it",
+                  log->name);
+    const int64_t passed_ns = sort_out(log, drops);
     const size_t renamed = first_that_waits(log);
     for (size_t i = 0; i < log->files.count; i++) {
         struct log_file *file = &log->files.items[i];

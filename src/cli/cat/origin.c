@@ -210,7 +210,7 @@ int origin_find(const char *operand, struct log_origin *origin, struct error *er
     *origin = (struct log_origin){
         .root = xstrdup("/"), .source = xstrdup("/"), .operand = xstrdup(operand)};
     int result = *operand ? path_resolve(operand, &path) : -ENOENT;
-    if (result < 0)
+    if (result < 0 || !path)
         return FAIL_CODE(error, result, "%s", operand);
     if ((result = client_locate(path, &located, error)) < 0)
         return result;

@@ -325,7 +325,7 @@ static void give(struct reader *reader, struct slice text, struct lines *lines)
 /* False if they are not to be given. */
 static bool take(struct reader *reader, size_t size, bool is_cut, struct lines *lines)
 {
-    struct slice text = {reader->text.data + reader->used, size};
+    struct slice text = {buffer_slice(&reader->text).data + reader->used, size};
     if (reader->offset == 0)
         text = slice_skip_bom(text);
     /* copytruncate leaves them before the first line, and a mapped file has them after its last. */
@@ -381,6 +381,13 @@ static int next_lines(struct reader *reader, struct lines *lines, struct error *
     while (reader->stage == STAGE_LINES) {
         const size_t size = size_of_lines(reader);
         const size_t left = reader->text.size - reader->used;
+        if (reader->offset == 0 && starts_as_utf16(buffer_slice(&reader->text))) {
+            reader->stage = STAGE_ENDED;
+            drop_text(reader);
+            return FAIL(error, -ENOTSUP,
+                        "%s is in UTF-16, so its records are left out; read it with iconv",
+                        reader->path);
+        }
         if (size > 0 || left > LONGEST_LINE) {
             if (take(reader, size > 0 ? size : LONGEST_LINE, size == 0, lines))
                 return 0;

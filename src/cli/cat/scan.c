@@ -308,9 +308,10 @@ static ssize_t read_packed(struct scan *scan, char *out, size_t room, struct err
         if (!part && scan_table(scan))
             return check_reached(scan, scan->table.size, error);
         const int64_t unwanted = scan->from - scan->at;
+        const size_t most = unwanted > 0 && (size_t)unwanted < room ? (size_t)unwanted : room;
         const ssize_t size =
             unpack_before(scan, part ? part->stored_offset + part->stored_size : scan->stored_size,
-                          out, unwanted > 0 ? MIN(room, (size_t)unwanted) : room, error);
+                          out, most, error);
         if (size < 0)
             return size;
         if (size == 0 && !part)

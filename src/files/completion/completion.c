@@ -2,7 +2,9 @@
 
 #include "files/completion/judge.h"
 #include <stdatomic.h>
+#include <unistd.h>
 
+#include "base/os/rights.h"
 #include "base/os/thread.h"
 #include "base/records/stamp.h"
 
@@ -100,6 +102,22 @@ bool completion_should_read(struct completion *completion, const struct source_f
     return judgement.should_read;
 }
 
+/* logrotate's olddir is mostly just below the log. No one else's file counts as rotated from it. */
+static char *lift_out_of_olddir(const struct source_file *file, char *log)
+{
+    AUTO_FREE char *above = log_path_above(file->path);
+    AUTO_FREE char *name = xasprintf("../%s", path_name(log));
+    const uid_t owner = file->status.stat.st_uid;
+    struct stat live;
+    if (!above || file->directory < 0 ||
+        faccessat(file->directory, path_name(log), F_OK, AT_SYMLINK_NOFOLLOW) == 0 ||
+        fstatat(file->directory, name, &live, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(live.st_mode) ||
+        (owner != live.st_uid && !rights_is_trusted(owner)))
+        return log;
+    free(log);
+    return xstrdup(above);
+}
+
 char *completion_log_of(struct completion *completion, const struct source_file *file,
                         const struct judgement *judgement)
 {
@@ -121,7 +139,7 @@ char *completion_log_of(struct completion *completion, const struct source_file 
          (rotation.kind == ROTATION_NUMBER && path_name(file->path)[rotation.start] == '-'));
     return is_own
                ? xmemdup(file->path, (size_t)(path_name(file->path) - file->path) + rotation.plain)
-               : log_path(file->path);
+               : lift_out_of_olddir(file, log_path(file->path));
 }
 
 bool completion_goes_by_rotation(struct completion *completion, const char *path)

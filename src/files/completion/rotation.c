@@ -331,3 +331,14 @@ char *log_path(const char *path)
     buffer_add_text(&kept, log);
     return buffer_take(&kept);
 }
+
+char *log_path_above(const char *path)
+{
+    if (path == path_name(path) || path_dated_part(path) ||
+        rotation_suspected(path_name(path)).kind == ROTATION_NONE)
+        return NULL;
+    AUTO_FREE char *directory = path_directory(path);
+    AUTO_FREE char *parent = path_directory(directory);
+    AUTO_FREE char *name = log_name(path_name(path));
+    return path_join(parent, name);
+}

@@ -46,6 +46,8 @@ NEVER_NULL char *log_name(const char *name);
 bool is_same_log(const char *name, const char *other);
 /* As log_name, for a path, which also loses its dated directories. */
 NEVER_NULL char *log_path(const char *path);
+/* The same name one directory up, for a rotated file in an undated directory; else NULL. */
+char *log_path_above(const char *path);
 /* Where the first directory of a path begins that is named after a date; or NULL. */
 const char *path_dated_part(const char *path);
 /* Whether it is one that svlogd, multilog or s6-log gives to a file that it has finished. */

@@ -48,16 +48,17 @@ static int take_unsent(struct watches *watches, uid_t user, uint64_t token)
     return -ECANCELED;
 }
 
-static void keep_unsent(struct watches *watches, struct unsent unsent)
+/* Returns the instance that gives way, or a negative number. */
+static int keep_unsent(struct watches *watches, struct unsent unsent)
 {
-    AUTO_CLOSE int pushed_out = -1; /* after the lock, since closing an instance is slow */
     GUARD(&watches->lock);
     const size_t count = COUNT_OF(watches->unsent);
     for (size_t i = 0; i < count && watches->unsent[watches->next].fd >= 0; i++)
         watches->next = (watches->next + 1) % count;
-    pushed_out = watches->unsent[watches->next].fd;
+    const int pushed_out = watches->unsent[watches->next].fd;
     watches->unsent[watches->next] = unsent;
     watches->next = (watches->next + 1) % count;
+    return pushed_out;
 }
 
 /* The kernel has checked that the caller may read the directory, which is all that inotify asks. */
@@ -84,7 +85,8 @@ int watches_add(fuse_req_t request, struct node *directory, const char *step, st
         return number;
     buffer_printf(value, "%d", number);
     if (!strchr(flags, WATCH_LAST)) {
-        keep_unsent(vfs->watches, (struct unsent){take_fd(&fd), user, token});
+        /* It is closed under no lock, since that is slow. */
+        close_fd(&(int){keep_unsent(vfs->watches, (struct unsent){take_fd(&fd), user, token})});
         return 0;
     }
     AUTO_FREE char *address = xasprintf(WATCH_ADDRESS "%" PRIx64, token);

@@ -162,7 +162,7 @@ static int needs_digest(struct index *index, const struct arrival *arrival)
     if (own_row(arrival)->key ||
         (arrival->completed &&
          (consumer_config_concern(index->consumer_config, arrival->file->path) ||
-          (latest->serial && latest->owed))))
+          arrival->row.former.count > 0 || (latest->serial && latest->owed))))
         return 1;
     return may_inherit_debt(index, arrival->file);
 }
@@ -545,6 +545,21 @@ static int note_rewrite(struct index *index, struct arrival *arrival)
                         PARAMETERS(INTEGER(latest->inode), INTEGER(latest->file)));
 }
 
+/* A match that covers a log covers what went to its olddir unseen. */
+static void remember_log_above(const struct index *index, struct arrival *arrival,
+                               const struct judgement *judgement)
+{
+    const struct consumer_config *config = index->consumer_config;
+    const struct source_file *file = arrival->file;
+    AUTO_FREE char *above = log_path_above(file->path);
+    if (!above ||
+        !(consumer_config_covering(config, above) & ~consumer_config_covering(config, file->path)))
+        return;
+    AUTO_FREE char *log = completion_log_of(index->options.completion, file, judgement);
+    if (text_equals(log, above))
+        debts_remember_path(index, &arrival->row, log);
+}
+
 int intake_take(struct index *index, const struct source_file *file,
                 const struct judgement *judgement, enum activity activity,
                 struct sighting *sighting)
@@ -575,6 +590,7 @@ int intake_take(struct index *index, const struct source_file *file,
     if ((result = load_latest(index, &arrival)) < 0 || (result = note_rewrite(index, &arrival)) < 0)
         return result;
     describe(index, &arrival, stamp);
+    remember_log_above(index, &arrival, judgement);
     if ((result = identify(index, &arrival)) < 0)
         return result == -ECANCELED ? 0 : result;
     /* Only now, so that no marker finds its directory without debts in between. */

@@ -186,19 +186,37 @@ static int sweep(struct index *index, const char *path, int64_t last)
     return result;
 }
 
+/* Rotation may have given it another number as well, but has kept its time. */
+static int has_packed_successor(struct index *index, const struct file_row *row)
+{
+    AUTO_FREE char *directory = path_directory(row->path);
+    AUTO_FILE_ROWS struct file_rows rows = {0};
+    const int64_t second = row->modified_ns / NS_PER_SECOND * NS_PER_SECOND;
+    int result = file_rows_find(
+        index->database,
+        SELECT_FILE_ROWS "INDEXED BY by_name WHERE folder = " FOLDER(?1) " AND state <= 1 AND modified IN (?2, ?3)",
+        PARAMETERS(TEXT(directory), INTEGER(row->modified_ns), INTEGER(second)), &rows);
+    for (size_t i = 0; result == 0 && i < rows.count; i++)
+        result = packing_of_name(rows.items[i].path) != PACKING_NONE &&
+                 (rows.items[i].owed & row->owed) == row->owed &&
+                 is_same_log(path_name(rows.items[i].path), path_name(row->path));
+    return result;
+}
+
 /* 1 for a log that was compressed before it was ever offered, so that its copy will be. */
 static int was_compressed_unread(struct index *index, const struct file_row *row)
 {
     int result = 0;
-    for (enum packing packing = PACKING_GZIP; result == 0 && !row->key && packing < PACKING_COUNT;
-         packing++) {
+    if (row->key)
+        return 0;
+    for (enum packing packing = PACKING_GZIP; result == 0 && packing < PACKING_COUNT; packing++) {
         AUTO_FREE char *path = xasprintf("%s%s", row->path, packing_extension(packing));
         AUTO_FILE_ROW struct file_row copy = {0};
         if ((result = file_row_at(index->database, path, &copy)) == 0)
             result = (copy.owed & row->owed) == row->owed &&
                      copy.modified_ns / NS_PER_SECOND >= row->modified_ns / NS_PER_SECOND;
     }
-    return result;
+    return result != 0 ? result : has_packed_successor(index, row);
 }
 
 static int hold_or_miss(struct index *index, const struct file_row *row)

@@ -7,7 +7,6 @@
 #include "base/time/clock.h"
 #include "base/time/timespec.h"
 #include "files/catalog/source_file.h"
-#include "sink/route/router.h"
 #include "sink/stream/contents.h"
 
 #define GONE_ARE_KEPT_NS (30 * DAY * NS_PER_MS)
@@ -25,7 +24,8 @@ struct pair {
     struct log_text *text;
     const struct followed_row *known;
     enum fate fate;
-    bool is_contained; /* all of the new one is in the known one, as that is now */
+    bool is_contained;  /* all of the new one is in the known one, as that is now */
+    bool has_successor; /* a later file has had all that the known one had */
 };
 
 static int open_path(const struct lineage *lineage, const char *path, struct file_status *status)
@@ -119,6 +119,17 @@ static bool is_copy_of_live_log(const struct lineage *lineage, const struct pair
     return own_log < 0 && is_named_alike(pair);
 }
 
+/* Its original went on under a writer that never let go, or until it was truncated. */
+static bool is_earlier_copy(const struct pair *pair)
+{
+    const struct followed_row *known = pair->known;
+    if (pair->fate == TRUNCATED)
+        return is_named_alike(pair) && llabs(modified_ns(pair) - known->modified_ns) <= COPY_LAG_NS;
+    return pair->text->is_packed && is_named_alike(pair) &&
+           modified_ns(pair) >= MAX(known->end.id.birth_ns, known->modified_ns - DAY * NS_PER_MS) &&
+           modified_ns(pair) <= known->modified_ns + NS_PER_SECOND;
+}
+
 /* 1 if it did, and else 0. */
 static int came_from(const struct lineage *lineage, struct pair *pair)
 {
@@ -132,11 +143,15 @@ static int came_from(const struct lineage *lineage, struct pair *pair)
         return result < 0 ? result : 1;
     const bool is_live = text_equals(pair->file->path, pair->file->log);
     const bool is_telling = known->text.end.offset >= TELLING_SIZE;
-    if (known->is_packed || pair->fate == STILL_THERE)
-        return !known->is_packed && !is_live && is_copy_of_live_log(lineage, pair);
+    if (known->is_packed || (pair->has_successor && pair->fate != STILL_THERE))
+        return 0;
+    if (pair->fate == STILL_THERE)
+        return !is_live &&
+               (is_copy_of_live_log(lineage, pair) ||
+                (pair->is_contained && text->is_packed && !pair->has_successor &&
+                 has_same_stem(pair->file->path, known->path) && is_earlier_copy(pair)));
     if (text->end.offset < known->text.end.offset) /* what came after the copy is lost to it */
-        return !is_live && pair->fate == TRUNCATED && is_named_alike(pair) &&
-               llabs(modified_ns(pair) - known->modified_ns) <= COPY_LAG_NS;
+        return !is_live && is_earlier_copy(pair);
     bool is_likely = false;
     if (is_live) /* replaced by a longer one, as by rsync */
         is_likely = pair->fate == AWAY && is_telling && text_equals(known->path, pair->file->path);
@@ -150,6 +165,15 @@ static int came_from(const struct lineage *lineage, struct pair *pair)
     return is_likely ? log_text_holds(text, &known->text.end) : 0;
 }
 
+static bool has_successor(const struct followed_rows *alike, const struct followed_row *known)
+{
+    for (size_t i = 0; i < alike->count; i++)
+        if (alike->items[i].text.id == known->text.id && alike->items[i].id > known->id &&
+            alike->items[i].end.offset >= known->end.offset)
+            return true;
+    return false;
+}
+
 /* Gives `row` the text of the file that this one came from, if any. Its own log goes first. */
 static int find_origin(const struct lineage *lineage, const struct followed_file *file,
                        struct log_text *text, struct followed_row *row)
@@ -161,7 +185,10 @@ static int find_origin(const struct lineage *lineage, const struct followed_file
         struct followed_row *known = &alike.items[i < alike.count ? i : i - alike.count];
         if (known->id == row->id || text_equals(known->log, file->log) != (i < alike.count))
             continue;
-        result = came_from(lineage, &(struct pair){.file = file, .text = text, .known = known});
+        result = came_from(lineage, &(struct pair){.file = file,
+                                                   .text = text,
+                                                   .known = known,
+                                                   .has_successor = has_successor(&alike, known)});
         if (result > 0) {
             row->text = known->text;
             known->text = (struct text_row){0};
@@ -231,7 +258,8 @@ static int examine(const struct lineage *lineage, const struct followed_file *fi
         return result;
     const struct slice head = log_text_head(text);
     if (head.size > 0 && starts_as_binary(head))
-        return FAIL(&text->cause, -EILSEQ, NOT_TEXT);
+        return FAIL(&text->cause, -EILSEQ,
+                    "it holds NUL bytes, as binary files and UTF-16 with no BOM do");
     return head.size > 0 && (file->is_finished || head.size == POSITION_WINDOW ||
                              memchr(head.data, '\n', head.size));
 }

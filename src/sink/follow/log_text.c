@@ -2,13 +2,29 @@
 
 #include <unistd.h>
 
+#include "base/text.h"
+
 enum { FIRST_PIECE = 16, PIECE = 65536 };
+
+static ssize_t read_decoded(struct log_text *text, void *bytes, size_t size, int64_t offset)
+{
+    if (text->decoder && offset < text->decoded) {
+        unpacker_free(&text->decoder);
+        text->decoder = NULL;
+    }
+    if (!text->decoder)
+        text->decoder = unpacker_new(text->fd, packing_extension(unpacked_packing(text->stored)));
+    text->decoded = offset;
+    return unpacker_read(text->decoder, bytes, size, offset, &text->cause);
+}
 
 static ssize_t read_text(void *context, void *bytes, size_t size, int64_t offset)
 {
     struct log_text *text = context;
-    return *text->interrupts
-               ? -EINTR
+    if (*text->interrupts)
+        return -EINTR;
+    return text->is_utf16
+               ? read_decoded(text, bytes, size, offset)
                : unpacked_read(text->stored, bytes, size, text->start + offset, &text->cause);
 }
 
@@ -17,9 +33,11 @@ static int skip_zeros(struct log_text *text, int fd)
     AUTO_FREE char *piece = xreallocarray(NULL, 1, PIECE);
     for (size_t size = FIRST_PIECE;; size = PIECE) {
         const ssize_t got = read_text(text, piece, size, 0);
+        text->is_packed = unpacked_packing(text->stored) != PACKING_NONE;
         if (got <= 0)
             return (int)got;
-        text->is_packed = unpacked_is_packed(text->stored);
+        text->is_utf16 = text->start == 0 && starts_as_utf16((struct slice){piece, (size_t)got});
+        text->is_packed |= text->is_utf16;
         ssize_t zeros = 0;
         while (zeros < got && !piece[zeros])
             zeros++;
@@ -38,6 +56,7 @@ int log_text_open(struct log_text *text, int fd, const atomic_bool *interrupts)
     if (result < 0)
         return result;
     text->interrupts = interrupts;
+    text->fd = fd;
     text->stored = unpacked_of_fd(fd, text->status.stat.st_size);
     text->content = unpacked_new(read_text, text, text->status.stat.st_size);
     return skip_zeros(text, fd);
@@ -94,4 +113,6 @@ void log_text_close(struct log_text *text)
 {
     unpacked_free(&text->content);
     unpacked_free(&text->stored);
+    if (text->decoder)
+        unpacker_free(&text->decoder);
 }

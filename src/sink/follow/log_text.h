@@ -1,22 +1,26 @@
-/* The text of a log file as it is at one moment: unpacked, and without the NULs that copytruncate
- * leaves at its start under a writer that does not append. For one thread. */
+/* The text of a log file as it is at one moment: unpacked, in UTF-8, and without the NULs that
+ * copytruncate leaves at its start under a writer that does not append. For one thread. */
 #pragma once
 
 #include <stdatomic.h>
 
 #include "base/records/position.h"
+#include "sink/stream/unpacker.h"
 
 /* Starts zeroed, and stays where it is. */
 struct log_text {
     struct file_status status;
     struct unpacked *content; /* by the text's offsets */
-    bool is_packed;
+    bool is_packed;           /* or in UTF-16; either way, it can be read only from its start */
+    bool is_utf16;
     /* After log_text_measure. */
     struct position end;
     struct position_windows windows;
     /* Private. */
     struct unpacked *stored;
-    int64_t start;
+    struct unpacker *decoder;
+    int fd;
+    int64_t start, decoded;
     const atomic_bool *interrupts;
     struct error cause;
 };

@@ -131,6 +131,21 @@ static int hide_values(const struct appender *appender, enum area_kind kind, con
                                        append->user);
 }
 
+/* Keeps the row's link as private as its records, or else drops it. */
+static void close_link(const struct appender *appender, const char *link, struct output_row *row)
+{
+    const struct append *append = appender->append;
+    struct output_dirs *dirs = appender->parts.store->dirs;
+    AUTO_FREE char *links = row->link ? path_directory(row->link) : NULL;
+    if (links && (output_dirs_close(dirs, append->closed, links, append->user) < 0 ||
+                  hide_values(appender, AREA_LINK, link, row) < 0))
+        replace_string(&row->link, NULL); /* no record depends on it */
+    if (row->link && is_secret(append)) {
+        AUTO_FREE char *front = row->link;
+        row->link = link_closed_for(front, append->owner);
+    }
+}
+
 static int create_file(const struct appender *appender, const struct group *group,
                        struct output *output)
 {
@@ -172,14 +187,7 @@ static int create_file(const struct appender *appender, const struct group *grou
             0 ||
         (result = hide_values(appender, kind, place, row)) < 0)
         return result;
-    AUTO_FREE char *links = row->link ? path_directory(row->link) : NULL;
-    if (links && (output_dirs_close(dirs, append->closed, links, append->user) < 0 ||
-                  hide_values(appender, AREA_LINK, link, row) < 0))
-        replace_string(&row->link, NULL); /* no record depends on it */
-    if (row->link && is_secret(append)) {
-        AUTO_FREE char *front = row->link;
-        row->link = link_closed_for(front, append->owner);
-    }
+    close_link(appender, link, row);
     replace_string(&row->directory, row->destination ? NULL : row->final_directory);
     result =
         output_create(output, row->framed && !row->destination ? aim.prefix : NULL, aim.suffix);

@@ -172,7 +172,7 @@ static int remember_header(struct batcher *batcher)
     header.size = header.size > LONGEST_REMEMBERED_HEADER ? 0 : header.size;
     /* A replay's is older than any that is known. */
     AUTO_BUFFER struct buffer known = {0};
-    int result = batcher->router.accepts_late
+    int result = batcher->router.accepts_late && !batcher->appends
                      ? header_row_load(batcher->parts->database, batcher->append.owner.uid,
                                        batcher->path, &known)
                      : 0;

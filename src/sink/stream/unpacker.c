@@ -3,7 +3,6 @@
 #include <iconv.h>
 
 #include "base/assert.h"
-#include "base/magic.h"
 #include "base/os/files.h"
 #include "base/text.h"
 #include "base/unpack.h"
@@ -87,8 +86,7 @@ static int advance(struct unpacker *unpacker, struct error *cause)
     int more = read_more(unpacker, cause);
     if (more < 0 || (more && !unpacker->has_begun && encoded->size < 2))
         return more;
-    if (!unpacker->has_begun && (text_starts_with(buffer_text(encoded), UTF16_LITTLE_BOM) ||
-                                 text_starts_with(encoded->data, UTF16_BIG_BOM))) {
+    if (!unpacker->has_begun && starts_as_utf16(buffer_slice(encoded))) {
         unpacker->decoder = iconv_open("UTF-8", "UTF-16");
         unpacker->decodes = (intptr_t)unpacker->decoder != -1;
         if (!unpacker->decodes)

@@ -447,6 +447,14 @@ static int send_growing(struct writer *writer, int64_t routed, int64_t touched,
 }
 
 /* Sends the records, and in the same commit what is held now. */
+/* Its bytes count only once they are routed, since an unfinished record will be read again. */
+static void count_followed(const struct writer *writer, size_t used,
+                           struct transaction *transaction)
+{
+    if (input_followed_text(writer->input))
+        tally_put((struct tally){.bytes = (int64_t)used}, transaction);
+}
+
 static int send_records(struct writer *writer, const struct round *round, struct slice rest,
                         int64_t now, struct transaction *transaction)
 {
@@ -474,8 +482,7 @@ static int send_records(struct writer *writer, const struct round *round, struct
         input_grows(writer->input) ? update.position + (int64_t)rest.size : 0,
         writer->packed.routed_text};
     uint64_t header = batcher_header_hash(writer->batcher);
-    if (input_followed_text(writer->input)) /* its unfinished record will be read again */
-        tally_put((struct tally){.bytes = (int64_t)used}, transaction);
+    count_followed(writer, used, transaction);
     if (header != writer->noted_header)
         note_origin(writer, transaction);
     if (!writer->input)
@@ -942,17 +949,18 @@ static void restore_cutting(struct writer *writer, uint64_t flags, size_t routed
 struct writer *writer_recover(struct writers *writers, const struct held_row *row,
                               struct slice bytes)
 {
+    const struct stored_input stored = {row->input, row->input_size,
+                                        (row->flags & HELD_JOURNAL) != 0, row->position,
+                                        row->position};
+    struct input *input = input_restore(routes_parts(writers->routes), stored);
     const struct origin origin = {.path = row->path,
                                   .user = row->writer,
                                   .owner = row->owner,
-                                  .appends = (row->flags & HELD_JOURNAL) != 0,
+                                  .appends = stored.is_journal || input_followed_text(input),
                                   .attributes = row->attributes};
     struct writer *writer = allocate(writers, &origin, (uint64_t)row->id);
     batcher_restore_header(writer->batcher, row->header, (row->flags & HELD_HEADER_UNUSED) != 0);
-    const struct stored_input input = {row->input, row->input_size,
-                                       (row->flags & HELD_JOURNAL) != 0, row->position,
-                                       row->position};
-    set_input(writer, input_restore(routes_parts(writers->routes), input));
+    set_input(writer, input);
     writer->cut_short = !writer->input;
     restore_cutting(writer, row->flags, (size_t)row->routed_text);
     buffer_add(&writer->pending, bytes.data, bytes.size);

@@ -287,6 +287,14 @@ bool consumer_covers(const struct consumer *consumer, const char *path)
     return globs_match_or_alias(&consumer->match, path, &aliases);
 }
 
+bool consumer_covers_log(const struct consumer *consumer, const char *path, const char *log)
+{
+    AUTO_STRINGS struct strings aliases = {0};
+    strings_add(&aliases, log);
+    return consumer_covers(consumer, path) ||
+           globs_match_or_alias(&consumer->match, path, &aliases);
+}
+
 uint64_t consumer_scope(const struct consumer *consumer)
 {
     return stamp_list(0, &consumer->match);

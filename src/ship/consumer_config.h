@@ -54,6 +54,8 @@ void consumer_config_release(struct consumer_config *consumer_config);
 void consumer_config_check_destinations(const struct consumer_config *consumer_config,
                                         const struct layout_paths *paths, struct report *report);
 bool consumer_covers(const struct consumer *consumer, const char *path);
+/* The same, or by the path of its log. */
+bool consumer_covers_log(const struct consumer *consumer, const char *path, const char *log);
 /* Differs if that could. Part of the state's format. */
 uint64_t consumer_scope(const struct consumer *consumer);
 /* When retention.keep lets a file go that was last modified then; NEVER if it does not. */

@@ -2,7 +2,6 @@
 
 #include <sys/xattr.h>
 
-#include "base/glob.h"
 #include "base/hash.h"
 #include "base/os/allowance.h"
 #include "base/os/jobs.h"
@@ -76,14 +75,6 @@ static const struct consumer *find_consumer(const struct following *following, c
             return consumer;
     }
     return NULL;
-}
-
-static bool covers(const struct consumer *consumer, const char *path, const char *log)
-{
-    AUTO_STRINGS struct strings aliases = {0};
-    strings_add(&aliases, log);
-    return consumer_covers(consumer, path) ||
-           globs_match_or_alias(&consumer->match, path, &aliases);
 }
 
 /* What the sink has written, or is about to route by itself. */
@@ -377,8 +368,8 @@ static void note_file(struct following *following, const struct source_file *fil
     for (size_t i = 0; i < following->config->consumers.count; i++) {
         const struct consumer *consumer = &following->config->consumers.items[i];
         struct followed *followed = hash_first(&following->files, key_of(consumer->name, identity));
-        if (!consumer->sink ||
-            ((!followed || followed->is_dismissed) && !covers(consumer, file->path, log)))
+        if (!consumer->sink || ((!followed || followed->is_dismissed) &&
+                                !consumer_covers_log(consumer, file->path, log)))
             continue;
         following->may_have_lost |= !followed; /* it may have taken another's name */
         if (!followed) {
@@ -506,7 +497,7 @@ static void set_config(struct following *following, struct consumer_config *conf
     following->is_needed = has_any;
     HASH_EACH (struct followed, followed, &following->files) {
         const struct consumer *consumer = find_consumer(following, followed->consumer);
-        if (consumer && covers(consumer, followed->path, followed->log))
+        if (consumer && consumer_covers_log(consumer, followed->path, followed->log))
             continue;
         followed->is_dismissed = true;
         enqueue(followed);
@@ -526,7 +517,7 @@ static void inherit(int fd, void *context)
         AUTO_FOLLOWED_ROW struct followed_row row = {0};
         if (!consumer->sink || hash_first(&following->files, key_of(consumer->name, identity)) ||
             followed_row_find(following->options.database, consumer->name, identity, &row) < 0 ||
-            !row.id || !covers(consumer, row.path, row.log))
+            !row.id || !consumer_covers_log(consumer, row.path, row.log))
             continue;
         struct followed *followed = add(following, consumer->name, &file.status);
         followed->path = xstrdup(row.path);

@@ -102,6 +102,15 @@ def test_the_zeros_of_copytruncate_and_a_byte_order_mark_are_no_records(fs):
     assert cat(fs.source / "app.log") == cat(fs.source) == lines(0, 4)
 
 
+def test_a_directory_has_its_crashed_logs_and_a_log_not_its_neighbours_files(fs):
+    crashed = lines(0, 1) + "\0" * 600 + lines(1, 2)
+    put(fs.source / "a/crash.log", crashed, 2)
+    assert cat(fs.source / "a") == crashed
+    for name in ("b/app.log.1", "b/app.log", "b/other/app.log.1"):
+        put(fs.source / name, f"{name}\n", 2)
+    assert cat(fs.source / "b/app.log") == "b/app.log.1\nb/app.log\n"
+
+
 def test_times_are_said_as_in_an_incident(fs):
     now = datetime.now(timezone.utc)
     times = [now - timedelta(days=1), now - timedelta(minutes=20), now - timedelta(minutes=5)]

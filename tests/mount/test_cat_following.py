@@ -1,5 +1,6 @@
 """settlefs cat -f and --cursor-file: nothing is skipped, and nothing comes twice."""
 
+import gzip
 import os
 import re
 import shutil
@@ -322,3 +323,32 @@ def test_a_file_that_is_no_cursor_is_left_alone(fs):
     assert "is no cursor file" in refusal("--cursor-file", log, log)
     assert "cannot open the cursor file" in refusal("--cursor-file", fs.base / "no/cursor", log)
     assert log.read_bytes() == lines(0, 5)
+
+
+def test_a_copy_with_an_earlier_time_gives_its_last_lines(fs):
+    log = fs.put("app.log", lines(6, 8))
+    rotated = fs.put("app.log.1", lines(0, 4), 1000)
+    assert resume(fs, log) == lines(0, 4) + lines(6, 8)
+    fs.put("app.log.1.gz", gzip.compress(lines(0, 6)), 1000)
+    rotated.unlink()
+    assert resume(fs, log) == lines(4, 6)
+
+
+@pytest.mark.parametrize("count", [3, 400])
+@pytest.mark.parametrize("name", ["logs", "logs/app.log"])
+def test_each_step_of_renamecopy_repeats_nothing(fs, name, count):
+    log = fs.put("logs/app.log", lines(0, count))
+    (log.parent / "old").mkdir()
+    printed = resume(fs, fs.source / name)
+    append(log, lines(count, 2 * count))
+    next_tick(fs, log)
+    steps = [
+        lambda: (log.rename(f"{log}.tmp"), fs.put("logs/app.log", lines(2 * count, 3 * count))),
+        lambda: fs.put("logs/old/app.log.1", lines(0, count)),
+        lambda: append(log.parent / "old/app.log.1", lines(count, 2 * count)),
+        lambda: os.unlink(f"{log}.tmp"),
+    ]
+    for step in steps:
+        step()
+        printed += resume(fs, fs.source / name)
+        assert printed == lines(0, 3 * count)

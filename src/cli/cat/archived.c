@@ -100,6 +100,7 @@ static void add_file(struct found_files *found, const char *log, struct archived
         .fd = -1,
         .status.stat = {.st_size = entry->stored_size,
                         .st_mtim = {seconds, entry->modified_ns - seconds * NS_PER_SECOND}},
+        .unpacked_size = entry->size,
         .place = entry->place,
         .stamped_log = hash_text(entry->log),
         .rules = record_rules_default(floor_div(entry->modified_ns, NS_PER_MS)),

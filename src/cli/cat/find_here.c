@@ -54,8 +54,9 @@ static bool may_be_wanted(const struct search *search, const char *path)
     AUTO_FREE char *series = log_name(name);
     AUTO_FREE char *twice = log_name(series);
     AUTO_FREE char *plain = xmemdup(path, (size_t)(name - path) + rotation_of(name).plain);
-    return text_equals(series, search->series) || text_equals(twice, search->series) ||
-           strings_contain(&search->unusual, plain);
+    AUTO_FREE char *in_transit = xasprintf("%s" IN_TRANSIT, path_name(search->origin->wanted));
+    return text_equals(name, in_transit) || text_equals(series, search->series) ||
+           text_equals(twice, search->series) || strings_contain(&search->unusual, plain);
 }
 
 static char *claim_output(const struct log_origin *origin, const char *path,
@@ -96,7 +97,9 @@ static bool is_text(int fd)
     if (log_text_open(&text, fd, &never) < 0)
         return true;
     const ssize_t size = unpacked_read(text.content, start, sizeof start, 0, &(struct error){0});
-    return size <= 0 || !memchr(start, '\0', (size_t)size);
+    /* A power cut can leave NULs behind a line. */
+    const char *nul = size > 0 ? memchr(start, '\0', (size_t)size) : NULL;
+    return !nul || (nul - start > 8 && nul[-1] == '\n');
 }
 
 static struct digest digest_of(const struct log_origin *origin, const char *path)

@@ -13,6 +13,7 @@ struct log_file {
     char *path;                /* as it was found */
     int fd;                    /* negative if only an archive has it */
     struct file_status status; /* with no `fd`, just its stored size and modification time */
+    int64_t unpacked_size;     /* known only with no `fd` */
     bool may_grow;             /* it is the live file, or an output that the sink has open */
     struct output_place place; /* zeros unless it is an output of the sink */
     uint64_t stamped_log;      /* for one, a hash of the log in its stamp */

@@ -37,6 +37,11 @@ static int by_age(const void *a, const void *b)
                : strverscmp(first->path, second->path);
 }
 
+static bool is_in_transit(const struct found_file *found)
+{
+    return found->file.fd >= 0 && text_ends_with(found->path, IN_TRANSIT);
+}
+
 static bool is_start_of(const struct log_file *copy, const struct log_file *live)
 {
     const int64_t size = copy->status.stat.st_size;
@@ -51,13 +56,13 @@ static bool is_start_of(const struct log_file *copy, const struct log_file *live
     return length > 0;
 }
 
-/* logrotate has copied it, and has yet to truncate the live file or never will. A short one may
- * just be a quiet day, so it counts only while it is fresh. */
+/* logrotate has copied it, and has yet to truncate or remove the original, or never will. A short
+ * one may just be a quiet day, so it counts only while it is fresh. */
 static bool is_copy(struct logs *logs, const struct log_file *copy, const struct found_file *live)
 {
     const struct file_status *status = &copy->status;
     const bool is_short = status->stat.st_size < POSITION_WINDOW;
-    if (copy->fd < 0 || copy == &live->file || !is_live(live) ||
+    if (copy->fd < 0 || copy == &live->file || !(is_live(live) || is_in_transit(live)) ||
         (status->id.birth_ns && status->id.birth_ns <= live->file.status.id.birth_ns) ||
         (is_short && real_ms() - timespec_ms(status->stat.st_mtim) >= COPY_TIME) ||
         !is_start_of(copy, &live->file))
@@ -90,6 +95,9 @@ static void give_files(struct logs *logs, struct log *log, struct found_file *fo
 {
     struct hash plain = {0};
     AUTO_FREE bool *is_repeat = xcalloc(count + 1, sizeof *is_repeat);
+    size_t original = 0;
+    while (original + 1 < count && !is_in_transit(&found[original]))
+        original++;
     for (size_t i = 0; i < count; i++)
         if (found[i].file.fd >= 0 && !found[i].file.place.output)
             hash_put(&plain, hash_text(found[i].path), &found[i].file);
@@ -97,7 +105,7 @@ static void give_files(struct logs *logs, struct log *log, struct found_file *fo
         const uint64_t output = (uint64_t)found[i].file.place.output;
         is_repeat[i] = output ? hash_get(&logs->outputs, output) != NULL
                               : has_plain_twin(&plain, &found[i]) ||
-                                    is_copy(logs, &found[i].file, &found[count - 1]);
+                                    is_copy(logs, &found[i].file, &found[original]);
         if (output && !is_repeat[i])
             hash_put(&logs->outputs, output, log);
     }

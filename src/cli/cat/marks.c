@@ -75,7 +75,7 @@ static bool is_same_file(struct mark *mark, struct log_file *file)
             mark_holds(mark, file));
 }
 
-/* Compressing and archiving keep the time, which spares unpacking or fetching it. */
+/* Compressing and archiving keep the time, which spares fetching it. */
 static bool has_same_time(struct mark *mark, struct log_file *file)
 {
     const struct position *own = &mark->read.position;
@@ -263,10 +263,12 @@ static void pass_over(struct mark *mark, struct log_file *file)
 void mark_adopt(struct mark *mark, struct log_file *file, bool waits)
 {
     const bool is_same = has_its_inode(mark, file);
-    /* Times are coarse, so a copy with the same time may have more. */
-    if (mark->modified_ns != modified_ns(file) ||
-        (is_same ? mark->size != file->status.stat.st_size : mark->may_grow))
-        mark->read.is_at_end = false;
+    /* A copy with the same time may have more: logrotate takes that before the last write. */
+    const bool has_same_size = file->fd >= 0
+                                   ? is_same && mark->size == file->status.stat.st_size
+                                   : mark->size == file->status.stat.st_size ||
+                                         mark->read.position.offset == file->unpacked_size;
+    mark->read.is_at_end &= has_same_size && mark->modified_ns == modified_ns(file);
     if (file->is_printed)
         pass_over(mark, file);
     if (!is_same)
@@ -344,8 +346,8 @@ bool marks_adopt(struct log *log, bool waits, bool drops)
     struct log_marks *all = log->marks;
     const bool is_whole = !drops || !may_lack_records(log);
     if (!is_whole)
-        log_error("%s: records may be gone, since a file that was being read is truncated or "
-                  "removed, or one that followed it",
+        log_error("%s: records may be gone: the file that was read last, or a later one, has been "
+                  "truncated or removed",
                   log->name);
     const int64_t passed_ns = sort_out(log, drops);
     const size_t renamed = first_that_waits(log);

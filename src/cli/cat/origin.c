@@ -104,14 +104,17 @@ static char *log_by_name(const struct log_origin *origin, const char *path)
     return xstrdup(is_sure || (!text_equals(log, own) && is_behind(origin, path, log)) ? log : own);
 }
 
-/* What logrotate has put in its olddir is of the log one directory up. */
+/* What logrotate has put in its olddir is of the log one directory up, unless that one is
+ * rotated where it is. */
 static char *lifted(const struct log_origin *origin, const char *log)
 {
     struct stat status;
     AUTO_FREE char *directory = path_directory(log);
     AUTO_FREE char *parent = path_directory(directory);
     AUTO_FREE char *above = path_join(parent, path_name(log));
+    AUTO_FREE char *own_first = xasprintf("%s.1", above);
     return xstrdup(*directory && !find_status(origin, log, &status) &&
+                           !find_status(origin, own_first, &status) &&
                            find_status(origin, above, &status) && S_ISREG(status.st_mode)
                        ? above
                        : log);
@@ -119,6 +122,10 @@ static char *lifted(const struct log_origin *origin, const char *log)
 
 char *origin_log_of(const struct log_origin *origin, const char *path)
 {
+    AUTO_FREE char *live =
+        text_ends_with(path, IN_TRANSIT) ? xmemdup(path, strlen(path) - strlen(IN_TRANSIT)) : NULL;
+    if (live && (text_equals(live, origin->wanted) || find_status(origin, live, &(struct stat){0})))
+        return xstrdup(live);
     AUTO_FREE char *known = origin_ask(origin, path, COMPLETION_PREFIX "log");
     AUTO_FREE char *named = log_by_name(origin, path);
     if (!known || !text_equals(known, path) || text_equals(named, path))

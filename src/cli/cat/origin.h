@@ -4,6 +4,9 @@
 
 #include "base/os/files.h"
 
+/* What logrotate's renamecopy adds to a log's name while it copies that. */
+#define IN_TRANSIT ".tmp"
+
 /* Paths of logs and files are below `root`. A log in the sink is below `sink`. */
 struct log_origin {
     char *root;             /* the source, or the mount if that covers it; with no mount, "/" */

@@ -301,6 +301,12 @@ static int finish_part(struct scan *scan, const struct pack_part *part, struct e
     return 0;
 }
 
+/* A plain file in an archive is entered at any byte, also past its end. */
+static int64_t reached(const struct scan *scan)
+{
+    return scan->packing != PACKING_NONE ? scan->at : scan->stored_size;
+}
+
 static ssize_t read_packed(struct scan *scan, char *out, size_t room, struct error *error)
 {
     for (;;) {
@@ -315,7 +321,7 @@ static ssize_t read_packed(struct scan *scan, char *out, size_t room, struct err
         if (size < 0)
             return size;
         if (size == 0 && !part)
-            return check_reached(scan, scan->packing ? scan->at : scan->stored_size, error);
+            return check_reached(scan, reached(scan), error);
         if (part && (size == 0 || scan->at >= part->offset + part->size)) {
             int result = finish_part(scan, part, error);
             if (result < 0)

@@ -102,15 +102,18 @@ bool completion_should_read(struct completion *completion, const struct source_f
     return judgement.should_read;
 }
 
-/* logrotate's olddir is mostly just below the log. No one else's file counts as rotated from it. */
+/* logrotate's olddir is mostly just below the log, which then has no rotated files beside it. No
+ * one else's file counts as rotated from it. */
 static char *lift_out_of_olddir(const struct source_file *file, char *log)
 {
     AUTO_FREE char *above = log_path_above(file->path);
     AUTO_FREE char *name = xasprintf("../%s", path_name(log));
+    AUTO_FREE char *own_first = xasprintf("%s.1", name);
     const uid_t owner = file->status.stat.st_uid;
     struct stat live;
     if (!above || file->directory < 0 ||
         faccessat(file->directory, path_name(log), F_OK, AT_SYMLINK_NOFOLLOW) == 0 ||
+        faccessat(file->directory, own_first, F_OK, AT_SYMLINK_NOFOLLOW) == 0 ||
         fstatat(file->directory, name, &live, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(live.st_mode) ||
         (owner != live.st_uid && !rights_is_trusted(owner)))
         return log;

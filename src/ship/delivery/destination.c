@@ -155,7 +155,8 @@ int destination_remote(const char *destination, struct remote *remote, struct er
     } else {
         return FAIL(error, -EINVAL,
                     "use local, hdfs://HOST:PORT/PATH, s3://BUCKET/PATH, "
-                    "abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH or rclone:REMOTE:PATH");
+                    "abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH, rclone:REMOTE:PATH, or "
+                    "for a directory rclone::local:/PATH");
     }
     remote->text = buffer_take(&text);
     return 0;

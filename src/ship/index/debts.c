@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "base/time/calendar.h"
+#include "files/completion/rotation.h"
 #include "files/matching/naming.h"
 
 static int64_t modified_ms(const struct file_row *row)
@@ -193,13 +194,22 @@ static bool is_covered(const struct index *index, size_t slot, const char *path)
            consumer_covers(&index->consumer_config->consumers.items[slot], path);
 }
 
+/* Whether it lies in the olddir of a log that is. */
+static bool is_covered_above(const struct index *index, size_t slot, const struct file_row *row)
+{
+    AUTO_FREE char *log = row->former.count > 0 ? log_path_above(row->path) : NULL;
+    return log && strings_contain(&row->former, log) &&
+           slot < index->consumer_config->consumers.count &&
+           consumer_covers_log(&index->consumer_config->consumers.items[slot], row->path, log);
+}
+
 /* Of the rows with one id, each consumer is owed one: one that it covers, and that which it may
  * have seen already, or else a plain one. With `is_in_debt`, any will do, since rotation or
  * compression must not cancel a debt; a pending one keeps it for later, and is held if it goes. */
 static int claim_of(const struct index *index, const struct file_row *row, size_t slot,
                     bool is_in_debt)
 {
-    bool covers = is_covered(index, slot, row->path);
+    bool covers = is_covered(index, slot, row->path) || is_covered_above(index, slot, row);
     bool has_it = row->owed & index->accounts[slot].bit;
     bool is_seen = has_it && row->serial <= index->looked;
     if (row->state == ROW_PENDING)

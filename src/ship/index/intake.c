@@ -545,7 +545,7 @@ static int note_rewrite(struct index *index, struct arrival *arrival)
                         PARAMETERS(INTEGER(latest->inode), INTEGER(latest->file)));
 }
 
-/* A match that covers a log covers what went to its olddir unseen. */
+/* A match that covers a log covers what is in its olddir. */
 static void remember_log_above(const struct index *index, struct arrival *arrival,
                                const struct judgement *judgement)
 {

@@ -130,6 +130,12 @@ static bool is_earlier_copy(const struct pair *pair)
            modified_ns(pair) <= known->modified_ns + NS_PER_SECOND;
 }
 
+static bool is_packed_start(const struct pair *pair)
+{
+    return pair->is_contained && pair->text->is_packed && !pair->has_successor &&
+           has_same_stem(pair->file->path, pair->known->path) && is_earlier_copy(pair);
+}
+
 /* 1 if it did, and else 0. */
 static int came_from(const struct lineage *lineage, struct pair *pair)
 {
@@ -146,10 +152,7 @@ static int came_from(const struct lineage *lineage, struct pair *pair)
     if (known->is_packed || (pair->has_successor && pair->fate != STILL_THERE))
         return 0;
     if (pair->fate == STILL_THERE)
-        return !is_live &&
-               (is_copy_of_live_log(lineage, pair) ||
-                (pair->is_contained && text->is_packed && !pair->has_successor &&
-                 has_same_stem(pair->file->path, known->path) && is_earlier_copy(pair)));
+        return !is_live && (is_copy_of_live_log(lineage, pair) || is_packed_start(pair));
     if (text->end.offset < known->text.end.offset) /* what came after the copy is lost to it */
         return !is_live && is_earlier_copy(pair);
     bool is_likely = false;

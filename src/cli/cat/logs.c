@@ -86,6 +86,8 @@ static bool may_grow(const struct found_file *found, bool is_last)
 {
     if (found->file.place.output)
         return found->file.may_grow;
+    if (is_in_transit(found))
+        return true;
     return found->file.fd >= 0 && !digest_is_known(&found->digest) && (is_live(found) || is_last) &&
            !found->path[rotation_of(found->path).plain];
 }

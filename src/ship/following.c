@@ -16,7 +16,8 @@
 
 enum {
     BETWEEN_VISITS_MS = 250, /* each costs syncs */
-    AWAY_CHECK_MS = 1000,    /* no event tells of a file that has no name in the source */
+    AWAY_CHECK_MS =
+        1000, /* no event tells of a file that is mapped, or has no name in the source */
     AWAY_PATIENCE_MS = 5000, /* for the news of its new name */
     MOST_KEPT_OPEN = 16384,
 };
@@ -285,7 +286,7 @@ static int64_t next_pause(const struct followed *followed, const struct turn *tu
         return BETWEEN_VISITS_MS;
     if (result == -ESTALE || turn->is_finished)
         return NEVER;
-    if (turn->is_away)
+    if (turn->is_away || turn->outcome.is_mapped)
         return AWAY_CHECK_MS;
     return followed->quiet_at ? MAX(1, followed->quiet_at - monotonic_ms()) : NEVER;
 }

@@ -1,6 +1,7 @@
 """consumer.sink: logs that stay where they are, and whose records reach a sink once."""
 
 import gzip
+import mmap
 import os
 import pwd
 import shutil
@@ -9,6 +10,7 @@ import time
 
 import pytest
 from harness import TEMPLATE, append, need_program, need_root, run, thread_statuses, tree, wait_for
+from test_cat_following import Follower
 
 OLD = 1_700_000_000
 
@@ -351,3 +353,18 @@ def test_flush_names_a_file_that_cannot_be_routed(fs):
     fs.mount(settings())
     wait_for(lambda: consumer(fs)["last_error"])
     assert "app.log.1.gz" in run("settlefs", "flush", "--timeout", "1s", fs.path, status=1).stderr
+
+
+def test_a_mapped_log_is_followed_as_its_room_fills(fs):
+    log = fs.put("logs/app.log", b"")
+    fs.mount(settings())
+    follower = Follower(fs, log)
+    file = fs.open(log, "r+b")
+    file.truncate(20 << 20)
+    with mmap.mmap(file.fileno(), 0) as room:
+        for count in (100, 200, 300):
+            room.write(lines(count - 100, count))
+            fs.wait_for_records(count)
+            follower.shows(lines(0, count))
+    file.truncate(len(lines(0, 300)))
+    assert routed(fs) == lines(0, 300)

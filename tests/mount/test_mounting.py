@@ -147,7 +147,7 @@ def test_the_same_command_works_over_a_dead_mount(fs):
         ({"options": ["sink.compression=lz4"]}, ["sink.compression", "gzip, zstd"]),
         ({"options": ["frobnicate"]}, ["frobnicate", "--help"]),
         ({"options": ["sink_name=a/b"]}, ["sink_name"]),
-        ({"clock": "yesterday"}, ["clock", "yesterday"]),
+        ({"clock": "teatime"}, ["clock", "teatime"]),
     ],
 )
 def test_wrong_settings_exit_2_and_name_the_fix(fs, settings, words):

@@ -325,7 +325,10 @@ class Chain:
     def full_disk(self):
         """Held files would rightly be let go, so those are delivered first."""
         self.fs.flush()
-        wait_for(lambda: self.total("held_files") == 0)
+        try:
+            wait_for(lambda: self.total("held_files") == 0)
+        except AssertionError:
+            pytest.fail(run("settlefs", "status", self.fs.path).stdout)
         with self.file_loggers_paused():
             fill(self.filler)
             self.pause()

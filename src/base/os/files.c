@@ -192,6 +192,24 @@ ssize_t pread_all(int fd, void *bytes, size_t size, int64_t offset)
     return (ssize_t)done;
 }
 
+int64_t size_without_padding(int fd, int64_t size)
+{
+    static const char zeros[16384];
+    char bytes[sizeof zeros];
+    for (size_t piece = 1; size > 0; piece = sizeof bytes) {
+        size_t count = (size_t)MIN(size, (int64_t)piece);
+        if (pread_all(fd, bytes, count, size - (int64_t)count) != (ssize_t)count)
+            return size; /* reading it tells why */
+        const bool has_text = memcmp(bytes, zeros, count) != 0;
+        for (; has_text && !bytes[count - 1]; count--)
+            size--;
+        if (has_text)
+            break;
+        size -= (int64_t)count;
+    }
+    return size;
+}
+
 int read_file(const char *path, size_t limit, struct buffer *contents)
 {
     const size_t step = 16384;

@@ -54,6 +54,8 @@ int write_all(int fd, const void *bytes, size_t size);
 int pwrite_all(int fd, const void *bytes, size_t size, int64_t offset);
 /* Short only at the end of the file. */
 ssize_t pread_all(int fd, void *bytes, size_t size, int64_t offset);
+/* Less the NULs at its end, which are the room that a program has mapped and not yet filled. */
+int64_t size_without_padding(int fd, int64_t size);
 /* Fails with EFBIG past `limit` bytes. */
 int read_file(const char *path, size_t limit, struct buffer *contents);
 

@@ -5,7 +5,7 @@
 #include "base/time/timespec.h"
 #include "base/time/uuid.h"
 
-enum { NAMELESS_LOOK_MS = 5000, COPY_LOOK_MS = 10000 };
+enum { MAPPED_LOOK_MS = 250, NAMELESS_LOOK_MS = 5000, COPY_LOOK_MS = 10000 };
 
 void cursor_start(struct cursor *cursor, bool goes_on, bool follows)
 {
@@ -93,6 +93,8 @@ bool cursor_adopt(struct cursor *cursor, struct logs *logs, bool complete)
         is_whole &= marks_adopt(log, cursor->goes_on, complete);
         is_whole &= !complete || sequences_conclude(log);
     }
+    if (logs->has_mapped_files)
+        cursor_search_in(cursor, MAPPED_LOOK_MS);
     if (logs->has_fresh_copies)
         cursor_search_in(cursor, COPY_LOOK_MS);
     return is_whole;
@@ -117,7 +119,8 @@ static bool add_changed(struct log_marks *all, struct mark *mark, struct logs *l
     struct log_file file = {.path = xstrdup(mark->path),
                             .fd = mark->fd < 0 ? -1 : fcntl(mark->fd, F_DUPFD_CLOEXEC, 0),
                             .may_grow = mark->may_grow};
-    if (file.fd < 0 || file_status_afresh(file.fd, &file.status) < 0 || !mark_holds(mark, &file)) {
+    if (file.fd < 0 || file_status_afresh(file.fd, &file.status) < 0 || !mark_holds(mark, &file) ||
+        size_without_padding(file.fd, file.status.stat.st_size) < file.status.stat.st_size) {
         log_file_free(&file);
         return false;
     }

@@ -92,6 +92,16 @@ static bool may_grow(const struct found_file *found, bool is_last)
            !found->path[rotation_of(found->path).plain];
 }
 
+static void leave_out_padding(struct logs *logs, struct log_file *file)
+{
+    struct stat *status = &file->status.stat;
+    if (!file->may_grow || file->place.output || packing_of_name(file->path) != PACKING_NONE)
+        return;
+    const int64_t size = size_without_padding(file->fd, status->st_size);
+    logs->has_mapped_files |= size < status->st_size;
+    status->st_size = size;
+}
+
 /* Takes over the files of one log, which are in order. */
 static void give_files(struct logs *logs, struct log *log, struct found_file *found, size_t count)
 {
@@ -116,6 +126,7 @@ static void give_files(struct logs *logs, struct log *log, struct found_file *fo
         if (is_repeat[i])
             continue;
         found[i].file.may_grow = may_grow(&found[i], i + 1 == count);
+        leave_out_padding(logs, &found[i].file);
         ARRAY_PUSH(&log->files, found[i].file);
         found[i].file = (struct log_file){.fd = -1};
     }

@@ -30,6 +30,7 @@ struct logs {
     size_t count, capacity;
     ARRAY(struct log_directory) directories;
     bool has_fresh_copies;      /* which are left out for now, as logrotate may be making them */
+    bool has_mapped_files;      /* which grow with no event */
     bool is_stale;              /* so some outputs give nothing, and it takes another search */
     struct strings uncommitted; /* outputs that are about to show more, with no event */
     struct hash by_key, outputs;

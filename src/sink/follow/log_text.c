@@ -59,7 +59,11 @@ int log_text_open(struct log_text *text, int fd, const atomic_bool *interrupts)
     text->fd = fd;
     text->stored = unpacked_of_fd(fd, text->status.stat.st_size);
     text->content = unpacked_new(read_text, text, text->status.stat.st_size);
-    return skip_zeros(text, fd);
+    result = skip_zeros(text, fd);
+    char last = '\n';
+    text->is_padded = !text->is_packed && text->status.stat.st_size > 0 &&
+                      pread_all(fd, &last, 1, text->status.stat.st_size - 1) == 1 && !last;
+    return result;
 }
 
 static int measure_packed(struct log_text *text)
@@ -79,9 +83,9 @@ int log_text_measure(struct log_text *text)
 {
     if (text->is_packed)
         return measure_packed(text);
-    int result = position_take(text->content, text->status.id,
-                               MAX(0, text->status.stat.st_size - text->start), &text->end,
-                               &text->windows, &(struct error){0});
+    const int64_t size = size_without_padding(text->fd, text->status.stat.st_size);
+    int result = position_take(text->content, text->status.id, MAX(0, size - text->start),
+                               &text->end, &text->windows, &(struct error){0});
     /* Its head and its tail may be from before and after a truncation. */
     if (result == 0 && (result = log_text_holds(text, &text->end)) > 0)
         return 0;

@@ -1,5 +1,6 @@
 /* The text of a log file as it is at one moment: unpacked, in UTF-8, and without the NULs that
- * copytruncate leaves at its start under a writer that does not append. For one thread. */
+ * copytruncate leaves at its start under a writer that does not append, or a mapping at its end.
+ * For one thread. */
 #pragma once
 
 #include <stdatomic.h>
@@ -13,6 +14,7 @@ struct log_text {
     struct unpacked *content; /* by the text's offsets */
     bool is_packed;           /* or in UTF-16; either way, it can be read only from its start */
     bool is_utf16;
+    bool is_padded; /* with NULs, so it can grow with no change of size or time, and no event */
     /* After log_text_measure. */
     struct position end;
     struct position_windows windows;

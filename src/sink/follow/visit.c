@@ -94,8 +94,8 @@ static int pass_over(const struct visit *visit, struct log_text *text, struct fo
     const struct lineage *lineage = &visit->lineage;
     int result = followed_row_find(lineage->database, lineage->consumer,
                                    file_id_lasting_hash(text->status.id), row);
-    if (result < 0 || !row->id || row->version != source_file_version(&text->status) ||
-        row->text.routed < row->end.offset)
+    if (result < 0 || !row->id || text->is_padded ||
+        row->version != source_file_version(&text->status) || row->text.routed < row->end.offset)
         return result;
     if (!text->is_packed && (result = log_text_holds(text, &row->end)) <= 0)
         return result;
@@ -137,6 +137,7 @@ int visit_file(const struct streams *streams, struct entry *root, const struct v
     AUTO_LOG_TEXT struct log_text text = {0};
     *outcome = (struct visit_outcome){0};
     int result = trace_and_route(streams, root, visit, &text, outcome);
+    outcome->is_mapped = text.is_padded && visit->has_writer;
     outcome->has_more |= result == -EAGAIN || result == -EINTR;
     return result == 0 || outcome->has_more
                ? 0

@@ -24,6 +24,7 @@ struct visit {
 struct visit_outcome {
     int64_t end, unrouted; /* of its text */
     bool has_more;         /* for another visit at once */
+    bool is_mapped;        /* so no event tells of its next lines */
     int64_t patience;      /* after which its last whole lines are a record; or 0 */
 };
 

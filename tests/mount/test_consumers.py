@@ -62,7 +62,8 @@ def backlog(fs, name="a"):
 def copier(target):
     """A command that fails while `target` is missing, and would show a repeat."""
     script = """trap 'rm -f "$0/.part$$"' EXIT
-        cat "$1" > "$0/.part$$" && cat "$0/.part$$" >> "$0/${1##*/}""""
+        cat "$1" > "$0/.part$$" && cat "$0/.part$$" >> "$0/${1##*/}"
+        """
     return {"consumer.command": ["sh", "-c", f"exec 2> /dev/null; {script}", str(target)]}
 
 

@@ -131,6 +131,7 @@ static bool find(struct cat *cat, struct logs *logs, bool with_archives)
     size_t kept = 0;
     for (size_t i = 0; i < cat->origins.count; i++) {
         struct error error;
+        origin_renew(&cat->origins.items[i], cat->has_begun);
         const int result = logs_find(logs, &cat->origins.items[i], with_archives, &error);
         const bool fails =
             result < 0 && (result != -ENOENT || !may_be_absent(cat, &cat->origins.items[i]));
@@ -158,6 +159,17 @@ static void warn_of_archives(struct cat *cat, const struct logs *logs)
     }
 }
 
+/* Only outputs need one. Other followers are spared waking at each mount on the machine. */
+static bool awaits_mount(const struct cat *cat)
+{
+    for (size_t i = 0; i < cat->origins.count; i++) {
+        const struct log_origin *origin = &cat->origins.items[i];
+        if (!origin->mount && (origin->sink || origin->is_directory))
+            return true;
+    }
+    return false;
+}
+
 /* Archives are asked at the start, and then only for files that are missed. */
 static void search_and_print(struct cat *cat)
 {
@@ -180,7 +192,7 @@ static void search_and_print(struct cat *cat)
     cat->has_missed = !is_complete;
     print(cat, &logs);
     if (cat->cursor.follows)
-        cat->needs_round |= changes_watch(&cat->changes, &logs);
+        cat->needs_round |= changes_watch(&cat->changes, &logs, awaits_mount(cat));
 }
 
 /* Outputs are renamed as they are looked for, and the next events tell where to. */
@@ -264,6 +276,14 @@ static void find_origins(struct cat *cat, const struct arguments *arguments)
             origin_free(&origin);
             continue;
         }
+        /* One that goes on gets the rest later. */
+        if (origin.sink && !origin.mount && !cat->cursor.goes_on) {
+            error_format(&error,
+                         "%s: its mount is down, so what is not routed yet or only in an archive "
+                         "is left out",
+                         origin.operand);
+            complain(cat, &error);
+        }
         origin.cursor_path = cat->file.path;
         cat->has_plain |= !origin_is_in_sink(&origin, origin.wanted);
         ARRAY_PUSH(&cat->origins, origin);
@@ -307,6 +327,7 @@ enum exit_status run_cat(struct arguments *arguments)
                                   .until = arguments->until,
                                   .time_format = arguments->time_format},
                       .file.fd = -1,
+                      .changes.mounts = -1,
                       .save_at = NEVER};
     struct error error;
     cursor_start(&cat.cursor, arguments->follows || arguments->cursor_file, arguments->follows);

@@ -1,6 +1,9 @@
 /* Where a mount is. */
 #pragma once
 
+/* An empty directory in the real sink, which says that settlefs keeps that. */
+#define UNDERNEATH_MARK ".settlefs"
+
 /* Borrowed. Paths are absolute and hold no link. */
 struct layout_paths {
     int source;

@@ -182,6 +182,20 @@ def test_the_sinks_time_basis_decides_and_a_table_gets_one_header(fs):
     assert cat(*between(1, 6), fs.sink / "a.csv") == "time,t\n" + "".join(rows[1:6])
 
 
+def test_a_table_has_one_header_before_its_bad_rows_and_once_restored(fs):
+    archive = Archive(fs).mount(
+        {**FLAT, **BY_FIELD, "sink.late.record.action": "accept", "sink.max.records": 1}
+    )
+    table = f"t,v\nbad,0\n{at(1)},1\n{at(2)},2\n"
+    (fs.sink / "a.csv").write_text(table)
+    archive.flush()
+    assert cat(fs.sink / "a.csv") == table
+    fs.unmount()
+    run("settlefs", "restore", archive.path, fs.base / "restored")
+    assert cat(fs.base / "restored") == table
+    assert "sha256" not in cat(archive.path)
+
+
 def test_it_moves_no_offset(fs):
     fs.path = fs.source
     put(fs.source / "app.log", lines(0, 5), 5)

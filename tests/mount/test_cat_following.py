@@ -352,3 +352,37 @@ def test_each_step_of_renamecopy_repeats_nothing(fs, name, count):
         step()
         printed += resume(fs, fs.source / name)
         assert printed == lines(0, 3 * count)
+
+
+@pytest.mark.parametrize("over", [False, True])
+@pytest.mark.parametrize("name", ["sink/web/app.log", "out", ""])
+def test_readers_go_on_from_a_mount_that_is_down_to_one_that_is_up(fs, name, over):
+    need_root()
+    fs.path = fs.source if over else fs.path
+    fs.mount()
+    (fs.sink / "web").mkdir()
+    append(fs.sink / "web/app.log", lines(0, 5))
+    assert resume(fs, fs.source / name) == lines(0, 5)
+    append(fs.sink / "web/app.log", lines(5, 10))
+    fs.unmount()
+    append(fs.source / "sink/web/app.log", lines(10, 15))
+    follower = Follower(fs, fs.source / name)
+    follower.shows(lines(0, 10))
+    assert resume(fs, fs.source / name) == lines(5, 10)
+    result = run("settlefs", "cat", fs.source / "sink/web/app.log", status=1)
+    assert result.stdout.encode() == lines(0, 10) and "its mount is down" in result.stderr
+    fs.remount().wait_for_records(5)
+    append(fs.sink / "web/app.log", lines(15, 20))
+    follower.shows(lines(0, 20))
+    assert resume(fs, fs.source / name) == lines(10, 20)
+
+
+def test_a_cursor_on_outputs_misses_a_log_that_has_none_left(fs):
+    append(fs.mount(FLAT).sink / "app.log", lines(0, 2))
+    fs.flush()
+    assert resume(fs, fs.path / "out") == lines(0, 2)
+    append(fs.sink / "app.log", lines(2, 4))
+    fs.flush()
+    for path in (fs.source / "out").iterdir():
+        path.unlink()
+    assert resume(fs, fs.path / "out", 1) == b""

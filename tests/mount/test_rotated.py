@@ -272,6 +272,21 @@ def test_another_log_is_no_copy_of_one_that_is_truncated(fs):
     assert not tree(fs.path / ".outbox/c") and not tree(fs.view)
 
 
+def test_two_copies_between_two_looks_are_both_rotated(fs):
+    log = fs.put("app.log", b"first\n" * 100)
+    fs.mount({"consumers": {"c": {}}}, "2099-01-01T00:00:00Z").flush()
+    pid = fs.freeze_server()
+    for text in (b"second\n", b"third\n"):
+        wait_for(lambda: fs.put("tick").stat().st_mtime_ns > log.stat().st_mtime_ns)
+        if text == b"third\n":
+            (fs.source / "app.1.log").rename(fs.source / "app.2.log")
+        fs.put("app.1.log", log.read_bytes())
+        log.write_bytes(text * 100)
+    run("kill", "-CONT", pid)
+    fs.flush()
+    assert list(tree(fs.view)) == ["app.1.log", "app.2.log"]
+
+
 def test_workers_that_start_together_are_no_series(fs):
     for number in (1, 2, 3):
         fs.put(f"worker.{number}.log", b"started\n", 1000 + number / 10)

@@ -21,7 +21,7 @@ import threading
 import time
 
 import pytest
-from harness import LONG, TEMPLATE, need_program, run, tree, wait_for
+from harness import LONG, PATIENCE, TEMPLATE, need_program, run, tree, wait_for
 from stores import WebDav
 from test_power_cuts import Machine
 
@@ -222,6 +222,8 @@ class Chain:
                 "lake": {
                     TEMPLATE: "lake/${file:dir()}/",
                     "sink.error.directory.template": "lake/errors/",
+                    "sink.late.record.time.limit": 6,
+                    "sink.max.records": 2000,
                 }
             },
         }
@@ -325,11 +327,8 @@ class Chain:
     def full_disk(self):
         """Held files would rightly be let go, so those are delivered first."""
         self.fs.flush()
-        try:
-            wait_for(lambda: self.total("held_files") == 0)
-        except AssertionError:
-            pytest.fail(run("settlefs", "status", self.fs.path).stdout)
         with self.file_loggers_paused():
+            self.await_delivery(lambda: self.total("held_files") == 0)
             fill(self.filler)
             self.pause()
             fill(self.filler)
@@ -374,8 +373,14 @@ class Chain:
         self.command("reload", {**self.settings(), "retention.keep": "1s"})
         wait_for(lambda: not self.fs.status()["open_writers"])
         self.fs.flush()
-        deadline = time.monotonic() + 30
-        while self.names() or self.total("owed_files"):
+        self.await_delivery(lambda: not self.names() and not self.total("owed_files"))
+
+    def await_delivery(self, condition):
+        """rclone gives WebDAV about seven files a second, so this waits while any arrive."""
+        acknowledged, end = None, time.monotonic() + 3 * PATIENCE
+        while not condition():
+            if acknowledged != (acknowledged := self.total("acknowledged")):
+                deadline = min(end, time.monotonic() + PATIENCE)
             assert time.monotonic() < deadline, (
                 run("settlefs", "ls", self.fs.path).stdout
                 + run("settlefs", "status", self.fs.path).stdout

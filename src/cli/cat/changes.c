@@ -141,10 +141,14 @@ static void add_group(struct changes *changes, const struct log_directory *direc
     ARRAY_PUSH(&changes->groups, group);
 }
 
-bool changes_watch(struct changes *changes, const struct logs *logs)
+bool changes_watch(struct changes *changes, const struct logs *logs, bool awaits_mount)
 {
     bool has_new = false;
     int failure = 0;
+    if (!awaits_mount)
+        close_fd(&changes->mounts);
+    else if (changes->mounts < 0) /* with no /proc, no mount could be found either */
+        changes->mounts = open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC);
     for (size_t i = 0; i < logs->directories.count; i++)
         add_group(changes, &logs->directories.items[i]);
     for (size_t i = 0; i < changes->groups.count; i++) {
@@ -198,12 +202,14 @@ static void read_events(struct watch_group *group, struct news *news)
 bool changes_wait(struct changes *changes, int stop, int64_t deadline, struct news *news)
 {
     const size_t count = changes->groups.count;
-    AUTO_FREE struct pollfd *watches = xcalloc(count + 2, sizeof *watches);
+    AUTO_FREE struct pollfd *watches = xcalloc(count + 3, sizeof *watches);
     for (size_t i = 0; i < count; i++)
         watches[i] = (struct pollfd){.fd = changes->groups.items[i]->fd, .events = POLLIN};
     watches[count] = (struct pollfd){.fd = stop, .events = POLLIN};
     watches[count + 1] = (struct pollfd){.fd = STDOUT_FILENO};
-    poll_until(watches, count + 2, deadline);
+    watches[count + 2] = (struct pollfd){.fd = changes->mounts, .events = POLLPRI};
+    poll_until(watches, count + 3, deadline);
+    news->needs_search |= watches[count + 2].revents != 0;
     for (size_t i = 0; i < count; i++)
         if (watches[i].revents)
             read_events(changes->groups.items[i], news);
@@ -212,6 +218,7 @@ bool changes_wait(struct changes *changes, int stop, int64_t deadline, struct ne
 
 void changes_free(struct changes *changes)
 {
+    close_fd(&changes->mounts);
     for (size_t i = 0; i < changes->groups.count; i++) {
         clear_group(changes->groups.items[i]);
         free(changes->groups.items[i]);

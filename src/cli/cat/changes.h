@@ -6,8 +6,9 @@
 
 struct watch_group;
 
-/* Starts zeroed. */
+/* Starts zeroed, but for a negative `mounts`. */
 struct changes {
+    int mounts; /* tells of new ones */
     ARRAY(struct watch_group *) groups;
     bool is_deaf; /* to some directory, so the caller must look by itself */
     bool is_remote, has_warned;
@@ -22,7 +23,7 @@ struct news {
 };
 
 /* True if any is new, so that what has changed there since it was searched is not heard of. */
-bool changes_watch(struct changes *changes, const struct logs *logs);
+bool changes_watch(struct changes *changes, const struct logs *logs, bool awaits_mount);
 /* Until there is news, `stop` is readable, standard output is closed, or `deadline`, which is
  * monotonic. False for the second and third. */
 bool changes_wait(struct changes *changes, int stop, int64_t deadline, struct news *news);

@@ -50,9 +50,36 @@ void cursor_search_in(struct cursor *cursor, int64_t delay)
 static void link_log(struct cursor *cursor, struct log *log)
 {
     struct log_marks *all = log->marks = cursor_log(cursor, log->key.name);
+    AUTO_FREE char *operand = path_join(log->origin->source, log->origin->wanted);
+    all->operand = hash_text(operand);
     all->origin = log->origin;
     all->path = all->key.name + (log->path - log->key.name);
     replace_string(&all->shown.name, log->name);
+}
+
+static bool has_sequence_of(const struct log_marks *all, const struct log *log)
+{
+    for (size_t i = 0; i < all->sequences.count; i++)
+        for (size_t at = 0; at < log->files.count; at++)
+            if (all->sequences.items[i].id == log->files.items[at].place.sequence)
+                return true;
+    return false;
+}
+
+/* A log of the sink has one key while its mount is up, and another while that is down. */
+static void follow_new_key(struct cursor *cursor, const struct logs *logs, const struct log *log)
+{
+    struct log_marks *known = hash_find_name(&cursor->logs, log->key.name);
+    struct log_marks *earlier = NULL;
+    if (known || !origin_is_in_sink(log->origin, log->path))
+        return;
+    HASH_EACH (struct log_marks, all, &cursor->logs)
+        if (!hash_find_name(&logs->by_key, all->key.name) && has_sequence_of(all, log))
+            earlier = all;
+    if (!earlier)
+        return;
+    hash_remove_name(&cursor->logs, &earlier->key);
+    hash_insert_name(&cursor->logs, &earlier->key, log->key.name);
 }
 
 /* It may have lost all of its files. */
@@ -62,7 +89,8 @@ static void add_if_wanted(const struct log_marks *all, const struct origins *ori
     for (size_t i = 0; i < origins->count && !hash_find_name(&logs->by_key, all->key.name); i++) {
         const char *path = path_below(origins->items[i].source, all->key.name);
         AUTO_FREE char *claimed = path ? origin_claim(&origins->items[i], path) : NULL;
-        if (claimed && text_equals(claimed, path))
+        AUTO_FREE char *operand = path_join(origins->items[i].source, origins->items[i].wanted);
+        if (path && ((claimed && text_equals(claimed, path)) || all->operand == hash_text(operand)))
             (void)logs_add(logs, &origins->items[i], path);
     }
 }
@@ -70,7 +98,10 @@ static void add_if_wanted(const struct log_marks *all, const struct origins *ori
 bool cursor_match(struct cursor *cursor, const struct origins *origins, struct logs *logs)
 {
     bool is_sure = true;
+    for (size_t i = 0; i < logs->count; i++)
+        follow_new_key(cursor, logs, logs->items[i]);
     HASH_EACH (struct log_marks, all, &cursor->logs) {
+        all->origin = NULL;
         add_if_wanted(all, origins, logs);
         for (size_t i = 0; i < all->marks.count; i++)
             all->marks.items[i]->is_found = all->marks.items[i]->is_checked = false;

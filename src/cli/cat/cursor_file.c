@@ -103,9 +103,9 @@ static json_t *log_json(const struct log_marks *all)
             json_push(files, mark_json(all->marks.items[i]));
     for (size_t i = 0; i < all->sequences.count; i++)
         json_push(sequences, sequence_json(&all->sequences.items[i]));
-    return json_pack("{so sI sI so so}", "log", path_json(all->key.name), "passed_ns",
-                     (json_int_t)all->passed_ns, "time", (json_int_t)all->time, "files", files,
-                     "sequences", sequences);
+    return json_pack("{so sI sI sI so so}", "log", path_json(all->key.name), "operand",
+                     (json_int_t)all->operand, "passed_ns", (json_int_t)all->passed_ns, "time",
+                     (json_int_t)all->time, "files", files, "sequences", sequences);
 }
 
 static bool load_log(const json_t *object, struct cursor *cursor)
@@ -117,6 +117,7 @@ static bool load_log(const json_t *object, struct cursor *cursor)
     bool is_sound = *key == '/' && json_is_array(files) && json_is_array(sequences);
     all->is_new = false;
     all->passed_ns = json_get_integer(object, "passed_ns");
+    all->operand = (uint64_t)json_get_integer(object, "operand");
     all->time = json_get_integer(object, "time");
     for (size_t i = 0; is_sound && i < json_array_size(files); i++)
         is_sound = load_mark(json_array_get(files, i), all);

@@ -12,6 +12,7 @@
 #include "base/time/timespec.h"
 #include "files/completion/rotation.h"
 #include "mount/common/attribute_names.h"
+#include "ship/archive/manifest.h"
 #include "sink/follow/log_text.h"
 
 struct search {
@@ -66,6 +67,8 @@ static char *claim_output(const struct log_origin *origin, const char *path,
     file->stamped_log = hash_text(stamp->log);
     file->may_grow = is_temporary(path) && packing_of_name(path) == PACKING_NONE;
     (void)record_rules_load(stamp->rules, &file->rules); /* or they stay the default ones */
+    if (!origin->sink)
+        return path_join(UNKNOWN_SOURCE, stamp->log);
     return origin->is_directory && path_below(origin->wanted, path)
                ? xstrdup(stamp->log)
                : origin_claim(origin, stamp->log);
@@ -77,7 +80,8 @@ static char *identify(const struct search *search, const char *path, int handle,
 {
     const struct log_origin *origin = search->origin;
     struct stamp stamp;
-    if (handle >= 0 && origin->sink && stamp_read(handle, &file->stamp, &stamp))
+    if (handle >= 0 && (origin->sink || path_below(origin->wanted, path)) &&
+        stamp_read(handle, &file->stamp, &stamp))
         return claim_output(origin, path, &stamp, file);
     search->found->has_closed_outputs |=
         handle >= 0 && !search->wants_plain && access(fd_path(handle).text, R_OK) < 0;
@@ -216,6 +220,11 @@ static bool enters(const char *path, void *context)
     const struct search *search = context;
     const struct log_origin *origin = search->origin;
     if (origin->sink && !*search->top && text_equals(path, origin->sink))
+        return false;
+    AUTO_FREE char *located = origin_locate(origin, path);
+    if (!origin->mount &&
+        (is_sink_underneath(located) ||
+         (text_equals(path_name(path), MANIFESTS_NAME) && !text_equals(path, origin->wanted))))
         return false;
     if (origin->is_directory || !search->wants_plain)
         return true;

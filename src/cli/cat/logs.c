@@ -193,9 +193,21 @@ static void measure_outputs(struct logs *logs, const struct log_origin *origin,
     }
 }
 
+/* So that outputs which directories share go with that name's late records and errors. */
+static void drop_any_directory(char *log)
+{
+    char *any = strstr(log, "/" ANY_DIRECTORY "/");
+    const char *rest = any ? any + strlen("/" ANY_DIRECTORY) : NULL;
+    if (any)
+        memmove(any, rest, strlen(rest) + 1);
+}
+
 static void add_found(struct logs *logs, const struct log_origin *origin, struct found_files *found,
                       bool is_shut_out)
 {
+    for (size_t i = 0; origin->is_directory && i < found->count; i++)
+        if (found->items[i].file.place.output)
+            drop_any_directory(found->items[i].log);
     if (found->count > 1)
         qsort(found->items, found->count, sizeof *found->items, by_age);
     measure_outputs(logs, origin, found);
@@ -220,11 +232,11 @@ static void add_found(struct logs *logs, const struct log_origin *origin, struct
     strings_free(&found->directories);
 }
 
-int logs_find(struct logs *logs, struct log_origin *origin, bool with_archives, struct error *error)
+int logs_find(struct logs *logs, const struct log_origin *origin, bool with_archives,
+              struct error *error)
 {
     struct found_files found = {0};
     struct error second;
-    origin_renew(origin);
     /* Here first, so that what retention takes meanwhile is found twice rather than not at all. */
     const int result = find_here(origin, &found, error);
     const int asked = with_archives ? find_archived(origin, &found, &second) : 0;
@@ -244,8 +256,7 @@ int logs_find(struct logs *logs, struct log_origin *origin, bool with_archives, 
 int logs_find_outputs(struct logs *logs, const struct log_origin *origin,
                       const struct strings *paths)
 {
-    const bool has_outputs =
-        origin->sink && (origin->is_directory || origin_is_in_sink(origin, origin->wanted));
+    const bool has_outputs = origin->is_directory || origin_is_in_sink(origin, origin->wanted);
     struct found_files found = {0};
     int result = 0;
     for (size_t i = 0; has_outputs && i < paths->count; i++)

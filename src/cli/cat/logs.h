@@ -38,7 +38,7 @@ struct logs {
 
 /* Adds the log, or all logs below the directory, but none twice. ENOENT if there is no such log.
  * What may not be read is a failure, with the rest added all the same. */
-int logs_find(struct logs *logs, struct log_origin *origin, bool with_archives,
+int logs_find(struct logs *logs, const struct log_origin *origin, bool with_archives,
               struct error *error);
 /* Adds only the outputs at these paths. ENOENT if one that had its final name is gone. */
 int logs_find_outputs(struct logs *logs, const struct log_origin *origin,

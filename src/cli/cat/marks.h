@@ -42,6 +42,7 @@ struct log_marks {
     ARRAY(struct sequence) sequences;
     int64_t passed_ns; /* files that were last written by then are printed */
     int64_t time;      /* of its last record; or NEVER */
+    uint64_t operand;  /* a hash of the path by which it was found */
     /* Only in this run. */
     const struct log_origin *origin; /* or NULL */
     const char *path;

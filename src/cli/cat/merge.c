@@ -16,7 +16,8 @@ struct turn {
     size_t file, marked;           /* the files before `marked` have theirs in their marks */
     bool is_started, is_cut_short; /* that file */
     int64_t time;                  /* of the last record before it */
-    bool has_content, goes_by_files;
+    bool has_content, goes_by_files, knows_header;
+    struct buffer header;
     struct lines next;
 };
 
@@ -80,6 +81,7 @@ static void turn_free(struct turn *turn)
         reader_free(&turn->readers[i]);
     free((void *)turn->readers);
     free(turn->reached);
+    buffer_free(&turn->header);
 }
 
 /* Until a time is found, the log may turn out to have none, and be read again. */
@@ -168,6 +170,24 @@ static void start_file(const struct merge *merge, struct turn *turn)
     turn->is_cut_short = false;
 }
 
+/* Rows that were set aside have none, and must not pass for one. Empty unless it is a table. */
+static struct slice header_of_log(struct turn *turn)
+{
+    for (size_t i = 0; !turn->knows_header && i < turn->log->files.count; i++) {
+        struct log_file *file = &turn->log->files.items[i];
+        if (file->rules.layout != LAYOUT_TABLE)
+            continue;
+        AUTO_READER struct reader *reader =
+            reader_new(file, &(struct reader_options){.since = INT64_MIN, .until = NEVER});
+        struct lines lines = {0};
+        if (reader_next(reader, &lines, &(struct error){0}) == 0 && lines.header.size > 0)
+            buffer_add(&turn->header, lines.header.data, lines.header.size);
+        break;
+    }
+    turn->knows_header = true;
+    return turn->log->marks->shown.header.size > 0 ? slice_of("") : buffer_slice(&turn->header);
+}
+
 /* False at the end of that file. */
 static bool advance_in_file(struct merge *merge, struct turn *turn)
 {
@@ -180,6 +200,8 @@ static bool advance_in_file(struct merge *merge, struct turn *turn)
         start_file(merge, turn);
     for (int result; !turn->is_cut_short && (result = reader_next(*reader, &turn->next, &error));)
         note_failure(merge, turn, result, &error);
+    if (turn->next.text.data && turn->next.header.size == 0 && file->place.output)
+        turn->next.header = header_of_log(turn);
     if (turn->next.text.data)
         return true;
     struct read_point *reached = &turn->reached[turn->file];

@@ -12,6 +12,7 @@
 #include "cli/client.h"
 #include "files/completion/rotation.h"
 #include "mount/common/attribute_names.h"
+#include "sink/layout.h"
 
 void origin_free(struct log_origin *origin)
 {
@@ -35,17 +36,19 @@ char *origin_show(const struct log_origin *origin, const char *log)
     const char *below = path_below(origin->given, log);
     if (below)
         return path_join(origin->operand, below);
+    if (!origin->sink && origin_is_in_sink(origin, log))
+        return xstrdup(log + strlen(UNKNOWN_SOURCE "/"));
     if (origin->is_directory ||
         !text_equals(path_name(origin->operand), path_name(origin->given)) ||
         !path_is_beside(log, origin->given))
-        return path_join(origin->mount ? origin->mount : "/", log);
+        return path_join(origin->mount ? origin->mount : origin->root, log);
     return xasprintf("%.*s%s", (int)(path_name(origin->operand) - origin->operand), origin->operand,
                      path_name(log));
 }
 
 bool origin_is_in_sink(const struct log_origin *origin, const char *path)
 {
-    return origin->sink && path_below(origin->sink, path);
+    return path_below(origin->sink ? origin->sink : UNKNOWN_SOURCE, path) != NULL;
 }
 
 bool origin_is_covered(const struct log_origin *origin)
@@ -164,7 +167,7 @@ char *origin_claim(const struct log_origin *origin, const char *log)
 {
     if (text_equals(log, origin->wanted) && !origin->is_directory)
         return xstrdup(log);
-    if (origin_is_in_sink(origin, log))
+    if (origin->sink && origin_is_in_sink(origin, log))
         return claim_output(origin, log);
     AUTO_FREE char *own = lifted(origin, log);
     return text_equals(own, origin->wanted) ||
@@ -173,9 +176,23 @@ char *origin_claim(const struct log_origin *origin, const char *log)
                : NULL;
 }
 
-void origin_renew(struct log_origin *origin)
+static void take_new_mount(struct log_origin *origin)
+{
+    struct log_origin fresh;
+    if (origin_find(origin->operand, &fresh, &(struct error){0}) == 0 && fresh.mount) {
+        const struct log_origin old = *origin;
+        fresh.cursor_path = old.cursor_path;
+        *origin = fresh;
+        fresh = old;
+    }
+    origin_free(&fresh);
+}
+
+void origin_renew(struct log_origin *origin, bool may_be_mounted)
 {
     AUTO_STRINGS struct strings places = {0};
+    if (!origin->mount && may_be_mounted)
+        take_new_mount(origin);
     origin_ask_list(origin, "", PLACES_ATTRIBUTE, &places);
     for (size_t i = 2; i < places.count; i++)
         strings_intern(&origin->outputs, places.items[i]);
@@ -195,6 +212,27 @@ static void use_mount(struct log_origin *origin, const char *mountpoint)
                            text_equals(again, mountpoint) && access(places.items[0], R_OK) == 0;
     replace_string(&origin->root, is_beside ? places.items[0] : mountpoint);
     replace_string(&origin->source, places.items[0]);
+}
+
+bool is_sink_underneath(const char *directory)
+{
+    AUTO_FREE char *mark = path_join(directory, UNDERNEATH_MARK);
+    return access(mark, F_OK) == 0;
+}
+
+/* With the mount down, the real sink still tells the source. Outputs may be anywhere in that. */
+static void use_sink_underneath(struct log_origin *origin, const char *path)
+{
+    AUTO_FREE char *sink = xstrdup(path);
+    while (*sink && !is_sink_underneath(sink))
+        *strrchr(sink, '/') = '\0';
+    AUTO_FREE char *source = path_directory(sink);
+    if (!*source)
+        return;
+    replace_string(&origin->root, source);
+    replace_string(&origin->source, source);
+    origin->sink = xstrdup(path_name(sink));
+    strings_add(&origin->outputs, "");
 }
 
 static int check_sink(const struct log_origin *origin, struct error *error)
@@ -223,7 +261,11 @@ int origin_find(const char *operand, struct log_origin *origin, struct error *er
         return result;
     if (mount_find(located, &mountpoint, &(uid_t){0}, &(gid_t){0}) == 0)
         use_mount(origin, mountpoint);
-    const char *below = origin->mount ? path_below(origin->mount, located) : path + 1;
+    if (!origin->mount)
+        use_sink_underneath(origin, path);
+    const char *below = origin->mount  ? path_below(origin->mount, located)
+                        : origin->sink ? path_below(origin->root, path)
+                                       : path + 1;
     origin->given = xstrdup(below ? below : "");
     origin->wanted = xstrdup(origin->given);
     struct stat status;

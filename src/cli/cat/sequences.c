@@ -3,6 +3,7 @@
 #include "cli/cat/marks.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "base/os/log.h"
 #include "mount/common/attribute_names.h"
@@ -261,9 +262,7 @@ bool sequences_conclude(struct log *log)
         sequence->is_old = sequence->has_answer = false;
     }
     if (count > 0)
-        log_error("%s: records are gone: %" PRId64 " of its files %s removed before %s read to the "
-                  "end, or you may not read %s",
-                  log->name, count, count > 1 ? "were" : "was", count > 1 ? "they were" : "it was",
-                  count > 1 ? "them" : "it");
+        log_error("%s: records are gone: %" PRId64 " of its files had not been read to the end%s",
+                  log->name, count, geteuid() == 0 ? "" : ", or you may not read them");
     return count == 0;
 }

@@ -349,6 +349,25 @@ static bool is_copy_of(const struct rotation_watch *watch, const struct source_f
                          file_is_text(copy->directory, path_name(copy->path))));
 }
 
+/* The log may have been copied and truncated again before it was looked at. */
+static void find_later_copies(struct rotation_watch *watch, const char *path,
+                              const struct source_file *first)
+{
+    AUTO_SOURCE_FILE struct source_file log;
+    if (source_file_find(watch->source, path, &log) < 0)
+        return;
+    for (size_t i = 0; i < watch->written.count; i++) {
+        const char *other = watch->written.items[i].path;
+        AUTO_SOURCE_FILE struct source_file copy = {.directory = -1, .fd = -1};
+        if (!text_equals(other, first->path) && path_is_beside(other, first->path) &&
+            is_renumbered(path_name(other), path_name(first->path)) &&
+            source_file_find(watch->source, other, &copy) == 0 &&
+            copy.status.id.birth_ns >= timespec_ns(first->status.stat.st_mtim) &&
+            copy.status.stat.st_uid == first->status.stat.st_uid && is_named_as_copy(&copy, &log))
+            note_rotation(watch, &copy, HISTORY_COPIED, path);
+    }
+}
+
 static bool find_copy(struct rotation_watch *watch, const struct recent *truncation)
 {
     for (size_t i = watch->written.count; i-- > 0;) {
@@ -364,6 +383,7 @@ static bool find_copy(struct rotation_watch *watch, const struct recent *truncat
         if (history.kind == HISTORY_COPIED || history.kind == HISTORY_RENAMED)
             continue;
         note_rotation(watch, &copy, HISTORY_COPIED, truncation->path);
+        find_later_copies(watch, truncation->path, &copy);
         return true;
     }
     return false;

@@ -15,9 +15,8 @@
 #include "sink/journal/underneath_file.h"
 #include "sink/namespace/private.h"
 
-/* An empty directory in its root, which says that settlefs keeps it. The mount that does holds a
- * lock on this. New directories are prepared in it, out of users' reach. */
-#define MARK_NAME ".settlefs"
+/* The mount that keeps it holds a lock on UNDERNEATH_MARK. New directories are prepared in that,
+ * out of users' reach. */
 #define DRAFT_NAME "new"
 /* Links in it, with the two paths of a rename that is under way. */
 #define FROM_NAME "from"
@@ -169,7 +168,7 @@ static void list_lasting(const struct underneath *underneath, const char *path,
 static int open_parent(const struct underneath *underneath, const char *path)
 {
     AUTO_FREE char *parent = path_directory(path);
-    if (underneath->root < 0 || path_below(MARK_NAME, path))
+    if (underneath->root < 0 || path_below(UNDERNEATH_MARK, path))
         return -ENOENT;
     return open_beneath(underneath->root, parent, O_PATH | O_DIRECTORY);
 }
@@ -276,9 +275,9 @@ static void finish_rename(struct underneath *underneath)
             complain(underneath, "rename", path,
                      checked(renameat(from, path_name(path), to, path_name(new_path))));
     }
-    complain(underneath, "remove", MARK_NAME "/" FROM_NAME,
+    complain(underneath, "remove", UNDERNEATH_MARK "/" FROM_NAME,
              checked(unlinkat(underneath->mark, FROM_NAME, 0)));
-    complain(underneath, "remove", MARK_NAME "/" TO_NAME,
+    complain(underneath, "remove", UNDERNEATH_MARK "/" TO_NAME,
              checked(unlinkat(underneath->mark, TO_NAME, 0)));
 }
 
@@ -295,7 +294,7 @@ static int note_rename(const struct underneath *underneath, const char *path, co
 
 static int open_mark(int root)
 {
-    return open_private_directory(root, MARK_NAME, false);
+    return open_private_directory(root, UNDERNEATH_MARK, false);
 }
 
 /* Also false if that cannot be told. */
@@ -382,7 +381,7 @@ static int claim_root(struct underneath *underneath, bool *is_adopted)
     if (adopts) {
         const struct stat status = entry_stat(underneath->entries->root);
         complain(underneath, "set the owner of", "", give_owner(root, owner_of(&status)));
-        mark = open_private_directory(root, MARK_NAME, true);
+        mark = open_private_directory(root, UNDERNEATH_MARK, true);
     }
     if (mark < 0)
         return mark == -ENOENT ? -EEXIST : mark;
@@ -485,7 +484,7 @@ static int reconcile(struct underneath *underneath, bool is_adopted)
     if (!is_adopted && identity == underneath->exported_to)
         list_lasting(underneath, "", &paths);
     for (size_t i = 1; i < paths.count; i++)
-        if (!path_below(MARK_NAME, paths.items[i]))
+        if (!path_below(UNDERNEATH_MARK, paths.items[i]))
             import_removal(underneath, paths.items[i]);
     const bool is_whole = export_tree(underneath, "", is_adopted);
     /* Files that outlast a power cut without the mark would keep the next mount out. */
@@ -631,7 +630,8 @@ static void look_at(struct underneath *underneath, const struct watch *watch, in
 {
     struct file_status status;
     AUTO_FREE char *path = path_join(watch->path, name);
-    int result = text_equals(path, MARK_NAME) ? -ENOENT : file_status_at(directory, name, &status);
+    int result =
+        text_equals(path, UNDERNEATH_MARK) ? -ENOENT : file_status_at(directory, name, &status);
     if (result == 0 && S_ISREG(status.stat.st_mode)) {
         result = follow_file(underneath, directory, path, watch->is_dynamic);
     } else if (result == 0 && (S_ISDIR(status.stat.st_mode) ||

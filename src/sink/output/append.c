@@ -193,7 +193,7 @@ static int create_file(const struct appender *appender, const struct group *grou
         output_create(output, row->framed && !row->destination ? aim.prefix : NULL, aim.suffix);
     if (result == 0 && !row->destination && append->log)
         output_stamp(output, placement->diverted ? append->own_log : append->log,
-                     buffer_slice(&policy->record_rules));
+                     placement->set_aside ? slice_of("") : buffer_slice(&policy->record_rules));
     return result;
 }
 

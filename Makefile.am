@@ -32,10 +32,11 @@ bashcompletiondir = $(datadir)/bash-completion/completions
 dist_bashcompletion_DATA = system/completions/settlefs
 
 nobase_dist_doc_DATA = README.md CHANGELOG.md \
-	docs/architecture.md docs/completion.md docs/configuration.md \
-	docs/consumers.md docs/journals.md docs/migrating.md docs/mounting.md docs/performance.md docs/promises.md docs/remote.md \
-	docs/records.md docs/retention.md docs/sink.md docs/templates.md docs/upgrades.md \
-	docs/archive.md docs/guide.md docs/loggers.md docs/reading.md docs/watching.md examples/alerts.yml \
+	docs/architecture.md docs/archive.md docs/choosing.md docs/completion.md docs/configuration.md \
+	docs/consumers.md docs/guide.md docs/limits.md docs/loggers.md docs/migrating.md \
+	docs/mounting.md docs/performance.md docs/promises.md docs/reading.md docs/records.md \
+	docs/remote.md docs/retention.md docs/sink.md docs/templates.md docs/watching.md \
+	examples/alerts.yml \
 	examples/README.md examples/plugin/csv_trailer.c \
 	examples/file-pulse/daily.json examples/file-pulse/eof.json \
 	examples/file-pulse/legacy-daily.json examples/file-pulse/monthly.json \

@@ -16,10 +16,10 @@ make_scratch() {
     trap remove_scratch EXIT
 }
 
-# mount_scratch CONFIGURATION TIME: mounts over $logs, and goes there.
+# mount_scratch CONFIGURATION [TIME]: mounts over $logs, and goes there. A time makes it a rehearsal.
 mount_scratch() {
     timeout --foreground 120 settlefs "$logs" "$logs" -f -c "$1" \
-        -o "state=$scratch/state,clock=$2" &
+        -o "state=$scratch/state${2:+,clock=$2}" &
     daemon=$!
     until settlefs status "$logs" > /dev/null 2>&1; do
         kill -0 "$daemon" 2> /dev/null || exit 1

@@ -138,6 +138,13 @@ mount_tests() {
         "$python" -m pytest -q --tb=short -n "$(($(nproc) + 2))" --maxprocesses 12 "$@")
 }
 
+# copy_checkout DIRECTORY: with its changes, and without what was built.
+copy_checkout() {
+    mkdir "$1"
+    git ls-files -z --cached --others --exclude-standard |
+        tar -c --null --ignore-failed-read -T - | tar -x -C "$1"
+}
+
 # quick_package TREE FILE: builds TREE's Debian package as FILE, with no optimising and no tests.
 quick_package() {
     (cd "$1" && DEB_BUILD_OPTIONS="nocheck noopt noautodbgsym parallel=$(nproc)" \

@@ -79,4 +79,5 @@ def test_the_readme_shows_what_the_tour_prints(fs):
     fs.mount().unmount()
     transcript = re.search("```console\n(.*?)```", (PROJECT / "README.md").read_text(), re.DOTALL)
     printed = run(EXAMPLES / "tour").stdout
-    assert anonymous({transcript.group(1): None})[0][0] in anonymous({printed: None})[0][0]
+    shown, printed = (re.sub(r"\d{8}T\d{6}Z", "TIME", text) for text in (transcript[1], printed))
+    assert shown in printed

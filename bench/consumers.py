@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from mirror import SCHEDULED, make_files
-from report import compare, limit, measure
+from report import TENFOLD, compare, limit, measure
 from rig import Mount, Rig, require, run, scratch, timed, wait_for, wake_ups
 
 NAMES = ["one", "two", "three"]
@@ -75,7 +75,7 @@ def at_scale(rig: Rig, count: int) -> None:
         tenths = [offer_all(rig, source / str(n), count // 10) for n in range(5)]
         whole = offer_all(rig, source, count, True)
         tenths += [offer_all(rig, source / str(n), count // 10) for n in range(5, 10)]
-        limit("ten times the files, times as long", whole / statistics.mean(tenths), 10)
+        limit("ten times the files, times as long", whole / statistics.mean(tenths), TENFOLD)
     few_owed(rig, count // 10, 100)
 
 

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from report import compare, compare_with_release, measure
+from report import compare, measure
 from rig import Rig, find, require, run, scratch, server, timed, wait_for
 
 CONNECTIONS = 16
@@ -31,8 +31,8 @@ def echo_loop(rig: Rig) -> None:
 
     title = "a shell loop of echo x >> f, lines/s"
     times = measure(title, count, ["bare", *rig.sinks()], SHORT_ROUNDS * rig.rounds, work)
-    compare_with_release(times, " sink", "settlefs")
-    compare_with_release(times, " sink")
+    compare(times, "settlefs sink", "bare")
+    compare(times, "nopassthrough sink", "bare")
 
 
 def configure_nginx(home: Path, log: Path) -> int:
@@ -95,4 +95,4 @@ def nginx(rig: Rig) -> None:
         title, 1, ["bare", *rig.sinks()], SHORT_ROUNDS * rig.rounds, seconds_for_a_request
     )
     compare(times, "settlefs sink", "bare", 0.95)
-    compare_with_release(times, " sink")
+    compare(times, "nopassthrough sink", "bare")

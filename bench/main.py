@@ -20,7 +20,7 @@ import stalls
 import takeover
 import underneath
 import writes
-from rig import RELEASE, Rig, run, scratch
+from rig import Rig, run, scratch
 
 WORKLOADS = {
     "read": mirror.read,
@@ -56,7 +56,6 @@ WORKLOADS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="with settlefs and bench/load")
-    parser.add_argument("--release", type=Path, help=f"an optimised build of {RELEASE}")
     parser.add_argument("--log", type=Path, default=Path("/var/log/dpkg.log"), help="real lines")
     parser.add_argument("--remote", help="rclone's name of an empty place to deliver to")
     parser.add_argument("--s3-server", type=Path, help="an rclone that can serve S3")
@@ -67,12 +66,7 @@ def main() -> None:
         parser.error(f"no such workload: {' '.join(unknown)}")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it unmounts and cleans up
-    builds = {
-        "settlefs": arguments.build,
-        "nopassthrough": arguments.build,
-        RELEASE: arguments.release,
-    }
-    programs = {name: build.resolve() / "settlefs" for name, build in builds.items() if build}
+    programs = dict.fromkeys(["settlefs", "nopassthrough"], arguments.build.resolve() / "settlefs")
     lines = b"".join(line + b"\n" for line in arguments.log.read_bytes().splitlines()[:2000])
     rig = Rig(
         programs,

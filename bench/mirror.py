@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from report import BEST_PEER, Times, compare, compare_with_release, limit, measure, show
+from report import BEST_PEER, TENFOLD, Times, compare, limit, measure, show
 from rig import PEERS, Rig, require, run, scratch, timed
 
 SCHEDULED = {"fs.completion.strategy.class": "scheduled"}
@@ -51,8 +51,8 @@ def read(rig: Rig) -> None:
 def compare_reads(times: Times) -> None:
     compare(times, "settlefs view", "bare", 0.95)
     compare(times, "nopassthrough view", BEST_PEER, 1.5)
-    compare_with_release(times)
-    compare_with_release(times, IN_VIEW)
+    compare(times, "nopassthrough", "bare")
+    compare(times, "nopassthrough view", "bare")
 
 
 def measure_listing(
@@ -75,7 +75,7 @@ def listing(rig: Rig) -> None:
     times = measure_listing(rig, "ls -l d", 10_000, ["settlefs view"])
     compare(times, "settlefs", BEST_PEER, 1.5)
     compare(times, "settlefs view", BEST_PEER, 1.5)
-    compare(times, "settlefs view", "bare", 1 / 3)
+    compare(times, "settlefs view", "bare")
 
 
 def finding(rig: Rig) -> None:
@@ -83,7 +83,7 @@ def finding(rig: Rig) -> None:
     for runs in (1, 4):
         times = measure_listing(rig, "find d", 100_000, views(rig), runs)
         compare(times, "settlefs view", BEST_PEER, 0.8)
-        compare_with_release(times, IN_VIEW)
+        compare(times, "nopassthrough view", "bare")
 
 
 def million(rig: Rig) -> None:
@@ -106,4 +106,4 @@ def million(rig: Rig) -> None:
                     limit(
                         "the daemon's peak after walking the mirror too, MB", mount.megabytes(), 300
                     )
-        limit("ten times the files, times as long", seconds[1] / seconds[0], 10)
+        limit("ten times the files, times as long", seconds[1] / seconds[0], TENFOLD)

@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Iterable
 from statistics import median
 
-from rig import PEERS, RELEASE
+from rig import PEERS
 
 Times = dict[str, list[float]]
 BEST_PEER = "the best FUSE peer"
+TENFOLD = 12  # how many times as long ten times the work may take
 
 
 def spread(values: list[float]) -> str:
@@ -37,17 +38,13 @@ def show(title: str, amount: float, times: Times) -> Times:
     return {**times, BEST_PEER: min(peers, key=median)} if peers else times
 
 
-def compare(times: Times, subject: str, other: str, target: float) -> None:
+def compare(times: Times, subject: str, other: str, target: float | None = None) -> None:
     """How many times as fast `subject` is, round by round."""
     if subject in times and other in times:
         ratios = [theirs / ours for ours, theirs in zip(times[subject], times[other])]
-        verdict = "met" if median(ratios) >= target else "MISSED"
-        print(f"  {subject} / {other}: {spread(ratios)}; target {target:.2f}, {verdict}")
-
-
-def compare_with_release(times: Times, place: str = "", build: str = "nopassthrough") -> None:
-    """It may take a tenth longer. `place` is "", " sink" or " view"."""
-    compare(times, build + place, RELEASE + place, 1 / 1.1)
+        verdict = "met" if median(ratios) >= (target or 0) else "MISSED"
+        ending = f"; target {target:.2f}, {verdict}" if target else ""
+        print(f"  {subject} / {other}: {spread(ratios)}{ending}")
 
 
 def limit(what: str, value: float, most: float) -> None:

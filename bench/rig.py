@@ -16,7 +16,6 @@ from typing import Any
 
 TIMEOUT = 900
 BLOCK = 65536
-RELEASE = "0.1.0"
 PEERS = {
     "bindfs": ["bindfs", "-f", "--no-allow-other"],
     "bindfs --multithreaded": ["bindfs", "-f", "--no-allow-other", "--multithreaded"],
@@ -138,7 +137,7 @@ class LogDirectory:
 
 @dataclass
 class Rig:
-    programs: dict[str, Path]  # "settlefs", "nopassthrough", and RELEASE if there is such a build
+    programs: dict[str, Path]  # "settlefs" and "nopassthrough"
     load: Path
     lines: bytes
     rounds: int

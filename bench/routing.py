@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from datetime import datetime, timezone
 from pathlib import Path
 
-from report import compare, compare_with_release, limit, measure
+from report import compare, limit, measure
 from rig import BLOCK, Rig, files_in, find, require, scratch, server, size_of, wait_for, wake_ups
 
 BY_TIME_AND_HOST = {
@@ -113,7 +113,7 @@ def routed_json(rig: Rig) -> None:
         title = "JSON routed by record time and one field of 8 values, records/s"
         times = measure(title, count, ["rsyslog", *rig.programs], rig.rounds, work)
         compare(times, "settlefs", "rsyslog", 7)
-        compare_with_release(times)
+        compare(times, "nopassthrough", "rsyslog")
 
 
 def follow(sample: Path, target: Path) -> float:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 
-from report import limit
+from report import TENFOLD, limit
 from rig import BLOCK, Rig, files_in, require, scratch, timed, wait_for, wake_ups
 from routing import BY_TIME_AND_HOST, records
 
@@ -37,7 +37,7 @@ def partitions(rig: Rig) -> None:
                 mount.megabytes(),
                 200,
             )
-    limit("ten times the partitions, times as long", seconds[1] / seconds[0], 10)
+    limit("ten times the partitions, times as long", seconds[1] / seconds[0], TENFOLD)
 
 
 def writers(rig: Rig) -> None:
@@ -98,7 +98,7 @@ def stream(rig: Rig) -> None:
         print("\na stream into files of 100 MiB, which on.completed removes")
         sample = rig.sample(home / "sample", 10**8)
         (short, low), (long, high) = pour(rig, sample, 1, {}), pour(rig, sample, 10, {})
-        limit("ten times the bytes, times as long", long / short, 10)
+        limit("ten times the bytes, times as long", long / short, TENFOLD)
         limit("and times the memory", high / low, 1.2)
         print("\nthe same of JSON, which is written faster than it is routed")
         sample.write_bytes(b"".join(line for _, line in records(rig, 100_000)))

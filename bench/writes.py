@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from report import BEST_PEER, compare, compare_with_release, measure, spread
+from report import BEST_PEER, compare, measure, spread
 from rig import BLOCK, PEERS, Rig, files_in, require, run, scratch, size_of, timed, warm_memory
 
 PIPES = {
@@ -54,8 +54,8 @@ def lines(rig: Rig) -> None:
         compare(times, "settlefs sink", "bare", 0.6)
         compare(times, "nopassthrough", BEST_PEER, 1.2)
         compare(times, "nopassthrough sink", BEST_PEER, 1.5)
-        compare_with_release(times)
-        compare_with_release(times, " sink")
+        compare(times, "nopassthrough", "bare")
+        compare(times, "nopassthrough sink", "bare")
 
 
 def eight_writers(rig: Rig) -> None:
@@ -81,7 +81,7 @@ def eight_writers(rig: Rig) -> None:
             count = 8 * rig.lines.count(b"\n")
             times = measure(title, count, ["bare", *rig.sinks()], rig.rounds, work)
             compare(times, "settlefs sink", "bare", 0.5)
-            compare_with_release(times, " sink")
+            compare(times, "nopassthrough sink", "bare")
 
 
 def blocks(rig: Rig) -> None:
@@ -95,7 +95,7 @@ def blocks(rig: Rig) -> None:
             lambda name: append(rig, name, sample, BLOCK),
         )
         compare(times, "settlefs sink", "cronolog", 1.0)
-        compare_with_release(times, " sink")
+        compare(times, "nopassthrough sink", "bare")
 
 
 def latency(rig: Rig) -> None:

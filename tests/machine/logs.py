@@ -10,7 +10,9 @@ SINK = {
     "sinks": {"nginx": {"sink.directory.template": "nginx/${YYYY()}", "sink.compression": "gzip"}},
 }
 LINE = "line-[a-z]+-[0-9]+"
-IN_ARCHIVE = "find /srv/archive -type f ! -name '_tmp_*' -exec zcat -f {} +"
+IN_ARCHIVE = (
+    "find /srv/archive -type f ! -path '*/_manifests/*' ! -name '_tmp_*' -exec zcat -f {} +"
+)
 
 # Each logs the lines from {0} to {1}.
 LOGGERS = {

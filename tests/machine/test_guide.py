@@ -15,11 +15,11 @@ def follow_the_guide(machine):
 @pytest.mark.quick
 def test_the_guide(machine, logs):
     shown = follow_the_guide(machine)
-    assert "GET /first" in shown and "COMPLETED" in shown
+    assert shown.count("GET /first") == 2 and "1 files restored" in shown
     logs.write("sink")
     logs.check_archive("/srv/log")
-    for name in machine.run("find /srv/archive -type f").split():
-        assert re.fullmatch(r"/srv/archive/nginx/[-\d]+/\d\d/access_.*\.log\.gz", name)
+    for name in machine.run("find /srv/archive/srv-log/nginx -type f").split():
+        assert re.fullmatch(r"/srv/archive/srv-log/nginx/[-\d]+/\d\d/access_.*\.log\.gz", name)
 
     machine.run("sed -i s/14d/1s/ /etc/settlefs/srv-log.json; settlefs reload /srv/log")
     machine.wait_for('[ -z "$(find /srv/log/nginx -type f)" ]')

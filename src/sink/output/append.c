@@ -146,6 +146,14 @@ static void close_link(const struct appender *appender, const char *link, struct
     }
 }
 
+/* What is set aside has no header, and need not fit the sink's rules. */
+static void stamp_for(const struct append *append, const struct placement *placement,
+                      struct output *output)
+{
+    output_stamp(output, placement->diverted ? append->own_log : append->log,
+                 placement->set_aside ? slice_of("") : buffer_slice(&append->policy->record_rules));
+}
+
 static int create_file(const struct appender *appender, const struct group *group,
                        struct output *output)
 {
@@ -192,8 +200,7 @@ static int create_file(const struct appender *appender, const struct group *grou
     result =
         output_create(output, row->framed && !row->destination ? aim.prefix : NULL, aim.suffix);
     if (result == 0 && !row->destination && append->log)
-        output_stamp(output, placement->diverted ? append->own_log : append->log,
-                     placement->set_aside ? slice_of("") : buffer_slice(&policy->record_rules));
+        stamp_for(append, placement, output);
     return result;
 }
 

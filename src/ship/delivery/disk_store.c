@@ -10,6 +10,8 @@
 #include "base/os/now.h"
 #include "base/os/thread.h"
 
+enum { SMALL_FILE = 256 << 10 };
+
 static int open_directory_of(const struct remote_store *store, const char *path, bool makes,
                              const struct way *way)
 {
@@ -136,6 +138,10 @@ static int put(struct remote_store *store, const struct upload_source *source,
     AUTO_CLOSE int directory = reach_directory(store, path, source->way);
     if (directory < 0)
         return explain(store, path, directory, error);
+    struct shared_sync *names = &known_of(store, path)->names;
+    const bool is_quick = source->status.st_size < SMALL_FILE && !is_limited;
+    if (is_quick)
+        shared_sync_expect(names);
     int result = copy_into_place(&(struct copy){.from = source->fd,
                                                 .status = &source->status,
                                                 .directory = directory,
@@ -148,12 +154,15 @@ static int put(struct remote_store *store, const struct upload_source *source,
                                                 .stopping = store->stopping,
                                                 .fill = is_limited ? fill_by_rclone : NULL,
                                                 .context = &limited});
+    const int64_t named_at = monotonic_ns();
+    if (is_quick)
+        shared_sync_arrive(names);
     if (limited.result < 0)
         return limited.result;
     if (result == -EBADMSG)
         return FAIL(error, -EIO, "the copy of %s differs from it", path);
     if (result == 0)
-        result = shared_sync_run(&known_of(store, path)->names, directory, monotonic_ns());
+        result = shared_sync_run(names, directory, named_at);
     return explain(store, path, result, error);
 }
 

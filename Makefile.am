@@ -80,3 +80,6 @@ bench_load_LDADD =
 .PHONY: bench
 bench: settlefs bench/load
 	SETTLEFS_BUILD=$(abs_builddir) $(srcdir)/scripts/bench $(BENCH_FLAGS)
+
+install-data-hook:
+	chmod +x $(DESTDIR)$(docdir)/examples/recipes/to-parquet

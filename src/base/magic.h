@@ -1,7 +1,6 @@
 /* How files start that are packed, or are UTF-16. */
 #pragma once
 
-#define GZIP_MAGIC "\x1f\x8b"
 #define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
 #define UTF16_LITTLE_BOM "\xff\xfe"
 #define UTF16_BIG_BOM "\xfe\xff"

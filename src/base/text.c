@@ -64,6 +64,12 @@ struct slice slice_trim(struct slice text)
     return text;
 }
 
+bool lines_end_in_cr(struct slice text)
+{
+    text = slice_chomp(text);
+    return !memchr(text.data, '\n', text.size) && memchr(text.data, '\r', text.size);
+}
+
 bool starts_as_utf16(struct slice text)
 {
     return text.size >= 2 && (memcmp(text.data, UTF16_LITTLE_BOM, 2) == 0 ||

@@ -43,6 +43,8 @@ size_t text_distance(const char *a, const char *b);
 
 struct slice slice_trim(struct slice text);
 struct slice slice_skip_bom(struct slice text);
+/* As on old Macs: it has a CR within it, and no LF. */
+bool lines_end_in_cr(struct slice text);
 /* By its BOM. */
 bool starts_as_utf16(struct slice text);
 /* Without a final LF or CRLF. */

@@ -117,8 +117,8 @@ static void prune_now_and_then(struct following *following)
     }
 }
 
-static int pay_visit(struct following *following, const char *name, struct visit *visit,
-                     struct visit_outcome *outcome, struct error *error)
+static int visit_for_consumer(struct following *following, const char *name, struct visit *visit,
+                              struct visit_outcome *outcome, struct error *error)
 {
     ASSERT_HELD(&following->visiting);
     const struct consumer *consumer = find_consumer(following, name);
@@ -158,7 +158,7 @@ int following_finish(struct following *following, const struct completed_file *c
             return 0;
         result = *completed->stopping
                      ? -ESTALE
-                     : pay_visit(following, completed->consumer, &visit, &outcome, error);
+                     : visit_for_consumer(following, completed->consumer, &visit, &outcome, error);
     }
     if (result < 0)
         return result;
@@ -230,7 +230,7 @@ static int take_turn(const struct followed *followed, struct turn *turn)
     visit.way = &way;
     visit.has_writer = has_writer;
     GUARD(&following->visiting);
-    return pay_visit(following, followed->consumer, &visit, &turn->outcome, &turn->error);
+    return visit_for_consumer(following, followed->consumer, &visit, &turn->outcome, &turn->error);
 }
 
 static void drop(struct followed *followed)

@@ -160,6 +160,7 @@ def test_the_manual_page_has_every_command_flag_and_option():
     "line, expected",
     [
         ("settlefs fl", ["flush"]),
+        ("settlefs cat --sin", ["--since"]),
         ("settlefs status --p", ["--prometheus"]),
         ("settlefs ls --state c", ["COMPLETED"]),
         ("settlefs a b -o hide_views,sink.comp", ["hide_views,sink.compression="]),

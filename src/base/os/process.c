@@ -168,7 +168,8 @@ bool process_has_ended(const struct process *process, int timeout)
     return poll(&watch, 1, timeout) > 0;
 }
 
-int process_finish(struct process *process, struct error *error)
+/* 0 if it succeeded. */
+static int reap(struct process *process, struct error *error)
 {
     int status = 0;
     int result = checked(TEMP_FAILURE_RETRY(waitpid(process->pid, &status, 0)));
@@ -189,7 +190,7 @@ void process_kill(struct process *process)
     /* It may not have made its group yet, or may be gone already. */
     (void)kill(-process->pid, SIGKILL);
     (void)kill(process->pid, SIGKILL);
-    (void)process_finish(process, &ignored);
+    (void)reap(process, &ignored);
 }
 
 int process_wait(struct process *process, int64_t deadline, int interrupt, struct error *error)
@@ -199,7 +200,7 @@ int process_wait(struct process *process, int64_t deadline, int interrupt, struc
     do {
         poll_until(watches, COUNT_OF(watches), deadline);
         if (watches[0].revents)
-            return process_finish(process, error);
+            return reap(process, error);
         if (watches[1].revents)
             return -EAGAIN;
     } while (monotonic_ms() < deadline);

@@ -30,8 +30,6 @@ bool process_has_ended(const struct process *process, int timeout);
  * is killed instead, with ETIMEDOUT. Once `interrupt` is readable, unless that is -1, the result is
  * EAGAIN, and it is left running. */
 int process_wait(struct process *process, int64_t deadline, int interrupt, struct error *error);
-/* Reaps it. 0 if it succeeded. */
-int process_finish(struct process *process, struct error *error);
 /* Kills its group and reaps it. */
 void process_kill(struct process *process);
 /* Runs a short command and collects what it prints. It is killed after half a minute. */

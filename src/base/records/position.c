@@ -88,11 +88,6 @@ int position_check(const struct position *position, struct unpacked *file, enum 
     return 0;
 }
 
-bool position_is_of(const struct position *position, struct file_id id)
-{
-    return id.inode != 0 && position->id.inode == id.inode && position->id.birth_ns == id.birth_ns;
-}
-
 struct position_text position_format(const struct position *position)
 {
     struct position_text out;

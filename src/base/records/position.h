@@ -43,8 +43,6 @@ enum position_fit {
  * before using the bytes: then they are not those of a file that was truncated meanwhile. */
 int position_check(const struct position *position, struct unpacked *file, enum position_fit *fit,
                    struct position_windows *windows, struct error *cause);
-/* By inode and birth, since a device's number can change. */
-bool position_is_of(const struct position *position, struct file_id id);
 
 struct position_text {
     char text[5 * 17];

@@ -376,18 +376,30 @@ static void skip_damage(struct reader *reader)
         take_time_of_part(reader, &reader->table->parts.items[i]);
 }
 
+static int refuse(struct reader *reader, const char *cause, const char *tool, struct error *error)
+{
+    reader->stage = STAGE_ENDED;
+    drop_text(reader);
+    return FAIL(error, -ENOTSUP, "%s %s, so its records are left out; read it with %s",
+                reader->path, cause, tool);
+}
+
+/* Such a file is one line, and a range would take all of it or none. */
+static bool hides_times(const struct reader *reader)
+{
+    return reader->has_range && reader->offset == 0 && reader->text.size > 0 &&
+           lines_end_in_cr(buffer_slice(&reader->text));
+}
+
 static int next_lines(struct reader *reader, struct lines *lines, struct error *error)
 {
     while (reader->stage == STAGE_LINES) {
         const size_t size = size_of_lines(reader);
         const size_t left = reader->text.size - reader->used;
-        if (reader->offset == 0 && starts_as_utf16(buffer_slice(&reader->text))) {
-            reader->stage = STAGE_ENDED;
-            drop_text(reader);
-            return FAIL(error, -ENOTSUP,
-                        "%s is in UTF-16, so its records are left out; read it with iconv",
-                        reader->path);
-        }
+        if (reader->offset == 0 && starts_as_utf16(buffer_slice(&reader->text)))
+            return refuse(reader, "is in UTF-16", "iconv", error);
+        if (left > LONGEST_LINE && hides_times(reader))
+            return refuse(reader, "has lines that end in CR alone", "tr", error);
         if (size > 0 || left > LONGEST_LINE) {
             if (take(reader, size > 0 ? size : LONGEST_LINE, size == 0, lines))
                 return 0;
@@ -400,6 +412,8 @@ static int next_lines(struct reader *reader, struct lines *lines, struct error *
         }
         if (got > 0)
             continue;
+        if (!reader->options.waits && hides_times(reader))
+            return refuse(reader, "has lines that end in CR alone", "tr", error);
         if (left > 0 && (reader->options.waits || take(reader, left, false, lines)))
             return 0;
         if (left == 0 && !(reader->table && select_parts(reader)))

@@ -32,4 +32,3 @@ int archive_contents_read(struct remote_store *store, struct archive_contents *c
 size_t archive_contents_find(const struct archive_contents *contents, const char *path);
 bool archive_contents_has_manifest(const struct archive_contents *contents, const char *path);
 void archive_contents_free(struct archive_contents *contents);
-#define AUTO_ARCHIVE_CONTENTS __attribute__((cleanup(archive_contents_free)))

@@ -449,7 +449,7 @@ static bool has_held_file(const char *directory, void *context)
            found;
 }
 
-static int tend(struct index *index)
+static int update_held_files(struct index *index)
 {
     struct holding *holding = &index->holding;
     int64_t any = 0;
@@ -478,7 +478,7 @@ static enum job_result run(struct job *job)
     const uint64_t changes = index->changes;
     index->holding.is_queued = false;
     if (index->usable)
-        index_check(index, tend(index));
+        index_check(index, update_held_files(index));
     if (index->changes != changes) {
         index_notify(index);
         bus_publish(index->options.bus, &(struct event){.kind = EVENT_COUNTED, .fd = -1});

@@ -8,7 +8,7 @@
 
 enum { LONGEST_SUFFIX = 64 };
 
-const char *compression_extension(enum compression compression)
+static const char *compression_extension(enum compression compression)
 {
     return compression == COMPRESSION_GZIP ? ".gz" : compression == COMPRESSION_ZSTD ? ".zst" : "";
 }

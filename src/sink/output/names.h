@@ -13,6 +13,5 @@ void name_by_parts(struct output_row *row, const char *prefix, const char *suffi
 void name_exactly(struct output_row *row, const char *name, const char *split);
 /* The temporary name of its compressed or rescued copy. */
 NEVER_NULL char *name_of_copy(const struct output_row *row);
-const char *compression_extension(enum compression compression);
 /* Takes the compression off a row, and off its final names. */
 void name_as_plain(struct output_row *row);

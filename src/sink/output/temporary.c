@@ -99,7 +99,8 @@ int apply_owner(int fd, struct owner owner, bool temporary)
     return fchmod(fd, mode) < 0 && errno != EPERM && errno != ENOTSUP ? last_error() : 0;
 }
 
-int temporary_create_named(int directory, const char *name, uid_t spender, struct owner owner)
+/* Makes a file out of the spender's share of the disk, and returns a descriptor. */
+static int create_named(int directory, const char *name, uid_t spender, struct owner owner)
 {
     int result = credentials_spend_as(spender, owner.gid);
     if (result < 0)
@@ -123,7 +124,7 @@ static int create_with_row(const struct store *store, struct output_row *row, in
     result = output_row_save(store->database, row);
     if (result < 0)
         return result;
-    AUTO_CLOSE int fd = temporary_create_named(directory, row->temporary, spender, owner);
+    AUTO_CLOSE int fd = create_named(directory, row->temporary, spender, owner);
     result = fd < 0 ? fd : file_status_at(fd, "", &status);
     if (result == 0) {
         row->identity = temporary_identity(&status);

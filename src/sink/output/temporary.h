@@ -28,7 +28,5 @@ int temporary_remove(const struct store *store, const char *directory, const cha
 int temporary_open(const struct store *store, const struct output_row *row,
                    struct file_status *status);
 
-/* Makes a file out of the spender's share of the disk, and returns a descriptor. */
-int temporary_create_named(int directory, const char *name, uid_t spender, struct owner owner);
 /* While a file is temporary its owner can read and write it, so that it can be opened again. */
 int apply_owner(int fd, struct owner owner, bool temporary);

@@ -42,8 +42,7 @@ bool fields_is_header(const struct profile *profile, struct slice row, struct la
 
 bool has_bare_cr(struct slice record, struct error *cause)
 {
-    record = slice_chomp(record);
-    if (memchr(record.data, '\n', record.size) || !memchr(record.data, '\r', record.size))
+    if (!lines_end_in_cr(record))
         return false;
     return FAIL(cause, true, "its lines end in CR alone; save it with LF or CRLF");
 }

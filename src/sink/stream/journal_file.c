@@ -77,6 +77,14 @@ int journal_file_open(struct journal_folder folder, const char *name, struct jou
     return result;
 }
 
+static int set_routed(struct journal_file *file, int64_t routed)
+{
+    if (!file->is_underneath && routed != file->routed && ftruncate(file->routed_fd, routed) < 0)
+        return last_error();
+    file->routed = routed;
+    return 0;
+}
+
 static int prepare(struct journal_file *file, struct owner owner, int64_t start)
 {
     /* Its bytes count against the owner's quota. The folder keeps the owner out. */
@@ -84,7 +92,7 @@ static int prepare(struct journal_file *file, struct owner owner, int64_t start)
         return last_error();
     if (start == 0)
         return 0;
-    int result = journal_file_set_routed(file, start);
+    int result = set_routed(file, start);
     file->freed = start;
     AUTO_CLOSE int fd = result < 0 ? result : reopen(file->fd, O_WRONLY);
     return fd < 0 ? fd : checked(ftruncate(fd, start));
@@ -124,18 +132,10 @@ int64_t journal_file_size(const struct journal_file *file)
     return fstat(file->fd, &status) < 0 ? last_error() : status.st_size;
 }
 
-int journal_file_set_routed(struct journal_file *file, int64_t routed)
-{
-    if (!file->is_underneath && routed != file->routed && ftruncate(file->routed_fd, routed) < 0)
-        return last_error();
-    file->routed = routed;
-    return 0;
-}
-
 int journal_file_commit_routed(struct journal_file *file, int64_t routed)
 {
     int64_t before = file->routed;
-    int result = journal_file_set_routed(file, routed);
+    int result = set_routed(file, routed);
     if (result < 0 || !file->unordered || routed == before)
         return result;
     return checked(fdatasync(file->routed_fd));

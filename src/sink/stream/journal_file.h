@@ -55,8 +55,7 @@ int journal_file_remove(const struct journal_file *file);
 
 /* Or a negative errno. */
 int64_t journal_file_size(const struct journal_file *file);
-int journal_file_set_routed(struct journal_file *file, int64_t routed);
-/* The same, and no later change of another file reaches the disk before it. */
+/* Sets the mark, and no later change of another file reaches the disk before it. */
 int journal_file_commit_routed(struct journal_file *file, int64_t routed);
 /* The kernel serves a synchronous write by itself, and the only trace is that its bytes are on the
  * disk once it has returned. It runs one write at a time, so a later write or the close shows that.

@@ -47,13 +47,20 @@ static const char *heading_of(const struct table *table, size_t column)
     return table->headings[column] + strspn(table->headings[column], ">?");
 }
 
+static bool is_shown(const struct table *table, size_t column)
+{
+    return table->headings[column][0] != '?' || table->filled[column];
+}
+
 static void print_cell(const struct table *table, size_t column, const char *cell,
                        const char *colour)
 {
-    if (table->headings[column][0] == '?' && !table->filled[column])
+    if (!is_shown(table, column))
         return;
     bool right = table->headings[column][0] == '>';
-    bool last = column + 1 == column_count(table);
+    bool last = true;
+    for (size_t later = column + 1; later < column_count(table); later++)
+        last &= !is_shown(table, later);
     int padding =
         (int)(MAX(table->widths[column], width_of(heading_of(table, column))) - width_of(cell));
     printf("%*s", right ? padding : 0, "");

@@ -110,6 +110,8 @@ def test_verify_names_what_is_missing_or_changed(archive):
     name = lambda path: str(path.relative_to(archive.path))  # noqa: E731
     expected = {name(gone): "missing", name(cut): "changed", name(manifests[2]): "missing"}
     assert problems(archive.destination) == expected
+    *table, _ = run("settlefs", "verify", archive.destination, status=1).stdout.splitlines()
+    assert dict(line.split() for line in table) == {"PATH": "PROBLEM", **expected}
     assert problems(archive.destination, "--read") == {**expected, name(changed): "changed"}
     manifests[0].write_text(manifests[0].read_text().replace("0644", "0666"))
     assert problems(archive.destination)[name(manifests[0])] == "changed"

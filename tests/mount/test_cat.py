@@ -136,6 +136,8 @@ def test_mistakes_are_named(fs, rotated):
     assert "UTF-16" in refusal(fs.put("wide.log", lines(0, 2).encode("utf-16")))
     old_mac = fs.put("mac.log", lines(0, 2).replace("\n", "\r").encode())
     assert "CR alone" in refusal("--since", "2000-01-01", old_mac)
+    for destination in ("s3://logs/web1", "rclone::local:/srv/archive"):
+        assert "settlefs restore" in refusal(destination)
     assert "neither a log nor a directory" in refusal("/dev/null")
     fs.mount({"sinks": {"far": {"sink.destination": f"rclone::local:{fs.base}/far"}}})
     assert "there is no such log" in refusal(fs.sink / "nothing.log")

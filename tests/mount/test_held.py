@@ -201,6 +201,18 @@ def test_a_changed_match_cancels_only_what_it_leaves_out(fs):
     wait_for(lambda: list(owed(fs)) == ["a.kept"])
 
 
+def test_a_changed_match_reaches_held_files_too(fs):
+    put(fs, "a.log", b"a\n")
+    put(fs, "b.csv", b"b\n")
+    assert len(owed(mount(fs, a={"match": ["*.log", "*.csv"]}))) == 2
+    for name in ("a.log", "b.csv"):
+        (fs.source / name).unlink()
+    wait_for(lambda: held(fs)[0] == 2)
+    fs.reload({**OLD, "consumers": {"a": {"match": ["*.log"]}}})
+    wait_for(lambda: held(fs)[0] == 1)
+    assert owed(fs) == {"a.log": b"a\n"}
+
+
 def test_a_sparse_file_counts_for_its_blocks(fs):
     others = [fs.put(f"app.log.{number}", modified=MARCH_12 - number) for number in (1, 2)]
     os.truncate(fs.put("lastlog.1"), 2 << 30)

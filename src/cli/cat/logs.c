@@ -4,6 +4,7 @@
 
 #include "base/os/now.h"
 #include "base/records/position.h"
+#include "base/regex.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
 #include "files/completion/rotation.h"
@@ -249,6 +250,10 @@ int logs_find(struct logs *logs, const struct log_origin *origin, bool with_arch
     if (!is_empty || origin->is_directory)
         return 0;
     (void)logs_add(logs, origin, origin->wanted);
+    if (regex_matches_once("\\w+://.*|rclone:.*", slice_of(origin->operand), NULL))
+        return FAIL(error, -ENOENT,
+                    "cat takes no destination; fetch its files with settlefs restore, and name "
+                    "that directory");
     return FAIL(error, -ENOENT, "%s: there is no such log%s", origin->operand,
                 found.has_closed_outputs ? ", or you may not read it" : "");
 }

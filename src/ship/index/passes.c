@@ -340,10 +340,31 @@ static int offer_markers(struct index *index)
     return result;
 }
 
-/* Every file has been held against the consumers' matches now. */
+/* No pass meets them. */
+static int settle_held(struct index *index)
+{
+    AUTO_SERIALS struct serials held = {0};
+    int result = serials_find(index->database,
+                              "SELECT serial AS value FROM files INDEXED BY held WHERE state = 4",
+                              NULL, &held);
+    for (size_t i = 0; result == 0 && i < held.count; i++) {
+        AUTO_FILE_ROW struct file_row before = {0};
+        result = file_row_numbered(index->database, held.items[i], &before);
+        if (result < 0 || before.state != ROW_HELD || (result = index_change(index)) < 0)
+            continue;
+        AUTO_FILE_ROW struct file_row row = file_row_copy(&before);
+        result = debts_settle(index, &before, &row, -1);
+    }
+    return result;
+}
+
+/* Every file of the source has been compared with the consumers' matches now. */
 static int settle_scopes(struct index *index)
 {
-    int result = 0;
+    bool has_any = false;
+    for (size_t slot = 0; slot < index->consumer_config->consumers.count; slot++)
+        has_any |= index->accounts[slot].has_new_scope;
+    int result = has_any ? settle_held(index) : 0;
     for (size_t slot = 0; result == 0 && slot < index->consumer_config->consumers.count; slot++) {
         struct account *account = &index->accounts[slot];
         if (account->has_new_scope && (result = index_change(index)) == 0)

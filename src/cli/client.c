@@ -5,6 +5,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "base/os/known_disks.h"
 #include "base/os/mounts.h"
 #include "base/os/process.h"
 #include "base/text.h"
@@ -195,6 +196,7 @@ int client_act_as_mount(const char *path, const json_t *environment, struct erro
     int result = client_locate(path, &located, error);
     if (result < 0 || (result = find_state(located, &info, &user, error)) < 0)
         return result;
+    known_disks_set_state_folder(info.state, false);
     replace_string(&zone, getenv("TZ"));
     if ((user.uid != geteuid() && (result = become(user)) < 0) ||
         (result = checked(clearenv())) < 0)

@@ -1,8 +1,10 @@
 #include <unistd.h>
 
 #include "base/duration.h"
+#include "base/os/known_disks.h"
 #include "base/os/log.h"
 #include "base/text.h"
+#include "cli/client.h"
 #include "cli/command.h"
 #include "ship/delivery/destination.h"
 #include "ship/delivery/probe.h"
@@ -90,8 +92,22 @@ static void try_template(struct prober *prober, const char *destination,
         note(prober, place, json_null(), "not tried; name the source after the file");
         return;
     }
-    int result = write_near(place);
-    note(prober, place, json_boolean(result == 0), result == 0 ? "works" : error_text(result));
+    struct error error;
+    int result = is_absolute ? known_disks_check(place, &error) : 0;
+    if (result == 0 && (result = write_near(place)) < 0)
+        error_format(&error, "%s", error_text(result));
+    note(prober, place, json_boolean(result == 0), result == 0 ? "works" : error.message);
+}
+
+/* If the source is mounted, that mount knows which disks should be there. */
+static void learn_disks(const char *source)
+{
+    AUTO_FREE char *located = NULL;
+    struct mount_info info;
+    struct error ignored;
+    if (client_locate(source, &located, &ignored) == 0 &&
+        client_inspect(located, &info, &ignored) == 0)
+        known_disks_set_state_folder(info.state, false);
 }
 
 bool probe_places(const struct setup *setup, const char *source, json_t *results)
@@ -103,6 +119,8 @@ bool probe_places(const struct setup *setup, const char *source, json_t *results
                             .works = true};
     if (source && !resolved)
         note(&prober, source, json_false(), error_text(last_error()));
+    if (resolved)
+        learn_disks(resolved);
     for (size_t i = 0; i < setup->profiles->list.count; i++) {
         const struct profile *profile = setup->profiles->list.items[i];
         const char *destination = profile->output.destination;

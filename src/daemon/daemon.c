@@ -87,7 +87,7 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
     if (result < 0)
         return result;
     log_debug("the state folder %s is open", daemon->state_path);
-    known_disks_set_state_folder(daemon->state_path);
+    known_disks_set_state_folder(daemon->state_path, true);
     result = prepare_process(daemon, error);
     if (result < 0)
         return result;

@@ -348,3 +348,31 @@ def test_nothing_goes_to_the_mount_point_of_a_disk_that_is_away(fs, way, below):
     fs.flush()
     wait_for(lambda: not tree(fs.source))
     assert len(tree(disk)) == 2
+
+
+def test_commands_call_a_disk_that_is_away_an_outage_and_no_loss(fs):
+    disk, parked = fs.base / "disk", fs.base / "parked"
+    fs.mount_tmpfs(parked, "1m")
+    disk.mkdir()
+    run("mount", "--bind", parked, disk)
+    fs.extra_mounts.append(disk)
+    archive = {"consumer.destination": f"rclone::local:{disk}/logs", "consumer.archive": True}
+    config = {"retention.keep": "1s", "consumers": {"a": archive}}
+    file = fs.base / "probed.json"
+    file.write_text(json.dumps(config))
+    fs.put("one.log.1", modified=1e9)
+    fs.mount(config)
+    wait_for(lambda: not tree(fs.source))
+    run("umount", disk)
+    for command in (
+        ["verify", fs.source],
+        ["restore", fs.source, fs.base / "restored"],
+        ["cat", fs.source / "one.log"],
+        ["check", "--probe", file, fs.source],
+    ):
+        result = run("settlefs", *command, status=1)
+        assert f"the disk at {disk} is not mounted" in result.stderr
+        assert "missing" not in result.stdout + result.stderr
+    assert os.listdir(disk) == []
+    run("mount", "--bind", parked, disk)
+    run("settlefs", "verify", fs.source)

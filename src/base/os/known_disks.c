@@ -8,11 +8,13 @@
 #include "base/os/files.h"
 #include "base/os/log.h"
 
-static const char *state_folder;
+static char *state_folder;
+static bool makes_notes;
 
-void known_disks_set_state_folder(const char *path)
+void known_disks_set_state_folder(const char *path, bool is_own)
 {
-    state_folder = path;
+    replace_string(&state_folder, path);
+    makes_notes = is_own;
 }
 
 /* A note is a link, which takes no block of a full disk. */
@@ -25,7 +27,7 @@ static int check_point(const char *path, bool is_mounted, struct error *error)
     if (is_noted && !is_mounted)
         return FAIL(error, -ENOMEDIUM,
                     "the disk at %s is not mounted; if it is gone for good, remove %s", path, note);
-    if (is_mounted && !is_noted && symlink(path, note) < 0 && errno != EEXIST)
+    if (makes_notes && is_mounted && !is_noted && symlink(path, note) < 0 && errno != EEXIST)
         log_limited(&failures, "cannot note that a disk is mounted at %s: %s", path,
                     error_text(last_error()));
     return 0;

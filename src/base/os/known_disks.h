@@ -3,9 +3,12 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/error.h"
 
-/* Before any thread starts. Borrows the path. Until then nothing is remembered. */
-void known_disks_set_state_folder(const char *path);
+/* Before any thread starts; until then nothing is remembered. A command only reads its mount's
+ * notes, since it may see other mounts than the server does. */
+void known_disks_set_state_folder(const char *path, bool is_own);
 /* For an absolute path, which need not exist. ENOMEDIUM if such a disk is away. */
 int known_disks_check(const char *directory, struct error *error);

@@ -302,6 +302,18 @@ def test_runs_with_the_same_bytes_are_routed_though_compressed_unseen(fs, way, c
     assert routed(fs.remount()).count(b"\n") == 4 * count
 
 
+def test_a_plain_copy_that_is_seen_after_its_archive_passes_for_no_later_day(fs):
+    packed = fs.put("logs/app.log.1.gz", gzip.compress(lines(0, 2)), OLD)
+    fs.mount(settings()).wait_for_records(2)
+    plain = fs.put("copy", lines(0, 2), OLD).rename(packed.with_suffix(""))
+    assert routed(fs) == lines(0, 2)
+    fs.unmount()
+    plain.unlink()
+    packed.rename(packed.with_name("app.log.2.gz"))
+    fs.put("logs/app.log.1.gz", gzip.compress(lines(0, 2)), OLD + 86400)
+    assert routed(fs.remount()).count(b"\n") == 4
+
+
 @pytest.mark.parametrize("is_deleted", [False, True])
 def test_a_copy_of_a_file_that_went_on_growing_repeats_nothing(fs, is_deleted):
     log = fs.put("logs/app.log", lines(0, 10))

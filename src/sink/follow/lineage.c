@@ -168,12 +168,15 @@ static int came_from(const struct lineage *lineage, struct pair *pair)
     return is_likely ? log_text_holds(text, &known->text.end) : 0;
 }
 
+/* A packed file comes after a plain one, whichever was seen first: a held copy is seen late. */
 static bool has_successor(const struct followed_rows *alike, const struct followed_row *known)
 {
-    for (size_t i = 0; i < alike->count; i++)
-        if (alike->items[i].text.id == known->text.id && alike->items[i].id > known->id &&
-            alike->items[i].end.offset >= known->end.offset)
+    for (size_t i = 0; i < alike->count; i++) {
+        const struct followed_row *other = &alike->items[i];
+        if (other->text.id == known->text.id && other->end.offset >= known->end.offset &&
+            (other->id > known->id || (other->is_packed && !known->is_packed)))
             return true;
+    }
     return false;
 }
 

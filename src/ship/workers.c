@@ -1,9 +1,10 @@
 /* An owed file becomes a job in one of three ways, each with a bound:
  *
- *   news   It has just been offered, and is looked up by its name. These go first.
+ *   news   It has just been offered, and is looked up by its name. These go first while they are
+ *          few; a store that cannot keep up with them would never get the older files.
  *   scan   Each owner's files are read in the index's order, a few ahead of the jobs, and once.
- * This finds what was owed at the start, and floods that were too large to be news. sweep  All that
- * the scans have passed is read again, for what the other two have let go.
+ *          This finds what was owed at the start, and floods that were too large to be news.
+ *   sweep  All that the scans have passed is read again, for what the other two have let go.
  *
  * A job that fails stays, with its own back-off, while its owner has few such. Any other is let go,
  * and sweeps, which back off as a whole, try it again. So failing files take bounded memory and a
@@ -26,6 +27,7 @@ enum {
     READ_AHEAD = 64,
     READ_AHEAD_IN_ORDER = 256,
     SETTLE_CHECK_MS = 10,
+    FEW_NEWS = 16,
     MOST_NEWS = 1024,
     MOST_FAILING = 256,
     /* The rest after a sweep is about ten times the processor's time that it took. */
@@ -351,8 +353,9 @@ static void add_job(struct workers *workers, const struct file_row *row, enum or
     size_t *count = origin == FROM_NEWS   ? &owner->news
                     : origin == FROM_SCAN ? &owner->scanned
                                           : &workers->sweep.jobs;
+    const enum origin order = origin == FROM_NEWS && owner->news > FEW_NEWS ? FROM_SCAN : origin;
     struct file_job *file = NEW(struct file_job);
-    *file = (struct file_job){.job = {.run = run_file_job, .owner = owner->uid, .order = origin},
+    *file = (struct file_job){.job = {.run = run_file_job, .owner = owner->uid, .order = order},
                               .workers = workers,
                               .owner = owner,
                               .count = count,

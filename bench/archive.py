@@ -29,15 +29,15 @@ def verify(rig: Rig) -> None:
         peaks = []
 
         def work(subject: str) -> float:
+            # A child of this program would count the pages that it had from Python.
+            command = ["time", "-f", "%M", *commands[subject]]
             started = time.perf_counter()
-            with subprocess.Popen(commands[subject], stdout=subprocess.PIPE) as child:
-                output = child.stdout.read() if child.stdout else b""
-                _, status, usage = os.wait4(child.pid, 0)
+            child = subprocess.run(command, capture_output=True, check=False)
             seconds = time.perf_counter() - started
-            require(status == 0, f"the status of {subject}")
+            require(child.returncode == 0, f"the status of {subject}")
             if subject == "settlefs":
-                require(b"%d of %d files" % (FILES, FILES) in output, "the files verified")
-                peaks.append(usage.ru_maxrss / 1024)
+                require(b"%d of %d files" % (FILES, FILES) in child.stdout, "the files verified")
+                peaks.append(int(child.stderr.split()[-1]) / 1024)
             return seconds
 
         times = measure(f"checking {FILES:,} files, files/s", FILES, commands, rig.rounds, work)

@@ -26,9 +26,14 @@ SLOW = re.compile(
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Workers take runs of neighbouring tests, so the slow sweeps are spread over the first half."""
+    seen = set()
     for item in items:
         if SLOW.search(item.name):
             item.add_marker(pytest.mark.slow)
+        if item.function in seen:
+            item.add_marker(pytest.mark.further)
+        if not item.get_closest_marker("slow"):
+            seen.add(item.function)
     slow = [
         item for item in items if "_at_each_call_of_" in item.name and "remote" not in item.nodeid
     ]

@@ -78,6 +78,21 @@ def test_a_flood_of_files_is_sent_once_each(fs):
     assert len(lines(log)) == 1100
 
 
+def test_many_new_files_do_not_starve_a_backlog(fs):
+    log, gate = fs.base / "log", fs.base / "gate"
+    for number in range(100):
+        fs.put(f"old/{number}", b"%d\n" % number, OLD)
+    script = f'echo "$0" >> {log}; until [ -e {gate} ]; do sleep 0.05; done'
+    fs.mount(consumer(command=["sh", "-c", script]))
+    wait_for(lambda: len(lines(log)) >= 7)
+    for number in range(100):
+        arrive(fs, f"new/{number}", b"new %d\n" % number)
+    wait_for(lambda: state(fs)["owed_files"] == 200)
+    gate.touch()
+    wait_for(lambda: len(lines(log)) == 200)
+    assert 10 <= sum("/new/" in line for line in lines(log)[:60]) <= 30
+
+
 def with_command(way, script, **more):
     command = ["sh", "-c", script]
     keys = consumer(command=command) if way == "consumer" else {"on.completed": command}

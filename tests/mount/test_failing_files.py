@@ -82,6 +82,9 @@ def test_many_new_files_do_not_starve_a_backlog(fs):
     log, gate = fs.base / "log", fs.base / "gate"
     for number in range(100):
         fs.put(f"old/{number}", b"%d\n" % number, OLD)
+    fs.mount(consumer(command=["false"]))
+    wait_for(lambda: state(fs)["owed_files"] == 100)
+    fs.unmount()
     script = f'echo "$0" >> {log}; until [ -e {gate} ]; do sleep 0.05; done'
     fs.mount(consumer(command=["sh", "-c", script]))
     wait_for(lambda: len(lines(log)) >= 7)

@@ -376,19 +376,27 @@ static void skip_damage(struct reader *reader)
         take_time_of_part(reader, &reader->table->parts.items[i]);
 }
 
-static int refuse(struct reader *reader, const char *cause, const char *tool, struct error *error)
+/* A file whose lines end in CR is one line, and a range would take all of it or none. That shows
+ * once its first line `is_whole`. */
+static bool is_refused(struct reader *reader, bool is_whole, struct error *error)
 {
+    const struct slice text = buffer_slice(&reader->text);
+    if (reader->offset > 0 || text.size == 0)
+        return false;
+    const bool is_utf16 = starts_as_utf16(text);
+    if (!is_utf16 && !(is_whole && reader->has_range && lines_end_in_cr(text)))
+        return false;
     reader->stage = STAGE_ENDED;
     drop_text(reader);
-    return FAIL(error, -ENOTSUP, "%s %s, so its records are left out; read it with %s",
-                reader->path, cause, tool);
+    return FAIL(error, true, "%s %s, so its records are left out; read it with %s", reader->path,
+                is_utf16 ? "is in UTF-16" : "has lines that end in CR alone",
+                is_utf16 ? "iconv" : "tr");
 }
 
-/* Such a file is one line, and a range would take all of it or none. */
-static bool hides_times(const struct reader *reader)
+/* With no `size`, a line that is too long is cut. */
+static bool take_lines(struct reader *reader, size_t size, struct lines *lines)
 {
-    return reader->has_range && reader->offset == 0 && reader->text.size > 0 &&
-           lines_end_in_cr(buffer_slice(&reader->text));
+    return take(reader, size > 0 ? size : LONGEST_LINE, size == 0, lines);
 }
 
 static int next_lines(struct reader *reader, struct lines *lines, struct error *error)
@@ -396,12 +404,10 @@ static int next_lines(struct reader *reader, struct lines *lines, struct error *
     while (reader->stage == STAGE_LINES) {
         const size_t size = size_of_lines(reader);
         const size_t left = reader->text.size - reader->used;
-        if (reader->offset == 0 && starts_as_utf16(buffer_slice(&reader->text)))
-            return refuse(reader, "is in UTF-16", "iconv", error);
-        if (left > LONGEST_LINE && hides_times(reader))
-            return refuse(reader, "has lines that end in CR alone", "tr", error);
+        if (is_refused(reader, left > LONGEST_LINE, error))
+            return -ENOTSUP;
         if (size > 0 || left > LONGEST_LINE) {
-            if (take(reader, size > 0 ? size : LONGEST_LINE, size == 0, lines))
+            if (take_lines(reader, size, lines))
                 return 0;
             continue;
         }
@@ -412,8 +418,8 @@ static int next_lines(struct reader *reader, struct lines *lines, struct error *
         }
         if (got > 0)
             continue;
-        if (!reader->options.waits && hides_times(reader))
-            return refuse(reader, "has lines that end in CR alone", "tr", error);
+        if (is_refused(reader, !reader->options.waits, error))
+            return -ENOTSUP;
         if (left > 0 && (reader->options.waits || take(reader, left, false, lines)))
             return 0;
         if (left == 0 && !(reader->table && select_parts(reader)))

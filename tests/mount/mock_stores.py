@@ -143,6 +143,8 @@ class MockS3(MockStore):
         key, parts = self.uploads.pop(number, (None, {}))
         if request.command == "DELETE":
             return 204, b"", {}
+        if key is None:  # aborted, while the rclone of a crashed mount was still ending
+            return 404, b"<Error><Code>NoSuchUpload</Code></Error>", {}
         tag = self.keep(key, b"".join(parts[n] for n in sorted(parts)))["ETag"]
         return xml("CompleteMultipartUploadResult", f"<ETag>{tag}</ETag>")
 

@@ -287,6 +287,43 @@ def test_two_copies_between_two_looks_are_both_rotated(fs):
     assert list(tree(fs.view)) == ["app.1.log", "app.2.log"]
 
 
+def mount_with_an_older_log(fs):
+    """Within a second of its birth, names alone would tell that app.1.log is rotated."""
+    log = fs.put("app.log", b"first\n" * 100)
+    fs.mount({"consumers": {"c": {}}}, "2099-01-01T00:00:00Z").flush()
+    wait_for(lambda: fs.put("tick").stat().st_mtime > log.stat().st_mtime + 1.1)
+    return log
+
+
+def test_a_copy_that_is_closed_well_after_the_truncation_is_rotated(fs):
+    log = mount_with_an_older_log(fs)
+    with open(fs.source / "app.1.log", "wb", buffering=0) as copy:
+        copy.write(log.read_bytes())
+        log.write_bytes(b"")
+        for _ in range(4):
+            fs.put("tick")
+            fs.flush()
+        assert not tree(fs.view)
+    wait_for(lambda: list(tree(fs.view)) == ["app.1.log"], 10)
+
+
+def test_a_copy_of_a_log_that_was_empty_at_the_last_look_is_rotated(fs):
+    log = mount_with_an_older_log(fs)
+    copy = fs.put("app.1.log", log.read_bytes())
+    log.write_bytes(b"")
+    wait_for(lambda: list(tree(fs.view)) == ["app.1.log"])
+    for _ in range(3):
+        fs.put("tick")
+        fs.flush()
+    pid = fs.freeze_server()
+    log.write_bytes(b"second\n" * 100)
+    copy.rename(fs.source / "app.2.log")
+    fs.put("app.1.log", log.read_bytes())
+    log.write_bytes(b"third\n" * 200)
+    run("kill", "-CONT", pid)
+    wait_for(lambda: list(tree(fs.view)) == ["app.1.log", "app.2.log"], 10)
+
+
 def test_workers_that_start_together_are_no_series(fs):
     for number in (1, 2, 3):
         fs.put(f"worker.{number}.log", b"started\n", 1000 + number / 10)

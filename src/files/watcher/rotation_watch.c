@@ -33,8 +33,9 @@ struct move {
 
 struct recent {
     char *path;
-    struct live was; /* for a truncation */
-    int64_t time;
+    struct live was; /* for a truncation; zeroed if that is only suspected */
+    int64_t time, real_ns;
+    unsigned passes; /* that a truncation has waited */
 };
 
 struct recents {
@@ -229,6 +230,14 @@ static const struct move *find_hidden_move(const struct rotation_watch *watch,
     return move ? move : hash_find_name(&watch->moves, key);
 }
 
+static void add_recent(struct recents *recents, const char *path, struct live was)
+{
+    const int64_t now = monotonic_ms();
+    if (recents->count == MOST_RECENT)
+        drop_older(recents, recents->items[MOST_RECENT / 2].time + 1);
+    ARRAY_PUSH(recents, ((struct recent){xstrdup(path), was, now, real_ns(), 0}));
+}
+
 void rotation_watch_before(struct rotation_watch *watch, const struct source_file *file)
 {
     struct move *move = hash_find_name(&watch->moves, file->path);
@@ -246,16 +255,12 @@ void rotation_watch_before(struct rotation_watch *watch, const struct source_fil
                        log);
     else if (origin)
         follow_move(watch, file, origin->from);
+    /* It makes way for the next copy, and the log may be truncated and written again unseen. */
+    if (move && history.kind == HISTORY_COPIED &&
+        is_renumbered(path_name(move->from), path_name(file->path)))
+        add_recent(&watch->truncated, log, (struct live){0});
     drop_move(&watch->moves, move);
     follow_return(watch, file);
-}
-
-static void add_recent(struct recents *recents, const char *path, struct live was)
-{
-    const int64_t now = monotonic_ms();
-    if (recents->count == MOST_RECENT)
-        drop_older(recents, recents->items[MOST_RECENT / 2].time + 1);
-    ARRAY_PUSH(recents, ((struct recent){xstrdup(path), was, now}));
 }
 
 static void follow_content(struct rotation_watch *watch, const struct source_file *file,
@@ -341,9 +346,9 @@ static bool is_copy_of(const struct rotation_watch *watch, const struct source_f
         return false;
     const bool is_named = is_named_as_copy(copy, &log);
     if (!was->sample)
-        return is_named && !source_file_has_writer(copy);
+        return is_named && (was->file || sample_of(&log, size) != sample_of(copy, size));
     /* A few bytes may be a heading that other logs have too. */
-    return sample_of(copy, was->size) == was->sample && !source_file_has_writer(copy) &&
+    return sample_of(copy, was->size) == was->sample &&
            (is_named || ((was->size >= SAMPLE || size == was->size ||
                           name_is_rotated_from(path_name(copy->path), path_name(log.path))) &&
                          file_is_text(copy->directory, path_name(copy->path))));
@@ -368,8 +373,12 @@ static void find_later_copies(struct rotation_watch *watch, const char *path,
     }
 }
 
-static bool find_copy(struct rotation_watch *watch, const struct recent *truncation)
+enum copy_search { NO_COPY, COPY_FOUND, COPY_IS_OPEN };
+
+/* logrotate has written its copy before it truncates, but closes it only afterwards. */
+static enum copy_search find_copy(struct rotation_watch *watch, const struct recent *truncation)
 {
+    enum copy_search result = NO_COPY;
     for (size_t i = watch->written.count; i-- > 0;) {
         const char *path = watch->written.items[i].path;
         AUTO_SOURCE_FILE struct source_file copy = {.directory = -1, .fd = -1};
@@ -382,20 +391,31 @@ static bool find_copy(struct rotation_watch *watch, const struct recent *truncat
         free(history.log);
         if (history.kind == HISTORY_COPIED || history.kind == HISTORY_RENAMED)
             continue;
+        const bool is_open = source_file_has_writer(&copy);
+        if (truncation->was.file && (is_open || truncation->passes > 1) &&
+            timespec_ns(copy.status.stat.st_mtim) > truncation->real_ns)
+            continue;
+        result = COPY_IS_OPEN;
+        if (is_open)
+            continue;
         note_rotation(watch, &copy, HISTORY_COPIED, truncation->path);
         find_later_copies(watch, truncation->path, &copy);
-        return true;
+        return COPY_FOUND;
     }
-    return false;
+    return result;
 }
 
 void rotation_watch_end_pass(struct rotation_watch *watch, bool whole, struct strings *changed)
 {
     drop_older(&watch->written, monotonic_ms() - COPY_TIME);
-    /* Its copy is written first, so one pass more is all that a truncation has to wait for. */
+    /* Its copy is written first, so a truncation waits one pass more, or for that copy's close. */
     for (size_t i = 0; i < watch->truncated.count; i++) {
         struct recent *truncation = &watch->truncated.items[i];
-        truncation->time = find_copy(watch, truncation) || truncation->time == 1 ? 0 : 1;
+        const enum copy_search search = find_copy(watch, truncation);
+        if (search == COPY_FOUND || (search == NO_COPY && truncation->passes > 0) ||
+            (truncation->passes > 0 && monotonic_ms() - truncation->time > COPY_TIME))
+            truncation->time = 0;
+        truncation->passes++;
     }
     drop_older(&watch->truncated, 1);
     /* What was renamed once more, or into a directory that is new, is seen in the next pass. */

@@ -109,7 +109,7 @@ build_on_libfuse() {
     conda_environment "$name" "$2=$1"
     mkdir -p "$prefix/only"
     cp -P "$prefix"/lib/libfuse3.so* "$prefix/only/"
-    build "$name" --enable-werror CFLAGS=-O1 FUSE_CFLAGS="-I$prefix/include/fuse3" \
+    build "$name" --enable-werror CFLAGS=-O0 FUSE_CFLAGS="-I$prefix/include/fuse3" \
         FUSE_LIBS="-L$prefix/only -Wl,-rpath,$prefix/only:$prefix/lib -lfuse3"
 }
 

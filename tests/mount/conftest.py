@@ -34,9 +34,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.further)
         if not item.get_closest_marker("slow"):
             seen.add(item.function)
-    slow = [
-        item for item in items if "_at_each_call_of_" in item.name and "remote" not in item.nodeid
-    ]
+    sweeps = re.compile("_at_each_call_of_|test_whole_chain")
+    slow = [item for item in items if sweeps.search(item.nodeid) and "remote" not in item.nodeid]
     items[:] = [item for item in items if item not in slow]
     for number, item in enumerate(slow):
         items.insert(number * len(items) // (2 * len(slow)), item)

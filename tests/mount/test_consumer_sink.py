@@ -302,6 +302,20 @@ def test_runs_with_the_same_bytes_are_routed_though_compressed_unseen(fs, way, c
     assert routed(fs.remount()).count(b"\n") == 4 * count
 
 
+@pytest.mark.parametrize("is_truncated", [False, True])
+def test_a_copy_that_is_still_open_repeats_nothing_whatever_its_name(fs, is_truncated):
+    log = fs.put("logs/app.log", lines(0, 400))
+    fs.mount(settings()).wait_for_records(400)
+    wait_for(lambda: fs.put("tick").stat().st_mtime > log.stat().st_mtime + 1.1)
+    pid = fs.freeze_server()
+    with open(fs.source / "logs/app.1.log", "wb", buffering=0) as copy:
+        copy.write(log.read_bytes())
+        if is_truncated:
+            log.write_bytes(b"")
+        run("kill", "-CONT", pid)
+        assert routed(fs) == lines(0, 400)
+
+
 def test_a_plain_copy_that_is_seen_after_its_archive_passes_for_no_later_day(fs):
     packed = fs.put("logs/app.log.1.gz", gzip.compress(lines(0, 2)), OLD)
     fs.mount(settings()).wait_for_records(2)

@@ -7,6 +7,7 @@
 #include "base/time/clock.h"
 #include "base/time/timespec.h"
 #include "files/catalog/source_file.h"
+#include "files/strategies/series_order.h"
 #include "sink/stream/contents.h"
 
 #define GONE_ARE_KEPT_NS (30 * DAY * NS_PER_MS)
@@ -180,6 +181,15 @@ static bool has_successor(const struct followed_rows *alike, const struct follow
     return false;
 }
 
+/* app.1.log passes for a log of its own until the watcher has seen app.log truncated. */
+static bool may_be_early_copy(const struct followed_file *file, const struct log_text *text,
+                              const struct followed_row *known)
+{
+    return text->end.offset >= TELLING_SIZE && text_equals(file->path, file->log) &&
+           text_equals(known->path, known->log) && path_is_beside(file->path, known->log) &&
+           name_is_rotated_from(path_name(file->path), path_name(known->log));
+}
+
 /* Gives `row` the text of the file that this one came from, if any. Its own log goes first. */
 static int find_origin(const struct lineage *lineage, const struct followed_file *file,
                        struct log_text *text, struct followed_row *row)
@@ -191,7 +201,9 @@ static int find_origin(const struct lineage *lineage, const struct followed_file
         struct followed_row *known = &alike.items[i < alike.count ? i : i - alike.count];
         if (known->id == row->id || text_equals(known->log, file->log) != (i < alike.count))
             continue;
-        result = came_from(lineage, &(struct pair){.file = file,
+        struct followed_file taken = *file;
+        taken.log = may_be_early_copy(file, text, known) ? known->log : file->log;
+        result = came_from(lineage, &(struct pair){.file = &taken,
                                                    .text = text,
                                                    .known = known,
                                                    .has_successor = has_successor(&alike, known)});

@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include "base/os/log.h"
+#include "base/records/stamp.h"
+#include "base/regex.h"
 #include "base/time/timespec.h"
 #include "ship/archive/archives.h"
 #include "ship/conversion.h"
@@ -280,6 +282,15 @@ static struct stored_copy copy_of(const struct sending *sending)
                                 .is_converted = attempt->is_converted};
 }
 
+/* Others' UUIDs may be those of a job that ran on several hosts. */
+static bool has_sinks_uuid(int fd, const char *name)
+{
+    AUTO_BUFFER struct buffer bytes = {0};
+    return regex_matches_once("(?s).*_[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f-]{17}.*",
+                              slice_of(name), NULL) &&
+           stamp_read(fd, &bytes, &(struct stamp){0});
+}
+
 int send_to_destination(const struct send_job *job, struct remote_pool *pool, bool *is_down,
                         struct error *error)
 {
@@ -305,11 +316,13 @@ int send_to_destination(const struct send_job *job, struct remote_pool *pool, bo
         .upload = {.kind = row->marker && row->size == 0 ? UPLOAD_MARKER : UPLOAD_FILE,
                    .source = {fd, file.status.stat, false, &way},
                    .id = row->id,
+                   .consumer = job->settings->name,
                    .note_begun = note_begun,
                    .context = &sending}};
     AUTO_STRINGS struct strings directories = {0};
     if ((result = list_directories(&sending, &directories, error)) == 0)
         result = prepare(&sending, error);
+    sending.upload.has_uuid = result == 0 && has_sinks_uuid(fd, sending.name);
     for (size_t i = 0; result == 0 && i < directories.count; i++)
         result = send_to(&sending, directories.items[i], pool, is_down, error);
     if (result < 0)

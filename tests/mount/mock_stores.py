@@ -8,6 +8,8 @@ import urllib.parse
 import uuid
 from xml.sax.saxutils import escape
 
+RESERVED = "_tmp_reserved/"
+
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def serve(self):
@@ -61,7 +63,8 @@ class MockStore(http.server.ThreadingHTTPServer):
         return {k[len(folder) + 1 :]: v for k, (v, _) in found if k.startswith(f"{folder}/")}
 
     def count(self, command, parameter=None):
-        asked = [request for request in self.requests if request.command == command]
+        """Leaves out those for reservations."""
+        asked = [r for r in self.requests if r.command == command and RESERVED not in r.key]
         return sum(not parameter or parameter in request.query for request in asked)
 
 
@@ -100,7 +103,7 @@ class MockS3(MockStore):
         if "uploads" in query or "uploadId" in query:
             return self.answer_multipart(request)
         if request.command == "PUT":
-            return self.answer_to_put, b"", self.keep(key, request.body)
+            return 200 if RESERVED in key else self.answer_to_put, b"", self.keep(key, request.body)
         if "versionId" in query:
             return 403, b"", {}
         if not key:
@@ -169,4 +172,7 @@ class MockAzure(MockStore):
             return xml("EnumerationResults", "<Blobs/><NextMarker/>")
         if request.key not in self.objects:
             return 404, b"", {"x-ms-error-code": "BlobNotFound"}
+        if request.command == "DELETE":
+            del self.objects[request.key]
+            return 202, b"", {}
         return 200, *self.objects[request.key]

@@ -1,8 +1,11 @@
 """Encrypted and versioned buckets, uploads in parts, and names that rclone would change."""
 
+import os
+import threading
+
 import pytest
 from harness import FLAT, STRATEGY, append, wait_for
-from mock_stores import MockAzure, MockS3
+from mock_stores import RESERVED, MockAzure, MockS3
 from stores import Remote, newer_rclone
 from test_remote import SERVICES, uploads
 from test_store_trouble import DATA, Sender
@@ -103,3 +106,83 @@ def test_a_directory_in_the_way_on_azure_gives_the_file_its_other_name(fs):
     sender.send("report")
     (kept, sent) = sender.files().items()
     assert kept == ("out/report", b"") and sent[0].startswith("out/report_") and sent[1] == DATA
+
+
+@pytest.mark.parametrize("way", ["consumer", "sink"])
+def test_two_hosts_that_send_one_name_at_once_lose_nothing(fs, new_fs, s3, way):
+    """The store has yet to take the first file when the second is sent."""
+    arrived, goes_on, answer = threading.Event(), threading.Event(), s3.answer
+
+    def hold_first(request):
+        if request.body == b"\0first":
+            arrived.set()
+            goes_on.wait(60)
+        return answer(request)
+
+    s3.answer, s3.destination = hold_first, lambda folder: "s3://logs/all"
+    first, other = Sender(fs, way).mount(s3), Sender(new_fs(), way).mount(s3)
+    first.send("a.bin", b"\0first")
+    wait_for(arrived.is_set)
+    other.send("a.bin", b"\0other")
+    other.files()
+    goes_on.set()
+    first.files()
+    files = s3.files("all")
+    assert files.pop("out/a.bin") == b"\0first" and list(files.values()) == [b"\0other"]
+
+
+def test_a_directory_named_after_the_host_needs_no_reservation(fs, s3):
+    consumer = {
+        "consumer.destination": "s3://logs/all",
+        "consumer.directory.template": "${sdc:hostname()}",
+    }
+    sender = Sender(fs, "consumer").mount(s3, {"consumers": {"a": consumer}})
+    sender.send("a.bin")
+    sender.files()
+    assert [r.key for r in s3.requests if r.command == "PUT"] == [f"all/{os.uname()[1]}/a.bin"]
+
+
+def test_a_crash_leaves_no_reservation(fs, s3):
+    arrived, goes_on, answer = threading.Event(), threading.Event(), s3.answer
+
+    def hold_removal(request):
+        if request.command == "DELETE" and "probe" not in request.key and not arrived.is_set():
+            arrived.set()
+            goes_on.wait(60)
+            return 500, b"", {}
+        return answer(request)
+
+    s3.answer = hold_removal
+    sender = Sender(fs, "consumer").mount(s3)
+    sender.send("a.bin")
+    wait_for(arrived.is_set)
+    fs.kill_server()
+    goes_on.set()
+    assert sender.files() == {"out/a.bin": DATA}
+
+
+@pytest.mark.parametrize("request_kind", ["GET", "PUT", "DELETE"])
+def test_a_passing_failure_neither_skips_a_reservation_nor_leaves_one(fs, s3, request_kind):
+    """Each of the first requests of that kind for a probe, and for a reservation, fails once."""
+    failed, answer = set(), s3.answer
+
+    def fail_once(request):
+        about = request.key or request.query.get("prefix", "")
+        if request.command == request_kind and RESERVED in about and about not in failed:
+            failed.add(about)
+            return 400, b"<Error><Code>Passing</Code></Error>", {}
+        return answer(request)
+
+    s3.answer = fail_once
+    sender = Sender(fs, "consumer").mount(s3)
+    sender.send("a.bin")
+    assert sender.files() == {"out/a.bin": DATA} and s3.count("PUT") == 1
+    assert any(RESERVED in r.key and "probe" not in r.key for r in s3.requests)
+
+
+def test_an_output_of_the_sink_needs_no_reservation_from_a_consumer(fs, s3):
+    fs.mount({"consumers": {"a": {"consumer.destination": "s3://logs/all"}}}, env=s3.env)
+    append(fs.sink / "app.log", b"a line\n")
+    fs.shell("settlefs flush --timeout 30s .")
+    assert list(s3.files("all").values()) == [b"a line\n"]
+    assert not any(RESERVED in request.key for request in s3.requests)

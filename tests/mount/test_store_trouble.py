@@ -8,6 +8,7 @@ import stat
 
 import pytest
 from harness import FLAT, STRATEGY, TEMPLATE, append, need_root, run, tree, wait_for
+from mock_stores import RESERVED
 from stores import S3, Azurite, LocalStore, Proxy, Remote, Sftp, WebDav, newer_rclone
 from test_power_cuts import Machine
 from test_remote import LARGE, SERVICES, spool, uploads
@@ -86,7 +87,7 @@ def test_a_failure_just_after_the_rename_doubles_nothing(fs, new_fs, sender):
     sender.error()
     proxy.tamper = lambda request: None
     assert sender.files() == {"out/a b%]?#.bin": DATA}
-    assert [request.split()[0] for request in proxy.requests].count("PUT") == 1
+    assert sum(r.startswith("PUT") and RESERVED not in r for r in proxy.requests) == 1
 
 
 def test_another_file_of_the_same_size_is_not_taken_for_the_upload(fs, new_fs, sender):

@@ -18,6 +18,9 @@ struct known_directory {
     struct shared_sync names;
 };
 
+/* See reservation.h. */
+enum reserving { RESERVING_UNTRIED, RESERVING_WORKS, RESERVING_REFUSED };
+
 struct remote_store {
     struct rclone *rclone;
     const struct store_calls *calls;
@@ -31,7 +34,8 @@ struct remote_store {
     /* A file was read back whole, and its checksum was not that of its bytes, as under SSE-KMS. */
     atomic_bool has_false_checksums;
     const atomic_bool *stopping, *may_publish;
-    struct mutex lock; /* for `calls` to use */
+    struct mutex lock; /* for `calls` to use, and for changing the next */
+    _Atomic enum reserving reserving;
     struct known_directory known[DIRECTORIES_REMEMBERED];
 };
 

@@ -6,6 +6,7 @@
 #include "base/os/log.h"
 #include "base/text.h"
 #include "base/unpack.h"
+#include "ship/delivery/reservation.h"
 
 enum { PIECE = 65536, MOST_NAMES = 100 };
 
@@ -141,6 +142,8 @@ static int holds(struct remote_store *store, const struct upload *upload,
 static int send_file(struct remote_store *store, const struct upload *upload, const char *name,
                      enum claim_kind claim, struct error *error)
 {
+    if (upload->is_contested && text_equals(name, upload->name))
+        return 0;
     AUTO_FREE char *own = upload->unique_name ? xstrdup(upload->unique_name)
                                               : name_with(upload->name, upload->id, "");
     AUTO_FREE char *temporary = remote_path(upload->directory, TEMPORARY_PREFIX, own);
@@ -315,11 +318,38 @@ static void abort_earlier_tries(struct remote_store *store, const struct upload 
         remote_store_abort_uploads(store, upload->place, size);
 }
 
+static int send_under_any_name(struct remote_store *store, struct upload *upload,
+                               struct error *error)
+{
+    return upload->unique_name ? send_with_unique_name(store, upload, error)
+                               : send_under_free_name(store, upload, error);
+}
+
+/* After a failure the reservation stays, since the store may still be writing. */
+static int send_with_reservation(struct remote_store *store, struct upload *upload,
+                                 struct error *error)
+{
+    const bool is_shared =
+        upload->unique_name ? !text_equals(upload->unique_name, upload->name) : !upload->has_uuid;
+    int result = is_shared ? reservations_apply(store, upload->directory, error) : 0;
+    upload->is_contested = false;
+    if (result <= 0)
+        return result < 0 ? result : send_under_any_name(store, upload, error);
+    AUTO_FREE char *path = path_join(upload->directory, upload->name);
+    AUTO_FREE char *holder = upload->unique_name
+                                 ? xstrdup(upload->unique_name)
+                                 : xasprintf("%s/%" PRIx64, upload->consumer, upload->id);
+    if ((result = reservation_make(store, path, holder, error)) < 0)
+        return result;
+    upload->is_contested = result == 0;
+    result = send_under_any_name(store, upload, error);
+    return result < 0 ? result : reservation_drop(store, path, holder, error);
+}
+
 int upload_run(struct remote_store *store, struct upload *upload, struct error *error)
 {
-    int result = upload->kind != UPLOAD_FILE ? set_marker(store, upload, error)
-                 : upload->unique_name       ? send_with_unique_name(store, upload, error)
-                                             : send_under_free_name(store, upload, error);
+    int result = upload->kind == UPLOAD_FILE ? send_with_reservation(store, upload, error)
+                                             : set_marker(store, upload, error);
     if (result < 0)
         replace_string(&upload->place, NULL);
     else if (upload->kind == UPLOAD_FILE)

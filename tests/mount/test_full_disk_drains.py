@@ -11,7 +11,18 @@ import threading
 import time
 
 import pytest
-from harness import DIRECT, FLAT, STRATEGY, append, fails_with, need_program, run, tree, wait_for
+from harness import (
+    DIRECT,
+    FLAT,
+    STRATEGY,
+    append,
+    fails_with,
+    need_passthrough,
+    need_program,
+    run,
+    tree,
+    wait_for,
+)
 from test_power_cuts import NO_LOG_FLUSH, SHUTDOWN, Machine
 
 DISKS = {
@@ -130,6 +141,23 @@ def test_a_logger_that_filled_the_disk_in_an_outage_gets_on_and_loses_nothing(fs
     assert sum(path.stat().st_size for path in fs.base.glob("archive/a/out/*")) == written
 
 
+@pytest.mark.passthrough
+@pytest.mark.parametrize("kind", ["ext4", "xfs"])
+@pytest.mark.slow
+def test_a_journal_is_routed_in_less_room_than_a_block_takes(fs, kind):
+    need_passthrough()
+    disk = fs.base / "disk"
+    fs.mount_disk(disk, kind, 300, ["-m0"] if kind == "ext4" else [])
+    fs.source, fs.state_folder = disk / "source", disk / "state"
+    fs.source.mkdir()
+    logger = fs.open(fs.mount(FLAT).sink / "app")
+    with open(filler := disk / "filler", "wb") as file:
+        take_free_blocks(file.fileno())
+    os.truncate(filler, filler.stat().st_size - (8 << 20) - (400 << 10))
+    assert logger.write((b"x" * 127 + b"\n") * 65536) == 8 << 20
+    fs.wait_for_records(65536)
+
+
 @pytest.mark.parametrize("kind", ["ext4", pytest.param("xfs", marks=pytest.mark.slow)])
 def test_the_state_takes_more_commits_than_its_reserve_holds(fs, kind):
     disk = use_disk(fs, kind)
@@ -198,11 +226,12 @@ def test_a_log_whose_sync_has_failed_is_written_anew_before_the_next(fs):
     log, trace = fs.state_folder / "state.db-wal", fs.base / "strace.log"
     fs.mount()
     calls = ["-e", "trace=fsync,fdatasync,pwrite64", "-e", "inject=fsync,fdatasync:error=EIO"]
-    with open(trace, "wb") as file:
+    calls += ["-o", trace]  # or the news of a new thread could split a line
+    with open(news := fs.base / "strace.err", "wb") as file:
         tracer = fs.spawn(
             need_program("strace"), "-f", "-P", log, *calls, "-p", fs.server_pid, stderr=file
         )
-    wait_for(lambda: "attached" in trace.read_text())
+    wait_for(lambda: "attached" in news.read_text())
     with fails_with("EIO"):
         os.setxattr(fs.path / "a.log", "user.completion.override", b"PENDING")
     tracer.terminate()

@@ -129,6 +129,7 @@ static struct journal *journal_allocate(struct journals *journals, struct writer
                                 .block_size = JOURNAL_BLOCK_SIZE,
                                 .routing = {.run = journal_route_some, .owner = origin.user},
                                 .freeing = {.run = journal_run_freeing, .owner = origin.user},
+                                .checking = {.run = journal_run_checking, .owner = origin.user},
                                 .watch = -1,
                                 .needs_look = file->is_underneath && seen > 0,
                                 .is_retired = file->is_in_folder,

@@ -86,6 +86,7 @@ static bool glance(struct journals *journals)
         int64_t lag = size - journal->seen - MIN(journal->least_lag, size);
         if (lag >= RACING_AT)
             journal->racing_until = now + RACE_MS;
+        journal_consider_checking(journal, size);
         const bool waits_for_growth = journal->arrivals.count > 0 && !journal->queued;
         if (lag > (waits_for_growth ? RACING_AT : THROTTLE_AT) && !journal->throttle)
             journal_poll(journal);

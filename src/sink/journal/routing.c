@@ -32,6 +32,8 @@ enum {
     OVERLAP_MS = 20,
     /* Beyond MOST_LAG, even those few writes may be more than is routed meanwhile. */
     LATE_RENEWAL_MS = 2000,
+    FIRST_GAP_AFTER_MS = 1000,
+    GAP_MS = 30,
 };
 
 int64_t journal_goal(const struct journal *journal)
@@ -138,6 +140,8 @@ static void journal_sample(struct journal *journal)
 
 static void journal_advance(struct journal *journal, int64_t seen)
 {
+    if (seen > journal->seen)
+        journal->stalled_since = 0;
     journal->seen = seen;
     if (journal->arrivals.count == 0 || journal->arrivals.items[0].end > seen)
         return;
@@ -175,12 +179,34 @@ static void apply_throttle(struct journal *journal)
                     journal->name, error_text(result));
 }
 
+static int64_t room_on_disk(const struct journal *journal)
+{
+    struct statvfs disk;
+    return fstatvfs(journal->file->fd, &disk) == 0 && disk.f_blocks > 0
+               ? (int64_t)(disk.f_bavail * disk.f_frsize)
+               : INT64_MAX;
+}
+
 /* Before XFS gives ENOSPC to anyone, it waits for each file's lock, which a throttle holds. */
 static bool is_disk_nearly_full(const struct journal *journal)
 {
-    struct statvfs disk;
-    return fstatvfs(journal->file->fd, &disk) == 0 && disk.f_blocks > 0 &&
-           disk.f_bavail * disk.f_frsize < 16 * MIB;
+    return room_on_disk(journal) < 16 * MIB;
+}
+
+/* Routing may have begun that wait before there was room again. XFS only tries the lock now and
+ * then, so one throttle must not follow another for ever. Gaps get rarer, as the writer gains. */
+static bool leaves_gap(struct journal *journal, bool is_far_ahead)
+{
+    const int64_t now = monotonic_ms();
+    if (!is_far_ahead || !journal->stalled_since) {
+        journal->stalled_since = now;
+        journal->gap_at = now + FIRST_GAP_AFTER_MS;
+    }
+    if (journal->file->locks_reads && now >= journal->gap_at) {
+        journal->gap_until = now + GAP_MS;
+        journal->gap_at = now + (now - journal->stalled_since);
+    }
+    return now < journal->gap_until;
 }
 
 /* Holds its writer up while it is too far ahead, and lets it go. */
@@ -192,7 +218,8 @@ static void journal_regulate(struct journal *journal)
     journal->least_lag = journal->failure ? lag : MIN(journal->least_lag, lag);
     lag -= journal->least_lag;
     int64_t held = monotonic_ms() - journal->throttled_at;
-    if (lag < RELEASE_AT)
+    const bool is_gap = leaves_gap(journal, lag >= RELEASE_AT);
+    if (lag < RELEASE_AT || is_gap)
         journal_release_throttle(journal);
     else if (held >= OVERLAP_MS)
         release(&journal->old_throttle);
@@ -202,7 +229,7 @@ static void journal_regulate(struct journal *journal)
         journal->racing_until = monotonic_ms() + RACE_MS;
     int64_t renewal = lag > MOST_LAG ? LATE_RENEWAL_MS : RENEWAL_MS;
     bool is_due = journal->throttle ? held >= renewal : lag > THROTTLE_AT;
-    if (is_due && !journal->closed && journal->journals->running &&
+    if (is_due && !is_gap && !journal->closed && journal->journals->running &&
         !journal->journals->lacks_throttles && !is_disk_nearly_full(journal))
         apply_throttle(journal);
     else if (is_due)
@@ -338,8 +365,10 @@ static void ending_forget(struct journal *journal)
 
 /* A block costs a write for each of its places, so it grows with their number. */
 #define FOR_EACH_PLACE KIB
+#define SMALLEST_BLOCK (16 * KIB)
 #define LARGEST_BLOCK (8 * MIB)
 #define SYNCED_BLOCK LARGEST_BLOCK
+#define BETWEEN_CHECKS (6 * MIB) /* two of them must be well short of RELEASE_AT */
 #define WORTH_FOLLOWING (32 * KIB)
 #define WORTH_FREEING MIB
 #define WORTH_FREEING_WHEN_BUSY (8 * MIB)
@@ -361,9 +390,14 @@ static bool awaits_next_write(const struct journal *journal)
            journal->waits.count == 0 && monotonic_ms() - journal->grown_at < NEXT_WRITE_MS;
 }
 
+static bool awaits_check(const struct journal *journal)
+{
+    return journal->is_checking && !journal->throttle && journal->seen >= journal->file->checked;
+}
+
 static bool is_ready(const struct journal *journal)
 {
-    return journal_has_work(journal) &&
+    return journal_has_work(journal) && !awaits_check(journal) &&
            (journal->size > journal->size_at_check || !awaits_next_write(journal));
 }
 
@@ -423,6 +457,12 @@ void journal_drop(struct journal *journal)
     free(journal);
 }
 
+/* The last of its jobs drops it. */
+static bool is_spent(const struct journal *journal)
+{
+    return journal->ended && !journal->freeing_until && !journal->owes_check;
+}
+
 /* Lets go of the lock meanwhile. */
 static void free_routed(struct journal *journal)
 {
@@ -452,11 +492,11 @@ enum job_result journal_run_freeing(struct job *job)
     if (hurries)
         set_real_time(true);
     free_routed(journal);
-    bool ended = journal->ended;
+    bool drops = is_spent(journal);
     mutex_unlock(&journal->journals->lock);
     if (hurries)
         set_real_time(false);
-    if (ended)
+    if (drops)
         journal_drop(journal);
     return JOB_DONE;
 }
@@ -468,29 +508,66 @@ static void consider_freeing(struct journal *journal, int64_t routed)
     int64_t worth = journal->arrivals.count > 0 ? WORTH_FREEING_WHEN_BUSY : WORTH_FREEING;
     int64_t end = MIN(routed, file->routed);
     /* Large pages are then freed whole. On a full disk, every byte may help. */
-    end -= journal->failure ? 0 : end % WORTH_FREEING;
-    if (journal->freeing_until || end - file->freed < (journal->failure ? 1 : worth))
+    const bool is_urgent = journal->failure || (!journal->throttle && is_disk_nearly_full(journal));
+    end -= is_urgent ? 0 : end % WORTH_FREEING;
+    if (journal->freeing_until || end - file->freed < (is_urgent ? 1 : worth))
         return;
     journal->freeing_until = end;
-    if (journal->failure || journal->arrivals.count == 0)
+    if (is_urgent || journal->arrivals.count == 0)
         free_routed(journal);
     else
         jobs_add(journal->journals->freeing_jobs, &journal->freeing, 0);
 }
 
-/* Also far ahead of routing, since it cannot under a throttle. Lets go of the lock meanwhile. */
+static bool may_check(const struct journal *journal, int64_t size)
+{
+    return !journal->throttle && !journal->is_checking && !journal->file->is_underneath &&
+           size > journal->file->checked;
+}
+
+/* Lets go of the lock meanwhile. */
+static void check_bytes(struct journal *journal, int64_t size)
+{
+    const bool is_closed = journal->closed;
+    journal->is_checking = true;
+    mutex_unlock(&journal->journals->lock);
+    journal_file_check(journal->file, size, is_closed);
+    mutex_lock(&journal->journals->lock);
+    journal->is_checking = false;
+}
+
+/* No check is possible under a throttle, and one sync writes out all that was routed before. So a
+ * job of its own keeps up with a fast writer, however long a block takes. */
+void journal_consider_checking(struct journal *journal, int64_t size)
+{
+    if (journal->owes_check || journal->closed || !may_check(journal, size) ||
+        size - journal->file->unchecked_end < BETWEEN_CHECKS)
+        return;
+    journal->owes_check = true;
+    jobs_add(journal->journals->freeing_jobs, &journal->checking, 0);
+}
+
+enum job_result journal_run_checking(struct job *job)
+{
+    struct journal *journal = CONTAINER_OF(job, struct journal, checking);
+    mutex_lock(&journal->journals->lock);
+    const int64_t size = journal->closed ? -1 : journal_file_size(journal->file);
+    if (may_check(journal, size))
+        check_bytes(journal, size);
+    journal->owes_check = false;
+    journal_enqueue(journal);
+    const bool drops = is_spent(journal);
+    mutex_unlock(&journal->journals->lock);
+    if (drops)
+        journal_drop(journal);
+    return JOB_DONE;
+}
+
 static void check_arrivals(struct journal *journal)
 {
-    struct journal_file *file = journal->file;
     const int64_t size = journal->size_at_check = journal->size;
-    const bool is_closed = journal->closed;
-    if (journal->throttle || file->is_underneath || size <= file->checked ||
-        (file->checked - journal->seen >= journal->block_size &&
-         size - file->unchecked_end < LARGEST_BLOCK))
-        return;
-    mutex_unlock(&journal->journals->lock);
-    journal_file_check(file, size, is_closed);
-    mutex_lock(&journal->journals->lock);
+    if (may_check(journal, size) && journal->file->checked - journal->seen < journal->block_size)
+        check_bytes(journal, size);
 }
 
 static int64_t end_of_block(const struct journal *journal)
@@ -498,7 +575,9 @@ static int64_t end_of_block(const struct journal *journal)
     const struct journal_file *file = journal->file;
     const int64_t seen = journal->seen;
     const bool costs_syncs = file->unordered || journal_file_may_be_synced(file, seen, seen + 1);
-    const int64_t end = seen + (costs_syncs ? SYNCED_BLOCK : journal->block_size);
+    /* The journal itself may have filled the disk, and then only routing makes room. */
+    const int64_t fitting = MAX(SMALLEST_BLOCK, room_on_disk(journal) / 4);
+    const int64_t end = seen + MIN(fitting, costs_syncs ? SYNCED_BLOCK : journal->block_size);
     return seen < file->checked ? MIN(end, file->checked) : end;
 }
 
@@ -507,7 +586,7 @@ static bool take_step(struct journal *journal)
 {
     struct journals *journals = journal->journals;
     check_arrivals(journal);
-    if (awaits_next_write(journal))
+    if (awaits_next_write(journal) || awaits_check(journal))
         return false;
     bool ends = journal->arrivals.count == 0;
     struct arrival next = ends ? (struct arrival){journal->size, 0} : journal->arrivals.items[0];
@@ -704,7 +783,7 @@ enum job_result journal_route_some(struct job *job)
                              : journal->failure ? JOB_FAILED
                                                 : JOB_AGAIN;
     journal->queued = result != JOB_DONE || journal->ended;
-    bool drops = journal->ended && !journal->freeing_until;
+    bool drops = is_spent(journal);
     mutex_unlock(lock);
     if (drops)
         journal_drop(journal);

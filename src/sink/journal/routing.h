@@ -28,7 +28,7 @@ struct journal {
     uint64_t sink_file;
     uid_t user;
     bool charged;
-    struct job routing, freeing;
+    struct job routing, freeing, checking;
     struct whole_file *copy; /* the routing job's: of what is not cut into records */
     /* The rest is under the lock. */
     struct list_link link;
@@ -47,6 +47,8 @@ struct journal {
     ARRAY(struct arrival) arrivals;
     ARRAY(struct route_wait) waits;
     bool queued, ended;
+    bool owes_check;       /* `checking` is queued or running */
+    bool is_checking;      /* by that job or by routing */
     int64_t freeing_until; /* 0 unless that is under way */
     int failure;
     /* It is sampled each tick while it is active, and otherwise watched. */
@@ -54,7 +56,8 @@ struct journal {
     unsigned quiet_ticks;
     int watch;
     struct throttle *throttle, *old_throttle;
-    int64_t throttled_at; /* monotonic */
+    int64_t throttled_at;                     /* monotonic */
+    int64_t stalled_since, gap_at, gap_until; /* likewise; see leaves_gap */
     int64_t racing_until; /* likewise: its size is looked at between the ticks too */
     int64_t least_lag;    /* what its writer is not held up for: it came while nothing was routed */
     /* Of a file in the sink underneath. */
@@ -72,7 +75,7 @@ struct journals {
     const struct routes_options *parts;
     struct journal_folders folders;
     struct allowance *allowance;
-    struct jobs *jobs, *freeing_jobs; /* apart, since freeing waits for a throttle */
+    struct jobs *jobs, *freeing_jobs; /* apart, since freeing and checking wait for a throttle */
     struct log_limit failures;
     atomic_size_t count;
     int wakeup;
@@ -104,6 +107,9 @@ void journal_drop(struct journal *journal);
 /* For the calling thread. Where this is refused, timing is as good as the machine is idle. */
 void set_real_time(bool on);
 enum job_result journal_run_freeing(struct job *job);
+/* Has its bytes looked at for synchronous writes if they run ahead of that, at this size. */
+void journal_consider_checking(struct journal *journal, int64_t size);
+enum job_result journal_run_checking(struct job *job);
 void journal_free_underneath(struct journal *journal);
 void journals_ring_expiry(struct alarm *alarm);
 enum job_result journal_route_some(struct job *job);

@@ -7,6 +7,8 @@
 #include "base/time/uuid.h"
 #include "sink/output/links.h"
 
+enum { WORTH_WRITING_OUT = 256 << 10 };
+
 /* What one batch adds to one output. */
 struct addition {
     struct output *output;
@@ -338,8 +340,9 @@ static int write_to(const struct appender *appender, struct addition *addition, 
     addition->written = true;
     result = output_write(addition->output, fd, appender->append->user,
                           (struct slice){bytes, addition->size}, addition->before.size);
-    /* Only a head start, so that the syncs to come share one journal commit. */
-    if (result == 0 && appender->append->hooks.durable)
+    /* Only a head start, so that the syncs to come share one journal commit. A fast writer's
+     * output is synced sooner or later, and the writer would then wait for all of it. */
+    if (result == 0 && (appender->append->hooks.durable || addition->size >= WORTH_WRITING_OUT))
         (void)sync_file_range(fd, addition->before.size, 0, SYNC_FILE_RANGE_WRITE);
     return result == -EBADF ? -ESTALE : result;
 }

@@ -95,9 +95,13 @@ static int inspect_as_owner(const char *path, struct owner owner, struct mount_i
     return 0;
 }
 
-static int find_state(const char *path, struct mount_info *info, struct owner *daemon_user,
+int client_find_mount(const char *operand, struct mount_info *info, struct owner *daemon_user,
                       struct error *error)
 {
+    AUTO_FREE char *path = NULL;
+    int result = client_locate(operand, &path, error);
+    if (result < 0)
+        return result;
     /* The last name is not looked at, since it may be a mount that root cannot enter. */
     AUTO_FREE char *whole = realpath(path, NULL);
     AUTO_FREE char *parent = path_directory(path);
@@ -113,7 +117,7 @@ static int find_state(const char *path, struct mount_info *info, struct owner *d
                     path);
     *daemon_user = owner;
     /* By way of the mount, which also lets every close that came before take effect. */
-    int result = client_inspect(mountpoint, info, error);
+    result = client_inspect(mountpoint, info, error);
     return result == -EACCES && geteuid() == 0 && owner.uid != 0
                ? inspect_as_owner(mountpoint, owner, info, error)
                : result;
@@ -125,10 +129,7 @@ int client_send(const char *path, json_t *request, struct channel *channel, stru
     struct mount_info info;
     struct owner expected = {0};
     uid_t actual = 0;
-    AUTO_FREE char *located = NULL;
-    int result = client_locate(path, &located, error);
-    if (result == 0)
-        result = find_state(located, &info, &expected, error);
+    int result = client_find_mount(path, &info, &expected, error);
     if (result < 0)
         return result;
     AUTO_CLOSE int state = checked_fd(open(info.state, O_PATH | O_DIRECTORY | O_CLOEXEC));
@@ -191,10 +192,9 @@ int client_act_as_mount(const char *path, const json_t *environment, struct erro
 {
     struct mount_info info;
     struct owner user = {0};
-    AUTO_FREE char *located = NULL;
     AUTO_FREE char *zone = NULL;
-    int result = client_locate(path, &located, error);
-    if (result < 0 || (result = find_state(located, &info, &user, error)) < 0)
+    int result = client_find_mount(path, &info, &user, error);
+    if (result < 0)
         return result;
     known_disks_set_state_folder(info.state, false);
     replace_string(&zone, getenv("TZ"));

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "daemon/channel.h"
+#include "state/sink_rows.h"
 
 struct mount_info {
     int64_t now; /* by the mount's clock */
@@ -15,6 +16,9 @@ struct mount_info {
 int client_locate(const char *path, char **located, struct error *error);
 /* For a path in the mirror or the view. */
 int client_inspect(const char *path, struct mount_info *info, struct error *error);
+/* For any path in a mount or in its source. Root also reaches a user's mount. */
+int client_find_mount(const char *operand, struct mount_info *info, struct owner *daemon_user,
+                      struct error *error);
 /* An attribute's value, or NULL with errno set. */
 char *client_attribute(const char *path, const char *name);
 

@@ -102,11 +102,8 @@ static void try_template(struct prober *prober, const char *destination,
 /* If the source is mounted, that mount knows which disks should be there. */
 static void learn_disks(const char *source)
 {
-    AUTO_FREE char *located = NULL;
     struct mount_info info;
-    struct error ignored;
-    if (client_locate(source, &located, &ignored) == 0 &&
-        client_inspect(located, &info, &ignored) == 0)
+    if (client_find_mount(source, &info, &(struct owner){0}, &(struct error){0}) == 0)
         known_disks_set_state_folder(info.state, false);
 }
 

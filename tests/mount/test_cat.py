@@ -73,6 +73,31 @@ def test_a_log_comes_from_all_its_files_with_no_mount(rotated):
     assert cat("--since", at(70), rotated) == ""
 
 
+@pytest.mark.parametrize("upset", ["touch app.log.4.xz", "cp -r . ../copy"])
+def test_a_touch_or_a_copy_changes_no_order(fs, rotated, upset):
+    run("sh", "-c", upset, cwd=fs.source)
+    assert cat(fs.base / "copy/app.log" if "cp" in upset else rotated) == lines(0, 70)
+
+
+@pytest.mark.parametrize(
+    "names, texts",
+    [
+        (["app.2.log", "app.1.log"], [lines(0, 1), lines(1, 2)]),
+        (["app.log-20260310", "app.log-20260311"], ["no time\n", "none here\n"]),
+    ],
+)
+def test_a_touch_changes_no_order_under_other_names(fs, names, texts):
+    put(fs.source / names[0], texts[0], 9)
+    put(fs.source / names[1], texts[1], 2)
+    assert cat(put(fs.source / "app.log", lines(2, 3), 10)) == "".join(texts) + lines(2, 3)
+
+
+def test_numbers_that_count_upwards_keep_their_order(fs):
+    for number in range(1, 4):
+        put(fs.source / f"app.log.{number}", lines(number, number + 1), number)
+    assert cat(put(fs.source / "app.log", lines(4, 5), 5)) == lines(1, 5)
+
+
 def test_logs_are_merged_by_time_and_named_as_they_were_given(fs):
     put(fs.source / "a/x.log", f"{at(0)} one\n\ttrace\n{at(2)} three", 2)
     put(fs.source / "b.log.1", f"{at(0)} two\n", 0)

@@ -3,6 +3,7 @@
 
 #include "base/records/stamp.h"
 #include "base/sha256.h"
+#include "base/text.h"
 #include "cli/cat/origin.h"
 
 struct archived_part;
@@ -40,6 +41,20 @@ struct found_files {
     struct strings directories; /* in which they may grow, or be joined by others */
     bool has_closed_outputs;    /* that the caller may not read, and so cannot tell the log of */
 };
+
+static inline bool found_file_is_live(const struct found_file *found)
+{
+    return found->file.fd >= 0 && text_equals(found->path, found->log);
+}
+
+/* Once they are sorted: where those end that have the log of the one at `first`. */
+static inline size_t found_files_end_of_log(const struct found_files *found, size_t first)
+{
+    size_t end = first + 1;
+    while (end < found->count && text_equals(found->items[end].log, found->items[first].log))
+        end++;
+    return end;
+}
 
 /* find_here.c */
 

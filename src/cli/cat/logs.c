@@ -7,36 +7,10 @@
 #include "base/regex.h"
 #include "base/text.h"
 #include "base/time/timespec.h"
+#include "cli/cat/order.h"
 #include "files/completion/rotation.h"
+#include "files/strategies/series_order.h"
 #include "mount/common/attribute_names.h"
-
-#define COPY_TIME (10 * SECOND) /* from the end of logrotate's copy to its truncation */
-
-static bool is_live(const struct found_file *found)
-{
-    return found->file.fd >= 0 && text_equals(found->path, found->log);
-}
-
-/* Of two that ended in one instant, a higher rotation number is older, and a higher date newer. */
-static int by_age(const void *a, const void *b)
-{
-    const struct found_file *first = a;
-    const struct found_file *second = b;
-    int order = strcmp(first->log, second->log);
-    const int64_t output = first->file.place.output;
-    order = order ? order : ORDER_OF(output, second->file.place.output);
-    order = order || !output ? order : ORDER_OF(first->file.fd >= 0, second->file.fd >= 0);
-    order = order || !output ? order : ORDER_OF(second->file.may_grow, first->file.may_grow);
-    order = order ? order : ORDER_OF(is_live(first), is_live(second));
-    order = order ? order
-                  : ORDER_OF(timespec_ns(first->file.status.stat.st_mtim),
-                             timespec_ns(second->file.status.stat.st_mtim));
-    if (order)
-        return order;
-    return rotation_of(path_name(first->path)).kind == ROTATION_NUMBER
-               ? strverscmp(second->path, first->path)
-               : strverscmp(first->path, second->path);
-}
 
 static bool is_in_transit(const struct found_file *found)
 {
@@ -63,7 +37,7 @@ static bool is_copy(struct logs *logs, const struct log_file *copy, const struct
 {
     const struct file_status *status = &copy->status;
     const bool is_short = status->stat.st_size < POSITION_WINDOW;
-    if (copy->fd < 0 || copy == &live->file || !(is_live(live) || is_in_transit(live)) ||
+    if (copy->fd < 0 || copy == &live->file || !(found_file_is_live(live) || is_in_transit(live)) ||
         (status->id.birth_ns && status->id.birth_ns <= live->file.status.id.birth_ns) ||
         (is_short && real_ms() - timespec_ms(status->stat.st_mtim) >= COPY_TIME) ||
         !is_start_of(copy, &live->file))
@@ -89,8 +63,8 @@ static bool may_grow(const struct found_file *found, bool is_last)
         return found->file.may_grow;
     if (is_in_transit(found))
         return true;
-    return found->file.fd >= 0 && !digest_is_known(&found->digest) && (is_live(found) || is_last) &&
-           !found->path[rotation_of(found->path).plain];
+    return found->file.fd >= 0 && !digest_is_known(&found->digest) &&
+           (found_file_is_live(found) || is_last) && !found->path[rotation_of(found->path).plain];
 }
 
 static void leave_out_padding(struct logs *logs, struct log_file *file)
@@ -209,12 +183,10 @@ static void add_found(struct logs *logs, const struct log_origin *origin, struct
     for (size_t i = 0; origin->is_directory && i < found->count; i++)
         if (found->items[i].file.place.output)
             drop_any_directory(found->items[i].log);
-    if (found->count > 1)
-        qsort(found->items, found->count, sizeof *found->items, by_age);
+    found_files_sort(found);
     measure_outputs(logs, origin, found);
     for (size_t first = 0, end = 0; first < found->count; first = end) {
-        while (end < found->count && text_equals(found->items[end].log, found->items[first].log))
-            end++;
+        end = found_files_end_of_log(found, first);
         struct log *log = logs_add(logs, origin, found->items[first].log);
         if (is_shut_out)
             note_out_of_reach(log, &found->items[first]);

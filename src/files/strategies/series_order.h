@@ -6,6 +6,10 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "base/duration.h"
+
+#define COPY_TIME (10 * SECOND) /* from the end of logrotate's copy to its truncation */
+
 struct series_member {
     const char *name;
     int64_t size, modified_ns;

@@ -406,6 +406,25 @@ TEST(retention_takes_the_oldest_that_no_one_is_owed_nor_a_copy_of)
     end_with_retention();
 }
 
+TEST(a_consumer_that_is_back_for_less_than_a_pass_loses_nothing)
+{
+    const char *const with = ONE_CONSUMER ", \"retention.keep\": \"1s\"";
+    const char *const without = "\"retention.keep\": \"1s\"";
+    begin(with, SMALL, NEVER);
+    configure(without);
+    transaction("put meanwhile 11");
+    for (const int64_t seen = clock_now(rig.clock); clock_now(rig.clock) == seen;)
+        sleep_ms(1);
+    configure(with);
+    configure(without);
+    transaction("");
+    assert_kept("meanwhile");
+    configure(with);
+    transaction("");
+    assert_owed("meanwhile", "once it is back");
+    end_with_retention();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -416,6 +435,7 @@ int main(void)
         cmocka_unit_test(a_name_is_one_files_until_it_is_long_forgotten),
         cmocka_unit_test(retention_takes_only_the_bytes_that_were_acknowledged),
         cmocka_unit_test(retention_takes_the_oldest_that_no_one_is_owed_nor_a_copy_of),
+        cmocka_unit_test(a_consumer_that_is_back_for_less_than_a_pass_loses_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -348,3 +348,33 @@ int debts_list_owners(struct index *index, struct serials *owners)
         ARRAY_PUSH(owners, owner);
     }
 }
+
+/* For which a consumer that has left may come back for the files that have completed since. */
+#define GRACE HOUR
+
+static void read_departures(struct row *row, void *context)
+{
+    struct index *index = context;
+    const int64_t last = column_integer(row, "last");
+    index->first_departure = last ? column_integer(row, "first") : NEVER;
+    if (last)
+        timed_job_run_by(index->retry, column_integer(row, "first") + GRACE);
+}
+
+int debts_load_departures(struct index *index)
+{
+    return database_query(index->database,
+                          "SELECT min(left_at) AS first, max(left_at) AS last FROM consumers "
+                          "WHERE left_at > ?",
+                          PARAMETERS(INTEGER(index_now(index) - GRACE)), read_departures, index);
+}
+
+int debts_note_returns(struct index *index)
+{
+    int result = index_change(index);
+    for (size_t slot = 0; result == 0 && slot < index->consumer_config->consumers.count; slot++)
+        result = database_run(index->database,
+                              "UPDATE consumers SET left_at = 0 WHERE number = ? AND left_at",
+                              PARAMETERS(INTEGER(index->accounts[slot].number)));
+    return result < 0 ? result : debts_load_departures(index);
+}

@@ -256,13 +256,18 @@ static int check_stored(struct index *index)
     return result;
 }
 
+int holding_list(struct index *index, struct serials *held)
+{
+    return serials_find(index->database,
+                        "SELECT serial AS value FROM files INDEXED BY held WHERE state = 4", NULL,
+                        held);
+}
+
 int holding_reconcile(struct index *index)
 {
     AUTO_SERIALS struct serials held = {0};
     AUTO_SERIALS struct serials pinned = {0};
-    int result = serials_find(index->database,
-                              "SELECT serial AS value FROM files INDEXED BY held WHERE state = 4",
-                              NULL, &held);
+    int result = holding_list(index, &held);
     for (size_t i = 0; result == 0 && i < held.count; i++)
         result = check_held(index, held.items[i]);
     pins_list(index->holding.pins, &pinned);

@@ -9,9 +9,6 @@
 #include "files/matching/content.h"
 #include "state/shared_state.h"
 
-/* For which a consumer that has left may come back for the files that have completed since. */
-#define GRACE HOUR
-
 struct known {
     struct index *index;
     ARRAY(struct account) dropped;
@@ -78,10 +75,14 @@ static int open_account(struct index *index, size_t slot, uint64_t *taken)
 static int drop_account(struct index *index, struct account account, uint64_t *taken)
 {
     int64_t has_debts = 0;
-    int result =
-        query_value(index->database,
-                    "SELECT 1 AS value FROM files INDEXED BY debts WHERE owed AND owed & ? LIMIT 1",
-                    PARAMETERS(INTEGER(account.bit)), &has_debts);
+    int result = database_run(index->database,
+                              "UPDATE consumers SET left_at = ? WHERE number = ? AND NOT left_at",
+                              PARAMETERS(INTEGER(index_now(index)), INTEGER(account.number)));
+    if (result == 0)
+        result = query_value(
+            index->database,
+            "SELECT 1 AS value FROM files INDEXED BY debts WHERE owed AND owed & ? LIMIT 1",
+            PARAMETERS(INTEGER(account.bit)), &has_debts);
     if (result < 0 || !has_debts)
         return result < 0 ? result : close_account(index, account);
     if (index->account_count == MOST_ACCOUNTS)
@@ -89,31 +90,6 @@ static int drop_account(struct index *index, struct account account, uint64_t *t
     index->accounts[index->account_count++] = account;
     *taken |= account.bit;
     return 0;
-}
-
-static void read_departures(struct row *row, void *context)
-{
-    struct index *index = context;
-    const int64_t last = column_integer(row, "last");
-    index->first_departure = last ? column_integer(row, "first") : NEVER;
-    if (last)
-        timed_job_run_by(index->retry, column_integer(row, "first") + GRACE);
-}
-
-static int note_departures(struct index *index)
-{
-    int result =
-        database_run(index->database, "UPDATE consumers SET left_at = ? WHERE bit AND NOT left_at",
-                     PARAMETERS(INTEGER(index_now(index))));
-    for (size_t i = 0; result == 0 && i < index->consumer_config->consumers.count; i++)
-        result = database_run(index->database, "UPDATE consumers SET left_at = 0 WHERE name = ?",
-                              PARAMETERS(TEXT(index->consumer_config->consumers.items[i].name)));
-    return result < 0 ? result
-                      : database_query(index->database,
-                                       "SELECT min(left_at) AS first, max(left_at) AS last FROM "
-                                       "consumers WHERE left_at > ?",
-                                       PARAMETERS(INTEGER(index_now(index) - GRACE)),
-                                       read_departures, index);
 }
 
 static int open_archives(struct index *index)
@@ -135,11 +111,11 @@ static int update_accounts(struct index *index)
     if (result == 0)
         result = database_query(index->database, "SELECT number, bit, name, scope FROM consumers",
                                 NULL, read_account, &known);
-    if (result == 0)
-        result = note_departures(index);
     for (size_t i = 0; result == 0 && i < known.dropped.count; i++)
         result = drop_account(index, known.dropped.items[i], &known.taken);
     free(known.dropped.items);
+    if (result == 0)
+        result = debts_load_departures(index);
     for (size_t slot = 0; result == 0 && slot < index->consumer_config->consumers.count; slot++)
         if (!index->accounts[slot].bit)
             result = open_account(index, slot, &known.taken);

@@ -115,6 +115,10 @@ bool index_takes_news(const struct index *index);
 bool index_pause_for_others(struct index *index);
 
 /* debts.c */
+int debts_load_departures(struct index *index);
+/* After a whole pass. Until then, a consumer that is back is not owed what completed without it, so
+ * if it leaves again, its first departure must still count. */
+int debts_note_returns(struct index *index);
 /* Saves a row that was `before`, which may be blank, with what its consumers are owed now; and
  * likewise its copies. The consumer in slot `silent`, unless that is negative, is not told. */
 int debts_settle(struct index *index, const struct file_row *before, struct file_row *row,
@@ -142,6 +146,7 @@ void holding_follow(struct index *index, const struct file_row *before, const st
 int holding_begin(struct index *index, const struct file_row *before);
 /* As source_file_find, for a held row. */
 int holding_open(struct index *index, const struct file_row *row, struct source_file *file);
+int holding_list(struct index *index, struct serials *held);
 /* These two may let go of the lock meanwhile. */
 int holding_pin_all(struct index *index);
 int holding_end_pass(struct index *index);

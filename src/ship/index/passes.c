@@ -324,37 +324,34 @@ static int forget_old(struct index *index)
     return result;
 }
 
+/* Works out again who is owed a file that this pass has not met. */
+static int settle_numbered(struct index *index, int64_t serial, bool is_marker)
+{
+    AUTO_FILE_ROW struct file_row before = {0};
+    int result = file_row_numbered(index->database, serial, &before);
+    if (result < 0 || !before.serial || (!is_marker && before.state != ROW_HELD) ||
+        (result = index_change(index)) < 0)
+        return result;
+    AUTO_FILE_ROW struct file_row row = file_row_copy(&before);
+    if (is_marker)
+        row.stamp = consumer_config_stamp(index->consumer_config, row.path);
+    return debts_settle(index, &before, &row, -1);
+}
+
 static int offer_markers(struct index *index)
 {
     int result = 0;
-    while (result == 0 && index->markers.count > 0) {
-        AUTO_FILE_ROW struct file_row before = {0};
-        result = file_row_numbered(index->database, index->markers.items[--index->markers.count],
-                                   &before);
-        if (result < 0 || !before.serial || (result = index_change(index)) < 0)
-            continue;
-        AUTO_FILE_ROW struct file_row row = file_row_copy(&before);
-        row.stamp = consumer_config_stamp(index->consumer_config, row.path);
-        result = debts_settle(index, &before, &row, -1);
-    }
+    while (result == 0 && index->markers.count > 0)
+        result = settle_numbered(index, index->markers.items[--index->markers.count], true);
     return result;
 }
 
-/* No pass meets them. */
 static int settle_held(struct index *index)
 {
     AUTO_SERIALS struct serials held = {0};
-    int result = serials_find(index->database,
-                              "SELECT serial AS value FROM files INDEXED BY held WHERE state = 4",
-                              NULL, &held);
-    for (size_t i = 0; result == 0 && i < held.count; i++) {
-        AUTO_FILE_ROW struct file_row before = {0};
-        result = file_row_numbered(index->database, held.items[i], &before);
-        if (result < 0 || before.state != ROW_HELD || (result = index_change(index)) < 0)
-            continue;
-        AUTO_FILE_ROW struct file_row row = file_row_copy(&before);
-        result = debts_settle(index, &before, &row, -1);
-    }
+    int result = holding_list(index, &held);
+    for (size_t i = 0; result == 0 && i < held.count; i++)
+        result = settle_numbered(index, held.items[i], false);
     return result;
 }
 
@@ -393,8 +390,9 @@ static int end_pass(struct index *index, bool whole, const struct strings *unswe
         return result;
     if ((result = holding_end_pass(index)) < 0 || !index_takes_news(index))
         return result;
-    if ((whole && (result = settle_scopes(index)) < 0) || (result = forget_old(index)) < 0 ||
-        (result = index_commit(index)) < 0)
+    if (whole && ((result = settle_scopes(index)) < 0 || (result = debts_note_returns(index)) < 0))
+        return result;
+    if ((result = forget_old(index)) < 0 || (result = index_commit(index)) < 0)
         return result;
     index->is_complete |= whole;
     index->has_failed &= !whole;

@@ -55,7 +55,7 @@ static int open_index(struct daemon *daemon, struct consumer_config *consumer_co
                              daemon->state->path, daemon->following);
     watcher_set_observer(daemon->watcher, following_observer(daemon->following));
     if (daemon->filesystem)
-        filesystem_set_index(daemon->filesystem, daemon->index, daemon->watcher);
+        filesystem_set_index(daemon->filesystem, daemon->index, daemon->following, daemon->watcher);
     int result =
         index_set_consumer_config(daemon->index, consumer_config_hold(consumer_config), error);
     archives_renew(daemon->archives);

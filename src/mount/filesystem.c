@@ -76,9 +76,11 @@ int filesystem_check_device(struct error *error)
     return session_check_device(error);
 }
 
-void filesystem_set_index(struct filesystem *fs, struct index *index, struct watcher *watcher)
+void filesystem_set_index(struct filesystem *fs, struct index *index, struct following *following,
+                          struct watcher *watcher)
 {
     fs->vfs.index = index;
+    fs->vfs.following = following;
     fs->vfs.watcher = watcher;
 }
 

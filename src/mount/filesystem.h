@@ -6,6 +6,7 @@
 #include "mount/inotify/notifier.h"
 #include "sink/sink.h"
 
+struct following;
 struct index;
 struct watcher;
 struct filesystem;
@@ -27,8 +28,9 @@ int filesystem_new(const struct filesystem_options *options, struct filesystem *
                    struct error *error);
 /* Names what would keep anyone from mounting on this machine. */
 int filesystem_check_device(struct error *error);
-/* Before it is mounted. Borrows both. */
-void filesystem_set_index(struct filesystem *fs, struct index *index, struct watcher *watcher);
+/* Before it is mounted. Borrows all three. */
+void filesystem_set_index(struct filesystem *fs, struct index *index, struct following *following,
+                          struct watcher *watcher);
 /* Returns once requests are being served. With an inherited shared state it mounts nothing: it
  * takes over the connection, the open files and the unanswered requests, and ends the sink's
  * resumption. */

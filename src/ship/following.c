@@ -30,7 +30,8 @@ struct followed {
     char *consumer;
     uint64_t identity;
     uid_t owner;
-    int fd; /* or negative; it stays as it is once it is set */
+    int fd;                    /* or negative; it stays as it is once it is set */
+    struct allowance *charged; /* for `fd` */
     _Atomic uint64_t *shared_identity;
     char *path, *log;
     int64_t changed_ns, modified_ns;
@@ -53,6 +54,7 @@ struct following {
     struct source_observer observer;
     struct jobs *jobs;
     struct allowance *allowance;
+    struct allowance *for_removed; /* which logs that are merely idle cannot use up */
     struct log_limit failures;
     atomic_bool interrupts, is_needed;
     struct mutex visiting; /* for the next two */
@@ -239,7 +241,8 @@ static void drop(struct followed *followed)
     hash_remove(&following->files, &followed->link);
     if (followed->shared_identity)
         *followed->shared_identity = 0;
-    allowance_give_back(following->allowance, followed->owner, followed->fd >= 0);
+    if (followed->fd >= 0)
+        allowance_give_back(followed->charged, followed->owner, 1);
     close_fd(&followed->fd);
     free(followed->consumer);
     free(followed->path);
@@ -286,7 +289,7 @@ static int64_t next_pause(const struct followed *followed, const struct turn *tu
         return BETWEEN_VISITS_MS;
     if (result == -ESTALE || turn->is_finished)
         return NEVER;
-    if (turn->is_away || turn->outcome.is_mapped)
+    if (turn->is_away || turn->outcome.needs_polling)
         return AWAY_CHECK_MS;
     return followed->quiet_at ? MAX(1, followed->quiet_at - monotonic_ms()) : NEVER;
 }
@@ -346,11 +349,12 @@ static struct followed *add(struct following *following, const char *consumer,
     return followed;
 }
 
-static void keep_open(struct followed *followed, const struct source_file *file)
+static void keep_open(struct followed *followed, const struct source_file *file,
+                      struct allowance *allowance)
 {
-    struct allowance *allowance = followed->following->allowance;
     if (followed->fd >= 0 || !allowance_take(allowance, followed->owner, 1))
         return;
+    followed->charged = allowance;
     followed->fd = source_file_open(file);
     if (followed->fd < 0) /* its visit reports that */
         allowance_give_back(allowance, followed->owner, 1);
@@ -358,8 +362,22 @@ static void keep_open(struct followed *followed, const struct source_file *file)
         followed->shared_identity = underneath_files_share(followed->fd, followed->identity);
 }
 
+static void keep_past_removal(struct followed *followed, const struct source_file *file)
+{
+    struct following *following = followed->following;
+    if (followed->end == file->status.stat.st_size && followed->unrouted == 0 &&
+        !followed->is_queued && !source_file_has_writer(file))
+        return;
+    keep_open(followed, file, following->allowance);
+    keep_open(followed, file, following->for_removed);
+    if (followed->fd < 0)
+        log_limited(&following->failures,
+                    "%s is removed, and the consumer %s cannot keep it open for its last lines",
+                    file->path, followed->consumer);
+}
+
 static void note_file(struct following *following, const struct source_file *file,
-                      const struct judgement *judgement)
+                      const struct judgement *judgement, bool is_leaving)
 {
     AUTO_FREE char *log = completion_log_of(following->options.completion, file, judgement);
     const uint64_t identity = file_id_lasting_hash(file->status.id);
@@ -376,8 +394,9 @@ static void note_file(struct following *following, const struct source_file *fil
         if (!followed) {
             followed = add(following, consumer->name, &file->status);
             followed->modified_ns = timespec_ns(file->status.stat.st_mtim);
-            followed->is_queued = true;
-            ARRAY_PUSH(&following->arrivals, followed);
+            followed->is_queued = !is_leaving;
+            if (!is_leaving)
+                ARRAY_PUSH(&following->arrivals, followed);
         }
         replace_string(&followed->path, file->path);
         replace_string(&followed->log, log);
@@ -385,10 +404,19 @@ static void note_file(struct following *following, const struct source_file *fil
         followed->is_completed = judgement->verdict.state == SETTLEFS_COMPLETED;
         followed->is_dismissed = false;
         followed->is_owed = consumer_covers(consumer, file->path);
-        if (!followed->is_completed || !followed->is_owed) /* else the index holds it */
-            keep_open(followed, file);
+        if (is_leaving)
+            keep_past_removal(followed, file);
+        else if (!followed->is_completed || !followed->is_owed) /* else the index holds it */
+            keep_open(followed, file, following->allowance);
         enqueue(followed);
     }
+}
+
+void following_prepare_removal(struct following *following, const struct source_file *file,
+                               const struct judgement *judgement)
+{
+    if (following->is_needed && !judgement->progress.published)
+        note_file(following, file, judgement, true);
 }
 
 static void saw(void *context, const struct source_file *file, const struct judgement *judgement,
@@ -397,7 +425,7 @@ static void saw(void *context, const struct source_file *file, const struct judg
     struct following *following = context;
     const struct source_observer *next = following->options.next;
     if (following->is_needed && !judgement->progress.published)
-        note_file(following, file, judgement);
+        note_file(following, file, judgement, false);
     next->saw(next->context, file, judgement, activity, sighting);
 }
 
@@ -523,7 +551,7 @@ static void inherit(int fd, void *context)
         struct followed *followed = add(following, consumer->name, &file.status);
         followed->path = xstrdup(row.path);
         followed->log = xstrdup(row.log);
-        keep_open(followed, &file);
+        keep_open(followed, &file, following->allowance);
     }
 }
 
@@ -536,7 +564,8 @@ struct following *following_new(const struct following_options *options,
         .options = *options,
         .observer = {following, is_needed, begin, saw, lost, lost_directory, moved_directory, end},
         .jobs = jobs_new((struct jobs_options){.name = "follow", .threads = 1}),
-        .allowance = allowance_new("followed logs that outlast a removal", most / 4 * 3, most)};
+        .allowance = allowance_new("followed logs that outlast a removal", most / 4 * 3, most),
+        .for_removed = allowance_new("removed logs with unread lines", most / 8 * 3, most / 2)};
     mutex_init(&following->visiting, LOCK_VISITING);
     mutex_init(&following->lock, LOCK_FOLLOWING);
     condition_init(&following->settled);
@@ -595,6 +624,7 @@ void following_free(struct following *following)
     hash_free(&following->files);
     free((void *)following->arrivals.items);
     allowance_free(following->allowance);
+    allowance_free(following->for_removed);
     consumer_config_release(following->config);
     free(following);
 }

@@ -30,6 +30,9 @@ void following_free(struct following *following);
 void following_pause(struct following *following);
 void following_resume(struct following *following, struct consumer_config *config);
 
+/* Before a file loses its name through the mount, since the watcher may not have seen it yet. */
+void following_prepare_removal(struct following *following, const struct source_file *file,
+                               const struct judgement *judgement);
 /* Whether there is such a consumer. */
 bool following_is_needed(struct following *following);
 /* Waits until what the watcher has told of has had a try, or until `deadline`, which is monotonic.

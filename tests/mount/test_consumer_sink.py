@@ -4,6 +4,7 @@ import gzip
 import mmap
 import os
 import pwd
+import re
 import shutil
 import stat
 import time
@@ -314,6 +315,37 @@ def test_a_copy_that_is_still_open_repeats_nothing_whatever_its_name(fs, is_trun
             log.write_bytes(b"")
         run("kill", "-CONT", pid)
         assert routed(fs) == lines(0, 400)
+
+
+@pytest.mark.parametrize("is_copy", [True, False])
+def test_a_short_file_that_may_be_a_copy_waits_until_that_is_known(fs, is_copy):
+    log = fs.put("logs/app.log", lines(0, 3))
+    fs.mount(settings()).wait_for_records(3)
+    wait_for(lambda: fs.put("tick").stat().st_mtime > log.stat().st_mtime + 1.1)
+    second = fs.put("logs/app.1.log", lines(0, 3))
+    assert routed(fs) == lines(0, 3)
+    if is_copy:
+        log.write_bytes(lines(3, 4))
+    else:
+        append(second, lines(3, 4))
+    wait_for(lambda: lines(3, 4) in routed(fs) and consumer(fs)["unrouted_bytes"] == 0)
+    assert routed(fs, "lake/logs/app.log") == lines(0, 4 if is_copy else 3)
+    assert routed(fs, "lake/logs/app.1.log") == (b"" if is_copy else lines(0, 4))
+
+
+@pytest.mark.parametrize("idle", [1, 120])
+def test_a_log_that_is_removed_through_the_mount_at_once_is_routed(fs, idle):
+    """Also when idle logs have all the descriptors that a user gets for them."""
+    for number in range(idle):
+        fs.put(f"logs/idle{number}.log", lines(number, number + 1))
+    fs.mount(settings(), wrapper=["prlimit", "--nofile=1024"]).wait_for_records(idle)
+    for number in range(idle, idle + 40):
+        log = fs.path / f"logs/job{number}.log"
+        log.write_bytes(lines(number, number + 1)[:-1])
+        log.unlink()
+    fs.wait_for_records(idle + 40)
+    assert sorted(re.findall(rb"line \d+", routed(fs))) == lines(0, idle + 40).splitlines()
+    wait_for(lambda: consumer(fs)["followed_files"] == idle)
 
 
 def test_a_plain_copy_that_is_seen_after_its_archive_passes_for_no_later_day(fs):

@@ -13,8 +13,6 @@
 #include "files/completion/rotation.h"
 #include "files/strategies/series_order.h"
 
-#define COPY_TIME (10 * SECOND) /* from a copy's last write to the truncation, or the other way */
-
 enum { SAMPLE = 256, MOST_LIVE = 65536, MOST_WAITING = 4096, MOST_RECENT = 1024 };
 
 /* A pending file, as it was last seen. */
@@ -33,7 +31,8 @@ struct move {
 
 struct recent {
     char *path;
-    struct live was; /* for a truncation; zeroed if that is only suspected */
+    struct live was;   /* for a truncation that was seen */
+    bool is_suspected; /* a truncation that was not */
     int64_t time, real_ns;
     unsigned passes; /* that a truncation has waited */
 };
@@ -230,12 +229,14 @@ static const struct move *find_hidden_move(const struct rotation_watch *watch,
     return move ? move : hash_find_name(&watch->moves, key);
 }
 
-static void add_recent(struct recents *recents, const char *path, struct live was)
+static void add_recent(struct recents *recents, const char *path, struct recent recent)
 {
-    const int64_t now = monotonic_ms();
     if (recents->count == MOST_RECENT)
         drop_older(recents, recents->items[MOST_RECENT / 2].time + 1);
-    ARRAY_PUSH(recents, ((struct recent){xstrdup(path), was, now, real_ns(), 0}));
+    recent.path = xstrdup(path);
+    recent.time = monotonic_ms();
+    recent.real_ns = real_ns();
+    ARRAY_PUSH(recents, recent);
 }
 
 void rotation_watch_before(struct rotation_watch *watch, const struct source_file *file)
@@ -258,7 +259,7 @@ void rotation_watch_before(struct rotation_watch *watch, const struct source_fil
     /* It makes way for the next copy, and the log may be truncated and written again unseen. */
     if (move && history.kind == HISTORY_COPIED &&
         is_renumbered(path_name(move->from), path_name(file->path)))
-        add_recent(&watch->truncated, log, (struct live){0});
+        add_recent(&watch->truncated, log, (struct recent){.is_suspected = true});
     drop_move(&watch->moves, move);
     follow_return(watch, file);
 }
@@ -276,7 +277,7 @@ static void follow_content(struct rotation_watch *watch, const struct source_fil
     /* It may have been written and truncated since the last look. */
     const bool is_empty = activity == ACTIVITY_MODIFY && now.size == 0;
     if (is_truncated || is_empty)
-        add_recent(&watch->truncated, file->path, is_known ? *live : now);
+        add_recent(&watch->truncated, file->path, (struct recent){.was = is_known ? *live : now});
     if (!live && watch->live.count >= MOST_LIVE)
         return;
     if (!live) {
@@ -305,7 +306,7 @@ void rotation_watch_after(struct rotation_watch *watch, const struct source_file
     const int64_t age = born ? (real_ns() - born) / NS_PER_MS : MINUTE;
     if (file->status.stat.st_size > 0 &&
         age < (activity >= ACTIVITY_WRITE ? 10 * MINUTE : COPY_TIME))
-        add_recent(&watch->written, file->path, (struct live){0});
+        add_recent(&watch->written, file->path, (struct recent){0});
     if (judgement->verdict.state == SETTLEFS_PENDING)
         follow_content(watch, file, activity);
     else
@@ -346,7 +347,8 @@ static bool is_copy_of(const struct rotation_watch *watch, const struct source_f
         return false;
     const bool is_named = is_named_as_copy(copy, &log);
     if (!was->sample)
-        return is_named && (was->file || sample_of(&log, size) != sample_of(copy, size));
+        return is_named &&
+               (!truncation->is_suspected || sample_of(&log, size) != sample_of(copy, size));
     /* A few bytes may be a heading that other logs have too. */
     return sample_of(copy, was->size) == was->sample &&
            (is_named || ((was->size >= SAMPLE || size == was->size ||
@@ -392,7 +394,7 @@ static enum copy_search find_copy(struct rotation_watch *watch, const struct rec
         if (history.kind == HISTORY_COPIED || history.kind == HISTORY_RENAMED)
             continue;
         const bool is_open = source_file_has_writer(&copy);
-        if (truncation->was.file && (is_open || truncation->passes > 1) &&
+        if (!truncation->is_suspected && (is_open || truncation->passes > 1) &&
             timespec_ns(copy.status.stat.st_mtim) > truncation->real_ns)
             continue;
         result = COPY_IS_OPEN;
@@ -412,8 +414,8 @@ void rotation_watch_end_pass(struct rotation_watch *watch, bool whole, struct st
     for (size_t i = 0; i < watch->truncated.count; i++) {
         struct recent *truncation = &watch->truncated.items[i];
         const enum copy_search search = find_copy(watch, truncation);
-        if (search == COPY_FOUND || (search == NO_COPY && truncation->passes > 0) ||
-            (truncation->passes > 0 && monotonic_ms() - truncation->time > COPY_TIME))
+        const bool is_hopeless = search == NO_COPY || monotonic_ms() - truncation->time > COPY_TIME;
+        if (search == COPY_FOUND || (is_hopeless && truncation->passes > 0))
             truncation->time = 0;
         truncation->passes++;
     }

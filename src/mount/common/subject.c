@@ -5,6 +5,7 @@
 
 #include "mount/common/lookup.h"
 #include "mount/common/waits.h"
+#include "ship/following.h"
 
 void subject_close(struct subject *subject)
 {
@@ -106,10 +107,12 @@ static int hold_if_owed(const struct subject *subject)
     if (!may_be_owed(subject))
         return 0;
     if (index_may_owe_unseen(vfs->index, &subject->file) &&
-        judge_file(vfs, &subject->file, 0, &judgement) == 0 &&
-        judgement.verdict.state == SETTLEFS_COMPLETED &&
-        await_index(vfs, subject->directory.path) == PARKED)
-        return PARKED;
+        judge_file(vfs, &subject->file, 0, &judgement) == 0) {
+        if (judgement.verdict.state == SETTLEFS_COMPLETED &&
+            await_index(vfs, subject->directory.path) == PARKED)
+            return PARKED;
+        following_prepare_removal(vfs->following, &subject->file, &judgement);
+    }
     index_prepare_removal(vfs->index, &subject->file);
     return 0;
 }

@@ -80,6 +80,7 @@ struct vfs {
     struct completion *completion;
     struct watcher *watcher;
     struct index *index;
+    struct following *following;
     struct sink *sink;
     struct bus *bus;
     struct notifier *notifier;

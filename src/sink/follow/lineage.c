@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/os/now.h"
 #include "base/os/rights.h"
 #include "base/text.h"
 #include "base/time/clock.h"
@@ -182,12 +183,26 @@ static bool has_successor(const struct followed_rows *alike, const struct follow
 }
 
 /* app.1.log passes for a log of its own until the watcher has seen app.log truncated. */
-static bool may_be_early_copy(const struct followed_file *file, const struct log_text *text,
-                              const struct followed_row *known)
+static bool may_be_early_copy(const struct followed_file *file, const struct followed_row *known)
 {
-    return text->end.offset >= TELLING_SIZE && text_equals(file->path, file->log) &&
-           text_equals(known->path, known->log) && path_is_beside(file->path, known->log) &&
+    return text_equals(file->path, file->log) && text_equals(known->path, known->log) &&
+           path_is_beside(file->path, known->log) &&
            name_is_rotated_from(path_name(file->path), path_name(known->log));
+}
+
+/* As came_from. A short one may be another log with the same banner, so it gives EINPROGRESS for as
+ * long as the watcher could still find that it is a copy. */
+static int came_from_early(const struct lineage *lineage, struct pair pair)
+{
+    const bool is_short = pair.text->end.offset < TELLING_SIZE;
+    if (is_short &&
+        (pair.file->is_finished || llabs(real_ms() - modified_ns(&pair) / NS_PER_MS) > COPY_TIME))
+        return came_from(lineage, &pair);
+    struct followed_file taken = *pair.file;
+    taken.log = pair.known->log;
+    pair.file = &taken;
+    const int result = came_from(lineage, &pair);
+    return result > 0 && is_short ? -EINPROGRESS : result;
 }
 
 /* Gives `row` the text of the file that this one came from, if any. Its own log goes first. */
@@ -201,12 +216,12 @@ static int find_origin(const struct lineage *lineage, const struct followed_file
         struct followed_row *known = &alike.items[i < alike.count ? i : i - alike.count];
         if (known->id == row->id || text_equals(known->log, file->log) != (i < alike.count))
             continue;
-        struct followed_file taken = *file;
-        taken.log = may_be_early_copy(file, text, known) ? known->log : file->log;
-        result = came_from(lineage, &(struct pair){.file = &taken,
-                                                   .text = text,
-                                                   .known = known,
-                                                   .has_successor = has_successor(&alike, known)});
+        struct pair pair = {.file = file,
+                            .text = text,
+                            .known = known,
+                            .has_successor = has_successor(&alike, known)};
+        result = may_be_early_copy(file, known) ? came_from_early(lineage, pair)
+                                                : came_from(lineage, &pair);
         if (result > 0) {
             row->text = known->text;
             known->text = (struct text_row){0};

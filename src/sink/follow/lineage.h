@@ -24,7 +24,8 @@ struct followed_file {
 
 /* Measures `text`, which is that file's, makes it durable so far, and saves `row`. That comes as it
  * is stored, and is left with no id if the file has nothing to route yet. EILSEQ if it is no text
- * or damaged, and EAGAIN if it is being truncated. */
+ * or damaged, EAGAIN if it is being truncated, and EINPROGRESS if it may yet turn out to be a copy.
+ */
 int lineage_trace(const struct lineage *lineage, const struct followed_file *file,
                   struct log_text *text, struct followed_row *row);
 /* Forgets the files that have been gone for long. */

@@ -118,7 +118,9 @@ static int trace_and_route(const struct streams *streams, struct entry *root,
         outcome->unrouted = text->status.stat.st_size;
         return 0;
     }
-    if ((result = lineage_trace(&visit->lineage, &visit->file, text, &row)) < 0)
+    result = lineage_trace(&visit->lineage, &visit->file, text, &row);
+    outcome->needs_polling = result == -EINPROGRESS;
+    if (result < 0 && !outcome->needs_polling)
         return result;
     outcome->end = text->end.offset;
     outcome->unrouted = MAX(0, outcome->end - row.text.routed);
@@ -137,7 +139,7 @@ int visit_file(const struct streams *streams, struct entry *root, const struct v
     AUTO_LOG_TEXT struct log_text text = {0};
     *outcome = (struct visit_outcome){0};
     int result = trace_and_route(streams, root, visit, &text, outcome);
-    outcome->is_mapped = text.is_padded && visit->has_writer;
+    outcome->needs_polling |= text.is_padded && visit->has_writer;
     outcome->has_more |= result == -EAGAIN || result == -EINTR;
     return result == 0 || outcome->has_more
                ? 0

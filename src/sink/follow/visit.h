@@ -24,7 +24,7 @@ struct visit {
 struct visit_outcome {
     int64_t end, unrouted; /* of its text */
     bool has_more;         /* for another visit at once */
-    bool is_mapped;        /* so no event tells of its next lines */
+    bool needs_polling;    /* it is mapped, or may be a copy, and no event will tell */
     int64_t patience;      /* after which its last whole lines are a record; or 0 */
 };
 

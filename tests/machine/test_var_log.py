@@ -105,6 +105,7 @@ def oom_kill_of_rclone(logs):
     kill_for_want_of_memory(logs.machine, int(logs.machine.run("pgrep -nx rclone")))
 
 
+@pytest.mark.quick
 def test_loggers_notice_no_restart_and_no_oom_kill(machine, logs):
     start(logs, "settlefs@var-log")
     logs.start_steady_writer("/var/log/steady.log")

@@ -117,8 +117,9 @@ static int start(struct daemon *daemon, const struct setup *setup, struct error 
     if ((result = open_index(daemon, setup->consumer_config, error)) < 0)
         return result;
     daemon->spool = spool_new(daemon->state->path);
-    daemon->delivery = delivery_new((struct delivery_options){
-        daemon->state->database, daemon->spool, daemon->bus, &server_state->deliveries});
+    daemon->delivery =
+        delivery_new((struct delivery_options){daemon->state->database, daemon->spool, daemon->bus,
+                                               &server_state->deliveries, daemon->state->path});
     const struct sink_options sink = {daemon->state,
                                       daemon->clock,
                                       daemon->paths,

@@ -315,6 +315,7 @@ int send_to_destination(const struct send_job *job, struct remote_pool *pool, bo
         .made = -1,
         .upload = {.kind = row->marker && row->size == 0 ? UPLOAD_MARKER : UPLOAD_FILE,
                    .source = {fd, file.status.stat, false, &way},
+                   .state_path = job->state_path,
                    .id = row->id,
                    .consumer = job->settings->name,
                    .note_begun = note_begun,

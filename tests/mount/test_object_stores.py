@@ -10,6 +10,7 @@ from stores import Remote, newer_rclone
 from test_remote import SERVICES, uploads
 from test_store_trouble import DATA, Sender
 
+DENIED = 403, b"<Error><Code>AccessDenied</Code></Error>", {}
 IN_PARTS = bytes(range(256)) * 24000
 
 
@@ -108,27 +109,115 @@ def test_a_directory_in_the_way_on_azure_gives_the_file_its_other_name(fs):
     assert kept == ("out/report", b"") and sent[0].startswith("out/report_") and sent[1] == DATA
 
 
-@pytest.mark.parametrize("way", ["consumer", "sink"])
-def test_two_hosts_that_send_one_name_at_once_lose_nothing(fs, new_fs, s3, way):
-    """The store has yet to take the first file when the second is sent."""
+def withhold(s3, **rights):
+    """Takes "list" or "delete" from each access key that is named."""
+    answer = s3.answer
+
+    def refuse(request):
+        key = request.headers["Authorization"].split("Credential=")[1].split("/")[0]
+        lacks = rights.get(key, "")
+        if "delete" in lacks and request.command == "DELETE":
+            return DENIED
+        result = answer(request)
+        return DENIED if "list" in lacks and (not request.key or result[0] == 404) else result
+
+    s3.answer, s3.destination = refuse, lambda folder: "s3://logs/all"
+
+
+def hold(s3, is_held):
+    """The store takes the first such request only when the second event is set."""
     arrived, goes_on, answer = threading.Event(), threading.Event(), s3.answer
 
-    def hold_first(request):
-        if request.body == b"\0first":
+    def wait(request):
+        if not arrived.is_set() and is_held(request):
             arrived.set()
             goes_on.wait(60)
         return answer(request)
 
-    s3.answer, s3.destination = hold_first, lambda folder: "s3://logs/all"
-    first, other = Sender(fs, way).mount(s3), Sender(new_fs(), way).mount(s3)
+    s3.answer = wait
+    return arrived, goes_on
+
+
+def delivered(s3):
+    return {name: data for name, data in s3.files("all").items() if "_tmp_" not in name}
+
+
+@pytest.mark.parametrize("way", ["consumer", "sink"])
+@pytest.mark.parametrize(
+    "first_lacks, other_lacks",
+    [("", ""), ("list delete", "list delete"), ("list", "list"), ("delete", "")],
+)
+def test_two_hosts_that_send_one_name_at_once_lose_nothing(
+    fs, new_fs, s3, way, first_lacks, other_lacks
+):
+    withhold(s3, dummy=first_lacks, other=other_lacks)
+    arrived, goes_on = hold(s3, lambda request: request.body == b"\0first")
+    first = Sender(fs, way).mount(s3)
+    other = Sender(new_fs(), way).mount(s3, RCLONE_S3_ACCESS_KEY_ID="other")
     first.send("a.bin", b"\0first")
     wait_for(arrived.is_set)
     other.send("a.bin", b"\0other")
     other.files()
     goes_on.set()
     first.files()
-    files = s3.files("all")
+    files = delivered(s3)
     assert files.pop("out/a.bin") == b"\0first" and list(files.values()) == [b"\0other"]
+
+
+@pytest.mark.parametrize("step", ["_tmp_candidate", "_tmp_all"])
+def test_of_two_hosts_that_reserve_all_names_at_once_one_at_most_gets_them(fs, new_fs, s3, step):
+    withhold(s3, dummy="list delete")
+    arrived, goes_on = hold(s3, lambda r: r.command == "PUT" and r.key.endswith(step))
+    first, other = Sender(fs, "consumer").mount(s3), Sender(new_fs(), "consumer").mount(s3)
+    first.send("a.bin", b"\0first")
+    wait_for(arrived.is_set)
+    other.send("b.bin", b"\0other")
+    other.files()
+    goes_on.set()
+    first.files()
+    files = delivered(s3)
+    assert files.pop("out/b.bin") == b"\0other" and list(files.values()) == [b"\0first"]
+    assert "out/a.bin" not in files
+
+
+def test_a_lone_host_keeps_its_names_whatever_its_rights(fs, s3):
+    with_rights = s3.answer
+    withhold(s3, dummy="list delete")
+    sender = Sender(fs, "consumer")
+    for count, name in enumerate("abc", 1):
+        s3.answer = with_rights if name == "c" else s3.answer
+        sender.mount(s3).send(name, name.encode())
+        wait_for(lambda: len(delivered(s3)) == count and sender.state()["owed_files"] == 0)
+        fs.unmount()
+    assert delivered(s3) == {"out/a": b"a", "out/b": b"b", "out/c": b"c"}
+    assert not [name for name in s3.files("all") if name.startswith(RESERVED)]
+
+
+@pytest.mark.parametrize("way", ["consumer", "sink"])
+def test_a_key_that_is_refused_for_a_while_changes_no_name(fs, s3, way):
+    answer, s3.answer = s3.answer, lambda request: DENIED
+    (sender := Sender(fs, way).mount(s3)).send("a.bin")
+    sender.error()
+    s3.answer = answer
+    assert sender.files()["out/a.bin"] == DATA
+
+
+@pytest.mark.parametrize("lacks, template", [("", "${sdc:hostname()}"), ("list delete", "flat")])
+def test_two_files_of_one_host_that_go_to_one_name_lose_nothing(fs, s3, lacks, template):
+    """The first is held until all of a third file, which came last, has arrived."""
+    withhold(s3, dummy=lacks)
+    arrived, goes_on = hold(s3, lambda request: request.body == b"first")
+    consumer = {"consumer.destination": "s3://logs/all", "consumer.directory.template": template}
+    sender = Sender(fs, "consumer").mount(s3, {"consumers": {"a": consumer}})
+    fs.put("one/a.log", b"first", modified=1e9)
+    wait_for(arrived.is_set)
+    fs.put("two/a.log", b"second", modified=1e9)
+    wait_for(lambda: sender.state()["owed_files"] + sender.state()["acknowledged"] == 2)
+    fs.put("two/b.log", b"third", modified=1e9)
+    wait_for(lambda: sender.state()["acknowledged"])
+    goes_on.set()
+    sender.files(3)
+    assert sorted(delivered(s3).values()) == [b"first", b"second", b"third"]
 
 
 def test_a_directory_named_after_the_host_needs_no_reservation(fs, s3):

@@ -92,7 +92,7 @@ def test_a_failure_just_after_the_rename_doubles_nothing(fs, new_fs, sender):
 
 def test_another_file_of_the_same_size_is_not_taken_for_the_upload(fs, new_fs, sender):
     proxy = Proxy(fs, store := WebDav(new_fs()))
-    proxy.tamper = lambda request: 403 if request.command == "PUT" else None
+    proxy.tamper = lambda r: 403 if r.command == "PUT" and RESERVED not in r.path else None
     sender.mount(store).send("a.bin")
     sender.error()
     other = store.root / "logs" / sender.remote.folder / "out/a.bin"
@@ -227,7 +227,7 @@ def test_s3_without_the_right_to_list(fs, new_fs, sender, newer):
     sender.send("taken")
     sender.error()
     proxy.tamper = lambda request: None
-    files = sender.files(2)
+    files = {name: data for name, data in sender.files(2).items() if RESERVED not in name}
     assert list(files.values()) == [DATA, b"another's", DATA] and "out/a.bin" in files
     assert "PUT /logs" not in proxy.requests
 

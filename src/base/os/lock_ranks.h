@@ -79,6 +79,7 @@ enum lock_rank {
 
     /* Held for a moment. */
     LOCK_CONTROL,
+    LOCK_RESERVATIONS,
     LOCK_UNSENT_WATCHES,
     LOCK_FAILURE_TEXTS,
     LOCK_RETENTION_TOTALS,

@@ -1,7 +1,5 @@
 #include "ship/archive/archives.h"
 
-#include <sys/mman.h>
-
 #include "base/duration.h"
 #include "base/os/jobs.h"
 #include "base/os/log.h"
@@ -131,15 +129,15 @@ int archive_note_delivery(struct index *index, uint64_t archive,
 static int store_manifest(struct remote_store *store, void *context, struct error *error)
 {
     const struct manifest_text *manifest = context;
-    AUTO_CLOSE int fd = checked_fd(memfd_create("manifest", MFD_CLOEXEC));
-    struct upload_source source = {.fd = fd};
-    int result = fd < 0 ? fd : write_all(fd, manifest->text.data, manifest->text.size);
-    if (result < 0 || (result = checked(fstat(fd, &source.status))) < 0)
-        return FAIL_CODE(error, result, "cannot make it");
+    struct upload_source source;
+    AUTO_CLOSE int fd = upload_source_of(buffer_slice(&manifest->text), &source, error);
+    if (fd < 0)
+        return fd;
     /* It names private files. Where there are no modes, names are not hidden anyway. */
-    source.status.st_mode = S_IFREG | (store->directory ? 0600 : 0644);
+    if (store->directory)
+        source.status.st_mode = S_IFREG | 0600;
     struct finding finding = {0};
-    result = store->calls->look(store, manifest->path, NAME_IS_OURS, &finding, error);
+    int result = store->calls->look(store, manifest->path, NAME_IS_OURS, &finding, error);
     if (result == 0 && finding.found == FOUND_FILE && finding.size == source.status.st_size)
         result = store->calls->holds(store, manifest->path, &source, error);
     if (result != 0)

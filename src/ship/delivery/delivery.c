@@ -107,6 +107,7 @@ static int send_item(struct delivery *delivery, struct item *item, int fd, char 
                             .source = {.fd = fd, .is_spooled = true},
                             .directory = row->final_directory,
                             .name = row->name,
+                            .state_path = delivery->options.state_path,
                             .unique_name = row->other_name,
                             .begun = begun,
                             .is_first_try = !item->resumed && !item->tried,

@@ -17,6 +17,7 @@ struct delivery_options {
     struct spool *spool; /* each delivered file is taken off its count */
     struct bus *bus;
     struct delivery_totals *totals;
+    const char *state_path;
 };
 
 struct delivery *delivery_new(struct delivery_options options);

@@ -1,7 +1,5 @@
 #include "ship/delivery/probe.h"
 
-#include <sys/mman.h>
-
 #include "base/os/files.h"
 #include "base/text.h"
 #include "ship/delivery/destination.h"
@@ -48,15 +46,15 @@ static int try_store(struct remote_store *store, void *context, struct error *er
 {
     const struct trial *trial = context;
     static const char text[] = "settlefs check --probe wrote this, and it may be removed.\n";
-    AUTO_CLOSE int fd = checked_fd(memfd_create("probe", MFD_CLOEXEC));
-    struct upload_source source = {.fd = fd};
-    int result = fd < 0 ? fd : write_all(fd, text, strlen(text));
-    if (result < 0 || (result = checked(fstat(fd, &source.status))) < 0)
-        return FAIL_CODE(error, result, "cannot make a file to send");
+    struct upload_source source;
+    AUTO_CLOSE int fd = upload_source_of(slice_of(text), &source, error);
+    if (fd < 0)
+        return fd;
     AUTO_FREE char *path = remote_store_probe_path(trial->directory);
     AUTO_FREE char *temporary = xasprintf("%s_0", path);
     struct finding finding = {0};
-    if ((result = store->calls->look(store, path, NAME_IS_OURS, &finding, error)) < 0)
+    int result = store->calls->look(store, path, NAME_IS_OURS, &finding, error);
+    if (result < 0)
         return result;
     const struct put_request request = {
         path, temporary, finding.found == FOUND_FILE ? NAME_IS_TORN : NAME_IS_OURS, false};

@@ -181,14 +181,24 @@ static int look_for_directory(struct remote_store *store, const char *path, stru
                                                                                         : result;
 }
 
+int upload_source_of(struct slice bytes, struct upload_source *source, struct error *error)
+{
+    *source = (struct upload_source){.fd = checked_fd(memfd_create("upload", MFD_CLOEXEC))};
+    int result = source->fd < 0 ? source->fd : write_all(source->fd, bytes.data, bytes.size);
+    if (result < 0 || (result = checked(fstat(source->fd, &source->status))) < 0) {
+        close_fd(&source->fd);
+        return FAIL_CODE(error, result, "cannot make a file to send");
+    }
+    source->status.st_mode = S_IFREG | 0644;
+    return source->fd;
+}
+
 static int put_empty(struct remote_store *store, const char *path, const struct way *way UNUSED,
                      struct error *error)
 {
-    AUTO_CLOSE int fd = checked_fd(memfd_create("empty", MFD_CLOEXEC));
-    if (fd < 0)
-        return FAIL_CODE(error, fd, "cannot make an empty file");
-    return send_to(store, &(struct upload_source){.fd = fd, .status.st_mode = 0644}, path, false,
-                   error);
+    struct upload_source source;
+    AUTO_CLOSE int fd = upload_source_of(slice_of(""), &source, error);
+    return fd < 0 ? fd : send_to(store, &source, path, false, error);
 }
 
 static int remove_file(struct remote_store *store, const char *path, struct error *error)

@@ -18,8 +18,8 @@ struct known_directory {
     struct shared_sync names;
 };
 
-/* See reservation.h. */
-enum reserving { RESERVING_UNTRIED, RESERVING_WORKS, RESERVING_REFUSED };
+/* Which names this mount can reserve; see reservation.h. */
+enum reserving { RESERVING_UNTRIED, RESERVING_EACH, RESERVING_ALL, RESERVING_NONE };
 
 struct remote_store {
     struct rclone *rclone;
@@ -34,7 +34,7 @@ struct remote_store {
     /* A file was read back whole, and its checksum was not that of its bytes, as under SSE-KMS. */
     atomic_bool has_false_checksums;
     const atomic_bool *stopping, *may_publish;
-    struct mutex lock; /* for `calls` to use, and for changing the next */
+    struct mutex lock; /* for `calls` to use */
     _Atomic enum reserving reserving;
     struct known_directory known[DIRECTORIES_REMEMBERED];
 };
@@ -95,6 +95,8 @@ struct store_calls {
 /* For a directory on one of this machine's disks, and for every other store. */
 extern const struct store_calls disk_store_calls, rclone_store_calls;
 
+/* Makes a source of those bytes, that all may read. Gives its descriptor, the caller's to close. */
+int upload_source_of(struct slice bytes, struct upload_source *source, struct error *error);
 /* Has rclone copy one open file to another, at the bandwidth that it is allowed. */
 int remote_store_copy_here(struct remote_store *store, const struct upload_source *source, int to,
                            struct error *error);

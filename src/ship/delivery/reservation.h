@@ -1,16 +1,31 @@
-/* Keeps two hosts from sending to one name at once, since rclone can neither write nor rename on
- * the condition that a name is free. Each puts an empty file for the name into one directory, and
- * then lists that. Of two that overlap, at least one sees the other's, and takes another name. */
+/* Keeps two uploads from going to one name at once, since rclone can neither write nor rename on
+ * the condition that a name is free.
+ *
+ * Those of one mount follow each other. Between mounts, each puts an empty file for the name into
+ * one directory, and then lists that. Of two that overlap, at least one sees the other's, and takes
+ * another name. A mount that may not list or delete reserves all names for good, if it is the first
+ * to do so, and otherwise always takes another. */
 #pragma once
 
+#include "base/list.h"
 #include "ship/delivery/remote_store.h"
 
-/* Whether uploads to this directory need reservations, and the store allows them. 1 or 0. */
-int reservations_apply(struct remote_store *store, const char *directory, struct error *error);
-/* Before `path` is looked at. `holder` tells this host's files apart, and is the same at each try.
- * 1 if no one else has one, and else 0. Either way it stands until it is dropped, or its holder
- * makes one for another path, as after a rename. */
-int reservation_make(struct remote_store *store, const char *path, const char *holder,
+/* Borrows its texts. */
+struct reservation {
+    const char *path;
+    const char *holder;     /* tells this mount's files apart, and is the same at each try */
+    const char *state_path; /* tells this host's mounts apart */
+    /* The rest starts zeroed. */
+    struct list_link link;
+    uint64_t key;
+    bool is_listed, is_at_store;
+};
+
+/* Before `path` is looked at. 1 if the name may be sent to, and else 0. Whatever the result,
+ * reservation_end must follow. */
+int reservation_make(struct remote_store *store, struct reservation *reservation,
                      struct error *error);
-int reservation_drop(struct remote_store *store, const char *path, const char *holder,
-                     struct error *error);
+/* Gives `result`, the upload's, or a failure of its own. After a failed upload the reservation
+ * stays at the store, which may still be writing, until its holder makes the next. */
+int reservation_end(struct remote_store *store, struct reservation *reservation, int result,
+                    struct error *error);

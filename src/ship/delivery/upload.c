@@ -325,25 +325,23 @@ static int send_under_any_name(struct remote_store *store, struct upload *upload
                                : send_under_free_name(store, upload, error);
 }
 
-/* After a failure the reservation stays, since the store may still be writing. */
 static int send_with_reservation(struct remote_store *store, struct upload *upload,
                                  struct error *error)
 {
-    const bool is_shared =
-        upload->unique_name ? !text_equals(upload->unique_name, upload->name) : !upload->has_uuid;
-    int result = is_shared ? reservations_apply(store, upload->directory, error) : 0;
     upload->is_contested = false;
-    if (result <= 0)
-        return result < 0 ? result : send_under_any_name(store, upload, error);
+    if (upload->unique_name ? text_equals(upload->unique_name, upload->name) : upload->has_uuid)
+        return send_under_any_name(store, upload, error);
     AUTO_FREE char *path = path_join(upload->directory, upload->name);
     AUTO_FREE char *holder = upload->unique_name
                                  ? xstrdup(upload->unique_name)
                                  : xasprintf("%s/%" PRIx64, upload->consumer, upload->id);
-    if ((result = reservation_make(store, path, holder, error)) < 0)
-        return result;
+    struct reservation reservation = {
+        .path = path, .holder = holder, .state_path = upload->state_path};
+    int result = reservation_make(store, &reservation, error);
     upload->is_contested = result == 0;
-    result = send_under_any_name(store, upload, error);
-    return result < 0 ? result : reservation_drop(store, path, holder, error);
+    if (result >= 0)
+        result = send_under_any_name(store, upload, error);
+    return reservation_end(store, &reservation, result, error);
 }
 
 int upload_run(struct remote_store *store, struct upload *upload, struct error *error)

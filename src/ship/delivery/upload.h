@@ -15,6 +15,7 @@ struct upload {
     enum upload_kind kind;
     struct upload_source source;
     const char *directory, *name;
+    const char *state_path; /* the mount's */
     /* No one else gives it, so a torn upload there is replaced. It may be `name`, or NULL. With it,
      * even an equal file under `name` is another's, unless an upload has begun there. */
     const char *unique_name;
@@ -33,7 +34,7 @@ struct upload {
     int (*note_begun)(const struct upload *upload, const char *name, struct error *error);
     void *context;
 
-    bool is_contested; /* upload_run's own: another host is sending to `name` */
+    bool is_contested; /* upload_run's own: another mount may be sending to `name` */
     char *place; /* after a success, where it is below the destination; the caller's to free */
     struct digest found; /* of the `begun_size` bytes there, if those are not the source's */
 };

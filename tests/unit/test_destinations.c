@@ -1,10 +1,10 @@
 #include "support.h"
 
 #include <stdio.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/os/files.h"
+#include "base/os/known_disks.h"
 #include "base/os/process.h"
 #include "ship/delivery/destination.h"
 #include "ship/delivery/rclone_environment.h"
@@ -170,9 +170,9 @@ static int read_ranges(struct remote_store *store, void *path, struct error *err
                 {{3, 0}, ""},
                 {{10, 4}, ""},
                 {{20, 4}, ""}};
-    AUTO_CLOSE int fd = memfd_create("digits", MFD_CLOEXEC);
-    struct upload_source source = {.fd = fd};
-    assert_int_equal(write_all(fd, "0123456789", 10) || fstat(fd, &source.status), 0);
+    struct upload_source source;
+    AUTO_CLOSE int fd = upload_source_of(slice_of("0123456789"), &source, error);
+    assert_true(fd >= 0);
     AUTO_BUFFER struct buffer got = {0};
     assert_int_equal(store->calls->read(store, path, gather, &got, error), -ENOENT);
     assert_int_equal(got.size, 0);
@@ -208,6 +208,41 @@ TEST(a_range_of_a_file_is_read_from_a_disk_and_through_rclone)
     assert_int_equal(rmdir(folder), 0);
 }
 
+static atomic_bool is_making;
+
+static void *make_and_remove(void *inner)
+{
+    AUTO_FREE char *outer = path_directory(inner);
+    for (int round = 0; round < 2000; round++)
+        ASSERT(mkdir(outer, 0700) == 0 && mkdir(inner, 0700) == 0 && rmdir(inner) == 0 &&
+               rmdir(outer) == 0);
+    is_making = false;
+    return NULL;
+}
+
+TEST(a_directory_that_is_made_during_a_look_is_not_taken_for_a_disk)
+{
+    char folder[] = "/tmp/settlefs-disks-XXXXXX";
+    known_disks_set_state_folder(mkdtemp(folder), true);
+    AUTO_FREE char *inner = path_join(folder, "outer/inner");
+    struct error error;
+    int result = 0;
+    pthread_t maker;
+    is_making = true;
+    thread_start(&maker, "maker", make_and_remove, inner);
+    while (is_making && result == 0)
+        result = known_disks_check(inner, &error);
+    thread_join(maker);
+    known_disks_set_state_folder(NULL, false);
+    DIR *notes = opendir(folder);
+    assert_non_null(notes);
+    for (const struct dirent *note; (note = readdir(notes));)
+        assert_true(note->d_name[0] == '.' || unlinkat(dirfd(notes), note->d_name, 0) == 0);
+    assert_int_equal(closedir(notes) || rmdir(folder), 0);
+    if (result < 0)
+        fail_msg("%s", error.message);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -219,6 +254,7 @@ int main(void)
         cmocka_unit_test(rclone_gets_only_what_sets_up_a_store),
         cmocka_unit_test(names_in_rclones_spelling_come_back_as_they_were),
         cmocka_unit_test(a_range_of_a_file_is_read_from_a_disk_and_through_rclone),
+        cmocka_unit_test(a_directory_that_is_made_during_a_look_is_not_taken_for_a_disk),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

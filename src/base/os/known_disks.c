@@ -33,21 +33,34 @@ static int check_point(const char *path, bool is_mounted, struct error *error)
     return 0;
 }
 
+/* 0 if it cannot be told. A file server that hangs is not asked. */
+static dev_t device_of(int fd)
+{
+    struct statx status;
+    return fd < 0 || statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0
+               ? 0
+               : makedev(status.stx_dev_major, status.stx_dev_minor);
+}
+
+/* Each directory is found from the one above. By path, one that is made or mounted meanwhile would
+ * make the next seem a disk, for good. */
 int known_disks_check(const char *directory, struct error *error)
 {
-    struct stat above;
-    if (!state_folder || stat("/", &above) < 0)
+    if (!state_folder)
         return 0;
+    AUTO_CLOSE int fd = checked_fd(open("/", O_PATH | O_CLOEXEC));
     int result = 0;
     for (const char *end = directory; result == 0 && *end && end[1];) {
+        const char *start = end;
         end = strchrnul(end + 1, '/');
+        AUTO_FREE char *step = xasprintf(".%.*s", (int)(end - start), start);
         AUTO_FREE char *path = xmemdup(directory, (size_t)(end - directory));
-        struct statx status = {0};
-        /* A file server that hangs is not asked. */
-        const bool is_there = statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &status) == 0;
-        const dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
-        result = check_point(path, is_there && device != above.st_dev, error);
-        above.st_dev = device;
+        AUTO_CLOSE int above = fd;
+        fd = above < 0 ? above : checked_fd(openat(above, step, O_PATH | O_DIRECTORY | O_CLOEXEC));
+        if (fd == -EMFILE || fd == -ENFILE)
+            return FAIL_CODE(error, fd, "cannot look at %s", path);
+        const dev_t device = device_of(fd);
+        result = check_point(path, device && device != device_of(above), error);
     }
     return result;
 }

@@ -140,6 +140,13 @@ def write_in_pieces(path, data, size):
             file.write(data[start : start + size])
 
 
+def take_free_blocks(fd):
+    for size in (1 << 24, 1 << 20, 1 << 16, 1 << 12, 1 << 10):
+        with fails_with("ENOSPC"):
+            while True:
+                os.posix_fallocate(fd, os.fstat(fd).st_size, size)
+
+
 def is_mounted(path):
     shown = str(path).replace(" ", "\\040")
     return any(line.split()[4] == shown for line in open("/proc/self/mountinfo", errors="replace"))

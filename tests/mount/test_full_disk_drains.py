@@ -20,6 +20,7 @@ from harness import (
     need_passthrough,
     need_program,
     run,
+    take_free_blocks,
     tree,
     wait_for,
 )
@@ -49,13 +50,6 @@ def archive_of(fs):
 
 def unpacked(files):
     return [gzip.decompress(data) if name.endswith(".gz") else data for name, data in files.items()]
-
-
-def take_free_blocks(fd):
-    for size in (1 << 24, 1 << 20, 1 << 16, 1 << 12, 1 << 10):
-        with contextlib.suppress(OSError):
-            while True:
-                os.posix_fallocate(fd, os.fstat(fd).st_size, size)
 
 
 @contextlib.contextmanager

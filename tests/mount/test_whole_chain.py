@@ -21,7 +21,7 @@ import threading
 import time
 
 import pytest
-from harness import LONG, PATIENCE, TEMPLATE, need_program, run, tree, wait_for
+from harness import LONG, PATIENCE, TEMPLATE, need_program, run, take_free_blocks, tree, wait_for
 from stores import WebDav
 from test_power_cuts import Machine
 
@@ -454,12 +454,7 @@ def apart(files, prefix):
 
 def fill(path):
     with open(path, "ab") as file:
-        for size in (1 << 24, 1 << 20, 1 << 16, 1 << 12):
-            try:
-                while True:
-                    os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, size)
-            except OSError as error:
-                assert error.errno == errno.ENOSPC
+        take_free_blocks(file.fileno())
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

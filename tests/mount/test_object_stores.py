@@ -1,5 +1,6 @@
 """Encrypted and versioned buckets, uploads in parts, and names that rclone would change."""
 
+import itertools
 import os
 import threading
 
@@ -164,6 +165,75 @@ def test_two_hosts_that_send_one_name_at_once_lose_nothing(
     assert files.pop("out/a.bin") == b"\0first" and list(files.values()) == [b"\0other"]
 
 
+def test_hosts_whose_destinations_lie_within_each_other_lose_nothing(fs, new_fs, s3):
+    withhold(s3)
+    arrived, goes_on = hold(s3, lambda request: request.body == b"first")
+    first = Sender(fs, "consumer").mount(s3)
+    s3.destination = lambda folder: "s3://logs/all/out"
+    other = Sender(new_fs(), "consumer").mount(s3)
+    first.send("a.log", b"first")
+    wait_for(arrived.is_set)
+    other.fs.put("a.log", b"other", modified=1e9)
+    other.files()
+    goes_on.set()
+    first.files()
+    assert sorted(s3.files("all").values()) == [b"first", b"other"]
+
+
+def test_a_host_of_the_same_name_and_paths_does_not_get_the_first_ones_names(fs, s3):
+    withhold(s3, dummy="list delete")
+    (sender := Sender(fs, "consumer").mount(s3)).send("a.bin", b"first")
+    sender.files()
+    fs.unmount()
+    (fs.source / "out/a.bin").unlink()
+    fs.state_folder.rename(fs.base / "other-state")
+    sender.mount(s3).send("b.bin", b"other")
+    sender.files()
+    assert list(delivered(s3).values()) == [b"first", b"other"] and "out/b.bin" not in delivered(s3)
+    assert f"remove {RESERVED}_tmp_all" in fs.log
+
+
+@pytest.mark.parametrize("lacks", ["list", "delete"])
+def test_delivery_goes_on_when_a_right_is_taken_away(fs, s3, lacks):
+    withhold(s3)
+    (sender := Sender(fs, "consumer").mount(s3)).send("a", b"a")
+    sender.files()
+    withhold(s3, dummy=lacks)
+    sender.send("b", b"b")
+    sender.files(2)
+    assert delivered(s3) == {"out/a": b"a", "out/b": b"b"}
+
+
+@pytest.mark.slow
+def test_a_running_host_gets_its_names_back_with_its_rights(fs, s3):
+    with_rights = s3.answer
+    withhold(s3, dummy="list delete")
+    s3.keep(f"all/{RESERVED}_tmp_all", b"gone:/var/lib/settlefs\n")
+    sender, numbers = Sender(fs, "consumer").mount(s3), itertools.count(1)
+
+    def keeps_its_name():
+        sender.send(f"{(number := next(numbers))}x", b"%d" % number)
+        sender.files(number)
+        return f"out/{number}x" in delivered(s3)
+
+    assert not keeps_its_name()
+    s3.answer = with_rights
+    del s3.objects[f"all/{RESERVED}_tmp_all"]
+    wait_for(keeps_its_name)
+
+
+def test_a_file_that_moves_after_a_failure_leaves_no_reservation(fs, s3):
+    answer, s3.answer = s3.answer, lambda r: DENIED if r.body == DATA else answer(r)
+    (sender := Sender(fs, "consumer").mount(s3)).send("a.bin")
+    sender.error()
+    fs.unmount()
+    assert [os.path.dirname(name) + "/" for name in sender.remote.files()] == [f"out/{RESERVED}"]
+    (fs.source / "out").rename(fs.source / "moved")
+    s3.answer = answer
+    fs.remount()
+    assert sender.files() == {"moved/a.bin": DATA}
+
+
 @pytest.mark.parametrize("step", ["_tmp_candidate", "_tmp_all"])
 def test_of_two_hosts_that_reserve_all_names_at_once_one_at_most_gets_them(fs, new_fs, s3, step):
     withhold(s3, dummy="list delete")
@@ -190,7 +260,7 @@ def test_a_lone_host_keeps_its_names_whatever_its_rights(fs, s3):
         wait_for(lambda: len(delivered(s3)) == count and sender.state()["owed_files"] == 0)
         fs.unmount()
     assert delivered(s3) == {"out/a": b"a", "out/b": b"b", "out/c": b"c"}
-    assert not [name for name in s3.files("all") if name.startswith(RESERVED)]
+    assert not [name for name in s3.files("all") if RESERVED in name]
 
 
 @pytest.mark.parametrize("way", ["consumer", "sink"])

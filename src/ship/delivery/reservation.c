@@ -6,16 +6,16 @@
 #include "base/os/files.h"
 #include "base/os/host.h"
 #include "base/os/log.h"
+#include "base/os/now.h"
 #include "base/regex.h"
 #include "base/text.h"
 
 #define FOLDER TEMPORARY_PREFIX "reserved"
 /* Each of these two files holds the name of a mount. */
-#define ALL_NAME TEMPORARY_PREFIX "all"
-#define ALL FOLDER "/" ALL_NAME
+#define ALL FOLDER "/" TEMPORARY_PREFIX "all"
 #define CANDIDATE FOLDER "/" TEMPORARY_PREFIX "candidate"
 
-enum { BETWEEN_LOOKS_MS = 10 };
+enum { BETWEEN_LOOKS_MS = 10, BETWEEN_CHOICES_MS = 5000 };
 
 /* --- Within this mount --- */
 
@@ -53,6 +53,18 @@ static void end_turn(struct reservation *reservation)
     reservation->is_listed = false;
 }
 
+/* Hosts may have one name, and one path for their state. */
+static int name_mount(const char *state_path, char **name, struct error *error)
+{
+    struct file_status status;
+    const int result = file_status_at(AT_FDCWD, state_path, &status);
+    if (result < 0)
+        return FAIL_CODE(error, result, "cannot look at %s", state_path);
+    *name = xasprintf("%s:%s %016" PRIx64 "\n", host_name().text, state_path,
+                      file_id_lasting_hash(status.id));
+    return 0;
+}
+
 /* --- All names at once --- */
 
 /* Any other failure may pass, and must not decide how names are reserved. */
@@ -67,10 +79,10 @@ static bool is_refusal(int result, const struct error *error)
 }
 
 /* 1 if all names are reserved, or the store will not say. */
-static int is_all_reserved(struct remote_store *store, struct error *error)
+static int is_all_reserved(struct remote_store *store, enum claim_kind claim, struct error *error)
 {
     struct finding finding = {0};
-    const int result = store->calls->look(store, ALL, NAME_IS_SHARED, &finding, error);
+    const int result = store->calls->look(store, ALL, claim, &finding, error);
     return result < 0 ? result : finding.found != FOUND_NOTHING;
 }
 
@@ -96,7 +108,7 @@ static int reserve_all(struct remote_store *store, const struct upload_source *m
                                         {ALL, probe, NAME_IS_SHARED, false}};
     int result = 0;
     for (size_t i = 0; result == 0 && i < COUNT_OF(steps); i++)
-        if ((result = is_all_reserved(store, error)) == 0)
+        if ((result = is_all_reserved(store, NAME_IS_SHARED, error)) == 0)
             result = store->calls->put(store, mount, &steps[i], error);
     return result < 0 ? result : has_all(store, mount, error);
 }
@@ -112,46 +124,52 @@ static int give_all_back(struct remote_store *store, const struct upload_source 
 }
 
 /* Under one name, so that no more than that stays where nothing may be deleted. */
-static int try_rights(struct remote_store *store, struct strings *names, struct error *error)
+static int try_rights(struct remote_store *store, struct error *error)
 {
+    AUTO_STRINGS struct strings names = {0};
     AUTO_FREE char *probe = remote_store_probe_path(FOLDER);
-    int result = remote_store_list(store, FOLDER, names, error);
+    int result = remote_store_list(store, FOLDER, &names, error);
     if (result == 0 && (result = store->calls->put_empty(store, probe, NULL, error)) == 0)
         result = store->calls->remove(store, probe, error);
     return result;
 }
 
 /* Gives an enum reserving. */
-static int choose_way(struct remote_store *store, const char *state_path, struct error *error)
+static int choose_way(struct remote_store *store, const char *mount_name, struct error *error)
 {
-    AUTO_STRINGS struct strings names = {0};
-    AUTO_FREE char *name = xasprintf("%s:%s\n", host_name().text, state_path);
     struct upload_source mount;
-    AUTO_CLOSE int fd = upload_source_of(slice_of(name), &mount, error);
+    AUTO_CLOSE int fd = upload_source_of(slice_of(mount_name), &mount, error);
     if (fd < 0)
         return fd;
-    int result = try_rights(store, &names, error);
-    if (result == 0) {
-        result = strings_contain(&names, ALL_NAME) ? give_all_back(store, &mount, error) : 0;
-        return result < 0 ? result : RESERVING_EACH;
-    }
+    /* Uploads that rely on that may be under way, so only the next rclone gives them back. */
+    int result = store->reserving == RESERVING_ALL ? has_all(store, &mount, error) : 0;
+    if (result != 0)
+        return result < 0 ? result : RESERVING_ALL;
+    if ((result = try_rights(store, error)) == 0)
+        return (result = give_all_back(store, &mount, error)) < 0 ? result : RESERVING_EACH;
     /* A store that takes no write at all may only be refusing a key that has expired. */
     if (!is_refusal(result, error) || (result = reserve_all(store, &mount, error)) < 0)
         return result;
     return result > 0 ? RESERVING_ALL : RESERVING_NONE;
 }
 
-/* In turns, since a mount must be one candidate however many of its consumers go there. */
-static int find_way(struct remote_store *store, const char *state_path, struct error *error)
+/* In turns, since a mount must be one candidate however many of its consumers go there. Rights can
+ * change: a loss shows as a failure, and a gain is looked for. */
+static int find_way(struct remote_store *store, const char *mount_name, struct error *error)
 {
-    if (store->reserving != RESERVING_UNTRIED)
-        return (int)store->reserving;
+    if (store->reserving == RESERVING_EACH)
+        return RESERVING_EACH;
     struct reservation turn = {.path = FOLDER};
     int way = await_turn(store, &turn, error);
-    if (way == 0 && (way = (int)store->reserving) == RESERVING_UNTRIED)
-        way = choose_way(store, state_path, error);
-    if (way > 0)
-        store->reserving = (enum reserving)way;
+    if (way < 0)
+        return way;
+    way = (int)store->reserving;
+    if (way == RESERVING_UNTRIED || monotonic_ms() >= store->next_choice) {
+        if ((way = choose_way(store, mount_name, error)) > 0) {
+            store->reserving = (enum reserving)way;
+            store->next_choice = monotonic_ms() + BETWEEN_CHOICES_MS;
+        }
+    }
     end_turn(&turn);
     return way;
 }
@@ -175,50 +193,82 @@ static bool is_named_after_host(const char *path)
     return strstr(whole, own) != NULL;
 }
 
-/* Its file is named after its path and then its holder. */
-static char *start_of_name(const struct reservation *reservation)
+/* Beside the file, where hosts meet whose destinations lie within each other. A store that renames
+ * would keep each such directory, and is asked again just before the rename. */
+static char *folder_for(const struct remote_store *store, const char *path)
 {
-    return xasprintf(TEMPORARY_PREFIX "%016" PRIx64, hash_text(reservation->path));
+    AUTO_FREE char *directory = path_directory(store->renames ? "" : path);
+    return path_join(directory, FOLDER);
 }
 
-static char *end_of_name(const struct reservation *reservation)
+/* A reservation's file is named after its path and then its holder. */
+static char *start_of_name(const struct remote_store *store, const char *path)
 {
-    const uint64_t mount =
-        hash_mix(hash_text(host_name().text), hash_text(reservation->state_path));
-    return xasprintf("_%016" PRIx64, hash_mix(mount, hash_text(reservation->holder)));
+    return xasprintf(TEMPORARY_PREFIX "%016" PRIx64,
+                     hash_text(store->renames ? path : path_name(path)));
 }
 
-static char *file_of(const struct reservation *reservation)
+static char *file_for(const struct remote_store *store, const char *path, const char *end)
 {
-    AUTO_FREE char *start = start_of_name(reservation);
-    AUTO_FREE char *end = end_of_name(reservation);
-    return xasprintf(FOLDER "/%s%s", start, end);
+    AUTO_FREE char *folder = folder_for(store, path);
+    AUTO_FREE char *start = start_of_name(store, path);
+    return xasprintf("%s/%s%s", folder, start, end);
 }
 
-/* Drops the holder's reservation of another path, as from before a rename. */
+/* Drops the holder's reservations of other paths, as from before a rename. */
 static int reserve_one(struct remote_store *store, struct reservation *reservation,
-                       struct error *error)
+                       const char *mount_name, struct error *error)
 {
     AUTO_STRINGS struct strings names = {0};
-    AUTO_FREE char *start = start_of_name(reservation);
-    AUTO_FREE char *end = end_of_name(reservation);
-    AUTO_FREE char *own = file_of(reservation);
-    reservation->is_at_store = true;
-    int result = store->calls->put_empty(store, own, NULL, error);
-    if (result == 0)
-        result = remote_store_list(store, FOLDER, &names, error);
-    bool is_alone = !strings_contain(&names, ALL_NAME);
+    AUTO_FREE char *folder = folder_for(store, reservation->path);
+    AUTO_FREE char *start = start_of_name(store, reservation->path);
+    AUTO_FREE char *end =
+        xasprintf("_%016" PRIx64, hash_mix(hash_text(mount_name), hash_text(reservation->holder)));
+    reservation->file = file_for(store, reservation->path, end);
+    AUTO_FREE char *begun = reservation->begun ? file_for(store, reservation->begun, end) : NULL;
+    int result = begun && !text_equals(begun, reservation->file)
+                     ? store->calls->remove(store, begun, error)
+                     : 0;
+    if (result < 0 ||
+        (result = store->calls->put_empty(store, reservation->file, NULL, error)) < 0 ||
+        (result = remote_store_list(store, folder, &names, error)) < 0 ||
+        (result = is_all_reserved(store, NAME_IS_OURS, error)) < 0)
+        return result;
+    bool is_alone = result == 0;
     if (!is_alone)
         warn_of_other_names(reservation);
-    for (size_t i = 0; result == 0 && i < names.count; i++) {
+    for (size_t i = 0; result >= 0 && i < names.count; i++) {
         const bool is_for_path = text_starts_with(names.items[i], start);
         const bool is_own = text_ends_with(names.items[i], end);
         is_alone &= is_own || !is_for_path;
-        AUTO_FREE char *earlier = is_own && !is_for_path ? path_join(FOLDER, names.items[i]) : NULL;
+        AUTO_FREE char *earlier = is_own && !is_for_path ? path_join(folder, names.items[i]) : NULL;
         if (earlier)
             result = store->calls->remove(store, earlier, error);
     }
     return result < 0 ? result : is_alone;
+}
+
+static int reserve_at_store(struct remote_store *store, struct reservation *reservation,
+                            struct error *error)
+{
+    AUTO_FREE char *mount_name = NULL;
+    int way = name_mount(reservation->state_path, &mount_name, error);
+    if (way < 0 || (way = find_way(store, mount_name, error)) < 0)
+        return way;
+    if (way == RESERVING_NONE)
+        warn_of_other_names(reservation);
+    return way == RESERVING_EACH ? reserve_one(store, reservation, mount_name, error)
+                                 : way == RESERVING_ALL;
+}
+
+static int note_result(struct remote_store *store, int result, const char *deed,
+                       struct error *error)
+{
+    if (result >= 0)
+        return result;
+    if (store->reserving == RESERVING_EACH && is_refusal(result, error))
+        store->reserving = RESERVING_UNTRIED;
+    return FAIL(error, result, "cannot %s its reservation in " FOLDER ": %s", deed, error->message);
 }
 
 int reservation_make(struct remote_store *store, struct reservation *reservation,
@@ -226,26 +276,19 @@ int reservation_make(struct remote_store *store, struct reservation *reservation
 {
     if (store->calls != &rclone_store_calls)
         return 1;
-    int result = await_turn(store, reservation, error);
+    const int result = await_turn(store, reservation, error);
     if (result < 0 || is_named_after_host(reservation->path))
         return result < 0 ? result : 1;
-    const int way = find_way(store, reservation->state_path, error);
-    if (way == RESERVING_EACH)
-        return reserve_one(store, reservation, error);
-    if (way < 0)
-        return FAIL(error, way, "cannot reserve its name in " FOLDER ": %s", error->message);
-    if (way == RESERVING_NONE)
-        warn_of_other_names(reservation);
-    return way == RESERVING_ALL;
+    return note_result(store, reserve_at_store(store, reservation, error), "make", error);
 }
 
 int reservation_end(struct remote_store *store, struct reservation *reservation, int result,
                     struct error *error)
 {
-    if (result >= 0 && reservation->is_at_store) {
-        AUTO_FREE char *own = file_of(reservation);
-        result = store->calls->remove(store, own, error);
-    }
+    if (result >= 0 && reservation->file)
+        result = note_result(store, store->calls->remove(store, reservation->file, error), "remove",
+                             error);
+    free(reservation->file);
     end_turn(reservation);
     return result;
 }

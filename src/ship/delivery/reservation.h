@@ -2,7 +2,7 @@
  * the condition that a name is free.
  *
  * Those of one mount follow each other. Between mounts, each puts an empty file for the name into
- * one directory, and then lists that. Of two that overlap, at least one sees the other's, and takes
+ * a directory, and then lists that. Of two that overlap, at least one sees the other's, and takes
  * another name. A mount that may not list or delete reserves all names for good, if it is the first
  * to do so, and otherwise always takes another. */
 #pragma once
@@ -12,13 +12,14 @@
 
 /* Borrows its texts. */
 struct reservation {
-    const char *path;
-    const char *holder;     /* tells this mount's files apart, and is the same at each try */
-    const char *state_path; /* tells this host's mounts apart */
+    const char *path, *begun; /* the second is that of an earlier try, or NULL */
+    const char *holder;       /* tells this mount's files apart, and is the same at each try */
+    const char *state_path;   /* tells this host's mounts apart */
     /* The rest starts zeroed. */
     struct list_link link;
     uint64_t key;
-    bool is_listed, is_at_store;
+    bool is_listed;
+    char *file; /* at the store; or NULL */
 };
 
 /* Before `path` is looked at. 1 if the name may be sent to, and else 0. Whatever the result,

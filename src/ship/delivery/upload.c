@@ -331,12 +331,13 @@ static int send_with_reservation(struct remote_store *store, struct upload *uplo
     upload->is_contested = false;
     if (upload->unique_name ? text_equals(upload->unique_name, upload->name) : upload->has_uuid)
         return send_under_any_name(store, upload, error);
-    AUTO_FREE char *path = path_join(upload->directory, upload->name);
+    AUTO_FREE char *path = remote_path(upload->directory, "", upload->name);
+    AUTO_FREE char *begun = upload->begun ? text_valid_utf8(upload->begun, ESCAPE_PERCENT) : NULL;
     AUTO_FREE char *holder = upload->unique_name
                                  ? xstrdup(upload->unique_name)
                                  : xasprintf("%s/%" PRIx64, upload->consumer, upload->id);
     struct reservation reservation = {
-        .path = path, .holder = holder, .state_path = upload->state_path};
+        .path = path, .begun = begun, .holder = holder, .state_path = upload->state_path};
     int result = reservation_make(store, &reservation, error);
     upload->is_contested = result == 0;
     if (result >= 0)

@@ -121,7 +121,8 @@ def test_only_those_who_hoard_descriptors_are_refused(fs, name):
     fs.mount({STRATEGY: "scheduled", **FLAT}, wrapper=["prlimit", "-n1024"])
     first, said = hoard(fs, fs.path / name, USER)
     assert said == "256 Too many open files\n"
-    assert "user 65534 is refused more open files" in fs.log
+    assert hoard(fs, fs.path / name, USER)[1] == "0 Too many open files\n"
+    assert fs.log.count("user 65534 is refused more open files") == 1
     assert hoard(fs, fs.path / name, "bin")[1] == "128 Too many open files\n"
     fs.shell("ls; cat a-2020-01-01", user=OTHER)
     fs.shell("echo x > new; echo y > sink/f; settlefs flush .")

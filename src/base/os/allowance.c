@@ -2,14 +2,17 @@
 
 #include <inttypes.h>
 
+#include "base/duration.h"
 #include "base/hash.h"
 #include "base/os/log.h"
+#include "base/os/now.h"
 #include "base/os/thread.h"
 
 /* Exists while its user holds anything. */
 struct share {
     struct hash_link link; /* by uid, which is all that there is to compare */
     int64_t held;
+    int64_t quiet_until; /* monotonic; a backlog is refused once for each of its files */
 };
 
 struct allowance {
@@ -63,8 +66,11 @@ bool allowance_take(struct allowance *allowance, uid_t uid, int64_t amount)
         share->held += amount;
         allowance->held += amount;
     }
+    const bool logs = !granted && (!share || monotonic_ms() >= share->quiet_until);
+    if (logs && share)
+        share->quiet_until = monotonic_ms() + MINUTE;
     mutex_unlock(&allowance->lock);
-    if (!granted)
+    if (logs)
         log_limited(&allowance->refusals,
                     "user %u is refused more %s: it has %" PRId64 ", and %s %" PRId64, uid,
                     allowance->what, held,

@@ -36,7 +36,7 @@ struct remote_store {
     const atomic_bool *stopping, *may_publish;
     struct mutex lock; /* for `calls` to use */
     _Atomic enum reserving reserving;
-    int64_t next_choice; /* of that; monotonic */
+    _Atomic int64_t next_choice; /* of that; monotonic */
     struct known_directory known[DIRECTORIES_REMEMBERED];
 };
 

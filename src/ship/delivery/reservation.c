@@ -124,18 +124,16 @@ static int give_all_back(struct remote_store *store, const struct upload_source 
 }
 
 /* Under one name, so that no more than that stays where nothing may be deleted. */
-static int try_rights(struct remote_store *store, struct error *error)
+static int try_to_delete(struct remote_store *store, struct error *error)
 {
-    AUTO_STRINGS struct strings names = {0};
     AUTO_FREE char *probe = remote_store_probe_path(FOLDER);
-    int result = remote_store_list(store, FOLDER, &names, error);
-    if (result == 0 && (result = store->calls->put_empty(store, probe, NULL, error)) == 0)
-        result = store->calls->remove(store, probe, error);
-    return result;
+    const int result = store->calls->put_empty(store, probe, NULL, error);
+    return result < 0 ? result : store->calls->remove(store, probe, error);
 }
 
 /* Gives an enum reserving. */
-static int choose_way(struct remote_store *store, const char *mount_name, struct error *error)
+static int choose_way(struct remote_store *store, const char *mount_name, bool may_list,
+                      struct error *error)
 {
     struct upload_source mount;
     AUTO_CLOSE int fd = upload_source_of(slice_of(mount_name), &mount, error);
@@ -145,30 +143,42 @@ static int choose_way(struct remote_store *store, const char *mount_name, struct
     int result = store->reserving == RESERVING_ALL ? has_all(store, &mount, error) : 0;
     if (result != 0)
         return result < 0 ? result : RESERVING_ALL;
-    if ((result = try_rights(store, error)) == 0)
+    if (may_list && (result = try_to_delete(store, error)) == 0)
         return (result = give_all_back(store, &mount, error)) < 0 ? result : RESERVING_EACH;
     /* A store that takes no write at all may only be refusing a key that has expired. */
-    if (!is_refusal(result, error) || (result = reserve_all(store, &mount, error)) < 0)
+    if ((may_list && !is_refusal(result, error)) ||
+        (result = reserve_all(store, &mount, error)) < 0)
         return result;
     return result > 0 ? RESERVING_ALL : RESERVING_NONE;
 }
 
-/* In turns, since a mount must be one candidate however many of its consumers go there. Rights can
- * change: a loss shows as a failure, and a gain is looked for. */
+/* UNTRIED if it is to be chosen. Rights can change: a loss shows as a failure, and a gain is looked
+ * for. */
+static int known_way(const struct remote_store *store)
+{
+    const enum reserving way = store->reserving;
+    return way == RESERVING_EACH || monotonic_ms() < store->next_choice ? (int)way
+                                                                        : RESERVING_UNTRIED;
+}
+
+/* In turns, since a mount must be one candidate however many of its consumers go there. Each asks
+ * the store first, or one that does not answer would be waited for once for each upload. */
 static int find_way(struct remote_store *store, const char *mount_name, struct error *error)
 {
-    if (store->reserving == RESERVING_EACH)
-        return RESERVING_EACH;
+    AUTO_STRINGS struct strings names = {0};
     struct reservation turn = {.path = FOLDER};
-    int way = await_turn(store, &turn, error);
-    if (way < 0)
+    int way = known_way(store);
+    if (way != RESERVING_UNTRIED)
         return way;
-    way = (int)store->reserving;
-    if (way == RESERVING_UNTRIED || monotonic_ms() >= store->next_choice) {
-        if ((way = choose_way(store, mount_name, error)) > 0) {
-            store->reserving = (enum reserving)way;
-            store->next_choice = monotonic_ms() + BETWEEN_CHOICES_MS;
-        }
+    const int listed = remote_store_list(store, FOLDER, &names, error);
+    if (listed < 0 && !is_refusal(listed, error))
+        return listed;
+    if ((way = await_turn(store, &turn, error)) < 0)
+        return way;
+    if ((way = known_way(store)) == RESERVING_UNTRIED &&
+        (way = choose_way(store, mount_name, listed == 0, error)) > 0) {
+        store->reserving = (enum reserving)way;
+        store->next_choice = monotonic_ms() + BETWEEN_CHOICES_MS;
     }
     end_turn(&turn);
     return way;

@@ -157,14 +157,15 @@ static int open_ref(struct remote_pool *pool, struct error *error)
     struct rclone *rclone = NULL;
     mutex_unlock(&pool->lock);
     int result = destination_remote(pool->destination, &remote, error);
+    AUTO_FREE char *directory = result == 0 ? as_directory(remote.text) : NULL;
     if (result == 0)
-        result = rclone_start(remote.text, &rclone, error);
+        result = rclone_start(directory, &rclone, error);
     mutex_lock(&pool->lock);
     if (result < 0)
         return result;
     struct remote_ref *ref = NEW(struct remote_ref);
     ref->store = (struct remote_store){.rclone = rclone,
-                                       .remote = as_directory(remote.text),
+                                       .remote = xstrdup(directory),
                                        .stopping = &pool->stopping,
                                        .may_publish = &pool->may_publish};
     mutex_init(&ref->store.lock, LOCK_REMOTE_STORE);

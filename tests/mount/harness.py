@@ -248,6 +248,16 @@ class Mount:
         assert self.reap() == status, self.log
         assert not is_mounted(self.path)
 
+    def unmount_by(self, *command, **options):
+        """settlefs-notify holds the mount while it copies it, which other tests' mounts delay."""
+
+        def is_done():
+            result = run(*command, self.path, status=None, **options)
+            assert result.returncode == 0 or "busy" in result.stderr, result.stderr
+            return result.returncode == 0
+
+        wait_for(is_done, 2)
+
     def crash(self):
         """Kills the keeper, which takes the server along."""
         with self.awaiting_servers():

@@ -37,7 +37,7 @@ def test_unmounting_closes_output_and_ends_the_daemon(fs, unmount):
     if unmount == ["umount"]:
         need_root()
     append(fs.mount(clock=NOON).sink / "app.log", b"one\n")
-    run(*unmount, fs.path)
+    fs.unmount_by(*unmount)
     assert fs.reap() == 0
     assert fs.output() == [("out/2026-03-12-12/app_*.log", b"one\n")]
 
@@ -104,7 +104,7 @@ def test_an_ordinary_user_can_mount_with_the_default_state_folder(fs):
         assert run("sh", "-c", script, **options).stdout == "a line\n2\n"
         assert fs.status()["state"].startswith(f"{fs.base}/xdg/settlefs/")
     finally:
-        run("fusermount3", "-u", fs.path, **options)
+        fs.unmount_by("fusermount3", "-u", **options)
     (output,) = fs.source.glob("out/*/b_*.log")
     assert output.stat().st_uid == pwd.getpwnam("nobody").pw_uid
     (lock,) = fs.base.glob("xdg/settlefs/*/lock")

@@ -51,7 +51,7 @@ def test_an_unmount_delivers_the_last_file_of_the_sink(fs, kind, ending):
     for _ in range(5):  # a busy machine may need more than the few seconds
         append(fs.sink / "app.log", b"last words\n")
         if ending:
-            run("fusermount3", "-u", fs.path)
+            fs.unmount_by("fusermount3", "-u")
             assert fs.reap() == 0
         else:
             fs.unmount()

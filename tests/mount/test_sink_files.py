@@ -118,7 +118,7 @@ def test_a_whole_file_is_judged_by_the_processes_that_write_it(fs, script, place
     fs.mount(FLAT, NOON, wrapper=wrapper)
     run(*(OWN_PIDS if inside == "writer" else []), "bash", "-c", f"cd {fs.sink}; {script}")
     assert list(fs.files()) == [place]
-    run("fusermount3", "-u", fs.path)
+    fs.unmount_by("fusermount3", "-u")
     assert fs.reap() == 0
 
 

@@ -6,6 +6,7 @@ import os
 import pty
 import shutil
 import subprocess
+import time
 
 import pytest
 from harness import json_lines, need_root, run, tree, wait_for
@@ -238,6 +239,9 @@ def test_a_file_that_comes_back_is_neither_shipped_nor_taken(archive, way, more)
     fs = archive.mount(KEEP, **more).ship(1).fs
     wait_for(lambda: not tree(fs.source))
     fs.flush()
+    # Files are stamped by a coarse clock, and one born in the tick of the removal seems gzip's.
+    later = time.time_ns() + 1_000_000
+    wait_for(lambda: fs.put("../tick").stat().st_mtime_ns > later)
     run("sh", "-ec", way, archive.path, cwd=fs.path)
     (name,) = tree(fs.source)
     fs.put("web/app.log")

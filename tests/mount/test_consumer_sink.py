@@ -426,3 +426,19 @@ def test_a_mapped_log_is_followed_as_its_room_fills(fs):
             follower.shows(lines(0, count))
     file.truncate(len(lines(0, 300)))
     assert routed(fs) == lines(0, 300)
+
+
+@pytest.mark.parametrize("packed_after, copies", [(20, 1), (-20, 2), (3600, 2)])
+def test_a_log_that_is_read_only_after_its_packed_copy_is_routed_once(fs, packed_after, copies):
+    """log4j2 moves it to a new directory, packs it and removes it, all between two looks."""
+    log = fs.put("logs/app.log", b"")
+    writer = fs.open(log)
+    fs.mount(settings(match="logs/**")).flush()
+    assert consumer(fs)["followed_files"] == 1
+    log.unlink()
+    fs.put("logs/2026-03/app-1.log.gz", gzip.compress(lines(0, 400)), time.time() + packed_after)
+    fs.wait_for_records(400)
+    writer.write(lines(0, 400))
+    writer.close()
+    wait_for(lambda: consumer(fs)["followed_files"] <= 1)
+    assert routed(fs).splitlines() == sorted(lines(0, 400).splitlines() * copies)

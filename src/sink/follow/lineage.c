@@ -101,6 +101,11 @@ static bool is_twin(const struct pair *pair)
         return is_repacked || is_named_alike(pair) || text->end.offset >= TELLING_SIZE;
     if (is_repacked && keeps_time)
         return is_named_alike(pair);
+    /* Read only once it had been packed and removed, and perhaps renamed unseen before. */
+    if (is_repacked && known->is_packed && text->status.stat.st_nlink == 0 &&
+        text->end.offset >= TELLING_SIZE && known->modified_ns >= modified_ns(pair) &&
+        known->modified_ns - modified_ns(pair) <= COPY_LAG_NS)
+        return true;
     /* Yesterday's file may have the name that today's is about to get. */
     return is_repacked && pair->fate == STILL_THERE &&
            has_same_stem(pair->file->path, known->path) &&

@@ -1,5 +1,6 @@
 """Encrypted and versioned buckets, uploads in parts, and names that rclone would change."""
 
+import contextlib
 import itertools
 import os
 import threading
@@ -139,6 +140,18 @@ def hold(s3, is_held):
     return arrived, goes_on
 
 
+@contextlib.contextmanager
+def overtaking(s3, first, other, name, data, is_held=None):
+    """What `other` sends in the block is delivered while a request for `first`'s file is held."""
+    arrived, goes_on = hold(s3, is_held or (lambda request: request.body == data))
+    first.send(name, data)
+    wait_for(arrived.is_set)
+    yield
+    other.files()
+    goes_on.set()
+    first.files()
+
+
 def delivered(s3):
     return {name: data for name, data in s3.files("all").items() if "_tmp_" not in name}
 
@@ -152,31 +165,21 @@ def test_two_hosts_that_send_one_name_at_once_lose_nothing(
     fs, new_fs, s3, way, first_lacks, other_lacks
 ):
     withhold(s3, dummy=first_lacks, other=other_lacks)
-    arrived, goes_on = hold(s3, lambda request: request.body == b"\0first")
     first = Sender(fs, way).mount(s3)
     other = Sender(new_fs(), way).mount(s3, RCLONE_S3_ACCESS_KEY_ID="other")
-    first.send("a.bin", b"\0first")
-    wait_for(arrived.is_set)
-    other.send("a.bin", b"\0other")
-    other.files()
-    goes_on.set()
-    first.files()
+    with overtaking(s3, first, other, "a.bin", b"\0first"):
+        other.send("a.bin", b"\0other")
     files = delivered(s3)
     assert files.pop("out/a.bin") == b"\0first" and list(files.values()) == [b"\0other"]
 
 
 def test_hosts_whose_destinations_lie_within_each_other_lose_nothing(fs, new_fs, s3):
     withhold(s3)
-    arrived, goes_on = hold(s3, lambda request: request.body == b"first")
     first = Sender(fs, "consumer").mount(s3)
     s3.destination = lambda folder: "s3://logs/all/out"
     other = Sender(new_fs(), "consumer").mount(s3)
-    first.send("a.log", b"first")
-    wait_for(arrived.is_set)
-    other.fs.put("a.log", b"other", modified=1e9)
-    other.files()
-    goes_on.set()
-    first.files()
+    with overtaking(s3, first, other, "a.log", b"first"):
+        other.fs.put("a.log", b"other", modified=1e9)
     assert sorted(s3.files("all").values()) == [b"first", b"other"]
 
 
@@ -237,14 +240,13 @@ def test_a_file_that_moves_after_a_failure_leaves_no_reservation(fs, s3):
 @pytest.mark.parametrize("step", ["_tmp_candidate", "_tmp_all"])
 def test_of_two_hosts_that_reserve_all_names_at_once_one_at_most_gets_them(fs, new_fs, s3, step):
     withhold(s3, dummy="list delete")
-    arrived, goes_on = hold(s3, lambda r: r.command == "PUT" and r.key.endswith(step))
     first, other = Sender(fs, "consumer").mount(s3), Sender(new_fs(), "consumer").mount(s3)
-    first.send("a.bin", b"\0first")
-    wait_for(arrived.is_set)
-    other.send("b.bin", b"\0other")
-    other.files()
-    goes_on.set()
-    first.files()
+
+    def is_step(request):
+        return request.command == "PUT" and request.key.endswith(step)
+
+    with overtaking(s3, first, other, "a.bin", b"\0first", is_step):
+        other.send("b.bin", b"\0other")
     files = delivered(s3)
     assert files.pop("out/b.bin") == b"\0other" and list(files.values()) == [b"\0first"]
     assert "out/a.bin" not in files
